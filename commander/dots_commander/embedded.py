@@ -1,0 +1,41 @@
+"""The Commander that a program starts for itself: `python -m dots_commander.embedded FOLDER`.
+
+It writes one line to stdout for the program: `ready`, or `busy` or `error` with the reason.
+"""
+
+import os
+import sys
+from pathlib import Path
+
+from dots._errors import DotsError
+from dots_commander.folder import FolderBusy
+from dots_commander.server import HISTORY_GB, Server
+
+
+def main() -> None:
+    try:
+        server = Server(Path(sys.argv[1]), embedded=True, history_gb=_history_gb())
+    except DotsError as error:
+        print("busy" if isinstance(error, FolderBusy) else "error", error, flush=True)
+        return
+    print("ready", flush=True)
+    # It may outlive the program, so it must not keep the program's pipes open.
+    log = os.open(server.folder.path / "commander.log", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    server.run()
+    os._exit(0)
+
+
+def _history_gb() -> float:
+    text = os.environ.get("DOTS_HISTORY_GB") or str(HISTORY_GB)
+    try:
+        if 0 < float(text) < 1e9:
+            return float(text)
+    except ValueError:
+        pass
+    raise DotsError(f"DOTS_HISTORY_GB must be a positive number, such as 50, not {text!r}")
+
+
+if __name__ == "__main__":
+    main()

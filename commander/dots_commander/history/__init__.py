@@ -1,0 +1,5 @@
+"""The fork/join history table and the explicit checkpoints: all that DOTS keeps for good."""
+
+from dots_commander.history.store import History, StorageError
+
+__all__ = ["History", "StorageError"]

@@ -1,0 +1,42 @@
+"""The history's size cap: least recently used first, and never the work of an unfinished job."""
+
+import time
+from collections.abc import Iterator
+
+from sqlalchemy import Connection, Table, func, literal, select, union_all
+
+from dots_commander.history.schema import checkpoints, jobs, results
+
+_TABLES = (results, checkpoints)
+_UNFINISHED_FOR_S = 30 * 86_400  # A killed job that nobody reruns loses its protection.
+_KEYS_PER_DELETE = 500
+
+
+def size_bytes(connection: Connection) -> int:
+    return sum(int(connection.scalar(select(func.sum(t.c.size_bytes))) or 0) for t in _TABLES)
+
+
+def choose(
+    connection: Connection, excess_bytes: int, running_jobs: list[bytes]
+) -> Iterator[tuple[Table, list[bytes]]]:
+    """Yields batches of keys whose rows free `excess_bytes`, or as much as may be freed."""
+    recent = jobs.c.seen_at > time.time() - _UNFINISHED_FOR_S
+    spared = select(jobs.c.id).where((~jobs.c.finished & recent) | jobs.c.id.in_(running_jobs))
+    candidates = union_all(
+        *(
+            select(literal(index), table.c.key, table.c.size_bytes, table.c.used_at).where(
+                table.c.job.not_in(spared)
+            )
+            for index, table in enumerate(_TABLES)
+        )
+    ).order_by("used_at")
+    chosen: tuple[list[bytes], ...] = ([], [])
+    with connection.execute(candidates) as rows:
+        for index, key, row_bytes, _ in rows:
+            if excess_bytes <= 0:
+                break
+            chosen[index].append(key)
+            excess_bytes -= row_bytes
+    for table, keys in zip(_TABLES, chosen, strict=True):
+        for start in range(0, len(keys), _KEYS_PER_DELETE):
+            yield table, keys[start : start + _KEYS_PER_DELETE]

@@ -1,0 +1,96 @@
+"""The stored format. A change here needs a new FORMAT, and a migration from each older one."""
+
+import msgspec
+import xxhash
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    LargeBinary,
+    MetaData,
+    String,
+    Table,
+)
+
+from dots._wire.messages import Value
+
+FORMAT = 1
+
+metadata = MetaData()
+
+# `format`; `epoch`, the number of starts; `size_bytes`, an estimate that is never far too low.
+meta = Table(
+    "meta",
+    metadata,
+    Column("name", String, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+)
+
+
+def _entries(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("key", LargeBinary, primary_key=True),
+        Column("function", String, nullable=False),
+        Column("job", LargeBinary, nullable=False),  # The last to write or reuse it.
+        Column("used_at", Double, nullable=False),
+        Column("seconds", Double, nullable=False),
+        Column("size_bytes", BigInteger, nullable=False),
+        Column("entry", LargeBinary, nullable=False),
+    )
+
+
+results = _entries("fork_join_history")
+checkpoints = _entries("checkpoints")
+
+
+def _blob_uses(name: str) -> Table:
+    return Table(
+        name,
+        metadata,
+        Column("key", LargeBinary, primary_key=True),
+        Column("blob", LargeBinary, primary_key=True, index=True),
+    )
+
+
+blob_uses = {results: _blob_uses("history_blobs"), checkpoints: _blob_uses("checkpoint_blobs")}
+
+jobs = Table(
+    "jobs",
+    metadata,
+    Column("id", LargeBinary, primary_key=True),
+    Column("command", LargeBinary, nullable=False, index=True),
+    Column("name", String, nullable=False),
+    Column("seen_at", Double, nullable=False),
+    Column("finished", Boolean, nullable=False),
+)
+
+
+class Entry(msgspec.Struct, array_like=True, gc=False):
+    """Stored as 8 bytes of checksum, which covers the row's key too, and then msgpack."""
+
+    data: bytes
+    blobs: tuple[bytes, ...]
+    stamp: bytes
+    marked: bool
+
+    def value(self) -> Value:
+        return Value(self.data, self.blobs)
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder(Entry).decode
+
+
+def seal(key: bytes, entry: Entry) -> bytes:
+    body = _encode(entry)
+    return xxhash.xxh3_64_digest(key + body) + body
+
+
+def unseal(key: bytes, stored: object) -> Entry | None:
+    """None if the row is damaged. SQLite itself notices only damage to its own structures."""
+    if not isinstance(stored, bytes) or stored[:8] != xxhash.xxh3_64_digest(key + stored[8:]):
+        return None
+    return _decode(stored[8:])

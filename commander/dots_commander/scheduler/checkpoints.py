@@ -1,0 +1,57 @@
+"""Explicit checkpoints. Each has one holder, and only the holder's saves count."""
+
+from dots._wire.messages import Discard, Load, Reply, Save
+from dots_commander.scheduler import threads
+from dots_commander.scheduler.effects import DeleteSnapshot, ReadSnapshot, SaveSnapshot
+from dots_commander.scheduler.state import Job, State, Thread
+
+
+def load(state: State, peer: bytes, owner: Thread | Job, message: Load) -> None:
+    _hold(state, owner, message.scope)
+    info = _job(owner).info
+    only_job = info.id if info.fresh else None
+    state.effects.reads.append(ReadSnapshot(peer, message.request, message.scope, only_job))
+
+
+def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
+    job = _job(owner)
+    others = [each for each in message.snapshots if not _hold(state, owner, each.scope)]
+    if others:
+        text = (
+            f"an equal call of {others[0].function} is running elsewhere and holds its explicit "
+            "checkpoint; this one's are not saved until that one ends"
+        )
+        state.tell(job, text)
+    else:
+        state.effects.writes += [SaveSnapshot(job.info.id, each) for each in message.snapshots]
+    state.send_committed(peer, Reply(message.request, yes=not others))
+
+
+def discard(state: State, peer: bytes, owner: Thread | Job, message: Discard) -> None:
+    for scope in message.scopes:
+        if _hold(state, owner, scope):
+            state.effects.writes.append(DeleteSnapshot(scope))
+            del state.holders[scope]
+            assert owner.scopes is not None
+            owner.scopes.remove(scope)
+    state.send_committed(peer, Reply(message.request))
+
+
+def _job(owner: Thread | Job) -> Job:
+    return owner if isinstance(owner, Job) else owner.job
+
+
+def _hold(state: State, owner: Thread | Job, scope: bytes) -> bool:
+    """Makes `owner` the holder, unless somebody still waits for the present one."""
+    holder = state.holders.get(scope, owner)
+    if holder is not owner:
+        orphan = isinstance(holder, Thread) and not holder.wanted()
+        if not orphan and _job(holder) not in state.abandoned:
+            return False
+        if isinstance(holder, Thread) and orphan and not holder.call.shared:
+            threads.drop(state, *holder.owners)  # Nobody can use its result now.
+    state.holders[scope] = owner
+    if owner.scopes is None:
+        owner.scopes = set()
+    owner.scopes.add(scope)
+    return True

@@ -1,0 +1,159 @@
+"""The scheduler's face: routes each event to the code that handles it."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+
+from dots._wire import messages as m
+from dots_commander.scheduler import checkpoints, membership, placement, seats, threads, timers
+from dots_commander.scheduler.effects import Effects, Found, Write
+from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
+
+_RECOVERY_S = 1.5  # After a restart, how long forks declared again wait for their slots.
+
+
+class Scheduler:
+    """One turn is `advance`, any events, `run_timers`, `lookups` with `found`, and `plan`.
+
+    Apply `take_writes` before each lookup, so that it sees the results of the same turn.
+    """
+
+    def __init__(self, *, epoch: int, now: float, grace_s: float) -> None:
+        self.state = State(now, grace_s, epoch << EPOCH_SHIFT, now + _RECOVERY_S)
+        self._scan_at = now
+
+    def advance(self, now: float) -> None:
+        self.state.now = now
+
+    def receive(self, peer: bytes, batch: Sequence[m.Message]) -> None:
+        state = self.state
+        for message in batch:
+            if slot := state.slots.get(peer):
+                slot.heard_at = state.now
+            if type(message) in _HELLOS:
+                self._hello(peer, message)
+            elif slot:
+                self._from_slot(slot, message)
+            elif job := state.jobs.get(peer):
+                if type(message) is m.Bye:
+                    membership.program_left(state, job, message)
+                else:
+                    self._from_owner(peer, job, message)
+            elif type(message) is m.SlotExited and peer in state.workers:
+                membership.slot_exited(state, message)
+            elif type(message) is m.Bye:
+                state.send_committed(peer, m.Reply(message.request))
+
+    def lost(self, peer: bytes) -> None:
+        state = self.state
+        if slot := state.slots.get(peer):
+            slot.lost_at = state.now
+        elif job := state.jobs.get(peer):
+            membership.program_lost(state, job)
+        elif worker := state.workers.get(peer):
+            membership.worker_lost(state, worker)
+
+    def run_timers(self) -> float:
+        """Call after a turn's events. Returns the time by which it must be called again."""
+        state = self.state
+        timers.expire_timeouts(state)
+        if state.now >= self._scan_at:
+            self._scan_at = state.now + timers.SCAN_S
+            timers.scan(state)
+        return min(self._scan_at, state.deadlines[0][0]) if state.deadlines else self._scan_at
+
+    def lookups(self) -> list[Thread]:
+        wanted, self.state.lookups = self.state.lookups, []
+        return wanted
+
+    def take_writes(self) -> list[Write]:
+        writes, self.state.effects.writes = self.state.effects.writes, []
+        return writes
+
+    def found(self, wanted: list[Thread], rows: Mapping[bytes, Found]) -> None:
+        for thread in wanted:
+            threads.looked_up(self.state, thread, rows.get(thread.call.key))
+
+    def plan(self) -> Effects:
+        """Ends the turn."""
+        state = self.state
+        placement.dispatch(state)
+        for job in state.reusing:
+            state.send(job.info.id, m.Reused(job.reused_earlier, job.reused_within))
+            job.reused_earlier = job.reused_within = 0
+        state.reusing.clear()
+        effects, state.effects = state.effects, Effects()
+        return effects
+
+    def blobs_in_use(self) -> Iterator[bytes]:
+        for job in self.state.jobs.values():
+            for thread in job.threads.values():
+                yield from thread.call.blobs()
+                if thread.outcome and thread.outcome.value:
+                    yield from thread.outcome.value.blobs
+
+    def _hello(self, peer: bytes, message: m.Message) -> None:
+        state = self.state
+        if isinstance(message, m.SlotHello):
+            membership.slot_arrived(state, peer, message)
+            state.effects.at_once.pop(peer, None)  # Meant for attempts on its last connection.
+        elif isinstance(message, m.ProgramHello):
+            membership.program_arrived(state, message.job)
+        elif isinstance(message, m.WorkerHello):
+            membership.worker_arrived(state, message)
+
+    def _from_slot(self, slot: Slot, message: m.Message) -> None:
+        state = self.state
+        if type(message) is m.Done:
+            threads.done(state, slot, message)
+        elif type(message) is m.Started:
+            slot.unstarted.pop(message.attempt, None)
+            slot.active = True
+            seats.recount(state, slot)
+        elif type(message) is m.Active:
+            slot.active = message.active
+            seats.recount(state, slot)
+        elif isinstance(message, m.Fork | m.Drop):
+            if parent := slot.threads.get(message.parent):
+                self._from_owner(slot.id, parent, message)
+        elif isinstance(message, m.Load | m.Save | m.Discard):
+            if owner := slot.threads.get(message.attempt):
+                self._from_owner(slot.id, owner, message)
+            else:
+                refusal = m.Reply(message.request, "this attempt was cancelled or replaced")
+                state.send_committed(slot.id, refusal)
+        elif type(message) is m.Returned:
+            slot.quick = False
+            for attempt in message.attempts:
+                if thread := slot.threads.get(attempt):
+                    threads.requeue(state, thread, started=False)
+        elif type(message) is m.Stopped:
+            seats.attempt_stopped(slot, message.attempt)
+        elif type(message) is m.Timing:
+            thread = slot.threads.get(message.attempt)
+            if thread and thread.call.timeout_s is not None:
+                deadline = state.now + thread.call.timeout_s
+                heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))
+        elif type(message) is m.Output and slot.job is not None:
+            state.send(slot.job.terminal(), message)
+        elif type(message) is m.Resume and message.cancelled:
+            if message.assignment.attempt not in slot.threads:
+                seats.stop_attempt(state, slot, message.assignment.attempt)
+        elif type(message) is m.Resume:
+            membership.resume(state, slot, message.assignment)
+
+    def _from_owner(self, peer: bytes, owner: Thread | Job, message: m.Message) -> None:
+        state = self.state
+        if type(message) is m.Fork:
+            threads.fork(state, peer, owner, message)
+        elif type(message) is m.Drop:
+            if claim := owner.forks.get(message.fork):
+                threads.drop(state, claim)
+        elif type(message) is m.Load:
+            checkpoints.load(state, peer, owner, message)
+        elif type(message) is m.Save:
+            checkpoints.save(state, peer, owner, message)
+        elif type(message) is m.Discard:
+            checkpoints.discard(state, peer, owner, message)
+
+
+_HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})

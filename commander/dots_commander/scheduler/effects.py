@@ -1,0 +1,87 @@
+"""What the scheduler asks of the world around it."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dots._wire.messages import Call, Ending, Finished, JobInfo, Message, Outcome, Reply, Snapshot, Value
+
+
+class RecordResult(NamedTuple):
+    job: bytes
+    call: Call
+    value: Value
+    seconds: float
+
+
+class ForgetResult(NamedTuple):
+    key: bytes
+
+
+class SaveSnapshot(NamedTuple):
+    job: bytes
+    snapshot: Snapshot
+
+
+class DeleteSnapshot(NamedTuple):
+    scope: bytes
+
+
+class ForgetFunction(NamedTuple):
+    """Deletes the function's results and checkpoints, other than this job's."""
+
+    job: bytes
+    function: str
+
+
+class BeginJob(NamedTuple):
+    job: JobInfo
+
+
+class FinishJob(NamedTuple):
+    job: JobInfo
+
+
+Write = (
+    RecordResult | ForgetResult | SaveSnapshot | DeleteSnapshot | ForgetFunction | BeginJob
+    | FinishJob
+)  # fmt: skip
+
+
+class Found(NamedTuple):
+    """A row of the history table."""
+
+    value: Value
+    stamp: bytes
+    job: bytes  # The last job to record or reuse it.
+
+
+class ReadSnapshot(NamedTuple):
+    """Answer `request` with this checkpoint, once the writes are applied."""
+
+    peer: bytes
+    request: int
+    scope: bytes
+    only_job: bytes | None
+
+
+Outbox = defaultdict[bytes, list[Message]]
+
+
+@dataclass(slots=True)
+class Effects:
+    writes: list[Write] = field(default_factory=list)
+    reads: list[ReadSnapshot] = field(default_factory=list)
+    reused: list[tuple[bytes, bytes]] = field(default_factory=list)  # (key, job)
+    at_once: Outbox = field(default_factory=lambda: defaultdict(list))
+    after_commit: Outbox = field(default_factory=lambda: defaultdict(list))
+
+    def commit_failed(self, reason: str) -> None:
+        """Nobody may be given a result, or be told that a checkpoint is saved."""
+        refusal = Outcome(Ending.REFUSED, marked=True, text=reason)
+        for batch in self.after_commit.values():
+            for index, message in enumerate(batch):
+                if isinstance(message, Reply):
+                    batch[index] = Reply(message.request, reason)
+                elif isinstance(message, Finished) and message.outcome.ending is Ending.RETURNED:
+                    batch[index] = Finished(message.fork, refusal)

@@ -1,0 +1,202 @@
+"""Programs, workers and slots arriving, returning and leaving."""
+
+from dots._wire import limits
+from dots._wire.messages import (
+    Assignment,
+    Bye,
+    Dismissed,
+    Ending,
+    JobInfo,
+    Kill,
+    Reply,
+    SlotExited,
+    SlotHello,
+    WorkerHello,
+    WorkerInfo,
+)
+from dots_commander.scheduler import placement, seats, threads
+from dots_commander.scheduler.effects import BeginJob, FinishJob
+from dots_commander.scheduler.state import (
+    EPOCH_SHIFT,
+    Claim,
+    Job,
+    Phase,
+    Slot,
+    State,
+    Thread,
+    Worker,
+)
+
+
+def program_arrived(state: State, info: JobInfo) -> None:
+    job = _job(state, info)
+    job.info = info
+    threads.lapse(state, job)  # It declares its forks again.
+    job.expires_at = None
+    state.abandoned.pop(job, None)
+    state.effects.writes.append(BeginJob(info))
+
+
+def _job(state: State, info: JobInfo) -> Job:
+    """A job that only a slot has spoken of counts as abandoned until its program returns."""
+    if info.id not in state.jobs:
+        state.jobs[info.id] = Job(info)
+        _abandon(state, state.jobs[info.id])
+    return state.jobs[info.id]
+
+
+def _abandon(state: State, job: Job) -> None:
+    job.expires_at = state.now + state.grace_s
+    state.abandoned[job] = None
+
+
+def program_lost(state: State, job: Job) -> None:
+    _abandon(state, job)
+    unstarted = [c for c in job.forks.values() if c.thread.slot is None and not c.thread.rerun]
+    threads.drop(state, *unstarted)
+    threads.lapse(state, job)
+
+
+def program_left(state: State, job: Job, message: Bye) -> None:
+    if message.clean:
+        state.effects.writes.append(FinishJob(job.info))
+    end_job(state, job)
+    state.send_committed(job.info.id, Reply(message.request))
+
+
+def end_job(state: State, job: Job) -> None:
+    threads.let_go(state, job)
+    for slot in list(job.slots):
+        dismiss(state, slot)
+    for thread in list(job.threads.values()):  # Those that only a rerun had followed.
+        threads.drop(state, *thread.owners)
+    del state.jobs[job.info.id]
+    state.abandoned.pop(job, None)
+    state.hungry.pop(job, None)
+
+
+def _worker(state: State, info: WorkerInfo) -> Worker:
+    if info.id not in state.workers:
+        state.workers[info.id] = Worker(info, dict(info.resources), info.slots)
+    return state.workers[info.id]
+
+
+def worker_arrived(state: State, message: WorkerHello) -> None:
+    worker = _worker(state, message.worker)
+    worker.connected = True
+    placement.resize(state, worker, message.processes)
+    seats.refile(state, worker)
+    _stop_awaiting(state, worker)
+    for slot, uid in message.running:
+        if slot not in state.slots:
+            state.awaited[slot] = (worker, uid)
+
+
+def worker_lost(state: State, worker: Worker) -> None:
+    """Its slots have connections of their own, and finish what they run if those last."""
+    worker.connected = False
+    seats.refile(state, worker)
+    _stop_awaiting(state, worker)
+    _forget_if_empty(state, worker)
+
+
+def _stop_awaiting(state: State, worker: Worker) -> None:
+    for slot in [slot for slot, (its, _) in state.awaited.items() if its is worker]:
+        del state.awaited[slot]
+
+
+def _forget_if_empty(state: State, worker: Worker) -> None:
+    if not worker.connected and not worker.slots:
+        del state.workers[worker.info.id]
+
+
+def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
+    state.awaited.pop(slot_id, None)
+    if slot_id in state.slots:
+        remove_slot(state, state.slots[slot_id])  # It takes back what it still runs.
+    worker = _worker(state, message.worker)
+    slot = state.slots[slot_id] = Slot(slot_id, worker, state.now)
+    worker.slots[slot] = None
+    if message.job is not None:
+        slot.job = _job(state, message.job)
+        slot.job.slots[slot] = None
+
+
+def resume(state: State, slot: Slot, assignment: Assignment) -> None:
+    """Takes up an attempt that outlived a connection, unless a later one has replaced it."""
+    attempt, call, job = assignment.attempt, assignment.call, slot.job
+    if job is None or attempt in slot.threads or attempt in slot.dying:
+        return
+    thread = job.threads.get(call.uid)
+    # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
+    this_epoch = attempt >> EPOCH_SHIFT >= state.last_attempt >> EPOCH_SHIFT
+    if thread is None and not this_epoch:
+        thread = job.threads[call.uid] = Thread(job, call, assignment.depth)
+        threads.keep_for_grace(state, Claim(job, thread, 0, None))
+    elif (
+        thread is None
+        or thread.phase in (Phase.DONE, Phase.FOLLOWING)
+        or attempt < thread.attempt
+        or (this_epoch and attempt != thread.attempt)
+        or (attempt == thread.attempt and (thread.slot is not None or thread.failures))
+    ):
+        seats.stop_attempt(state, slot, attempt)
+        return
+    elif thread.slot is not None:
+        threads.requeue(state, thread, started=True, stop=True)
+        if thread.phase is Phase.GONE:
+            seats.stop_attempt(state, slot, attempt)
+            return
+    seats.seat(thread, slot, attempt)
+
+
+def slot_exited(state: State, message: SlotExited) -> None:
+    state.awaited.pop(message.slot, None)
+    if (slot := state.slots.get(message.slot)) is None:
+        return
+    if slot.job is not None:
+        for output in message.output:
+            state.send(slot.job.terminal(), output)
+    culprit = slot.threads.get(message.blamed)
+    if message.blamed or slot.dying:
+        for attempt, thread in slot.threads.items():
+            thread.displacements += thread is not culprit and attempt not in slot.unstarted
+    if culprit is not None:
+        culprit.crashes += 1
+        if culprit.crashes >= limits.CRASHES:
+            text = (
+                f"{culprit.call.function} killed its slot {culprit.crashes} times, last on worker "
+                f"{slot.worker.info.name} {message.cause}"
+            )
+            # The outcome is kept for a parent on this same slot, so its claim must lapse first.
+            for thread in slot.threads.values():
+                threads.lapse(state, thread)
+            seats.unseat(state, culprit)
+            threads.finish(state, culprit, threads.error(Ending.CRASHED, text))
+    remove_slot(state, slot)
+
+
+def dismiss(state: State, slot: Slot) -> None:
+    """Ends a slot process, and lets its worker shrink back to its usual size."""
+    worker = slot.worker
+    if worker.processes > worker.info.slots:
+        placement.resize(state, worker, worker.processes - 1)
+    if worker.connected:
+        state.send(worker.info.id, Kill(slot.id))
+    else:
+        state.send(slot.id, Dismissed())
+    remove_slot(state, slot)
+
+
+def remove_slot(state: State, slot: Slot) -> None:
+    while slot.threads:
+        attempt, thread = next(iter(slot.threads.items()))
+        threads.requeue(state, thread, started=attempt not in slot.unstarted)
+    for attempt in list(slot.dying):
+        seats.attempt_stopped(slot, attempt)
+    slot.active = False
+    seats.recount(state, slot)
+    del state.slots[slot.id], slot.worker.slots[slot]
+    if slot.job is not None:
+        del slot.job.slots[slot]
+    _forget_if_empty(state, slot.worker)

@@ -1,0 +1,180 @@
+"""All that the scheduler knows. None of it is stored: peers declare it again after a restart."""
+
+from __future__ import annotations
+
+import enum
+import heapq
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from dots._wire.messages import (
+    Call,
+    Channel,
+    JobInfo,
+    Message,
+    Outcome,
+    Output,
+    Resources,
+    WorkerInfo,
+)
+from dots_commander.scheduler.effects import Effects
+
+EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
+
+
+class Phase(enum.Enum):
+    LOOKUP = enum.auto()  # The history may have its result.
+    HELD = enum.auto()  # Declared again after a restart; its slot may be about to return.
+    FOLLOWING = enum.auto()  # Waits for an equal thread that a killed program left running.
+    READY = enum.auto()
+    PLACED = enum.auto()  # On a slot: prefetched, running or blocked.
+    DONE = enum.auto()  # Keeps an unrecorded outcome for an owner that is away.
+    GONE = enum.auto()
+
+
+@dataclass(eq=False, slots=True)
+class Claim:
+    """An owner's interest in a thread. A thread with no claim is cancelled.
+
+    When the owner's process is lost the claim lapses: it keeps the thread alive for a grace
+    period, in which the owner can return, or rerun and fork the same thread again.
+    """
+
+    owner: Thread | Job
+    thread: Thread
+    fork: int
+    peer: bytes | None  # Who gets the outcome. None for a lapsed claim, and for a follower's.
+    expires_at: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Thread:
+    job: Job
+    call: Call
+    depth: int  # Always above that of each owner, which rules out cycles.
+    phase: Phase = Phase.LOOKUP
+    owners: dict[Claim, None] = field(default_factory=dict)
+    forks: dict[int, Claim] = field(default_factory=dict)
+    lapsed: dict[Claim, None] | None = None
+    scopes: set[bytes] | None = None  # The explicit checkpoints that it holds.
+    slot: Slot | None = None
+    attempt: int = 0
+    failures: int = 0
+    crashes: int = 0
+    displacements: int = 0  # Times that it lost its slot through another thread's fault.
+    rerun: bool = False  # An earlier attempt may have forked.
+    again: bool = False
+    quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
+    outcome: Outcome | None = None
+
+    def wanted(self) -> bool:
+        return any(claim.expires_at is None for claim in self.owners)
+
+
+# (priority, order of arrival, thread). Entries of threads no longer READY are skipped.
+Queue = list[tuple[int, int, Thread]]
+
+
+@dataclass(eq=False, slots=True)
+class Job:
+    info: JobInfo
+    expires_at: float | None = None  # Set while the program is away.
+    threads: dict[bytes, Thread] = field(default_factory=dict)
+    forks: dict[int, Claim] = field(default_factory=dict)
+    lapsed: dict[Claim, None] | None = None
+    scopes: set[bytes] | None = None
+    queues: dict[Resources, Queue] = field(default_factory=dict)
+    slots: dict[Slot, None] = field(default_factory=dict)
+    busy: int = 0
+    turn: int = 0  # When it last got a slot.
+    seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
+    forgotten: set[str] = field(default_factory=set)
+    said: set[str] = field(default_factory=set)
+    stalled_since: dict[Resources, float] = field(default_factory=dict)
+    heir: bytes | None = None  # The rerun that gets this abandoned job's output.
+    reused_earlier: int = 0
+    reused_within: int = 0
+
+    def terminal(self) -> bytes:
+        return self.heir if self.heir and self.expires_at is not None else self.info.id
+
+
+class Dying(NamedTuple):
+    kill_at: float
+    resources: Resources
+
+
+@dataclass(eq=False, slots=True)
+class Slot:
+    """One process. It counts against its worker's slots only while it is busy."""
+
+    id: bytes
+    worker: Worker
+    heard_at: float
+    job: Job | None = None
+    threads: dict[int, Thread] = field(default_factory=dict)
+    unstarted: dict[int, None] = field(default_factory=dict)
+    dying: dict[int, Dying] = field(default_factory=dict)
+    active: bool = False
+    busy: bool = False
+    quick: bool = False  # What it was last given should end soon.
+    shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
+    lost_at: float | None = None
+
+
+@dataclass(eq=False, slots=True)
+class Worker:
+    info: WorkerInfo
+    free: dict[str, float]
+    processes: int
+    connected: bool = False
+    slots: dict[Slot, None] = field(default_factory=dict)
+    busy: int = 0
+    load: float | None = None  # Its place in `State.open_workers`.
+
+
+@dataclass(eq=False, slots=True)
+class State:
+    now: float
+    grace_s: float
+    last_attempt: int
+    recovering_until: float
+    effects: Effects = field(default_factory=Effects)
+    jobs: dict[bytes, Job] = field(default_factory=dict)
+    abandoned: dict[Job, None] = field(default_factory=dict)
+    hungry: dict[Job, None] = field(default_factory=dict)  # May have READY threads.
+    reusing: dict[Job, None] = field(default_factory=dict)
+    workers: dict[bytes, Worker] = field(default_factory=dict)
+    open_workers: dict[float, dict[Worker, None]] = field(default_factory=dict)  # By load.
+    slots: dict[bytes, Slot] = field(default_factory=dict)
+    lookups: list[Thread] = field(default_factory=list)
+    held: list[Thread] = field(default_factory=list)
+    lapsed: dict[Claim, None] = field(default_factory=dict)  # In order of expiry.
+    awaited: dict[bytes, tuple[Worker, bytes]] = field(default_factory=dict)  # slot: (its, uid)
+    holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
+    deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
+    arrivals: int = 0
+
+    def send(self, peer: bytes, message: Message) -> None:
+        self.effects.at_once[peer].append(message)
+
+    def send_committed(self, peer: bytes, message: Message) -> None:
+        self.effects.after_commit[peer].append(message)
+
+    def tell(self, job: Job, text: str, channel: Channel = Channel.NOTICE) -> None:
+        """Says something to the program's user, once."""
+        if text not in job.said:
+            job.said.add(text)
+            self.send(job.info.id, Output(channel, text.encode()))
+
+    def enqueue(self, thread: Thread) -> None:
+        """Deepest first, which bounds the blocked parents.
+
+        Reruns go ahead, shallowest first, to claim their running children again in good time.
+        """
+        thread.phase = Phase.READY
+        self.arrivals += 1
+        priority = thread.depth - 2**32 if thread.rerun else -thread.depth
+        queue = thread.job.queues.setdefault(thread.call.resources, [])
+        heapq.heappush(queue, (priority, self.arrivals, thread))
+        self.hungry[thread.job] = None

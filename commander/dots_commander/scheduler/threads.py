@@ -1,0 +1,289 @@
+"""A thread's life: forked, looked up, shared, finished, rerun or cancelled."""
+
+from dots._wire import limits
+from dots._wire.messages import (
+    Acked,
+    Call,
+    Channel,
+    Done,
+    Ending,
+    Finished,
+    Fork,
+    Outcome,
+)
+from dots_commander.scheduler import seats
+from dots_commander.scheduler.effects import (
+    DeleteSnapshot,
+    ForgetFunction,
+    ForgetResult,
+    Found,
+    RecordResult,
+)
+from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
+
+_FOLLOWS = -1  # The fork number of a follower's claim on its twin.
+
+
+def error(ending: Ending, text: str) -> Outcome:
+    return Outcome(ending, marked=True, text=text)
+
+
+def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
+    if message.fork in owner.forks:
+        return
+    call = message.call
+    if isinstance(owner, Job):
+        job, depth, quiet = owner, 1, message.again
+    else:
+        job, depth, quiet = owner.job, owner.depth + 1, message.again or owner.rerun
+    thread = job.threads.get(call.uid)
+    if thread is not None and thread.phase is Phase.DONE:
+        assert thread.outcome is not None
+        if message.again or (quiet and any(claim.owner is owner for claim in thread.owners)):
+            state.send_committed(peer, Finished(message.fork, thread.outcome))
+            return
+        _remove(state, thread)
+        thread = None
+
+    if thread is None:
+        if depth > limits.NESTING_DEPTH:
+            text = f"{call.function} is nested more than {limits.NESTING_DEPTH} threads deep"
+            state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
+            return
+        thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
+        _begin(state, thread)
+    elif thread.depth < depth and not _deepen(state, thread, depth, owner):
+        text = f"{call.function} would wait on itself: it is forked, with equal arguments, below "
+        text += "a call that has not finished"
+        state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
+        return
+    elif not quiet and thread.wanted():
+        _count_reuse(state, job, call, earlier=False)
+    _claim(state, Claim(owner, thread, message.fork, peer))
+
+
+def _begin(state: State, thread: Thread) -> None:
+    job, function = thread.job, thread.call.function
+    if job.info.fresh and function not in job.forgotten:
+        job.forgotten.add(function)
+        state.effects.writes.append(ForgetFunction(job.info.id, function))
+    if thread.call.shared:
+        state.lookups.append(thread)
+    else:
+        release(state, thread)
+
+
+def _deepen(state: State, thread: Thread, depth: int, owner: Thread | Job) -> bool:
+    """Moves a thread, and all it waits for, below a new owner. False if it waits for the owner."""
+    depths: dict[Thread, int] = {}
+    stack = [(thread, depth)]
+    while stack:
+        lower, depth = stack.pop()
+        if lower is owner:
+            return False
+        if depths.get(lower, lower.depth) < depth:
+            depths[lower] = depth
+            stack += [(claim.thread, depth + 1) for claim in lower.forks.values()]
+    for lower, depth in depths.items():
+        lower.depth = depth
+        if lower.phase is Phase.READY:
+            state.enqueue(lower)
+    return True
+
+
+def _count_reuse(state: State, job: Job, call: Call, *, earlier: bool) -> None:
+    state.reusing[job] = None
+    if earlier:
+        job.reused_earlier += 1
+        return
+    job.reused_within += 1
+    if call.random:
+        text = (
+            f"{call.function} uses random numbers, and equal forks of it share one result; "
+            "give each fork its own seed as an argument, or use checkpoint=False"
+        )
+        state.tell(job, text, Channel.WARNING)
+
+
+def looked_up(state: State, thread: Thread, found: Found | None) -> None:
+    if thread.phase is not Phase.LOOKUP:
+        return
+    job, call = thread.job, thread.call
+    if found is None:
+        release(state, thread)
+        return
+    earlier = found.job != job.info.id
+    if earlier and job.info.fresh:
+        state.effects.writes.append(ForgetResult(call.key))
+        release(state, thread)
+        return
+    if earlier:
+        state.effects.reused.append((call.key, job.info.id))
+    if earlier or not thread.quiet:
+        _count_reuse(state, job, call, earlier=earlier)
+    finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp))
+
+
+def release(state: State, thread: Thread) -> None:
+    """Lets a thread with no recorded result run, unless it may be running already."""
+    uid = thread.call.uid
+    if (thread.again and state.now < state.recovering_until) or (
+        state.awaited and any(uid == running for _, running in state.awaited.values())
+    ):
+        thread.phase = Phase.HELD
+        state.held.append(thread)
+    elif state.abandoned and (twin := _twin(state, thread)):
+        thread.phase = Phase.FOLLOWING
+        twin.job.heir = thread.job.info.id
+        _claim(state, Claim(thread, twin, _FOLLOWS, None))
+    else:
+        state.enqueue(thread)
+
+
+def _twin(state: State, thread: Thread) -> Thread | None:
+    if not thread.call.shared or thread.job.info.fresh or thread.job in state.abandoned:
+        return None
+    for job in state.abandoned:
+        twin = job.threads.get(thread.call.uid)
+        # A program's own worker ends with it.
+        if twin and twin.slot and twin.slot.worker.info.only_job is None:
+            return twin if _deepen(state, twin, thread.depth + 1, thread) else None
+    return None
+
+
+def done(state: State, slot: Slot, message: Done) -> None:
+    state.send_committed(slot.id, Acked(message.attempt))
+    thread = slot.threads.get(message.attempt)
+    if thread is None:
+        seats.attempt_stopped(slot, message.attempt)
+        return
+    seats.unseat(state, thread)
+    job, call, outcome = thread.job, thread.call, message.outcome
+    # One slow call stops prefetching at once; it takes many quick ones to start it again.
+    typical_s = job.seconds.get(call.function, message.seconds)
+    job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
+    if outcome.ending is not Ending.RETURNED or outcome.value is None:
+        fail(state, thread, outcome)
+        return
+    writes = state.effects.writes
+    if call.shared and not outcome.marked:
+        writes.append(RecordResult(job.info.id, call, outcome.value, message.seconds))
+    if message.stateful and state.holders.get(call.scope, thread) is thread:
+        writes.append(DeleteSnapshot(call.scope))
+    finish(state, thread, outcome)
+
+
+def fail(state: State, thread: Thread, outcome: Outcome) -> None:
+    """Ends an attempt that raised or timed out, and retries if the call allows."""
+    if thread.failures >= thread.call.retries or outcome.ending is Ending.REFUSED:
+        finish(state, thread, outcome)
+        return
+    thread.failures += 1
+    thread.rerun = True
+    let_go(state, thread)
+    state.enqueue(thread)
+
+
+def finish(state: State, thread: Thread, outcome: Outcome) -> None:
+    """Gives the outcome of a thread that is on no slot to all its owners."""
+    let_go(state, thread)
+    for claim in list(thread.owners):
+        if claim.expires_at is None:
+            del thread.owners[claim], claim.owner.forks[claim.fork]
+            if claim.peer is not None:
+                state.send_committed(claim.peer, Finished(claim.fork, outcome))
+            else:
+                _stop_following(state, claim)
+    recorded = outcome.ending is Ending.RETURNED and thread.call.shared and not outcome.marked
+    if thread.owners and not recorded:
+        thread.phase, thread.outcome = Phase.DONE, outcome
+    else:
+        _remove(state, thread)
+
+
+def _stop_following(state: State, claim: Claim) -> None:
+    """A follower takes only what its twin recorded, which is valid in any job."""
+    assert isinstance(claim.owner, Thread)
+    claim.owner.phase = Phase.LOOKUP
+    state.lookups.append(claim.owner)
+
+
+def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) -> None:
+    """Takes a thread off its slot, to run again. What it forked carries on meanwhile."""
+    seats.unseat(state, thread, stop=stop)
+    thread.rerun |= started
+    lapse(state, thread)
+    state.enqueue(thread)
+    for claim in [claim for claim in thread.owners if claim.fork == _FOLLOWS]:
+        _stop_following(state, claim)
+        drop(state, claim)
+
+
+def _claim(state: State, claim: Claim) -> None:
+    thread = claim.thread
+    if state.lapsed and thread.owners and not thread.wanted():
+        for old in list(thread.owners):
+            _unlink(state, old)
+    thread.owners[claim] = None
+    claim.owner.forks[claim.fork] = claim
+
+
+def lapse(state: State, owner: Thread | Job) -> None:
+    """The owner's process is lost."""
+    for claim in owner.forks.values():
+        keep_for_grace(state, claim)
+    owner.forks.clear()
+
+
+def keep_for_grace(state: State, claim: Claim) -> None:
+    claim.peer, claim.expires_at = None, state.now + state.grace_s
+    if claim.owner.lapsed is None:
+        claim.owner.lapsed = {}
+    claim.owner.lapsed[claim] = claim.thread.owners[claim] = state.lapsed[claim] = None
+
+
+def _unlink(state: State, claim: Claim) -> None:
+    del claim.thread.owners[claim]
+    if claim.expires_at is None:
+        del claim.owner.forks[claim.fork]
+    else:
+        assert claim.owner.lapsed is not None
+        del claim.owner.lapsed[claim], state.lapsed[claim]
+
+
+def drop(state: State, *claims: Claim) -> None:
+    """Ends the claims, and cancels each thread that is left with none, and so on down."""
+    stack = list(claims)
+    while stack:
+        claim = stack.pop()
+        thread = claim.thread
+        if claim not in thread.owners:
+            continue
+        _unlink(state, claim)
+        if not thread.owners:
+            if thread.slot is not None:
+                seats.unseat(state, thread, stop=True)
+            stack += [*thread.forks.values(), *(thread.lapsed or ())]
+            _release_scopes(state, thread)
+            _remove(state, thread)
+
+
+def let_go(state: State, owner: Thread | Job) -> None:
+    """The owner has ended: its children go with it, and its checkpoints are free."""
+    if owner.forks or owner.lapsed:
+        drop(state, *owner.forks.values(), *(owner.lapsed or ()))
+    _release_scopes(state, owner)
+
+
+def _release_scopes(state: State, owner: Thread | Job) -> None:
+    for scope in owner.scopes or ():
+        if state.holders.get(scope) is owner:
+            del state.holders[scope]
+    owner.scopes = None
+
+
+def _remove(state: State, thread: Thread) -> None:
+    for claim in list(thread.owners):
+        _unlink(state, claim)
+    thread.phase = Phase.GONE
+    del thread.job.threads[thread.call.uid]

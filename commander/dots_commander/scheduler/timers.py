@@ -1,0 +1,79 @@
+"""All that happens because time has passed."""
+
+import heapq
+
+from dots._wire.messages import Ending, Kill
+from dots_commander.scheduler import membership, seats, stalls, threads
+from dots_commander.scheduler.state import Phase, Slot, State
+
+SCAN_S = 0.1
+_SLOT_AWAY_S = 0.4  # Time for a slot to reconnect, or for its supervisor to say why it died.
+_STUCK_PREFETCH_S = 1.0
+_SPARE_PROCESS_S = 5.0
+
+
+def expire_timeouts(state: State) -> None:
+    while state.deadlines and state.deadlines[0][0] <= state.now:
+        _, attempt, slot_id = heapq.heappop(state.deadlines)
+        slot = state.slots.get(slot_id)
+        if slot and (thread := slot.threads.get(attempt)):
+            seats.unseat(state, thread, stop=True)
+            text = f"{thread.call.function} ran past its timeout of {thread.call.timeout_s:g} s"
+            threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text))
+
+
+def scan(state: State) -> None:
+    expired = []
+    for claim in state.lapsed:
+        assert claim.expires_at is not None
+        if claim.expires_at > state.now:
+            break
+        expired.append(claim)
+    threads.drop(state, *expired)
+
+    held, state.held = state.held, []
+    for thread in held:
+        if thread.phase is Phase.HELD:
+            threads.release(state, thread)
+
+    for slot in list(state.slots.values()):
+        if slot.lost_at is not None:
+            if state.now - slot.lost_at >= _SLOT_AWAY_S:
+                membership.dismiss(state, slot)
+        elif slot.dying or slot.unstarted or len(slot.worker.slots) > slot.worker.info.slots:
+            _check_slot(state, slot)
+
+    for job in list(state.abandoned):
+        assert job.expires_at is not None
+        if not job.threads and job.expires_at <= state.now:
+            membership.end_job(state, job)
+
+    if len(state.deadlines) > 10_000 and len(state.deadlines) > 4 * _placed(state):
+        state.deadlines = [
+            (at, attempt, slot)
+            for at, attempt, slot in sorted(state.deadlines)
+            if slot in state.slots and attempt in state.slots[slot].threads
+        ]
+    stalls.explain(state)
+
+
+def _placed(state: State) -> int:
+    return sum(len(slot.threads) for slot in state.slots.values())
+
+
+def _check_slot(state: State, slot: Slot) -> None:
+    overdue = [attempt for attempt, dying in slot.dying.items() if dying.kill_at <= state.now]
+    if overdue:
+        # The supervisor spares a slot that is only slow to answer because another thread holds
+        # the GIL.
+        state.send(slot.worker.info.id, Kill(slot.id, tuple(overdue[:1000])))
+    silent_s = state.now - slot.heard_at
+    if slot.active and silent_s >= _STUCK_PREFETCH_S:
+        # A slot gives back what waits too long, unless a thread holds its GIL.
+        slot.quick = False
+        while slot.unstarted:
+            thread = slot.threads[next(iter(slot.unstarted))]
+            threads.requeue(state, thread, started=False, stop=True)
+    spare = len(slot.worker.slots) > slot.worker.info.slots
+    if spare and not (slot.threads or slot.busy or slot.dying) and silent_s >= _SPARE_PROCESS_S:
+        membership.dismiss(state, slot)

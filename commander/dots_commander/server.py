@@ -1,0 +1,193 @@
+"""The loop around the scheduler: receive, look up, send work, commit, send results."""
+
+import contextlib
+import gc
+import os
+import socket
+import time
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+
+from dots._errors import DotsError
+from dots._wire import limits
+from dots._wire import messages as m
+from dots._wire.blobs import BlobFolder
+from dots_commander.blob_service import BlobService
+from dots_commander.folder import StateFolder
+from dots_commander.gate import CannotListen, Gate
+from dots_commander.history import History, StorageError
+from dots_commander.scheduler import Scheduler
+from dots_commander.scheduler.effects import Effects
+
+GRACE_S = 20.0
+HISTORY_GB = 50.0
+
+_LOOPBACK = "127.0.0.1"
+_PING_S = 0.5
+_MAINTAIN_S = 2.0
+_FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
+_BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
+_HELLOS = frozenset(typing.get_args(m.Hello))
+
+
+class Server:
+    def __init__(
+        self,
+        path: Path,
+        *,
+        listen: str | None = None,
+        embedded: bool = False,
+        grace_s: float = GRACE_S,
+        history_gb: float = HISTORY_GB,
+    ) -> None:
+        self.stopping = False
+        self._embedded = embedded
+        with contextlib.ExitStack() as stack:
+            self.folder = StateFolder(path, wait_s=0.1 if embedded else 1.5)
+            stack.callback(self.folder.release)
+            blobs = BlobFolder(self.folder.blobs)
+            self._history = History(path, blobs, int(history_gb * limits.GIB))
+            stack.callback(self._history.close)
+            now = self._started_at = time.monotonic()
+            self._blobs = BlobService(blobs, self._history, now, grace_s)
+            self._gate = Gate(self.folder.server_secret)
+            stack.callback(self._gate.close)
+            self.access = self.folder.publish(*self._listen(listen))
+            self._gate.admit(self.access.client_public)
+            stack.pop_all()
+        self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
+        self._welcome = m.Welcome(embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token)
+        self._ping_at = self._maintain_at = now
+        self._programs: set[bytes] = set()
+        self._had_program = False
+
+    def run(self) -> None:
+        """Serves until `stopping` is set or, if embedded, until the last program has gone."""
+        gc.freeze()
+        gc.set_threshold(50_000, 20, 100)  # Collections would rescan every queued thread.
+        wake_at = 0.0
+        while True:
+            self._gate.wait(wake_at - time.monotonic())
+            now = time.monotonic()
+            self._scheduler.advance(now)
+            self._take_events(now)
+            wake_at = self._scheduler.run_timers()
+            effects = self._decide()
+            for peer, batch in effects.at_once.items():
+                self._gate.send(peer, batch)
+            self._commit(effects)
+            last = self.stopping or self._deserted(now)
+            if last:
+                self._close_folder()  # Before the goodbye, so that the next run finds it free.
+            for peer, batch in effects.after_commit.items():
+                self._blobs.lend(peer, batch)
+                self._gate.send(peer, batch)
+            if last:
+                self._gate.close()
+                return
+            if now >= self._maintain_at:
+                self._maintain_at = now + _MAINTAIN_S
+                self._maintain()
+                self._blobs.sweep(now, self._scheduler.blobs_in_use)
+
+    def _take_events(self, now: float) -> None:
+        gate, scheduler = self._gate, self._scheduler
+        if now >= self._ping_at:
+            self._ping_at = now + _PING_S
+            self._ping(list(gate.routes))
+        self._take_losses(now)
+        for peer, batch in gate.receive():
+            kinds = set(map(type, batch))
+            if not kinds.isdisjoint(_HELLOS):
+                if not _HELLOS.isdisjoint(map(type, batch[1:])) or not self._greet(peer, batch[0]):
+                    continue
+                self._take_losses(now)
+            if not kinds.isdisjoint(_BLOB_REQUESTS):
+                self._serve_blobs(peer, batch)
+            if m.Bye in kinds:
+                self._programs.discard(peer)
+            scheduler.receive(peer, batch)
+
+    def _ping(self, peers: list[bytes]) -> None:
+        ping = m.Ping(sum(each.info.slots for each in self._scheduler.state.workers.values()))
+        for peer in peers:
+            self._gate.send(peer, [ping])
+
+    def _take_losses(self, now: float) -> None:
+        while self._gate.lost:
+            peer = self._gate.lost.pop()
+            if peer not in self._gate.routes:
+                self._programs.discard(peer)
+                self._scheduler.lost(peer)
+                self._blobs.peer_lost(peer, now)
+
+    def _greet(self, peer: bytes, hello: m.Message) -> bool:
+        if not self._gate.is_hello(peer, hello):
+            return False
+        if isinstance(hello, m.ProgramHello):
+            self._programs.add(peer)
+            self._ping(list(self._programs))  # It may be the rerun of one just killed.
+            self._had_program = True
+        self._gate.send(peer, [self._welcome])
+        return True
+
+    def _serve_blobs(self, peer: bytes, batch: Sequence[m.Message]) -> None:
+        for message in batch:
+            if isinstance(message, m.BlobRequest) and (reply := self._blobs.handle(peer, message)):
+                self._gate.send(peer, [reply])
+
+    def _decide(self) -> Effects:
+        scheduler, history = self._scheduler, self._history
+        while wanted := scheduler.lookups():
+            history.apply(scheduler.take_writes())
+            scheduler.found(wanted, history.look_up([thread.call.key for thread in wanted]))
+        return scheduler.plan()
+
+    def _commit(self, effects: Effects) -> None:
+        self._history.apply(effects.writes)
+        self._history.note_reuse(effects.reused)
+        for peer, request, scope, only_job in effects.reads:
+            snapshot = self._history.snapshot(scope, only_job)
+            effects.after_commit[peer].append(m.Reply(request, snapshot=snapshot))
+        try:
+            self._history.commit()
+        except StorageError as error:
+            effects.commit_failed(str(error))
+
+    def _maintain(self) -> None:
+        with contextlib.suppress(StorageError):  # The next result reports a lasting fault.
+            self._history.maintain(self._scheduler.state.jobs)
+
+    def _deserted(self, now: float) -> bool:
+        waited = self._had_program or now - self._started_at > _FIRST_PROGRAM_S
+        return self._embedded and not self._programs and waited
+
+    def _close_folder(self) -> None:
+        self._maintain()
+        if self._embedded and self._had_program and not self._scheduler.state.jobs:
+            self._blobs.sweep_all()
+        self._history.close()
+        self.folder.release()
+
+    def _listen(self, chosen: str | None) -> tuple[str, str | None]:
+        """Binds, and returns the address to publish and the one for the next start to repeat."""
+        last = self.folder.last_access
+        remembered = last.listen if last else None
+        last_port = last.address.rpartition(":")[2] if last else "0"
+        if self._embedded or not (chosen or remembered):
+            try:
+                port = self._gate.listen(f"{_LOOPBACK}:{last_port}")
+            except CannotListen:
+                port = self._gate.listen(f"{_LOOPBACK}:0")
+            address = f"{_LOOPBACK}:{port}"
+            return address, remembered if self._embedded else address
+        host, _, wanted_port = (chosen or remembered or "").rpartition(":")
+        try:
+            port = self._gate.listen(f"{host}:{wanted_port}")
+        except CannotListen as error:
+            if chosen or not last or last.host == socket.gethostname():
+                raise
+            raise DotsError(f"{error}. The folder was last used on {last.host}") from None
+        public_host = socket.gethostname() if host in ("0.0.0.0", "[::]") else host
+        return f"{public_host}:{port}", f"{host}:{port}"

@@ -1,0 +1,56 @@
+"""Fork/join threads that spread over cores and machines, and survive any crash.
+
+    @dots.fork
+    def fib(n):
+        return n if n < 2 else sum(dots.join([fib(n - 1), fib(n - 2)]))
+
+    print(dots.join(fib(80)))
+
+A finished thread's result is recorded, so a killed program that is run again carries on.
+"""
+
+from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
+from dots._program.clusters import connect, local
+from dots._threads.checkpoints import checkpoint, slot_cache, state
+from dots._threads.forking import Function, fork
+from dots._threads.joining import Group, cancel, join, race
+from dots._threads.paper import (
+    dots_cancel,
+    dots_do_cp,
+    dots_do_cpobj,
+    dots_fork,
+    dots_init_cpobj,
+    dots_join,
+    dots_reg_cpobj,
+)
+from dots._threads.thread import Thread
+from dots._values.handles import File, put
+
+__all__ = [
+    "Cancelled",
+    "Crashed",
+    "DotsError",
+    "File",
+    "Function",
+    "Group",
+    "RemoteError",
+    "ReuseWarning",
+    "Thread",
+    "cancel",
+    "checkpoint",
+    "connect",
+    "dots_cancel",
+    "dots_do_cp",
+    "dots_do_cpobj",
+    "dots_fork",
+    "dots_init_cpobj",
+    "dots_join",
+    "dots_reg_cpobj",
+    "fork",
+    "join",
+    "local",
+    "put",
+    "race",
+    "slot_cache",
+    "state",
+]

@@ -1,0 +1,128 @@
+"""Packs a function with all that was keyed: its globals, and the source of the user's modules."""
+
+import logging
+import os
+import pickle
+import sys
+from typing import Any, NamedTuple
+
+from dots._errors import DotsError
+from dots._keys import origins, sources
+from dots._keys.data import digest, plain
+from dots._keys.reach import Reach
+from dots._values.pickling import Packed, Pickler
+from dots._values.store import Store
+from dots._wire.messages import Value
+
+_CACHED = 256
+_INLINE_BYTES = 2048  # Code rides with every fork, so all but the smallest goes as a blob.
+
+
+class Place(NamedTuple):
+    """The program's surroundings. They travel with the code, but are in no key."""
+
+    folder: str
+    path: list[str]
+    log_levels: dict[str, int]
+    optimize: int
+
+
+class Package(NamedTuple):
+    place: Place
+    sources: Value  # A dict of `Source` by module name.
+    contents: Value  # The roots, and the bindings.
+    submodules: list[str]
+    definitions: dict[str, bytes]
+    libraries: dict[str, str | None]
+
+
+class Code(NamedTuple):
+    id: bytes
+    reach: Reach
+    place: Place
+    packed: Packed
+
+
+class Packer:
+    """Keeps recent packages, for as long as nothing that they reach has changed."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._codes: dict[tuple[int, ...], Code] = {}
+        self._sources: tuple[dict[str, sources.Source], Packed] | None = None
+        self._module_names: tuple[int, list[str]] = (0, [])
+
+    def code(self, roots: tuple[Any, ...], place: Place | None) -> Code:
+        """A thread passes on its own place; the program gives None."""
+        ids = tuple(map(id, roots))
+        code = self._codes.get(ids)
+        if (
+            code is None
+            or not (code.place == place if place else _still_at(code.place))
+            or not code.reach.watch.unchanged()
+        ):
+            if len(self._codes) >= _CACHED:
+                self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
+            code = self._codes[ids] = self._pack(Reach(roots), place or _here())
+        return code
+
+    def _pack(self, reach: Reach, place: Place) -> Code:
+        shipped = self._ship(reach.modules)
+        bindings = list(reach.bindings.values())
+        try:
+            contents = Pickler(self._store, define=True).pack((reach.roots, bindings))
+        except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+            name = getattr(reach.roots[0], "__qualname__", "the function")
+            raise DotsError(
+                f"cannot send {name}, or something that it uses, to a worker: {error}; create "
+                "that object inside the thread, or keep it in dots.slot_cache()"
+            ) from None
+        package = Package(
+            place,
+            shipped.value,
+            contents.value,
+            sorted(reach.submodules),
+            reach.definitions,
+            reach.libraries,
+        )
+        pickler = Pickler(self._store)
+        pickler.referred += (*shipped.held, *contents.held)
+        surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
+        code_id = digest(reach.code, reach.data, surroundings)
+        return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES))
+
+    def _ship(self, reached: set[str]) -> Packed:
+        """All of the user's modules that are imported or reached, since each may import others."""
+        table = dict(sources.shipped)
+        if not table:
+            if self._module_names[0] != len(sys.modules):
+                names = [name for name in list(sys.modules) if _is_users(name)]
+                self._module_names = len(sys.modules), names
+            known = self._sources[0] if self._sources else ()
+            for name in sorted({*self._module_names[1], *reached, *known}):
+                if (source := sources.source(name)) and not source.compiled:
+                    table[name] = source
+        if self._sources is None or self._sources[0] != table:
+            self._sources = table, Pickler(self._store).pack(table, 64)
+        return self._sources[1]
+
+
+def _is_users(name: str) -> bool:
+    spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
+    named = getattr(spec, "name", None) == name != "__main__"
+    return named and origins.spec_origin(spec) is origins.Origin.USER
+
+
+def _here() -> Place:
+    loggers = list(logging.root.manager.loggerDict.items())
+    levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger)}
+    levels = {"": logging.root.level} | {name: level for name, level in levels.items() if level}
+    return Place(os.getcwd(), [str(each) for each in sys.path], levels, sys.flags.optimize)
+
+
+def _still_at(place: Place) -> bool:
+    return (
+        place.path == sys.path
+        and place.log_levels[""] == logging.root.level
+        and place.folder == os.getcwd()
+    )

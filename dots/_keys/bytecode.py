@@ -1,0 +1,110 @@
+"""What a code object says, and which names it uses, with no regard to lines or comments."""
+
+import dis
+import sys
+import types
+import weakref
+from dataclasses import dataclass, field
+from typing import Any
+
+from dots._keys.data import ATOMS, digest, plain
+
+_LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
+_ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+_NOISE = frozenset({"EXTENDED_ARG", "PUSH_NULL"})
+_IMPORTERS = frozenset({"import_module", "__import__"})
+
+
+@dataclass(eq=False)
+class Scan:
+    digest: bytes
+    # A global and the attributes taken from it. A last "" says that it is only assigned to.
+    chains: dict[tuple[str, ...], None] = field(default_factory=dict)
+    imports: dict[tuple[int, str, tuple[str, ...]], None] = field(default_factory=dict)
+    assigned: set[str] = field(default_factory=set)  # Globals, and attributes of globals.
+    reads_any_global: bool = False
+    imports_any_module: bool = False
+
+
+# By id, since code objects that compare equal may differ in their constants' types.
+_scans: dict[int, Scan] = {}
+
+
+def scan(code: types.CodeType) -> Scan:
+    if (found := _scans.get(id(code))) is None:
+        found = _scans[id(code)] = Scan(_digest(code))
+        _collect(code, found)
+        weakref.finalize(code, _scans.pop, id(code), None).atexit = False
+    return found
+
+
+def _digest(code: types.CodeType) -> bytes:
+    constants = code.co_consts
+    if "__firstlineno__" in code.co_names:
+        constants = _without_line_number(code)
+    counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
+    names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
+    instructions = code.co_code, code.co_exceptiontable, sys.version_info[:2]
+    return digest(plain((counts, names, instructions)), _constant(constants))
+
+
+def _without_line_number(code: types.CodeType) -> tuple[Any, ...]:
+    """From Python 3.13, a class body stores its first line, from a constant."""
+    loads = [each for each in dis.get_instructions(code) if each.opname == "LOAD_CONST"]
+    line = [each.arg for each in loads if each.argval == code.co_firstlineno]
+    if len(line) != 1:
+        return code.co_consts
+    return tuple(None if index in line else each for index, each in enumerate(code.co_consts))
+
+
+def _constant(value: Any) -> bytes:
+    if type(value) in ATOMS:
+        return plain(value)
+    if isinstance(value, types.CodeType):
+        return b"C" + scan(value).digest
+    if isinstance(value, frozenset):
+        return b"Z" + digest(*sorted(map(_constant, value)))
+    if isinstance(value, slice):
+        return b"S" + _constant((value.start, value.stop, value.step))
+    return b"#" + digest(*map(_constant, value))
+
+
+def _collect(code: types.CodeType, into: Scan) -> None:
+    steps = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
+    for index, step in enumerate(steps):
+        if step.opname in _LOADS:
+            _collect_chain(steps, index, into)
+        elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
+            into.assigned.add(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            level, names = steps[index - 2].argval, steps[index - 1].argval
+            into.imports[level, step.argval, names or ()] = None
+        elif step.opname in _ATTRIBUTES and step.argval in _IMPORTERS:
+            into.imports_any_module |= steps[index - 1].opname not in _LOADS
+    for constant in code.co_consts:
+        if isinstance(constant, types.CodeType):
+            _collect(constant, into)
+
+
+def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> None:
+    end = start + 1
+    while steps[end].opname in _ATTRIBUTES:
+        end += 1
+    chain = tuple(step.argval for step in steps[start:end])
+    after = steps[end : end + 2]
+    if after[0].opname in ("STORE_ATTR", "DELETE_ATTR"):
+        into.assigned.add(after[0].argval)
+        chain += ("",)
+    elif after[0].opname == "COPY" and after[1].opname in _ATTRIBUTES:  # As in `a.b += 1`.
+        into.assigned.add(after[1].argval)
+    into.chains[chain] = None
+    if chain in (("globals",), ("eval",), ("exec",)):
+        into.reads_any_global = True
+    elif chain[:2] == ("sys", "modules"):
+        into.reads_any_global = into.imports_any_module = True
+    elif chain[-1] in _IMPORTERS:
+        name = after[0].argval if after[0].opname == "LOAD_CONST" else None
+        if isinstance(name, str) and name[:1] != "." and after[1].opname in ("PRECALL", "CALL"):
+            into.imports[0, name, ()] = None
+        else:
+            into.imports_any_module = True

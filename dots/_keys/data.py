@@ -1,0 +1,269 @@
+"""Encodes data so that values which behave alike give the same bytes in every process.
+
+Pickles won't do: they vary with hash seeds and with which equal strings are one object. This walks
+what pickle would, but orders sets, and lets identity count only for objects that can change.
+Functions, classes and modules are numbered and left for `reach` to describe.
+"""
+
+import _thread
+import copyreg
+import enum
+import marshal
+import pickle
+import sys
+import types
+import weakref
+from collections.abc import Collection, Iterable
+from hashlib import blake2b
+from itertools import islice
+from typing import Any
+
+from xxhash import xxh3_128_digest
+
+from dots._keys.origins import process_object
+
+ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
+CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)
+LOCKS = (_thread.LockType, _thread.RLock)
+
+_LONG_BYTES = 256
+_MARSHAL_FORMAT = 2  # Later formats record which strings are interned or shared.
+_IMMUTABLE_MODULES = frozenset(
+    {"datetime", "decimal", "fractions", "pathlib", "pathlib._local", "re", "uuid", "zoneinfo"}
+)
+_VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
+
+
+class Unkeyable(TypeError):
+    """The value holds something that cannot be pickled."""
+
+
+def digest(*parts: bytes) -> bytes:
+    """The parts must be self-delimiting, or of fixed length."""
+    return blake2b(b"".join(parts), digest_size=16).digest()
+
+
+def plain(value: Any) -> bytes:
+    """Self-delimiting bytes for atoms, and for tuples and lists of them."""
+    return marshal.dumps(value, _MARSHAL_FORMAT)
+
+
+class Encoder:
+    def __init__(self, *, locks: bool = False) -> None:
+        self.code: list[Any] = []
+        self.mutable = False
+        self.size_bytes = 0  # Roughly what the values would take as a pickle.
+        self.shared = False  # An object occurs in more than one of the values encoded.
+        self._locks = locks
+        self._parts: list[bytes] = []
+        self._code_numbers: dict[int, int] = {}
+        self._numbers: dict[int, int] = {}
+        self._first_number = 0
+        self._tokens: dict[int, bytes] = {}
+        self._alive: list[object] = []  # An id means nothing once its object is freed.
+
+    def encode(self, value: object) -> bytes:
+        """A digest of the value, in which `code` is numbered from the value's start."""
+        self.code, self._code_numbers, self._tokens, self._parts = [], {}, {}, []
+        self._first_number = len(self._numbers)
+        try:
+            self._add(value)
+        except RecursionError:
+            raise Unkeyable("it is nested too deeply to pickle") from None
+        return digest(*self._parts)
+
+    def _add(self, value: Any) -> None:
+        kind = type(value)
+        if kind in ATOMS:
+            if kind is bytes and len(value) > _LONG_BYTES:
+                self._add_buffer(b"B", value)
+            elif kind is str and len(value) > _LONG_BYTES:
+                self._add_buffer(b"U", value.encode("utf-8", "surrogatepass"))
+            else:
+                self._parts.append(plain(value))
+                self.size_bytes += 8
+        elif kind is list or kind is dict or kind is set:
+            if self._first_sight(value):
+                self._add_container(value, kind)
+        elif isinstance(value, CODE):
+            self._add_code(value)
+        elif kind is tuple or kind is frozenset or _is_immutable(value, kind):
+            self._add_immutable(value, kind)
+        elif kind is pickle.PickleBuffer:
+            self._add_buffer(b"P", value.raw())
+        elif process_object(value):
+            self._add_code(value)
+        elif self._first_sight(value):
+            self._add_object(value, kind)
+
+    def _first_sight(self, value: object) -> bool:
+        number = self._numbers.get(id(value))
+        if number is not None:
+            self.shared |= number < self._first_number
+            self._parts.append(b"@" + plain(number - self._first_number))
+            return False
+        self._numbers[id(value)] = len(self._numbers)
+        self._alive.append(value)
+        return True
+
+    def _add_immutable(self, value: Any, kind: type) -> None:
+        """Equal values give equal tokens, whether or not they are one object."""
+        if token := self._tokens.get(id(value)):
+            self._parts.append(token)
+            return
+        start, mutables = len(self._parts), len(self._numbers)
+        if kind is tuple:
+            self._add_items(value)
+        elif kind is frozenset:
+            self._parts.append(b"Z")
+            self._add_items(_ordered(value))
+        else:
+            self._add_reduced(value, kind)
+        token = b"#" + digest(*self._parts[start:])
+        self._parts[start:] = [token]
+        if mutables == len(self._numbers):
+            self._tokens[id(value)] = token
+            self._alive.append(value)
+
+    def _add_container(self, value: Any, kind: type) -> None:
+        self.mutable = True
+        if kind is list:
+            self._parts.append(b"L")
+            self._add_items(value)
+        elif kind is dict:
+            self._parts.append(b"D")
+            self._add_items(list(value))
+            self._add_items(list(value.values()))
+        else:
+            self._parts.append(b"E")
+            self._add_items(_ordered(value))
+
+    def _add_items(self, items: Collection[object]) -> None:
+        if ATOMS.issuperset(map(type, items)):
+            try:
+                self._add_buffer(b"A", plain(items))
+                return
+            except ValueError:  # An item is over marshal's 2 GiB.
+                pass
+        self._parts.append(b"I" + plain(len(items)))
+        for item in items:
+            self._add(item)
+
+    def _add_buffer(self, tag: bytes, data: bytes | bytearray | memoryview) -> None:
+        self.size_bytes += len(data)
+        if tag == b"A" and len(data) <= _LONG_BYTES:
+            self._parts.append(bytes(data))
+        else:
+            self._parts.append(b"*" + tag + xxh3_128_digest(data))
+
+    def _add_code(self, value: object) -> None:
+        number = self._code_numbers.setdefault(id(value), len(self.code))
+        if number == len(self.code):
+            self.code.append(value)
+        self._parts.append(b"C" + plain(number))
+
+    def _add_object(self, value: Any, kind: type) -> None:
+        numpy = sys.modules.get("numpy")
+        if kind is bytearray or kind is memoryview:
+            self.mutable = True
+            self._add_buffer(b"Y", value if kind is bytearray else value.tobytes())
+            return
+        if kind is types.MappingProxyType:
+            self._add_fields(b"M", dict(value))
+        elif kind in _VIEWS:
+            self._add_fields(b"V", kind.__name__, list(value))
+        elif isinstance(value, set | frozenset):
+            self._add_fields(b"S", kind, set(value), getattr(value, "__dict__", None))
+        elif isinstance(value, weakref.WeakSet | weakref.WeakKeyDictionary):
+            self._add_fields(b"W", kind)  # A cache, such as singledispatch keeps.
+        elif self._locks and isinstance(value, LOCKS):
+            self._parts.append(b"K")
+        elif numpy and kind is numpy.ndarray and not value.flags.forc:
+            self.mutable = True
+            self._add_reduced(value.copy(), kind)
+        else:
+            self.mutable |= not self._add_reduced(value, kind)
+
+    def _add_fields(self, tag: bytes, *fields: object) -> None:
+        self._parts.append(b"F" + tag)
+        self._add_items(fields)
+
+    def _add_reduced(self, value: Any, kind: type) -> bool:
+        """Adds what pickle would save. Returns whether that is just a name."""
+        if hasattr(kind, "_dots_key"):
+            self._add_fields(b"k", kind.__name__, value._dots_key())
+        elif isinstance(value, enum.Enum):
+            self._add_fields(b"e", kind, value._name_, value._value_)
+        elif kind is types.MethodType:
+            self._add_fields(b"m", value.__func__, value.__self__)
+        elif kind is property:
+            self._add_fields(b"p", value.fget, value.fset, value.fdel)
+        elif kind is staticmethod or kind is classmethod:
+            self._add_fields(b"s", kind.__name__, value.__func__)
+        elif isinstance(reduced := _reduce(value, kind), str):
+            self._add_code(value)
+            return True
+        else:
+            maker, arguments, state, items, pairs, *_ = (*reduced, None, None, None)
+            items, pairs = items and list(items), pairs and list(pairs)
+            self._add_fields(b"r", maker, arguments, state, items, pairs)
+        return False
+
+
+def _reduce(value: object, kind: type) -> Any:
+    try:
+        reducer = copyreg.dispatch_table.get(kind)
+        return reducer(value) if reducer else value.__reduce_ex__(5)
+    except RecursionError:
+        raise
+    except Exception as error:
+        raise Unkeyable(str(error)) from None
+
+
+def is_immutable(value: object) -> bool:
+    kind = type(value)
+    return kind in ATOMS or kind is frozenset or _is_immutable(value, kind)
+
+
+def _is_immutable(value: object, kind: type) -> bool:
+    if hasattr(kind, "_dots_key"):
+        return bool(getattr(kind, "_dots_immutable", False))
+    if isinstance(value, tuple | int | float | str | bytes | range | slice | enum.Enum):
+        return not getattr(value, "__dict__", None) or isinstance(value, enum.Enum)
+    if kind in (property, staticmethod, classmethod) or kind.__module__ in _IMMUTABLE_MODULES:
+        return True
+    if getattr(getattr(kind, "__dataclass_params__", None), "frozen", False):
+        return True
+    numpy = sys.modules.get("numpy")
+    return numpy is not None and isinstance(value, numpy.dtype | numpy.number | numpy.bool_)
+
+
+def _ordered(items: Iterable[object]) -> list[object]:
+    """Ties keep the order of iteration, which can cause a needless rerun but no wrong hit."""
+    return sorted(items, key=_outline)
+
+
+def _outline(value: Any, depth: int = 3) -> bytes:
+    """Bytes to sort by: whole for plain values, and shallow for objects, which may form cycles."""
+    kind = type(value)
+    if kind in ATOMS:
+        return plain(value)
+    if isinstance(value, CODE):
+        return plain(getattr(value, "__qualname__", None) or getattr(value, "__name__", ""))
+    name = plain(kind.__qualname__)
+    if isinstance(value, tuple):
+        return name + b"".join([_outline(item, depth) for item in value])
+    if isinstance(value, frozenset) or (kind is set and depth):
+        return name + b"".join(sorted(_outline(item, depth - (kind is set)) for item in value))
+    if isinstance(value, enum.Enum):
+        return name + plain(value._name_)
+    if not depth:
+        return name
+    if isinstance(value, list | dict):
+        items = value.items() if isinstance(value, dict) else value
+        return name + _outline(tuple(islice(items, 32)), depth - 1)
+    try:
+        reduced = _reduce(value, kind)
+    except Unkeyable:
+        return name
+    return name + _outline(reduced if isinstance(reduced, str) else reduced[1:3], depth - 1)

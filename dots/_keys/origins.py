@@ -1,0 +1,163 @@
+"""Whose code is it? The user's is keyed by what it says, a library's by name and version."""
+
+import enum
+import functools
+import importlib.machinery
+import importlib.util
+import os
+import sys
+import types
+from typing import Any
+
+_OURS = frozenset({"dots", "dots_commander"})  # Upgrading DOTS must not discard anyone's history.
+_STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
+
+
+class Origin(enum.Enum):
+    LIBRARY = enum.auto()
+    USER = enum.auto()  # A slot can import it from the source that the program ships.
+    SCRIPT = enum.auto()  # The user's too, but not importable: its definitions travel by value.
+
+
+class ShippedLoader:
+    """Marks the loader through which a slot imports the program's modules."""
+
+
+def origin(name: object) -> Origin:
+    """For a module's name. A name that no loaded module has is taken for a script's."""
+    module = sys.modules.get(name) if isinstance(name, str) else None
+    spec = getattr(module, "__spec__", None)
+    if name == "__main__" or module is None:
+        return Origin.SCRIPT
+    if spec is None:
+        top = str(name).partition(".")[0]
+        native = top in sys.stdlib_module_names or top in _OURS
+        return Origin.LIBRARY if native or (top != name and is_library(top)) else Origin.SCRIPT
+    return spec_origin(spec)
+
+
+def spec_origin(spec: importlib.machinery.ModuleSpec) -> Origin:
+    if isinstance(spec.loader, ShippedLoader):
+        return Origin.USER
+    if _root(spec) is None or version_of(spec) is not None:
+        return Origin.LIBRARY
+    # pytest's loader rewrites the code, so importing the same source would not give the same.
+    rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
+    return Origin.SCRIPT if rewritten else Origin.USER
+
+
+def is_library(name: str) -> bool:
+    """Whether the module, imported or not, is installed or missing, and so not the user's."""
+    if name in sys.modules:
+        return origin(name) is Origin.LIBRARY
+    spec = find_spec(name.partition(".")[0])
+    return spec is None or spec_origin(spec) is Origin.LIBRARY
+
+
+def find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
+    """Finds a module without importing it or its packages."""
+    if spec := getattr(sys.modules.get(name), "__spec__", None):
+        return spec  # type: ignore[no-any-return]
+    package, _, _ = name.rpartition(".")
+    parent = find_spec(package) if package else None
+    locations = parent.submodule_search_locations if parent else None
+    if not name or (package and locations is None):
+        return None
+    for finder in sys.meta_path:
+        try:
+            if spec := finder.find_spec(name, locations):
+                return spec
+        except (ImportError, AttributeError, KeyError, ValueError):
+            continue
+    return None
+
+
+def version_of(spec: importlib.machinery.ModuleSpec) -> str | None:
+    """Empty for the standard library, and None for what is not an installed package."""
+    top, root = spec.name.partition(".")[0], _root(spec)
+    return "" if root is None else _installed_version(top, root)
+
+
+def _root(spec: importlib.machinery.ModuleSpec) -> str | None:
+    """The import path entry that holds the module. None if it is built in, or part of DOTS."""
+    if spec.name.partition(".")[0] in _OURS:
+        return None
+    levels = spec.name.count(".") + 1
+    if spec.submodule_search_locations:
+        path = next(iter(spec.submodule_search_locations))
+    elif spec.has_location and spec.origin:
+        path = spec.origin
+    else:
+        return None
+    return path.rsplit(os.sep, levels)[0]
+
+
+@functools.cache
+def _installed_version(top: str, root: str) -> str | None:
+    parts = root.split(os.sep)
+    installed = "site-packages" in parts or "dist-packages" in parts
+    if not installed and (root + os.sep).startswith(_STANDARD_LIBRARY):
+        return ""
+    folders = _distributions(root)
+    named = [each for each in folders if each.lower().startswith(f"{top.lower()}-")]
+    if not named and folders:
+        named = [each for each in folders if _lists(os.path.join(root, each), top)]
+    if named:
+        return ",".join(each.removesuffix(".dist-info") for each in named)
+    return str(getattr(sys.modules.get(top), "__version__", "")) if installed else None
+
+
+@functools.cache
+def _distributions(root: str) -> list[str]:
+    # importlib.metadata would read every package's files, which takes longer than a whole start.
+    try:
+        return sorted(name for name in os.listdir(root) if name.endswith(".dist-info"))
+    except OSError:
+        return []
+
+
+def _lists(distribution: str, top: str) -> bool:
+    try:
+        with open(os.path.join(distribution, "RECORD"), encoding="utf-8") as record:
+            text = "\n" + record.read()
+    except OSError:
+        return False
+    return f"\n{top}/" in text or f"\n{top}." in text
+
+
+def look_up(module: str, qualname: str) -> Any:
+    """The object of that name in a loaded module, or MISSING."""
+    found = sys.modules.get(module, MISSING)
+    for part in qualname.split("."):
+        found = getattr(found, part, MISSING)
+    return found
+
+
+def home(function: types.FunctionType) -> types.ModuleType | None:
+    """The module whose globals the function uses, which `functools.wraps` cannot disguise."""
+    module = sys.modules.get(function.__globals__.get("__name__", ""))
+    return module if getattr(module, "__dict__", None) is function.__globals__ else None
+
+
+def process_object(value: object) -> tuple[str, str] | None:
+    """The module and name of an object that each process has its own of.
+
+    `from random import gauss` is a method of a hidden generator. Copying that with its state
+    would give every thread the same numbers.
+    """
+    if value is os.environ:
+        return "os", "environ"
+    for name in ("stdout", "stderr", "stdin"):
+        if value is getattr(sys, name) or value is getattr(sys, f"__{name}__"):
+            return "sys", name
+    if callable(value) and (owner := getattr(value, "__self__", None)) is not None:
+        module, name = type(owner).__module__, getattr(value, "__name__", "")
+        if look_up(module, name) is value and origin(module) is Origin.LIBRARY:
+            return module, name
+    return None
+
+
+def forked_function(value: object) -> Any:
+    """The function under a `@dots.fork`, or MISSING if the value is something else."""
+    return getattr(value, "__wrapped__", MISSING) if hasattr(type(value), "_dots_key") else MISSING

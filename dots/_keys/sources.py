@@ -1,0 +1,117 @@
+"""The source of the user's modules: for those that count whole, and to send to workers."""
+
+import ast
+import importlib.machinery
+import importlib.util
+import pkgutil
+import sys
+from typing import NamedTuple
+
+from dots._keys import origins
+from dots._keys.data import digest, plain
+
+
+class Source(NamedTuple):
+    text: bytes  # Empty for a namespace package. A digest, for a compiled module.
+    file: str | None
+    locations: list[str] | None  # Set for a package.
+    compiled: bool = False
+
+
+class Summary(NamedTuple):
+    digest: bytes
+    imports: list[str]  # Every module that it may import, and their packages.
+
+
+# A slot fills this from what the program shipped, and then never reads the disk for those modules.
+shipped: dict[str, Source] = {}
+
+# A module is read once for each time that it is imported or reloaded, which makes a new spec.
+_read: dict[str, tuple[importlib.machinery.ModuleSpec, Source]] = {}
+_summaries: dict[tuple[bytes, str], Summary] = {}
+
+
+def source(name: str) -> Source | None:
+    """None unless the name is that of a user's module."""
+    if name in shipped:
+        return shipped[name]
+    spec = origins.find_spec(name) if name != "__main__" else None
+    if spec is None or origins.spec_origin(spec) is origins.Origin.LIBRARY:
+        return None
+    if name in _read and _read[name][0] is spec:
+        return _read[name][1]
+    text, file = b"", spec.origin if spec.has_location else None
+    if file:
+        try:
+            with open(file, "rb") as stream:
+                text = stream.read()
+        except OSError:
+            return None
+    locations = spec.submodule_search_locations
+    compiled = file is not None and not file.endswith(".py")
+    text = digest(text) if compiled else text
+    _read[name] = spec, Source(text, file, None if locations is None else list(locations), compiled)
+    return _read[name][1]
+
+
+def summarize(text: bytes, package: str) -> Summary:
+    if (text, package) not in _summaries:
+        try:
+            tree = ast.parse(text)
+        except (SyntaxError, ValueError):
+            return Summary(digest(text), [])
+        names: list[str] = []
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Import):
+                for alias in node.names:
+                    names += imported(0, alias.name, (), package)
+            elif isinstance(node, ast.ImportFrom):
+                members = tuple(alias.name for alias in node.names)
+                names += imported(node.level, node.module or "", members, package)
+        _summaries[text, package] = Summary(digest(plain(ast.dump(tree))), names)
+    return _summaries[text, package]
+
+
+def imported(level: int, name: str, members: tuple[str, ...], package: str | None) -> list[str]:
+    """The modules that an import statement may load. Some members will not be modules."""
+    try:
+        parts = importlib.util.resolve_name("." * level + name, package).split(".")
+    except ImportError:
+        return []
+    chain = [".".join(parts[: end + 1]) for end in range(len(parts))]
+    return chain + [f"{chain[-1]}.{member}" for member in members]
+
+
+def closure(names: list[str]) -> tuple[dict[str, bytes], set[str]]:
+    """Digests of these user modules and of all that they import, and the libraries they name."""
+    digests: dict[str, bytes] = {}
+    libraries: set[str] = set()
+    seen, stack = set(names), list(names)
+    while stack:
+        name = stack.pop()
+        if (found := source(name)) is None:
+            libraries.add(name.partition(".")[0])
+        elif found.compiled:
+            digests[name] = found.text
+        else:
+            package = name if found.locations is not None else name.rpartition(".")[0]
+            digests[name], imports = summarize(found.text, package)
+            stack += set(imports) - seen
+            seen.update(imports)
+    return digests, libraries - digests.keys()
+
+
+def project(module: str) -> list[str]:
+    """The modules that code in `module` might import by a computed name."""
+    if shipped:
+        return sorted(shipped)
+    folders = [path for path in sys.path[:1] if path is not None]
+    names = [each.name for each in pkgutil.iter_modules([path or "." for path in folders])]
+    stack = [*names, module.partition(".")[0]]
+    while stack:
+        name = stack.pop()
+        if (found := source(name)) and found.locations:
+            inner = [each.name for each in pkgutil.iter_modules(found.locations, f"{name}.")]
+            names += inner
+            stack += inner
+    return sorted(set(names))

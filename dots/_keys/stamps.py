@@ -1,0 +1,43 @@
+"""Notices a replayed result whose arguments name a file that has changed since."""
+
+import os
+import stat
+from collections.abc import Iterable
+from itertools import islice
+
+import msgspec
+
+_CANDIDATES = 16  # Each costs a system call.
+
+
+def stamp(arguments: Iterable[object]) -> bytes:
+    files = {}
+    for name in islice(_names(arguments, depth=1), _CANDIDATES):
+        if version := _version(name):
+            files[os.fsencode(name)] = version
+    return msgspec.msgpack.encode(files) if files else b""
+
+
+def changed_file(old_stamp: bytes) -> str | None:
+    files = msgspec.msgpack.decode(old_stamp, type=dict[bytes, tuple[int, int]])
+    return next((os.fsdecode(name) for name, old in files.items() if _version(name) != old), None)
+
+
+def _names(values: Iterable[object], depth: int) -> Iterable[str | os.PathLike[str]]:
+    for value in islice(values, 64):
+        if isinstance(value, str):
+            if len(value) < 1024:
+                yield value
+        elif isinstance(value, list | tuple | dict):
+            if depth:
+                yield from _names(value.values() if isinstance(value, dict) else value, depth - 1)
+        elif hasattr(value, "__fspath__") and not hasattr(value, "_dots_key"):
+            yield value  # type: ignore[misc]
+
+
+def _version(name: str | bytes | os.PathLike[str]) -> tuple[int, int] | None:
+    try:
+        status = os.stat(name)
+    except (OSError, ValueError, TypeError):
+        return None
+    return (status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None

@@ -1,0 +1,1 @@
+"""The main program: finding or starting a cluster, and leaving it."""

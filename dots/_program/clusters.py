@@ -1,0 +1,114 @@
+"""Which cluster a program uses: the default one, or the one that a `with` block chooses."""
+
+import atexit
+import contextlib
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from dots._errors import DotsError
+from dots._program import script
+from dots._program.program import Program
+from dots._threads.context import sessions
+from dots._threads.session import Session
+from dots._wire.access import FILE_NAME, read_access, state_folder
+from dots._worker.launch import check_slots, default_slots
+
+_starting = threading.Lock()
+_default: list[Program] = []
+
+
+def default_session() -> Session:
+    with _starting:
+        if sessions and sessions[-1].closed and sessions[-1] in _default:  # Try again.
+            sessions.pop()
+            _default.pop().leave(clean=False)
+        if not sessions:
+            if access := os.environ.get("DOTS_ACCESS"):
+                _default.append(_connect(access))
+            else:
+                _default.append(Program(state_folder() / FILE_NAME, embed=True))
+            sessions.append(_default[-1])
+        return sessions[-1]
+
+
+def local(
+    slots: int | None = None, dir: str | os.PathLike[str] | None = None
+) -> contextlib.AbstractContextManager[None]:
+    """Run the block's forks on `slots` processes of this machine, with the state folder `dir`.
+
+    The block is one job, and ends as a program does. The defaults are `$DOTS_SLOTS` or one for each
+    core, and `$DOTS_DIR` or `./.dots`.
+    """
+    count = default_slots() if slots is None else check_slots(slots, "slots")
+    return _using(lambda: Program(state_folder(dir) / FILE_NAME, embed=True, slots=count))
+
+
+def connect(access: str | os.PathLike[str]) -> contextlib.AbstractContextManager[None]:
+    """Run the block's forks on the Commander that this access file, or state folder, names."""
+    return _using(lambda: _connect(access))
+
+
+def _connect(access: str | os.PathLike[str]) -> Program:
+    path = Path(access).absolute()
+    path = path / FILE_NAME if path.is_dir() else path
+    read_access(path)
+    return Program(path, embed=False)
+
+
+@contextlib.contextmanager
+def _using(start: Callable[[], Program]) -> Iterator[None]:
+    if sessions and not isinstance(sessions[-1], Program):
+        raise DotsError("a thread cannot choose another cluster; fork from it directly")
+    program = start()
+    sessions.append(program)
+    clean = False
+    try:
+        yield
+        clean = True
+    except SystemExit as error:
+        clean = error.code in (None, 0)
+        raise
+    finally:
+        if program.pid == os.getpid():
+            try:
+                program.leave(clean=clean)
+            finally:
+                sessions.remove(program)
+
+
+@atexit.register
+def _leave() -> None:
+    while sessions and isinstance(program := sessions[-1], Program):
+        try:
+            program.leave(clean=program in _default and script.ended_cleanly())
+        except BaseException as error:
+            if not isinstance(error, KeyboardInterrupt):
+                print("dots: a thread that the program never joined failed:", file=sys.stderr)
+                traceback.print_exception(error)
+            _set_exit_status(130 if isinstance(error, KeyboardInterrupt) else 1)
+        sessions.pop()
+
+
+def _set_exit_status(status: int) -> None:
+    """Takes effect after Python has finalized, so other handlers run and files are flushed."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
+
+
+def _forget_after_fork() -> None:
+    """A forked child has no receiving thread, so it becomes a program of its own."""
+    global _starting
+    _starting = threading.Lock()
+    _inherited.extend(sessions)  # Freeing them would close the parent's sockets.
+    sessions.clear()
+    _default.clear()
+
+
+_inherited: list[Session] = []
+os.register_at_fork(after_in_child=_forget_after_fork)

@@ -1,0 +1,205 @@
+"""The main program's connection: one job, from its first fork to its goodbye."""
+
+import contextlib
+import os
+import subprocess
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from dots._errors import DotsError
+from dots._program import script, terminal
+from dots._program.embedded import EmbeddedCommander
+from dots._threads.joining import join_children
+from dots._threads.parent import Gate, Parent
+from dots._threads.session import Session
+from dots._wire import messages as m
+from dots._wire.access import read_access
+from dots._wire.peer import PYTHON, Unreachable, WrongKey
+from dots._worker.launch import OwnWorker, default_slots
+
+_FIRST_CONTACT_S = 2.0
+_FOLDER_BUSY_S = 10.0
+_NOTICE_S = 2.0
+_GOODBYE_S = 1.0
+
+
+class Program(Session):
+    def __init__(
+        self, access_file: Path, *, embed: bool, slots: int | None = None, fresh: bool = False
+    ) -> None:
+        """With `embed`, starts a Commander if none is running beside the access file.
+
+        The program brings a worker of its own if given `slots`, or if its Commander is embedded.
+        That worker has this environment, serves only this job, and ends with this process.
+        """
+        self._own_slots = slots or (default_slots() if embed else 0)
+        super().__init__(os.urandom(16), access_file, cache=None)
+        fresh = fresh or os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
+        self.job = m.JobInfo(self.id, script.name(), script.command(), PYTHON, fresh, embed)
+        self.pid = os.getpid()
+        self._main = Parent(self, m.MAIN, self.job.command, self.job.name or "the program")
+        self._main.scope = script.MainScope(self._main, self._main.identity, self._main.function)
+        self._embed = embed
+        self._insists_on_worker = slots is not None
+        self._worker: OwnWorker | None = None
+        self._commanders: list[subprocess.Popen[bytes]] = []
+        self._welcomed = threading.Event()
+        self._leaving = False
+        self._said_lost = False
+        self._reused_earlier = self._reused_within = 0
+        self._receiver = threading.Thread(target=self._run, name="dots", daemon=True)
+        self._receiver.start()
+        try:
+            self._welcomed.wait()
+            if self.failure:
+                raise self.failure
+        except BaseException:
+            self._disconnect()
+            raise
+
+    def main(self) -> Parent:
+        return self._main
+
+    def wait(self, gate: Gate, timeout_s: float | None) -> bool:
+        opened = gate.latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
+        if self._reused_earlier and not self.job.name and script.interactive():
+            self._report_reuse()  # Nobody sees the end of a notebook.
+        return opened
+
+    def open(self, gate: Gate) -> None:
+        if not gate.opened:
+            gate.opened = True
+            gate.latch.release()
+
+    def leave(self, *, clean: bool) -> None:
+        """A clean end waits for unjoined threads, raises their errors, and deletes the state."""
+        finished = False
+        try:
+            if clean and not self.failure:
+                join_children(self._main)
+                assert self._main.scope is not None
+                self._main.scope.discard()
+                finished = True
+        finally:
+            self._leaving = True
+            if self._worker:
+                self._worker.signal_stop()
+            if self.connected:
+                with contextlib.suppress(DotsError):
+                    timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
+                    self.ask(lambda request: m.Bye(request, finished), timeout_s)
+            self._disconnect()
+            self._report_reuse()
+
+    def greeting(self) -> list[m.Message]:
+        return [m.ProgramHello(self.job), *self.declarations()]
+
+    def handle(self, batch: Sequence[m.Message]) -> None:
+        for message in batch:  # Before the results that follow them, and without the lock.
+            if type(message) is m.Output:
+                terminal.show(message)
+            elif type(message) is m.Reused:
+                self._reused_earlier += message.earlier
+                self._reused_within += message.within
+        with self.lock:
+            for message in batch:
+                self.receive(message)
+                if type(message) is m.Welcome:
+                    self._welcome(message)
+
+    def tick(self) -> float:
+        if self._worker and not self._leaving:
+            self._worker.revive()
+        return 1.0
+
+    def unreachable(self, error: Unreachable, for_s: float) -> None:
+        first = not self._welcomed.is_set()
+        if self._leaving:
+            raise error
+        if self._embed:
+            self._start_commander(error, for_s)
+        elif first and (isinstance(error, WrongKey) or for_s > _FIRST_CONTACT_S):
+            raise error
+        elif not first and for_s > _NOTICE_S and not self._said_lost:
+            self._said_lost = True
+            terminal.say(f"{error}. Waiting for it to come back; no work is lost")
+
+    def _run(self) -> None:
+        try:
+            self.serve()
+        except Exception as error:
+            known = isinstance(error, DotsError)
+            self.fail(DotsError(str(error) if known else f"lost the Commander: {error!r}"))
+        finally:
+            self.closed = True
+            self._welcomed.set()
+
+    def _welcome(self, message: m.Welcome) -> None:
+        # A standing Commander that stops is waited for: one started here would lock it out.
+        self._embed &= message.embedded
+        if self._embed or self._insists_on_worker:
+            self._start_worker()
+        elif self.job.own_worker:
+            self.job.own_worker = False
+            self.send([m.ProgramHello(self.job), *self.declarations()])
+            if self._worker:
+                self._worker.stop()
+                self._worker = None
+        if self._said_lost:
+            self._said_lost = False
+            terminal.say("the Commander is back")
+        self._welcomed.set()
+
+    def _start_worker(self) -> None:
+        if self._worker is None and not self._leaving:
+            self._worker = OwnWorker(self.access_file, self._own_slots, self.job.id)
+
+    def _start_commander(self, error: Unreachable, for_s: float) -> None:
+        commander = EmbeddedCommander(self.access_file.parent)
+        self._commanders = [*(p for p in self._commanders if p.poll() is None), commander.process]
+        self._start_worker()
+        busy = commander.wait_until_ready()
+        if self._welcomed.is_set():
+            if busy and for_s > _FOLDER_BUSY_S and not self._said_lost:
+                self._said_lost = True
+                terminal.say(f"{error}. Waiting for it to come back; no work is lost")
+        elif for_s > _FOLDER_BUSY_S:
+            raise DotsError(f"{busy}. It cannot be used, because {error}") if busy else error
+        elif busy and for_s > _FIRST_CONTACT_S and self._on_another_host():
+            raise DotsError(f"{busy}. It cannot be reached from this host")
+
+    def _on_another_host(self) -> bool:
+        with contextlib.suppress(DotsError):
+            return read_access(self.access_file).host != os.uname()[1]
+        return False
+
+    def _disconnect(self) -> None:
+        self._leaving = self.closed = True
+        self.wake()
+        self._receiver.join(_GOODBYE_S / 2)
+        if self._worker:
+            self._worker.stop()
+        self.fail(DotsError("the program has left this cluster"))
+        self.store.close()
+        for process in self._commanders:  # It may stay for other programs; reap it when it goes.
+            if process.poll() is None:
+                with contextlib.suppress(RuntimeError):  # No thread can start during exit.
+                    threading.Thread(target=process.wait, daemon=True).start()
+        if not self._receiver.is_alive():
+            self.release()
+
+    def _report_reuse(self) -> None:
+        earlier, within = self._reused_earlier, self._reused_within
+        self._reused_earlier = self._reused_within = 0
+        if earlier:
+            also = f", and {within} within this one" if within else ""
+            terminal.say(
+                f"reused {_results(earlier)} from earlier runs{also}; DOTS_FRESH=1 recomputes"
+            )
+        elif within:
+            terminal.say(f"reused {_results(within)} within this run")
+
+
+def _results(count: int) -> str:
+    return f"{count} result" + "s" * (count != 1)

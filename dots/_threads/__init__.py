@@ -1,0 +1,1 @@
+"""Fork, join and checkpoint, as programs and threads call them."""

@@ -1,0 +1,32 @@
+"""Who is calling: the main program, or one of a slot's threads."""
+
+from __future__ import annotations
+
+import threading
+from contextvars import ContextVar
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dots._threads.parent import Parent
+    from dots._threads.session import Session
+
+running: ContextVar[Parent | None] = ContextVar("dots_thread", default=None)
+sessions: list[Session] = []  # The last is in use. A slot has one, and never a program's.
+
+
+def current_session() -> Session:
+    if parent := running.get():
+        return parent.session
+    if sessions and not sessions[-1].closed:
+        return sessions[-1]
+    from dots._program.clusters import default_session  # It imports what imports this module.
+
+    return default_session()
+
+
+def current_parent() -> Parent:
+    return (
+        running.get()
+        or getattr(threading.current_thread(), "_dots_parent", None)
+        or current_session().main()
+    )

@@ -1,0 +1,1 @@
+"""Arguments, results and exceptions on their way between processes."""

@@ -1,0 +1,89 @@
+"""Carries an exception from a thread to its joiner: whole if possible, and as text in any case."""
+
+import traceback
+import types
+from typing import Any
+
+from dots._errors import Cancelled, Crashed, DotsError, RemoteError
+from dots._values.pickling import Packed, Pickler, unpack
+from dots._values.store import Store
+from dots._wire.messages import Ending, Outcome
+
+_FRAMES = 100  # Of a traceback, which grows at each level of nesting.
+_TEXT_CHARACTERS = 30_000
+_KINDS: dict[Ending, type[Exception]] = {
+    Ending.CANCELLED: Cancelled,
+    Ending.TIMED_OUT: TimeoutError,
+    Ending.CRASHED: Crashed,
+    Ending.RECURSED: RecursionError,
+    Ending.REFUSED: DotsError,
+}
+
+
+class _ExceptionPickler(Pickler):
+    def __init__(self, store: Store, *, lossy: bool) -> None:
+        super().__init__(store)
+        self._lossy = lossy
+
+    def reducer_override(self, value: Any) -> Any:
+        from tblib import pickling_support  # Only a failing thread pays for the import.
+
+        if isinstance(value, types.TracebackType):
+            return pickling_support.pickle_traceback(_trimmed(value))
+        if isinstance(value, BaseException):
+            # tblib would skip `__init__` for built-in types too, and lose their hidden fields.
+            if type(value).__module__ == "builtins" and not isinstance(value, OSError):
+                maker, arguments, *state = value.__reduce__()
+                links = value.__cause__, value.__traceback__, value.__context__
+                arguments = (maker, arguments, *links, value.__suppress_context__)
+                return pickling_support.unpickle_exception, arguments, *state
+            return pickling_support.pickle_exception(value)
+        reduced = super().reducer_override(value)
+        if self._lossy and reduced is NotImplemented and not callable(value):
+            try:
+                value.__reduce_ex__(5)
+            except Exception:
+                return str, (object.__repr__(value),)
+        return reduced
+
+
+def _trimmed(first: types.TracebackType) -> types.TracebackType:
+    entries = [first]
+    while entries[-1].tb_next:
+        entries.append(entries[-1].tb_next)
+    return entries[-_FRAMES:][0]
+
+
+def describe(error: BaseException) -> str:
+    text = "".join(traceback.format_exception(error, limit=-_FRAMES)).rstrip()
+    if len(text) > _TEXT_CHARACTERS:
+        text = f"{text[: _TEXT_CHARACTERS // 2]}\n...\n{text[-_TEXT_CHARACTERS // 2 :]}"
+    return printable(text)
+
+
+def printable(text: str) -> str:
+    """msgpack refuses lone surrogates, which file names can put into any message."""
+    return text.encode(errors="backslashreplace").decode()
+
+
+def pack_failure(error: BaseException, store: Store) -> Packed | None:
+    """None if only the text can travel. An exit raised in the joiner would end it silently."""
+    if isinstance(error, Exception):
+        for lossy in (False, True):  # The second try turns unpicklable parts into text.
+            try:
+                return _ExceptionPickler(store, lossy=lossy).pack(error)
+            except (Exception, SystemExit):
+                continue
+    return None
+
+
+def rebuild(outcome: Outcome, function: str, store: Store) -> BaseException:
+    if outcome.ending is not Ending.RAISED:
+        return _KINDS[outcome.ending](outcome.text)
+    if outcome.value is not None:
+        try:
+            if isinstance(error := unpack(outcome.value, store), BaseException):
+                return error
+        except (Exception, SystemExit):
+            pass
+    return RemoteError(f"{function} raised something that cannot be raised here:\n{outcome.text}")

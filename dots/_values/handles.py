@@ -1,0 +1,133 @@
+"""`dots.put` and `dots.File`: inputs that are hashed and shipped once, however many forks use them."""
+
+import contextlib
+import os
+import re
+import time
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+from dots._errors import DotsError
+from dots._keys.data import Encoder, Unkeyable
+from dots._threads.context import current_session
+from dots._values.pickling import Packed, Pickler, pack, unpack
+from dots._values.store import Held, Store
+from dots._wire.blobs import blob_id, read_file
+from dots._wire.messages import Value
+
+T = TypeVar("T")
+
+_SETTLED_NS = 2 * 10**9  # A file changed more lately could change again with the same times.
+
+
+class Put:
+    """A value as it was when it was put. It unpickles as the value itself."""
+
+    _dots_immutable = True
+
+    def __init__(self, packed: Packed, encoded: bytes, code: list[Any], store: Store) -> None:
+        self.packed = packed
+        self.encoded = encoded
+        self.code = code
+        self.store = store
+
+    def __repr__(self) -> str:
+        return "<a value given to dots.put; pass it to a fork, whose thread receives the value>"
+
+    def _dots_key(self) -> tuple[object, ...]:
+        return self.encoded, *self.code
+
+    def _dots_reduce(self, pickler: Pickler) -> tuple[Any, ...]:
+        if pickler.store is not self.store:
+            raise DotsError("this dots.put value belongs to a cluster that was left; put it again")
+        pickler.referred += self.packed.held
+        return _unpack_put, (self.packed.value.data, self.packed.value.blobs)
+
+
+def put(value: T) -> T:
+    """Hash and ship a large value once, instead of at every fork.
+
+    Pass what this returns to any number of forks: each thread receives the value as it is now.
+    The handle is typed as the value so that those calls check, but it is good for nothing else.
+    """
+    if isinstance(value, Put):
+        return value
+    store, encoder = current_session().store, Encoder()
+    try:
+        encoded = encoder.encode(value)
+    except Unkeyable as error:
+        raise DotsError(f"cannot pickle the value given to dots.put: {error}") from None
+    return cast(T, Put(pack(value, store), encoded, encoder.code, store))
+
+
+def _unpack_put(data: bytes, blobs: tuple[bytes, ...]) -> Any:
+    return unpack(Value(data, blobs), current_session().store, again=True)
+
+
+class File(os.PathLike[str]):
+    """An input file, keyed by its contents and readable on every worker.
+
+    Use it wherever a path is accepted. In a thread it names a read-only copy, which keeps the
+    file's extensions but not its name or folder.
+    """
+
+    __module__ = "dots"
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self._path: Path | None = Path(path).absolute()
+        if not self._path.is_file():
+            kind = IsADirectoryError if self._path.is_dir() else FileNotFoundError
+            raise kind(f"dots.File needs a regular file, and {self._path} is not one")
+        suffixes = re.search(r"(\.[A-Za-z][A-Za-z0-9]{0,9}|\.7z){0,3}$", self._path.name)
+        self._suffix = suffixes[0] if suffixes else ""
+        self._blob = b""
+        self._version: tuple[int, ...] = ()
+        self._held: tuple[Store, Held] | None = None
+
+    def __fspath__(self) -> str:
+        if self._path is not None:
+            return str(self._path)
+        store = current_session().store
+        target = store.path(self._blob)
+        link = store.cache().path / f"file-{self._blob.hex()}{self._suffix}"
+        with contextlib.suppress(FileExistsError):
+            link.symlink_to(target)
+        return str(link)
+
+    def __str__(self) -> str:
+        return self.__fspath__()
+
+    def __repr__(self) -> str:
+        return f"dots.File({str(self._path or self._blob.hex() + self._suffix)!r})"
+
+    def _dots_key(self) -> tuple[bytes, str]:
+        if self._path is not None:
+            status = self._path.stat()
+            version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+            if version != self._version:
+                settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
+                self._blob = blob_id(read_file(self._path))
+                self._version = version if settled else ()
+        return self._blob, self._suffix
+
+    def _dots_reduce(self, pickler: Pickler) -> tuple[Any, ...]:
+        store = pickler.store
+        if not self._blob:  # A fork has just keyed it, but a result or checkpoint has not.
+            self._dots_key()
+        if not (self._held and self._held[0] is store and self._held[1].blob == self._blob):
+            if self._path is None:
+                self._held = store, store.hold(self._blob)[1]
+            else:
+                self._held = store, store.put(read_file(self._path))
+                if self._held[1].blob != self._blob:
+                    raise DotsError(f"{self._path} changed while it was being sent; try again")
+        pickler.referred.append(self._held[1])
+        return _shipped_file, (self._blob, self._suffix)
+
+
+def _shipped_file(blob: bytes, suffix: str) -> File:
+    file = File.__new__(File)
+    file._path, file._blob, file._suffix = None, blob, suffix
+    store = current_session().store
+    file._held = store, store.hold(blob)[1]
+    return file

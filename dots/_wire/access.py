@@ -1,0 +1,37 @@
+"""The state folder's location, and the access file in it: a Commander's address and keys."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+from dots._errors import DotsError
+
+FILE_NAME = "access.json"
+
+
+class Access(msgspec.Struct):
+    address: str  # HOST:PORT
+    host: str  # Where the Commander runs, which a loopback address doesn't say.
+    server_public: str
+    client_public: str
+    client_secret: str
+    listen: str | None = None  # The last `--listen`, which the next start repeats.
+
+
+def state_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
+    return Path(chosen or os.environ.get("DOTS_DIR") or ".dots").absolute()
+
+
+def read_access(path: Path) -> Access:
+    try:
+        return msgspec.json.decode(path.read_bytes(), type=Access)
+    except OSError as error:
+        raise DotsError(
+            f"cannot read the access file {path}: {error.strerror}; "
+            "`dots-commander start` writes it in its state folder"
+        ) from None
+    except ValueError as error:
+        raise DotsError(
+            f"{path} is not an access file ({error}); copy {FILE_NAME} from the Commander again"
+        ) from None

@@ -1,0 +1,18 @@
+"""Every limit and time-out that more than one process must agree on.
+
+docs/reliability.md explains them to users; change both together.
+"""
+
+KIB, MIB, GIB = 2**10, 2**20, 2**30
+
+FRAME_BYTES = 64 * MIB  # ZeroMQ drops a peer that sends more at once.
+INLINE_BYTES = 128 * KIB  # Anything larger travels as a blob.
+CHUNK_BYTES = 4 * MIB  # Blobs cross the network in pieces of this size.
+BLOB_BYTES = 64 * GIB
+BLOBS_PER_VALUE = 100_000
+NESTING_DEPTH = 10_000  # Each blocked parent holds an OS thread.
+BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forking waits.
+CRASHES = 3
+
+SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
+CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.

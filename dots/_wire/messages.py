@@ -1,0 +1,380 @@
+"""Every message of the protocol. All traffic is between the Commander and one peer.
+
+A frame is the protocol version, then a msgpack list of messages. One connection delivers in order
+and without loss. A peer that reconnects says hello again, and declares all it runs and awaits.
+"""
+
+import enum
+import itertools
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+# Raise this with any change below. It leads each frame, so that all versions can read it.
+VERSION = (1).to_bytes(2)
+
+Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
+BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
+Name = Annotated[str, Meta(max_length=4096)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+Resources = tuple[tuple[Name, Amount], ...]
+
+MAIN = 0  # The attempt number that stands for the main program.
+
+
+class Record(Struct, array_like=True, gc=False):
+    """A part of a message."""
+
+
+class Value(Record):
+    """A pickle, and every blob that it needs. If `data` is empty, the first blob is the pickle."""
+
+    data: bytes
+    blobs: tuple[BlobId, ...] = ()
+
+
+class Call(Record):
+    """All that is needed to run a thread."""
+
+    uid: Id  # Forks with one uid in one job are one thread.
+    key: Id
+    scope: Id  # Names the explicit checkpoint.
+    function: Name
+    code_id: Id
+    code: Value
+    arguments: Value
+    shared: bool = True  # False for `checkpoint=False`.
+    retries: Count = 0
+    timeout_s: Amount | None = None
+    resources: Resources = ()
+    random: bool = False  # The code reaches a random number generator.
+    stamp: bytes = b""  # Sizes and times of the files that the arguments name.
+
+    def blobs(self) -> tuple[bytes, ...]:
+        return self.code.blobs + self.arguments.blobs
+
+
+class Ending(enum.IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    CANCELLED = 2
+    TIMED_OUT = 3
+    CRASHED = 4
+    RECURSED = 5
+    REFUSED = 6  # DOTS could not run the thread, or could not keep its result.
+
+
+class Outcome(Record):
+    """How a thread ended."""
+
+    ending: Ending
+    value: Value | None = None  # The result, or the exception.
+    marked: bool = False  # Valid only in its context, so never recorded.
+    text: str = ""  # What went wrong, readable without unpickling.
+    stamp: bytes = b""  # For a replayed result, the stamp of the call that made it.
+
+
+class Snapshot(Record):
+    """An explicit checkpoint."""
+
+    scope: Id
+    function: Name
+    value: Value
+    marked: bool
+
+
+class JobInfo(Record):
+    id: Id
+    name: Name  # The script's name; empty in a REPL or notebook.
+    command: Id  # Equal for reruns of one command line.
+    python: Name
+    fresh: bool
+    own_worker: bool  # The program brings a worker of its own.
+
+
+class WorkerInfo(Record):
+    id: Id
+    name: Name
+    python: Name
+    slots: Annotated[int, Meta(ge=1, le=65_536)]
+    resources: Resources = ()
+    only_job: Id | None = None
+
+
+class Assignment(Record):
+    attempt: Count
+    depth: Count
+    call: Call
+
+
+_tags = itertools.count()
+
+
+class Message(Record, tag=lambda _name: next(_tags)):
+    """Tags follow the order of definition."""
+
+
+# From programs and slots.
+
+
+class ProgramHello(Message):
+    job: JobInfo
+
+
+class Fork(Message):
+    parent: Count  # The forking attempt.
+    fork: Count  # Chosen by the caller, and unique in its process.
+    call: Call
+    again: bool = False  # Declared after a reconnection.
+
+
+class Drop(Message):
+    """The caller no longer wants this fork."""
+
+    parent: Count
+    fork: Count
+
+
+class Load(Message):
+    request: Count
+    attempt: Count
+    scope: Id
+
+
+class Save(Message):
+    request: Count
+    attempt: Count
+    snapshots: tuple[Snapshot, ...]
+
+
+class Discard(Message):
+    """Deletes explicit checkpoints whose work is finished."""
+
+    request: Count
+    attempt: Count
+    scopes: tuple[Id, ...]
+
+
+class Bye(Message):
+    request: Count
+    clean: bool
+
+
+class Hold(Message):
+    """Keeps a blob from being swept until it is released, and asks whether it is stored."""
+
+    request: Count
+    blob: BlobId
+
+
+class Holding(Message):
+    """The holds of a peer that has reconnected."""
+
+    blobs: tuple[BlobId, ...]
+
+
+class Release(Message):
+    blobs: tuple[BlobId, ...]
+
+
+class Upload(Message):
+    request: Count
+    blob: BlobId
+    offset: Count
+    chunk: bytes
+
+
+class Download(Message):
+    request: Count
+    blob: BlobId
+    offset: Count
+
+
+# From slots.
+
+
+class SlotHello(Message):
+    worker: WorkerInfo
+    job: JobInfo | None = None
+
+
+class Resume(Message):
+    """An attempt that this slot began before it reconnected."""
+
+    assignment: Assignment
+    cancelled: bool = False
+
+
+class Started(Message):
+    attempt: Count
+
+
+class Timing(Message):
+    """The attempt's code is loaded, so its time-out starts now."""
+
+    attempt: Count
+
+
+class Active(Message):
+    """Whether any thread of the slot is running, as opposed to blocked in a join."""
+
+    active: bool
+
+
+class Returned(Message):
+    """Prefetched attempts that waited too long, given back unstarted."""
+
+    attempts: tuple[Count, ...]
+
+
+class Done(Message):
+    attempt: Count
+    outcome: Outcome
+    seconds: Amount = 0.0  # Running time, without joins.
+    stateful: bool = False  # It may have an explicit checkpoint.
+
+
+class Stopped(Message):
+    """A cancelled attempt is gone."""
+
+    attempt: Count
+
+
+class Channel(enum.IntEnum):
+    STDOUT = 1
+    STDERR = 2
+    LOG = 3  # A JSON log record.
+    NOTICE = 4  # From the Commander.
+    WARNING = 5  # From the Commander, as a ReuseWarning.
+
+
+class Output(Message):
+    """Passed on to the program."""
+
+    channel: Channel
+    data: bytes
+
+
+# From supervisors.
+
+
+class WorkerHello(Message):
+    worker: WorkerInfo
+    processes: Count = 0
+    running: tuple[tuple[Id, Id], ...] = ()  # (slot, uid), for slots too busy to reconnect.
+
+
+class SlotExited(Message):
+    slot: Id
+    blamed: Count  # The attempt that was running, or 0.
+    cause: Name
+    output: tuple[Output, ...] = ()
+
+
+# From the Commander.
+
+
+class Welcome(Message):
+    embedded: bool
+    host: str
+    blob_folder: bytes
+    token: bytes  # Whoever reads this in the blob folder may use the folder directly.
+
+
+class Dismissed(Message):
+    """The slot must exit."""
+
+
+class Ping(Message):
+    """Sending fails once the peer is gone, which is how the Commander finds out."""
+
+    slots: Count  # In the whole cluster.
+
+
+class Reply(Message):
+    request: Count
+    error: str = ""
+    yes: bool = False
+    chunk: bytes = b""
+    snapshot: Snapshot | None = None
+
+
+class Finished(Message):
+    fork: Count
+    outcome: Outcome
+
+
+class Reused(Message):
+    """Forks of the job that ran nothing since the last such message."""
+
+    earlier: Count
+    within: Count
+
+
+class Serve(Message):
+    job: JobInfo
+
+
+class Run(Message):
+    assignment: Assignment
+
+
+class Cancel(Message):
+    attempt: Count
+
+
+class Acked(Message):
+    attempt: Count
+
+
+class Resize(Message):
+    """The number of slot processes that the supervisor keeps alive."""
+
+    processes: Count
+
+
+class Kill(Message):
+    slot: Id
+    if_running: tuple[Count, ...] = ()  # Empty: whatever it runs.
+
+
+Hello = ProgramHello | SlotHello | WorkerHello
+BlobRequest = Hold | Holding | Release | Upload | Download
+ToCommander = (
+    Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
+    | Active | Returned | Done | Stopped | Output | SlotExited
+)  # fmt: skip
+FromCommander = (
+    Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
+    | Kill | Output
+)  # fmt: skip
+
+
+class Malformed(Exception):
+    """The frame is not a list of messages."""
+
+
+class OtherVersion(Malformed):
+    """The frame comes from another version of the protocol."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_to_commander = msgspec.msgpack.Decoder(list[ToCommander])
+_from_commander = msgspec.msgpack.Decoder(list[FromCommander])
+
+
+def encode(messages: Sequence[Message]) -> bytes:
+    return VERSION + _encode(messages)
+
+
+def decode(frame: bytes, *, at_commander: bool) -> Sequence[Message]:
+    """Checks the type and range of every field."""
+    if frame[:2] != VERSION:
+        raise OtherVersion
+    try:
+        return (_to_commander if at_commander else _from_commander).decode(frame[2:])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Malformed(str(error)) from None

@@ -1,0 +1,1 @@
+"""A worker: one supervisor, and the slot processes that run threads."""

@@ -1,0 +1,92 @@
+"""Sends what a slot's threads print and log to the program."""
+
+import ctypes
+import io
+import json
+import logging
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from dots._wire.limits import INLINE_BYTES, MIB
+from dots._wire.messages import Channel, Output
+from dots._worker.cell import Cell
+
+_KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
+_CHANNELS = (Channel.STDOUT, Channel.STDERR)
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, channel: Channel, emit: Callable[[Output], None]) -> None:
+        self._channel = channel
+        self._emit = emit
+        self.name = f"<{channel.name.lower()}>"
+
+    def writable(self) -> bool:
+        return True
+
+    def fileno(self) -> int:
+        return int(self._channel)
+
+    def close(self) -> None:
+        """Later threads need it."""
+
+    def write(self, data: Any) -> int:
+        data = bytes(data)
+        for start in range(0, len(data), INLINE_BYTES):
+            self._emit(Output(self._channel, data[start : start + INLINE_BYTES]))
+        return len(data)
+
+
+class _LogHandler(logging.Handler):
+    def __init__(self, emit: Callable[[Output], None]) -> None:
+        super().__init__()
+        self._emit = emit
+
+    def emit(self, record: logging.LogRecord) -> None:
+        try:
+            fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
+            if record.exc_info:
+                fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
+            for name in ("msg", "exc_text"):
+                fields[name] = fields[name] and fields[name][:INLINE_BYTES]
+            handled_by = []
+            logger = logging.getLogger(record.name)
+            while logger.parent:
+                if any(not isinstance(each, logging.NullHandler) for each in logger.handlers):
+                    handled_by.append(logger.name)
+                logger = logger.parent
+            self._emit(Output(Channel.LOG, json.dumps([fields, handled_by], default=repr).encode()))
+        except Exception:
+            self.handleError(record)
+
+
+class Capture:
+    """Python's streams send at each line's end. Native code and subprocesses write to files."""
+
+    def __init__(self, cell: Cell, emit: Callable[[Output], None]) -> None:
+        self._cell = cell
+        self._emit = emit
+        self._flush_c_streams = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
+        self._streams = sys.stdout, sys.stderr = tuple(
+            io.TextIOWrapper(_Stream(channel, emit), "utf-8", "backslashreplace", line_buffering=True)
+            for channel in _CHANNELS
+        )
+        # Flushing all C streams would wait for any that another thread is reading.
+        symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
+        self._c_stdout = ctypes.c_void_p.in_dll(ctypes.CDLL(None), symbol)
+        logging.root.addHandler(_LogHandler(emit))
+
+    def flush(self) -> None:
+        """Call under the slot's lock."""
+        for stream in self._streams:
+            stream.flush()
+        self._flush_c_streams(self._c_stdout)
+        for channel in _CHANNELS:
+            while data := os.pread(channel, 8192, self._cell[channel]):
+                self._emit(Output(channel, data))
+                self._cell[channel] += len(data)
+                if len(data) < 8192 and self._cell[channel] > _KEPT_BYTES:
+                    os.ftruncate(channel, 0)
+                    self._cell[channel] = 0

@@ -1,0 +1,235 @@
+"""A slot: one process that runs one job's threads. Its main OS thread only receives."""
+
+import contextvars
+import ctypes
+import faulthandler
+import gc
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+import types
+from collections import deque
+from collections.abc import Sequence
+from pathlib import Path
+
+import msgspec
+
+from dots._code.loading import Loader
+from dots._errors import DotsError
+from dots._threads import context
+from dots._threads.parent import Gate, Parent
+from dots._threads.session import Session
+from dots._wire import messages as m
+from dots._worker import cell
+from dots._worker.attempt import Attempt
+from dots._worker.output import Capture
+from dots._worker.turns import Turns
+
+_PR_SET_PDEATHSIG = 1
+_UNSENT_OUTPUTS = 10_000
+_STACK_BYTES = 16 * 2**20
+
+
+class Slot(Session):
+    def __init__(
+        self, slot_id: bytes, shared: cell.Cell, access_file: Path, cache: Path, worker: m.WorkerInfo
+    ) -> None:
+        super().__init__(slot_id, access_file, cache)
+        self.worker = worker
+        self.loader = Loader(self.store, worker.name)
+        self._supervisor_pid = os.getppid()
+        self._serving = False
+        self._attempts: dict[int, Attempt] = {}
+        self._turns = Turns(shared, self.loader)
+        self._unsent: deque[m.Message] = deque(maxlen=_UNSENT_OUTPUTS)
+        self._capture = Capture(shared, self._emit)
+        self._starting: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
+        self._idle_os_threads = 0
+
+    def main(self) -> Parent:
+        with self.lock:
+            if self._turns.running:
+                return self._turns.running[-1]
+        raise DotsError("this OS thread belongs to no DOTS thread; start it from within one")
+
+    def wait(self, gate: Gate, timeout_s: float | None) -> bool:
+        attempt = gate.parent
+        assert isinstance(attempt, Attempt)
+        with self.lock:
+            attempt.check()
+            if gate.opened or timeout_s == 0:
+                return gate.opened
+            self._turns.block(attempt, gate)
+            self._advance([])
+        in_time = gate.latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
+        if not in_time:
+            with self.lock:
+                in_time = gate.opened
+                self.open(gate)
+                self._advance([])
+            self.wake()
+            gate.latch.acquire()
+        attempt.check()
+        return in_time
+
+    def open(self, gate: Gate) -> None:
+        if not gate.opened:
+            gate.opened = True
+            if gate.parked:
+                self._turns.unblock(gate)
+
+    def greeting(self) -> list[m.Message]:
+        for attempt in self._turns.take_queue():
+            del self._attempts[attempt.attempt]
+        attempts = list(self._attempts.values())
+        self._turns.reported_active = bool(self._turns.running)
+        unsent = list(self._unsent)
+        self._unsent.clear()
+        return [
+            m.SlotHello(self.worker, self.job if self._serving else None),
+            m.Active(self._turns.reported_active),
+            *(m.Resume(each.assignment, each.cancelled) for each in attempts),
+            *(m.Timing(each.attempt) for each in attempts if each.assignment.call.timeout_s),
+            *unsent,
+            *self.declarations(),
+            *(each.done for each in attempts if each.done),
+        ]
+
+    def handle(self, batch: Sequence[m.Message]) -> None:
+        out: list[m.Message] = []
+        with self.lock:
+            for message in batch:
+                if type(message) is m.Run:
+                    attempt = Attempt(self, message.assignment)
+                    self._attempts[attempt.attempt] = attempt
+                    self._turns.enqueue(attempt)
+                elif type(message) is m.Acked:
+                    self._attempts.pop(message.attempt, None)
+                elif type(message) is m.Cancel:
+                    self._cancel(message.attempt, out)
+                elif type(message) is m.Serve:
+                    self.job, self._serving = message.job, True
+                elif type(message) is m.Dismissed:
+                    os._exit(0)
+                else:
+                    if type(message) is m.Ping:
+                        self._capture.flush()
+                    self.receive(message)
+            self._advance(out)
+
+    def tick(self) -> float:
+        if not self.connected and os.getppid() != self._supervisor_pid:
+            os._exit(0)
+        if self._turns.next_check_s() < 1:
+            with self.lock:
+                self._advance([])
+        return self._turns.next_check_s()
+
+    def _cancel(self, number: int, out: list[m.Message]) -> None:
+        attempt = self._attempts.get(number)
+        if attempt is None or attempt.ended or not attempt.started:
+            if attempt is not None:
+                attempt.ended = True
+                del self._attempts[number]
+            out.append(m.Stopped(number))
+        elif not attempt.cancelled:
+            attempt.cancelled = True
+            attempt.interrupt()
+            for gate in attempt.gates:
+                self.open(gate)
+
+    def _advance(self, out: list[m.Message], *, free: bool = False) -> Attempt | None:
+        """Passes the turn on, and sends. An OS thread that is `free` takes the next attempt."""
+        if self._turns.overdue() and (returned := self._turns.take_queue()):
+            for each in returned:
+                del self._attempts[each.attempt]
+            out.append(m.Returned(tuple(each.attempt for each in returned)))
+        attempt = self._turns.advance(out)
+        if out:
+            self.send(out)
+        if attempt is None or free:
+            return attempt
+        self._starting.put(attempt)
+        if self._idle_os_threads:
+            self._idle_os_threads -= 1
+        else:
+            _start_os_thread(threading.Thread(target=self._work, name="dots-thread", daemon=True))
+        return None
+
+    def _work(self) -> None:
+        try:
+            attempt = None
+            while True:
+                attempt = attempt or self._starting.get()
+                outcome = contextvars.Context().run(attempt.execute)
+                with self.lock:
+                    attempt = self._advance([self._end(attempt, outcome)], free=True)
+                    self._idle_os_threads += attempt is None
+        except BaseException:  # Such as MemoryError. A slot that limps on would hang the job.
+            os.write(2, traceback.format_exc().encode(errors="replace"))
+            os._exit(1)
+
+    def _end(self, attempt: Attempt, outcome: m.Outcome) -> m.Message:
+        self._capture.flush()
+        attempt.ended = True
+        self._turns.leave(attempt)
+        if attempt.children:
+            self.cancel(list(attempt.children))
+        for gate in attempt.gates:
+            self.open(gate)
+        stateful, attempt.scope = attempt.scope is not None, None
+        if attempt.cancelled:
+            del self._attempts[attempt.attempt]
+            return m.Stopped(attempt.attempt)
+        attempt.done = m.Done(attempt.attempt, outcome, attempt.seconds, stateful)
+        return attempt.done
+
+    def _emit(self, output: m.Output) -> None:
+        with self.lock:
+            if self.connected:
+                self.send([output])
+            else:
+                self._unsent.append(output)
+
+
+_start_os_thread = threading.Thread.start
+
+
+def _start_with_parent(thread: threading.Thread) -> None:
+    """An OS thread that a DOTS thread starts forks and joins in that thread's name."""
+    parent = context.running.get() or getattr(threading.current_thread(), "_dots_parent", None)
+    thread._dots_parent = parent  # type: ignore[attr-defined]
+    _start_os_thread(thread)
+
+
+def main() -> None:
+    slot_id, descriptor, access_file, cache, supervisor_pid, worker = sys.argv[1:]
+    del sys.argv[1:]
+    if sys.platform == "linux":  # This works even while a thread holds the GIL.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != int(supervisor_pid):
+        return
+    faulthandler.enable(all_threads=False)
+    threading.stack_size(_STACK_BYTES)
+    threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
+    shared = cell.Cell(int(descriptor))
+    info = msgspec.json.decode(worker, type=m.WorkerInfo)
+    slot = Slot(bytes.fromhex(slot_id), shared, Path(access_file), Path(cache), info)
+    context.sessions.append(slot)
+    # The program's script is never run here. Its definitions are put into an empty module.
+    sys.modules[__spec__.name] = sys.modules["__main__"]
+    sys.modules["__main__"] = types.ModuleType("__main__")
+    gc.freeze()
+    shared[cell.READY] = 1
+    try:
+        slot.serve()
+    finally:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+        os._exit(1)
+
+
+if __name__ == "__main__":
+    main()

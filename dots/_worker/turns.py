@@ -1,0 +1,130 @@
+"""Whose turn it is in a slot. Call everything here under the slot's lock.
+
+One thread runs at a time, and the next starts when it ends or blocks in a join. A parent whose
+join is satisfied goes before any new thread. If the running one takes long, the parent resumes
+beside it, or else a race whose loser shares the slot would never end.
+"""
+
+import heapq
+import time
+from collections import deque
+
+from dots._code.loading import Loader
+from dots._threads.parent import Gate
+from dots._wire import messages as m
+from dots._worker.attempt import Attempt
+from dots._worker.cell import Cell
+
+_PROMPT_S = 0.005  # How long a running thread may keep a parent waiting.
+_PREFETCH_WAIT_S = 0.03  # After this long with nothing new, unstarted threads are given back.
+_CONFLICT_NOTICE_S = 5.0
+
+
+class Turns:
+    def __init__(self, cell: Cell, loader: Loader) -> None:
+        self.running: list[Attempt] = []
+        self.reported_active = False
+        self._cell = cell
+        self._loader = loader
+        self._queue: list[tuple[int, int, Attempt]] = []
+        self._queued_at = 0.0
+        self._resumable: deque[Gate] = deque()
+        self._conflicts: dict[tuple[Attempt, Attempt], tuple[str | None, float]] = {}
+        self._last: Attempt | None = None
+
+    def enqueue(self, attempt: Attempt) -> None:
+        heapq.heappush(self._queue, (-attempt.assignment.depth, attempt.attempt, attempt))
+        self._queued_at = time.monotonic()
+
+    def take_queue(self) -> list[Attempt]:
+        queue, self._queue = self._queue, []
+        return [attempt for _, _, attempt in queue if not attempt.ended]
+
+    def block(self, attempt: Attempt, gate: Gate) -> None:
+        gate.parked = True
+        attempt.gates.append(gate)
+        if attempt in self.running:
+            assert attempt.loaded is not None
+            attempt.globals = attempt.loaded.snapshot()
+            self.leave(attempt)
+
+    def unblock(self, gate: Gate) -> None:
+        self._resumable.append(gate)
+
+    def leave(self, attempt: Attempt) -> None:
+        if attempt in self.running:
+            self.running.remove(attempt)
+            attempt.seconds += time.monotonic() - attempt.running_since
+            self._conflicts.clear()
+
+    def advance(self, out: list[m.Message]) -> Attempt | None:
+        """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
+        now, starting = time.monotonic(), None
+        while self._resumable and not self.running:
+            self._resume(self._resumable.popleft(), now)
+        if self._resumable and now - self.running[0].running_since >= _PROMPT_S:
+            for gate in list(self._resumable):
+                if not self._must_wait(gate, now, out):
+                    self._resumable.remove(gate)
+                    self._resume(gate, now)
+        while self._queue and not self.running:
+            if not (attempt := heapq.heappop(self._queue)[2]).ended:
+                starting = attempt
+                attempt.started = self.reported_active = True
+                self._enter(attempt, now)
+                out.append(m.Started(attempt.attempt))
+        if bool(self.running) != self.reported_active:
+            self.reported_active = bool(self.running)
+            out.append(m.Active(self.reported_active))
+        uid = self.running[-1].assignment.call.uid if self.running else b""
+        self._cell.set_running(uid, [attempt.attempt for attempt in reversed(self.running)])
+        return starting
+
+    def overdue(self) -> bool:
+        """Whether unstarted threads have waited so long that another slot should have them."""
+        return bool(self._queue) and time.monotonic() - self._queued_at > _PREFETCH_WAIT_S
+
+    def next_check_s(self) -> float:
+        return _PROMPT_S if self._resumable else _PREFETCH_WAIT_S if self._queue else 1.0
+
+    def _enter(self, attempt: Attempt, now: float) -> None:
+        self.running.append(attempt)
+        attempt.running_since = now
+        self._last = attempt
+
+    def _resume(self, gate: Gate, now: float) -> None:
+        attempt = gate.parent
+        assert isinstance(attempt, Attempt) and attempt.loaded is not None
+        attempt.gates.remove(gate)
+        if not attempt.ended:
+            if self._last is not attempt:
+                beside = tuple(other.loaded for other in self.running if other.loaded)
+                attempt.loaded.bind(attempt.globals, beside)
+                self._loader.move_to(attempt.loaded.place)
+                self._last = attempt
+            if not attempt.gates:
+                self._enter(attempt, now)
+        gate.latch.release()
+
+    def _must_wait(self, gate: Gate, now: float, out: list[m.Message]) -> bool:
+        """A wrong answer is worse than a late one, so a parent never resumes on wrong globals."""
+        attempt = gate.parent
+        assert isinstance(attempt, Attempt) and attempt.loaded is not None
+        for other in self.running:
+            if other.loaded is None:
+                return True
+            if (attempt, other) not in self._conflicts:
+                name = attempt.loaded.conflict(attempt.globals, other.loaded)
+                self._conflicts[attempt, other] = name, now + _CONFLICT_NOTICE_S
+            name, notice_at = self._conflicts[attempt, other]
+            if name is not None:
+                if now > notice_at:
+                    self._conflicts[attempt, other] = name, float("inf")
+                    text = (
+                        f"{attempt.function} waits for {other.function} to end or join, as they "
+                        f"share a slot and need different values of the global `{name}`; pass it "
+                        "as an argument instead"
+                    )
+                    out.append(m.Output(m.Channel.NOTICE, text.encode()))
+                return True
+        return False
