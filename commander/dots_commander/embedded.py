@@ -3,18 +3,21 @@
 It writes one line to stdout for the program: `ready`, or `busy` or `error` with the reason.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
 
 from dots._errors import DotsError
-from dots_commander.folder import FolderBusy
-from dots_commander.server import HISTORY_GB, Server
 
 
 def main() -> None:
+    gc.disable()  # The program is waiting, and collections take a tenth of these imports.
+    from dots_commander.folder import FolderBusy
+    from dots_commander.server import HISTORY_GB, Server
+
     try:
-        server = Server(Path(sys.argv[1]), embedded=True, history_gb=_history_gb())
+        server = Server(Path(sys.argv[1]), embedded=True, history_gb=_history_gb(HISTORY_GB))
     except DotsError as error:
         print("busy" if isinstance(error, FolderBusy) else "error", error, flush=True)
         return
@@ -27,8 +30,8 @@ def main() -> None:
     os._exit(0)
 
 
-def _history_gb() -> float:
-    text = os.environ.get("DOTS_HISTORY_GB") or str(HISTORY_GB)
+def _history_gb(default: float) -> float:
+    text = os.environ.get("DOTS_HISTORY_GB") or str(default)
     try:
         if 0 < float(text) < 1e9:
             return float(text)

@@ -10,7 +10,7 @@ from zmq.utils import z85
 from dots._errors import DotsError
 from dots._wire import limits, messages
 from dots._wire.messages import Message
-from dots._wire.peer import tune
+from dots._wire.peer import new_context, tune
 
 _FRAMES_PER_TURN = 2000
 _BYTES_PER_TURN = 32 * limits.MIB
@@ -27,7 +27,7 @@ class CannotListen(DotsError):
 
 class Gate:
     def __init__(self, server_secret: bytes) -> None:
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._context = new_context()
         # Without a ZAP handler, CURVE would admit anyone who knows the server's public key.
         self._zap = self._context.socket(zmq.REP)
         self._zap.bind("inproc://zeromq.zap.01")
@@ -42,6 +42,7 @@ class Gate:
         self._poller.register(self._socket, zmq.POLLIN)
         self._poller.register(self._zap, zmq.POLLIN)
         self._client_key = b""
+        self._postponed: dict[bytes, list[Message]] = {}
         self.routes: dict[bytes, bytes] = {}  # Peer to connection.
         self.lost: list[bytes] = []
 
@@ -86,6 +87,8 @@ class Gate:
     def send(self, peer: bytes, batch: Sequence[Message]) -> None:
         if (route := self.routes.get(peer)) is None:
             return
+        if peer in self._postponed:
+            batch = [*self._postponed.pop(peer), *batch]
         frame = messages.encode(batch)
         if len(frame) > limits.FRAME_BYTES // 2 and len(batch) > 1:
             self.send(peer, batch[: len(batch) // 2])
@@ -93,6 +96,11 @@ class Gate:
         elif not self._send(route, frame):
             del self.routes[peer]
             self.lost.append(peer)
+
+    def send_later(self, peer: bytes, batch: Sequence[Message]) -> None:
+        """Goes with the peer's next message, which is a ping at the latest."""
+        if peer in self.routes:
+            self._postponed.setdefault(peer, []).extend(batch)
 
     @staticmethod
     def is_hello(peer: bytes, message: Message) -> bool:

@@ -6,6 +6,7 @@ import os
 import socket
 import time
 import typing
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -18,12 +19,13 @@ from dots_commander.folder import StateFolder
 from dots_commander.gate import CannotListen, Gate
 from dots_commander.history import History, StorageError
 from dots_commander.scheduler import Scheduler
-from dots_commander.scheduler.effects import Effects
+from dots_commander.scheduler.effects import Outbox, refuse
 
 GRACE_S = 20.0
 HISTORY_GB = 50.0
 
 _LOOPBACK = "127.0.0.1"
+_COMMIT_S = 0.01
 _PING_S = 0.5
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
@@ -58,13 +60,15 @@ class Server:
             stack.pop_all()
         self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
         self._welcome = m.Welcome(embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token)
-        self._ping_at = self._maintain_at = now
+        self._ping_at = self._maintain_at = self._commit_at = now
+        self._uncommitted: Outbox = defaultdict(list)
         self._programs: set[bytes] = set()
         self._had_program = False
 
     def run(self) -> None:
         """Serves until `stopping` is set or, if embedded, until the last program has gone."""
         gc.freeze()
+        gc.enable()
         gc.set_threshold(50_000, 20, 100)  # Collections would rescan every queued thread.
         wake_at = 0.0
         while True:
@@ -73,16 +77,24 @@ class Server:
             self._scheduler.advance(now)
             self._take_events(now)
             wake_at = self._scheduler.run_timers()
-            effects = self._decide()
-            for peer, batch in effects.at_once.items():
-                self._gate.send(peer, batch)
-            self._commit(effects)
+            self._decide()
             last = self.stopping or self._deserted(now)
+            # A commit costs as much as dozens of threads, so it waits while slots have work in hand.
+            if not last and now < self._commit_at and self._scheduler.slots_have_spare_work():
+                wake_at = min(wake_at, self._commit_at)
+                continue
+            outbox, self._uncommitted = self._uncommitted, defaultdict(list)
+            try:
+                self._history.commit()
+            except StorageError as error:
+                refuse(outbox, str(error))
+            self._commit_at = time.monotonic() + _COMMIT_S
             if last:
                 self._close_folder()  # Before the goodbye, so that the next run finds it free.
-            for peer, batch in effects.after_commit.items():
+            for peer, batch in outbox.items():
                 self._blobs.lend(peer, batch)
-                self._gate.send(peer, batch)
+                only_acks = all(type(message) is m.Acked for message in batch)
+                (self._gate.send_later if only_acks else self._gate.send)(peer, batch)
             if last:
                 self._gate.close()
                 return
@@ -137,23 +149,21 @@ class Server:
             if isinstance(message, m.BlobRequest) and (reply := self._blobs.handle(peer, message)):
                 self._gate.send(peer, [reply])
 
-    def _decide(self) -> Effects:
+    def _decide(self) -> None:
         scheduler, history = self._scheduler, self._history
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
             scheduler.found(wanted, history.look_up([thread.call.key for thread in wanted]))
-        return scheduler.plan()
-
-    def _commit(self, effects: Effects) -> None:
-        self._history.apply(effects.writes)
-        self._history.note_reuse(effects.reused)
+        effects = scheduler.plan()
+        for peer, batch in effects.at_once.items():
+            self._gate.send(peer, batch)
+        history.apply(effects.writes)
+        history.note_reuse(effects.reused)
+        for peer, batch in effects.after_commit.items():
+            self._uncommitted[peer] += batch
         for peer, request, scope, only_job in effects.reads:
-            snapshot = self._history.snapshot(scope, only_job)
-            effects.after_commit[peer].append(m.Reply(request, snapshot=snapshot))
-        try:
-            self._history.commit()
-        except StorageError as error:
-            effects.commit_failed(str(error))
+            snapshot = history.snapshot(scope, only_job)
+            self._uncommitted[peer].append(m.Reply(request, snapshot=snapshot))
 
     def _maintain(self) -> None:
         with contextlib.suppress(StorageError):  # The next result reports a lasting fault.

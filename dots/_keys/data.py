@@ -259,6 +259,8 @@ def _outline(value: Any, depth: int = 3) -> bytes:
         return name + plain(value._name_)
     if not depth:
         return name
+    if _is_immutable(value, kind) and hasattr(value, "__dict__"):
+        return name + _outline(tuple(vars(value).values()), depth)
     if isinstance(value, list | dict):
         items = value.items() if isinstance(value, dict) else value
         return name + _outline(tuple(islice(items, 32)), depth - 1)

@@ -2,15 +2,18 @@
 
 import os
 import stat
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import islice
 
 import msgspec
 
+_NUMBERS = frozenset({int, float, bool, type(None)})
 _CANDIDATES = 16  # Each costs a system call.
 
 
-def stamp(arguments: Iterable[object]) -> bytes:
+def stamp(arguments: Sequence[object]) -> bytes:
+    if _NUMBERS.issuperset(map(type, arguments)):
+        return b""
     files = {}
     for name in islice(_names(arguments, depth=1), _CANDIDATES):
         if version := _version(name):

@@ -36,7 +36,7 @@ class Program(Session):
         self._own_slots = slots or (default_slots() if embed else 0)
         super().__init__(os.urandom(16), access_file, cache=None)
         fresh = fresh or os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
-        self.job = m.JobInfo(self.id, script.name(), script.command(), PYTHON, fresh, embed)
+        self.job = m.JobInfo(self.id, script.NAME, script.COMMAND, PYTHON, fresh, embed)
         self.pid = os.getpid()
         self._main = Parent(self, m.MAIN, self.job.command, self.job.name or "the program")
         self._main.scope = script.MainScope(self._main, self._main.identity, self._main.function)

@@ -11,30 +11,30 @@ from dots._errors import DotsError
 from dots._keys import sources
 from dots._keys.data import digest, plain
 from dots._threads.checkpoints import Key, Scope
-
-_ARGUMENTS = tuple(sys.argv[1:])
-
-
-def file() -> str | None:
-    """None in a REPL, a notebook or `python -c`."""
-    path = getattr(sys.modules["__main__"], "__file__", None)
-    return path if path and not path.startswith("<") and not interactive() else None
+from dots._values.failures import printable
 
 
 def interactive() -> bool:
     return hasattr(sys, "ps1") or "ipykernel" in sys.modules
 
 
-def name() -> str:
-    if (path := file()) is None:
-        return ""
-    spec = sys.modules["__main__"].__spec__
-    text = spec.name if spec else os.path.basename(path).removesuffix(".py")
-    return text.encode(errors="backslashreplace").decode()
+def _read() -> tuple[str, bytes, str]:
+    """The script's name, text and package. All are empty in a REPL, a notebook or `python -c`."""
+    main = sys.modules["__main__"]
+    path, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
+    if not path or path.startswith("<") or interactive():
+        return "", b"", ""
+    try:
+        text = main.__loader__.get_data(path)  # type: ignore[union-attr]
+    except (AttributeError, OSError):
+        return "", b"", ""
+    name = spec.name if spec else os.path.basename(path).removesuffix(".py")
+    return printable(name), text, main.__package__ or ""
 
 
-def command() -> bytes:
-    return digest(plain((name(), _ARGUMENTS if file() else ())))
+# Now, since a script may be edited while it runs, and may change `sys.argv`.
+NAME, _TEXT, _PACKAGE = _read()
+COMMAND = digest(plain((NAME, sys.argv[1:] if NAME else [])))
 
 
 class MainScope(Scope):
@@ -43,7 +43,7 @@ class MainScope(Scope):
     def address(self, key: Key) -> tuple[bytes, str]:
         if isinstance(key, str):
             return digest(plain(("main", key))), f"the state {key[:100]!r}"
-        if file() is None:
+        if not NAME:
             raise DotsError(
                 "there is no script for this state to belong to; name it, as in "
                 'dots.state(default, key="my-run")'
@@ -59,9 +59,7 @@ class MainScope(Scope):
 @functools.cache
 def _code() -> bytes:
     """The script and the user's modules that it imports: edited code never loads an old state."""
-    main = sys.modules["__main__"]
-    text = main.__loader__.get_data(main.__file__)  # type: ignore[union-attr]
-    summary = sources.summarize(text, main.__package__ or "")
+    summary = sources.summarize(_TEXT, _PACKAGE)
     modules, _ = sources.closure(summary.imports)
     return digest(summary.digest, plain(sorted(modules.items())))
 

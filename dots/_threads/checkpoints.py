@@ -49,7 +49,7 @@ class Scope:
             self._stored[scope] = self._load(scope, name)
         return self._stored[scope].pop(key, MISSING)
 
-    def save(self) -> None:
+    def save(self) -> bool:
         parent = self.parent
         # What was saved but is not yet registered again must survive this checkpoint.
         rows: dict[tuple[bytes, str], dict[Key, Any]] = {}
@@ -69,8 +69,9 @@ class Scope:
             m.Snapshot(scope, name, each.value, parent.marked)
             for (scope, name), each in packed.items()
         )
-        self._ask(lambda request: m.Save(request, parent.attempt, snapshots))
+        reply, _ = self._ask(lambda request: m.Save(request, parent.attempt, snapshots))
         self.saved_at = time.monotonic()
+        return reply.yes
 
     def discard(self) -> None:
         if scopes := tuple({*self._stored, *(self.address(key)[0] for key in self.objects)}):
@@ -189,8 +190,7 @@ def checkpoint(every: float | None = None) -> bool:
         time.monotonic() - scope.saved_at < every or not scope.parent.session.connected
     ):
         return False
-    scope.save()
-    return True
+    return scope.save()
 
 
 def slot_cache() -> dict[Any, Any]:

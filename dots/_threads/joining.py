@@ -158,15 +158,12 @@ def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
 def join_children(parent: Parent) -> None:
     """At a parent's end: waits for what it neither joined nor cancelled, and raises their errors."""
     while children := list(parent.children):
-        _wait_for_all(children, None, parent)
-        for child in children:
-            if outcome := child._outcome:
-                parent.marked |= outcome.marked
-                if outcome.ending is not Ending.RETURNED and not child._observed:
-                    _result(child, parent)
-                with parent.session.lock:
-                    parent.check()
-                    parent.forget(child)
+        for child in Group(children):
+            if not child._observed and child._outcome and child._outcome.ending:
+                _result(child)
+            with parent.session.lock:
+                parent.check()
+                parent.forget(child)
 
 
 def _check_threads(threads: Sequence[object], rule: str) -> None:
@@ -189,13 +186,11 @@ def _waiter(thread: Thread[Any]) -> Parent:
     return thread._parent if thread._parent.place is None else current_parent()
 
 
-def _wait_for_all(
-    threads: Sequence[Thread[Any]], deadline: float | None, parent: Parent | None = None
-) -> None:
+def _wait_for_all(threads: Sequence[Thread[Any]], deadline: float | None) -> None:
     """Wakes once: when all have finished, or one has failed."""
     if not threads:
         return
-    parent = parent or _waiter(threads[0])
+    parent = _waiter(threads[0])
     session, gate = parent.session, Gate(parent)
 
     def arrive(thread: Thread[Any]) -> None:
@@ -238,12 +233,12 @@ def _wait(gate: Gate, deadline: float | None, threads: Iterable[Thread[Any]]) ->
         raise TimeoutError("the join timed out; its threads carry on unless they are cancelled")
 
 
-def _result(thread: Thread[T], parent: Parent | None = None) -> T:
+def _result(thread: Thread[T]) -> T:
     outcome, store = thread._outcome, thread._parent.session.store
     assert outcome is not None
     thread._observed = True
     if outcome.marked or outcome.ending:
-        parent = parent or _waiter(thread)
+        parent = _waiter(thread)
         with parent.session.lock:
             parent.check()
             parent.marked |= outcome.marked
@@ -254,7 +249,7 @@ def _result(thread: Thread[T], parent: Parent | None = None) -> T:
         try:
             thread._result = unpack(outcome.value, store)
         except (Exception, SystemExit) as error:
-            (parent or _waiter(thread)).marked = True
+            _waiter(thread).marked = True
             raise DotsError(
                 f"cannot unpickle the result of {thread._function}: {error!r}; return plain data, "
                 "or set DOTS_FRESH=1 if an earlier run recorded it"

@@ -49,6 +49,13 @@ class Thread(Generic[T_co]):
         state = self._outcome.ending.name.lower() if self._outcome else "unfinished"
         return f"<dots.Thread {self._function}, {state}; dots.join(thread) gives its result>"
 
+    def __eq__(self, other: object) -> bool:
+        if other is not None and not isinstance(other, Thread):
+            self._misuse()
+        return self is other
+
+    __hash__ = object.__hash__
+
     def _dots_key(self) -> NoReturn:
         raise ThreadMisuse(
             f"a thread of {self._function} cannot be passed, returned or saved; use its result: "

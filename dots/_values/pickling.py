@@ -6,9 +6,11 @@ carries their definitions. And a function sent by value uses its module's real g
 so that there is one `SIGMA` for all the code that reads it.
 """
 
+import builtins
 import functools
 import importlib
 import io
+import marshal
 import pickle
 import sys
 import threading
@@ -78,6 +80,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind is types.FunctionType or kind is _CACHED or isinstance(value, type):
             if reduced := self.by_name(value) or self._by_value(value):
                 return reduced
+        elif kind is types.CodeType:  # cloudpickle would drop the file name from tracebacks.
+            return marshal.loads, (marshal.dumps(value),)
         elif kind is types.ModuleType:
             if sys.modules.get(value.__name__) is value:
                 return _reduce_module(value)
@@ -105,10 +109,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None
 
     def _by_value(self, value: Any) -> Any:
-        if isinstance(value, type):
-            return None
         module_name = value.__module__
         importable = origins.origin(module_name) is not Origin.SCRIPT
+        if isinstance(value, type):
+            if not importable and module_name != "__main__" and module_name in sys.modules:
+                cloudpickle.register_pickle_by_value(sys.modules[module_name])
+            return None
         if importable and origins.look_up(module_name, value.__qualname__) is value:
             return None
         if type(value) is _CACHED:
@@ -162,7 +168,9 @@ def _contents(cell: types.CellType) -> object:
 
 
 def script_module(name: str) -> types.ModuleType:
-    return sys.modules.setdefault(name, types.ModuleType(name))
+    module = sys.modules.setdefault(name, types.ModuleType(name))
+    vars(module).setdefault("__builtins__", builtins)
+    return module
 
 
 def named(module: str, qualname: str) -> Any:

@@ -25,6 +25,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 _HANDSHAKE_S = 5.0
 _LONGEST_POLL_S = 0.25
+_BURST_SENDS = 4
+_BURST_POLL_S = 0.005
 _BATCH_MESSAGES = 100  # Times the largest inline value, this stays under the frame limit.
 _DONTWAIT, _EVENTS, _POLLIN = int(zmq.DONTWAIT), zmq.EVENTS, int(zmq.POLLIN)
 _KEY_FAILURES = (
@@ -40,6 +42,15 @@ class Unreachable(DotsError):
 
 class WrongKey(Unreachable):
     """Something listens at the address, and refuses the access file's keys."""
+
+
+def new_context() -> zmq.Context[zmq.Socket[bytes]]:
+    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        # On a busy machine ZeroMQ's thread then waits its turn, and sends many messages in one go,
+        # instead of preempting the sender for each.
+        context.set(zmq.THREAD_SCHED_POLICY, os.SCHED_BATCH)
+    return context
 
 
 def tune(socket: zmq.Socket[bytes]) -> None:
@@ -58,9 +69,10 @@ class Peer:
         self.lock = threading.RLock()  # A finalizer that prints may run while it is held.
         self.connected = False
         self.closed = False
-        self._context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
+        self._context = new_context()
         self._socket: zmq.Socket[bytes]
-        self._connections = 0
+        self._connections = self._sends = 0
+        self._burst = False
         self._lost_at = time.monotonic()
         self._wake_read, self.wake_write = os.pipe()
         os.set_blocking(self.wake_write, False)
@@ -92,8 +104,10 @@ class Peer:
                     socket.send(messages.encode(batch[start : start + _BATCH_MESSAGES]), _DONTWAIT)
         except zmq.Again:
             return  # The connection has just ended, and `serve` is about to notice.
-        # Sending may swallow the edge that would have woken the receiver.
-        if socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
+        # Sending may swallow the edge that would have woken the receiver. Checking costs more than
+        # the send, so during a burst the receiver looks for itself instead.
+        self._sends += 1
+        if not self._burst and socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
             self.wake()
 
     def wake(self) -> None:
@@ -197,6 +211,7 @@ class Peer:
                         ended |= _next_event(monitor) == zmq.EVENT_DISCONNECTED
             frames = []
             with self.lock:
+                self._burst, self._sends = self._sends > _BURST_SENDS, 0
                 while socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                     frames.append(socket.recv())
             if frames:
@@ -204,7 +219,8 @@ class Peer:
             if ended:
                 raise Unreachable(f"lost the Commander at {access.address}")
             if not self.closed:
-                ready = poller.poll(1000 * min(self.tick(), _LONGEST_POLL_S))
+                longest_s = _BURST_POLL_S if self._burst else _LONGEST_POLL_S
+                ready = poller.poll(1000 * min(self.tick(), longest_s))
 
 
 def _next_event(monitor: zmq.Socket[bytes]) -> int:

@@ -4,7 +4,6 @@ Messages would not do: a slot that crashes or holds the GIL cannot send the last
 """
 
 import mmap
-import os
 import struct
 
 _ATTEMPTS = 8
@@ -13,13 +12,11 @@ _COUNT = struct.Struct("<Q")
 _NOBODY = (0,) * _ATTEMPTS
 # Counts that follow what is running. 1 and 2 are how much of stdout and stderr has been sent.
 READY = 0
-SIZE_BYTES = _RUNNING.size + 3 * _COUNT.size
 
 
 class Cell:
-    def __init__(self, descriptor: int) -> None:
-        os.ftruncate(descriptor, SIZE_BYTES)
-        self._memory = mmap.mmap(descriptor, SIZE_BYTES)
+    def __init__(self) -> None:
+        self._memory = mmap.mmap(-1, _RUNNING.size + 3 * _COUNT.size)
 
     def set_running(self, uid: bytes, attempts: list[int]) -> None:
         """The attempt that started or resumed last comes first, and `uid` is its thread's."""
@@ -34,6 +31,3 @@ class Cell:
 
     def __setitem__(self, index: int, count: int) -> None:
         _COUNT.pack_into(self._memory, _RUNNING.size + index * _COUNT.size, count)
-
-    def close(self) -> None:
-        self._memory.close()

@@ -1,34 +1,29 @@
 """A slot: one process that runs one job's threads. Its main OS thread only receives."""
 
+import contextlib
 import contextvars
-import ctypes
 import faulthandler
-import gc
 import os
 import queue
-import signal
 import sys
 import threading
 import traceback
-import types
 from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
-
-import msgspec
 
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._threads import context
 from dots._threads.parent import Gate, Parent
 from dots._threads.session import Session
+from dots._values.pickling import script_module
 from dots._wire import messages as m
 from dots._worker import cell
 from dots._worker.attempt import Attempt
 from dots._worker.output import Capture
 from dots._worker.turns import Turns
 
-_PR_SET_PDEATHSIG = 1
 _UNSENT_OUTPUTS = 10_000
 _STACK_BYTES = 16 * 2**20
 
@@ -48,6 +43,7 @@ class Slot(Session):
         self._capture = Capture(shared, self._emit)
         self._starting: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
         self._idle_os_threads = 0
+        self._unannounced: list[m.Message] = []
 
     def main(self) -> Parent:
         with self.lock:
@@ -81,7 +77,13 @@ class Slot(Session):
             if gate.parked:
                 self._turns.unblock(gate)
 
+    def send(self, batch: Sequence[m.Message]) -> None:
+        if self._unannounced:
+            batch, self._unannounced = [*self._unannounced, *batch], []
+        super().send(batch)
+
     def greeting(self) -> list[m.Message]:
+        self._unannounced.clear()
         for attempt in self._turns.take_queue():
             del self._attempts[attempt.attempt]
         attempts = list(self._attempts.values())
@@ -148,7 +150,9 @@ class Slot(Session):
                 del self._attempts[each.attempt]
             out.append(m.Returned(tuple(each.attempt for each in returned)))
         attempt = self._turns.advance(out)
-        if out:
+        if attempt and len(out) == 1 and len(self._attempts) == 1 and not self._unannounced:
+            self._unannounced = out  # The Commander counts a slot with one thread as busy anyway.
+        elif out:
             self.send(out)
         if attempt is None or free:
             return attempt
@@ -205,31 +209,21 @@ def _start_with_parent(thread: threading.Thread) -> None:
     _start_os_thread(thread)
 
 
-def main() -> None:
-    slot_id, descriptor, access_file, cache, supervisor_pid, worker = sys.argv[1:]
+def serve_slot(
+    slot_id: bytes, shared: cell.Cell, access_file: Path, cache: Path, worker: m.WorkerInfo
+) -> None:
     del sys.argv[1:]
-    if sys.platform == "linux":  # This works even while a thread holds the GIL.
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != int(supervisor_pid):
-        return
-    faulthandler.enable(all_threads=False)
+    if sys.platform == "linux":
+        # A woken OS thread then doesn't preempt its waker, only to wait for the GIL.
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+    faulthandler.enable(2, all_threads=False)
     threading.stack_size(_STACK_BYTES)
     threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
-    shared = cell.Cell(int(descriptor))
-    info = msgspec.json.decode(worker, type=m.WorkerInfo)
-    slot = Slot(bytes.fromhex(slot_id), shared, Path(access_file), Path(cache), info)
-    context.sessions.append(slot)
     # The program's script is never run here. Its definitions are put into an empty module.
-    sys.modules[__spec__.name] = sys.modules["__main__"]
-    sys.modules["__main__"] = types.ModuleType("__main__")
-    gc.freeze()
+    del sys.modules["__main__"]
+    script_module("__main__")
+    slot = Slot(slot_id, shared, access_file, cache, worker)
+    context.sessions.append(slot)
     shared[cell.READY] = 1
-    try:
-        slot.serve()
-    finally:
-        os.write(2, traceback.format_exc().encode(errors="replace"))
-        os._exit(1)
-
-
-if __name__ == "__main__":
-    main()
+    slot.serve()

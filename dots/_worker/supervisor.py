@@ -1,80 +1,25 @@
 """A worker's supervisor. It runs no user code, so it can always report, kill and replace a slot."""
 
-import contextlib
-import fcntl
+import gc
 import os
 import signal
-import subprocess
 import sys
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
-
-import msgspec
 
 from dots._errors import DotsError
 from dots._wire import messages as m
 from dots._wire.peer import PYTHON, Peer, Unreachable, WrongKey
 from dots._worker import cell
 from dots._worker.launch import usable_cores
+from dots._worker.process import SlotProcess
+from dots._worker.slot import serve_slot
 
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
-_LAST_WORDS_BYTES = 32 * 1024
 _THREAD_LIMITS = "OMP OPENBLAS MKL BLIS NUMEXPR NUMBA RAYON".split()
-_HINTS = {
-    signal.SIGKILL: ", which usually means that memory ran out",
-    signal.SIGSEGV: ", which usually means a fault in native code or a stack overflow",
-}
-
-
-class _SlotProcess:
-    def __init__(self, arguments: list[str], environment: dict[str, str]) -> None:
-        self.id = os.urandom(16)
-        self.killed = False
-        # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
-        self._files = [tempfile.TemporaryFile() for _ in range(3)]  # noqa: SIM115
-        shared, stdout, stderr = (file.fileno() for file in self._files)
-        for descriptor in (stdout, stderr):
-            fcntl.fcntl(descriptor, fcntl.F_SETFL, os.O_APPEND)
-        self.cell = cell.Cell(shared)
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dots._worker.slot", self.id.hex(), str(shared), *arguments],
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=stdout,
-            stderr=stderr,
-            pass_fds=[shared],
-            start_new_session=True,
-        )
-
-    def kill(self) -> None:
-        """Also ends any process that its threads started."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-
-    def stopped(self) -> bool:
-        flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-        with contextlib.suppress(ChildProcessError, AttributeError):
-            return os.waitid(os.P_PID, self.process.pid, flags) is not None
-        return False
-
-    def unsent_output(self) -> tuple[m.Output, ...]:
-        outputs = []
-        for channel in (m.Channel.STDOUT, m.Channel.STDERR):
-            descriptor = self._files[channel].fileno()
-            start = max(self.cell[channel], os.fstat(descriptor).st_size - _LAST_WORDS_BYTES)
-            if data := os.pread(descriptor, _LAST_WORDS_BYTES, start):
-                outputs.append(m.Output(channel, data))
-        return tuple(outputs)
-
-    def close(self) -> None:
-        self.kill()
-        self.process.wait()
-        self.cell.close()
-        for file in self._files:
-            file.close()
 
 
 class Supervisor(Peer):
@@ -91,17 +36,11 @@ class Supervisor(Peer):
         self.info = m.WorkerInfo(self.id, name, PYTHON, slots, resources, only_job)
         self._owner_pid = owner_pid
         self._processes = slots
-        self._slots: dict[bytes, _SlotProcess] = {}
+        self._slots: dict[bytes, SlotProcess] = {}
         self._unreported: list[m.Message] = []
         self._failed_starts = 0
         self._joined = self._said_lost = False
-        self._arguments: list[str] = []
-        threads = str(max(1, usable_cores() // slots))
-        self._environment = {
-            "VECLIB_MAXIMUM_THREADS": threads,
-            **{f"{library}_NUM_THREADS": threads for library in _THREAD_LIMITS},
-            **os.environ,
-        }
+        self._cache = Path()
 
     def run(self) -> None:
         """Serves until SIGINT or SIGTERM, or until its owner is gone."""
@@ -110,9 +49,12 @@ class Supervisor(Peer):
                 signal.signal(number, lambda *_: setattr(self, "closed", True))
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.wake_write, warn_on_full_buffer=False)
+        threads = str(max(1, usable_cores() // self.info.slots))
+        for name in (*(f"{each}_NUM_THREADS" for each in _THREAD_LIMITS), "VECLIB_MAXIMUM_THREADS"):
+            os.environ.setdefault(name, threads)
+        gc.freeze()
         with tempfile.TemporaryDirectory(prefix="dots-", ignore_cleanup_errors=True) as cache:
-            info = msgspec.json.encode(self.info).decode()
-            self._arguments = [str(self.access_file), cache, str(os.getpid()), info]
+            self._cache = Path(cache)
             try:
                 self.tick()
                 self.serve()
@@ -135,7 +77,6 @@ class Supervisor(Peer):
             elif type(message) is m.Kill and (slot := self._slots.get(message.slot)):
                 _, running = slot.cell.running()
                 if not message.if_running or not set(message.if_running).isdisjoint(running):
-                    slot.killed = True
                     slot.kill()
             elif type(message) is m.Welcome:
                 if not self._joined or self._said_lost:
@@ -145,10 +86,10 @@ class Supervisor(Peer):
     def tick(self) -> float:
         if self._owner_pid is not None and os.getppid() != self._owner_pid:
             self.closed = True
-        for slot in [slot for slot in self._slots.values() if slot.process.poll() is not None]:
+        for slot in [slot for slot in self._slots.values() if slot.ended()]:
             self._bury(slot)
         while len(self._slots) < self._processes and not self.closed:
-            slot = _SlotProcess(self._arguments, self._environment)
+            slot = SlotProcess(self._serve_slot)
             self._slots[slot.id] = slot
         return 0.25
 
@@ -161,17 +102,20 @@ class Supervisor(Peer):
             self._said_lost = True
             self._say(f"is waiting: {error}")
 
-    def _bury(self, slot: _SlotProcess) -> None:
+    def _serve_slot(self, slot_id: bytes, shared: cell.Cell) -> None:
+        serve_slot(slot_id, shared, self.access_file, self._cache, self.info)
+
+    def _bury(self, slot: SlotProcess) -> None:
         del self._slots[slot.id]
-        status, output = slot.process.returncode, slot.unsent_output()
         _, running = slot.cell.running()
-        self._failed_starts = self._failed_starts + 1 if status > 0 and not slot.cell[cell.READY] else 0
-        slot.close()
-        if self._failed_starts >= _FAILED_STARTS:
-            text = b"".join(each.data for each in output).decode(errors="replace")
-            raise DotsError(f"the slots of worker {self.info.name} cannot start:\n{text}")
         blamed = running[0] if running and not slot.killed else 0
-        report = m.SlotExited(slot.id, blamed, _cause(status), output)
+        report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
+        slot.close()
+        failed = slot.status == 1 and not slot.cell[cell.READY]
+        self._failed_starts = self._failed_starts + 1 if failed else 0
+        if self._failed_starts >= _FAILED_STARTS:
+            text = b"".join(each.data for each in report.output).decode(errors="replace")
+            raise DotsError(f"the slots of worker {self.info.name} cannot start:\n{text}")
         with self.lock:
             if self.connected:
                 self.send([report])
@@ -181,15 +125,6 @@ class Supervisor(Peer):
     def _say(self, text: str) -> None:
         if self._owner_pid is None:
             print(f"worker {self.info.name} {text}", file=sys.stderr, flush=True)
-
-
-def _cause(status: int) -> str:
-    if status >= 0:
-        return f"by exiting with status {status}"
-    with contextlib.suppress(ValueError):
-        number = signal.Signals(-status)
-        return f"by {number.name}{_HINTS.get(number, '')}"
-    return f"by signal {-status}"
 
 
 def main() -> None:

@@ -62,7 +62,6 @@ def _configure(connection: Any, _record: object) -> None:
     for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
         connection.execute(f"PRAGMA {pragma}")
     connection.execute("PRAGMA cache_size=-32768")
-    connection.execute("PRAGMA wal_autocheckpoint=4000")
 
 
 def _check_format(connection: Connection, folder: Path) -> dict[str, int]:

@@ -1,15 +1,17 @@
 """Reading and writing results and checkpoints, one transaction for each turn of the server."""
 
+import functools
 import itertools
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sqlalchemy import ColumnElement, Table, bindparam, select
-from sqlalchemy.dialects.sqlite import insert
+from sqlalchemy import BindParameter, ColumnElement, Table, bindparam, select
+from sqlalchemy.dialects.sqlite import dialect, insert
 from sqlalchemy.exc import DBAPIError
 
 from dots._wire.blobs import BlobFolder, blob_size
+from dots._wire.limits import BLOB_BYTES
 from dots._wire.messages import Snapshot, Value
 from dots_commander.history import database, eviction
 from dots_commander.history.database import StorageError
@@ -19,19 +21,31 @@ from dots_commander.scheduler.effects import Found
 
 __all__ = ["History", "StorageError"]
 
-_KEYS_PER_QUERY = 500
+_KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _KEYS = bindparam("keys", expanding=True)
-_INSERT = {table: insert(table).on_conflict_do_nothing() for table in (results, checkpoints)}
 _INSERT_USE = {table: insert(uses).on_conflict_do_nothing() for table, uses in blob_uses.items()}
-_COLUMNS = results.c.key, results.c.job, results.c.entry
-_LOOK_UP = select(*_COLUMNS).where(results.c.key.in_(_KEYS))
-_LOOK_UP_ONE = select(*_COLUMNS).where(results.c.key == bindparam("key"))
 _TOUCH = (
     results.update()
     .where(results.c.key.in_(_KEYS))
     .values(job=bindparam("user"), used_at=bindparam("now"))
 )
+
+
+# Every fork meets the next two statements. Compiling them once and passing tuples takes a third
+# of the time of SQLAlchemy's usual way.
+
+
+@functools.cache
+def _insert_sql(table: Table) -> str:
+    return str(insert(table).on_conflict_do_nothing().compile(dialect=dialect()))
+
+
+@functools.cache
+def _look_up_sql(count: int) -> str:
+    keys: list[BindParameter[bytes]] = [bindparam(f"key{index}") for index in range(count)]
+    query = select(results.c.key, results.c.job, results.c.entry).where(results.c.key.in_(keys))
+    return str(query.compile(dialect=dialect()))
 
 
 class History:
@@ -44,12 +58,14 @@ class History:
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
         self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
+        self._changed = False
         self._failure: DBAPIError | OSError | None = None
         self._reused: dict[bytes, bytes] = {}  # Key to job, not yet written.
         self._unsynced: set[bytes] = set()
         self.unused_blobs: set[bytes] = set()  # May have lost their last row.
 
     def apply(self, writes: Sequence[effects.Write]) -> None:
+        self._changed |= bool(writes)
         try:
             for kind, group in itertools.groupby(writes, type):
                 if kind is effects.RecordResult:
@@ -64,11 +80,10 @@ class History:
         found = {}
         try:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
-                if len(keys) == 1:
-                    rows = self._connection.execute(_LOOK_UP_ONE, {"key": keys[0]})
-                else:
-                    some = keys[start : start + _KEYS_PER_QUERY]
-                    rows = self._connection.execute(_LOOK_UP, {"keys": some})
+                some = tuple(keys[start : start + _KEYS_PER_QUERY])
+                count = 1 << (len(some) - 1).bit_length()  # A few sizes serve for all.
+                padded = some + some[:1] * (count - len(some))
+                rows = self._connection.exec_driver_sql(_look_up_sql(count), padded)
                 for key, job, stored in rows.all():
                     if entry := self._open(results, key, stored):
                         found[key] = Found(entry.value(), entry.stamp, self._reused.get(key, job))
@@ -90,7 +105,9 @@ class History:
         self._reused.update(reused)
 
     def commit(self) -> None:
-        failure, self._failure = self._failure, None
+        if not (self._changed or self._failure):
+            return
+        failure, self._failure, self._changed = self._failure, None, False
         unsynced, self._unsynced = self._unsynced, set()
         try:
             if failure is not None:
@@ -121,6 +138,7 @@ class History:
                 self._stored_size_bytes = self._size_bytes
         except DBAPIError as error:
             self._failure = error
+        self._changed = True
         self.commit()
 
     def unreferenced(self, blobs: Iterable[bytes]) -> set[bytes]:
@@ -153,7 +171,7 @@ class History:
             self._row(results, call.key, call.function, job, now, seconds, value, call.stamp)
             for job, call, value, seconds in writes
         ]
-        self._connection.execute(_INSERT[results], rows)
+        self._connection.exec_driver_sql(_insert_sql(results), rows)
 
     def _row(
         self,
@@ -166,24 +184,16 @@ class History:
         value: Value,
         stamp: bytes = b"",
         marked: bool = False,
-    ) -> dict[str, object]:
+    ) -> tuple[object, ...]:
         entry = seal(key, Entry(value.data, value.blobs, stamp, marked))
         size_bytes = len(entry) + _ROW_BYTES
         if value.blobs:
-            size_bytes += sum(map(blob_size, value.blobs))
+            size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in value.blobs)
             self._unsynced.update(value.blobs)
             uses = [{"key": key, "blob": blob} for blob in value.blobs]
             self._connection.execute(_INSERT_USE[table], uses)
         self._size_bytes += size_bytes
-        return {
-            "key": key,
-            "function": function,
-            "job": job,
-            "used_at": now,
-            "seconds": seconds,
-            "size_bytes": size_bytes,
-            "entry": entry,
-        }
+        return key, function, job, now, seconds, size_bytes, entry
 
     def _apply_one(self, write: effects.Write) -> None:
         execute, now = self._connection.execute, time.time()
@@ -191,7 +201,7 @@ class History:
             case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked)):
                 self._delete(checkpoints, checkpoints.c.key == scope)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
-                execute(_INSERT[checkpoints], row)
+                self._connection.exec_driver_sql(_insert_sql(checkpoints), row)
             case effects.DeleteSnapshot(scope):
                 self._delete(checkpoints, checkpoints.c.key == scope)
             case effects.ForgetResult(key):
@@ -209,7 +219,7 @@ class History:
                 self._evict_above_bytes = self._limit_bytes
 
     def _delete(self, table: Table, condition: ColumnElement[bool]) -> None:
-        uses = blob_uses[table]
+        self._changed, uses = True, blob_uses[table]
         of_rows = uses.c.key.in_(select(table.c.key).where(condition))
         if blobs := self._connection.scalars(select(uses.c.blob).where(of_rows)).all():
             self.unused_blobs.update(blobs)

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import islice
 
 from dots._wire import messages as m
 from dots_commander.scheduler import checkpoints, membership, placement, seats, threads, timers
@@ -83,6 +84,10 @@ class Scheduler:
         state.reusing.clear()
         effects, state.effects = state.effects, Effects()
         return effects
+
+    def slots_have_spare_work(self) -> bool:
+        """Whether some slot has several threads waiting, so that results are in no hurry."""
+        return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 
     def blobs_in_use(self) -> Iterator[bytes]:
         for job in self.state.jobs.values():

@@ -76,12 +76,13 @@ class Effects:
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))
 
-    def commit_failed(self, reason: str) -> None:
-        """Nobody may be given a result, or be told that a checkpoint is saved."""
-        refusal = Outcome(Ending.REFUSED, marked=True, text=reason)
-        for batch in self.after_commit.values():
-            for index, message in enumerate(batch):
-                if isinstance(message, Reply):
-                    batch[index] = Reply(message.request, reason)
-                elif isinstance(message, Finished) and message.outcome.ending is Ending.RETURNED:
-                    batch[index] = Finished(message.fork, refusal)
+
+def refuse(outbox: Outbox, reason: str) -> None:
+    """After a failed commit, nobody may be given a result or be told that a checkpoint is saved."""
+    refusal = Outcome(Ending.REFUSED, marked=True, text=reason)
+    for batch in outbox.values():
+        for index, message in enumerate(batch):
+            if isinstance(message, Reply):
+                batch[index] = Reply(message.request, reason)
+            elif isinstance(message, Finished) and message.outcome.ending is Ending.RETURNED:
+                batch[index] = Finished(message.fork, refusal)

@@ -133,6 +133,8 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     if thread is None and not this_epoch:
         thread = job.threads[call.uid] = Thread(job, call, assignment.depth)
         threads.keep_for_grace(state, Claim(job, thread, 0, None))
+        if call.shared:
+            state.lookups.append(thread)
     elif (
         thread is None
         or thread.phase in (Phase.DONE, Phase.FOLLOWING)

@@ -106,9 +106,14 @@ def _count_reuse(state: State, job: Job, call: Call, *, earlier: bool) -> None:
 
 
 def looked_up(state: State, thread: Thread, found: Found | None) -> None:
-    if thread.phase is not Phase.LOOKUP:
-        return
     job, call = thread.job, thread.call
+    if thread.phase is not Phase.LOOKUP:
+        # A slot has brought back an attempt from before a restart, which another has overtaken.
+        if found and found.job == job.info.id and thread.phase in (Phase.PLACED, Phase.READY):
+            if thread.slot is not None:
+                seats.unseat(state, thread, stop=True)
+            finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp))
+        return
     if found is None:
         release(state, thread)
         return

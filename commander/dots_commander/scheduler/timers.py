@@ -68,12 +68,13 @@ def _check_slot(state: State, slot: Slot) -> None:
         # the GIL.
         state.send(slot.worker.info.id, Kill(slot.id, tuple(overdue[:1000])))
     silent_s = state.now - slot.heard_at
-    if slot.active and silent_s >= _STUCK_PREFETCH_S:
-        # A slot gives back what waits too long, unless a thread holds its GIL.
+    if silent_s >= _STUCK_PREFETCH_S:
+        # A slot gives back what waits too long, unless a thread holds its GIL. An idle slot starts
+        # its first thread without a word.
         slot.quick = False
-        while slot.unstarted:
-            thread = slot.threads[next(iter(slot.unstarted))]
-            threads.requeue(state, thread, started=False, stop=True)
+        for attempt in list(slot.unstarted)[0 if slot.active else 1 :]:
+            if thread := slot.threads.get(attempt):
+                threads.requeue(state, thread, started=False, stop=True)
     spare = len(slot.worker.slots) > slot.worker.info.slots
     if spare and not (slot.threads or slot.busy or slot.dying) and silent_s >= _SPARE_PROCESS_S:
         membership.dismiss(state, slot)

@@ -1,0 +1,157 @@
+"""One engine doing one case of benchmarks/runtime.py: `runtime_cases.py ENGINE CASE`."""
+
+import contextlib
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+
+class Engine(NamedTuple):
+    prepare: Callable[[Any], Any]  # Turns a function into one that submits.
+    gather: Callable[[list[Any]], list[Any]]
+    fib: Callable[[int, int], Any] | None
+
+
+def noop(index: int) -> int:
+    return index
+
+
+def burn(index: int, seconds: float) -> int:
+    end = time.thread_time() + seconds
+    while time.thread_time() < end:
+        sum(range(1000))
+    return index
+
+
+def total(index: int, array: Any) -> float:
+    return float(array[:: 2**16].sum())
+
+
+@contextlib.contextmanager
+def with_dots() -> Iterator[Engine]:
+    import dots
+
+    @dots.fork
+    def fib(n: int, path: int) -> int:  # The path makes every call distinct.
+        return n if n < 2 else sum(dots.join([fib(n - 1, 2 * path), fib(n - 2, 2 * path + 1)]))
+
+    yield Engine(dots.fork, dots.join, fib)
+
+
+@contextlib.contextmanager
+def with_ray() -> Iterator[Engine]:
+    import ray
+
+    ray.init(
+        address="local",
+        num_cpus=2,
+        num_gpus=0,
+        resources={"TPU": 0},
+        include_dashboard=False,
+        _node_ip_address="127.0.0.1",
+    )
+
+    @ray.remote
+    def fib(n: int, path: int) -> int:
+        if n < 2:
+            return n
+        return sum(ray.get([fib.remote(n - 1, 2 * path), fib.remote(n - 2, 2 * path + 1)]))
+
+    yield Engine(lambda function: ray.remote(function).remote, ray.get, fib.remote)
+    ray.shutdown()
+
+
+def dask_fib(n: int, path: int) -> int:
+    from distributed import worker_client
+
+    if n < 2:
+        return n
+    with worker_client() as client:
+        halves = [client.submit(dask_fib, n - 1 - i, 2 * path + i) for i in (0, 1)]
+        return sum(client.gather(halves))
+
+
+@contextlib.contextmanager
+def with_dask() -> Iterator[Engine]:
+    from distributed import Client, LocalCluster
+
+    addresses = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
+    with LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster:
+        with Client(cluster) as client:
+            yield Engine(
+                lambda function: lambda *args: client.submit(function, *args),
+                client.gather,
+                lambda n, path: client.submit(dask_fib, n, path),
+            )
+
+
+@contextlib.contextmanager
+def with_pool() -> Iterator[Engine]:
+    from concurrent.futures import ProcessPoolExecutor
+
+    with ProcessPoolExecutor(2) as pool:
+        yield Engine(
+            lambda function: lambda *args: pool.submit(function, *args),
+            lambda futures: [future.result() for future in futures],
+            None,
+        )
+
+
+def timed(work: Callable[[], Any], answer: object) -> float:
+    start = time.perf_counter()
+    result = work()
+    seconds = time.perf_counter() - start
+    assert result == answer
+    return seconds
+
+
+def family() -> list[Any]:
+    import psutil
+
+    return [psutil.Process(), *psutil.Process().children(recursive=True)]
+
+
+def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
+    submit, gather = engine.prepare(noop), engine.gather
+    assert gather([submit(-1)]) == [-1]
+    if case == "start":
+        return {}
+    spin = engine.prepare(burn)
+    gather([spin(-index, 0.3) for index in range(4)])  # Both workers are now up.
+    figures = {}
+    if case == "small":
+        figures["idle_mb"] = sum(each.memory_full_info().pss for each in family()) / 2**20
+        many = list(range(10_000))
+        figures["noops_s"] = timed(lambda: gather([submit(index) for index in many]), many)
+        if name == "dots":
+            figures["replay_s"] = timed(lambda: gather([submit(index) for index in many]), many)
+        few = list(range(10_000, 10_500))
+        serial_s = timed(lambda: [gather([submit(index)])[0] for index in few], few)
+        figures["round_trip_ms"] = 1000 * serial_s / len(few)
+    elif case == "nested" and (fib := engine.fib):
+        figures["fib_s"] = timed(lambda: gather([fib(15, 1)]), [610])
+        figures["processes"] = len(family())
+    elif case == "cpu":
+        even = [0.05] * 200
+        skewed = [1.0 if index % 70 == 35 else 0.02 for index in range(200)]
+        for key, work in (("even_s", even), ("skewed_s", skewed)):
+            figures[key] = timed(
+                lambda work=work: gather([spin(*each) for each in enumerate(work)]),  # type: ignore[misc]
+                list(range(200)),
+            )
+    elif case == "array":
+        import numpy
+
+        array, add = numpy.ones(2**25), engine.prepare(total)
+        gather([add(index, numpy.ones(1)) for index in range(20)])
+        figures["array_s"] = timed(lambda: gather([add(i, array) for i in range(20)]), [512] * 20)
+    return figures
+
+
+if __name__ == "__main__":
+    name, case = sys.argv[1:]
+    with globals()[f"with_{name}"]() as engine:
+        figures = measure(engine, name, case)
+    print(json.dumps(figures))

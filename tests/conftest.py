@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+from support import Project
+
+import dots
+
+settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.close()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Two slots for forks made by the test process itself."""
+    with dots.local(slots=2, dir=tmp_path_factory.mktemp("state")):
+        yield
+
+
+@pytest.fixture
+def tally(tmp_path):
+    return Tally(os.fspath(tmp_path / "tally"))
+
+
+class Tally:
+    """Counts runs across processes. As an argument, it also makes a test's keys its own."""
+
+    def __init__(self, prefix):
+        self.prefix = prefix
+
+    def add(self, name=""):
+        with open(f"{self.prefix}-{name}", "a") as file:
+            file.write(".")
+        return self.count(name)
+
+    def count(self, name=""):
+        path = Path(f"{self.prefix}-{name}")
+        return path.stat().st_size if path.exists() else 0

@@ -1,0 +1,69 @@
+"""What must hold of the scheduler's state at the end of every turn."""
+
+from collections import Counter
+
+from dots_commander.scheduler import placement, seats
+from dots_commander.scheduler.state import Phase
+
+
+def check(state):
+    for job in state.jobs.values():
+        _check_job(state, job)
+    for worker in state.workers.values():
+        _check_worker(state, worker)
+    assert all(slot in state.workers[slot.worker.info.id].slots for slot in state.slots.values())
+    assert all(state.jobs[job.info.id] is job for job in (*state.abandoned, *state.hungry))
+    assert all(claim in claim.thread.owners and claim in claim.owner.lapsed for claim in state.lapsed)
+    assert all(scope in holder.scopes and _live(state, holder) for scope, holder in state.holders.items())
+
+
+def _live(state, owner):
+    if hasattr(owner, "call"):
+        return owner.job.threads.get(owner.call.uid) is owner and _live(state, owner.job)
+    return state.jobs.get(owner.info.id) is owner
+
+
+def _check_job(state, job):
+    assert (job.expires_at is not None) == (job in state.abandoned)
+    assert job.busy == sum(slot.busy for slot in job.slots)
+    queued = {thread for queue in job.queues.values() for _, _, thread in queue}
+    for owner in (job, *job.threads.values()):
+        for claim in owner.forks.values():
+            assert claim in claim.thread.owners and _live(state, claim.thread)
+            assert claim.thread.phase is not Phase.DONE
+            assert owner is job or claim.thread.depth > owner.depth, "a cycle is possible"
+    for thread in job.threads.values():
+        assert thread.owners, "nobody wants a live thread"
+        assert all(_live(state, claim.owner) for claim in thread.owners)
+        assert thread.phase not in (Phase.GONE, Phase.LOOKUP)
+        assert (thread.phase is Phase.PLACED) == (thread.slot is not None)
+        assert thread.slot is None or thread.slot.threads[thread.attempt] is thread
+        assert thread.slot is None or thread.slot.job is job
+        assert thread.phase is not Phase.READY or (thread in queued and job in state.hungry)
+        assert thread.phase is not Phase.HELD or thread in state.held
+        assert thread.phase is not Phase.FOLLOWING or len(thread.forks) == 1
+        assert thread.phase in (Phase.PLACED, Phase.FOLLOWING) or not thread.forks
+
+
+def _check_worker(state, worker):
+    assert worker.busy == sum(slot.busy for slot in worker.slots)
+    is_open = worker.connected and worker.busy < worker.info.slots
+    assert is_open == (worker in state.open_workers.get(worker.load, ()))
+    used = Counter()
+    for slot in worker.slots:
+        assert state.slots[slot.id] is slot
+        assert slot.busy == (slot.active or bool(slot.unstarted))
+        assert slot.unstarted.keys() <= slot.threads.keys()
+        assert slot.threads.keys().isdisjoint(slot.dying)
+        assert all(each.slot is slot and _live(state, each) for each in slot.threads.values())
+        for each in [thread.call for thread in slot.threads.values()] + list(slot.dying.values()):
+            for name, amount in each.resources:
+                used[name] += amount
+        spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
+        for job in state.hungry if spare else ():
+            if slot.job in (job, None) and placement.serves(worker, job):
+                waiting = [needs for needs, queue in job.queues.items() if placement.front(queue)]
+                assert not any(seats.fits(needs, worker.free) for needs in waiting), "a slot idles"
+    total = dict(worker.info.resources)
+    for name, free in worker.free.items():
+        assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(1, used[name], abs(free), total.get(name, 0))

@@ -1,0 +1,206 @@
+"""Real programs, Commanders and workers in a scratch folder, and waiting for conditions."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+import time
+from pathlib import Path
+
+import psutil
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
+DEADLINE_S = 90
+
+# Every script starts with this. Marks are files, so they are seen across processes and kills.
+PRELUDE = """\
+import os, signal, sys, time
+import dots
+
+def mark(name):
+    with open(os.path.join(os.environ["MARKS"], name), "a") as file:
+        file.write(f"{os.getpid()}\\n")
+
+def marks(name):
+    path = os.path.join(os.environ["MARKS"], name)
+    if not os.path.exists(path):
+        return 0
+    with open(path) as file:
+        return len(file.readlines())
+
+def await_mark(name, count=1):
+    while marks(name) < count:
+        time.sleep(0.005)
+"""
+
+
+def wait_until(condition, what="the condition"):
+    deadline = time.monotonic() + DEADLINE_S
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.01)
+    return result
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _parent(process):
+    with contextlib.suppress(psutil.Error):
+        return process.ppid()
+
+
+class Process:
+    def __init__(self, command, cwd, env, log, stdin=None):
+        self._paths = log.with_suffix(".out"), log.with_suffix(".err")
+        with open(self._paths[0], "wb") as out, open(self._paths[1], "wb") as err:
+            self.popen = subprocess.Popen(
+                [str(part) for part in command],
+                cwd=cwd,
+                env=env,
+                stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
+                stdout=out,
+                stderr=err,
+                start_new_session=True,
+                # Started in the background, a test run would pass on an ignored SIGINT.
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            )
+        self.pid = self.popen.pid
+        if stdin is not None:
+            self.popen.stdin.write(stdin if isinstance(stdin, bytes) else stdin.encode())
+            self.popen.stdin.close()
+
+    @property
+    def out(self):
+        return self._paths[0].read_text(errors="replace")
+
+    @property
+    def err(self):
+        return self._paths[1].read_text(errors="replace")
+
+    def finish(self, status=0):
+        try:
+            self.popen.wait(DEADLINE_S)
+        except subprocess.TimeoutExpired:
+            raise AssertionError(f"still running:\n{self.out}\n{self.err}") from None
+        assert status in (None, self.popen.returncode), f"{self.out}\n{self.err}"
+        return self
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
+
+    def interrupt(self):
+        os.killpg(self.pid, signal.SIGINT)
+
+
+class Project:
+    def __init__(self, root):
+        self.root = root
+        self.folder, self._marks, self._logs, temporary = (
+            root / name for name in ("project", "marks", "logs", "tmp")
+        )
+        for folder in (self.folder, self._marks, self._logs, temporary):
+            folder.mkdir()
+        self.env = {
+            **{name: value for name, value in os.environ.items() if not name.startswith("DOTS_")},
+            "MARKS": str(self._marks),
+            "TMPDIR": str(temporary),
+            "DOTS_SLOTS": "2",
+            # The project's modules are edited within a second, which fools Python's own cache.
+            "PYTHONDONTWRITEBYTECODE": "1",
+        }
+        self._started = []
+
+    @property
+    def access(self):
+        return self.folder / ".dots" / "access.json"
+
+    def write(self, name, text):
+        path = self.folder / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(textwrap.dedent(text))
+        return path
+
+    def edit(self, name, old, new):
+        text = (self.folder / name).read_text()
+        assert old in text
+        (self.folder / name).write_text(text.replace(old, new))
+
+    def script(self, text, name="app.py"):
+        return self.write(name, PRELUDE + textwrap.dedent(text))
+
+    def spawn(self, *command, cwd=None, stdin=None, **env):
+        log = self._logs / str(len(self._started))
+        env = {**self.env, **{name: str(value) for name, value in env.items()}}
+        self._started.append(Process(command, cwd or self.folder, env, log, stdin))
+        return self._started[-1]
+
+    def start(self, *arguments, **options):
+        return self.spawn(sys.executable, *(arguments or ["app.py"]), **options)
+
+    def run(self, *arguments, status=0, **options):
+        return self.start(*arguments, **options).finish(status)
+
+    def commander(self, *arguments, prefix=(), **options):
+        process = self.spawn(*prefix, BIN / "dots-commander", "start", *arguments, **options)
+        wait_until(lambda: "dots-worker join" in process.out or process.popen.poll() is not None)
+        assert process.popen.poll() is None, process.err
+        return process
+
+    def worker(self, *arguments, slots=1, access=None, prefix=(), **options):
+        command = BIN / "dots-worker", "join", access or self.access, "--slots", slots, *arguments
+        process = self.spawn(*prefix, *command, **{"cwd": self.root, **options})
+        wait_until(lambda: "joined" in process.err or process.popen.poll() is not None)
+        assert process.popen.poll() is None, process.err
+        return process
+
+    def mark(self, name):
+        with open(self._marks / name, "a") as file:
+            file.write("0\n")
+
+    def marks(self, name):
+        """The process ids of those who made this mark."""
+        path = self._marks / name
+        return [int(line) for line in path.read_text().split()] if path.exists() else []
+
+    def await_mark(self, name, count=1):
+        wait_until(lambda: len(self.marks(name)) >= count, f"{count} of the mark {name}")
+        return self.marks(name)
+
+    def processes(self, containing=""):
+        """Every live process that this project started, directly or not."""
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                ours = process.environ().get("MARKS") == self.env["MARKS"]
+                if ours and containing in " ".join(process.cmdline()):
+                    found.append(process)
+        return found
+
+    def commanders(self):
+        return self.processes("dots_commander") + self.processes("dots-commander")
+
+    def supervisors(self):
+        family = self.processes("dots._worker") + self.processes("dots-worker")
+        return [each for each in family if not {_parent(each)} & {p.pid for p in family}]
+
+    def slots(self):
+        supervisors = {each.pid for each in self.supervisors()}
+        return [each for each in self.processes() if _parent(each) in supervisors]
+
+    def close(self):
+        while processes := self.processes():
+            for process in processes:
+                with contextlib.suppress(psutil.Error):
+                    process.kill()
+        for process in self._started:
+            process.kill()
