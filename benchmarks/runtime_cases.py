@@ -78,13 +78,13 @@ def with_dask() -> Iterator[Engine]:
     from distributed import Client, LocalCluster
 
     addresses = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": None}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **addresses) as cluster:
-        with Client(cluster) as client:
-            yield Engine(
-                lambda function: lambda *args: client.submit(function, *args),
-                client.gather,
-                lambda n, path: client.submit(dask_fib, n, path),
-            )
+    cluster = LocalCluster(n_workers=2, threads_per_worker=1, **addresses)
+    with cluster, Client(cluster) as client:
+        yield Engine(
+            lambda function: lambda *args: client.submit(function, *args),
+            client.gather,
+            lambda n, path: client.submit(dask_fib, n, path),
+        )
 
 
 @contextlib.contextmanager

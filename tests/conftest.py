@@ -3,12 +3,16 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
-from support import Project
 
 import dots
+from support import Project
 
 settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
 

@@ -13,8 +13,12 @@ def check(state):
         _check_worker(state, worker)
     assert all(slot in state.workers[slot.worker.info.id].slots for slot in state.slots.values())
     assert all(state.jobs[job.info.id] is job for job in (*state.abandoned, *state.hungry))
-    assert all(claim in claim.thread.owners and claim in claim.owner.lapsed for claim in state.lapsed)
-    assert all(scope in holder.scopes and _live(state, holder) for scope, holder in state.holders.items())
+    assert all(
+        claim in claim.thread.owners and claim in claim.owner.lapsed for claim in state.lapsed
+    )
+    assert all(
+        scope in holder.scopes and _live(state, holder) for scope, holder in state.holders.items()
+    )
 
 
 def _live(state, owner):
@@ -66,4 +70,6 @@ def _check_worker(state, worker):
                 assert not any(seats.fits(needs, worker.free) for needs in waiting), "a slot idles"
     total = dict(worker.info.resources)
     for name, free in worker.free.items():
-        assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(1, used[name], abs(free), total.get(name, 0))
+        assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(
+            1, used[name], abs(free), total.get(name, 0)
+        )

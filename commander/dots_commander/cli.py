@@ -69,7 +69,9 @@ def start(
         signal.signal(number, lambda *_: setattr(server, "stopping", True))
     access_file = shlex.quote(str(server.folder.access_file))
     worker = OwnWorker(server.folder.access_file, slots) if slots else None
-    click.echo(f"Commander listening on {server.access.address}, with state in {server.folder.path}")
+    click.echo(
+        f"Commander listening on {server.access.address}, with state in {server.folder.path}"
+    )
     click.echo(f"Join a worker:  dots-worker join {access_file}")
     click.echo(f"Run a program:  DOTS_ACCESS={access_file} python app.py")
     try:

@@ -60,7 +60,7 @@ class Gate:
         return int(self._socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 
     def admit(self, client_public: str) -> None:
-        self._client_key = z85.decode(client_public.encode())  # type: ignore[no-untyped-call]
+        self._client_key = z85.decode(client_public.encode())
 
     def wait(self, timeout_s: float) -> None:
         for ready, _ in self._poller.poll(max(0, int(timeout_s * 1000 + 0.999))):

@@ -59,7 +59,9 @@ class Server:
             self._gate.admit(self.access.client_public)
             stack.pop_all()
         self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
-        self._welcome = m.Welcome(embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token)
+        self._welcome = m.Welcome(
+            embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token
+        )
         self._ping_at = self._maintain_at = self._commit_at = now
         self._uncommitted: Outbox = defaultdict(list)
         self._programs: set[bytes] = set()
@@ -79,7 +81,7 @@ class Server:
             wake_at = self._scheduler.run_timers()
             self._decide()
             last = self.stopping or self._deserted(now)
-            # A commit costs as much as dozens of threads, so it waits while slots have work in hand.
+            # A commit costs as much as dozens of threads, so it waits while slots have work.
             if not last and now < self._commit_at and self._scheduler.slots_have_spare_work():
                 wake_at = min(wake_at, self._commit_at)
                 continue

@@ -45,13 +45,15 @@ class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader
         if source.file is not None:
             lines = importlib.util.decode_source(source.text).splitlines(keepends=True)
             linecache.cache[source.file] = (len(source.text), None, lines, source.file)
-            code = compile(source.text, source.file, "exec", dont_inherit=True, optimize=self.optimize)
+            code = compile(
+                source.text, source.file, "exec", dont_inherit=True, optimize=self.optimize
+            )
             exec(code, vars(module))
 
     def get_resource_reader(self, name: str) -> object:
         """Package data is not shipped, but can be read where the disk is shared."""
         file = sources.shipped[name].file
-        return file and importlib.machinery.SourceFileLoader(name, file).get_resource_reader(name)  # type: ignore[arg-type]
+        return file and importlib.machinery.SourceFileLoader(name, file).get_resource_reader(name)
 
     def _installed(self, name: str, path: Sequence[str] | None) -> list[str]:
         for finder in sys.meta_path:

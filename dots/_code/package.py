@@ -108,7 +108,7 @@ class Packer:
 
 
 def _is_users(name: str) -> bool:
-    spec = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
+    spec: Any = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
     named = getattr(spec, "name", None) == name != "__main__"
     return named and origins.spec_origin(spec) is origins.Origin.USER
 

@@ -204,7 +204,7 @@ class Encoder:
             self._add_code(value)
             return True
         else:
-            maker, arguments, state, items, pairs, *_ = (*reduced, None, None, None)
+            maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
             items, pairs = items and list(items), pairs and list(pairs)
             self._add_fields(b"r", maker, arguments, state, items, pairs)
         return False

@@ -130,7 +130,9 @@ class Reach:
             steady = not any(map(_can_change, defaults[0] or ())) and not defaults[1]
             self.definitions[label] = scan.digest + (described[:16] if steady else b"")
 
-        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        for name, cell in zip(
+            function.__code__.co_freevars, function.__closure__ or (), strict=True
+        ):
             self.watch.attributes(cell, "cell_contents")
             with contextlib.suppress(ValueError):  # The cell is empty.
                 path = f"{label}/{name}"
@@ -256,7 +258,7 @@ class Reach:
             self._data[label] = self._describe_loosely(f"{label}.", values, watch=False)
             if origins.origin(cls.__module__) is Origin.LIBRARY:
                 return
-            kept = types.FunctionType | property | classmethod | staticmethod
+            kept = (types.FunctionType, property, classmethod, staticmethod)
             members = types.MappingProxyType(
                 {
                     name: value

@@ -35,7 +35,7 @@ def _names(values: Iterable[object], depth: int) -> Iterable[str | os.PathLike[s
             if depth:
                 yield from _names(value.values() if isinstance(value, dict) else value, depth - 1)
         elif hasattr(value, "__fspath__") and not hasattr(value, "_dots_key"):
-            yield value  # type: ignore[misc]
+            yield value
 
 
 def _version(name: str | bytes | os.PathLike[str]) -> tuple[int, int] | None:

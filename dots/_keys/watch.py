@@ -54,7 +54,9 @@ class Watch:
         for value, encoded, code in self._contents:
             encoder = Encoder(locks=True)
             try:
-                if encoder.encode(value) != encoded or any(map(operator.is_not, encoder.code, code)):
+                if encoder.encode(value) != encoded or any(
+                    map(operator.is_not, encoder.code, code)
+                ):
                     return False
             except Unkeyable:
                 return False

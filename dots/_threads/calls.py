@@ -49,7 +49,8 @@ def key_call(
     name = function_name(function, parent)
     function, args = as_plain(function, args)
     shape, values = _normalize(function, args, kwargs)
-    roots, arguments = (function,), None
+    roots: tuple[Any, ...] = (function,)
+    arguments = None
     if ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES:
         encoded = plain((shape, values))
     else:

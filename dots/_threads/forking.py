@@ -67,7 +67,7 @@ class Function(Generic[P, T]):
         ahead: deque[Thread[T]] = deque()
         remaining = iter(items)
         more = True
-        fork: Callable[[Any], Thread[T]] = self  # type: ignore[assignment]
+        fork: Callable[[Any], Thread[T]] = self
         try:
             while more or ahead:
                 window = _MAP_THREADS + _MAP_THREADS_PER_SLOT * current_parent().session.slots

@@ -123,7 +123,7 @@ def join(threads: Any, timeout: float | None = None) -> Any:
 
 
 def race(threads: Iterable[Thread[T]]) -> T:
-    """Return the first successful result and cancel the rest. If all fail, raise the first error."""
+    """Return the first successful result and cancel the rest. If none, raise the first error."""
     group = threads if isinstance(threads, Group) else Group(threads)
     if not group:
         raise ValueError("dots.race needs at least one thread")
@@ -156,7 +156,7 @@ def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
 
 
 def join_children(parent: Parent) -> None:
-    """At a parent's end: waits for what it neither joined nor cancelled, and raises their errors."""
+    """Waits for what an ending parent neither joined nor cancelled, and raises their errors."""
     while children := list(parent.children):
         for child in Group(children):
             if not child._observed and child._outcome and child._outcome.ending:
@@ -191,7 +191,7 @@ def _wait_for_all(threads: Sequence[Thread[Any]], deadline: float | None) -> Non
     if not threads:
         return
     parent = _waiter(threads[0])
-    session, gate = parent.session, Gate(parent)
+    session, gate, remaining = parent.session, Gate(parent), 0
 
     def arrive(thread: Thread[Any]) -> None:
         nonlocal remaining

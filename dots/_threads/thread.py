@@ -76,7 +76,10 @@ class ThreadMisuse(TypeError):
     """A thread was met inside a value."""
 
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor".split()
-_OTHERS = "lt le gt ge neg pos abs invert int float index round bool len iter getitem".split()
-for _name in [*_ARITHMETIC, *(f"r{name}" for name in _ARITHMETIC), *_OTHERS]:
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHERS = "lt le gt ge neg pos abs invert int float index round bool len iter getitem"
+for _name in [
+    *_OTHERS.split(),
+    *(side + each for each in _ARITHMETIC.split() for side in ("", "r")),
+]:
     setattr(Thread, f"__{_name}__", Thread._misuse)

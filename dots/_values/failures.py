@@ -2,7 +2,7 @@
 
 import traceback
 import types
-from typing import Any
+from typing import Any, cast
 
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
 from dots._values.pickling import Packed, Pickler, unpack
@@ -33,7 +33,7 @@ class _ExceptionPickler(Pickler):
         if isinstance(value, BaseException):
             # tblib would skip `__init__` for built-in types too, and lose their hidden fields.
             if type(value).__module__ == "builtins" and not isinstance(value, OSError):
-                maker, arguments, *state = value.__reduce__()
+                maker, arguments, *state = cast(tuple[Any, ...], value.__reduce__())
                 links = value.__cause__, value.__traceback__, value.__context__
                 arguments = (maker, arguments, *links, value.__suppress_context__)
                 return pickling_support.unpickle_exception, arguments, *state

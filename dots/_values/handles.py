@@ -1,4 +1,4 @@
-"""`dots.put` and `dots.File`: inputs that are hashed and shipped once, however many forks use them."""
+"""`dots.put` and `dots.File`: inputs that are hashed and shipped once, for any number of forks."""
 
 import contextlib
 import os

@@ -28,9 +28,14 @@ from dots._wire import limits
 from dots._wire.messages import Value
 
 _CACHED: Any = type(functools.cache(len))
-_FUNCTION_STATE = (
-    "__defaults__ __kwdefaults__ __qualname__ __module__ __doc__ __annotations__".split()
-)
+_FUNCTION_STATE = [
+    "__defaults__",
+    "__kwdefaults__",
+    "__qualname__",
+    "__module__",
+    "__doc__",
+    "__annotations__",
+]
 
 
 class Packed(NamedTuple):
@@ -83,8 +88,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif kind is types.CodeType:  # cloudpickle would drop the file name from tracebacks.
             return marshal.loads, (marshal.dumps(value),)
         elif kind is types.ModuleType:
-            if sys.modules.get(value.__name__) is value:
-                return _reduce_module(value)
+            if sys.modules.get(name := value.__name__) is value:
+                script = origins.origin(name) is Origin.SCRIPT
+                return script_module if script else importlib.import_module, (name,)
         elif own := origins.process_object(value):
             return named, own
         elif self.define and kind in LOCKS:
@@ -149,12 +155,6 @@ def unpack(value: Value, store: Store, *, again: bool = False) -> Any:
         return pickle.loads(value.data)
     blobs = (store.get(blob, again=again) for blob in value.blobs)
     return pickle.loads(value.data or next(blobs), buffers=blobs)
-
-
-def _reduce_module(module: types.ModuleType) -> tuple[Any, ...]:
-    if origins.origin(module.__name__) is Origin.SCRIPT:
-        return script_module, (module.__name__,)
-    return importlib.import_module, (module.__name__,)
 
 
 def _contents(cell: types.CellType) -> object:

@@ -140,7 +140,9 @@ class Store:
                 stored = self._upload(blob, offset, data[offset : offset + limits.CHUNK_BYTES])
             if stored:
                 return
-        raise DotsError("a large value changed while it was being sent; don't write to it meanwhile")
+        raise DotsError(
+            "a large value changed while it was being sent; don't write to it meanwhile"
+        )
 
     def _upload(self, blob: bytes, offset: int, chunk: memoryview) -> bool:
         return self._ask(lambda request: m.Upload(request, blob, offset, bytes(chunk))).yes

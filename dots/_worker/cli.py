@@ -29,7 +29,9 @@ def _resources(_context: click.Context, _option: click.Parameter, given: list[st
 
 @main.command()
 @click.argument("access_file", required=False, type=click.Path(path_type=Path))
-@click.option("--slots", type=int, help="Threads to run at once.  [default: $DOTS_SLOTS, else one per core]")
+@click.option(
+    "--slots", type=int, help="Threads to run at once.  [default: $DOTS_SLOTS, else one per core]"
+)
 @click.option(
     "--resource",
     "resources",

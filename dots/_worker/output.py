@@ -46,7 +46,12 @@ class _LogHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         try:
-            fields = {**vars(record), "msg": record.getMessage(), "args": None, "exc_info": None}
+            fields: dict[str, Any] = {
+                **vars(record),
+                "msg": record.getMessage(),
+                "args": None,
+                "exc_info": None,
+            }
             if record.exc_info:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
             for name in ("msg", "exc_text"):
@@ -70,7 +75,9 @@ class Capture:
         self._emit = emit
         self._flush_c_streams = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
         self._streams = sys.stdout, sys.stderr = tuple(
-            io.TextIOWrapper(_Stream(channel, emit), "utf-8", "backslashreplace", line_buffering=True)
+            io.TextIOWrapper(
+                _Stream(channel, emit), "utf-8", "backslashreplace", line_buffering=True
+            )
             for channel in _CHANNELS
         )
         # Flushing all C streams would wait for any that another thread is reading.

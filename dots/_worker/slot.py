@@ -30,7 +30,12 @@ _STACK_BYTES = 16 * 2**20
 
 class Slot(Session):
     def __init__(
-        self, slot_id: bytes, shared: cell.Cell, access_file: Path, cache: Path, worker: m.WorkerInfo
+        self,
+        slot_id: bytes,
+        shared: cell.Cell,
+        access_file: Path,
+        cache: Path,
+        worker: m.WorkerInfo,
     ) -> None:
         super().__init__(slot_id, access_file, cache)
         self.worker = worker

@@ -19,7 +19,7 @@ from dots._worker.slot import serve_slot
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
-_THREAD_LIMITS = "OMP OPENBLAS MKL BLIS NUMEXPR NUMBA RAYON".split()
+_THREAD_LIMITS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON"]
 
 
 class Supervisor(Peer):
@@ -66,7 +66,9 @@ class Supervisor(Peer):
 
     def greeting(self) -> list[m.Message]:
         running = [(slot, *slot.cell.running()) for slot in self._slots.values()]
-        busy = [(slot.id, uid) for slot, uid, attempts in running if attempts and not slot.stopped()]
+        busy = [
+            (slot.id, uid) for slot, uid, attempts in running if attempts and not slot.stopped()
+        ]
         unreported, self._unreported = self._unreported, []
         return [m.WorkerHello(self.info, self._processes, tuple(busy)), *unreported]
 
@@ -80,7 +82,9 @@ class Supervisor(Peer):
                     slot.kill()
             elif type(message) is m.Welcome:
                 if not self._joined or self._said_lost:
-                    self._say(f"joined the Commander on {message.host} with {self.info.slots} slots")
+                    self._say(
+                        f"joined the Commander on {message.host} with {self.info.slots} slots"
+                    )
                 self._joined, self._said_lost = True, False
 
     def tick(self) -> float:

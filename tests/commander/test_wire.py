@@ -51,7 +51,9 @@ def strategy(info, small):
 
 
 def messages(union, small=False):
-    return st.one_of([strategy(msgspec.inspect.type_info(t), small) for t in typing.get_args(union)])
+    return st.one_of(
+        [strategy(msgspec.inspect.type_info(t), small) for t in typing.get_args(union)]
+    )
 
 
 @given(st.lists(messages(m.ToCommander)), st.lists(messages(m.FromCommander)))
@@ -73,7 +75,13 @@ def test_a_damaged_frame_is_refused_or_is_another_valid_one(batch, data):
 
 @pytest.mark.parametrize(
     "body",
-    [b"", b"\x91" * 10**6, b"\xdd\xff\xff\xff\xff", b"\x91\x93\x02\xff\x00", b"\x91\xc6\xff\xff\xff\xff"],
+    [
+        b"",
+        b"\x91" * 10**6,
+        b"\xdd\xff\xff\xff\xff",
+        b"\x91\x93\x02\xff\x00",
+        b"\x91\xc6\xff\xff\xff\xff",
+    ],
     ids=["empty", "deep", "long list", "negative", "long bytes"],
 )
 def test_hostile_shapes_are_malformed(body):

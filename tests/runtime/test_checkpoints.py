@@ -1,6 +1,7 @@
 """Explicit checkpoints, across real kills."""
 
 import pytest
+
 from support import wait_until
 
 LOOP = """

@@ -9,6 +9,7 @@ import sys
 from pathlib import Path
 
 import pytest
+
 from support import BIN, alive, wait_until
 
 FAMILY = """
@@ -140,7 +141,14 @@ def test_a_frozen_host_is_replaced_and_its_stale_writes_are_refused(project):
     project.mark(f"go {first}")
     for pid in (frozen.pid, first):
         os.kill(pid, signal.SIGCONT)
-    wait_until(lambda: project.marks("refused") or not alive(first) or "is waiting" in frozen.err or blocked(project, first))
+    wait_until(
+        lambda: (
+            project.marks("refused")
+            or not alive(first)
+            or "is waiting" in frozen.err
+            or blocked(project, first)
+        )
+    )
     os.kill(second, signal.SIGKILL)
     third = project.await_mark("running", 3)[2]
     project.mark(f"go {third}")
@@ -218,10 +226,13 @@ def test_a_copy_of_the_state_folder_carries_on_elsewhere(project):
 
 
 def test_a_quick_rerun_picks_up_a_killed_programs_threads(project):
-    project.script(FAMILY.replace("print(*dots.join(parent()))", "") + (
-        "thread = parent()\ndots.join(dots.dots_fork(mark, 'forked', checkpoint=False))\n"
-        "print(*dots.join(thread))"
-    ))
+    project.script(
+        FAMILY.replace("print(*dots.join(parent()))", "")
+        + (
+            "thread = parent()\ndots.join(dots.dots_fork(mark, 'forked', checkpoint=False))\n"
+            "print(*dots.join(thread))"
+        )
+    )
     project.commander("--slots", "3")
     program = project.start()
     project.await_mark("long"), project.await_mark("forked")
@@ -375,7 +386,10 @@ def test_every_way_to_fail_at_every_step_ends_in_a_clear_error(project):
         if how == "segfault":
             assert kind == "Crashed" and "SIGSEGV" in text
         elif step == "running":
-            assert (kind, "on purpose" in text) == ("OverflowError", True) or "SystemExit: 5" in text
+            assert (kind, "on purpose" in text) == (
+                "OverflowError",
+                True,
+            ) or "SystemExit: 5" in text
         elif what == "exception":
             assert kind == "RemoteError" and "TrapError: the message" in text and "in task" in text
         else:
@@ -420,7 +434,8 @@ def test_a_standing_worker_runs_edited_code_and_keeps_two_versions_apart(project
     programs = []
     for name in ("one", "two"):
         project.write(f"{name}/helpers.py", f"def name():\n    return {name!r}\n")
-        project.script("""
+        project.script(
+            """
             import helpers, shutil
             task = dots.fork(lambda n: helpers.name())
             dots.join(task(-1))
@@ -428,7 +443,9 @@ def test_a_standing_worker_runs_edited_code_and_keeps_two_versions_apart(project
             mark("ready")
             await_mark("ready", 2)
             print(*set(task.map(range(50))))
-        """, f"{name}/app.py")
+        """,
+            f"{name}/app.py",
+        )
         programs.append(project.start(cwd=project.folder / name, DOTS_ACCESS=project.access))
     assert [program.finish().out for program in programs] == ["one\n", "two\n"]
 

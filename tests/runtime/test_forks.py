@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import pytest
-from support import wait_until
 
 import dots
+from support import wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -337,7 +337,10 @@ def test_the_papers_names_join_any_thread_of_a_function(tally):
         (lambda: dots.fork(retry=1), "the options are"),
         (lambda: dots.fork(lambda: (yield)), "generator"),
         (lambda: echo(threading.Lock()), "cannot pickle an argument.*lock.*inside the thread"),
-        (lambda: dots.join(dots.fork(lambda: threading.Lock())()), "cannot pickle the result.*lock"),
+        (
+            lambda: dots.join(dots.fork(lambda: threading.Lock())()),
+            "cannot pickle the result.*lock",
+        ),
     ],
 )
 def test_misuse_shows_the_right_spelling(misuse, message):

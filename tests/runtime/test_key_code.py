@@ -300,7 +300,9 @@ def test_a_version_stands_for_the_code_and_not_for_the_data(project):
 
 def test_the_version_of_an_installed_package_is_in_the_key(project):
     project.write("site-packages/fancy/__init__.py", "def answer():\n    return 1\n")
-    record = project.write("site-packages/fancy_tools-1.0.dist-info/RECORD", "fancy/__init__.py,,\n")
+    record = project.write(
+        "site-packages/fancy_tools-1.0.dist-info/RECORD", "fancy/__init__.py,,\n"
+    )
     project.script("import fancy\nprint(dots.join(dots.fork(lambda: fancy.answer())()))")
     assert project.run(PYTHONPATH=record.parents[1]).out == "1\n"
     project.edit("site-packages/fancy/__init__.py", "1", "2")

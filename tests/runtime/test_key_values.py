@@ -47,7 +47,9 @@ atoms = st.one_of(
     st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False), st.text(), st.binary()
 )
 hashables = st.recursive(
-    atoms | st.dates(), lambda inner: st.tuples(inner, inner) | st.frozensets(inner) | st.builds(Frozen, inner), max_leaves=6
+    atoms | st.dates(),
+    lambda inner: st.tuples(inner, inner) | st.frozensets(inner) | st.builds(Frozen, inner),
+    max_leaves=6,
 )
 values = st.recursive(
     hashables,

@@ -1,6 +1,7 @@
 """Blobs, `dots.put`, `dots.File` and the limits, on the Commander's host and as if away from it."""
 
 import pytest
+
 from support import wait_until
 
 
@@ -14,7 +15,9 @@ def hosts(request, project):
 
 
 def large_files(folder):
-    return [path for path in folder.rglob("*") if len(path.name) == 48 and path.stat().st_size > 10**6]
+    return [
+        path for path in folder.rglob("*") if len(path.name) == 48 and path.stat().st_size > 10**6
+    ]
 
 
 def test_a_large_argument_is_stored_once_and_seen_as_it_was_at_the_fork(project, hosts):

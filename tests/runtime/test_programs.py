@@ -8,6 +8,7 @@ import stat
 import sys
 
 import pytest
+
 from support import BIN, alive, wait_until
 
 SQUARE = "import dots; print(dots.join(dots.fork(lambda n: n * n)(7)))"
@@ -43,7 +44,9 @@ def test_a_repl_works(project):
 
 
 def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
-    project.write("drive.py", """
+    project.write(
+        "drive.py",
+        """
         import os
         from jupyter_client.manager import start_new_kernel
         manager, client = start_new_kernel()
@@ -59,7 +62,8 @@ def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
         )
         for cell in [
             "import dots, time",
-            "@dots.fork\\ndef f(n):\\n    while n == 1:\\n        print('forever'); time.sleep(99)\\n"
+            "@dots.fork\\ndef f(n):\\n    while n == 1:\\n"
+            "        print('forever'); time.sleep(99)\\n"
             "    return 'old'",
             loop,
             loop,
@@ -68,7 +72,8 @@ def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
         ]:
             client.execute_interactive(cell, output_hook=show)
         manager.shutdown_kernel()
-    """)
+    """,
+    )
     run = project.run("drive.py", HOME=project.root)
     assert run.out.split() == ["forever", "KeyboardInterrupt", "2", "old", "new"]
     wait_until(lambda: not project.processes())
@@ -77,14 +82,17 @@ def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
 def test_a_package_run_with_dash_m_can_import_relatively(project):
     project.write("pack/__init__.py", "")
     project.write("pack/part.py", "VALUE = 5\n")
-    project.write("pack/__main__.py", """
+    project.write(
+        "pack/__main__.py",
+        """
         import dots
         @dots.fork
         def f():
             from . import part
             return part.VALUE
         print(dots.join(f()))
-    """)
+    """,
+    )
     assert project.run("-m", "pack").out == "5\n"
 
 
@@ -94,7 +102,9 @@ def test_import_loads_no_heavy_library(project):
 
 
 def test_types_carry_through_the_decorator(project):
-    project.write("typed.py", """
+    project.write(
+        "typed.py",
+        """
         import dots
         @dots.fork(retries=1)
         def f(n: int) -> int:
@@ -102,7 +112,8 @@ def test_types_carry_through_the_decorator(project):
         reveal_type(dots.join(f(1)))
         reveal_type(dots.join([f.options(timeout=1)(1)]))
         f("wrong")
-    """)
+    """,
+    )
     out = project.run("-m", "mypy", "typed.py", status=1, MYPYPATH=BIN.parents[1]).out
     out = out.replace("builtins.", "")
     assert 'is "int"' in out and 'is "list[int]"' in out and "Found 1 error" in out

@@ -23,7 +23,7 @@ __all__ = ["History", "StorageError"]
 
 _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
-_KEYS = bindparam("keys", expanding=True)
+_KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
 _INSERT_USE = {table: insert(uses).on_conflict_do_nothing() for table, uses in blob_uses.items()}
 _TOUCH = (
     results.update()
@@ -95,7 +95,9 @@ class History:
         try:
             query = select(checkpoints).where(checkpoints.c.key == scope)
             row = self._connection.execute(query).first()
-            entry = row and only_job in (None, row.job) and self._open(checkpoints, scope, row.entry)
+            entry = (
+                row and only_job in (None, row.job) and self._open(checkpoints, scope, row.entry)
+            )
         except DBAPIError as error:
             self._failure = error
             return None

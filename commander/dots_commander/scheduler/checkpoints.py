@@ -3,7 +3,7 @@
 from dots._wire.messages import Discard, Load, Reply, Save
 from dots_commander.scheduler import threads
 from dots_commander.scheduler.effects import DeleteSnapshot, ReadSnapshot, SaveSnapshot
-from dots_commander.scheduler.state import Job, State, Thread
+from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread
 
 
 def load(state: State, peer: bytes, owner: Thread | Job, message: Load) -> None:
@@ -24,6 +24,8 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
         state.tell(job, text)
     else:
         state.effects.writes += [SaveSnapshot(job.info.id, each) for each in message.snapshots]
+        if isinstance(owner, Thread) and owner.attempt >> EPOCH_SHIFT == state.epoch():
+            job.saved.add(owner.call.scope)
     state.send_committed(peer, Reply(message.request, yes=not others))
 
 

@@ -4,7 +4,17 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dots._wire.messages import Call, Ending, Finished, JobInfo, Message, Outcome, Reply, Snapshot, Value
+from dots._wire.messages import (
+    Call,
+    Ending,
+    Finished,
+    JobInfo,
+    Message,
+    Outcome,
+    Reply,
+    Snapshot,
+    Value,
+)
 
 
 class RecordResult(NamedTuple):

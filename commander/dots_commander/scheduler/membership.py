@@ -129,7 +129,10 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         return
     thread = job.threads.get(call.uid)
     # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
-    this_epoch = attempt >> EPOCH_SHIFT >= state.last_attempt >> EPOCH_SHIFT
+    this_epoch = attempt >> EPOCH_SHIFT >= state.epoch()
+    if not this_epoch and call.scope in job.saved:
+        seats.stop_attempt(state, slot, attempt)
+        return
     if thread is None and not this_epoch:
         thread = job.threads[call.uid] = Thread(job, call, assignment.depth)
         threads.keep_for_grace(state, Claim(job, thread, 0, None))

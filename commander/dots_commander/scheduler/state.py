@@ -89,6 +89,7 @@ class Job:
     turn: int = 0  # When it last got a slot.
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)
+    saved: set[bytes] = field(default_factory=set)  # Checkpoints newer than any earlier epoch's.
     said: set[str] = field(default_factory=set)
     stalled_since: dict[Resources, float] = field(default_factory=dict)
     heir: bytes | None = None  # The rerun that gets this abandoned job's output.
@@ -154,6 +155,9 @@ class State:
     holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
     arrivals: int = 0
+
+    def epoch(self) -> int:
+        return self.last_attempt >> EPOCH_SHIFT
 
     def send(self, peer: bytes, message: Message) -> None:
         self.effects.at_once[peer].append(message)
