@@ -264,7 +264,8 @@ class Output(Message):
 class WorkerHello(Message):
     worker: WorkerInfo
     processes: Count = 0
-    running: tuple[tuple[Id, Id], ...] = ()  # (slot, uid), for slots too busy to reconnect.
+    # Each with the uid of the thread that it runs, since that may keep it too busy to reconnect.
+    slots: tuple[tuple[Id, Id | None], ...] = ()
 
 
 class SlotExited(Message):

@@ -65,12 +65,12 @@ class Supervisor(Peer):
                     slot.close()
 
     def greeting(self) -> list[m.Message]:
-        running = [(slot, *slot.cell.running()) for slot in self._slots.values()]
-        busy = [
-            (slot.id, uid) for slot, uid, attempts in running if attempts and not slot.stopped()
-        ]
+        slots = []
+        for slot in self._slots.values():
+            uid, attempts = slot.cell.running()
+            slots.append((slot.id, uid if attempts and not slot.stopped() else None))
         unreported, self._unreported = self._unreported, []
-        return [m.WorkerHello(self.info, self._processes, tuple(busy)), *unreported]
+        return [m.WorkerHello(self.info, self._processes, tuple(slots)), *unreported]
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:

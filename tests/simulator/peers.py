@@ -80,7 +80,7 @@ class Supervisor(Peer):
         self.processes, self.slots, self.unreported = slots, [], []
 
     def greeting(self):
-        running = tuple((s.id, s.running[-1].call.uid) for s in self.slots if s.running)
+        running = tuple((s.id, s.running[-1].call.uid if s.running else None) for s in self.slots)
         unreported, self.unreported = self.unreported, []
         return [m.WorkerHello(self.info, self.processes, running), *unreported]
 

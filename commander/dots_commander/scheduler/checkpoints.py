@@ -25,7 +25,7 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
     else:
         state.effects.writes += [SaveSnapshot(job.info.id, each) for each in message.snapshots]
         if isinstance(owner, Thread) and owner.attempt >> EPOCH_SHIFT == state.epoch():
-            job.saved.add(owner.call.scope)
+            state.saved.add(owner.call.scope)
     state.send_committed(peer, Reply(message.request, yes=not others))
 
 

@@ -40,7 +40,7 @@ class Scheduler:
                 else:
                     self._from_owner(peer, job, message)
             elif type(message) is m.SlotExited and peer in state.workers:
-                membership.slot_exited(state, message)
+                membership.slot_exited(state, state.workers[peer], message)
             elif type(message) is m.Bye:
                 state.send_committed(peer, m.Reply(message.request))
 

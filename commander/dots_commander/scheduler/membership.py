@@ -87,9 +87,17 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
     placement.resize(state, worker, message.processes)
     seats.refile(state, worker)
     _stop_awaiting(state, worker)
-    for slot, uid in message.running:
-        if slot not in state.slots:
+    doomed = state.doomed.pop(worker.info.id, set())
+    for slot, uid in message.slots:
+        if slot in doomed:  # The order was lost with the last connection.
+            _kill(state, worker, slot)
+        elif uid is not None and slot not in state.slots:
             state.awaited[slot] = (worker, uid)
+
+
+def _kill(state: State, worker: Worker, slot: bytes) -> None:
+    state.doomed.setdefault(worker.info.id, set()).add(slot)
+    state.send(worker.info.id, Kill(slot))
 
 
 def worker_lost(state: State, worker: Worker) -> None:
@@ -108,6 +116,8 @@ def _stop_awaiting(state: State, worker: Worker) -> None:
 def _forget_if_empty(state: State, worker: Worker) -> None:
     if not worker.connected and not worker.slots:
         del state.workers[worker.info.id]
+        if not state.doomed.get(worker.info.id, True):
+            del state.doomed[worker.info.id]
 
 
 def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
@@ -130,7 +140,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     thread = job.threads.get(call.uid)
     # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
     this_epoch = attempt >> EPOCH_SHIFT >= state.epoch()
-    if not this_epoch and call.scope in job.saved:
+    if not this_epoch and call.scope in state.saved:
         seats.stop_attempt(state, slot, attempt)
         return
     if thread is None and not this_epoch:
@@ -155,7 +165,9 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     seats.seat(thread, slot, attempt)
 
 
-def slot_exited(state: State, message: SlotExited) -> None:
+def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
+    if doomed := state.doomed.get(worker.info.id):
+        doomed.discard(message.slot)
     state.awaited.pop(message.slot, None)
     if (slot := state.slots.get(message.slot)) is None:
         return
@@ -186,9 +198,9 @@ def dismiss(state: State, slot: Slot) -> None:
     worker = slot.worker
     if worker.processes > worker.info.slots:
         placement.resize(state, worker, worker.processes - 1)
-    if worker.connected:
-        state.send(worker.info.id, Kill(slot.id))
-    else:
+    if worker.connected or slot.lost_at is None:  # A host that was cut off may bring its work back.
+        _kill(state, worker, slot.id)
+    if not worker.connected:
         state.send(slot.id, Dismissed())
     remove_slot(state, slot)
 

@@ -89,7 +89,6 @@ class Job:
     turn: int = 0  # When it last got a slot.
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)
-    saved: set[bytes] = field(default_factory=set)  # Checkpoints newer than any earlier epoch's.
     said: set[str] = field(default_factory=set)
     stalled_since: dict[Resources, float] = field(default_factory=dict)
     heir: bytes | None = None  # The rerun that gets this abandoned job's output.
@@ -152,6 +151,8 @@ class State:
     held: list[Thread] = field(default_factory=list)
     lapsed: dict[Claim, None] = field(default_factory=dict)  # In order of expiry.
     awaited: dict[bytes, tuple[Worker, bytes]] = field(default_factory=dict)  # slot: (its, uid)
+    saved: set[bytes] = field(default_factory=set)  # Checkpoints newer than any earlier epoch's.
+    doomed: dict[bytes, set[bytes]] = field(default_factory=dict)  # Slots to kill, by worker.
     holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
     arrivals: int = 0

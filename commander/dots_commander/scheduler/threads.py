@@ -175,7 +175,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
         writes.append(RecordResult(job.info.id, call, outcome.value, message.seconds))
     if message.stateful and state.holders.get(call.scope, thread) is thread:
         writes.append(DeleteSnapshot(call.scope))
-        job.saved.discard(call.scope)
+        state.saved.discard(call.scope)
     finish(state, thread, outcome)
 
 
