@@ -11,6 +11,7 @@ A finished thread's result is recorded, so a killed program that is run again ca
 
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
 from dots._program.clusters import connect, local
+from dots._threads.channels import Channel, idle_slots
 from dots._threads.checkpoints import checkpoint, slot_cache, state
 from dots._threads.forking import Function, fork
 from dots._threads.joining import Group, cancel, join, race
@@ -28,6 +29,7 @@ from dots._values.handles import File, put
 
 __all__ = [
     "Cancelled",
+    "Channel",
     "Crashed",
     "DotsError",
     "File",
@@ -47,6 +49,7 @@ __all__ = [
     "dots_join",
     "dots_reg_cpobj",
     "fork",
+    "idle_slots",
     "join",
     "local",
     "put",

@@ -1,0 +1,7 @@
+"""A parallel SAT solver that resumes after a crash. Its command is `dots-sat`."""
+
+from dots_sat._dimacs import HeaderWarning
+from dots_sat._formula import FormulaError
+from dots_sat._solve import Answer, solve
+
+__all__ = ["Answer", "FormulaError", "HeaderWarning", "solve"]

@@ -25,9 +25,7 @@ _GOODBYE_S = 1.0
 
 
 class Program(Session):
-    def __init__(
-        self, access_file: Path, *, embed: bool, slots: int | None = None, fresh: bool = False
-    ) -> None:
+    def __init__(self, access_file: Path, *, embed: bool, slots: int | None = None) -> None:
         """With `embed`, starts a Commander if none is running beside the access file.
 
         The program brings a worker of its own if given `slots`, or if its Commander is embedded.
@@ -35,7 +33,7 @@ class Program(Session):
         """
         self._own_slots = slots or (default_slots() if embed else 0)
         super().__init__(os.urandom(16), access_file, cache=None)
-        fresh = fresh or os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
+        fresh = os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
         self.job = m.JobInfo(self.id, script.NAME, script.COMMAND, PYTHON, fresh, embed)
         self.pid = os.getpid()
         self._main = Parent(self, m.MAIN, self.job.command, self.job.name or "the program")

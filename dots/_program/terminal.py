@@ -8,11 +8,11 @@ import sys
 import warnings
 
 from dots._errors import ReuseWarning
-from dots._wire.messages import Channel, Output
+from dots._wire.messages import Stream, Output
 
 _decoders = {
-    channel: codecs.getincrementaldecoder("utf-8")("replace")
-    for channel in (Channel.STDOUT, Channel.STDERR)
+    stream: codecs.getincrementaldecoder("utf-8")("replace")
+    for stream in (Stream.STDOUT, Stream.STDERR)
 }
 
 
@@ -24,19 +24,19 @@ def say(text: str) -> None:
 def show(output: Output) -> None:
     """A closed pipe or a failing handler must not stop the thread that receives results."""
     with contextlib.suppress(Exception):
-        if output.channel is Channel.NOTICE:
+        if output.stream is Stream.NOTICE:
             say(output.data.decode())
-        elif output.channel is Channel.WARNING:
+        elif output.stream is Stream.WARNING:
             try:
                 warnings.warn_explicit(output.data.decode(), ReuseWarning, "dots", 0)
             except ReuseWarning as warning:
                 say(str(warning))
-        elif output.channel is Channel.LOG:
+        elif output.stream is Stream.LOG:
             _log(*json.loads(output.data))
         else:
-            stream = sys.stdout if output.channel is Channel.STDOUT else sys.stderr
-            stream.write(_decoders[output.channel].decode(output.data))
-            stream.flush()
+            file = sys.stdout if output.stream is Stream.STDOUT else sys.stderr
+            file.write(_decoders[output.stream].decode(output.data))
+            file.flush()
 
 
 def _log(fields: dict[str, object], handled_by: list[str]) -> None:

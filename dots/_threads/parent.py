@@ -28,6 +28,7 @@ class Parent:
         self.scope: Scope | None = None
         self.children: dict[Thread[Any], None] = {}  # Those that its end must account for.
         self.by_function: dict[object, Group[Any]] = {}
+        self.heard: dict[str, int] = {}  # How far it has read each channel.
         self.marked = False
         self.cancelled = False
         self.backlog_bytes = 0

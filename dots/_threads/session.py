@@ -3,6 +3,7 @@
 import itertools
 import threading
 import weakref
+from collections import deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,8 @@ from dots._wire import limits
 from dots._wire import messages as m
 from dots._wire.peer import Peer
 
+_HEARD = 1024
+
 
 class _Request:
     def __init__(self, message: m.Message) -> None:
@@ -23,6 +26,14 @@ class _Request:
         self.reply: m.Reply | None = None
         self.held: object = None
         self.answered = threading.Event()
+
+
+class Topic:
+    """The broadcasts that this process has heard on one channel."""
+
+    def __init__(self) -> None:
+        self.messages: deque[m.Broadcast] = deque(maxlen=_HEARD)
+        self.count = 0
 
 
 class Session(Peer):
@@ -35,6 +46,8 @@ class Session(Peer):
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self.slot_cache: dict[Any, Any] = {}
         self.slots = 0  # In the whole cluster, as last heard.
+        self.idle_slots = 0
+        self._topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
         self._ids = itertools.count(1)
         self._pending: dict[int, Thread[Any]] = {}
@@ -85,6 +98,17 @@ class Session(Peer):
         if drops:
             self.send(drops)
 
+    def listen(self, name: str) -> Topic:
+        if (topic := self._topics.get(name)) is None:
+            with self.lock:
+                topic = self._topics.setdefault(name, Topic())
+            try:
+                self.ask(lambda request: m.Listen(request, name))
+            except BaseException:
+                self._topics.pop(name, None)
+                raise
+        return topic
+
     def ask(self, make: Callable[[int], m.Message], timeout_s: float | None = None) -> m.Reply:
         return self.ask_holding(make, timeout_s)[0]
 
@@ -117,7 +141,8 @@ class Session(Peer):
             if thread._call is not None
         ]
         requests = [request.message for request in list(self._requests.values())]
-        return [self.store.declaration(), *forks, *requests]
+        topics = [m.Listen(0, name) for name in list(self._topics)]
+        return [self.store.declaration(), *forks, *requests, *topics]
 
     def receive(self, message: m.Message) -> None:
         """Call under the lock."""
@@ -128,6 +153,11 @@ class Session(Peer):
             if request := self._requests.pop(message.request, None):
                 request.reply, request.held = message, held
                 request.answered.set()
+        elif type(message) is m.Idle:
+            self.idle_slots = message.slots
+        elif type(message) is m.Broadcast and (topic := self._topics.get(message.topic)):
+            topic.messages.append(message)
+            topic.count += 1
         elif type(message) is m.Ping:
             self.slots = message.slots
             if releases := self.store.releases():

@@ -13,6 +13,8 @@ BLOBS_PER_VALUE = 100_000
 NESTING_DEPTH = 10_000  # Each blocked parent holds an OS thread.
 BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forking waits.
 CRASHES = 3
+BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
+RECENT_BROADCASTS = 64  # What a new listener hears from before.
 
 SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.

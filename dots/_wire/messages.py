@@ -23,6 +23,7 @@ Amount = Annotated[float, Meta(ge=0, le=1e15)]
 Resources = tuple[tuple[Name, Amount], ...]
 
 MAIN = 0  # The attempt number that stands for the main program.
+IDLE_TOPIC = ""  # Its listeners get `Idle` messages.
 
 
 class Record(Struct, array_like=True, gc=False):
@@ -163,6 +164,19 @@ class Bye(Message):
     clean: bool
 
 
+class Listen(Message):
+    request: Count
+    topic: Name
+
+
+class Broadcast(Message):
+    """Passed on to the job's listeners."""
+
+    topic: Name
+    sender: Count
+    data: bytes
+
+
 class Hold(Message):
     """Keeps a blob from being swept until it is released, and asks whether it is stored."""
 
@@ -243,7 +257,7 @@ class Stopped(Message):
     attempt: Count
 
 
-class Channel(enum.IntEnum):
+class Stream(enum.IntEnum):
     STDOUT = 1
     STDERR = 2
     LOG = 3  # A JSON log record.
@@ -254,7 +268,7 @@ class Channel(enum.IntEnum):
 class Output(Message):
     """Passed on to the program."""
 
-    channel: Channel
+    stream: Stream
     data: bytes
 
 
@@ -315,6 +329,10 @@ class Reused(Message):
     within: Count
 
 
+class Idle(Message):
+    slots: Count
+
+
 class Serve(Message):
     job: JobInfo
 
@@ -346,11 +364,11 @@ Hello = ProgramHello | SlotHello | WorkerHello
 BlobRequest = Hold | Holding | Release | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
-    | Active | Returned | Done | Stopped | Output | SlotExited
+    | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
-    | Kill | Output
+    | Kill | Output | Idle | Broadcast
 )  # fmt: skip
 
 

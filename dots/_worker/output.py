@@ -10,24 +10,24 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._wire.limits import INLINE_BYTES, MIB
-from dots._wire.messages import Channel, Output
+from dots._wire.messages import Stream, Output
 from dots._worker.cell import Cell
 
 _KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
-_CHANNELS = (Channel.STDOUT, Channel.STDERR)
+_STREAMS = (Stream.STDOUT, Stream.STDERR)
 
 
-class _Stream(io.RawIOBase):
-    def __init__(self, channel: Channel, emit: Callable[[Output], None]) -> None:
-        self._channel = channel
+class _Sender(io.RawIOBase):
+    def __init__(self, stream: Stream, emit: Callable[[Output], None]) -> None:
+        self._stream = stream
         self._emit = emit
-        self.name = f"<{channel.name.lower()}>"
+        self.name = f"<{stream.name.lower()}>"
 
     def writable(self) -> bool:
         return True
 
     def fileno(self) -> int:
-        return int(self._channel)
+        return int(self._stream)
 
     def close(self) -> None:
         """Later threads need it."""
@@ -35,7 +35,7 @@ class _Stream(io.RawIOBase):
     def write(self, data: Any) -> int:
         data = bytes(data)
         for start in range(0, len(data), INLINE_BYTES):
-            self._emit(Output(self._channel, data[start : start + INLINE_BYTES]))
+            self._emit(Output(self._stream, data[start : start + INLINE_BYTES]))
         return len(data)
 
 
@@ -62,7 +62,7 @@ class _LogHandler(logging.Handler):
                 if any(not isinstance(each, logging.NullHandler) for each in logger.handlers):
                     handled_by.append(logger.name)
                 logger = logger.parent
-            self._emit(Output(Channel.LOG, json.dumps([fields, handled_by], default=repr).encode()))
+            self._emit(Output(Stream.LOG, json.dumps([fields, handled_by], default=repr).encode()))
         except Exception:
             self.handleError(record)
 
@@ -76,9 +76,9 @@ class Capture:
         self._flush_c_streams = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
         self._streams = sys.stdout, sys.stderr = tuple(
             io.TextIOWrapper(
-                _Stream(channel, emit), "utf-8", "backslashreplace", line_buffering=True
+                _Sender(stream, emit), "utf-8", "backslashreplace", line_buffering=True
             )
-            for channel in _CHANNELS
+            for stream in _STREAMS
         )
         # Flushing all C streams would wait for any that another thread is reading.
         symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
@@ -87,13 +87,13 @@ class Capture:
 
     def flush(self) -> None:
         """Call under the slot's lock."""
-        for stream in self._streams:
-            stream.flush()
+        for file in self._streams:
+            file.flush()
         self._flush_c_streams(self._c_stdout)
-        for channel in _CHANNELS:
-            while data := os.pread(channel, 8192, self._cell[channel]):
-                self._emit(Output(channel, data))
-                self._cell[channel] += len(data)
-                if len(data) < 8192 and self._cell[channel] > _KEPT_BYTES:
-                    os.ftruncate(channel, 0)
-                    self._cell[channel] = 0
+        for stream in _STREAMS:
+            while data := os.pread(stream, 8192, self._cell[stream]):
+                self._emit(Output(stream, data))
+                self._cell[stream] += len(data)
+                if len(data) < 8192 and self._cell[stream] > _KEPT_BYTES:
+                    os.ftruncate(stream, 0)
+                    self._cell[stream] = 0

@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-from dots._wire.messages import Channel, Output
+from dots._wire.messages import Stream, Output
 from dots._worker.cell import Cell
 
 _PR_SET_PDEATHSIG = 1
@@ -34,8 +34,8 @@ class SlotProcess:
         self.killed = False
         self.status: int | None = None
         # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
-        channels = Channel.STDOUT, Channel.STDERR
-        self._files = {channel: tempfile.TemporaryFile() for channel in channels}  # noqa: SIM115
+        streams = Stream.STDOUT, Stream.STDERR
+        self._files = {stream: tempfile.TemporaryFile() for stream in streams}  # noqa: SIM115
         supervisor = os.getpid()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
             self._pid = os.fork()  # The only other OS threads are ZeroMQ's, which it won't use.
@@ -73,10 +73,10 @@ class SlotProcess:
 
     def unsent_output(self) -> tuple[Output, ...]:
         outputs = []
-        for channel, file in self._files.items():
-            start = max(self.cell[channel], os.fstat(file.fileno()).st_size - _LAST_WORDS_BYTES)
+        for stream, file in self._files.items():
+            start = max(self.cell[stream], os.fstat(file.fileno()).st_size - _LAST_WORDS_BYTES)
             if data := os.pread(file.fileno(), _LAST_WORDS_BYTES, start):
-                outputs.append(Output(channel, data))
+                outputs.append(Output(stream, data))
         return tuple(outputs)
 
     def close(self) -> None:
@@ -93,9 +93,9 @@ class SlotProcess:
             for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
                 signal.signal(number, signal.SIG_DFL)
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
-            for channel, file in self._files.items():
+            for stream, file in self._files.items():
                 fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
-                os.dup2(file.fileno(), channel)
+                os.dup2(file.fileno(), stream)
             os.closerange(3, os.sysconf("SC_OPEN_MAX"))
             if sys.platform == "linux":  # This works even while a thread holds the GIL.
                 ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)

@@ -125,6 +125,6 @@ class Turns:
                         f"share a slot and need different values of the global `{name}`; pass it "
                         "as an argument instead"
                     )
-                    out.append(m.Output(m.Channel.NOTICE, text.encode()))
+                    out.append(m.Output(m.Stream.NOTICE, text.encode()))
                 return True
         return False

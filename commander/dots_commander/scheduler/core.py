@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from dots._wire import messages as m
-from dots_commander.scheduler import checkpoints, membership, placement, seats, threads, timers
+from dots_commander.scheduler import broadcasts, checkpoints, membership, placement, seats, threads, timers
 from dots_commander.scheduler.effects import Effects, Found, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 
@@ -78,6 +78,7 @@ class Scheduler:
         """Ends the turn."""
         state = self.state
         placement.dispatch(state)
+        broadcasts.announce_idle_slots(state)
         for job in state.reusing:
             state.send(job.info.id, m.Reused(job.reused_earlier, job.reused_within))
             job.reused_earlier = job.reused_within = 0
@@ -117,7 +118,7 @@ class Scheduler:
         elif type(message) is m.Active:
             slot.active = message.active
             seats.recount(state, slot)
-        elif isinstance(message, m.Fork | m.Drop):
+        elif type(message) is m.Fork or type(message) is m.Drop:
             if parent := slot.threads.get(message.parent):
                 self._from_owner(slot.id, parent, message)
         elif isinstance(message, m.Load | m.Save | m.Discard):
@@ -140,6 +141,8 @@ class Scheduler:
                 heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))
         elif type(message) is m.Output and slot.job is not None:
             state.send(slot.job.terminal(), message)
+        elif isinstance(message, m.Listen | m.Broadcast) and slot.job is not None:
+            self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:
             if message.assignment.attempt not in slot.threads:
                 seats.stop_attempt(state, slot, message.assignment.attempt)
@@ -159,6 +162,10 @@ class Scheduler:
             checkpoints.save(state, peer, owner, message)
         elif type(message) is m.Discard:
             checkpoints.discard(state, peer, owner, message)
+        elif type(message) is m.Listen and isinstance(owner, Job):
+            broadcasts.listen(state, peer, owner, message)
+        elif type(message) is m.Broadcast and isinstance(owner, Job):
+            broadcasts.broadcast(state, owner, message)
 
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})

@@ -73,6 +73,7 @@ def end_job(state: State, job: Job) -> None:
     del state.jobs[job.info.id]
     state.abandoned.pop(job, None)
     state.hungry.pop(job, None)
+    state.watching.pop(job, None)
 
 
 def _worker(state: State, info: WorkerInfo) -> Worker:
@@ -216,4 +217,6 @@ def remove_slot(state: State, slot: Slot) -> None:
     del state.slots[slot.id], slot.worker.slots[slot]
     if slot.job is not None:
         del slot.job.slots[slot]
+        for listeners in slot.job.listeners.values():
+            listeners.pop(slot.id, None)
     _forget_if_empty(state, slot.worker)

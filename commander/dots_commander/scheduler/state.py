@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import enum
 import heapq
+from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dots._wire.messages import (
+    Broadcast,
     Call,
-    Channel,
+    Stream,
     JobInfo,
     Message,
     Outcome,
@@ -92,6 +94,11 @@ class Job:
     said: set[str] = field(default_factory=set)
     stalled_since: dict[Resources, float] = field(default_factory=dict)
     heir: bytes | None = None  # The rerun that gets this abandoned job's output.
+    listeners: dict[str, dict[bytes, None]] = field(default_factory=dict)  # By topic.
+    recent: dict[str, deque[Broadcast]] = field(default_factory=dict)
+    allowance_bytes: int = 0
+    allowance_until: float = 0.0
+    idle_slots: int = 0
     reused_earlier: int = 0
     reused_within: int = 0
 
@@ -143,6 +150,7 @@ class State:
     jobs: dict[bytes, Job] = field(default_factory=dict)
     abandoned: dict[Job, None] = field(default_factory=dict)
     hungry: dict[Job, None] = field(default_factory=dict)  # May have READY threads.
+    watching: dict[Job, None] = field(default_factory=dict)  # Told of idle slots.
     reusing: dict[Job, None] = field(default_factory=dict)
     workers: dict[bytes, Worker] = field(default_factory=dict)
     open_workers: dict[float, dict[Worker, None]] = field(default_factory=dict)  # By load.
@@ -166,11 +174,11 @@ class State:
     def send_committed(self, peer: bytes, message: Message) -> None:
         self.effects.after_commit[peer].append(message)
 
-    def tell(self, job: Job, text: str, channel: Channel = Channel.NOTICE) -> None:
+    def tell(self, job: Job, text: str, stream: Stream = Stream.NOTICE) -> None:
         """Says something to the program's user, once."""
         if text not in job.said:
             job.said.add(text)
-            self.send(job.info.id, Output(channel, text.encode()))
+            self.send(job.info.id, Output(stream, text.encode()))
 
     def enqueue(self, thread: Thread) -> None:
         """Deepest first, which bounds the blocked parents.

@@ -4,7 +4,7 @@ from dots._wire import limits
 from dots._wire.messages import (
     Acked,
     Call,
-    Channel,
+    Stream,
     Done,
     Ending,
     Finished,
@@ -102,7 +102,7 @@ def _count_reuse(state: State, job: Job, call: Call, *, earlier: bool) -> None:
             f"{call.function} uses random numbers, and equal forks of it share one result; "
             "give each fork its own seed as an argument, or use checkpoint=False"
         )
-        state.tell(job, text, Channel.WARNING)
+        state.tell(job, text, Stream.WARNING)
 
 
 def looked_up(state: State, thread: Thread, found: Found | None) -> None:

@@ -1,0 +1,144 @@
+"""The `dots-sat` command, with the SAT Competition's output and exit codes."""
+
+import contextlib
+import math
+import os
+import signal
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import click
+
+import dots
+from dots_sat import _dimacs
+from dots_sat._coordinator import Progress
+from dots_sat._formula import Formula, FormulaError
+from dots_sat._solve import Answer, decide
+
+_LITERALS_PER_LINE = 10
+_LOG_S = 10.0
+_VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UNKNOWN", 0)}
+
+
+@click.command()
+@click.argument("file")
+@click.option(
+    "--slots",
+    type=click.IntRange(1, 4096),
+    help="Solvers to run on this machine, unless a Commander is running.  [default: one per core]",
+)
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0),
+    metavar="SECONDS",
+    help="Save a checkpoint and give up after this long.",
+)
+@click.option("--proof", type=click.Path(path_type=Path), help="Write a DRAT proof if UNSAT.")
+@click.option("--fresh", is_flag=True, help="Start over, even if there is a checkpoint.")
+@click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
+@click.version_option(package_name="dots-threads")
+def command(
+    file: str, slots: int | None, timeout: float | None, proof: Path | None, fresh: bool, quiet: bool
+) -> int:
+    """Solve a DIMACS CNF FILE, which may be compressed, or - for standard input.
+
+    Exits 10 if it is satisfiable, 20 if not, 0 if stopped, and 1 on an error. After a time-out,
+    Ctrl-C or a kill, run it again to carry on.
+    """
+    start = time.monotonic()
+    deadline = start + (math.inf if timeout is None else timeout)
+    if math.isnan(deadline):
+        raise click.BadParameter("it must be a number", param_hint="--timeout")
+    if proof and file != "-" and proof.exists() and proof.samefile(file):
+        raise click.BadParameter("it would overwrite the formula", param_hint="--proof")
+    if slots:
+        os.environ["DOTS_SLOTS"] = str(slots)
+    if fresh:
+        os.environ["DOTS_FRESH"] = "1"
+
+    def comment(text: str) -> None:
+        if not quiet:
+            click.echo(f"c {text}")
+
+    signals: list[int] = []
+    answer = Answer(None)
+    with contextlib.suppress(KeyboardInterrupt):
+        _on_signals(signal.default_int_handler)  # There is nothing to save yet.
+        formula = _read(file)
+        comment(f"{formula.variables} variables, {formula.clause_count()} clauses")
+
+        def should_stop() -> bool:
+            _on_signals(lambda number, _: signals.append(number))
+            return bool(signals) or time.monotonic() >= deadline
+
+        with _progress(comment, live=not quiet and sys.stderr.isatty()) as report:
+            answer = decide(formula, proof, should_stop, report)
+    if answer.satisfiable is None:
+        comment("stopped; run the same command again to carry on")
+    comment(f"{time.monotonic() - start:.2f} seconds")
+    verdict, status = _VERDICTS[answer.satisfiable]
+    click.echo(f"s {verdict}")
+    if answer.model is not None:
+        literals = [*answer.model, 0]
+        for first in range(0, len(literals), _LITERALS_PER_LINE):
+            line = " ".join(map(str, literals[first : first + _LITERALS_PER_LINE]))
+            sys.stdout.write(f"v {line}\n")
+    sys.stdout.flush()
+    return status
+
+
+def _on_signals(handler: Callable[..., object]) -> None:
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, handler)
+
+
+def _read(file: str) -> Formula:
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        formula = _dimacs.read(sys.stdin.buffer if file == "-" else file)
+    for warning in caught:
+        click.echo(f"warning: {warning.message}", err=True)
+    return formula
+
+
+@contextlib.contextmanager
+def _progress(comment: Callable[[str], None], *, live: bool) -> Iterator[Callable[[Progress], None]]:
+    """A terminal gets a bar, and a log gets a comment now and then."""
+    logged_at = time.monotonic()
+    bar = None
+
+    def report(progress: Progress) -> None:
+        nonlocal logged_at, bar
+        text = f"{progress.closed_share:.1%} of the space closed, {progress.open_paths} paths open"
+        if progress.resumed:
+            comment(f"resumed from a checkpoint: {text}")
+        text += f", {progress.slots} slots"
+        if live:
+            if bar is None:
+                from rich import console, progress as bars  # Too slow for an easy formula.
+
+                columns = bars.BarColumn(), "{task.description}", bars.TimeElapsedColumn()
+                screen = console.Console(stderr=True)
+                bar = stack.enter_context(bars.Progress(*columns, console=screen, transient=True, refresh_per_second=4, redirect_stdout=False))
+                bar.add_task(text, total=1)
+            bar.update(bar.task_ids[0], completed=progress.closed_share, description=text)
+        elif time.monotonic() - logged_at >= _LOG_S:
+            logged_at = time.monotonic()
+            comment(text)
+
+    with contextlib.ExitStack() as stack:
+        yield report
+
+
+def main() -> None:
+    try:
+        status = command.main(standalone_mode=False)
+    except click.ClickException as error:
+        error.show()
+        status = 1
+    except (FormulaError, dots.DotsError, OSError) as error:
+        click.echo(f"Error: {error}", err=True)
+        status = 1
+    sys.exit(status)

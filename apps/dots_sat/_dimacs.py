@@ -1,0 +1,123 @@
+"""Reads DIMACS CNF as it is found. Python never loops over lines, so large files load quickly."""
+
+import io
+import os
+import re
+import warnings
+from codecs import BOM_UTF8
+from typing import BinaryIO, NoReturn
+
+import numpy as np
+from xopen import xopen
+
+from dots_sat._formula import MAX_VARIABLES, Formula, FormulaError
+
+MAX_BYTES = 4 * 2**30
+MAX_CLAUSES = 2 * 10**9
+
+_PREAMBLE = re.compile(rb"(?:\s+|[cC][^\r\n]*)*+")
+_HEADER = re.compile(rb"p[ \t]+cnf[ \t]+(\d{1,30})[ \t]+(\d{1,30})(?!\S)", re.IGNORECASE)
+_COMMENTS = [re.compile(rb"%c(?<!\S.)[^\r\n]*" % letter) for letter in b"cC"]
+_TRAILER = re.compile(rb"%\s*(?:0\s*)?")
+_BAD_TOKEN = re.compile(rb"(?<!\S)(?!(?:-0*[1-9]\d*|\d+)(?!\S))\S+")
+_LONG_NUMBER = re.compile(rb"\d{8,}")
+_ALLOWED = b"0123456789- \t\r\n\v\f"
+
+
+class HeaderWarning(UserWarning):
+    """The header disagrees with the clauses. All the clauses count."""
+
+
+def read(source: str | os.PathLike[str] | BinaryIO) -> Formula:
+    """The file or stream may be compressed with gzip, bzip2, xz or zstd, whatever its name."""
+    if isinstance(source, str | os.PathLike):
+        with open(source, "rb") as file:
+            return parse(_decompress(file, os.fspath(source)), os.fspath(source))
+    return parse(_decompress(source, "<stdin>"), "<stdin>")
+
+
+def _decompress(file: BinaryIO, name: str) -> bytes:
+    packed = _read_bounded(file, name)
+    try:
+        with xopen(io.BytesIO(packed), "rb", threads=0) as stream:
+            return _read_bounded(stream, name)
+    except FormulaError:
+        raise
+    except Exception as error:  # Each decompressor has exceptions of its own.
+        raise FormulaError(f"{name}: the compressed data is damaged or cut short ({error})") from None
+
+
+def _read_bounded(stream: BinaryIO, name: str) -> bytes:
+    blocks, size_bytes = [], 0
+    while block := stream.read(2**24):
+        blocks.append(block)
+        if (size_bytes := size_bytes + len(block)) > MAX_BYTES:
+            raise FormulaError(f"{name}: the formula is over the limit of {MAX_BYTES >> 30} GiB")
+    return b"".join(blocks)
+
+
+def parse(text: bytes, name: str) -> Formula:
+    text = text.removeprefix(BOM_UTF8)
+    preamble = _PREAMBLE.match(text)
+    assert preamble is not None
+    header_line = _line(text, preamble.end())
+
+    def fail(line: int, problem: str) -> NoReturn:
+        raise FormulaError(f"{name}:{line}: {problem}")
+
+    if (header := _HEADER.match(text, preamble.end())) is None:
+        found = text[preamble.end() : preamble.end() + 40].splitlines()[:1]
+        seen = _quote(found[0]) if found else "the end of the file"
+        fail(header_line, f"expected a header like 'p cnf 3 2', but found {seen}")
+    variables, clauses = int(header[1]), int(header[2])
+    if variables > MAX_VARIABLES or clauses > MAX_CLAUSES:
+        limits = f"{MAX_VARIABLES:,} variables and {MAX_CLAUSES:,} clauses"
+        fail(header_line, f"the header declares more than the limits of {limits}")
+
+    body = text[header.end() :]
+    for comment in _COMMENTS:
+        body = comment.sub(b"", body)
+    if (percent := body.find(b"%")) >= 0 and _TRAILER.fullmatch(body, percent):
+        body = body[:percent]  # SATLIB ends files with "%" and "0", which is not an empty clause.
+    if not _only_numbers(body):
+        bad = _BAD_TOKEN.search(body)
+        assert bad is not None
+        line = header_line + _line(body, bad.start()) - 1
+        fail(line, f"expected a literal, but found {_quote(bad[0])}")
+    numbers = np.fromstring(body, np.int64, sep=" ") if body.strip() else np.zeros(0, np.int64)
+    largest = max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
+    if largest > MAX_VARIABLES:
+        bad = next(m for m in _LONG_NUMBER.finditer(body) if float(m[0]) > MAX_VARIABLES)
+        line = header_line + _line(body, bad.start()) - 1
+        fail(line, f"variable {_quote(bad[0])} is over the limit of {MAX_VARIABLES:,}")
+    literals = numbers.astype(np.int32)
+    if len(literals) and literals[-1]:
+        literals = np.append(literals, np.int32(0))
+
+    formula = Formula(max(variables, largest), literals)
+    if largest > variables or formula.clause_count() != clauses:
+        warnings.warn(
+            f"{name}:{header_line}: the header declares {variables} variables and {clauses} "
+            f"clauses, but there are {formula.variables} and {formula.clause_count()}; using all",
+            HeaderWarning,
+            stacklevel=4,
+        )
+    return formula
+
+
+def _only_numbers(body: bytes) -> bool:
+    if body.translate(None, _ALLOWED):
+        return False
+    characters = np.frombuffer(b" " + body + b" ", np.uint8)
+    signs = np.flatnonzero(characters == ord("-"))
+    if (characters[signs - 1] > ord(" ")).any() or (characters[signs + 1] < ord("0")).any():
+        return False
+    return b"-0" not in body or _BAD_TOKEN.search(body) is None
+
+
+def _line(text: bytes, offset: int) -> int:
+    return 1 + (text.count(b"\n", 0, offset) or text.count(b"\r", 0, offset))
+
+
+def _quote(token: bytes) -> str:
+    return repr(token[:40])[1:]

@@ -1,0 +1,99 @@
+"""A CNF formula as one flat array, cheap to hash, ship and check."""
+
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Literals = NDArray[np.int32]
+Clause = tuple[int, ...]
+
+MAX_VARIABLES = 50_000_000
+_BLOCK_LITERALS = 1_000_000
+
+
+class FormulaError(ValueError):
+    """The input is not a CNF formula. For a file, the message gives the line."""
+
+    __module__ = "dots_sat"
+
+
+class Formula(NamedTuple):
+    variables: int
+    literals: Literals  # Each clause ends with 0.
+
+    def clause_count(self) -> int:
+        return int(np.count_nonzero(self.literals == 0))
+
+    def clauses(self) -> Iterator[list[int]]:
+        """Converts a block at a time, since Python's lists take ten times the array's memory."""
+        ends = np.flatnonzero(self.literals == 0)
+        start = 0
+        for block in np.array_split(ends, len(self.literals) // _BLOCK_LITERALS + 1):
+            if len(block):
+                literals, stops = self.literals[start : block[-1]].tolist(), (block - start).tolist()
+                yield from (literals[a + 1 : b] for a, b in itertools.pairwise([-1, *stops]))
+                start = int(block[-1]) + 1
+
+    def satisfied_by(self, values: NDArray[np.bool_]) -> bool:
+        """`values` is indexed by variable."""
+        true = (values[np.abs(self.literals)] == (self.literals > 0)) & (self.literals != 0)
+        true_so_far = np.cumsum(true)[self.literals == 0]
+        return bool(np.all(np.diff(true_so_far, prepend=0) > 0))
+
+    def assuming(self, assumptions: Sequence[int]) -> "Formula":
+        units = flatten((literal,) for literal in assumptions)
+        variables = max([self.variables, *map(abs, assumptions)])
+        return Formula(variables, np.concatenate([self.literals, units])) if assumptions else self
+
+    def compacted(self) -> tuple["Formula", Literals]:
+        """Numbers the variables in use from 1, since a solver allocates up to the largest.
+
+        Also returns each new variable's old number.
+        """
+        used = np.zeros(self.variables + 1, np.bool_)
+        used[np.abs(self.literals)] = used[0] = True
+        originals = np.flatnonzero(used).astype(np.int32)
+        if len(originals) == len(used):
+            return self, originals
+        numbers = np.cumsum(used, dtype=np.int32) - 1
+        return Formula(len(originals) - 1, rename(self.literals, numbers)), originals
+
+
+def flatten(clauses: Iterable[Clause]) -> Literals:
+    return np.array([literal for clause in clauses for literal in (*clause, 0)], np.int32)
+
+
+def rename(literals: Literals, numbers: Literals) -> Literals:
+    renamed: Literals = np.sign(literals) * numbers[np.abs(literals)]
+    return renamed
+
+
+def check_literals(literals: Iterable[object], where: str) -> list[int]:
+    checked = []
+    for literal in literals:
+        integer = isinstance(literal, int | np.integer) and not isinstance(literal, bool)
+        if not integer or not 0 < abs(int(literal)) <= MAX_VARIABLES:  # type: ignore[call-overload]
+            raise FormulaError(
+                f"{where} holds {literal!r}; a literal is an integer from 1 to "
+                f"{MAX_VARIABLES:,}, or its negative"
+            )
+        checked.append(int(literal))  # type: ignore[call-overload]
+    return checked
+
+
+def from_clauses(clauses: Iterable[Iterable[int]]) -> Formula:
+    """Also takes python-sat's CNF, which iterates over its clauses and declares `nv` variables."""
+    if getattr(clauses, "atmosts", None) or hasattr(clauses, "soft"):
+        raise FormulaError("only plain CNF is supported; encode other constraints as clauses")
+    literals: list[int] = []
+    for number, clause in enumerate(clauses, 1):
+        if not isinstance(clause, Iterable):
+            raise FormulaError(f"clause {number} is {clause!r}; write clauses like [[1, -2], [2]]")
+        literals += check_literals(clause, f"clause {number}")
+        literals.append(0)
+    array = np.array(literals, np.int32)
+    declared = min(getattr(clauses, "nv", 0), MAX_VARIABLES)
+    return Formula(max(declared, int(np.abs(array).max(initial=0))), array)

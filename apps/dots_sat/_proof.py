@@ -1,0 +1,66 @@
+"""One DRAT proof from many solvers.
+
+Each solver's lemmas follow by unit propagation from the formula and its own earlier lemmas. With
+deletions left out they stay valid in any interleaving, and the closed paths join them at the root.
+The proof grows in FILE.partial. A checkpoint holds its length and checksum, so a rerun can go on.
+"""
+
+import os
+import zlib
+from pathlib import Path
+from typing import NamedTuple
+
+
+class Mark(NamedTuple):
+    size_bytes: int = 0
+    checksum: int = 0
+
+
+class Proof:
+    def __init__(self, path: Path) -> None:
+        if path.is_dir() or (path.exists() and not path.is_file()):
+            raise OSError(f"cannot write the proof to {path}: it is not a regular file")
+        self._path = path
+        self._partial = path.with_name(f"{path.name}.partial")
+        self._file = open(self._partial, "a+b")  # noqa: SIM115
+        self._mark: Mark | None = None
+        self._early: list[bytes] = []  # Lemmas from before the checkpoint was loaded.
+
+    def resume(self, mark: Mark) -> bool:
+        """Keeps what the checkpoint covers. If that is not there, starts afresh and says False."""
+        self._file.seek(0)
+        checksum = 0
+        while block := self._file.read(min(2**24, mark.size_bytes - self._file.tell())):
+            checksum = zlib.crc32(block, checksum)
+        intact = (self._file.tell(), checksum) == mark
+        self._mark = mark if intact else Mark()
+        self._file.truncate(self._mark.size_bytes)
+        early, self._early = self._early, []
+        self.append(b"".join(early))
+        return intact
+
+    def append(self, text: bytes) -> None:
+        if self._mark is None:
+            self._early.append(text)
+        else:
+            self._file.write(text)
+            size_bytes, checksum = self._mark
+            self._mark = Mark(size_bytes + len(text), zlib.crc32(text, checksum))
+
+    def sync(self) -> Mark:
+        assert self._mark is not None
+        self._file.flush()
+        os.fsync(self._file.fileno())
+        return self._mark
+
+    def finish(self) -> None:
+        if self._mark is None:
+            self.resume(Mark())
+        self.sync()
+        self._partial.replace(self._path)
+
+    def close(self, *, keep: bool) -> None:
+        empty = not os.fstat(self._file.fileno()).st_size
+        self._file.close()
+        if empty or not keep:
+            self._partial.unlink(missing_ok=True)

@@ -1,0 +1,46 @@
+"""Splitting or racing? The search's own progress decides.
+
+Splitting wins on random and arithmetic formulas, and loses badly on some structured ones. So it
+gets every slot while its recent rate would close the space within a modest multiple of the time
+spent so far, and otherwise keeps only a share, to notice if that changes.
+"""
+
+from dataclasses import dataclass, field
+
+_PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
+_HOPEFUL = 200.0
+_TRIAL_S = 0.5
+_SAMPLES = 200
+
+
+@dataclass
+class Strategy:
+    split_s: float = 0.0
+    race_s: float = 0.0
+    samples: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 1.0)])
+
+    def note_split(self, seconds: float, open_share: float) -> None:
+        self.split_s += seconds
+        self.samples.append((self.split_s, open_share))
+        if len(self.samples) > _SAMPLES:
+            self.samples[1:-1] = self.samples[2:-1:2]
+
+    def split_share(self) -> float:
+        """The part of all solving time that splitting should get."""
+        if self.split_s < _TRIAL_S:
+            return 0.5
+        # Only the later half counts: easy paths close first, and would flatter the rate.
+        then_s, then_open = [each for each in self.samples if each[0] <= self.split_s / 2][-1]
+        still_open = self.samples[-1][1]
+        needed = still_open * (self.split_s - then_s)
+        affordable = (then_open - still_open) * (self.split_s + self.race_s)
+        if needed <= _PROMISING * affordable:
+            return 1.0
+        return 0.5 if needed <= _HOPEFUL * affordable else 0.125
+
+    def splitters(self, solvers: int) -> int:
+        """How many of the solvers should split now."""
+        share = self.split_share()
+        whole = int(share * solvers)
+        behind = self.split_s < max(_TRIAL_S, share * (self.split_s + self.race_s))
+        return whole + (whole < share * solvers and behind)

@@ -1,0 +1,81 @@
+"""The DOTS thread: one turn of a slot's solver, on some guiding paths or on the whole formula."""
+
+import time
+from typing import NamedTuple
+
+import dots
+from dots_sat._formula import Clause, Formula, Literals
+from dots_sat._paths import Closed, Path, Split
+from dots_sat._searcher import Searcher
+
+_RACE_SLICE_S = 0.25
+
+
+class Problem(NamedTuple):
+    run: str  # Names this call of `solve`, so that another's solvers and clauses are not used.
+    formula: Formula
+    originals: Literals
+    proving: bool
+
+
+class Turn(NamedTuple):
+    paths: list[Path]  # To split, from the last to the first. Empty for a race.
+    racer: int | None
+    seconds: float
+    shares: bool  # It ends early if a slot is idle, so that its paths can be dealt out again.
+    generation: int  # A slot's solver from an earlier generation is replaced.
+
+
+class Report(NamedTuple):
+    steps: list[Split | Closed]
+    model: list[int] | None
+    seconds: float
+    solver: bytes
+    serial: int  # Counts the solver's turns, since its proof must have no gap.
+    proof: bytes
+
+
+def channel(problem: Problem) -> dots.Channel[list[Clause]]:
+    # A learned clause follows from the formula, so it can change only the time taken.
+    return dots.Channel(f"clauses {problem.run}", affects_result=False)
+
+
+@dots.fork(checkpoint=False, version=1)
+def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
+    searcher = _warm_searcher(problem, learned, turn.generation)
+    searcher.turns += 1
+    searcher.configure(turn.racer)
+    clauses, stack, start = channel(problem), list(turn.paths), time.monotonic()
+    steps: list[Split | Closed] = []
+    while searcher.model is None:
+        wanted = turn.shares and bool(stack) and dots.idle_slots() > 0
+        if wanted and len(stack) > 1 and steps:
+            break
+        for message in clauses.receive():
+            searcher.learn(message)
+        if turn.racer is None:
+            steps += searcher.advance(stack, split_now=wanted and len(stack) == 1 and bool(steps))
+        else:
+            steps += searcher.race(_RACE_SLICE_S)
+        if short := searcher.take_short_clauses():
+            clauses.send(short)
+        finished = not stack if turn.racer is None else bool(steps)
+        if finished or time.monotonic() - start >= turn.seconds:
+            break
+        time.sleep(0.0003)  # The solver holds the GIL, so this is when the slot gets its messages.
+    proof = searcher.take_proof(problem.originals)
+    seconds = time.monotonic() - start
+    return Report(steps, searcher.model, seconds, searcher.id, searcher.turns, proof)
+
+
+def _warm_searcher(problem: Problem, learned: Literals, generation: int) -> Searcher:
+    cache = dots.slot_cache()
+    name, searcher = cache.pop(__name__, (None, None))
+    if name != (problem.run, generation):
+        if searcher:
+            searcher.close()
+        searcher = Searcher(problem.formula, proving=problem.proving)
+        searcher.learn(map(tuple, Formula(0, learned).clauses()))
+    cache[__name__] = (problem.run, generation), searcher
+    assert isinstance(searcher, Searcher)
+    return searcher
