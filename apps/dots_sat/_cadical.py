@@ -78,4 +78,5 @@ def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> 
     for back in range(1, int(sizes.max())):
         longer = sizes > back
         numbers[longer] = numbers[longer] << 7 | groups[lasts[longer] - back] & 127
-    return np.where(numbers & 1, -(numbers >> 1), numbers >> 1).astype(np.int32)
+    literals: Literals = np.where(numbers & 1, -(numbers >> 1), numbers >> 1)
+    return literals

@@ -19,7 +19,7 @@ from dots_sat._formula import Formula, FormulaError
 from dots_sat._solve import Answer, decide
 
 _LITERALS_PER_LINE = 10
-_LOG_S = 10.0
+_LOG_S = 60.0
 _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UNKNOWN", 0)}
 
 
@@ -41,7 +41,12 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 @click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
 @click.version_option(package_name="dots-threads")
 def command(
-    file: str, slots: int | None, timeout: float | None, proof: Path | None, fresh: bool, quiet: bool
+    file: str,
+    slots: int | None,
+    timeout: float | None,
+    proof: Path | None,
+    fresh: bool,
+    quiet: bool,
 ) -> int:
     """Solve a DIMACS CNF FILE, which may be compressed, or - for standard input.
 
@@ -104,28 +109,41 @@ def _read(file: str) -> Formula:
 
 
 @contextlib.contextmanager
-def _progress(comment: Callable[[str], None], *, live: bool) -> Iterator[Callable[[Progress], None]]:
-    """A terminal gets a bar, and a log gets a comment now and then."""
-    logged_at = time.monotonic()
+def _progress(
+    comment: Callable[[str], None], *, live: bool
+) -> Iterator[Callable[[Progress], None]]:
+    """A terminal gets a bar, and a log gets a comment for each tenth, or each minute."""
+    logged_at, logged_tenth = time.monotonic(), 0
     bar = None
 
     def report(progress: Progress) -> None:
-        nonlocal logged_at, bar
+        nonlocal logged_at, logged_tenth, bar
         text = f"{progress.closed_share:.1%} of the space closed, {progress.open_paths} paths open"
+        tenth = int(10 * progress.closed_share)
         if progress.resumed:
+            logged_tenth = tenth
             comment(f"resumed from a checkpoint: {text}")
         text += f", {progress.slots} slots"
         if live:
             if bar is None:
-                from rich import console, progress as bars  # Too slow for an easy formula.
+                from rich import console  # Too slow for an easy formula.
+                from rich import progress as bars
 
                 columns = bars.BarColumn(), "{task.description}", bars.TimeElapsedColumn()
                 screen = console.Console(stderr=True)
-                bar = stack.enter_context(bars.Progress(*columns, console=screen, transient=True, refresh_per_second=4, redirect_stdout=False))
+                bar = stack.enter_context(
+                    bars.Progress(
+                        *columns,
+                        console=screen,
+                        transient=True,
+                        refresh_per_second=4,
+                        redirect_stdout=False,
+                    )
+                )
                 bar.add_task(text, total=1)
             bar.update(bar.task_ids[0], completed=progress.closed_share, description=text)
-        elif time.monotonic() - logged_at >= _LOG_S:
-            logged_at = time.monotonic()
+        elif tenth > logged_tenth or time.monotonic() - logged_at >= _LOG_S:
+            logged_at, logged_tenth = time.monotonic(), tenth
             comment(text)
 
     with contextlib.ExitStack() as stack:

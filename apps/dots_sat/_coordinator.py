@@ -81,7 +81,9 @@ class Coordinator:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What `_resume` is keyed by: the formula's contents, and whether it is being proved."""
-        return tuple, ((self.problem.formula.literals, self.problem.originals, self.problem.proving),)
+        return tuple, (
+            (self.problem.formula.literals, self.problem.originals, self.problem.proving),
+        )
 
     def run(self) -> None:
         """Returns with a model or with every path closed, or raises Stopped."""
@@ -124,7 +126,11 @@ class Coordinator:
         clauses = channel(self.problem)
         try:
             while not self._answered():
-                self._report(Progress(1 - saved.paths.open_share(), len(saved.paths.open), self._slots, resumed))
+                self._report(
+                    Progress(
+                        1 - saved.paths.open_share(), len(saved.paths.open), self._slots, resumed
+                    )
+                )
                 resumed = False
                 if self._should_stop():
                     raise Stopped
@@ -167,22 +173,31 @@ class Coordinator:
         splitters = self._saved.strategy.splitters(self._slots)
         racers = [turn.racer for turn in self._turns.values() if turn.racer is not None]
         # While it races here, a slot is left idle for it.
-        self._racing = self._slots <= _SMALL_CLUSTER and splitters < self._slots and (self._racing or free > 0)
+        self._racing = (
+            self._slots <= _SMALL_CLUSTER and splitters < self._slots and (self._racing or free > 0)
+        )
         free -= self._racing
         wanted = min(free, splitters - (len(self._turns) - len(racers)))
         dealt = {path for turn in self._turns.values() for path in turn.paths}
         paths = sorted(self._saved.paths.open.keys() - dealt, key=lambda path: (len(path), path))
-        hands: list[list[Path]] = [paths[index::wanted][-_PATHS_PER_TURN:] for index in range(wanted)]
+        hands: list[list[Path]] = [
+            paths[index::wanted][-_PATHS_PER_TURN:] for index in range(wanted)
+        ]
         first = self._saved.strategy.split_s < _TURN_S
         for hand in filter(None, hands):
             self._fork(hand, None, _FIRST_TURN_S if first else _TURN_S)
         unused = (number for number in range(1, self._slots + 2) if number not in racers)
-        for _ in range(min(free - max(wanted, 0), self._slots - splitters - self._racing - len(racers))):
+        for _ in range(
+            min(free - max(wanted, 0), self._slots - splitters - self._racing - len(racers))
+        ):
             self._fork([], next(unused), _TURN_S)
 
     def _fork(self, paths: list[Path], racer: int | None, seconds: float) -> None:
         if time.monotonic() - self._learned_at > _LEARNED_S and not self._proof:
-            self._learned, self._learned_at = dots.put(flatten(self._saved.clauses)), time.monotonic()
+            self._learned, self._learned_at = (
+                dots.put(flatten(self._saved.clauses)),
+                time.monotonic(),
+            )
         turn = Turn(paths, racer, seconds, not self._racing, self._generation)
         thread = search(self._shipped, self._learned, turn)
         self._threads.add(thread)
@@ -209,7 +224,9 @@ class Coordinator:
             else:
                 self._saved.strategy.race_s += report.seconds
 
-    def _take(self, steps: list[Split | Closed] | list[Closed], model: list[int] | None, proof: bytes) -> None:
+    def _take(
+        self, steps: list[Split | Closed] | list[Closed], model: list[int] | None, proof: bytes
+    ) -> None:
         self.model = self.model if model is None else model
         lemmas = [lemma for step in steps for lemma in self._saved.paths.apply(step)]
         self._keep([negated(step.core) for step in steps if isinstance(step, Closed)])
@@ -220,8 +237,8 @@ class Coordinator:
         kept = self._saved.clauses
         kept.update(dict.fromkeys(clauses))
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.
-            best = sorted(reversed(kept), key=len)[: _KEPT_CLAUSES // 2]
-            self._saved.clauses = dict.fromkeys(reversed(best))
+            by_length = sorted(kept, key=len, reverse=True)
+            self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
 
 
 @dots.fork(version=1)

@@ -44,7 +44,9 @@ def _decompress(file: BinaryIO, name: str) -> bytes:
     except FormulaError:
         raise
     except Exception as error:  # Each decompressor has exceptions of its own.
-        raise FormulaError(f"{name}: the compressed data is damaged or cut short ({error})") from None
+        raise FormulaError(
+            f"{name}: the compressed data is damaged or cut short ({error})"
+        ) from None
 
 
 def _read_bounded(stream: BinaryIO, name: str) -> bytes:

@@ -33,7 +33,10 @@ class Formula(NamedTuple):
         start = 0
         for block in np.array_split(ends, len(self.literals) // _BLOCK_LITERALS + 1):
             if len(block):
-                literals, stops = self.literals[start : block[-1]].tolist(), (block - start).tolist()
+                literals, stops = (
+                    self.literals[start : block[-1]].tolist(),
+                    (block - start).tolist(),
+                )
                 yield from (literals[a + 1 : b] for a, b in itertools.pairwise([-1, *stops]))
                 start = int(block[-1]) + 1
 

@@ -43,7 +43,9 @@ class Lookahead:
         values[true], values[-true] = 1, -1
         seen = values[self._literals]
         free = np.bincount(self._clause_of, seen == 0)
-        weights = np.where(np.bincount(self._clause_of, seen > 0) > 0, 0.0, 0.3 ** np.minimum(free, 40))
+        weights = np.where(
+            np.bincount(self._clause_of, seen > 0) > 0, 0.0, 0.3 ** np.minimum(free, 40)
+        )
         occurs = np.bincount(self._cells, weights[self._clause_of] * (seen == 0), len(values))
         variables = np.arange(1, self._variables + 1)
         rough = _both(occurs[variables], occurs[-variables])
@@ -58,7 +60,7 @@ class Lookahead:
                 best, best_score = (variable if gains[0] < gains[1] else -variable), score
         return best
 
-    def _gain(self, assumed: list[int], literal: int, occurs: np.typing.NDArray[np.float64]) -> float:
+    def _gain(self, assumed: list[int], literal: int, occurs: np.typing.NDArray[Any]) -> float:
         consistent, implied = self._propagator.propagate([*assumed, literal])
         if not consistent:
             return 0.0

@@ -38,7 +38,9 @@ class Paths:
             if step.path in self.open:
                 del self.open[step.path]
                 self._splits[step.path] = step.literal
-                self.open[(*step.path, step.literal)] = self.open[(*step.path, -step.literal)] = None
+                self.open[(*step.path, step.literal)] = self.open[(*step.path, -step.literal)] = (
+                    None
+                )
             return []
         lemmas = [negated(step.core)]
         core = set(step.core)

@@ -65,9 +65,9 @@ class Searcher:
         path = stack[-1]
         conflicts = min(_PATH_CONFLICTS, int(self._conflicts_per_s * _SLOWEST_PATH_S))
         # Above the depth at which paths close, a try would be wasted.
-        if not split_now and len(path) >= self._closing_depth:
-            if (verdict := self._solve(path, conflicts)) is not None:
-                return [] if verdict else self._closed(stack)
+        worth_trying = not split_now and len(path) >= self._closing_depth
+        if worth_trying and (verdict := self._solve(path, conflicts)) is not None:
+            return [] if verdict else self._closed(stack)
         self._lookahead = self._lookahead or Lookahead(self._formula)
         literal = self._lookahead.choose(path) if len(path) < _DEEPEST else None
         if literal is None:
@@ -81,7 +81,7 @@ class Searcher:
         self._solver.add(new)
 
     def take_short_clauses(self) -> list[Clause]:
-        """What is worth sharing of the last slices. A proof takes everything, and shares nothing."""
+        """What is worth sharing of the last slices. A proof takes all, and shares nothing."""
         if self._proving:
             self._lemmas.append(self._solver.take_lemmas())
             return []
@@ -122,7 +122,9 @@ class Searcher:
         verdict = self._solver.solve(path, conflicts)
         if verdict is None:
             rate = conflicts / (time.perf_counter() - start)
-            self._conflicts_per_s = min(2 * self._conflicts_per_s, (self._conflicts_per_s + rate) / 2)
+            self._conflicts_per_s = min(
+                2 * self._conflicts_per_s, (self._conflicts_per_s + rate) / 2
+            )
             self._solver.configure({"lucky": 0})  # Guesses that failed once would fail each slice.
         elif verdict:
             self.model = self._solver.model()

@@ -18,7 +18,7 @@ from dots_sat._proof import Proof
 
 @dataclass(frozen=True)
 class Answer:
-    """`satisfiable` is None after a time-out. A model has one literal for each variable, in order."""
+    """`satisfiable` is None after a time-out. A model has a literal for each variable."""
 
     __module__ = "dots_sat"
 

@@ -4,17 +4,21 @@ import logging
 import os
 import pickle
 import sys
+import types
 from typing import Any, NamedTuple
 
 from dots._errors import DotsError
 from dots._keys import origins, sources
-from dots._keys.data import digest, plain
+from dots._keys.bindings import Binding
+from dots._keys.data import ATOMS, digest, is_immutable, plain
 from dots._keys.reach import Reach
 from dots._values.pickling import Packed, Pickler
 from dots._values.store import Store
 from dots._wire.messages import Value
 
+_UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 _CACHED = 256
+_COPIED_BYTES = 2**20  # Larger globals are shared among the blocked parents of a slot.
 _INLINE_BYTES = 2048  # Code rides with every fork, so all but the smallest goes as a blob.
 
 
@@ -25,6 +29,8 @@ class Place(NamedTuple):
     path: list[str]
     log_levels: dict[str, int]
     optimize: int
+    recursion_limit: int
+    script: str | None
 
 
 class Package(NamedTuple):
@@ -34,6 +40,7 @@ class Package(NamedTuple):
     submodules: list[str]
     definitions: dict[str, bytes]
     libraries: dict[str, str | None]
+    exclusive: bool  # The code changes globals in place, so live threads each need their own.
 
 
 class Code(NamedTuple):
@@ -68,10 +75,10 @@ class Packer:
 
     def _pack(self, reach: Reach, place: Place) -> Code:
         shipped = self._ship(reach.modules)
-        bindings = list(reach.bindings.values())
+        bindings = [each for each in reach.bindings.values() if self._travels(each)]
         try:
             contents = Pickler(self._store, define=True).pack((reach.roots, bindings))
-        except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        except _UNPICKLABLE as error:
             name = getattr(reach.roots[0], "__qualname__", "the function")
             raise DotsError(
                 f"cannot send {name}, or something that it uses, to a worker: {error}; create "
@@ -84,12 +91,21 @@ class Packer:
             sorted(reach.submodules),
             reach.definitions,
             reach.libraries,
+            reach.size_bytes < _COPIED_BYTES and any(_is_mutated(each, reach) for each in bindings),
         )
         pickler = Pickler(self._store)
         pickler.referred += (*shipped.held, *contents.held)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.code, reach.data, surroundings)
         return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES))
+
+    def _travels(self, binding: Binding) -> bool:
+        try:
+            if binding.optional and type(binding.value) not in ATOMS:
+                Pickler(self._store, define=True).dump(binding)
+        except _UNPICKLABLE:
+            return False
+        return True
 
     def _ship(self, reached: set[str]) -> Packed:
         """All of the user's modules that are imported or reached, since each may import others."""
@@ -107,6 +123,12 @@ class Packer:
         return self._sources[1]
 
 
+def _is_mutated(binding: Binding, reach: Reach) -> bool:
+    value = binding.value
+    data = not (callable(value) or isinstance(value, types.ModuleType) or value is origins.MISSING)
+    return binding.name in reach.mutated and data and not is_immutable(value)
+
+
 def _is_users(name: str) -> bool:
     spec: Any = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
     named = getattr(spec, "name", None) == name != "__main__"
@@ -117,12 +139,17 @@ def _here() -> Place:
     loggers = list(logging.root.manager.loggerDict.items())
     levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger)}
     levels = {"": logging.root.level} | {name: level for name, level in levels.items() if level}
-    return Place(os.getcwd(), [str(each) for each in sys.path], levels, sys.flags.optimize)
+    path, script = (
+        [str(each) for each in sys.path],
+        getattr(sys.modules["__main__"], "__file__", None),
+    )
+    return Place(os.getcwd(), path, levels, sys.flags.optimize, sys.getrecursionlimit(), script)
 
 
 def _still_at(place: Place) -> bool:
     return (
         place.path == sys.path
         and place.log_levels[""] == logging.root.level
+        and place.recursion_limit == sys.getrecursionlimit()
         and place.folder == os.getcwd()
     )

@@ -5,6 +5,7 @@ import sys
 import types
 import weakref
 from dataclasses import dataclass, field
+from itertools import takewhile
 from typing import Any
 
 from dots._keys.data import ATOMS, digest, plain
@@ -12,6 +13,10 @@ from dots._keys.data import ATOMS, digest, plain
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
 _ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _NOISE = frozenset({"EXTENDED_ARG", "PUSH_NULL"})
+_STORES = frozenset({"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR"})
+_MUTATORS = frozenset(
+    "add append clear discard extend fill insert pop remove reverse setdefault sort update".split()
+)
 _IMPORTERS = frozenset({"import_module", "__import__"})
 
 
@@ -22,6 +27,8 @@ class Scan:
     chains: dict[tuple[str, ...], None] = field(default_factory=dict)
     imports: dict[tuple[int, str, tuple[str, ...]], None] = field(default_factory=dict)
     assigned: set[str] = field(default_factory=set)  # Globals, and attributes of globals.
+    mutated: set[str] = field(default_factory=set)  # Those that it visibly changes in place.
+    attributes: set[str] = field(default_factory=set)
     reads_any_global: bool = False
     imports_any_module: bool = False
 
@@ -71,6 +78,7 @@ def _constant(value: Any) -> bytes:
 
 def _collect(code: types.CodeType, into: Scan) -> None:
     steps = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
+    into.attributes.update(code.co_names)
     for index, step in enumerate(steps):
         if step.opname in _LOADS:
             _collect_chain(steps, index, into)
@@ -98,6 +106,12 @@ def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> None
     elif after[0].opname == "COPY" and after[1].opname in _ATTRIBUTES:  # As in `a.b += 1`.
         into.assigned.add(after[1].argval)
     into.chains[chain] = None
+    line = steps[start].positions and steps[start].positions.lineno  # type: ignore[union-attr]
+    rest = takewhile(
+        lambda step: step.positions and step.positions.lineno == line, steps[end : end + 20]
+    )
+    if chain[-1] in _MUTATORS or any(step.opname in _STORES for step in rest):
+        into.mutated.update(chain)
     if chain in (("globals",), ("eval",), ("exec",)):
         into.reads_any_global = True
     elif chain[:2] == ("sys", "modules"):

@@ -8,11 +8,13 @@ Functions, classes and modules are numbered and left for `reach` to describe.
 import _thread
 import copyreg
 import enum
+import functools
 import marshal
 import pickle
 import sys
 import types
 import weakref
+from collections import deque
 from collections.abc import Collection, Iterable
 from hashlib import blake2b
 from itertools import islice
@@ -20,12 +22,16 @@ from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from dots._keys.origins import process_object
+from dots._keys.origins import Origin, origin, process_object, sentinel
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)
 LOCKS = (_thread.LockType, _thread.RLock)
 
+WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
+
+_HOLDERS = (dict, list, deque, functools.partial, types.SimpleNamespace, types.MethodType)
+_EXTRA_FRAMES = 10_000
 _LONG_BYTES = 256
 _MARSHAL_FORMAT = 2  # Later formats record which strings are interned or shared.
 _IMMUTABLE_MODULES = frozenset(
@@ -36,6 +42,16 @@ _VIEWS = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
 
 class Unkeyable(TypeError):
     """The value holds something that cannot be pickled."""
+
+
+class TooDeep(Unkeyable):
+    """No leniency helps with this, as the data would go unseen."""
+
+
+class Leniency(enum.IntEnum):
+    NONE = 0
+    LOCKS = 1  # All locks are alike, since a copy gets new ones.
+    ALL = 2  # Whatever cannot be pickled counts as its class.
 
 
 def digest(*parts: bytes) -> bytes:
@@ -49,12 +65,12 @@ def plain(value: Any) -> bytes:
 
 
 class Encoder:
-    def __init__(self, *, locks: bool = False) -> None:
+    def __init__(self, leniency: Leniency = Leniency.NONE) -> None:
         self.code: list[Any] = []
         self.mutable = False
         self.size_bytes = 0  # Roughly what the values would take as a pickle.
         self.shared = False  # An object occurs in more than one of the values encoded.
-        self._locks = locks
+        self._leniency = leniency
         self._parts: list[bytes] = []
         self._code_numbers: dict[int, int] = {}
         self._numbers: dict[int, int] = {}
@@ -64,12 +80,23 @@ class Encoder:
 
     def encode(self, value: object) -> bytes:
         """A digest of the value, in which `code` is numbered from the value's start."""
-        self.code, self._code_numbers, self._tokens, self._parts = [], {}, {}, []
-        self._first_number = len(self._numbers)
+        self._first_number, limit = len(self._numbers), sys.getrecursionlimit()
         try:
-            self._add(value)
-        except RecursionError:
-            raise Unkeyable("it is nested too deeply to pickle") from None
+            return self._encode(value)
+        except RecursionError:  # This takes several frames for each one that pickle takes.
+            sys.setrecursionlimit(limit + _EXTRA_FRAMES)
+            try:
+                return self._encode(value)
+            except RecursionError:
+                raise TooDeep("it is nested too deeply to pickle") from None
+            finally:
+                sys.setrecursionlimit(limit)
+
+    def _encode(self, value: object) -> bytes:
+        self.code, self._code_numbers, self._tokens, self._parts = [], {}, {}, []
+        while len(self._numbers) > self._first_number:
+            self._numbers.popitem()
+        self._add(value)
         return digest(*self._parts)
 
     def _add(self, value: Any) -> None:
@@ -91,6 +118,8 @@ class Encoder:
             self._add_immutable(value, kind)
         elif kind is pickle.PickleBuffer:
             self._add_buffer(b"P", value.raw())
+        elif kind is object and (named := sentinel(value)):
+            self._parts.append(b"N" + plain(named))
         elif process_object(value):
             self._add_code(value)
         elif self._first_sight(value):
@@ -174,10 +203,16 @@ class Encoder:
             self._add_fields(b"V", kind.__name__, list(value))
         elif isinstance(value, set | frozenset):
             self._add_fields(b"S", kind, set(value), getattr(value, "__dict__", None))
-        elif isinstance(value, weakref.WeakSet | weakref.WeakKeyDictionary):
-            self._add_fields(b"W", kind)  # A cache, such as singledispatch keeps.
-        elif self._locks and isinstance(value, LOCKS):
+        elif kind in WEAK:
+            self.mutable = True
+            # In a closure, types as keys make it a cache, such as singledispatch keeps.
+            cache = self._leniency is Leniency.ALL and all(isinstance(k, type) for k in value)
+            self._add_fields(b"W", kind, None if cache else weak_contents(value))
+        elif self._leniency and isinstance(value, LOCKS):
             self._parts.append(b"K")
+        elif self._leniency is Leniency.ALL and _is_opaque(value, kind):
+            inner = [getattr(value, name, None) for name in ("__wrapped__", "func")]
+            self._add_fields(b"O", kind, *(f for f in inner if isinstance(f, types.FunctionType)))
         elif numpy and kind is numpy.ndarray and not value.flags.forc:
             self.mutable = True
             self._add_reduced(value.copy(), kind)
@@ -218,6 +253,29 @@ def _reduce(value: object, kind: type) -> Any:
         raise
     except Exception as error:
         raise Unkeyable(str(error)) from None
+
+
+def _is_opaque(value: object, kind: type) -> bool:
+    """A library's object with an unpicklable part is opaque as a whole, like a connection."""
+    try:
+        if origin(kind.__module__) is Origin.LIBRARY and not isinstance(value, _HOLDERS):
+            Encoder(Leniency.LOCKS).encode(value)
+        else:
+            _reduce(value, kind)
+    except TooDeep:
+        raise
+    except Unkeyable:
+        return True
+    return False
+
+
+def weak_contents(container: Any) -> object:
+    return set(container) if type(container) is weakref.WeakSet else dict(container.items())
+
+
+def member_data(member: enum.Enum) -> dict[str, object]:
+    """What an enum's own `__init__` or `__new__` has set."""
+    return {name: value for name, value in vars(member).items() if not name.endswith("_")}
 
 
 def is_immutable(value: object) -> bool:

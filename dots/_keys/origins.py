@@ -161,3 +161,20 @@ def process_object(value: object) -> tuple[str, str] | None:
 def forked_function(value: object) -> Any:
     """The function under a `@dots.fork`, or MISSING if the value is something else."""
     return getattr(value, "__wrapped__", MISSING) if hasattr(type(value), "_dots_key") else MISSING
+
+
+def sentinel(value: object) -> tuple[str, str] | None:
+    """The module and name of a bare `object()` of the user's, which only its name can identify."""
+    for name in _users_modules(len(sys.modules)):
+        for attribute, each in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
+            if each is value:
+                return name, attribute
+    return None
+
+
+@functools.lru_cache(1)
+def _users_modules(_count: int) -> list[str]:
+    """Those that a slot can import come first."""
+    plain = [name for name, each in list(sys.modules.items()) if type(each) is types.ModuleType]
+    users = [name for name in plain if origin(name) is not Origin.LIBRARY]
+    return sorted(users, key=lambda name: (origin(name) is Origin.SCRIPT, name))

@@ -8,88 +8,52 @@ import contextlib
 import enum
 import functools
 import importlib
+import inspect
+import re
 import sys
 import types
-from collections import deque
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from dots._errors import DotsError
 from dots._keys import bytecode, origins, sources
-from dots._keys.data import LOCKS, Encoder, Unkeyable, digest, plain
+from dots._keys.bindings import cell_contents
+from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, member_data, plain
+from dots._keys.findings import Findings, name_of
 from dots._keys.origins import MISSING, Origin
-from dots._keys.watch import Watch
 
 # Attributes that Python or a library adds to a class, and that differ between equal classes.
 _CLASS_NOISE = frozenset(
     "__dict__ __weakref__ __module__ __doc__ __firstlineno__ __slotnames__ __static_attributes__ "
     "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
-    "__pydantic_serializer__ __pydantic_parent_namespace__".split()
+    "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
+    "__annotate_func__ __annotations_cache__ cache_parameters".split()
 )
 _SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-_RANDOM = ("random", "_random", "numpy.random")
+_ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
 
 
-class Binding(NamedTuple):
-    owner: Any  # A module, class or function.
-    name: str
-    value: Any  # MISSING if the name must be unbound.
-
-
-class Reach:
-    def __init__(self, roots: tuple[Any, ...], *, follow_globals: bool = True) -> None:
+class Reach(Findings):
+    def __init__(
+        self, roots: tuple[Any, ...], *, follow_globals: bool = True, follow_forks: bool = True
+    ) -> None:
+        super().__init__()
         self.roots = roots
-        self.watch = Watch()
-        self.bindings: dict[tuple[int, str], Binding] = {}
-        self.definitions: dict[str, bytes] = {}  # Of importable code, for a slot to compare.
-        self.libraries: dict[str, str | None] = {}  # Versions; None if not installed.
-        self.submodules: set[str] = set()  # Of libraries, used without being imported by name.
-        self.modules: set[str] = set()  # The user's, reached but perhaps not imported.
-        self.assigned: set[str] = set()
-        self.random = False
         self._follow_globals = follow_globals
-        self._code: dict[str, bytes] = {}
-        self._data: dict[str, bytes] = {}
-        self._labels: dict[int, str] = {}
-        self._queue: deque[tuple[Any, str]] = deque()
+        self._follow_forks = follow_forks
         self._seen_globals: set[tuple[int, str]] = set()
+        self._classes: list[tuple[type, str]] = []
+        self.attributes: set[str] = set()  # Every name that the code looks up on anything.
 
         labels = [self._label(root, f"#{index}") for index, root in enumerate(roots)]
         while self._queue:
             self._visit(*self._queue.popleft())
+            if not self._queue:
+                self._visit_introspection()
         libraries = sorted((name, version) for name, version in self.libraries.items() if version)
         # Sorted by name, so that with `version=` the data is the same however the code is edited.
         self.code = digest(plain((sorted(self._code.items()), libraries)))
         self.data = digest(plain((sorted(self._data.items()), labels)))
-
-    def _label(self, thing: Any, path: str) -> str:
-        """A name for code that is the same in every process: its own, or the way to it."""
-        if id(thing) not in self._labels:
-            label = _name(thing)
-            if "<" in label or label in self._code:
-                label = path
-            self._labels[id(thing)] = label
-            self._code[label] = b""
-            self.watch.keep(thing)
-            self._queue.append((thing, label))
-        return self._labels[id(thing)]
-
-    def _describe(self, path: str, value: object, *, watch: bool, locks: bool = False) -> bytes:
-        encoder = Encoder(locks=locks)
-        encoded = encoder.encode(value)
-        if watch and encoder.mutable:
-            self.watch.contents(value, encoded, encoder.code)
-        labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
-        return encoded + plain(labels)
-
-    def _describe_loosely(self, path: str, value: object, *, watch: bool = True) -> bytes:
-        """For a value that need not travel: if it cannot be pickled, its class stands for it."""
-        try:
-            return self._describe(path, value, watch=watch, locks=True)
-        except Unkeyable:
-            inner = [getattr(value, name, None) for name in ("__wrapped__", "func")]
-            code = [each for each in inner if isinstance(each, types.FunctionType)]
-            return self._describe(path, (type(value), *code), watch=False)
 
     def _visit(self, thing: Any, label: str) -> None:
         if isinstance(thing, types.FunctionType):
@@ -101,10 +65,13 @@ class Reach:
         elif isinstance(thing, types.CodeType):
             self._data[label] = bytecode.scan(thing).digest
         else:  # Pickled by name: a builtin, a singleton, or a wrapper such as lru_cache.
-            module = _name(thing).partition(":")[0]
+            module = name_of(thing).partition(":")[0]
             if wrapped := getattr(thing, "__wrapped__", None):
-                self._code[label] = self._describe_loosely(label, wrapped)
+                self._code[label] = self._describe(label, wrapped)
                 self._define(thing)
+                if origins.origin(module) is not Origin.LIBRARY and hasattr(thing, "cache_clear"):
+                    self.caches.append(thing)
+                    self._visit_attributes(thing, label, vars(thing))
             elif origins.is_library(module):
                 self._library(module)
             else:
@@ -122,26 +89,61 @@ class Reach:
         self._define(function)
         self.watch.attributes(function, "__code__", "__defaults__", "__kwdefaults__")
         defaults = function.__defaults__, function.__kwdefaults__
-        described = self._describe_loosely(f"{label}()", defaults) if any(defaults) else b""
+        described = self._describe(f"{label}()", defaults) if any(defaults) else b""
         self._code[label] = scan.digest + described
         if "<" in function.__qualname__ and function is not self.roots[0]:
             self._data[label] = self._code[label]  # Only its code says which lambda this is.
-        if origin is Origin.USER and label == _name(function):
-            steady = not any(map(_can_change, defaults[0] or ())) and not defaults[1]
-            self.definitions[label] = scan.digest + (described[:16] if steady else b"")
-
-        for name, cell in zip(
-            function.__code__.co_freevars, function.__closure__ or (), strict=True
-        ):
+        if origin is Origin.USER:
+            self.definitions[label] = scan.digest
+        # A slot imports this one, and must be told what the program has done to it since.
+        named = origins.look_up(function.__module__, function.__qualname__)
+        imported = origins.origin(function.__module__) is Origin.USER and (
+            named is function or origins.forked_function(named) is function
+        )
+        if imported and any(defaults):
+            self._bind(function, "__defaults__", defaults[0], optional=True)
+            self._bind(function, "__kwdefaults__", defaults[1], optional=True)
+        # Other libraries' wrappers hold their own machinery, which may not survive pickling.
+        own_closure = origin is Origin.USER or module is functools
+        for index, cell in enumerate(function.__closure__ or ()):
             self.watch.attributes(cell, "cell_contents")
-            with contextlib.suppress(ValueError):  # The cell is empty.
-                path = f"{label}/{name}"
-                self._data[path] = self._describe_loosely(path, cell.cell_contents)
+            if (value := cell_contents(cell)) is not MISSING:
+                path = f"{label}/{function.__code__.co_freevars[index]}"
+                self._data[path] = self._describe(path, value)
+                if imported and own_closure:
+                    self._bind(function, index, value, optional=True)
         if origin is Origin.LIBRARY:
             return
         self._visit_attributes(function, label, vars(function))
+        self._visit_annotations(module, label, function)
         if self._follow_globals:
             self._visit_names(function, module, scan, label)
+
+    def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
+        """Validators and `get_type_hints` act on them, even on those written as strings."""
+        try:
+            annotations = dict(inspect.get_annotations(owner))
+        except NameError:  # From Python 3.14 they are evaluated now, and may name what is absent.
+            return
+        if annotations:
+            self._code[f"{label}->"] = self._describe(f"{label}->", annotations, watch=False)
+        if module is None or not self._follow_globals:
+            return
+        texts = " ".join(each for each in annotations.values() if isinstance(each, str))
+        for name in re.findall(r"\w+", texts):
+            value = vars(module).get(name)
+            if isinstance(value, type | types.ModuleType):
+                self._visit_chain(module, vars(module), module.__name__, (name, ""))
+
+    def _visit_introspection(self) -> None:
+        """A class's docstring and subclasses count only for code that asks for them."""
+        for cls, label in self._classes:
+            if "__doc__" in self.attributes:
+                self._code[f"{label}.__doc__"] = plain(str(cls.__doc__))
+            if "__subclasses__" in self.attributes and f"{label}<" not in self._code:
+                self._code[f"{label}<"] = self._describe(
+                    f"{label}<", type.__subclasses__(cls), watch=False
+                )
 
     def _visit_names(
         self,
@@ -151,6 +153,8 @@ class Reach:
         label: str,
     ) -> None:
         self.assigned |= scan.assigned
+        self.mutated |= scan.mutated
+        self.attributes |= scan.attributes
         namespace = function.__globals__
         prefix = module.__name__ if module else f"{label}/"
         for chain in scan.chains:
@@ -159,7 +163,7 @@ class Reach:
             self._visit_namespace(module, namespace, prefix)
         package = namespace.get("__package__")
         if module and scan.imports and origins.origin(prefix) is Origin.SCRIPT:
-            self.bindings[id(module), "__package__"] = Binding(module, "__package__", package)
+            self._bind(module, "__package__", package)
         for level, name, members in scan.imports:
             for each in sources.imported(level, name, members, package):
                 self._visit_import(each)
@@ -186,7 +190,7 @@ class Reach:
             self.watch.item(namespace, name)
             self._code[f"{prefix}:{name}="] = plain(value.__name__)
             if owner is not None:
-                self.bindings[id(owner), name] = Binding(owner, name, value)
+                self._bind(owner, name, value)
             rest = chain[index + 1 :]
             if origins.origin(value.__name__) is Origin.LIBRARY:
                 self._library_chain(value, rest)
@@ -219,14 +223,14 @@ class Reach:
         self._seen_globals.add((id(namespace), name))
         value, path = self.watch.item(namespace, name), f"{prefix}:{name}="
         importable = owner is not None and origins.origin(prefix) is Origin.USER
-        if value is not MISSING:
+        followed = self._follow_forks or origins.forked_function(value) is MISSING
+        if value is not MISSING and followed:
             try:
                 locks = importable and not isinstance(value, LOCKS)
-                described = self._describe(path, value, watch=True, locks=locks)
+                described = self._describe(path, value, Leniency.LOCKS if locks else Leniency.NONE)
             except Unkeyable as error:
-                if importable:  # Each process makes its own, from the module's source.
-                    self._code[path] = self._describe_loosely(path, value)
-                    self._whole_source([prefix])
+                if importable and not isinstance(error, TooDeep):
+                    self._visit_unsendable(prefix, path, value)
                 elif optional:
                     self._seen_globals.remove((id(namespace), name))
                 else:
@@ -237,7 +241,15 @@ class Reach:
                 return
             (self._code if _is_definition(value, name) else self._data)[path] = described
         if owner is not None:
-            self.bindings[id(owner), name] = Binding(owner, name, value)
+            self._bind(owner, name, value)
+
+    def _visit_unsendable(self, module: str, path: str, value: object) -> None:
+        """Each process makes its own from the module's source, so the data in them must agree."""
+        self._data[path] = self._describe(path, value)
+        self._whole_source([module])
+        own = origins.origin(type(value).__module__) is not Origin.LIBRARY
+        if own or isinstance(value, dict | list | tuple | set):
+            self.definitions[path] = self._data[path][:16]
 
     def _visit_class(self, cls: type, label: str) -> None:
         if origins.origin(cls.__module__) is Origin.LIBRARY and (
@@ -253,9 +265,13 @@ class Reach:
             self._data[label] = plain(cls.__qualname__)
         members = vars(cls)
         self.watch.size(members)
+        self._classes.append((cls, label))
+        self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
         if issubclass(cls, enum.Enum):
-            values = [(name, member._value_) for name, member in cls.__members__.items()]
-            self._data[label] = self._describe_loosely(f"{label}.", values, watch=False)
+            values = [
+                (name, each._value_, member_data(each)) for name, each in cls.__members__.items()
+            ]
+            self._data[label] = self._describe(f"{label}.", values, watch=False)
             if origins.origin(cls.__module__) is Origin.LIBRARY:
                 return
             kept = (types.FunctionType, property, classmethod, staticmethod)
@@ -263,7 +279,7 @@ class Reach:
                 {
                     name: value
                     for name, value in members.items()
-                    if isinstance(value, kept) and not (name[0] == name[-1] == "_" != name[1])
+                    if isinstance(value, kept) and name not in _ENUM_NOISE
                 }
             )
         self._visit_attributes(cls, label, members)
@@ -276,15 +292,22 @@ class Reach:
             self.watch.item(members, name)
             if isinstance(value, functools.cached_property):
                 value = value.func
+            if name == "__pydantic_decorators__":  # The rest of it holds addresses.
+                kinds = [getattr(value, each) for each in value.__dataclass_fields__]
+                value = [(key, each.info) for kind in kinds for key, each in kind.items()]
+            elif name == "__hash__" and "__attrs_attrs__" in members:  # It holds a seeded hash.
+                value = value is None
             if name.startswith("__") or hasattr(type(value), "__get__"):
-                self._code[path] = self._describe_loosely(path, value, watch=False)
+                self._code[path] = self._describe(path, value, watch=False)
+                patched = getattr(value, "__qualname__", name).rpartition(".")[2] != name
+                if patched and isinstance(value, types.FunctionType):
+                    self._bind(owner, name, members[name], optional=True)
                 continue
             try:
-                self._data[path] = self._describe(path, value, watch=True)
-                self.bindings[id(owner), name] = Binding(owner, name, value)
+                self._data[path] = self._describe(path, value, Leniency.LOCKS)
+                self._bind(owner, name, value)
             except Unkeyable:
-                self._code[path] = self._describe_loosely(path, value)
-                self._whole_source([owner.__module__])
+                self._visit_unsendable(owner.__module__, path, value)
 
     def _visit_module(self, module: types.ModuleType) -> None:
         name = module.__name__
@@ -306,28 +329,6 @@ class Reach:
             with contextlib.suppress(Exception):  # It may import only on a worker.
                 self._label(importlib.import_module(name), name)
 
-    def _whole_source(self, names: list[str]) -> None:
-        if names := [name for name in names if f"{name} source" not in self._code]:
-            digests, libraries = sources.closure(names)
-            self.modules.update(digests)
-            self._code.update({f"{name} source": each for name, each in digests.items()})
-            for library in libraries:
-                self._library(library, used=False)
-
-    def _library_chain(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
-        self._library(".".join((module.__name__, *attributes[:1])))
-        for name in attributes:
-            if not isinstance(module := vars(module).get(name), types.ModuleType):  # type: ignore[assignment]
-                return
-            self.submodules.add(module.__name__)
-
-    def _library(self, name: str, *, used: bool = True) -> None:
-        self.random |= used and any(f"{name}.".startswith(f"{each}.") for each in _RANDOM)
-        top = name.partition(".")[0]
-        if top not in self.libraries:
-            spec = origins.find_spec(top) if top != "__main__" else None
-            self.libraries[top] = origins.version_of(spec) if spec else None
-
     def _define(self, thing: Any) -> None:
         """A slot cannot import a script, so it is sent the definitions that values may name."""
         module, qualname = thing.__module__, getattr(thing, "__qualname__", "")
@@ -336,19 +337,7 @@ class Reach:
         named = origins.look_up(module, qualname)
         if named is thing or origins.forked_function(named) is thing:
             owner, top = sys.modules[module], qualname.partition(".")[0]
-            self.bindings[id(owner), top] = Binding(owner, top, self.watch.item(vars(owner), top))
-
-
-def _name(thing: Any) -> str:
-    if isinstance(thing, types.ModuleType):
-        return thing.__name__
-    if isinstance(thing, types.CodeType):
-        return "<code>"
-    if own := origins.process_object(thing):
-        return ":".join(own)
-    name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
-    module = getattr(thing, "__module__", None) or type(thing).__module__
-    return f"{module}:{name or thing.__reduce_ex__(5)}"
+            self._bind(owner, top, self.watch.item(vars(owner), top))
 
 
 def _is_definition(value: object, name: str) -> bool:
@@ -358,17 +347,13 @@ def _is_definition(value: object, name: str) -> bool:
     return hasattr(type(value), "__get__") and getattr(value, "__name__", None) == name
 
 
-def _can_change(value: object) -> bool:
-    return not isinstance(value, int | float | str | bytes | None)
-
-
 def same(one: object, other: object) -> bool:
     """Whether two values would do equally well as a global."""
     if one is other or one is MISSING or other is MISSING:
         return one is other
     described = []
     for value in (one, other):
-        encoder = Encoder(locks=True)
+        encoder = Encoder(Leniency.LOCKS)
         try:
             encoded = encoder.encode(value)
         except Unkeyable:

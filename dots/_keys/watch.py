@@ -4,7 +4,7 @@ import operator
 from collections.abc import Mapping
 from typing import Any
 
-from dots._keys.data import Encoder, Unkeyable
+from dots._keys.data import Encoder, Leniency, Unkeyable
 from dots._keys.origins import MISSING
 
 
@@ -20,7 +20,7 @@ class Watch:
         self._items: list[tuple[Mapping[str, Any], str, object]] = []
         self._attributes: list[tuple[object, str, object]] = []
         self._sizes: list[tuple[Mapping[str, Any], int]] = []
-        self._contents: list[tuple[object, bytes, list[Any]]] = []
+        self._contents: list[tuple[object, bytes, list[Any], Leniency]] = []
         self._kept: list[object] = []
 
     def item(self, namespace: Mapping[str, Any], name: str) -> Any:
@@ -34,8 +34,8 @@ class Watch:
     def size(self, namespace: Mapping[str, Any]) -> None:
         self._sizes.append((namespace, len(namespace)))
 
-    def contents(self, value: object, encoded: bytes, code: list[Any]) -> None:
-        self._contents.append((value, encoded, code))
+    def contents(self, value: object, encoded: bytes, code: list[Any], leniency: Leniency) -> None:
+        self._contents.append((value, encoded, code, leniency))
 
     def keep(self, thing: object) -> None:
         """Keeps an object's id from being reused."""
@@ -51,8 +51,8 @@ class Watch:
         for namespace, size in self._sizes:
             if len(namespace) != size:
                 return False
-        for value, encoded, code in self._contents:
-            encoder = Encoder(locks=True)
+        for value, encoded, code, leniency in self._contents:
+            encoder = Encoder(leniency)
             try:
                 if encoder.encode(value) != encoded or any(
                     map(operator.is_not, encoder.code, code)

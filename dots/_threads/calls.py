@@ -76,6 +76,8 @@ def fork_call(
     session = parent.session
     if parent.backlog_bytes >= limits.BACKLOG_BYTES:
         session.throttle(parent)
+    if parent.borrowed:
+        session.reclaim_globals(parent)
     stored_bytes = session.store.new_bytes
     keyed = key_call(parent, function, options, args, kwargs)
     key, code = keyed.key, keyed.code

@@ -15,8 +15,6 @@ sessions: list[Session] = []  # The last is in use. A slot has one, and never a 
 
 
 def current_session() -> Session:
-    if parent := running.get():
-        return parent.session
     if sessions and not sessions[-1].closed:
         return sessions[-1]
     from dots._program.clusters import default_session  # It imports what imports this module.
@@ -25,8 +23,6 @@ def current_session() -> Session:
 
 
 def current_parent() -> Parent:
-    return (
-        running.get()
-        or getattr(threading.current_thread(), "_dots_parent", None)
-        or current_session().main()
-    )
+    parent = running.get() or getattr(threading.current_thread(), "_dots_parent", None)
+    # A pool of OS threads may outlive the thread that started it, and serve a later one.
+    return parent if parent and not parent.ended else current_session().main()

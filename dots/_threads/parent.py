@@ -31,6 +31,8 @@ class Parent:
         self.heard: dict[str, int] = {}  # How far it has read each channel.
         self.marked = False
         self.cancelled = False
+        self.ended = False
+        self.borrowed: set[tuple[int, str | int]] = set()  # See `Loaded.conflict`.
         self.backlog_bytes = 0
         self.throttled: list[Gate] = []
         self._unshared_forks = 0
@@ -69,12 +71,13 @@ class Parent:
 class Gate:
     """One wait of one OS thread."""
 
-    __slots__ = ("latch", "opened", "os_thread", "parent", "parked")
+    __slots__ = ("latch", "opened", "os_thread", "parent", "parked", "strict")
 
     def __init__(self, parent: Parent) -> None:
         self.parent = parent
         self.os_thread = threading.get_ident()
         self.opened = False
         self.parked = False  # Its thread has given up the slot.
+        self.strict = False  # Its thread resumes only with all of its own globals.
         self.latch = threading.Lock()
         self.latch.acquire()

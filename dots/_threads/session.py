@@ -65,6 +65,10 @@ class Session(Peer):
         """Call under the lock."""
         raise NotImplementedError
 
+    def reclaim_globals(self, parent: Parent) -> None:
+        """Waits until the globals that a fork will send are the parent's own again."""
+        raise NotImplementedError
+
     def fork(self, thread: Thread[Any]) -> None:
         """Call under the lock."""
         if self.failure:

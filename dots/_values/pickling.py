@@ -21,8 +21,10 @@ import cloudpickle
 
 from dots._errors import DotsError
 from dots._keys import origins
-from dots._keys.data import ATOMS, LOCKS
+from dots._keys.bindings import cell_contents
+from dots._keys.data import ATOMS, LOCKS, WEAK, weak_contents
 from dots._keys.origins import MISSING, Origin
+from dots._values import classes
 from dots._values.store import Held, Store
 from dots._wire import limits
 from dots._wire.messages import Value
@@ -93,6 +95,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return script_module if script else importlib.import_module, (name,)
         elif own := origins.process_object(value):
             return named, own
+        elif kind is object and (own := origins.sentinel(value)):
+            if not (self.define and origins.origin(own[0]) is Origin.SCRIPT):
+                return named, own
+        elif kind in WEAK:
+            return kind, (weak_contents(value),)
         elif self.define and kind in LOCKS:
             return _new_lock, (kind is not LOCKS[0],)
         elif self.define and kind is functools.cached_property:
@@ -120,7 +127,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, type):
             if not importable and module_name != "__main__" and module_name in sys.modules:
                 cloudpickle.register_pickle_by_value(sys.modules[module_name])
-            return None
+            return classes.repair(value, super().reducer_override(value))
         if importable and origins.look_up(module_name, value.__qualname__) is value:
             return None
         if type(value) is _CACHED:
@@ -130,7 +137,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         state = {name: getattr(value, name) for name in _FUNCTION_STATE}
         # Cells are filled afterwards, as they may hold the function. Ids keep shared ones shared.
         cells = [self._cell(cell) for cell in value.__closure__ or ()]
-        contents = [_contents(cell) for cell in value.__closure__ or ()]
+        contents = [cell_contents(cell) for cell in value.__closure__ or ()]
         arguments = value.__code__, module, value.__name__, cells
         return _function, arguments, ({**state, **vars(value)}, contents), None, None, _fill
 
@@ -155,13 +162,6 @@ def unpack(value: Value, store: Store, *, again: bool = False) -> Any:
         return pickle.loads(value.data)
     blobs = (store.get(blob, again=again) for blob in value.blobs)
     return pickle.loads(value.data or next(blobs), buffers=blobs)
-
-
-def _contents(cell: types.CellType) -> object:
-    try:
-        return cell.cell_contents
-    except ValueError:
-        return MISSING
 
 
 # Stored pickles call the functions below by name, so they are part of the stored format.

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from dots._code.loading import Loaded
+from dots._code.loaded import Loaded, Snapshot
 from dots._errors import DotsError, Stop
 from dots._threads import context
 from dots._threads.joining import join_children
@@ -28,10 +28,9 @@ class Attempt(Parent):
         super().__init__(slot, assignment.attempt, call.scope, call.function)
         self.assignment = assignment
         self.loaded: Loaded | None = None
-        self.globals: list[Any] = []  # As they were when it blocked.
+        self.globals: Snapshot | None = None  # As they were when it blocked.
         self.gates: list[Gate] = []  # Those that it is blocked at; one for each OS thread.
         self.started = False
-        self.ended = False
         self.running_since = 0.0
         self.seconds = 0.0
         self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
@@ -79,6 +78,7 @@ class Attempt(Parent):
             return self._refusal(step, error)
         with slot.lock:
             self.loaded, self.place = loaded, loaded.place
+            loaded.users += 1
             self.check()
             self._interruptible = threading.get_ident()
             if call.timeout_s is not None:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._wire.limits import INLINE_BYTES, MIB
-from dots._wire.messages import Stream, Output
+from dots._wire.messages import Output, Stream
 from dots._worker.cell import Cell
 
 _KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
@@ -74,21 +74,31 @@ class Capture:
         self._cell = cell
         self._emit = emit
         self._flush_c_streams = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
-        self._streams = sys.stdout, sys.stderr = tuple(
-            io.TextIOWrapper(
-                _Sender(stream, emit), "utf-8", "backslashreplace", line_buffering=True
-            )
-            for stream in _STREAMS
-        )
+        self._streams = [self._open(stream) for stream in _STREAMS]
+        self.reinstall()
         # Flushing all C streams would wait for any that another thread is reading.
         symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
         self._c_stdout = ctypes.c_void_p.in_dll(ctypes.CDLL(None), symbol)
         logging.root.addHandler(_LogHandler(emit))
 
+    def reinstall(self) -> None:
+        """For a new thread, whatever an earlier one did to `sys.stdout`."""
+        for index, file in enumerate(self._streams):
+            if getattr(file, "buffer", None) is None:  # Detached.
+                self._streams[index] = self._open(_STREAMS[index])
+        sys.stdout, sys.stderr = self._streams
+
+    def _open(self, stream: Stream) -> io.TextIOWrapper:
+        sender: Any = _Sender(stream, self._emit)
+        return io.TextIOWrapper(sender, "utf-8", "backslashreplace", line_buffering=True)
+
     def flush(self) -> None:
         """Call under the slot's lock."""
-        for file in self._streams:
-            file.flush()
+        for file in (*self._streams, sys.stdout, sys.stderr):
+            try:  # noqa: SIM105 - `suppress` is slower, and this follows every thread.
+                file.flush()
+            except Exception:
+                pass
         self._flush_c_streams(self._c_stdout)
         for stream in _STREAMS:
             while data := os.pread(stream, 8192, self._cell[stream]):
@@ -97,3 +107,11 @@ class Capture:
                 if len(data) < 8192 and self._cell[stream] > _KEPT_BYTES:
                     os.ftruncate(stream, 0)
                     self._cell[stream] = 0
+
+
+def write_natively(output: Output) -> None:
+    if output.stream is Stream.LOG:
+        fields, _ = json.loads(output.data)
+        os.write(Stream.STDERR, f"{fields['msg']}\n".encode(errors="replace"))
+    else:
+        os.write(output.stream, output.data)

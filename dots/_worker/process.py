@@ -16,7 +16,7 @@ import warnings
 from collections.abc import Callable
 from typing import NoReturn
 
-from dots._wire.messages import Stream, Output
+from dots._wire.messages import Output, Stream
 from dots._worker.cell import Cell
 
 _PR_SET_PDEATHSIG = 1

@@ -21,7 +21,7 @@ from dots._values.pickling import script_module
 from dots._wire import messages as m
 from dots._worker import cell
 from dots._worker.attempt import Attempt
-from dots._worker.output import Capture
+from dots._worker.output import Capture, write_natively
 from dots._worker.turns import Turns
 
 _UNSENT_OUTPUTS = 10_000
@@ -41,7 +41,7 @@ class Slot(Session):
         self.worker = worker
         self.loader = Loader(self.store, worker.name)
         self._supervisor_pid = os.getppid()
-        self._serving = False
+        self._serving = self._detached = False
         self._attempts: dict[int, Attempt] = {}
         self._turns = Turns(shared, self.loader)
         self._unsent: deque[m.Message] = deque(maxlen=_UNSENT_OUTPUTS)
@@ -75,6 +75,19 @@ class Slot(Session):
             gate.latch.acquire()
         attempt.check()
         return in_time
+
+    def reclaim_globals(self, parent: Parent) -> None:
+        assert isinstance(parent, Attempt)
+        gate = Gate(parent)
+        gate.strict = True
+        with self.lock:
+            parent.check()
+            self._turns.block(parent, gate)
+            self.open(gate)
+            self._advance([])
+        self.wake()
+        gate.latch.acquire()
+        parent.check()
 
     def open(self, gate: Gate) -> None:
         if not gate.opened:
@@ -155,6 +168,8 @@ class Slot(Session):
                 del self._attempts[each.attempt]
             out.append(m.Returned(tuple(each.attempt for each in returned)))
         attempt = self._turns.advance(out)
+        if attempt:
+            self._capture.reinstall()
         if attempt and len(out) == 1 and len(self._attempts) == 1 and not self._unannounced:
             self._unannounced = out  # The Commander counts a slot with one thread as busy anyway.
         elif out:
@@ -185,6 +200,8 @@ class Slot(Session):
         self._capture.flush()
         attempt.ended = True
         self._turns.leave(attempt)
+        if attempt.loaded:
+            attempt.loaded.users -= 1
         if attempt.children:
             self.cancel(list(attempt.children))
         for gate in attempt.gates:
@@ -196,7 +213,16 @@ class Slot(Session):
         attempt.done = m.Done(attempt.attempt, outcome, attempt.seconds, stateful)
         return attempt.done
 
+    def detach(self) -> None:
+        """In a process that a thread has forked, which must not touch the slot's socket."""
+        context.running.set(None)
+        vars(threading.current_thread()).pop("_dots_parent", None)
+        self.connected, self._detached = False, True
+
     def _emit(self, output: m.Output) -> None:
+        if self._detached:
+            write_natively(output)
+            return
         with self.lock:
             if self.connected:
                 self.send([output])
@@ -230,5 +256,6 @@ def serve_slot(
     script_module("__main__")
     slot = Slot(slot_id, shared, access_file, cache, worker)
     context.sessions.append(slot)
+    os.register_at_fork(after_in_child=slot.detach)
     shared[cell.READY] = 1
     slot.serve()

@@ -45,7 +45,7 @@ class Turns:
         attempt.gates.append(gate)
         if attempt in self.running:
             assert attempt.loaded is not None
-            attempt.globals = attempt.loaded.snapshot()
+            attempt.globals = attempt.loaded.snapshot(attempt.globals, attempt.borrowed)
             self.leave(attempt)
 
     def unblock(self, gate: Gate) -> None:
@@ -97,10 +97,11 @@ class Turns:
         assert isinstance(attempt, Attempt) and attempt.loaded is not None
         attempt.gates.remove(gate)
         if not attempt.ended:
-            if self._last is not attempt:
-                beside = tuple(other.loaded for other in self.running if other.loaded)
-                attempt.loaded.bind(attempt.globals, beside)
-                self._loader.move_to(attempt.loaded.place)
+            if self._last is not attempt or attempt.borrowed:
+                beside = [other.loaded for other in self.running if other.loaded]
+                assert attempt.globals is not None
+                attempt.borrowed = attempt.loaded.restore(attempt.globals, beside)
+                self._loader.enter(attempt.loaded)
                 self._last = attempt
             if not attempt.gates:
                 self._enter(attempt, now)
@@ -114,7 +115,8 @@ class Turns:
             if other.loaded is None:
                 return True
             if (attempt, other) not in self._conflicts:
-                name = attempt.loaded.conflict(attempt.globals, other.loaded)
+                assert attempt.globals is not None
+                name = attempt.loaded.conflict(attempt.globals, other.loaded, strict=gate.strict)
                 self._conflicts[attempt, other] = name, now + _CONFLICT_NOTICE_S
             name, notice_at = self._conflicts[attempt, other]
             if name is not None:

@@ -5,7 +5,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
 from dots._wire import messages as m
-from dots_commander.scheduler import broadcasts, checkpoints, membership, placement, seats, threads, timers
+from dots_commander.scheduler import (
+    broadcasts,
+    checkpoints,
+    membership,
+    placement,
+    seats,
+    threads,
+    timers,
+)
 from dots_commander.scheduler.effects import Effects, Found, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 

@@ -11,12 +11,12 @@ from typing import NamedTuple
 from dots._wire.messages import (
     Broadcast,
     Call,
-    Stream,
     JobInfo,
     Message,
     Outcome,
     Output,
     Resources,
+    Stream,
     WorkerInfo,
 )
 from dots_commander.scheduler.effects import Effects

@@ -4,12 +4,12 @@ from dots._wire import limits
 from dots._wire.messages import (
     Acked,
     Call,
-    Stream,
     Done,
     Ending,
     Finished,
     Fork,
     Outcome,
+    Stream,
 )
 from dots_commander.scheduler import seats
 from dots_commander.scheduler.effects import (

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-cluster lint bench
+
+demo: .venv/installed
+	$(BIN)/python examples/demo.py
+
+test: .venv/installed-dev
+	$(BIN)/pytest -q -n 2
+
+# Needs root, iproute2 and nftables.
+test-cluster: .venv/installed-dev
+	$(BIN)/pytest -q -m cluster
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy --strict dots commander apps
+	$(BIN)/lint-imports --no-cache
+
+bench: .venv/installed-bench
+	$(BIN)/python benchmarks/runtime.py
+	$(BIN)/python benchmarks/reliability.py
+	$(BIN)/python benchmarks/sat.py
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip
+	$(BIN)/pip install -q -e '.[$*]'
+	touch $@

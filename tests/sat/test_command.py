@@ -1,0 +1,132 @@
+"""`dots-sat` as a user runs it."""
+
+import json
+import re
+import signal
+
+import pytest
+from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
+from support import BIN, DATA, wait_until
+
+from dots_sat._dimacs import read
+
+SAT = DATA / "sat"
+ENDLESS = dimacs(random_3sat(330, 1420, seed=2))  # Minutes of work.
+
+
+def start(project, *arguments, **options):
+    return project.spawn(BIN / "dots-sat", *arguments, **options)
+
+
+def model(out):
+    *literals, end = [
+        int(word) for line in re.findall(r"^v (.*)", out, re.M) for word in line.split()
+    ]
+    assert end == 0
+    return literals
+
+
+def closed(out):
+    return [float(share) for share in re.findall(r"([\d.]+)% of the space", out)]
+
+
+def await_progress(process, percent):
+    wait_until(lambda: max(closed(process.out), default=0) >= percent or process.popen.poll())
+    assert process.popen.poll() is None, process.out + process.err
+
+
+@pytest.mark.skipif(not SAT.is_dir(), reason="DOTS_TEST_DATA has no SAT files")
+@pytest.mark.parametrize("standing", [False, True], ids=["embedded", "two workers"])
+def test_real_files_get_the_right_answer(project, standing):
+    if standing:
+        project.commander()
+        project.worker(), project.worker()
+    for case in json.loads((SAT / "answers.json").read_text()):
+        if case["tier"] == "easy" or case["file"] == "uuf250-02.cnf.gz":
+            out = (
+                start(project, SAT / case["file"]).finish(10 if case["answer"] == "SAT" else 20).out
+            )
+            assert f"\ns {case['answer']}ISFIABLE\n" in out
+            if case["answer"] == "SAT":
+                assert [abs(literal) for literal in model(out)] == list(range(1, case["vars"] + 1))
+                assert satisfies(model(out), read(SAT / case["file"]).clauses())
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "out"),
+    [
+        ("p cnf 3 1\n2 0\n", 10, "s SATISFIABLE\nv -1 2 -3 0\n"),
+        ("p cnf 0 0\n", 10, "s SATISFIABLE\nv 0\n"),
+        ("p cnf 1 1\n0\n", 20, "s UNSATISFIABLE\n"),
+        ("p cnf 1 1\nx 0\n", 1, ""),
+    ],
+)
+def test_competition_output_and_no_cluster_for_an_easy_formula(project, text, status, out):
+    run = start(project, "-", "-q", stdin=text).finish(status)
+    assert run.out == out and ("<stdin>:2" in run.err) == (status == 1)
+    assert not (project.folder / ".dots").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", ["absent.cnf", "f.cnf --slots 0", "f.cnf --proof no/p", "f.cnf --proof f.cnf", ""]
+)
+def test_errors_are_short_and_exit_1(project, arguments):
+    project.write("f.cnf", "p cnf 1 1\n0\n")
+    err = start(project, *arguments.split()).finish(1).err
+    assert "Error: " in err and "Traceback" not in err
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_resumes_on_any_number_of_slots_with_a_valid_proof(project, number):
+    clauses = random_3sat(260, 1140, seed=1)
+    project.write("f.cnf", dimacs(clauses))
+    first = start(project, "f.cnf", "--proof", "f.drat")
+    await_progress(first, 20)
+    first.popen.send_signal(number)
+    first.finish(-9 if number == signal.SIGKILL else 0)
+    assert first.out.endswith("s UNKNOWN\n") == (number != signal.SIGKILL)
+    slots = {signal.SIGKILL: 3, signal.SIGINT: 1, signal.SIGTERM: 2}[number]
+    out = (
+        start(project, "-", "--proof", "f.drat", "--slots", slots, stdin=dimacs(clauses))
+        .finish(20)
+        .out
+    )
+    assert "resumed" in out and closed(out)[0] >= closed(first.out)[-1]
+    assert not (project.folder / "f.drat.partial").exists()
+    if number == signal.SIGKILL:
+        assert refutes(read_proof(project.folder / "f.drat"), clauses)
+
+
+def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
+    project.write("f.cnf", dimacs(random_3sat(280, 1220, seed=1)))
+    first = start(project, "f.cnf")
+    await_progress(first, 10)
+    first.kill()
+    wait_until(lambda: not project.processes())
+    project.write("same.cnf", "c Another name.\n" + (project.folder / "f.cnf").read_text())
+    project.write("f.cnf", dimacs(random_3sat(280, 1220, seed=3)))
+    for arguments, resumes in (("f.cnf", False), ("same.cnf", True), ("same.cnf --fresh", False)):
+        run = start(project, *arguments.split())
+        await_progress(run, 10)
+        run.kill()
+        assert ("resumed" in run.out) == resumes
+
+
+def test_a_time_out_gives_unknown(project):
+    out = start(project, "-", "--timeout", "2", stdin=ENDLESS).finish(0).out
+    assert out.endswith("s UNKNOWN\n")
+    wait_until(lambda: not project.processes())
+
+
+def test_a_proof_stays_valid_as_workers_come_and_go(project):
+    clauses = random_3sat(260, 1140, seed=1)
+    project.write("f.cnf", dimacs(clauses))
+    commander = project.commander()
+    first = project.worker(slots=2)
+    run = start(project, "f.cnf", "--proof", "f.drat")
+    await_progress(run, 10)
+    first.kill(), commander.kill()
+    project.commander()
+    project.worker(slots=3), project.worker(slots=3)
+    run.finish(20)
+    assert refutes(read_proof(project.folder / "f.drat"), clauses)
