@@ -38,7 +38,7 @@ def environment(home: str) -> dict[str, str]:
     }
 
 
-def run_fresh(script: Path, *arguments: str, timeout_s: float = 900) -> dict[str, float]:
+def run_fresh(script: Path, *arguments: str) -> dict[str, float]:
     """Runs a script in an empty folder. Returns its last line, which is JSON, and its `wall_s`."""
     with tempfile.TemporaryDirectory() as folder:
         start = time.perf_counter()
@@ -48,7 +48,6 @@ def run_fresh(script: Path, *arguments: str, timeout_s: float = 900) -> dict[str
             env=environment(folder),
             capture_output=True,
             text=True,
-            timeout=timeout_s,
         )
         wall_s = time.perf_counter() - start
     if done.returncode:

@@ -14,7 +14,7 @@ import psutil
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
-DEADLINE_S = 90
+DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
 
 # Every script starts with this. Marks are files, so they are seen across processes and kills.
 PRELUDE = """\

@@ -2,6 +2,7 @@ import runpy
 import sys
 
 import pytest
+
 from support import ROOT, wait_until
 
 EXAMPLES = ROOT / "examples"

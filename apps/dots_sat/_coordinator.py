@@ -1,4 +1,4 @@
-"""Deals guiding paths out to threads, and keeps the search's explicit checkpoint.
+"""Forks the search's threads, gathers their reports, and keeps the explicit checkpoint.
 
 The coordinator runs in the caller's process, with a solver of its own. That solver starts at once,
 so an easy formula needs no cluster, and it keeps racing while a cluster starts.
@@ -12,8 +12,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dots
+from dots_sat._dealer import Dealer
 from dots_sat._formula import Clause, Formula, Literals, flatten
-from dots_sat._paths import Closed, Path, Paths, Split, negated
+from dots_sat._paths import Closed, Paths, Split, negated
 from dots_sat._proof import Mark, Proof
 from dots_sat._searcher import Searcher, proof_text
 from dots_sat._strategy import Strategy
@@ -21,18 +22,14 @@ from dots_sat._thread import Problem, Report, Turn, channel, search
 
 ALONE_S = 0.3  # How long the caller solves before it starts a cluster.
 _OWN_SLICE_S = 0.1
-_TURN_S = 1.0  # Also the most work that a kill loses on each slot.
-_FIRST_TURN_S = 0.3
-_CHECKPOINT_S = 1.0
+_CHECKPOINT_S = 0.5
 _SETTLE_S = 0.01  # Until the count of idle slots reflects the last forks.
-_SMALL_CLUSTER = 4  # With more slots, dealing out work matters more than one more solver.
-_PATHS_PER_TURN = 64
 _KEPT_CLAUSES = 10_000
 _LEARNED_S = 10.0
 
 
 class Progress(NamedTuple):
-    """A search's state, as `solve` reports it."""
+    """What the last checkpoint holds."""
 
     closed_share: float
     open_paths: int
@@ -73,11 +70,10 @@ class Coordinator:
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
-        self._generation = self._slots = 0
         self._forked_at = self._learned_at = self._saved_at = 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
-        self._racing = True
+        self._dealer = Dealer()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What `_resume` is keyed by: the formula's contents, and whether it is being proved."""
@@ -113,7 +109,7 @@ class Coordinator:
         return False
 
     def search_together(self, saved: Saved) -> None:
-        resumed = saved.strategy.race_s > 0
+        resumed = saved.strategy.race_s + saved.strategy.split_s > 0
         if self._proof and not self._proof.resume(saved.proof):
             vars(saved).update(vars(Saved()))
             resumed = False
@@ -124,26 +120,21 @@ class Coordinator:
             self._keep(early)
         self._shipped = dots.put(self.problem)
         clauses = channel(self.problem)
+        self._report(self._progress(resumed=resumed))
         try:
             while not self._answered():
-                self._report(
-                    Progress(
-                        1 - saved.paths.open_share(), len(saved.paths.open), self._slots, resumed
-                    )
-                )
-                resumed = False
                 if self._should_stop():
                     raise Stopped
                 self._deal()
                 heard = [clause for message in clauses.receive() for clause in message]
                 self._keep(heard)
-                if self._racing:
+                if self._dealer.racing_here:
                     self._own.learn(heard)
                     if short := self._race_here():
                         clauses.send(short)
                         self._keep(short)
-                self._collect(0.002 if self._racing else _SETTLE_S)
-                if time.monotonic() - self._saved_at >= _CHECKPOINT_S:
+                self._collect(0.002 if self._dealer.racing_here else _SETTLE_S)
+                if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
         except Stopped:
             self._checkpoint()
@@ -154,8 +145,14 @@ class Coordinator:
     def _checkpoint(self) -> None:
         if self._proof:
             self._saved.proof = self._proof.sync()
-        dots.checkpoint(every=0)  # With `every`, it does not wait for a Commander that is away.
+        # With `every`, it does not wait for a Commander that is away.
+        if dots.checkpoint(every=0):
+            self._report(self._progress(resumed=False))
         self._saved_at = time.monotonic()
+
+    def _progress(self, *, resumed: bool) -> Progress:
+        paths = self._saved.paths
+        return Progress(1 - paths.open_share(), len(paths.open), self._dealer.slots, resumed)
 
     def _race_here(self) -> list[Clause]:
         start = time.monotonic()
@@ -169,40 +166,14 @@ class Coordinator:
         if time.monotonic() - self._forked_at < _SETTLE_S:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
-        self._slots = len(self._turns) + free
-        splitters = self._saved.strategy.splitters(self._slots)
-        racers = [turn.racer for turn in self._turns.values() if turn.racer is not None]
-        # While it races here, a slot is left idle for it.
-        self._racing = (
-            self._slots <= _SMALL_CLUSTER and splitters < self._slots and (self._racing or free > 0)
-        )
-        free -= self._racing
-        wanted = min(free, splitters - (len(self._turns) - len(racers)))
-        dealt = {path for turn in self._turns.values() for path in turn.paths}
-        paths = sorted(self._saved.paths.open.keys() - dealt, key=lambda path: (len(path), path))
-        hands: list[list[Path]] = [
-            paths[index::wanted][-_PATHS_PER_TURN:] for index in range(wanted)
-        ]
-        first = self._saved.strategy.split_s < _TURN_S
-        for hand in filter(None, hands):
-            self._fork(hand, None, _FIRST_TURN_S if first else _TURN_S)
-        unused = (number for number in range(1, self._slots + 2) if number not in racers)
-        for _ in range(
-            min(free - max(wanted, 0), self._slots - splitters - self._racing - len(racers))
-        ):
-            self._fork([], next(unused), _TURN_S)
-
-    def _fork(self, paths: list[Path], racer: int | None, seconds: float) -> None:
-        if time.monotonic() - self._learned_at > _LEARNED_S and not self._proof:
-            self._learned, self._learned_at = (
-                dots.put(flatten(self._saved.clauses)),
-                time.monotonic(),
-            )
-        turn = Turn(paths, racer, seconds, not self._racing, self._generation)
-        thread = search(self._shipped, self._learned, turn)
-        self._threads.add(thread)
-        self._turns[thread] = turn
-        self._forked_at = time.monotonic()
+        saved = self._saved
+        for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
+            self._forked_at = time.monotonic()
+            if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
+                self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
+            thread = search(self._shipped, self._learned, turn)
+            self._threads.add(thread)
+            self._turns[thread] = turn
 
     def _collect(self, wait_s: float) -> None:
         if not self._threads:
@@ -215,7 +186,7 @@ class Coordinator:
             turn, report, wait_s = self._turns.pop(thread), dots.join(thread), 0
             if self._proof and report.model is None:
                 if report.serial != self._serials.get(report.solver, 0) + 1:
-                    self._generation += 1  # A report was lost, and later lemmas rest on its own.
+                    self._dealer.generation += 1  # Later lemmas rest on a lost report.
                     continue
                 self._serials[report.solver] = report.serial
             self._take(report.steps, report.model, report.proof)

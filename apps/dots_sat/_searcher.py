@@ -14,12 +14,13 @@ from dots_sat._paths import Closed, Path, Split
 SHARED_LITERALS = 6
 _SHARED_PER_SLICE = 200
 _REMEMBERED = 200_000
-_PATH_CONFLICTS = int(os.environ.get("X_B", 2000))  # A path that takes more is split.
+_PATH_CONFLICTS = 3000  # A path that takes more is split.
 _SLOWEST_PATH_S = 0.4
 _DEEPEST = 200
 
 # Racers differ in which of CaDiCaL's two modes they use, and in the value that they try first.
-_DEFAULT = {"stabilize": 1, "stabilizeonly": 0, "phase": 1}
+_DEFAULT = {"stabilize": 1, "stabilizeonly": 0, "phase": 1, "rephase": 1, "walk": 1}
+_DEFAULT |= {"reduceint": 300, "reducetarget": 75, "reducetier2glue": 6}
 _RACERS = [
     _DEFAULT,
     _DEFAULT | {"stabilizeonly": 1},
@@ -28,7 +29,9 @@ _RACERS = [
     _DEFAULT | {"stabilizeonly": 1, "phase": 0},
     _DEFAULT | {"stabilize": 0, "phase": 0},
 ]
-_SPLITTER = _DEFAULT | eval(os.environ.get("X_S", "{}"))
+# What is learned on one path is of little use on the next, so a splitter forgets it quickly.
+_SPLITTER = _DEFAULT | {"stabilizeonly": 1, "rephase": 0, "walk": 0}
+_SPLITTER |= {"reduceint": 50, "reducetarget": 90, "reducetier2glue": 3}
 
 
 class Searcher:

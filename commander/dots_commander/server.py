@@ -30,6 +30,7 @@ _PING_S = 0.5
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
+_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active})
 _HELLOS = frozenset(typing.get_args(m.Hello))
 
 
@@ -113,6 +114,9 @@ class Server:
         self._take_losses(now)
         for peer, batch in gate.receive():
             kinds = set(map(type, batch))
+            if kinds <= _EVERYDAY:
+                scheduler.receive(peer, batch)
+                continue
             if not kinds.isdisjoint(_HELLOS):
                 if not _HELLOS.isdisjoint(map(type, batch[1:])) or not self._greet(peer, batch[0]):
                     continue

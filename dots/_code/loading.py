@@ -60,7 +60,7 @@ class Loader:
                 cache.cache_clear()
 
     def _move_to(self, place: Place) -> None:
-        if place == self._place and os.getcwd() == self._folder:
+        if (place is self._place or place == self._place) and os.getcwd() == self._folder:
             return
         with contextlib.suppress(OSError):  # Another host may not have the folder.
             os.chdir(place.folder)

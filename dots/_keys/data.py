@@ -20,9 +20,8 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-from xxhash import xxh3_128_digest
-
 from dots._keys.origins import Origin, origin, process_object, sentinel
+from dots._wire.blobs import hash_buffer
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)
@@ -183,7 +182,7 @@ class Encoder:
         if tag == b"A" and len(data) <= _LONG_BYTES:
             self._parts.append(bytes(data))
         else:
-            self._parts.append(b"*" + tag + xxh3_128_digest(data))
+            self._parts.append(b"*" + tag + hash_buffer(data))
 
     def _add_code(self, value: object) -> None:
         number = self._code_numbers.setdefault(id(value), len(self.code))

@@ -100,7 +100,7 @@ def fork_call(
         options.timeout,
         options.resources,
         code.reach.random,
-        stamps.stamp((*args, *kwargs.values())) if options.checkpoint else b"",
+        stamps.stamp((*args, *kwargs.values()) if kwargs else args) if options.checkpoint else b"",
     )
     weight_bytes = _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
     weight_bytes += (session.store.new_bytes - stored_bytes) // _DISK_PER_MEMORY

@@ -18,10 +18,31 @@ TOKEN_FILE = "token"
 
 # A mapping holds a file descriptor, so only blobs that are worth one are mapped.
 _MAPPED_BYTES = 16 * MIB
+_PIECE_BYTES = 16 * MIB  # Part of the stored format, since it shapes the hash.
+
+
+def hash_buffer(data: Buffer) -> bytes:
+    """A large buffer is hashed in pieces, on several cores, as each fork of an array needs this."""
+    if len(data) <= _PIECE_BYTES:
+        return xxhash.xxh3_128_digest(data)
+    from concurrent.futures import ThreadPoolExecutor
+
+    view = memoryview(data)
+    pieces = [view[start : start + _PIECE_BYTES] for start in range(0, len(view), _PIECE_BYTES)]
+    try:
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            digests = list(pool.map(_hash_piece, pieces))
+    except RuntimeError:  # No OS thread can start while Python exits.
+        digests = list(map(_hash_piece, pieces))
+    return xxhash.xxh3_128_digest(b"".join(digests), seed=1)
+
+
+def _hash_piece(piece: memoryview) -> bytes:
+    return xxhash.xxh3_128(piece).digest()  # This form releases the GIL.
 
 
 def blob_id(data: Buffer) -> bytes:
-    return xxhash.xxh3_128_digest(data) + len(data).to_bytes(8)
+    return hash_buffer(data) + len(data).to_bytes(8)
 
 
 def blob_size(blob: bytes) -> int:

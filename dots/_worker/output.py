@@ -92,13 +92,15 @@ class Capture:
         sender: Any = _Sender(stream, self._emit)
         return io.TextIOWrapper(sender, "utf-8", "backslashreplace", line_buffering=True)
 
-    def flush(self) -> None:
+    def flush(self, *, native: bool = True) -> None:
         """Call under the slot's lock."""
         for file in (*self._streams, sys.stdout, sys.stderr):
             try:  # noqa: SIM105 - `suppress` is slower, and this follows every thread.
                 file.flush()
             except Exception:
                 pass
+        if not native:
+            return
         self._flush_c_streams(self._c_stdout)
         for stream in _STREAMS:
             while data := os.pread(stream, 8192, self._cell[stream]):

@@ -197,7 +197,7 @@ class Slot(Session):
             os._exit(1)
 
     def _end(self, attempt: Attempt, outcome: m.Outcome) -> m.Message:
-        self._capture.flush()
+        self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         attempt.ended = True
         self._turns.leave(attempt)
         if attempt.loaded:

@@ -80,9 +80,12 @@ class Turns:
         self._cell.set_running(uid, [attempt.attempt for attempt in reversed(self.running)])
         return starting
 
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
     def overdue(self) -> bool:
         """Whether unstarted threads have waited so long that another slot should have them."""
-        return bool(self._queue) and time.monotonic() - self._queued_at > _PREFETCH_WAIT_S
+        return self.has_queue() and time.monotonic() - self._queued_at > _PREFETCH_WAIT_S
 
     def next_check_s(self) -> float:
         return _PROMPT_S if self._resumable else _PREFETCH_WAIT_S if self._queue else 1.0

@@ -3,9 +3,9 @@
 import time
 
 import pytest
-from support import wait_until
 
 import dots
+from support import wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 

@@ -3,10 +3,10 @@
 import contextlib
 
 import numpy as np
-from formulas import random_3sat, refutes, satisfies
 
 from dots_sat._cadical import Cadical, _additions
 from dots_sat._formula import Formula
+from formulas import random_3sat, refutes, satisfies
 
 
 def test_budgets_cores_and_models():

@@ -5,10 +5,10 @@ import re
 import signal
 
 import pytest
-from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
-from support import BIN, DATA, wait_until
 
 from dots_sat._dimacs import read
+from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
+from support import BIN, DATA, wait_until
 
 SAT = DATA / "sat"
 ENDLESS = dimacs(random_3sat(330, 1420, seed=2))  # Minutes of work.
@@ -77,8 +77,8 @@ def test_errors_are_short_and_exit_1(project, arguments):
 
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_run_resumes_on_any_number_of_slots_with_a_valid_proof(project, number):
-    clauses = random_3sat(260, 1140, seed=1)
+def test_a_stopped_run_resumes_on_any_number_of_slots(project, number):
+    clauses = random_3sat(280, 1220, seed=1)
     project.write("f.cnf", dimacs(clauses))
     first = start(project, "f.cnf", "--proof", "f.drat")
     await_progress(first, 20)
@@ -93,8 +93,6 @@ def test_a_stopped_run_resumes_on_any_number_of_slots_with_a_valid_proof(project
     )
     assert "resumed" in out and closed(out)[0] >= closed(first.out)[-1]
     assert not (project.folder / "f.drat.partial").exists()
-    if number == signal.SIGKILL:
-        assert refutes(read_proof(project.folder / "f.drat"), clauses)
 
 
 def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
@@ -118,15 +116,51 @@ def test_a_time_out_gives_unknown(project):
     wait_until(lambda: not project.processes())
 
 
-def test_a_proof_stays_valid_as_workers_come_and_go(project):
-    clauses = random_3sat(260, 1140, seed=1)
-    project.write("f.cnf", dimacs(clauses))
-    commander = project.commander()
-    first = project.worker(slots=2)
-    run = start(project, "f.cnf", "--proof", "f.drat")
-    await_progress(run, 10)
-    first.kill(), commander.kill()
-    project.commander()
-    project.worker(slots=3), project.worker(slots=3)
-    run.finish(20)
-    assert refutes(read_proof(project.folder / "f.drat"), clauses)
+# A formula whose proof can be checked quickly is solved quickly too, so this takes small turns,
+# and pauses each time that it has closed another quarter of the space.
+PAUSING = """
+from dots_sat import _coordinator, _dealer, _dimacs, _solve
+_coordinator.ALONE_S = _coordinator._CHECKPOINT_S = _dealer._SMALL_CLUSTER = 0
+_coordinator.Coordinator._race_here = lambda self: []
+_dealer.Strategy.splitters = lambda self, solvers: solvers
+_dealer.TURN_S = _dealer._FIRST_TURN_S = 0.001
+
+def report(progress):
+    if progress.resumed:
+        print("resumed")
+    if progress.closed_share >= 0.25 * (marks("paused") + 1) and marks("paused") < 2:
+        mark("paused")
+        await_mark("go", marks("paused"))
+
+print(_solve.decide(_dimacs.read("f.cnf"), "f.drat", lambda: False, report).satisfiable)
+"""
+SMALL = random_3sat(210, 950, seed=1)
+
+
+@pytest.mark.parametrize("damaged", [False, True])
+def test_one_valid_proof_spans_several_kills(project, damaged):
+    project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
+    for pauses in (1, 2):
+        program = project.start(DOTS_SLOTS=pauses + 1)
+        project.await_mark("paused", pauses)
+        program.kill()
+        wait_until(lambda: not project.processes())
+        with open(project.folder / "f.drat.partial", "r+b") as partial:
+            partial.seek(0, 0 if damaged and pauses == 2 else 2)
+            partial.write(b"7 torn")
+    assert project.run().out == ("False\n" if damaged else "resumed\nFalse\n")
+    assert refutes(read_proof(project.folder / "f.drat"), SMALL)
+
+
+def test_a_proof_stays_valid_as_workers_and_the_commander_come_and_go(project):
+    project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
+    commander, first = project.commander(), project.worker(slots=2)
+    program = project.start()
+    project.await_mark("paused")
+    first.kill()
+    project.worker(slots=3), project.mark("go")
+    project.await_mark("paused", 2)
+    commander.kill()
+    project.commander(), project.mark("go")
+    assert program.finish().out == "False\n"
+    assert refutes(read_proof(project.folder / "f.drat"), SMALL)

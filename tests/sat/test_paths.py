@@ -3,12 +3,12 @@
 import itertools
 import pickle
 
-from formulas import refutes
 from hypothesis import given
 from hypothesis import strategies as st
 
 from dots_sat._paths import Closed, Paths, Split
 from dots_sat._strategy import Strategy
+from formulas import refutes
 
 VARIABLES = range(1, 7)
 SPACE = [set(point) for point in itertools.product(*((n, -n) for n in VARIABLES))]

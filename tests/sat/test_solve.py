@@ -1,14 +1,14 @@
 """`dots_sat.solve`, from this process."""
 
 import pytest
-from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
 from hypothesis import given
 from hypothesis import strategies as st
 from pysat.formula import CNF
 from pysat.solvers import Glucose4
 
-from dots_sat import FormulaError, _coordinator, solve
+from dots_sat import FormulaError, _coordinator, _dealer, solve
 from dots_sat._cadical import Cadical
+from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
 
 pytestmark = pytest.mark.usefixtures("cluster")
 literals = st.integers(-7, 7).filter(bool)
@@ -30,7 +30,7 @@ def test_answers_agree_with_brute_force(tmp_path, clauses, assumptions):
 def test_threads_alone_find_the_right_answer_and_its_proof(monkeypatch, tmp_path, seed, proving):
     monkeypatch.setattr(_coordinator, "ALONE_S", 0)
     monkeypatch.setattr(_coordinator.Coordinator, "_race_here", lambda self: [])
-    monkeypatch.setattr(_coordinator, "_SMALL_CLUSTER", 0)
+    monkeypatch.setattr(_dealer, "_SMALL_CLUSTER", 0)
     clauses = [[3 * each for each in clause] for clause in random_3sat(190, 812, seed)]
     answer = solve(clauses, proof=tmp_path / "proof" if proving else None)
     with Glucose4(clauses) as oracle:

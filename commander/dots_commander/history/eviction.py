@@ -9,7 +9,6 @@ from dots_commander.history.schema import checkpoints, jobs, results
 
 _TABLES = (results, checkpoints)
 _UNFINISHED_FOR_S = 30 * 86_400  # A killed job that nobody reruns loses its protection.
-_KEYS_PER_DELETE = 500
 
 
 def size_bytes(connection: Connection) -> int:
@@ -19,7 +18,7 @@ def size_bytes(connection: Connection) -> int:
 def choose(
     connection: Connection, excess_bytes: int, running_jobs: list[bytes]
 ) -> Iterator[tuple[Table, list[bytes]]]:
-    """Yields batches of keys whose rows free `excess_bytes`, or as much as may be freed."""
+    """The keys, by table, whose rows free `excess_bytes`, or as much as may be freed."""
     recent = jobs.c.seen_at > time.time() - _UNFINISHED_FOR_S
     spared = select(jobs.c.id).where((~jobs.c.finished & recent) | jobs.c.id.in_(running_jobs))
     candidates = union_all(
@@ -37,6 +36,4 @@ def choose(
                 break
             chosen[index].append(key)
             excess_bytes -= row_bytes
-    for table, keys in zip(_TABLES, chosen, strict=True):
-        for start in range(0, len(keys), _KEYS_PER_DELETE):
-            yield table, keys[start : start + _KEYS_PER_DELETE]
+    return zip(_TABLES, chosen, strict=True)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from sqlalchemy import BindParameter, ColumnElement, Table, bindparam, select
+from sqlalchemy import BindParameter, Table, bindparam, select
 from sqlalchemy.dialects.sqlite import dialect, insert
 from sqlalchemy.exc import DBAPIError
 
@@ -25,6 +25,13 @@ _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
 _INSERT_USE = {table: insert(uses).on_conflict_do_nothing() for table, uses in blob_uses.items()}
+_DELETE = {
+    table: (
+        table.delete().where(table.c.key.in_(_KEYS)),
+        uses.delete().where(uses.c.key.in_(_KEYS)).returning(uses.c.blob),
+    )
+    for table, uses in blob_uses.items()
+}
 _TOUCH = (
     results.update()
     .where(results.c.key.in_(_KEYS))
@@ -163,7 +170,7 @@ class History:
         """A damaged row, or one with a damaged blob, is deleted so that it is computed again."""
         entry = unseal(key, stored)
         if entry is None or not all(map(self._blobs.has, entry.blobs)):
-            self._delete(table, table.c.key == key)
+            self._delete_keys(table, [key])
             return None
         return entry
 
@@ -201,16 +208,18 @@ class History:
         execute, now = self._connection.execute, time.time()
         match write:
             case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked)):
-                self._delete(checkpoints, checkpoints.c.key == scope)
+                self._delete_keys(checkpoints, [scope])
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
                 self._connection.exec_driver_sql(_insert_sql(checkpoints), row)
             case effects.DeleteSnapshot(scope):
-                self._delete(checkpoints, checkpoints.c.key == scope)
+                self._delete_keys(checkpoints, [scope])
             case effects.ForgetResult(key):
-                self._delete(results, results.c.key == key)
+                self._delete_keys(results, [key])
             case effects.ForgetFunction(job, function):
                 for table in (results, checkpoints):
-                    self._delete(table, (table.c.function == function) & (table.c.job != job))
+                    others = (table.c.function == function) & (table.c.job != job)
+                    keys = self._connection.scalars(select(table.c.key).where(others)).all()
+                    self._delete_keys(table, keys)
             case effects.BeginJob(info):
                 values = {"command": info.command, "name": info.name, "seen_at": now}
                 execute(jobs.delete().where(jobs.c.id == info.id))
@@ -220,20 +229,20 @@ class History:
                 execute(jobs.update().where(jobs.c.command == info.command).values(finished=True))
                 self._evict_above_bytes = self._limit_bytes
 
-    def _delete(self, table: Table, condition: ColumnElement[bool]) -> None:
-        self._changed, uses = True, blob_uses[table]
-        of_rows = uses.c.key.in_(select(table.c.key).where(condition))
-        if blobs := self._connection.scalars(select(uses.c.blob).where(of_rows)).all():
-            self.unused_blobs.update(blobs)
-            self._connection.execute(uses.delete().where(of_rows))
-        self._connection.execute(table.delete().where(condition))
+    def _delete_keys(self, table: Table, keys: Sequence[bytes]) -> None:
+        self._changed = True
+        delete_rows, delete_uses = _DELETE[table]
+        for start in range(0, len(keys), _KEYS_PER_QUERY):
+            some = {"keys": keys[start : start + _KEYS_PER_QUERY]}
+            self.unused_blobs.update(self._connection.scalars(delete_uses, some))
+            self._connection.execute(delete_rows, some)
 
     def _evict(self, running_jobs: list[bytes]) -> None:
         self._size_bytes = eviction.size_bytes(self._connection)
         if self._size_bytes > self._limit_bytes:
             excess_bytes = self._size_bytes - int(0.9 * self._limit_bytes)
             for table, keys in eviction.choose(self._connection, excess_bytes, running_jobs):
-                self._delete(table, table.c.key.in_(keys))
+                self._delete_keys(table, keys)
             self._size_bytes = eviction.size_bytes(self._connection)
         # What is spared may exceed the limit. Look again only after real growth, or a job's end.
         self._evict_above_bytes = max(self._limit_bytes, self._size_bytes + self._limit_bytes // 20)

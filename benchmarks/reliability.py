@@ -1,0 +1,59 @@
+"""What surviving costs: kills, explicit checkpoints, a million threads and a thousand workers."""
+
+import argparse
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+
+CASES = Path(__file__).with_name("reliability_cases.py").absolute()
+
+
+def job_s(kill_at_s: float | None) -> float:
+    """The total time of a nested job of 56 s of CPU, killed once and run again."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, str(CASES), "job", "56"]
+        quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+        start, env = time.perf_counter(), harness.environment(folder)
+        for limit_s in (kill_at_s, None):
+            with contextlib.suppress(subprocess.TimeoutExpired):  # That sends SIGKILL.
+                subprocess.run(command, cwd=folder, env=env, timeout=limit_s, check=True, **quiet)
+                break
+        return time.perf_counter() - start
+
+
+def kills(_: str) -> dict[str, float]:
+    whole_s = job_s(None)
+    early, late = (job_s(share * whole_s) / whole_s for share in (0.3, 0.95))
+    return {"undisturbed_s": whole_s, "killed_at_30_percent": early, "killed_at_95_percent": late}
+
+
+def million(_: str) -> dict[str, float]:
+    small, large = (harness.run_fresh(CASES, "map", str(count)) for count in (10**5, 10**6))
+    return {
+        f"{name}_{key}": run[key]
+        for key in ("thread_us", "mb")
+        for name, run in (("100k", small), ("1m", large))
+    }
+
+
+PARTS = {
+    "kills": kills,
+    "checkpoint": lambda _: harness.run_fresh(CASES, "checkpoint", "8"),
+    "million": million,
+    "workers": lambda _: harness.run_fresh(CASES.with_name("thousand_workers.py")),
+}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--rounds", type=int, default=3)
+    options = parser.parse_args()
+    for part in options.parts:
+        figures = harness.medians([part], PARTS[part], options.rounds)[part]
+        figures.pop("wall_s", None)
+        print(part, *(f"{key}={figure:.4g}" for key, figure in figures.items()), flush=True)

@@ -1,0 +1,149 @@
+"""dots-sat on two slots beside CaDiCaL 3.0 and Kissat 4.0, both from python-sat.
+
+dots-sat is timed as a whole process. A peer is timed from its first clause to its answer, so Python
+costs it nothing. Each seed shuffles the clauses and renames the variables, alike for all.
+"""
+
+import argparse
+import json
+import random
+import re
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import harness
+from dots_sat._dimacs import read
+
+PEERS = {"cadical": "Cadical300", "kissat": "Kissat404"}
+PEER = """
+import json, sys, time
+from pysat import solvers
+clauses = [[int(word) for word in line.split()[:-1]] for line in list(open(sys.argv[2]))[1:]]
+start = time.perf_counter()
+answer = getattr(solvers, sys.argv[1])(clauses).solve()
+print(json.dumps([answer, time.perf_counter() - start]))
+"""
+DOTS_SAT = Path(sys.executable).with_name("dots-sat")
+
+
+def write(path: Path, variables: int, clauses: list[list[int]]) -> None:
+    lines = [" ".join(map(str, [*clause, 0])) for clause in clauses]
+    path.write_text("\n".join([f"p cnf {variables} {len(clauses)}", *lines, ""]))
+
+
+def shuffle(source: Path, target: Path, seed: int) -> None:
+    """Seed 0 keeps the file's own order."""
+    formula, generator = read(source), random.Random(seed)
+    clauses, names = list(formula.clauses()), list(range(1, formula.variables + 1))
+    if seed:
+        generator.shuffle(clauses), generator.shuffle(names)
+    renamed = [[names[abs(x) - 1] * (1 if x > 0 else -1) for x in clause] for clause in clauses]
+    write(target, formula.variables, renamed)
+
+
+def run_dots(folder: str, limit_s: float | None, kill: bool = False) -> tuple[int, float, str]:
+    command = [str(DOTS_SAT), "f.cnf", "--slots", "2"]
+    if limit_s:
+        stop = ["timeout", "--foreground", "-s", "KILL" if kill else "TERM", str(limit_s)]
+        command = [*stop, *command]
+    start = time.perf_counter()
+    env = harness.environment(folder)
+    done = subprocess.run(command, cwd=folder, env=env, stdout=subprocess.PIPE, text=True)
+    return done.returncode, time.perf_counter() - start, done.stdout
+
+
+def seconds(solver: str, folder: str, satisfiable: bool, limit_s: float) -> float:
+    """A time-out counts as the limit."""
+    if solver == "dots":
+        status, took_s, _ = run_dots(folder, limit_s)
+        assert status in (124, 10 if satisfiable else 20), status
+        return min(took_s, limit_s)
+    command = [sys.executable, "-c", PEER, PEERS[solver], f"{folder}/f.cnf"]
+    try:
+        answer, took_s = json.loads(subprocess.check_output(command, timeout=limit_s + 0.5))
+    except subprocess.TimeoutExpired:
+        return limit_s
+    assert answer == satisfiable
+    return min(float(took_s), limit_s)
+
+
+def compare(tier: str, solvers: list[str], seeds: int, limit_s: float) -> dict[str, list[float]]:
+    table = {}
+    for case in json.loads((harness.DATA / "sat" / "answers.json").read_text()):
+        if case["tier"] == tier:
+            times: dict[str, list[float]] = {solver: [] for solver in solvers}
+            for seed in range(seeds):
+                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                    shuffle(harness.DATA / "sat" / case["file"], Path(folder, "f.cnf"), seed)
+                    for solver, each in times.items():
+                        each.append(seconds(solver, folder, case["answer"] == "SAT", limit_s))
+            name = f"{case['file'].removesuffix('.cnf.gz')} {case['answer']}"
+            table[name] = [statistics.geometric_mean(each) for each in times.values()]
+            print(name, *(f"{each:.2f}" for each in table[name]), file=sys.stderr, flush=True)
+    return table
+
+
+def hard(options: argparse.Namespace) -> None:
+    table = compare("hard", ["dots", *PEERS], options.seeds, options.limit)
+    table["Geometric mean"] = list(
+        map(statistics.geometric_mean, zip(*table.values(), strict=True))
+    )
+    harness.show(
+        ["File", "dots-sat (s)", *PEERS, *(f"x {peer}" for peer in PEERS)],
+        (
+            [name, *(f"{each:.2f}" for each in [*row, row[1] / row[0], row[2] / row[0]])]
+            for name, row in table.items()
+        ),
+    )
+
+
+def easy(options: argparse.Namespace) -> None:
+    table = compare("easy", ["dots", "cadical"], 1, options.limit)
+    extra = {name: ours - theirs for name, (ours, theirs) in table.items()}
+    over = ", ".join(f"{name} {each:.2f}" for name, each in extra.items() if each > 0.5)
+    print(f"Easy files take a median {statistics.median(extra.values()):.2f} s more than CaDiCaL.")
+    print(f"Over the target of 0.5 s: {over or 'none'}")
+
+
+def kills(options: argparse.Namespace) -> None:
+    variables, generator = options.variables, random.Random(1)
+    clauses = [
+        [each * generator.choice((1, -1)) for each in generator.sample(range(1, variables + 1), 3)]
+        for _ in range(int(4.36 * variables))
+    ]
+    whole_s = 0.0
+    for share in (None, 0.3, 0.9):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            write(Path(folder, "f.cnf"), variables, clauses)
+            status, before_s, out = run_dots(folder, share and share * whole_s, kill=True)
+            if share is None:
+                assert status == 20
+                print(f"Undisturbed: {(whole_s := before_s):.1f} s")
+            elif status == 20:
+                print(f"It finished before the kill at {share:.0%}, in {before_s:.1f} s")
+            else:
+                status, after_s, out = run_dots(folder, None)
+                assert status == 20 and re.search("resumed", out)
+                print(f"Killed at {share:.0%}: {(before_s + after_s) / whole_s:.2f}x, target 1.2x")
+
+
+def main() -> None:
+    parts = {"hard": hard, "easy": easy, "kills": kills}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--limit", type=float, default=15.0, help="seconds for each run")
+    parser.add_argument("--variables", type=int, default=330, help="of the formula that is killed")
+    options = parser.parse_args()
+    for part in options.parts:
+        if part == "kills" or (harness.DATA / "sat").is_dir():
+            parts[part](options)
+    print(f"Two busy processes do {harness.two_process_ceiling():.2f}x the work of one.")
+
+
+if __name__ == "__main__":
+    main()
