@@ -2,11 +2,15 @@
 
 import argparse
 import contextlib
+import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+
+import psutil
 
 import harness
 
@@ -41,7 +45,42 @@ def million(_: str) -> dict[str, float]:
     }
 
 
+def reactions(_: str) -> dict[str, float]:
+    """The seconds until a killed slot's thread runs again, and until a stopped program is gone."""
+    figures = {}
+    for name, number in (("ctrl_c_s", signal.SIGINT), ("kill_9_s", signal.SIGKILL)):
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            psutil.Popen(
+                [sys.executable, CASES, "stuck", "0"],
+                cwd=folder,
+                env=harness.environment(folder),
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+            ) as program,
+        ):
+            os.kill(int(program.stdout.readline()), signal.SIGKILL)
+            start = time.perf_counter()
+            program.stdout.readline()
+            figures["slot_rerun_s"] = time.perf_counter() - start
+            family = [program, *program.children(recursive=True)]
+            start = time.perf_counter()
+            program.send_signal(number)
+            while any(map(_running, family)):
+                time.sleep(0.01)
+            figures[name] = time.perf_counter() - start
+    return figures
+
+
+def _running(process: psutil.Process) -> bool:
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return bool(process.status() != psutil.STATUS_ZOMBIE)
+    return False
+
+
 PARTS = {
+    "reactions": reactions,
     "kills": kills,
     "checkpoint": lambda _: harness.run_fresh(CASES, "checkpoint", "8"),
     "million": million,

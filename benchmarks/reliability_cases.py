@@ -1,6 +1,7 @@
 """The programs that benchmarks/reliability.py runs: `reliability_cases.py CASE [SIZE]`."""
 
 import json
+import os
 import sys
 import time
 
@@ -52,6 +53,12 @@ def noop(index: int) -> int:
     return index
 
 
+@dots.fork
+def stuck() -> None:
+    print(os.getpid(), flush=True)
+    sum(range(10**13))  # Holds the GIL.
+
+
 def stream(count: int) -> dict[str, float]:
     dots.join(noop(-1))
     family = [psutil.Process(), *psutil.Process().children(recursive=True)]
@@ -67,6 +74,8 @@ case, size = sys.argv[1], int(sys.argv[2])
 if case == "job":
     assert dots.join(tree(0, size)) == sum(range(size))
     print("{}")
+elif case == "stuck":
+    dots.join(stuck())
 elif case == "checkpoint":
     print(json.dumps({"share": max(dots.join([saver(size), saver(size + 1)]))}))
 else:

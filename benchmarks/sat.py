@@ -35,6 +35,14 @@ def write(path: Path, variables: int, clauses: list[list[int]]) -> None:
     path.write_text("\n".join([f"p cnf {variables} {len(clauses)}", *lines, ""]))
 
 
+def random_3sat(variables: int, clauses: int) -> list[list[int]]:
+    generator = random.Random(1)
+    return [
+        [each * generator.choice((1, -1)) for each in generator.sample(range(1, variables + 1), 3)]
+        for _ in range(clauses)
+    ]
+
+
 def shuffle(source: Path, target: Path, seed: int) -> None:
     """Seed 0 keeps the file's own order."""
     formula, generator = read(source), random.Random(seed)
@@ -110,11 +118,8 @@ def easy(options: argparse.Namespace) -> None:
 
 
 def kills(options: argparse.Namespace) -> None:
-    variables, generator = options.variables, random.Random(1)
-    clauses = [
-        [each * generator.choice((1, -1)) for each in generator.sample(range(1, variables + 1), 3)]
-        for _ in range(int(4.36 * variables))
-    ]
+    variables = options.variables
+    clauses = random_3sat(variables, int(4.36 * variables))
     whole_s = 0.0
     for share in (None, 0.3, 0.9):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -131,8 +136,20 @@ def kills(options: argparse.Namespace) -> None:
                 print(f"Killed at {share:.0%}: {(before_s + after_s) / whole_s:.2f}x, target 1.2x")
 
 
+def load(_: argparse.Namespace) -> None:
+    block = random_3sat(1_000_000, 100_000)
+    with tempfile.TemporaryDirectory() as folder:
+        write(path := Path(folder, "f.cnf"), 1_000_000, block * 42)
+        start = time.perf_counter()
+        read(path)
+        print(f"{path.stat().st_size / 1e6:.0f} MB read in {time.perf_counter() - start:.1f} s")
+        status, took_s, _out = run_dots(folder, None)
+        assert status == 10
+        print(f"The whole command solved it in {took_s:.1f} s")
+
+
 def main() -> None:
-    parts = {"hard": hard, "easy": easy, "kills": kills}
+    parts = {"hard": hard, "easy": easy, "kills": kills, "load": load}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
@@ -140,7 +157,7 @@ def main() -> None:
     parser.add_argument("--variables", type=int, default=330, help="of the formula that is killed")
     options = parser.parse_args()
     for part in options.parts:
-        if part == "kills" or (harness.DATA / "sat").is_dir():
+        if part in ("kills", "load") or (harness.DATA / "sat").is_dir():
             parts[part](options)
     print(f"Two busy processes do {harness.two_process_ceiling():.2f}x the work of one.")
 

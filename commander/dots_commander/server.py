@@ -163,6 +163,8 @@ class Server:
         effects = scheduler.plan()
         for peer, batch in effects.at_once.items():
             self._gate.send(peer, batch)
+        if effects.at_once and effects.writes:
+            os.sched_yield()  # ZeroMQ's thread may be waiting for this core, with work to send.
         history.apply(effects.writes)
         history.note_reuse(effects.reused)
         for peer, batch in effects.after_commit.items():

@@ -114,6 +114,7 @@ class Reach(Findings):
                     self._bind(function, index, value, optional=True)
         if origin is Origin.LIBRARY:
             return
+        self.watch.size(vars(function))
         self._visit_attributes(function, label, vars(function))
         self._visit_annotations(module, label, function)
         if self._follow_globals:

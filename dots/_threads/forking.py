@@ -5,7 +5,7 @@ import inspect
 import types
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from dots._threads import checkpoints
 from dots._threads.calls import fork_call
@@ -33,6 +33,19 @@ class Function(Generic[P, T]):
     def __init__(self, function: Callable[P, T], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options = options
+
+    if not TYPE_CHECKING:  # Attributes live on the function, where keys see them.
+
+        def __getattr__(self, name):
+            if name.startswith("_"):
+                raise AttributeError(name)
+            return getattr(self.__wrapped__, name)
+
+        def __setattr__(self, name, value):
+            if name.startswith("_"):
+                super().__setattr__(name, value)
+            else:
+                setattr(self.__wrapped__, name, value)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Thread[T]:
         return fork_call(current_parent(), self.__wrapped__, self._options, args, kwargs)

@@ -99,8 +99,9 @@ def test_a_decorated_function_edited_after_its_import_runs_as_it_was_keyed(proje
         "class C:\n '@'\nget = lambda: int(C.__doc__)",
         "class B: pass\nclass C(B):\n k = @\nget = lambda: B.__subclasses__()[0].k",
         "class A: pass\nW = weakref.WeakKeyDictionary({A: @})\nget = lambda: W[A]",
+        "f = dots.fork(lambda: 0)\nf.k = @\nget = lambda: f.k",
     ],
-    ids=["missing", "member", "annotation", "docstring", "subclass", "weak"],
+    ids=["missing", "member", "annotation", "docstring", "subclass", "weak", "attribute"],
 )
 def test_edits_that_only_introspection_sees_run_a_thread_again(project, source):
     for value in "12":

@@ -1,5 +1,6 @@
 """Opening the database: one owner, a checked format, a new epoch."""
 
+import sqlite3
 from pathlib import Path
 from typing import Any
 
@@ -10,15 +11,19 @@ from dots._errors import DotsError
 from dots_commander.history.schema import FORMAT, meta, metadata
 
 FILE_NAME = "history.sqlite"
+DATABASE_ERRORS = (DBAPIError, sqlite3.Error)
 
 
 class StorageError(DotsError):
     """The state folder could not be read or written."""
 
 
-def explain(error: DBAPIError | OSError, folder: Path) -> StorageError:
-    cause = str(error.orig if isinstance(error, DBAPIError) else error.strerror or error)
-    if any(word in cause for word in ("malformed", "not a database", "no such", "schema")):
+def explain(error: Exception, folder: Path) -> StorageError:
+    cause = str(getattr(error, "orig", None) or getattr(error, "strerror", None) or error)
+    if any(
+        word in cause
+        for word in ("malformed", "not a database", "no such table", "no such column", "schema")
+    ):
         return StorageError(
             f"the history {folder / FILE_NAME} is damaged ({cause}); restore it from a copy, or "
             "move it away to compute everything afresh"

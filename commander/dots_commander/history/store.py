@@ -5,16 +5,16 @@ import itertools
 import time
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from sqlalchemy import BindParameter, Table, bindparam, select
 from sqlalchemy.dialects.sqlite import dialect, insert
-from sqlalchemy.exc import DBAPIError
 
 from dots._wire.blobs import BlobFolder, blob_size
 from dots._wire.limits import BLOB_BYTES
 from dots._wire.messages import Snapshot, Value
 from dots_commander.history import database, eviction
-from dots_commander.history.database import StorageError
+from dots_commander.history.database import DATABASE_ERRORS, StorageError
 from dots_commander.history.schema import Entry, blob_uses, checkpoints, jobs, results, seal, unseal
 from dots_commander.scheduler import effects
 from dots_commander.scheduler.effects import Found
@@ -39,8 +39,8 @@ _TOUCH = (
 )
 
 
-# Every fork meets the next two statements. Compiling them once and passing tuples takes a third
-# of the time of SQLAlchemy's usual way.
+# Every fork meets the next two statements. They are compiled once and given to the driver, which
+# takes a fraction of the time of SQLAlchemy's usual way.
 
 
 @functools.cache
@@ -62,11 +62,12 @@ class History:
         self._folder = folder
         self._blobs = blobs
         self._connection, facts = database.connect(folder)
+        self._driver: Any = self._connection.connection.driver_connection
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
         self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
         self._changed = False
-        self._failure: DBAPIError | OSError | None = None
+        self._failure: Exception | None = None
         self._reused: dict[bytes, bytes] = {}  # Key to job, not yet written.
         self._unsynced: set[bytes] = set()
         self.unused_blobs: set[bytes] = set()  # May have lost their last row.
@@ -80,7 +81,7 @@ class History:
                 else:
                     for write in group:
                         self._apply_one(write)
-        except DBAPIError as error:
+        except DATABASE_ERRORS as error:
             self._failure = error
 
     def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Found]:
@@ -90,11 +91,11 @@ class History:
                 some = tuple(keys[start : start + _KEYS_PER_QUERY])
                 count = 1 << (len(some) - 1).bit_length()  # A few sizes serve for all.
                 padded = some + some[:1] * (count - len(some))
-                rows = self._connection.exec_driver_sql(_look_up_sql(count), padded)
-                for key, job, stored in rows.all():
+                rows = self._driver.execute(_look_up_sql(count), padded)
+                for key, job, stored in rows.fetchall():
                     if entry := self._open(results, key, stored):
                         found[key] = Found(entry.value(), entry.stamp, self._reused.get(key, job))
-        except DBAPIError as error:
+        except DATABASE_ERRORS as error:
             self._failure = error
         return found
 
@@ -105,7 +106,7 @@ class History:
             entry = (
                 row and only_job in (None, row.job) and self._open(checkpoints, scope, row.entry)
             )
-        except DBAPIError as error:
+        except DATABASE_ERRORS as error:
             self._failure = error
             return None
         return Snapshot(scope, row.function, entry.value(), entry.marked) if row and entry else None
@@ -123,11 +124,9 @@ class History:
                 raise failure
             for blob in unsynced:
                 self._blobs.sync(blob)
-            self._connection.commit()
-        except (DBAPIError, OSError) as error:
-            self._connection.rollback()
-            # After a failed commit SQLAlchemy believes that the transaction has ended.
-            self._connection.connection.rollback()
+            self._driver.commit()
+        except (*DATABASE_ERRORS, OSError) as error:
+            self._driver.rollback()
             raise database.explain(error, self._folder) from None
 
     def maintain(self, running_jobs: Iterable[bytes]) -> None:
@@ -145,7 +144,7 @@ class History:
             if self._size_bytes != self._stored_size_bytes:
                 database.set_fact(self._connection, "size_bytes", self._size_bytes)
                 self._stored_size_bytes = self._size_bytes
-        except DBAPIError as error:
+        except DATABASE_ERRORS as error:
             self._failure = error
         self._changed = True
         self.commit()
@@ -159,7 +158,7 @@ class History:
                     query = select(uses.c.blob).where(uses.c.blob.in_(_KEYS))
                     some = {"keys": candidates[start : start + _KEYS_PER_QUERY]}
                     rest.difference_update(self._connection.scalars(query, some))
-        except DBAPIError:
+        except DATABASE_ERRORS:
             return set()
         return rest
 
@@ -180,7 +179,7 @@ class History:
             self._row(results, call.key, call.function, job, now, seconds, value, call.stamp)
             for job, call, value, seconds in writes
         ]
-        self._connection.exec_driver_sql(_insert_sql(results), rows)
+        self._driver.executemany(_insert_sql(results), rows)
 
     def _row(
         self,
@@ -210,7 +209,7 @@ class History:
             case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked)):
                 self._delete_keys(checkpoints, [scope])
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
-                self._connection.exec_driver_sql(_insert_sql(checkpoints), row)
+                self._driver.execute(_insert_sql(checkpoints), row)
             case effects.DeleteSnapshot(scope):
                 self._delete_keys(checkpoints, [scope])
             case effects.ForgetResult(key):
