@@ -119,7 +119,7 @@ def easy(options: argparse.Namespace) -> None:
 
 def kills(options: argparse.Namespace) -> None:
     variables = options.variables
-    clauses = random_3sat(variables, int(4.36 * variables))
+    clauses = random_3sat(variables, int(4.5 * variables))
     whole_s = 0.0
     for share in (None, 0.3, 0.9):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=15.0, help="seconds for each run")
-    parser.add_argument("--variables", type=int, default=330, help="of the formula that is killed")
+    parser.add_argument("--variables", type=int, default=350, help="of the formula that is killed")
     options = parser.parse_args()
     for part in options.parts:
         if part in ("kills", "load") or (harness.DATA / "sat").is_dir():

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-VARIABLES, CLAUSES = 280, 1220
+VARIABLES, CLAUSES = 300, 1350
 KILL_AT_PERCENT = 30
 
 

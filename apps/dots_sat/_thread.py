@@ -8,7 +8,7 @@ from dots_sat._formula import Clause, Formula, Literals
 from dots_sat._paths import Closed, Path, Split
 from dots_sat._searcher import Searcher
 
-_RACE_SLICE_S = 0.25
+_RACE_SLICE_S = 0.5
 
 
 class Problem(NamedTuple):
@@ -42,7 +42,7 @@ def channel(problem: Problem) -> dots.Channel[list[Clause]]:
 
 @dots.fork(checkpoint=False, version=1)
 def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
-    searcher = _warm_searcher(problem, learned, turn.generation)
+    searcher = _warm_searcher(problem, learned, turn)
     searcher.turns += 1
     searcher.configure(turn.racer)
     clauses, stack, start = channel(problem), list(turn.paths), time.monotonic()
@@ -68,14 +68,15 @@ def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
     return Report(steps, searcher.model, seconds, searcher.id, searcher.turns, proof)
 
 
-def _warm_searcher(problem: Problem, learned: Literals, generation: int) -> Searcher:
-    cache = dots.slot_cache()
-    name, searcher = cache.pop(__name__, (None, None))
-    if name != (problem.run, generation):
+def _warm_searcher(problem: Problem, learned: Literals, turn: Turn) -> Searcher:
+    """A slot has one for each task, since a splitter throws away what a racer needs."""
+    cache, place = dots.slot_cache(), (__name__, turn.racer is None)
+    name, searcher = cache.pop(place, (None, None))
+    if name != (problem.run, turn.generation):
         if searcher:
             searcher.close()
         searcher = Searcher(problem.formula, proving=problem.proving)
         searcher.learn(map(tuple, Formula(0, learned).clauses()))
-    cache[__name__] = (problem.run, generation), searcher
+    cache[place] = (problem.run, turn.generation), searcher
     assert isinstance(searcher, Searcher)
     return searcher

@@ -9,7 +9,7 @@ import sys
 
 import pytest
 
-from support import BIN, alive, wait_until
+from support import BIN, ROOT, alive, wait_until
 
 SQUARE = "import dots; print(dots.join(dots.fork(lambda n: n * n)(7)))"
 STUCK = """
@@ -114,7 +114,9 @@ def test_types_carry_through_the_decorator(project):
         f("wrong")
     """,
     )
-    out = project.run("-m", "mypy", "typed.py", status=1, MYPYPATH=BIN.parents[1]).out
+    out = project.run(
+        "-m", "mypy", "--follow-imports=silent", "typed.py", status=1, MYPYPATH=ROOT
+    ).out
     out = out.replace("builtins.", "")
     assert 'is "int"' in out and 'is "list[int]"' in out and "Found 1 error" in out
 

@@ -11,7 +11,7 @@ from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
 from support import BIN, DATA, wait_until
 
 SAT = DATA / "sat"
-ENDLESS = dimacs(random_3sat(330, 1420, seed=2))  # Minutes of work.
+ENDLESS = dimacs(random_3sat(450, 2050, seed=2))  # Hours of work.
 
 
 def start(project, *arguments, **options):
@@ -78,7 +78,7 @@ def test_errors_are_short_and_exit_1(project, arguments):
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_run_resumes_on_any_number_of_slots(project, number):
-    clauses = random_3sat(280, 1220, seed=1)
+    clauses = random_3sat(300, 1350, seed=1)
     project.write("f.cnf", dimacs(clauses))
     first = start(project, "f.cnf", "--proof", "f.drat")
     await_progress(first, 20)
@@ -96,13 +96,13 @@ def test_a_stopped_run_resumes_on_any_number_of_slots(project, number):
 
 
 def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
-    project.write("f.cnf", dimacs(random_3sat(280, 1220, seed=1)))
+    project.write("f.cnf", dimacs(random_3sat(300, 1350, seed=1)))
     first = start(project, "f.cnf")
     await_progress(first, 10)
     first.kill()
     wait_until(lambda: not project.processes())
     project.write("same.cnf", "c Another name.\n" + (project.folder / "f.cnf").read_text())
-    project.write("f.cnf", dimacs(random_3sat(280, 1220, seed=3)))
+    project.write("f.cnf", dimacs(random_3sat(300, 1350, seed=3)))
     for arguments, resumes in (("f.cnf", False), ("same.cnf", True), ("same.cnf --fresh", False)):
         run = start(project, *arguments.split())
         await_progress(run, 10)
