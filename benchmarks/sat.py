@@ -153,7 +153,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
-    parser.add_argument("--limit", type=float, default=15.0, help="seconds for each run")
+    parser.add_argument("--limit", type=float, default=12.0, help="seconds for each run")
     parser.add_argument("--variables", type=int, default=350, help="of the formula that is killed")
     options = parser.parse_args()
     for part in options.parts:
