@@ -1,6 +1,7 @@
 """The `dots-sat` command, with the SAT Competition's output and exit codes."""
 
 import contextlib
+import gc
 import math
 import os
 import signal
@@ -151,6 +152,7 @@ def _progress(
 
 
 def main() -> None:
+    gc.freeze()  # Or else the exit would scan every imported object.
     try:
         status = command.main(standalone_mode=False)
     except click.ClickException as error:

@@ -7,7 +7,6 @@ counting all that unit propagation implies. This is only advice: no path is clos
 from typing import Any
 
 import numpy as np
-from pysat.solvers import Minisat22
 
 from dots_sat._formula import Clause, Formula
 
@@ -16,6 +15,8 @@ _CANDIDATES = 24
 
 class Lookahead:
     def __init__(self, formula: Formula) -> None:
+        from pysat.solvers import Minisat22  # Too slow to import for an easy formula.
+
         self._variables = formula.variables
         self._propagator = Minisat22()
         self._units = []
