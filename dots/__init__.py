@@ -10,7 +10,7 @@ A finished thread's result is recorded, so a killed program that is run again ca
 """
 
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
-from dots._program.clusters import connect, local
+from dots._program.clusters import connect, local, slot_count
 from dots._threads.channels import Channel, idle_slots
 from dots._threads.checkpoints import checkpoint, slot_cache, state
 from dots._threads.forking import Function, fork
@@ -55,5 +55,6 @@ __all__ = [
     "put",
     "race",
     "slot_cache",
+    "slot_count",
     "state",
 ]

@@ -1,9 +1,10 @@
 """Forks the search's threads, gathers their reports, and keeps the explicit checkpoint.
 
-The coordinator runs in the caller's process, with a solver of its own. That solver starts at once,
-so an easy formula needs no cluster, and it keeps racing while a cluster starts.
+The coordinator runs in the caller's process. It begins with a solver of its own and Kissat, so an
+easy formula needs no cluster, and they keep working while a cluster starts.
 """
 
+import contextlib
 import os
 import time
 from collections.abc import Callable
@@ -12,16 +13,19 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import dots
+from dots_sat import _kissat
 from dots_sat._dealer import Dealer
 from dots_sat._formula import Clause, Formula, Literals, flatten
-from dots_sat._paths import Closed, Paths, Split, negated
+from dots_sat._paths import Closed, Path, Paths, Split, negated
 from dots_sat._proof import Mark, Proof
 from dots_sat._searcher import Searcher, proof_text
 from dots_sat._strategy import Strategy
 from dots_sat._thread import Problem, Report, Turn, channel, search
 
-ALONE_S = 0.3  # How long the caller solves before it starts a cluster.
+ALONE_S = 1.0  # How long the caller solves before it starts a cluster.
+_OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
+_SLOW_TO_LOAD_LITERALS = 30_000
 _CHECKPOINT_S = 0.5
 _SETTLE_S = 0.01  # Until the count of idle slots reflects the last forks.
 _KEPT_CLAUSES = 10_000
@@ -66,11 +70,11 @@ class Coordinator:
         self._should_stop = should_stop
         self._report = report
         self._saved = Saved()
-        self._own = Searcher(compact, proving=proof is not None)
+        self._kissat: _kissat.Kissat | None = None
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
-        self._forked_at = self._learned_at = self._saved_at = 0.0
+        self._forked_at = self._learned_at = self._saved_at = self._polled_at = 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
         self._dealer = Dealer()
@@ -87,37 +91,74 @@ class Coordinator:
             if not self._solve_alone():
                 _resume.local(self)
         finally:
-            self._own.close()
+            if self._kissat:
+                self._kissat.close()
 
     def _answered(self) -> bool:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
-        start = time.monotonic()
+        start, formula = time.monotonic(), self.problem.formula
+        slots = dots.slot_count()
+        if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
+            self._start_kissat()
         cluster: Future[int] | None = None
-        with ThreadPoolExecutor(1) as starter:
+        stack = list(self._saved.paths.open)
+        own = Searcher(formula, proving=self.problem.proving)
+        with ThreadPoolExecutor(1) as starter, contextlib.closing(own):
             while not (cluster and cluster.done()):
-                self._keep(self._race_here())
+                self._work_here(own, stack if time.monotonic() - start > _OWN_RACE_S else [])
+                # A cluster that is worth having gets Kissat's core to start on.
+                self._poll_kissat(wanted=not cluster or self._saved.strategy.split_share() < 1)
                 if self._answered():
                     return True
                 if self._should_stop():
                     raise Stopped
+                if slots > 1:
+                    self._start_kissat()
                 if not cluster and time.monotonic() - start >= ALONE_S:
                     cluster = starter.submit(dots.idle_slots)
                 time.sleep(0.003 if cluster else 0)  # Starting it needs the GIL now and then.
         cluster.result()
         return False
 
+    def _work_here(self, own: Searcher, stack: list[Path]) -> None:
+        """One step on the paths, or without any, one slice of a race."""
+        start, strategy = time.monotonic(), self._saved.strategy
+        splitting = bool(stack)
+        own.configure(None if splitting else 0)
+        steps = own.advance(stack, split_now=False) if splitting else own.race(_OWN_SLICE_S)
+        self._keep(own.take_short_clauses())
+        self._take(steps, own.model, own.take_proof(self.problem.originals))
+        if splitting:
+            strategy.note_split(time.monotonic() - start, self._saved.paths.open_share())
+        else:
+            strategy.race_s += time.monotonic() - start
+
+    def _start_kissat(self) -> None:
+        if _kissat.AVAILABLE and not self._kissat and not self._proof:
+            self._kissat = _kissat.Kissat(self.problem.formula.literals.data)
+            self._polled_at = time.monotonic()
+
+    def _poll_kissat(self, *, wanted: bool) -> None:
+        if self._kissat:
+            self._kissat.run_if(wanted)
+            before, self._polled_at = self._polled_at, time.monotonic()
+            self._saved.strategy.race_s += wanted * (self._polled_at - before)
+            if (verdict := self._kissat.verdict()) is not None:
+                model = self._kissat.model() if verdict else None
+                self._take([] if verdict else [Closed((), ())], model, b"")
+
     def search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
         if self._proof and not self._proof.resume(saved.proof):
-            vars(saved).update(vars(Saved()))
             resumed = False
-        saved.strategy.race_s += self._saved.strategy.race_s
-        early, self._saved = list(self._saved.clauses), saved
-        if not self._proof:
-            self._own.learn(saved.clauses)
-            self._keep(early)
+        early = list(self._saved.clauses)
+        if not resumed:
+            vars(saved).update(vars(self._saved))
+        self._saved = saved
+        self._keep(early)
+        self._start_kissat()
         self._shipped = dots.put(self.problem)
         clauses = channel(self.problem)
         self._report(self._progress(resumed=resumed))
@@ -126,14 +167,9 @@ class Coordinator:
                 if self._should_stop():
                     raise Stopped
                 self._deal()
-                heard = [clause for message in clauses.receive() for clause in message]
-                self._keep(heard)
-                if self._dealer.racing_here:
-                    self._own.learn(heard)
-                    if short := self._race_here():
-                        clauses.send(short)
-                        self._keep(short)
-                self._collect(0.002 if self._dealer.racing_here else _SETTLE_S)
+                self._poll_kissat(wanted=self._dealer.kissat_runs)
+                self._keep([clause for message in clauses.receive() for clause in message])
+                self._collect(_SETTLE_S)
                 if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
         except Stopped:
@@ -154,19 +190,12 @@ class Coordinator:
         paths = self._saved.paths
         return Progress(1 - paths.open_share(), len(paths.open), self._dealer.slots, resumed)
 
-    def _race_here(self) -> list[Clause]:
-        start = time.monotonic()
-        steps = self._own.race(_OWN_SLICE_S)
-        short = self._own.take_short_clauses()
-        self._saved.strategy.race_s += time.monotonic() - start
-        self._take(steps, self._own.model, self._own.take_proof(self.problem.originals))
-        return short
-
     def _deal(self) -> None:
         if time.monotonic() - self._forked_at < _SETTLE_S:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
         saved = self._saved
+        self._dealer.has_kissat = bool(self._kissat and self._kissat.alive())
         for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:

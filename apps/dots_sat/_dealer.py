@@ -8,14 +8,14 @@ from dots_sat._thread import Turn
 
 TURN_S = 1.0  # Also the most work that a kill loses on each slot.
 _FIRST_TURN_S = 0.3  # Short, so that the strategy soon has evidence.
-_SMALL_CLUSTER = 4  # With more slots, dealing out work matters more than one more solver.
 _PATHS_PER_TURN = 64
 
 
 class Dealer:
     def __init__(self) -> None:
         self.slots = 0
-        self.racing_here = True  # The coordinator's own solver races, and a slot is left idle.
+        self.has_kissat = False
+        self.kissat_runs = True  # A slot is then left idle, so that Kissat has its core.
         self.generation = 0
 
     def deal(
@@ -23,10 +23,10 @@ class Dealer:
     ) -> list[Turn]:
         self.slots = len(running) + free
         splitters = strategy.splitters(self.slots)
-        self.racing_here = splitters < self.slots <= _SMALL_CLUSTER and (
-            self.racing_here or free > 0
+        self.kissat_runs = (
+            self.has_kissat and splitters < self.slots and (self.kissat_runs or free > 0)
         )
-        free -= self.racing_here
+        free -= self.kissat_runs
         racers = [turn.racer for turn in running if turn.racer is not None]
         hands = max(0, min(free, splitters - (len(running) - len(racers))))
 
@@ -35,10 +35,10 @@ class Dealer:
         deepest_last = sorted(paths.open.keys() - dealt, key=lambda path: (len(path), path))
         seconds = _FIRST_TURN_S if strategy.split_s < TURN_S else TURN_S
         turns = [
-            Turn(hand[-_PATHS_PER_TURN:], None, seconds, not self.racing_here, self.generation)
+            Turn(hand[-_PATHS_PER_TURN:], None, seconds, self.kissat_runs, self.generation)
             for index in range(hands)
             if (hand := deepest_last[index::hands])
         ]
-        more = min(free - hands, self.slots - splitters - self.racing_here - len(racers))
-        unused = [number for number in range(1, self.slots + 1) if number not in racers]
-        return turns + [Turn([], n, TURN_S, False, self.generation) for n in unused[: max(0, more)]]
+        more = min(free - hands, self.slots - splitters - self.kissat_runs - len(racers))
+        unused = [number for number in range(self.slots) if number not in racers]
+        return turns + [Turn([], n, TURN_S, 0, self.generation) for n in unused[: max(0, more)]]

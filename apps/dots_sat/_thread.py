@@ -22,7 +22,7 @@ class Turn(NamedTuple):
     paths: list[Path]  # To split, from the last to the first. Empty for a race.
     racer: int | None
     seconds: float
-    shares: bool  # It ends early if a slot is idle, so that its paths can be dealt out again.
+    spared: int  # If more slots than this are idle, it ends early so that its paths are dealt out.
     generation: int  # A slot's solver from an earlier generation is replaced.
 
 
@@ -48,7 +48,7 @@ def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
     clauses, stack, start = channel(problem), list(turn.paths), time.monotonic()
     steps: list[Split | Closed] = []
     while searcher.model is None:
-        wanted = turn.shares and bool(stack) and dots.idle_slots() > 0
+        wanted = bool(stack) and dots.idle_slots() > turn.spared
         if wanted and len(stack) > 1 and steps:
             break
         for message in clauses.receive():

@@ -35,6 +35,16 @@ def default_session() -> Session:
         return sessions[-1]
 
 
+def slot_count() -> int:
+    """How many slots the job's cluster has, as last heard, or how many it would start with.
+
+    Unlike `idle_slots`, it never starts a cluster or connects to one.
+    """
+    known = sessions[-1].slots if sessions else 0
+    own = sessions[-1].own_slots if sessions and isinstance(sessions[-1], Program) else 0
+    return max(known, own) or default_slots()
+
+
 def local(
     slots: int | None = None, dir: str | os.PathLike[str] | None = None
 ) -> contextlib.AbstractContextManager[None]:

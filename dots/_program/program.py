@@ -31,7 +31,7 @@ class Program(Session):
         The program brings a worker of its own if given `slots`, or if its Commander is embedded.
         That worker has this environment, serves only this job, and ends with this process.
         """
-        self._own_slots = slots or (default_slots() if embed else 0)
+        self.own_slots = slots or (default_slots() if embed else 0)
         super().__init__(os.urandom(16), access_file, cache=None)
         fresh = os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
         self.job = m.JobInfo(self.id, script.NAME, script.COMMAND, PYTHON, fresh, embed)
@@ -151,7 +151,7 @@ class Program(Session):
 
     def _start_worker(self) -> None:
         if self._worker is None and not self._leaving:
-            self._worker = OwnWorker(self.access_file, self._own_slots, self.job.id)
+            self._worker = OwnWorker(self.access_file, self.own_slots, self.job.id)
 
     def _start_commander(self, error: Unreachable, for_s: float) -> None:
         commander = EmbeddedCommander(self.access_file.parent)

@@ -120,8 +120,8 @@ def test_a_time_out_gives_unknown(project):
 # and pauses each time that it has closed another quarter of the space.
 PAUSING = """
 from dots_sat import _coordinator, _dealer, _dimacs, _solve
-_coordinator.ALONE_S = _coordinator._CHECKPOINT_S = _dealer._SMALL_CLUSTER = 0
-_coordinator.Coordinator._race_here = lambda self: []
+_coordinator.ALONE_S = _coordinator._CHECKPOINT_S = 0
+_coordinator.Coordinator._work_here = lambda *_: None
 _dealer.Strategy.splitters = lambda self, solvers: solvers
 _dealer.TURN_S = _dealer._FIRST_TURN_S = 0.001
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pysat.formula import CNF
 from pysat.solvers import Glucose4
 
-from dots_sat import FormulaError, _coordinator, _dealer, solve
+from dots_sat import FormulaError, _coordinator, _kissat, solve
 from dots_sat._cadical import Cadical
 from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
 
@@ -29,8 +29,8 @@ def test_answers_agree_with_brute_force(tmp_path, clauses, assumptions):
 @pytest.mark.parametrize("proving", [False, True])
 def test_threads_alone_find_the_right_answer_and_its_proof(monkeypatch, tmp_path, seed, proving):
     monkeypatch.setattr(_coordinator, "ALONE_S", 0)
-    monkeypatch.setattr(_coordinator.Coordinator, "_race_here", lambda self: [])
-    monkeypatch.setattr(_dealer, "_SMALL_CLUSTER", 0)
+    monkeypatch.setattr(_coordinator.Coordinator, "_work_here", lambda *_: None)
+    monkeypatch.setattr(_kissat, "AVAILABLE", False)
     clauses = [[3 * each for each in clause] for clause in random_3sat(190, 812, seed)]
     answer = solve(clauses, proof=tmp_path / "proof" if proving else None)
     with Glucose4(clauses) as oracle:
