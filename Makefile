@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*)
 
 .PHONY: demo test test-cluster lint bench
 
@@ -23,14 +24,15 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/sat.py
+	$(BIN)/python benchmarks/mining.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
-.venv/installed: setup.cfg pyproject.toml | $(BIN)/pip
+.venv/installed: $(INSTALL_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-%: setup.cfg pyproject.toml | $(BIN)/pip
+.venv/installed-%: $(INSTALL_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[$*]'
 	touch $@

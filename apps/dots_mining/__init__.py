@@ -1,0 +1,27 @@
+"""Exact frequent itemsets and association rules, on a DOTS cluster.
+
+itemsets = dots_mining.mine("orders.csv", min_support=0.01)
+print(itemsets.rules(min_confidence=0.5, top=10).to_pandas())
+"""
+
+from dots_mining._baskets import Baskets
+from dots_mining._errors import InputError, TooLarge
+from dots_mining._itemsets import Itemset, Itemsets
+from dots_mining._mine import count, mine
+from dots_mining._reading.sources import read
+from dots_mining._rules import Rule, Rules
+from dots_mining._summary import Summary
+
+__all__ = [
+    "Baskets",
+    "InputError",
+    "Itemset",
+    "Itemsets",
+    "Rule",
+    "Rules",
+    "Summary",
+    "TooLarge",
+    "count",
+    "mine",
+    "read",
+]

@@ -1,0 +1,45 @@
+"""Arrow arrays over NumPy's memory. `pyarrow.array` would also do, but it imports pandas."""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from dots_mining._errors import TooLarge
+
+
+def numbers(values: NDArray[Any]) -> pa.Array:
+    kind = pa.from_numpy_dtype(values.dtype)
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+
+
+def strings(texts: Sequence[str]) -> pa.Array:
+    encoded = [text.encode(errors="backslashreplace") for text in texts]
+    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int64)
+    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(encoded))]
+    return pa.Array.from_buffers(pa.large_string(), len(texts), buffers).cast(pa.string())
+
+
+def names(items: Sequence[Any]) -> pa.Array:
+    """Whole numbers stay numbers. A column has one type, so all other items become text."""
+    if items and all(type(item) is int and abs(item) < 2**63 for item in items):
+        return numbers(np.array(items, np.int64))
+    return strings([str(item) for item in items])
+
+
+def lists(offsets: NDArray[Any], labels: NDArray[Any], dictionary: pa.Array) -> pa.Array:
+    items = pa.DictionaryArray.from_arrays(numbers(labels), dictionary, safe=False)
+    buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False))]
+    return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+
+
+def check_memory(size_bytes: int, what: str) -> None:
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if size_bytes > memory_bytes:
+        raise TooLarge(
+            f"{what} would take about {size_bytes / 1e9:,.0f} GB, and this machine has "
+            f"{memory_bytes / 1e9:,.0f}; iterate over them, use `dots-mine -o`, or mine fewer"
+        )

@@ -1,0 +1,65 @@
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_Offsets = NDArray[np.int64]
+_Words = NDArray[np.uint32]
+
+SOURCES: str
+
+def supports(offsets: _Offsets, items: _Words, item_count: int, /) -> _Words: ...
+def ranked_rows(
+    offsets: _Offsets, items: _Words, ranks: _Words, rank_count: int, /
+) -> tuple[_Offsets, _Words, _Words]: ...
+def instruction_sets() -> list[str]: ...
+def use_instruction_set(name: str, /) -> None: ...
+
+class Miner:
+    def __init__(
+        self,
+        algorithm: str,
+        offsets: _Offsets,
+        items: _Words,
+        weights: _Words,
+        supports: _Words,
+        transactions: int,
+        universal: int,
+        min_count: int,
+        target: str,
+        min_size: int,
+        max_size: int,
+        cores: int,
+        /,
+    ) -> None: ...
+    def mine(
+        self, start: Sequence[int], floor: int, end: int, budget: int, listing: bool, /
+    ) -> tuple[list[tuple[int, int, int, int]], _Words, list[tuple[int, int]]]: ...
+    def n_lists(self) -> list[list[tuple[int, int, int]]]: ...
+
+class Listing8:
+    def __init__(
+        self, nodes: _Words, labels: _Words, all_fixed: bool, min_size: int, max_size: int, /
+    ) -> None: ...
+    def take(
+        self, most_rows: int, most_labels: int, /
+    ) -> tuple[NDArray[np.int32], NDArray[Any], NDArray[np.int32]]: ...
+
+class Listing16(Listing8): ...
+class Listing32(Listing8): ...
+
+class Rules:
+    def __init__(
+        self,
+        offsets: _Offsets,
+        items: _Words,
+        counts: _Words,
+        transactions: int,
+        min_confidence: float,
+        min_lift: float,
+        /,
+    ) -> None: ...
+    def find(
+        self, offsets: _Offsets, items: _Words, row: int, enough: int, /
+    ) -> tuple[_Words, _Words, _Words, int]: ...

@@ -1,0 +1,82 @@
+"""What to mine, checked once."""
+
+import math
+import numbers
+from fractions import Fraction
+from typing import Literal, NamedTuple, get_args
+
+Algorithm = Literal["auto", "eclat", "fpgrowth", "prepost"]
+Target = Literal["all", "closed", "maximal"]
+
+MAX_RESULTS = 100_000_000
+_UNLIMITED = 2**32 - 1
+
+
+class Query(NamedTuple):
+    min_count: int | None
+    min_support: float | None
+    target: Target
+    min_size: int
+    max_size: int
+    algorithm: Algorithm
+
+    def least(self, transactions: int) -> int:
+        """The fewest baskets whose share is not below the threshold.
+
+        Shares are compared after one correctly rounded division. Equal fractions then give equal
+        floats, so 7 of 25 meet 0.28, although 0.28 * 25 is above 7.
+        """
+        if self.min_support is None or not transactions:
+            return min(self.min_count or 1, _UNLIMITED)
+        count = max(1, math.floor(self.min_support * transactions) - 1)
+        while count / transactions < self.min_support:
+            count += 1
+        return count
+
+
+def make_query(
+    min_support: float | str | None,
+    min_count: int | None,
+    target: Target,
+    min_size: int,
+    max_size: int | None,
+    algorithm: Algorithm,
+) -> Query:
+    if (min_support is None) == (min_count is None):
+        raise ValueError("give either min_support, a share of the baskets, or min_count")
+    for name, value, kind in (("target", target, Target), ("algorithm", algorithm, Algorithm)):
+        if value not in get_args(kind):
+            raise ValueError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}")
+    smallest = min(whole("min_size", min_size), _UNLIMITED)
+    largest = _UNLIMITED if max_size is None else min(whole("max_size", max_size), _UNLIMITED)
+    if smallest > largest:
+        raise ValueError(f"min_size, {min_size}, is above max_size, {max_size}")
+    return Query(
+        None if min_count is None else whole("min_count", min_count),
+        None if min_support is None else share("min_support", min_support),
+        target,
+        smallest,
+        largest,
+        algorithm,
+    )
+
+
+def whole(name: str, value: object) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ValueError(f"{name} must be a whole number, 1 or more, not {value!r}")
+    return int(value)
+
+
+def share(name: str, value: object, *, zero: bool = False) -> float:
+    """From a number, or from text such as `0.01` or `1%`."""
+    # By way of text, so that a 32-bit 0.28 is 0.28 too.
+    text = str(value).strip()
+    try:
+        exact = Fraction(str(float(text.removesuffix("%"))) if "/" not in text else text)
+        number = float(exact / (100 if text.endswith("%") else 1))
+    except (ValueError, ArithmeticError):
+        number = math.nan
+    if not (0 < number <= 1 or (zero and number == 0)):
+        lowest = "from 0 to" if zero else "above 0 and at most"
+        raise ValueError(f"{name} must be {lowest} 1, such as 0.25 or 25%, not {value!r}")
+    return number

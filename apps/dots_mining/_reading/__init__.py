@@ -1,0 +1,1 @@
+"""From files, tables, matrices and lists to baskets."""

@@ -1,0 +1,232 @@
+"""Picks a table's layout from its header and first rows, or names the doubt.
+
+A wrong guess would give a wrong answer without a sign, so anything that two layouts could explain
+is refused, with the option that settles it.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from dots_mining._errors import InputError
+from dots_mining._reading.cells import Options
+from dots_mining._reading.layouts import NO, YES, Plan, presence
+
+Row = Sequence[Any]  # Cleaned cells.
+
+SAMPLE_ROWS = 2000
+_TRANSACTION = re.compile(
+    r"(transaction|trans|txn|tx|order|invoice|basket|receipt|bill|ticket|cart|session)s?"
+    r"(id|no|nr|num|number|key)?|tid"
+)
+_ANY_ID = re.compile(r"|id|index|unnamed0|(customer|member|user|row)(id|no|number)?")
+_ITEM = re.compile(
+    r"(item|product|article|sku|stock|description|goods)s?(name|description|id|code|no|number)?"
+)
+_NUMBERED = re.compile(r"(item|product|article|column|col|unnamed|v)s?\d+")
+_LONG_FLAGS = "--transaction-column and --item-column"
+
+
+def plan_under(header: Row, rows: Sequence[Row], options: Options) -> Plan | None:
+    """The plan if this is clearly a header, or None if nothing says so."""
+    words = [_word(name) for name in header]
+    ids = _find(header, options.transaction_column)
+    items = _find(header, options.item_column)
+    if ids == [] or items == []:
+        return None
+    layout = options.layout
+    by_name = any(_is_name(header, each) for each in options[1:3])
+    named_ids = [index for index, word in enumerate(words) if _TRANSACTION.fullmatch(word)]
+    leading_id = [0] if len(words) > 1 and _ANY_ID.fullmatch(words[0]) else []
+    any_ids = (ids or named_ids or leading_id)[:1]
+    others = [index for index in range(len(header)) if index not in any_ids]
+    transaction = any_ids[0] if any_ids else None
+
+    if not items and layout != "long":
+        numbered = _is_numbered([words[index] for index in others])
+        onehot = layout != "baskets" and _is_onehot(header, rows, others, layout == "onehot")
+        if onehot or (numbered and layout != "onehot"):
+            return Plan("onehot" if onehot else "baskets", transaction, others)
+    if layout == "onehot":
+        return None
+    items = items or [index for index, word in enumerate(words) if _ITEM.fullmatch(word)]
+    ids = ids or named_ids or (leading_id if len(header) == 2 and words[0] else [])
+    if layout == "baskets":
+        if len(items) == 1 and (by_name or ids or len(header) == 1):
+            return Plan("baskets", transaction, items, split=True)
+        return Plan("baskets", transaction, others) if by_name else None
+    if len(header) == 1 and items:
+        return _unless_lists(Plan("baskets", None, items), header, rows)
+    if len(header) == 2 and (by_name or layout == "long") and len(ids + items) == 1:
+        ids, items = ids or [1 - items[0]], items or [1 - ids[0]]
+    if not (by_name or (named_ids and items) or any(words[index] for index in ids if items)):
+        return None
+    if not by_name and not any(_TRANSACTION.fullmatch(w) or _ITEM.fullmatch(w) for w in words):
+        return None
+    for found, what in ((ids, "transaction"), (items, "item")):
+        if len(found) != 1:
+            raise InputError(
+                f"the {what} column could be any of {_show([header[i] for i in found] or header)}; "
+                f"give it as --{what}-column"
+            )
+    if ids == items:
+        raise InputError("the transaction column and the item column are the same")
+    plan = Plan("long", ids[0], items)
+    return plan if layout else _unless_lists(plan, header, rows)
+
+
+def plan_without_header(rows: Sequence[Row], options: Options, names: Row = ()) -> Plan | None:
+    """None stands for the plain case, in which every cell of a row is in its basket.
+
+    A data frame has `names` in any case, but here they have told nothing.
+    """
+    start = f"the columns are {_show(names)}" if names else f"the first row is {_show(rows[0])}"
+    width = max(map(len, rows), default=0)
+    numbers = list(range(1, width + 1))
+    ids, items = (_find(names or numbers, each) for each in options[1:3])
+    for found, wanted in ((ids, options.transaction_column), (items, options.item_column)):
+        if found == []:
+            raise InputError(f"there is no column {wanted!r}; {start}")
+    transaction = ids[0] if ids else None
+    others = [index for index in range(width) if index != transaction]
+    if options.layout == "onehot":
+        return Plan("onehot", transaction, others)
+    if options.layout == "long" or (items and not options.layout):
+        if width == 2 and not (ids and items):
+            transaction = ids[0] if ids else 1 - items[0] if items else 0
+            return Plan("long", transaction, [1 - transaction])
+        if not (ids and items) or ids == items:
+            raise InputError(f"give {_LONG_FLAGS}; {start}")
+        return Plan("long", transaction, items)
+    if ids or items:
+        return Plan("baskets", transaction, items or others, split=bool(items))
+    if not options.layout:
+        _check_plain_baskets(rows, start, may_have_header=not names)
+    return None
+
+
+def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bool) -> None:
+    columns: dict[Any, set[int]] = {}
+    for row in rows:
+        for index, cell in enumerate(row):
+            columns.setdefault(cell, set()).add(index)
+    columns.pop(None, None)
+    counts = Counter(cell for row in rows for cell in row if cell is not None)
+    width = max(map(len, rows), default=0)
+    if width < 2:
+        return
+    baskets = "give --layout baskets if each row is a basket"
+    body = [[cell for cell in row if cell is not None] for row in rows[1:] or rows]
+    if 2 * sum(len(set(row)) < len(row) and all(map(_is_quantity, row)) for row in body) > len(
+        body
+    ):
+        raise InputError(f"give --layout onehot if the cells are flags or quantities, or {baskets}")
+    nearly_full = 10 * sum(len(row) >= width - (width > 2) for row in body) >= 9 * len(body)
+    stay_put = 10 * sum(len(each) == 1 for each in columns.values()) >= 9 * len(columns)
+    recurring = len(counts) < counts.total()
+    many_pairs = width == 2 and len(rows) >= 20
+    if nearly_full and len(rows) >= 4 and ((stay_put and recurring) or many_pairs):
+        raise InputError(
+            f"this looks like a table, since {start}; give {_LONG_FLAGS} "
+            f"(names, or numbers from 1) if it has a row for each item, or {baskets}"
+        )
+    firsts = [row[0] for row in rows]
+    if len(rows) >= 5 and recurring and all(counts[cell] == 1 for cell in firsts):
+        raise InputError(
+            f"the first column never repeats; give --transaction-column 1 if it holds ids, or "
+            f"{baskets} with no id"
+        )
+    unseen = len(rows[0]) == width and all(counts[cell] == 1 for cell in rows[0])
+    if may_have_header and unseen and len(rows) >= 20 and 4 * len(counts) < counts.total():
+        raise InputError(
+            f"the first row, {_show(rows[0])}, looks like a header; remove it, or {baskets}"
+        )
+
+
+def _is_quantity(cell: Any) -> bool:
+    return presence(cell) is not None
+
+
+def looks_like_names(first: Row, rows: Sequence[Row], plan: Plan) -> bool:
+    """For a table whose columns were given by number: is its first row a header all the same?"""
+    if plan.transaction is None or plan.transaction >= len(first):
+        return False
+
+    def has_digit(row: Row) -> bool:
+        return any(re.search(r"\d", str(cell)) for cell in row[plan.transaction :][:1])
+
+    known = _TRANSACTION.fullmatch(_word(first[plan.transaction]))
+    return bool(known or (rows and not has_digit(first) and all(map(has_digit, rows))))
+
+
+def _is_onehot(header: Row, rows: Sequence[Row], columns: Sequence[int], declared: bool) -> bool:
+    names = [header[index] for index in columns]
+    if all(map(_is_flag, names)) and not (declared and names == ["0", "1"]):
+        return False
+    if declared:
+        return len(header) > 1 or all(len(row) <= 1 for row in rows)
+    rows = [row for row in rows if list(row) != list(header)]
+    cells = {cell for row in rows for index, cell in enumerate(row) if index in columns} - {None}
+    # Single letters might be items, unless they are the usual pairs.
+    letters = {str(cell).lower() for cell in cells} & set("xyntf")
+    return (
+        bool(cells)
+        and all(len(row) <= len(header) for row in rows)
+        and (len(header) > 1 or not isinstance(next(iter(cells)), str))
+        and all(map(_is_flag, cells))
+        and any(letters <= set(pair) for pair in ("x", "yn", "tf"))
+    )
+
+
+def _is_flag(cell: Any) -> bool:
+    return (
+        cell is None
+        or bool(re.fullmatch(r"[01]([.,]0+)?", word := str(cell).lower()))
+        or word in YES | NO
+    )
+
+
+def _is_numbered(words: Sequence[str]) -> bool:
+    """Such as `Item 1, Item 2`."""
+    digits = [re.sub(r"\D", "", word) for word in words]
+    in_order = any(digits == [str(first + n) for n in range(len(words))] for first in (0, 1))
+    return len(words) > 1 and in_order and all(map(_NUMBERED.fullmatch, words))
+
+
+def _unless_lists(plan: Plan, header: Row, rows: Sequence[Row]) -> Plan:
+    full = [row for row in rows if len(row) > max(plan.transaction or 0, *plan.items)]
+    cells = [row[plan.items[0]] for row in full]
+    single = plan.transaction is None or len({row[plan.transaction] for row in full}) == len(full)
+    if single and any(isinstance(cell, str) and "," in cell for cell in cells):
+        raise InputError(
+            f"each basket has one row, and {header[plan.items[0]]!r} holds commas; give --layout "
+            "baskets to split at them, or --layout long if each cell is one item"
+        )
+    return plan
+
+
+def _find(header: Row, wanted: str | int | None) -> list[int] | None:
+    """By name, or else by number from 1."""
+    if wanted is None:
+        return None
+    exact = [index for index, name in enumerate(header) if name == wanted]
+    alike = [index for index, name in enumerate(header) if _same(name, wanted)]
+    numbered = [index for index in range(len(header)) if str(index + 1) == str(wanted)]
+    return numbered if isinstance(wanted, str) and numbered else exact or alike or numbered
+
+
+def _is_name(header: Row, wanted: str | int | None) -> bool:
+    return not str(wanted).isdigit() and any(_same(name, wanted) for name in header)
+
+
+def _same(name: Any, wanted: Any) -> bool:
+    return isinstance(wanted, str) and str(name).casefold() == wanted.strip().casefold()
+
+
+def _word(name: Any) -> str:
+    return "" if name is None else re.sub(r"[\W_]", "", str(name).lower()) or "?"
+
+
+def _show(cells: Row) -> str:
+    return ", ".join(repr(cell)[:40] for cell in cells[:12]) + (", ..." if len(cells) > 12 else "")

@@ -1,0 +1,98 @@
+"""Runs a task's parts: on this process's threads at first, and on the cluster if it takes longer."""
+
+import heapq
+import os
+import time
+from collections.abc import Callable, Generator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
+import numpy as np
+import xxhash
+
+import dots
+from dots_mining import _kernels, _parts
+from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
+from dots_mining._task import Task
+
+ALONE_S = 1.0  # The most work that is done without checkpoints, before a cluster is started.
+_AHEAD_PER_SLOT = 4
+
+Progress = Callable[[float], None]
+
+
+class Search:
+    def __init__(self, task: Task, *, listing: bool, progress: Progress | None = None) -> None:
+        self.listing = listing  # May be turned off on the way, to count the rest.
+        self._task = task
+        self._progress = progress
+        self._done = 0.0
+        # With a guess at its share of the whole. Large and late ones first, as they are heavier.
+        self._waiting: list[tuple[float, list[int], Part]] = [(-1.0, [], Part())]
+
+    def results(self) -> Generator[tuple[Part, Mined]]:
+        """In the order in which they finish."""
+        if ALONE_S:
+            yield from self._alone()
+        if self._waiting:
+            yield from self._on_cluster()
+
+    def _alone(self) -> Generator[tuple[Part, Mined]]:
+        deadline = time.monotonic() + ALONE_S
+        cores = min(dots.slot_count(), os.cpu_count() or 1)
+        miner = self._task.miner(cores)
+        running: dict[Future[Mined], tuple[float, Part]] = {}
+        cluster: Future[int] | None = None
+        with ThreadPoolExecutor(cores + 1) as pool:
+            while True:
+                while (
+                    self._waiting and len(running) <= cores - 1 and not (cluster and cluster.done())
+                ):
+                    share, part = self._next()
+                    future = pool.submit(mine_here, miner, part, _parts.FIRST_WORK, self.listing)
+                    running[future] = share, part
+                if not running:
+                    break
+                for future in wait(running, return_when=FIRST_COMPLETED).done:
+                    yield self._finished(*running.pop(future), future.result())
+                if self._waiting and not cluster and time.monotonic() > deadline:
+                    cluster = pool.submit(dots.idle_slots)
+        if cluster and self._waiting:
+            cluster.result()
+
+    def _on_cluster(self) -> Generator[tuple[Part, Mined]]:
+        job = dots.put(Job(_digest(self._task), _kernels.SOURCES, _parts.FIRST_WORK, self._task))
+        threads: dots.Group[Mined] = dots.Group()
+        running: dict[dots.Thread[Mined], tuple[float, Part]] = {}
+        try:
+            while self._waiting or running:
+                while self._waiting and len(running) < _AHEAD_PER_SLOT * dots.slot_count():
+                    share, part = self._next()
+                    threads.add(thread := mine_part(job, part, self.listing))
+                    running[thread] = share, part
+                thread = threads.join_any()
+                yield self._finished(*running.pop(thread), dots.join(thread))
+        finally:
+            dots.cancel(threads)
+
+    def _next(self) -> tuple[float, Part]:
+        negated_share, _, part = heapq.heappop(self._waiting)
+        return -negated_share, part
+
+    def _finished(self, share: float, part: Part, mined: Mined) -> tuple[Part, Mined]:
+        # Later siblings have more candidates, so each piece is taken as twice the one before.
+        share /= 2 ** (len(mined.rest) + 1) - 1
+        self._done += share
+        for number, piece in enumerate(mined.rest, 1):
+            heapq.heappush(self._waiting, (-share * 2**number, [-x for x in piece.start], piece))
+        if self._progress:
+            self._progress(self._done)
+        return part, mined
+
+
+def _digest(task: Task) -> str:
+    digest = xxhash.xxh3_128()
+    for field in task:
+        digest.update(repr(len(field) if isinstance(field, np.ndarray) else field).encode() + b",")
+        if isinstance(field, np.ndarray):
+            digest.update(field.data)
+    return digest.hexdigest()

@@ -1,0 +1,41 @@
+"""A batch of itemsets in flat arrays."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dots_mining._reading.cells import running
+
+
+class Sets(NamedTuple):
+    """Itemsets, as in an Arrow list of dictionary indices."""
+
+    offsets: NDArray[Any]
+    labels: NDArray[Any]
+    counts: NDArray[np.int32]
+
+    def frozensets(self, names: Sequence[Any]) -> list[frozenset[Any]]:
+        items = np.fromiter(names, object, len(names))[self.labels].tolist()
+        return [frozenset(items[a:b]) for a, b in itertools.pairwise(self.offsets.tolist())]
+
+    def for_kernels(self) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
+        return self.offsets.astype(np.int64, copy=False), self.labels.astype(np.uint32)
+
+    def take(self, rows: NDArray[Any]) -> "Sets":
+        starts = self.offsets[rows]
+        sizes = self.offsets[1:][rows] - starts
+        offsets = running(sizes)
+        places = np.repeat(starts - offsets[:-1], sizes)
+        places += np.arange(len(places))
+        return Sets(offsets, self.labels[places], self.counts[rows])
+
+    @staticmethod
+    def joined(parts: Sequence["Sets"]) -> "Sets":
+        return Sets(
+            running(np.concatenate([np.diff(each.offsets) for each in parts])),
+            np.concatenate([each.labels for each in parts]),
+            np.concatenate([each.counts for each in parts]),
+        )

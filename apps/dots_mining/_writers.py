@@ -1,0 +1,149 @@
+"""Streams batches of itemsets or rules into CSV, JSON Lines, Parquet or FIMI text."""
+
+import contextlib
+import json
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import pyarrow as pa
+from xopen import xopen
+
+from dots_mining import _arrow
+from dots_mining._itemsets import Itemsets
+from dots_mining._rules import Rules
+
+Result = Itemsets | Rules
+Writer = Callable[[Result, BinaryIO], None]
+
+_COMPRESSED = (".gz", ".bz2", ".xz")
+
+
+def writer_for(path: Path, *, rules: bool) -> Writer:
+    suffixes = [each.lower() for each in path.suffixes]
+    compressed = path.suffix in _COMPRESSED
+    writer = _WRITERS.get("".join(suffixes[-2:-1] if compressed else suffixes[-1:]))
+    if writer is None or (compressed and writer is write_parquet):
+        raise ValueError(
+            f"cannot tell a format from the name {path}; end it with one of {', '.join(_WRITERS)}, "
+            f"and for text perhaps one of {', '.join(_COMPRESSED)}"
+        )
+    if rules and writer is write_fimi:
+        raise ValueError("FIMI text holds only itemsets; write rules as .csv, .jsonl or .parquet")
+    return writer
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[BinaryIO]:
+    """The file appears only when it is whole, so a failure leaves an earlier one as it was."""
+    if path.exists() and not path.is_file():
+        raise OSError(f"cannot write to {path}: it is not a regular file")
+    target = path.resolve()
+    partial = target.with_name(f".{os.getpid()}.partial.{path.name[-200:]}")
+    try:
+        try:
+            opened = xopen(partial, "wb", threads=0)
+        except OSError as error:
+            raise OSError(f"cannot write to {path}: {error.strerror}") from None
+        with opened as file:
+            yield file
+        partial.replace(target)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_parquet(result: Result, file: BinaryIO) -> None:
+    from pyarrow import parquet
+
+    # Without Arrow's own schema in the file, every reader gets plain lists.
+    options = {"store_schema": False, "write_statistics": False}
+    with parquet.ParquetWriter(file, result._schema(), **options) as writer:
+        for batch in result._batches():
+            writer.write_batch(batch)
+
+
+def write_csv(result: Result, file: BinaryIO) -> None:
+    """An itemset is one cell in braces, so a spreadsheet takes no item for a formula or a date."""
+    names = [re.sub(r"[\\,{}]", r"\\\g<0>", str(x)).replace('"', '""') for x in result._names]
+    schema = result._schema()
+    cells = ['"{\0}"' if pa.types.is_list(kind) else "\0" for kind in schema.types]
+    file.write(f"{','.join(schema.names)}\n".encode())
+    _write_lines(result._batches(), file, ",".join(cells), names, ", ", "inf")
+
+
+def write_json_lines(result: Result, file: BinaryIO) -> None:
+    names = [json.dumps(name, ensure_ascii=False, default=str) for name in result._names]
+    fields = [
+        f'"{field.name}": ' + ("[\0]" if pa.types.is_list(field.type) else "\0")
+        for field in result._schema()
+    ]
+    _write_lines(result._batches(), file, "{" + ", ".join(fields) + "}", names, ", ", "null")
+
+
+def write_fimi(result: Result, file: BinaryIO) -> None:
+    names = [str(name) for name in result._names]
+    if spaced := [name for name in names if len(name.split()) > 1]:
+        raise ValueError(
+            f"FIMI text puts blanks between items, so it cannot hold {spaced[0]!r}; write .csv, "
+            ".jsonl or .parquet"
+        )
+    batches = (batch.select(["itemset", "count"]) for batch in result._batches())
+    _write_lines(batches, file, "\0 (\0)", names, " ", "")
+
+
+def write_baskets(
+    batches: Iterable[pa.RecordBatch], file: BinaryIO, items: int, between: str
+) -> None:
+    _write_lines(batches, file, "\0", [str(item) for item in range(items)], between, "")
+
+
+def _write_lines(
+    batches: Iterable[pa.RecordBatch],
+    file: BinaryIO,
+    template: str,
+    names: Sequence[str],
+    between: str,
+    infinity: str,
+) -> None:
+    """Each column in turn fills a NUL of the template."""
+    import pyarrow.compute as pc
+
+    def texts(values: Sequence[str]) -> pa.Array:
+        return _arrow.strings(values).cast(pa.large_string())
+
+    spelled, pieces = texts(names), texts(f"{template}\n".split("\0"))
+    separator, nothing, unbounded = texts([between, "", infinity])
+
+    def text(column: pa.Array) -> pa.Array:
+        if pa.types.is_list(column.type):
+            items = spelled.take(column.values.indices)
+            offsets = column.offsets.cast(pa.int64())
+            return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), separator)
+        # Few numbers are distinct, and writing a float is slow.
+        distinct = column.dictionary_encode()
+        written = distinct.dictionary.cast(pa.large_string())
+        return pc.if_else(pc.is_finite(distinct.dictionary), written, unbounded).take(
+            distinct.indices
+        )
+
+    for batch in batches:
+        parts: list[Any] = [pieces[0]]
+        for column, piece in zip(batch.columns, pieces[1:], strict=True):
+            parts += [text(column), piece]
+        lines = pc.binary_join_element_wise(*parts, nothing)
+        _, offsets, data = lines.buffers()
+        file.write(memoryview(data)[: np.frombuffer(offsets, np.int64)[len(lines)]])
+
+
+_WRITERS: dict[str, Writer] = {
+    ".csv": write_csv,
+    ".jsonl": write_json_lines,
+    ".ndjson": write_json_lines,
+    ".parquet": write_parquet,
+    ".dat": write_fimi,
+    ".fimi": write_fimi,
+    ".txt": write_fimi,
+}

@@ -1,0 +1,192 @@
+// The kernels' face to Python: `dots_mining._kernels`. Every long call releases the GIL.
+#include <pybind11/numpy.h>
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+
+#include <variant>
+
+#include "eclat.hpp"
+#include "fpgrowth.hpp"
+#include "listing.hpp"
+#include "prepost.hpp"
+#include "rules.hpp"
+
+namespace py = pybind11;
+using namespace dots;
+
+namespace {
+
+template <class T>
+using Array = py::array_t<T, py::array::c_style>;
+
+template <class T>
+Array<T> to_array(std::vector<T>&& values) {
+    auto* owned = new std::vector<T>(std::move(values));
+    py::capsule owner(owned, [](void* each) { delete static_cast<std::vector<T>*>(each); });
+    return Array<T>(owned->size(), owned->data(), owner);
+}
+
+// How many baskets hold each item. A repeated item counts once.
+Array<Count> supports(Array<int64_t> offsets, Array<Item> items, size_t item_count) {
+    std::vector<Count> counts(item_count);
+    {
+        py::gil_scoped_release released;
+        std::vector<uint32_t> last_seen(item_count, NONE);
+        const int64_t* starts = offsets.data();
+        const Item* all = items.data();
+        for (uint32_t row = 0, rows = uint32_t(offsets.size() - 1); row < rows; ++row)
+            for (int64_t at = starts[row], end = starts[row + 1]; at < end; ++at)
+                counts[all[at]] += std::exchange(last_seen[all[at]], row) != row;
+    }
+    return to_array(std::move(counts));
+}
+
+py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t> ranks,
+                      size_t rank_count) {
+    const size_t baskets = offsets.size() - 1;
+    DistinctRows rows(baskets, items.size());
+    {
+        py::gil_scoped_release released;
+        Renumbering renumbering(rank_count);
+        std::vector<Item> row;
+        const int64_t* starts = offsets.data();
+        for (size_t at = 0; at < baskets; ++at) {
+            Path basket{items.data() + starts[at], uint32_t(starts[at + 1] - starts[at]), 1};
+            if (row.size() < basket.length) row.resize(basket.length);
+            rows.add({row.data(), renumbering.apply(basket, ranks.data(), rank_count, row.data()), 1});
+        }
+    }
+    return py::make_tuple(to_array(std::move(rows.offsets)), to_array(std::move(rows.items)),
+                          to_array(std::move(rows.weights)));
+}
+
+// One algorithm's structures for a whole database. Many threads may mine parts of it at once.
+class Miner {
+public:
+    Miner(const std::string& algorithm, Array<int64_t> offsets, Array<Item> items,
+          Array<Count> weights, Array<Count> supports, Count transactions, uint32_t universal,
+          Count least, const std::string& target, uint32_t min_size, uint32_t max_size, size_t cores)
+        : arrays_(py::make_tuple(offsets, items, weights, supports)),
+          data_{offsets.data(), items.data(), weights.data(), supports.data(),
+                size_t(weights.size()), uint32_t(supports.size())},
+          query_{least, transactions, universal,
+                 target == "all" ? Target::all : target == "closed" ? Target::closed : Target::maximal,
+                 min_size, max_size} {
+        py::gil_scoped_release released;
+        if (algorithm == "eclat" || query_.target != Target::all) index_.emplace(data_);
+        if (algorithm == "fpgrowth") root_.emplace<fpgrowth::Root>(data_, cores);
+        if (algorithm == "prepost") root_.emplace<prepost::Root>(data_);
+    }
+
+    py::tuple mine(std::vector<uint32_t> start, size_t floor, uint32_t end, uint64_t budget,
+                   bool listing) const {
+        Outcome outcome;
+        {
+            py::gil_scoped_release released;
+            Part part{std::move(start), floor, end, budget, listing};
+            Walk walk(data_, index_ ? &*index_ : nullptr, query_, part);
+            if (auto* trees = std::get_if<fpgrowth::Root>(&root_))
+                outcome = trees->mine(walk);
+            else if (auto* tree = std::get_if<prepost::Root>(&root_))
+                outcome = walk.run(*tree);
+            else
+                outcome = walk.run(eclat::Root(data_, *index_));
+        }
+        py::list tallies;
+        for (size_t fixed = 0; fixed < outcome.tallies.size(); ++fixed)
+            for (size_t optional = 0; optional < outcome.tallies[fixed].size(); ++optional)
+                if (Tally tally = outcome.tallies[fixed][optional]; tally.groups)
+                    tallies.append(py::make_tuple(fixed, optional, tally.groups, tally.support));
+        return py::make_tuple(tallies, to_array(std::move(outcome.nodes)), outcome.rest);
+    }
+
+    // Each item's N-list, as (pre-order, post-order, count).
+    auto n_lists() const {
+        std::vector<std::vector<std::tuple<uint32_t, uint32_t, Count>>> lists(data_.item_count);
+        const auto& nodes = std::get<prepost::Root>(root_).nodes;
+        for (uint32_t pre = 1; pre < nodes.size(); ++pre)
+            lists[nodes[pre].item].emplace_back(pre, nodes[pre].post, nodes[pre].count);
+        return lists;
+    }
+
+private:
+    py::tuple arrays_;
+    Database data_;
+    Query query_;
+    std::optional<RowIndex> index_;
+    std::variant<std::monostate, fpgrowth::Root, prepost::Root> root_;
+};
+
+template <class Label>
+void bind_listing(py::module_& module, const char* name) {
+    py::class_<Listing<Label>>(module, name)
+        .def(py::init([](Array<uint32_t> nodes, Array<uint32_t> labels, bool all_fixed,
+                         size_t min_size, size_t max_size) {
+                 return new Listing<Label>(nodes.data(), nodes.size(), labels.data(), all_fixed,
+                                           min_size, max_size);
+             }),
+             py::arg().noconvert(), py::arg().noconvert(), py::arg(), py::arg(), py::arg(),
+             py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
+        .def("take", [](Listing<Label>& listing, size_t most_rows, size_t most_labels) {
+            Array<int32_t> offsets(most_rows + 1), counts(most_rows);
+            Array<Label> labels(most_labels + Listing<Label>::SLACK);
+            typename Listing<Label>::Batch batch{offsets.mutable_data(), counts.mutable_data(),
+                                                 labels.mutable_data(), most_rows, most_labels};
+            {
+                py::gil_scoped_release released;
+                listing.fill(batch);
+            }
+            auto first = [](size_t count) { return py::slice(0, count, 1); };
+            return py::make_tuple(offsets[first(batch.rows + 1)], labels[first(batch.used)],
+                                  counts[first(batch.rows)]);
+        });
+}
+
+// The rules of the itemsets from `row` on, until there are `enough`. Also gives the next row.
+py::tuple find_rules(const Rules& rules, Array<int64_t> offsets, Array<uint32_t> items, size_t row,
+                     size_t enough) {
+    Rules::Found found;
+    {
+        py::gil_scoped_release released;
+        const int64_t* starts = offsets.data();
+        for (; row + 1 < size_t(offsets.size()) && found.unions.size() < enough; ++row)
+            rules.find(items.data() + starts[row], starts[row + 1] - starts[row], found);
+    }
+    return py::make_tuple(to_array(std::move(found.antecedents)), to_array(std::move(found.consequents)),
+                          to_array(std::move(found.unions)), row);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_kernels, module) {
+    module.attr("SOURCES") = PYBIND11_TOSTRING(DOTS_SOURCES);
+    module.def("supports", &supports);
+    module.def("ranked_rows", &ranked_rows);
+    py::class_<Miner>(module, "Miner")
+        .def(py::init<const std::string&, Array<int64_t>, Array<Item>, Array<Count>, Array<Count>,
+                      Count, uint32_t, Count, const std::string&, uint32_t, uint32_t, size_t>())
+        .def("mine", &Miner::mine)
+        .def("n_lists", &Miner::n_lists);
+    bind_listing<int8_t>(module, "Listing8");
+    bind_listing<int16_t>(module, "Listing16");
+    bind_listing<int32_t>(module, "Listing32");
+    py::class_<Rules>(module, "Rules")
+        .def(py::init([](Array<int64_t> offsets, Array<uint32_t> items, Array<Count> counts,
+                         Count transactions, double min_confidence, double min_lift) {
+                 py::gil_scoped_release released;
+                 return new Rules(offsets.data(), items.data(), counts.data(), counts.size(),
+                                  transactions, min_confidence, min_lift);
+             }),
+             py::arg().noconvert(), py::arg().noconvert(), py::arg().noconvert(), py::arg(),
+             py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(), py::keep_alive<1, 4>())
+        .def("find", &find_rules);
+    module.def("instruction_sets", [] {
+        std::vector<std::string> names;
+        for (auto& [name, kernel] : instruction_sets()) names.push_back(name);
+        return names;
+    });
+    module.def("use_instruction_set", [](const std::string& wanted) {
+        for (auto& [name, kernel] : instruction_sets())
+            if (name == wanted) intersect = kernel;
+    });
+}

@@ -1,0 +1,24 @@
+"""Declares the mining kernels. Everything else is in setup.cfg."""
+
+import hashlib
+from pathlib import Path
+
+from pybind11.setup_helpers import Pybind11Extension
+from setuptools import setup
+
+SOURCES = sorted(Path("apps/dots_mining/kernels").glob("*.[ch]pp"))
+DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:16]
+
+setup(
+    ext_modules=[
+        Pybind11Extension(
+            "dots_mining._kernels",
+            ["apps/dots_mining/kernels/module.cpp"],
+            depends=[str(path) for path in SOURCES],
+            cxx_std=17,
+            define_macros=[("DOTS_SOURCES", f"sha{DIGEST}")],
+            # Without fused multiply-adds, every machine makes the same choices in the search.
+            extra_compile_args=["-O3", "-ffp-contract=off"],
+        )
+    ]
+)
