@@ -23,6 +23,7 @@ from dots_sat._strategy import Strategy
 from dots_sat._thread import Problem, Report, Turn, channel, search
 
 ALONE_S = 1.0  # How long the caller solves before it starts a cluster.
+_PATIENCE = 5  # It waits this many times as long while a cluster would only add checkpoints.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
 _SLOW_TO_LOAD_LITERALS = 30_000
@@ -103,20 +104,23 @@ class Coordinator:
         if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
             self._start_kissat()
         cluster: Future[int] | None = None
-        stack = list(self._saved.paths.open)
+        stack, strategy = list(self._saved.paths.open), self._saved.strategy
         own = Searcher(formula, proving=self.problem.proving)
         with ThreadPoolExecutor(1) as starter, contextlib.closing(own):
             while not (cluster and cluster.done()):
-                self._work_here(own, stack if time.monotonic() - start > _OWN_RACE_S else [])
+                splitting = time.monotonic() - start > _OWN_RACE_S and strategy.splitters(2)
+                self._work_here(own, stack if splitting else [])
                 # A cluster that is worth having gets Kissat's core to start on.
-                self._poll_kissat(wanted=not cluster or self._saved.strategy.split_share() < 1)
+                self._poll_kissat(wanted=not cluster or strategy.split_share() < 1)
                 if self._answered():
                     return True
                 if self._should_stop():
                     raise Stopped
                 if slots > 1:
                     self._start_kissat()
-                if not cluster and time.monotonic() - start >= ALONE_S:
+                racing_on_all = strategy.split_share() < 0.5 and slots <= 1 + bool(self._kissat)
+                alone_s = ALONE_S * (_PATIENCE if racing_on_all else 1)
+                if not cluster and time.monotonic() - start >= alone_s:
                     cluster = starter.submit(dots.idle_slots)
                 time.sleep(0.003 if cluster else 0)  # Starting it needs the GIL now and then.
         cluster.result()
