@@ -32,6 +32,6 @@ def test_kissat_ends_with_a_killed_run(project):
     project.write("f.cnf", dimacs(random_3sat(450, 2050, seed=2)))
     run = project.spawn(BIN / "dots-sat", "f.cnf")
     kissat = wait_until(lambda: project.processes("_kissat.py"))[0]
-    wait_until(lambda: "% of the space" in run.out)
+    wait_until(project.slots)
     run.kill()
     wait_until(lambda: not alive(kissat.pid))

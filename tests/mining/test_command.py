@@ -1,0 +1,121 @@
+"""`dots-mine` as a user runs it."""
+
+import csv
+import gzip
+import io
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+from pyarrow import parquet
+
+from baskets import brute_force, fimi, random_baskets
+from support import BIN
+
+SHOP = 'order,item\n1,=1+1\n1,"salt, fine"\n2,=1+1\n2,"salt, fine"\n2,[b]"thé"\n3,=1+1\n'
+
+
+def run(project, *arguments, status=0, **options):
+    return project.spawn(BIN / "dots-mine", *arguments, **options).finish(status)
+
+
+def test_a_pipe_gets_csv_in_which_items_stay_text(project):
+    done = run(project, "-", "--min-support", "60%", stdin=SHOP)
+    header, *rows = csv.reader(io.StringIO(done.out))
+    assert header == ["itemset", "count", "support"]
+    assert {(cell, int(count), float(share)) for cell, count, share in rows} == {
+        ("{=1+1}", 3, 1),
+        ("{salt\\, fine}", 2, 2 / 3),
+        ("{=1+1, salt\\, fine}", 2, 2 / 3),
+    }
+    assert "3 baskets of 3 items: long form" in done.err
+    assert not (project.folder / ".dots").exists()
+
+
+def test_the_summary_is_only_json(project):
+    assert json.loads(run(project, "-", "--min-count", 2, "--summary", stdin=SHOP).out) == {
+        "transactions": 3,
+        "items": 3,
+        "itemsets": 3,
+        "by_size": {"1": 2, "2": 1},
+        "support_sum": 7,
+    }
+
+
+def test_every_format_holds_the_same_itemsets_in_the_same_order(project):
+    baskets = [list(map(str, each)) for each in random_baskets(200, 12, 4, seed=1)]
+    project.write("in.dat", fimi(baskets))
+    for name in ("o.parquet", "o.jsonl", "o.csv.gz", "o.dat"):
+        run(project, "in.dat", "--min-count", 3, "-o", name)
+    rows = parquet.read_table(project.folder / "o.parquet").to_pylist()
+    assert {frozenset(row["itemset"]): row["count"] for row in rows} == brute_force(baskets, 3)
+    assert list(map(json.loads, (project.folder / "o.jsonl").read_text().splitlines())) == rows
+    assert (project.folder / "o.dat").read_text().splitlines() == [
+        f"{' '.join(row['itemset'])} ({row['count']})" for row in rows
+    ]
+    with gzip.open(project.folder / "o.csv.gz", "rt") as file:
+        cells = [row["itemset"] for row in csv.DictReader(file)]
+    assert cells == ["{" + ", ".join(row["itemset"]) + "}" for row in rows]
+
+
+def test_rules_are_written_with_their_measures(project):
+    flags = "--min-count 1 --rules --min-confidence 100% --min-lift 1.2 --top 1 -o r.jsonl"
+    run(project, "-", *flags.split(), "--max-size", 2, stdin=SHOP)
+    assert json.loads((project.folder / "r.jsonl").read_text()) == {
+        "antecedents": ['[b]"thé"'],
+        "consequents": ["salt, fine"],
+        "count": 1,
+        "support": 1 / 3,
+        "confidence": 1,
+        "lift": 1.5,
+        "leverage": 1 / 9,
+        "conviction": None,
+    }
+
+
+@pytest.mark.parametrize("flags", ["", "--rules --min-confidence 0.5"])
+def test_a_terminal_gets_a_table(project, flags):
+    project.write("shop.csv", SHOP)
+    ours, theirs = pty.openpty()
+    command = [BIN / "dots-mine", "shop.csv", "--min-count", "1", *flags.split()]
+    env = project.env | {"TERM": "xterm", "COLUMNS": "120"}
+    subprocess.run(command, cwd=project.folder, env=env, stdout=theirs, check=True)
+    screen = os.read(ours, 10**5).decode()
+    os.close(ours), os.close(theirs)
+    assert "Support" in screen and '[b]"thé"' in screen and "66.67%" in screen
+
+
+@pytest.mark.parametrize(
+    ("flags", "cause"),
+    [
+        ("absent.csv --min-count 1", "absent.csv"),
+        ("shop.csv", "--min-support"),
+        ("shop.csv --min-support 0", "above 0"),
+        ("shop.csv --min-support 5", "25%"),
+        ("shop.csv --min-count 1 --rules", "--min-confidence"),
+        ("shop.csv --min-count 1 --summary -o kept.csv", "--summary"),
+        ("shop.csv --min-count 1 -o out.xlsx", ".parquet"),
+        ("shop.csv --min-count 1 -o no/out.csv", "cannot write"),
+        ("shop.csv --min-count 1 -o shop.csv", "overwrite"),
+        ("shop.csv --min-count 1 -o kept.dat", "blanks"),
+        ("shop.csv --min-count 1 --item-column nope", "nope"),
+        ("shop.csv --min-count 1 --max-results 3 -o kept.dat", "there are 7 itemsets"),
+    ],
+)
+def test_an_error_is_short_and_loses_nothing(project, flags, cause):
+    project.write("shop.csv", SHOP), project.write("kept.dat", "kept")
+    err = run(project, *flags.split(), status=1).err
+    assert cause in err and "Traceback" not in err
+    contents = {each.name: each.read_text() for each in project.folder.iterdir()}
+    assert contents == {"shop.csv": SHOP, "kept.dat": "kept"}
+
+
+def test_generated_data_is_seeded_and_has_the_asked_shape(project):
+    flags = "generate", "--transactions", 3000, "--items", 200, "--length", 12
+    text = run(project, *flags).out
+    assert text == run(project, *flags).out != run(project, *flags, "--seed", 1).out
+    rows = [list(map(int, line.split())) for line in text.splitlines()]
+    assert len(rows) == 3000 and 10.5 < sum(map(len, rows)) / 3000 < 13
+    assert all(row == sorted(set(row)) and row[-1] < 200 for row in rows)
