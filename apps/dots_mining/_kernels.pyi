@@ -1,4 +1,4 @@
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ _Words = NDArray[np.uint32]
 
 SOURCES: str
 
+def read_fimi(blocks: Iterable[str], /) -> tuple[_Offsets, _Words, list[str]]: ...
 def supports(offsets: _Offsets, items: _Words, item_count: int, /) -> _Words: ...
 def ranked_rows(
     offsets: _Offsets, items: _Words, ranks: _Words, rank_count: int, /

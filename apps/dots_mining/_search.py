@@ -29,14 +29,14 @@ class Search:
         # With a guess at its share of the whole. Large and late ones first, as they are heavier.
         self._waiting: list[tuple[float, list[int], Part]] = [(-1.0, [], Part())]
 
-    def results(self) -> Generator[tuple[Part, Mined]]:
+    def results(self) -> Generator[tuple[Part, Mined], None, None]:
         """In the order in which they finish."""
         if ALONE_S:
             yield from self._alone()
         if self._waiting:
             yield from self._on_cluster()
 
-    def _alone(self) -> Generator[tuple[Part, Mined]]:
+    def _alone(self) -> Generator[tuple[Part, Mined], None, None]:
         deadline = time.monotonic() + ALONE_S
         cores = min(dots.slot_count(), os.cpu_count() or 1)
         miner = self._task.miner(cores)
@@ -59,7 +59,7 @@ class Search:
         if cluster and self._waiting:
             cluster.result()
 
-    def _on_cluster(self) -> Generator[tuple[Part, Mined]]:
+    def _on_cluster(self) -> Generator[tuple[Part, Mined], None, None]:
         job = dots.put(Job(_digest(self._task), _kernels.SOURCES, _parts.FIRST_WORK, self._task))
         threads: dots.Group[Mined] = dots.Group()
         running: dict[dots.Thread[Mined], tuple[float, Part]] = {}

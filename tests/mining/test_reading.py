@@ -49,8 +49,10 @@ FILES = {
     "tabs.tsv": lines(BASKETS, "\t"),
     "numbered.csv": "Item 1,Item 2,Item 3\n" + lines(BASKETS),
     "long.csv": "Order ID,Product\n" + lines(PAIRS),
-    "shuffled.csv": "ITEM;PRICE;INVOICE\n" + lines(((b, "1,5", a) for a, b in [*PAIRS[:1], *PAIRS[3:], *PAIRS[1:3]]), ";"),
-    "titled.csv": "Sales report,,\n,,\nDate,Transaction,Item\n" + lines(("1/2/26", *x) for x in PAIRS),
+    "shuffled.csv": "ITEM;PRICE;INVOICE\n"
+    + lines(((b, "1,5", a) for a, b in [*PAIRS[:1], *PAIRS[3:], *PAIRS[1:3]]), ";"),
+    "titled.csv": "Sales report,,\n,,\nDate,Transaction,Item\n"
+    + lines(("1/2/26", *x) for x in PAIRS),
     "joined.csv": "order,item\n" + lines(PAIRS[:4]) + "order,item\n" + lines(PAIRS[4:]),
     "onehot.csv": lines([NAMES, *flags(1, 0)]),
     "booleans.csv": lines([NAMES, *flags("TRUE", "FALSE")], ";"),
@@ -112,8 +114,16 @@ BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
         ("who,what\n" + lines(PAIRS), "--transaction-column and --item-column", BY_NAME),
         (lines(PAIRS), "looks like a table", {"layout": "long"}),
         (lines((n, *x) for n, x in enumerate(BASKETS)), "never repeats", {"transaction_column": 1}),
-        ("order,sku,item\n" + lines((a, a, b) for a, b in PAIRS), "--item-column", {"item_column": "item"}),
-        ("order,items\n" + lines((n, f'"{", ".join(x)}"') for n, x in enumerate(BASKETS)), "holds commas", {"layout": "baskets"}),
+        (
+            "order,sku,item\n" + lines((a, a, b) for a, b in PAIRS),
+            "--item-column",
+            {"item_column": "item"},
+        ),
+        (
+            "order,items\n" + lines((n, f'"{", ".join(x)}"') for n, x in enumerate(BASKETS)),
+            "holds commas",
+            {"layout": "baskets"},
+        ),
         (lines([NAMES, *flags(2, 0)]), "quantities", {"layout": "onehot"}),
         (lines(BASKETS).encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (lines(BASKETS).encode("utf-16"), "--encoding", {"encoding": "utf-16"}),

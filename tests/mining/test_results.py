@@ -67,7 +67,10 @@ def test_tables_hold_what_iteration_gives():
     assert [(set(x["itemset"]), x["count"], x["support"]) for x in rows] == list(itemsets)
     assert listed(itemsets) == brute_force(BASKETS, 5)
     rules = itemsets.rules(0.5)
-    sides = [[set(x) if isinstance(x, list) else x for x in row.values()] for row in rules.to_arrow().to_pylist()]
+    sides = [
+        [set(x) if isinstance(x, list) else x for x in row.values()]
+        for row in rules.to_arrow().to_pylist()
+    ]
     assert sides == rules.to_pandas().to_numpy().tolist() == list(map(list, rules))
 
 

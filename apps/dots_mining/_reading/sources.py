@@ -4,14 +4,14 @@ import codecs
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, Unpack, TypedDict, get_args
+from typing import Any, get_args
 
 import numpy as np
 import pyarrow as pa
 
-from dots_mining._baskets import Baskets, clean
+from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
 from dots_mining._reading import frames
 from dots_mining._reading.cells import Layout, Options, encode

@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import itertools
+import lzma
 import os
 import re
 import zlib
@@ -14,6 +15,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from xopen import xopen
 
+from dots_mining import _kernels
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
 from dots_mining._reading import guessing
@@ -27,37 +29,41 @@ _SPMF_NAME = re.compile(r"@ITEM=(\d+)=(.*)")
 _SPMF_COMMENT = re.compile(r"[#%](\s|$|.*[^\W\d].*\s\w)|@[A-Z_]+(=|\s|$)")
 _MOST_TITLE_ROWS = 10
 _SAMPLE_CHARACTERS = 2**22
+_BLOCK_CHARACTERS = 2**20
 
 
 def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
     suffixes = {each.lower() for each in source.suffixes} if isinstance(source, Path) else set()
-    with lines_of(source, options.encoding) as lines:
-        head = head_of(lines)
+    with _opened(source, options.encoding) as text:
+        head = head_of(_lines(text))
         separator = options.separator
         if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
             separator, head[0] = separator or hint[1], "\n"
         separator = separator or choose_separator(head, suffixes)
-        everything = itertools.chain(head, lines)
         if separator == BLANKS and options.layout in (None, "baskets") and not any(options[1:3]):
             if not options.layout:
                 check_fimi(head)
-            return read_fimi(everything, head)
+            return read_fimi(text, head)
+        everything = itertools.chain(head, _lines(text))
         baskets = _read_table(encode(rows_of(everything, separator)), options)
     baskets.layout += f", with {_SEPARATORS.get(separator, repr(separator))} between cells"
     return baskets
 
 
 @contextlib.contextmanager
-def lines_of(source: Path | BinaryIO, encoding: str | None) -> Iterator[Iterator[str]]:
+def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     try:
-        with xopen(source, "rb", threads=0) as data:
-            yield _lines(io.TextIOWrapper(data, encoding or "utf-8-sig"))
+        with (
+            xopen(source, "rb", threads=0) as data,
+            io.TextIOWrapper(data, encoding or "utf-8-sig") as text,
+        ):
+            yield text
     except UnicodeError:
         raise InputError(
             f"it is not {encoding or 'UTF-8'} text; save it as CSV in UTF-8, or give --encoding, "
             "such as cp1252 or utf-16"
         ) from None
-    except (EOFError, zlib.error) as error:
+    except (EOFError, zlib.error, lzma.LZMAError) as error:
         raise InputError(f"it is damaged or cut short: {error}") from None
 
 
@@ -125,7 +131,7 @@ def check_fimi(head: list[str]) -> None:
         raise InputError("there are only 0s and 1s; give --layout onehot, or --layout baskets")
 
 
-def read_fimi(lines: Iterable[str], head: list[str]) -> Baskets:
+def read_fimi(text: io.TextIOWrapper, head: list[str]) -> Baskets:
     names: dict[str, str | None] = {}
     if any(line.split()[-1:] == ["-2"] for line in head):  # SPMF's ends of itemsets and sequences.
         names = {"-1": None, "-2": None}
@@ -135,12 +141,18 @@ def read_fimi(lines: Iterable[str], head: list[str]) -> Baskets:
             names[named[1]] = named[2]
         return not _SPMF_COMMENT.match(line)
 
-    rows = (line.split() for line in lines if line[0] not in "#%@" or is_data(line))
-    grid = encode(filter(None, rows))
-    values = [names.get(value, value) for value in grid.values]
-    return Baskets(
-        grid.offsets, grid.codes, values, "a basket to a line, with blanks between items"
-    )
+    def blocks() -> Iterator[str]:
+        block = "".join(head)
+        while block:
+            block = block.replace("\0", "")
+            if "#" in block or "%" in block or "@" in block:
+                block = "\n".join(filter(is_data, block.split("\n")))
+            yield block + "\n"
+            block = text.read(_BLOCK_CHARACTERS) + next(_lines(text), "")
+
+    offsets, codes, words = _kernels.read_fimi(blocks())
+    values = [names.get(word, word) for word in words]
+    return Baskets(offsets, codes, values, "a basket to a line, with blanks between items")
 
 
 def rows_of(lines: Iterable[str], separator: str) -> Iterator[list[str]]:

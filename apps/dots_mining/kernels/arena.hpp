@@ -41,7 +41,8 @@ public:
 
     template <class T>
     T* zeros(size_t count) {
-        return static_cast<T*>(std::memset(static_cast<void*>(take<T>(count)), 0, count * sizeof(T)));
+        return static_cast<T*>(
+            std::memset(static_cast<void*>(take<T>(count)), 0, count * sizeof(T)));
     }
 
     void release_unused() { blocks_.resize(used_); }

@@ -43,7 +43,8 @@ public:
         size_t below = 0;
         for (int plane = 0; plane <= highest_bit(any | 1); ++plane) {
             next_[plane] = 64 * below;
-            if (size_t words = below + (rest + 63) / 64; words < words_) words_ = words, top_ = plane;
+            if (size_t words = below + (rest + 63) / 64; words < words_)
+                words_ = words, top_ = plane;
             below += (ones[plane] + 63) / 64;
             rest = (rest - ones[plane]) / 2;
         }
@@ -78,27 +79,27 @@ using Intersect = size_t (*)(const Word* bits, const Column* candidates, size_t 
                              Count least, Column* kept, Word* store);
 
 // A macro, since a template cannot take the instruction set as a parameter.
-#define DOTS_INTERSECT(name, attributes, support_of)                                            \
-    attributes inline size_t name(const Word* bits, const Column* candidates, size_t count,     \
-                                  Shape shape, Count least, Column* kept, Word* store) {        \
-        Column* out = kept;                                                                     \
-        const Column* end = candidates + count;                                                 \
-        auto keep = [&](Item item, Count support, size_t words) {                               \
-            *out = {{item, support}, store};                                                    \
-            out += support >= least;                                                            \
-            store += words * (support >= least);                                                \
-        };                                                                                      \
-        if (shape.words == 1) {                                                                 \
-            for (Word own = *bits, shift = *shape.shifts; candidates != end; ++candidates) {    \
-                Word both = *store = own & *candidates->bits;                                   \
-                keep(candidates->item, __builtin_popcountll(both) << shift, 1);                 \
-            }                                                                                   \
-        } else {                                                                                \
-            for (; candidates != end; ++candidates)                                             \
-                keep(candidates->item, support_of(bits, candidates->bits, shape, store),        \
-                     shape.words);                                                              \
-        }                                                                                       \
-        return out - kept;                                                                      \
+#define DOTS_INTERSECT(name, attributes, support_of)                                         \
+    attributes inline size_t name(const Word* bits, const Column* candidates, size_t count,  \
+                                  Shape shape, Count least, Column* kept, Word* store) {     \
+        Column* out = kept;                                                                  \
+        const Column* end = candidates + count;                                              \
+        auto keep = [&](Item item, Count support, size_t words) {                            \
+            *out = {{item, support}, store};                                                 \
+            out += support >= least;                                                         \
+            store += words * (support >= least);                                             \
+        };                                                                                   \
+        if (shape.words == 1) {                                                              \
+            for (Word own = *bits, shift = *shape.shifts; candidates != end; ++candidates) { \
+                Word both = *store = own & *candidates->bits;                                \
+                keep(candidates->item, __builtin_popcountll(both) << shift, 1);              \
+            }                                                                                \
+        } else {                                                                             \
+            for (; candidates != end; ++candidates)                                          \
+                keep(candidates->item, support_of(bits, candidates->bits, shape, store),     \
+                     shape.words);                                                           \
+        }                                                                                    \
+        return out - kept;                                                                   \
     }
 
 __attribute__((always_inline)) inline Count support_by_words(const Word* one, const Word* other,
@@ -127,8 +128,8 @@ DOTS_INTERSECT(intersect_portably, , support_by_words)
 
 // Looks each half byte up in a table (Mula, Kurz and Lemire).
 DOTS_AVX2 inline __m256i popcounts_by_table(__m256i bits) {
-    const __m256i table = _mm256_broadcastsi128_si256(
-        _mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
+    const __m256i table =
+        _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 1, 2, 1, 2, 2, 3, 1, 2, 2, 3, 2, 3, 3, 4));
     const __m256i low = _mm256_set1_epi8(15);
     __m256i bytes = _mm256_add_epi8(_mm256_shuffle_epi8(table, bits & low),
                                     _mm256_shuffle_epi8(table, _mm256_srli_epi16(bits, 4) & low));

@@ -13,8 +13,14 @@ namespace dots {
 class Closure {
 public:
     Closure(const Database& data, const RowIndex& index, Count least, Arena& arena, uint64_t& work)
-        : data_(data), index_(index), least_(least), arena_(arena), work_(work),
-          stamps_(data.item_count), supports_(data.item_count), bits_of_(data.item_count) {}
+        : data_(data),
+          index_(index),
+          least_(least),
+          arena_(arena),
+          work_(work),
+          stamps_(data.item_count),
+          supports_(data.item_count),
+          bits_of_(data.item_count) {}
 
     // Moves to the itemset that extends level `depth - 1` by `item`. Says whether it is closed.
     bool enter(size_t depth, Item item, Count support, const std::vector<Item>& itemset) {

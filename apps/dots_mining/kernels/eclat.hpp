@@ -14,7 +14,8 @@ class RowMasks {
 public:
     RowMasks(size_t most_rows, Arena& arena)
         : slots_(power_of_two_above(most_rows + most_rows / 2)),
-          table_(arena.zeros<uint32_t>(slots_)), masks_(arena.take<Word>(most_rows + 1)),
+          table_(arena.zeros<uint32_t>(slots_)),
+          masks_(arena.take<Word>(most_rows + 1)),
           weights_(arena.take<Count>(most_rows + 1)) {}
 
     void add(Word mask, Count weight) {
@@ -36,7 +37,8 @@ public:
             layout.place(weights_[row], [&](size_t bit) { by_bit[bit] = masks_[row]; });
         for (size_t word = 0; word < shape.words; ++word, by_bit += 64) {
             transpose(by_bit);
-            for (size_t at = 0; at < columns.count; ++at) store[at * shape.words + word] = by_bit[at];
+            for (size_t at = 0; at < columns.count; ++at)
+                store[at * shape.words + word] = by_bit[at];
         }
         for (size_t at = 0; at < columns.count; ++at)
             columns.entries[at].bits = store + at * shape.words;
@@ -58,7 +60,8 @@ struct Bitmaps : Extensions<Column> {
     void descend(size_t index, Walk& walk) const {
         Column* kept = walk.arena.take<Column>(index + 1);
         Word* store = walk.arena.take<Word>(index * shape.words);
-        size_t frequent = intersect(entries[index].bits, entries, index, shape, walk.least, kept, store);
+        size_t frequent =
+            intersect(entries[index].bits, entries, index, shape, walk.least, kept, store);
         walk.work += index * (2 + shape.words / 3) + 4 * frequent;
         Bitmaps child{{kept, 0}, shape};
         for (size_t at = 0; at < frequent; ++at)
@@ -146,7 +149,8 @@ inline Bitmaps as_bitmaps(const Path* paths, size_t count, Projection& base, Lay
     for (size_t at = 0; at < items; ++at) node.entries[at].bits = store + (at + 1) * words;
     for (const Path* path = paths; path != paths + count; ++path)
         layout.place(path->weight, [&](size_t bit) {
-            for (Item item : *path) store[(numbers[item] + 1) * words + bit / 64] |= Word(1) << bit % 64;
+            for (Item item : *path)
+                store[(numbers[item] + 1) * words + bit / 64] |= Word(1) << bit % 64;
         });
     return node;
 }
@@ -186,7 +190,8 @@ public:
         for (size_t at = 0; at < count; ++at) paths[at] = data_.row(rows[at]);
         for (size_t at = 0; at < count; ++at) {
             if (at + 8 < count) __builtin_prefetch(paths[at + 8].items);
-            paths[at].length = uint32_t(std::find(paths[at].begin(), paths[at].end(), item) - paths[at].items);
+            paths[at].length =
+                uint32_t(std::find(paths[at].begin(), paths[at].end(), item) - paths[at].items);
         }
         walk.work += 20 * count;
         project(paths, count, extensions_.data(), item, walk);

@@ -51,7 +51,8 @@ struct FpArray {
 
     template <class Visit>
     void each_prefix(size_t item, Visit visit) const {
-        for (const Node *node = nodes + starts[item], *end = nodes + ends[item]; node != end; ++node) {
+        for (const Node *node = nodes + starts[item], *end = nodes + ends[item]; node != end;
+             ++node) {
             if (end - node > 8) __builtin_prefetch(items + node[8].begin);
             visit(Path{items + node->begin, node->depth, node->count});
         }
@@ -167,14 +168,16 @@ struct Forest : Extensions<const Extension> {
         if (items <= PACKED_ITEMS) {
             each_path([&](const Path& path) {
                 uint32_t mask = 0;
-                for (Item item : path) mask |= uint32_t(numbers[item] != NONE) << (numbers[item] & 31);
+                for (Item item : path)
+                    mask |= uint32_t(numbers[item] != NONE) << (numbers[item] & 31);
                 scratch.packer.add(mask, path.weight);
             });
             uint32_t all = (1u << items) - 1;
             return walk.arrive(PackedTree(base.frequent.entries, all, scratch.packer, walk));
         }
         size_t paths = 0;
-        for (size_t at = 0; at < tree_count; ++at) paths += trees[at].ends[index] - trees[at].starts[index];
+        for (size_t at = 0; at < tree_count; ++at)
+            paths += trees[at].ends[index] - trees[at].starts[index];
         FpArray tree;
         tree.build(base.path_counts, items, paths, walk.arena, [&](auto insert, auto place) {
             each_path([&](const Path& path) {
@@ -192,13 +195,15 @@ class Root {
 public:
     Root(const Database& data, size_t cores)
         : extensions_(root_extensions(data)),
-          trees_(std::clamp<size_t>(data.offsets[data.rows] / (ENTRIES_PER_TREE + 16 * data.item_count), 1, MOST_TREES)),
+          trees_(std::clamp<size_t>(
+              data.offsets[data.rows] / (ENTRIES_PER_TREE + 16 * data.item_count), 1, MOST_TREES)),
           arenas_(trees_.size()) {
         std::vector<std::vector<uint32_t>> shares(trees_.size());
         for (uint32_t index = 0; index < data.rows; ++index) {
             Path row = data.row(index);
             Word hash = 0;
-            for (uint32_t at = 0; at < 1 + row.length / 4; ++at) hash = mix(hash + row.items[at] + 1);
+            for (uint32_t at = 0; at < 1 + row.length / 4; ++at)
+                hash = mix(hash + row.items[at] + 1);
             shares[hash % shares.size()].push_back(index);
         }
         std::atomic<size_t> next{0};
@@ -214,7 +219,8 @@ public:
 
     Outcome mine(Walk& walk) const {
         Scratch scratch{{}, Renumbering(extensions_.size())};
-        return walk.run(Forest{{extensions_.data(), extensions_.size()}, trees_.data(), trees_.size(), scratch});
+        return walk.run(Forest{
+            {extensions_.data(), extensions_.size()}, trees_.data(), trees_.size(), scratch});
     }
 
 private:
@@ -226,12 +232,12 @@ private:
             for (Item item : data.row(row)) ++path_counts[item];
         trees_[index].build(path_counts.data(), data.item_count, rows.size(), arenas_[index],
                             [&](auto insert, auto place) {
-            for (uint32_t each : rows) {
-                Path row = data.row(each);
-                std::copy(row.begin(), row.end(), place());
-                insert(row);
-            }
-        });
+                                for (uint32_t each : rows) {
+                                    Path row = data.row(each);
+                                    std::copy(row.begin(), row.end(), place());
+                                    insert(row);
+                                }
+                            });
         arenas_[index].release_unused();
     }
 

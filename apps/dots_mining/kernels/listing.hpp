@@ -20,13 +20,18 @@ public:
 
     Listing(const uint32_t* nodes, size_t words, const uint32_t* labels, bool all_fixed,
             size_t min_size, size_t max_size)
-        : next_(nodes), end_(nodes + words), labels_(labels), all_fixed_(all_fixed),
-          min_size_(min_size), max_size_(max_size) {}
+        : next_(nodes),
+          end_(nodes + words),
+          labels_(labels),
+          all_fixed_(all_fixed),
+          min_size_(min_size),
+          max_size_(max_size) {}
 
     // Stops when the batch is full, even within a node. The next call carries on.
     void fill(Batch& batch) {
         batch.offsets[0] = 0;
-        while ((!within_node_ || subsets(batch)) && next_node()) {}
+        while ((!within_node_ || subsets(batch)) && next_node()) {
+        }
     }
 
 private:
@@ -39,7 +44,8 @@ private:
         for (size_t at = 0; at < count; at += SLACK) std::memcpy(to + at, from + at, 32);
     }
 
-    static void inherit(std::vector<Label>& own, const std::vector<Label>& parents, size_t count, size_t more) {
+    static void inherit(std::vector<Label>& own, const std::vector<Label>& parents, size_t count,
+                        size_t more) {
         if (own.size() < count + more + SLACK) own.resize(2 * (count + more + SLACK));
         copy(own.data(), parents.data(), count);
     }
@@ -56,7 +62,8 @@ private:
         if (levels_.size() < depth + 2) levels_.resize(depth + 2);
         Level &level = *(level_ = &levels_[depth + 1]), &parent = levels_[depth];
         inherit(level.fixed, parent.fixed, level.fixed_count = parent.fixed_count, added);
-        inherit(level.optional, parent.optional, level.optional_count = parent.optional_count, added);
+        inherit(level.optional, parent.optional, level.optional_count = parent.optional_count,
+                added);
         for (size_t at = 0; at < added; ++at)
             if (auto label = Label(labels_[next_[3 + at]]); all_fixed_ || (depth && !at))
                 insert(level.fixed.data(), level.fixed_count++, label);
@@ -70,7 +77,9 @@ private:
         for (size_t at = 0, place = 0; at < level.optional_count; places_[at++] = place)
             while (place < level.fixed_count && level.fixed[place] < level.optional[at]) ++place;
         stride_ = std::min(size, max_size_) + SLACK;
-        if (size_t room = stride_ * (std::min(level.optional_count, max_size_) + 1); sets_.size() < room) sets_.resize(room);
+        if (size_t room = stride_ * (std::min(level.optional_count, max_size_) + 1);
+            sets_.size() < room)
+            sets_.resize(room);
         copy(sets_.data(), level.fixed.data(), level.fixed_count);
         taken_ = 0;
         return true;
@@ -116,7 +125,8 @@ private:
     Level* level_ = nullptr;
     int32_t support_ = 0;
     bool within_node_ = false;
-    std::vector<size_t> chosen_, places_;  // A place is how many fixed items come before an optional.
+    std::vector<size_t> chosen_,
+        places_;               // A place is how many fixed items come before an optional.
     std::vector<Label> sets_;  // The sorted itemset after each number of chosen items.
     size_t stride_ = 0, taken_ = 0;
 };

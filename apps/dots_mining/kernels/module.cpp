@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "eclat.hpp"
+#include "fimi.hpp"
 #include "fpgrowth.hpp"
 #include "listing.hpp"
 #include "prepost.hpp"
@@ -24,6 +25,19 @@ Array<T> to_array(std::vector<T>&& values) {
     auto* owned = new std::vector<T>(std::move(values));
     py::capsule owner(owned, [](void* each) { delete static_cast<std::vector<T>*>(each); });
     return Array<T>(owned->size(), owned->data(), owner);
+}
+
+// The baskets' offsets, their items' codes, and the word for each code.
+py::tuple read_fimi(py::iterable blocks) {
+    FimiReader reader;
+    for (py::handle block : blocks) {
+        auto lines = block.cast<std::string_view>();
+        if (lines.empty() || lines.back() != '\n') throw py::value_error("a line has no end");
+        py::gil_scoped_release released;
+        reader.add(lines);
+    }
+    return py::make_tuple(to_array(std::move(reader.offsets)), to_array(std::move(reader.codes)),
+                          reader.words);
 }
 
 // How many baskets hold each item. A repeated item counts once.
@@ -53,7 +67,8 @@ py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t>
         for (size_t at = 0; at < baskets; ++at) {
             Path basket{items.data() + starts[at], uint32_t(starts[at + 1] - starts[at]), 1};
             if (row.size() < basket.length) row.resize(basket.length);
-            rows.add({row.data(), renumbering.apply(basket, ranks.data(), rank_count, row.data()), 1});
+            rows.add(
+                {row.data(), renumbering.apply(basket, ranks.data(), rank_count, row.data()), 1});
         }
     }
     return py::make_tuple(to_array(std::move(rows.offsets)), to_array(std::move(rows.items)),
@@ -65,13 +80,18 @@ class Miner {
 public:
     Miner(const std::string& algorithm, Array<int64_t> offsets, Array<Item> items,
           Array<Count> weights, Array<Count> supports, Count transactions, uint32_t universal,
-          Count least, const std::string& target, uint32_t min_size, uint32_t max_size, size_t cores)
+          Count least, const std::string& target, uint32_t min_size, uint32_t max_size,
+          size_t cores)
         : arrays_(py::make_tuple(offsets, items, weights, supports)),
-          data_{offsets.data(), items.data(), weights.data(), supports.data(),
-                size_t(weights.size()), uint32_t(supports.size())},
-          query_{least, transactions, universal,
-                 target == "all" ? Target::all : target == "closed" ? Target::closed : Target::maximal,
-                 min_size, max_size} {
+          data_{offsets.data(),  items.data(),           weights.data(),
+                supports.data(), size_t(weights.size()), uint32_t(supports.size())},
+          query_{
+              least,
+              transactions,
+              universal,
+              target == "all" ? Target::all : target == "closed" ? Target::closed : Target::maximal,
+              min_size,
+              max_size} {
         py::gil_scoped_release released;
         if (algorithm == "eclat" || query_.target != Target::all) index_.emplace(data_);
         if (algorithm == "fpgrowth") root_.emplace<fpgrowth::Root>(data_, cores);
@@ -152,14 +172,16 @@ py::tuple find_rules(const Rules& rules, Array<int64_t> offsets, Array<uint32_t>
         for (; row + 1 < size_t(offsets.size()) && found.unions.size() < enough; ++row)
             rules.find(items.data() + starts[row], starts[row + 1] - starts[row], found);
     }
-    return py::make_tuple(to_array(std::move(found.antecedents)), to_array(std::move(found.consequents)),
-                          to_array(std::move(found.unions)), row);
+    return py::make_tuple(to_array(std::move(found.antecedents)),
+                          to_array(std::move(found.consequents)), to_array(std::move(found.unions)),
+                          row);
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
     module.attr("SOURCES") = PYBIND11_TOSTRING(DOTS_SOURCES);
+    module.def("read_fimi", &read_fimi);
     module.def("supports", &supports);
     module.def("ranked_rows", &ranked_rows);
     py::class_<Miner>(module, "Miner")
@@ -178,7 +200,8 @@ PYBIND11_MODULE(_kernels, module) {
                                   transactions, min_confidence, min_lift);
              }),
              py::arg().noconvert(), py::arg().noconvert(), py::arg().noconvert(), py::arg(),
-             py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(), py::keep_alive<1, 4>())
+             py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+             py::keep_alive<1, 4>())
         .def("find", &find_rules);
     module.def("instruction_sets", [] {
         std::vector<std::string> names;

@@ -1,8 +1,8 @@
 // PrePost (Deng, Wang and Jiang).
 //
 // Each node of the prefix tree gets its pre-order and post-order number, so that ancestry takes two
-// comparisons. An itemset's N-list is the nodes of its most frequent item that lie above the rest of
-// it, in pre-order. Two itemsets with one suffix are joined by merging their N-lists.
+// comparisons. An itemset's N-list is the nodes of its most frequent item that lie above the rest
+// of it, in pre-order. Two itemsets with one suffix are joined by merging their N-lists.
 #pragma once
 
 #include "prefix_tree.hpp"
@@ -103,9 +103,11 @@ public:
             tree.insert(row, [&](uint32_t node) { counts[node] += row.weight; });
             std::fill(counts + first_new, counts + tree.size, row.weight);
         }
-        // A child is made after its parent, so passes over the numbers take the place of a traversal.
+        // A child is made after its parent, so passes over the numbers take the place of a
+        // traversal.
         std::vector<uint32_t> sizes(tree.size, 1);
-        for (uint32_t node = tree.size - 1; node; --node) sizes[tree.nodes[node].parent] += sizes[node];
+        for (uint32_t node = tree.size - 1; node; --node)
+            sizes[tree.nodes[node].parent] += sizes[node];
         struct Numbers {
             uint32_t pre, next_pre, next_post;
         }* numbers = arena.take<Numbers>(tree.size);
@@ -122,20 +124,23 @@ public:
         }
         for (size_t item = 2; item < starts_.size(); ++item) starts_[item] += starts_[item - 1];
         by_item_.resize(tree.size - 1);
-        for (uint32_t pre = 1; pre < tree.size; ++pre) by_item_[starts_[nodes[pre].item + 1]++] = pre;
+        for (uint32_t pre = 1; pre < tree.size; ++pre)
+            by_item_[starts_[nodes[pre].item + 1]++] = pre;
     }
 
     size_t size() const { return extensions_.size(); }
     const Extension& operator[](size_t item) const { return extensions_[item]; }
 
-    // The N-lists of pairs come from climbing the tree, which is cheaper than merging single items'.
+    // The N-lists of pairs come from climbing the tree, which is cheaper than merging single
+    // items'.
     void descend(size_t item, Walk& walk) const {
         struct Step {
             Item item;
             Code code;
         };
         std::vector<Step> steps;
-        Word* sums = walk.arena.zeros<Word>(item);  // Steps in the high half, and support in the low.
+        Word* sums =
+            walk.arena.zeros<Word>(item);  // Steps in the high half, and support in the low.
         for (size_t at = starts_[item]; at < starts_[item + 1]; ++at) {
             if (at + 8 < starts_[item + 1]) __builtin_prefetch(&nodes[by_item_[at + 8]]);
             const Node& own = nodes[by_item_[at]];
@@ -146,7 +151,8 @@ public:
         }
         walk.work += 2 * item + 12 * steps.size();
         Class pairs{{walk.arena.take<NList>(item), 0}};
-        Code **ends = walk.arena.zeros<Code*>(item), *store = walk.arena.take<Code>(steps.size() + item);
+        Code **ends = walk.arena.zeros<Code*>(item),
+             *store = walk.arena.take<Code>(steps.size() + item);
         for (Item other = 0; other < item; ++other) {
             Count support = Count(sums[other]);
             if (support == walk.support()) {
@@ -164,7 +170,8 @@ public:
                 else
                     *++last = step.code;
             }
-        for (size_t at = 0; at < pairs.count; ++at) pairs.entries[at].end = ends[pairs[at].item] + 1;
+        for (size_t at = 0; at < pairs.count; ++at)
+            pairs.entries[at].end = ends[pairs[at].item] + 1;
         walk.arrive(pairs);
     }
 

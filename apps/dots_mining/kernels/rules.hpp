@@ -19,8 +19,13 @@ public:
 
     Rules(const int64_t* offsets, const uint32_t* items, const Count* counts, size_t rows,
           Count transactions, double min_confidence, double min_lift)
-        : offsets_(offsets), items_(items), counts_(counts), rows_(rows), transactions_(transactions),
-          min_confidence_(min_confidence), min_lift_(min_lift) {
+        : offsets_(offsets),
+          items_(items),
+          counts_(counts),
+          rows_(rows),
+          transactions_(transactions),
+          min_confidence_(min_confidence),
+          min_lift_(min_lift) {
         while (!index_rows())
             if (++seed_ == 8) throw std::invalid_argument("an itemset is listed twice");
     }
@@ -78,7 +83,8 @@ private:
             const Slot& left = table_[slot_of(search.key - longer)];
             if (double(count) / left.count < min_confidence_) continue;
             const Slot& right = table_[slot_of(longer)];
-            if (double(Word(count) * transactions_) / double(Word(left.count) * right.count) >= min_lift_) {
+            if (double(Word(count) * transactions_) / double(Word(left.count) * right.count) >=
+                min_lift_) {
                 search.found.antecedents.push_back(left.row);
                 search.found.consequents.push_back(right.row);
                 search.found.unions.push_back(search.row);

@@ -68,7 +68,13 @@ public:
     std::vector<uint32_t> numbers;
 
     Walk(const Database& data, const RowIndex* index, const Query& query, const Part& part)
-        : least(query.least), sums(data.item_count), numbers(data.item_count), query_(query), part_(part), budget_(part.budget), support_(query.transactions),
+        : least(query.least),
+          sums(data.item_count),
+          numbers(data.item_count),
+          query_(query),
+          part_(part),
+          budget_(part.budget),
+          support_(query.transactions),
           replaying_(!part.start.empty()) {
         for (Item item = 0; item < query.universal; ++item) add_perfect(data.item_count + item);
         if (query.target != Target::all) closure_.emplace(data, *index, least, arena, work);
