@@ -7,6 +7,7 @@ import json
 import os
 import signal
 import sys
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -29,7 +30,7 @@ def _choice(kind: Any) -> click.Choice[str]:
     return click.Choice(get_args(kind), case_sensitive=False)
 
 
-def _output(**settings: Any) -> Any:
+def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., None]]:
     return click.option(
         "-o", "--output", type=click.Path(dir_okay=False, path_type=Path), **settings
     )
@@ -86,28 +87,30 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
         if not quiet:
             click.echo(text, err=True)
 
-    with _destination(output) as stream:  # Opened first, so that a bad path costs no work.
-        reading = ("layout", "transaction_column", "item_column", "separator", "encoding")
-        baskets = read(
-            sys.stdin.buffer if file == "-" else file, **{name: given[name] for name in reading}
-        )
-        note(f"Read {len(baskets):,} baskets of {len(baskets.items):,} items: {baskets.layout}.")
-        prepared = Prepared.of(baskets, query)
-        del baskets
-        with _progress(live=not quiet and sys.stderr.isatty()) as progress:
-            if given["summary"]:
-                summary = count_prepared(prepared, progress)
-            else:
-                result = _select(list_prepared(prepared, given["max_results"], progress), given)
+    if output:
+        _writers.check_writable(output)
+    reading = ("layout", "transaction_column", "item_column", "separator", "encoding")
+    baskets = read(
+        sys.stdin.buffer if file == "-" else file, **{name: given[name] for name in reading}
+    )
+    note(f"Read {len(baskets):,} baskets of {len(baskets.items):,} items: {baskets.layout}.")
+    prepared = Prepared.of(baskets, query)
+    del baskets
+    with _progress(live=not quiet and sys.stderr.isatty()) as progress:
         if given["summary"]:
-            click.echo(json.dumps(dataclasses.asdict(summary)))
-        elif output or not sys.stdout.isatty():
+            summary = count_prepared(prepared, progress)
+        else:
+            result = _select(list_prepared(prepared, given["max_results"], progress), given)
+    if given["summary"]:
+        click.echo(json.dumps(dataclasses.asdict(summary)))
+    elif output or not sys.stdout.isatty():
+        with _destination(output) as stream:
             writer(result, stream)
             stream.flush()
-        else:
-            from dots_mining._display import show  # Slow to import, and a pipe does not need it.
+    else:
+        from dots_mining._display import show  # Slow to import, and a pipe does not need it.
 
-            show(result, given["top"])
+        show(result, given["top"])
     if output:
         note(f"Wrote {len(result):,} {'rules' if given['rules'] else 'itemsets'} to {output}.")
 
@@ -170,6 +173,8 @@ def generate_command(output: Path | None, **model: Any) -> None:
     writer = _writers.writer_for(output, rules=False) if output else _writers.write_fimi
     if writer not in (_writers.write_fimi, _writers.write_csv):
         raise click.UsageError("-o must end with .dat, .fimi, .txt or .csv")
+    if output:
+        _writers.check_writable(output)
     with _destination(output) as stream:
         between = "," if writer is _writers.write_csv else " "
         _writers.write_baskets(generate(**model), stream, model["items"], between)

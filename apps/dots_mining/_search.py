@@ -1,4 +1,4 @@
-"""Runs a task's parts: on this process's threads at first, and on the cluster if it takes longer."""
+"""Runs a task's parts: on this process's threads at first, and on the cluster if it lasts."""
 
 import heapq
 import os

@@ -61,8 +61,8 @@ def _by_size(fixed: int, optional: int, min_size: int, max_size: int) -> list[tu
     most = min(optional, max_size - fixed)
     if most > MAX_SIZE:
         raise TooLarge(
-            f"one frequent itemset has {fixed + optional:,} items, and its subsets are counted only "
-            f"up to {MAX_SIZE:,}; raise the threshold, or give --max-size or --target closed"
+            f"one frequent itemset has {fixed + optional:,} items, and its subsets are counted "
+            f"only up to {MAX_SIZE:,}; raise the threshold, or give --max-size or --target closed"
         )
     sizes, ways = [], 1
     for taken in range(most + 1):

@@ -1,9 +1,10 @@
 """Streams batches of itemsets or rules into CSV, JSON Lines, Parquet or FIMI text."""
 
 import contextlib
+import fcntl
 import json
-import os
 import re
+import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -36,23 +37,34 @@ def writer_for(path: Path, *, rules: bool) -> Writer:
     return writer
 
 
+def check_writable(path: Path) -> None:
+    """For before the work, so that a bad path costs none."""
+    if path.exists() and not path.is_file():
+        raise OSError(f"cannot write to {path}: it is not a regular file")
+    try:
+        tempfile.TemporaryFile(dir=path.resolve().parent).close()
+    except OSError as error:
+        raise OSError(f"cannot write to {path}: {error.strerror}") from None
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """The file appears only when it is whole, so a failure leaves an earlier one as it was."""
-    if path.exists() and not path.is_file():
-        raise OSError(f"cannot write to {path}: it is not a regular file")
     target = path.resolve()
-    partial = target.with_name(f".{os.getpid()}.partial.{path.name[-200:]}")
-    try:
+    # Its name is fixed, so that the next run takes over what a killed one leaves.
+    partial = target.with_name(f".partial.{path.name[-200:]}")
+    with partial.open("ab") as guard:
         try:
-            opened = xopen(partial, "wb", threads=0)
-        except OSError as error:
-            raise OSError(f"cannot write to {path}: {error.strerror}") from None
-        with opened as file:
-            yield file
+            fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(f"cannot write to {path}: another run is writing it") from None
+        try:
+            with xopen(partial, "wb", threads=0) as file:
+                yield file
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
         partial.replace(target)
-    finally:
-        partial.unlink(missing_ok=True)
 
 
 def write_parquet(result: Result, file: BinaryIO) -> None:

@@ -77,7 +77,7 @@ SOURCES = {
     "pandas, categories": lambda: pd.DataFrame(LONG).astype("category"),
     "pandas, one-hot": lambda: pd.DataFrame(FLAGS, columns=NAMES),
     "pandas, sparse": lambda: pd.DataFrame(FLAGS, columns=NAMES).astype(pd.SparseDtype(bool)),
-    "pandas, padded": lambda: pd.DataFrame(BASKETS),
+    "pandas, padded": lambda: pd.DataFrame([[*basket, None, None][:3] for basket in BASKETS]),
     "pandas, grouped": lambda: pd.DataFrame(LONG).groupby("order_id")["product"].agg(list),
     "Polars, long": lambda: pl.DataFrame(LONG),
     "Polars, lazy": lambda: pl.LazyFrame(LONG).with_columns(pl.col("product").cast(pl.Categorical)),

@@ -17,7 +17,7 @@ _LISTS = "a list for each basket"
 
 def read_pandas(frame: Any, options: Options) -> Baskets:
     names, series = list(frame.columns), [frame.iloc[:, at] for at in range(frame.shape[1])]
-    containers = list | tuple | set | frozenset | np.ndarray
+    containers: Any = list, tuple, set, frozenset, np.ndarray
     firsts = [next(iter(each.dropna()), None) if each.dtype.kind == "O" else 0 for each in series]
     lists = [at for at, first in enumerate(firsts) if isinstance(first, containers)]
     if (at := _list_column(names, lists, options)) is not None:
@@ -59,8 +59,7 @@ def read_dense(matrix: NDArray[Any], options: Options) -> Baskets:
     if matrix.dtype.kind not in "biuf" or options.layout == "baskets":
         return encode(row.tolist() for row in matrix).baskets("a basket to a row")
     if options.layout == "long":
-        columns = [pa.array(each) for each in matrix.T]
-        return read_arrow(pa.table(columns, [str(n + 1) for n in range(len(columns))]), options)
+        return read_arrow(pa.table({str(n): each for n, each in enumerate(matrix.T, 1)}), options)
     if not options.layout and ((matrix != 0) & (matrix != 1)).any():
         raise InputError(
             "the matrix holds more than 0 and 1; give layout='onehot' if those are quantities, or "

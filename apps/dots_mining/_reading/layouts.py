@@ -72,7 +72,7 @@ def presence(value: Any) -> bool | None:
 
 def _present(table: Table, index: int, column: Column) -> NDArray[np.bool_]:
     name, flags = table.names[index], np.zeros(len(column.values), np.bool_)
-    for code in np.flatnonzero(np.bincount(column.codes)):
+    for code in np.flatnonzero(np.bincount(column.codes)).tolist():
         value = column.values[code]
         flag = True if value is not None and value == name == str(name) else presence(value)
         if flag is None or (flag and name is None):
@@ -83,7 +83,7 @@ def _present(table: Table, index: int, column: Column) -> NDArray[np.bool_]:
                 "column holds ids, give it as --transaction-column"
             )
         flags[code] = flag
-    return flags[column.codes]
+    return np.take(flags, column.codes)
 
 
 def _baskets_of_rows(table: Table, index: int) -> tuple[NDArray[np.intp], int]:

@@ -118,7 +118,7 @@ def _read_lists(source: Any, options: Options) -> Baskets:
                 yield basket
             elif isinstance(basket, str | bytes | Mapping) or not isinstance(basket, Iterable):
                 raise InputError(
-                    f"basket {number} is {basket!r:.60}; write baskets like [['tea', 'jam'], ['tea']]"
+                    f"basket {number} is {basket!r:.60}; write them like [['tea', 'jam'], ['tea']]"
                 )
             else:
                 yield list(basket)

@@ -205,9 +205,9 @@ def find_header(sample: list[list[Any]], options: Options) -> tuple[int | None, 
     width = sorted(map(len, sample))[len(sample) // 2]
     for index, row in enumerate(sample[:_MOST_TITLE_ROWS]):
         is_title = sum(cell is not None for cell in row) <= max(1, min(2, width - 2))
-        if not (is_title and len(row) < width) or options.layout != "onehot":
-            if plan := guessing.plan_under(row, sample[index + 1 :], options):
-                return index, plan
+        too_short = is_title and len(row) < width and options.layout == "onehot"
+        if not too_short and (plan := guessing.plan_under(row, sample[index + 1 :], options)):
+            return index, plan
         if not is_title:
             break
     plan = guessing.plan_without_header(sample, options)
