@@ -14,6 +14,7 @@ from dots._program.clusters import connect, local, slot_count
 from dots._threads.channels import Channel, idle_slots
 from dots._threads.checkpoints import checkpoint, slot_cache, state
 from dots._threads.forking import Function, fork
+from dots._threads.gangs import Member, gang
 from dots._threads.joining import Group, cancel, join, race
 from dots._threads.paper import (
     dots_cancel,
@@ -35,6 +36,7 @@ __all__ = [
     "File",
     "Function",
     "Group",
+    "Member",
     "RemoteError",
     "ReuseWarning",
     "Thread",
@@ -49,6 +51,7 @@ __all__ = [
     "dots_join",
     "dots_reg_cpobj",
     "fork",
+    "gang",
     "idle_slots",
     "join",
     "local",

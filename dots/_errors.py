@@ -14,7 +14,7 @@ class Cancelled(DotsError):
 
 
 class Crashed(DotsError):
-    """The joined thread killed its slot three times."""
+    """The joined thread killed its slot three times, or was a gang's member and lost its slot."""
 
     __module__ = "dots"
 

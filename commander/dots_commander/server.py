@@ -128,7 +128,8 @@ class Server:
             scheduler.receive(peer, batch)
 
     def _ping(self, peers: list[bytes]) -> None:
-        ping = m.Ping(sum(each.info.slots for each in self._scheduler.state.workers.values()))
+        workers = [each for each in self._scheduler.state.workers.values() if each.connected]
+        ping = m.Ping(sum(each.info.slots for each in workers if not each.info.only_job))
         for peer in peers:
             self._gate.send(peer, [ping])
 

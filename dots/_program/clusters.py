@@ -40,9 +40,7 @@ def slot_count() -> int:
 
     Unlike `idle_slots`, it never starts a cluster or connects to one.
     """
-    known = sessions[-1].slots if sessions else 0
-    own = sessions[-1].own_slots if sessions and isinstance(sessions[-1], Program) else 0
-    return max(known, own) or default_slots()
+    return (sessions[-1].slot_count() if sessions else 0) or default_slots()
 
 
 def local(

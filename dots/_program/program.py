@@ -31,7 +31,7 @@ class Program(Session):
         The program brings a worker of its own if given `slots`, or if its Commander is embedded.
         That worker has this environment, serves only this job, and ends with this process.
         """
-        self.own_slots = slots or (default_slots() if embed else 0)
+        self._own_slots = slots or (default_slots() if embed else 0)
         super().__init__(os.urandom(16), access_file, cache=None)
         fresh = os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
         self.job = m.JobInfo(self.id, script.NAME, script.COMMAND, PYTHON, fresh, embed)
@@ -58,6 +58,9 @@ class Program(Session):
 
     def main(self) -> Parent:
         return self._main
+
+    def slot_count(self) -> int:
+        return self.shared_slots + (self._own_slots if self._worker else 0)
 
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
         opened = gate.latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
@@ -151,7 +154,7 @@ class Program(Session):
 
     def _start_worker(self) -> None:
         if self._worker is None and not self._leaving:
-            self._worker = OwnWorker(self.access_file, self.own_slots, self.job.id)
+            self._worker = OwnWorker(self.access_file, self._own_slots, self.job.id)
 
     def _start_commander(self, error: Unreachable, for_s: float) -> None:
         commander = EmbeddedCommander(self.access_file.parent)

@@ -17,7 +17,7 @@ from dots._threads.thread import Thread
 from dots._values.handles import Put
 from dots._values.pickling import Packed, Pickler, pack
 from dots._wire import limits
-from dots._wire.messages import Call, Value
+from dots._wire.messages import Call, Seat, Value
 
 _SMALL_BYTES = 4096
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
@@ -72,9 +72,10 @@ def fork_call(
     options: Options,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
+    seat: Seat | None = None,
 ) -> Thread[Any]:
     session = parent.session
-    if parent.backlog_bytes >= limits.BACKLOG_BYTES:
+    if parent.backlog_bytes >= limits.BACKLOG_BYTES and not seat:  # Half a gang cannot finish.
         session.throttle(parent)
     if parent.borrowed:
         session.reclaim_globals(parent)
@@ -101,6 +102,7 @@ def fork_call(
         options.resources,
         code.reach.random,
         stamps.stamp((*args, *kwargs.values()) if kwargs else args) if options.checkpoint else b"",
+        seat,
     )
     weight_bytes = _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
     weight_bytes += (session.store.new_bytes - stored_bytes) // _DISK_PER_MEMORY
@@ -110,6 +112,8 @@ def fork_call(
         if not options.checkpoint:
             call.uid, call.scope, occurrence = parent.name_unshared(key)
             thread._occurrence = key, occurrence
+        if seat:  # A parent that reruns must not find the members of its earlier gang.
+            call.uid = digest(call.uid, seat.gang)
         session.fork(thread)
     return thread
 

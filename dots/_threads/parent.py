@@ -29,6 +29,7 @@ class Parent:
         self.children: dict[Thread[Any], None] = {}  # Those that its end must account for.
         self.by_function: dict[object, Group[Any]] = {}
         self.heard: dict[str, int] = {}  # How far it has read each channel.
+        self.lost_ranks: frozenset[int] = frozenset()  # Of its gang.
         self.marked = False
         self.cancelled = False
         self.ended = False

@@ -45,7 +45,7 @@ class Session(Peer):
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self.slot_cache: dict[Any, Any] = {}
-        self.slots = 0  # In the whole cluster, as last heard.
+        self.shared_slots = 0  # Of the workers that serve any job, as last heard.
         self.idle_slots = 0
         self._topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
@@ -55,6 +55,10 @@ class Session(Peer):
 
     def main(self) -> Parent:
         """The parent of forks made outside any thread."""
+        raise NotImplementedError
+
+    def slot_count(self) -> int:
+        """The shared slots, and those of the program's own worker."""
         raise NotImplementedError
 
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
@@ -163,7 +167,7 @@ class Session(Peer):
             topic.messages.append(message)
             topic.count += 1
         elif type(message) is m.Ping:
-            self.slots = message.slots
+            self.shared_slots = message.slots
             if releases := self.store.releases():
                 self.send(releases)
         elif type(message) is m.Welcome:

@@ -15,6 +15,8 @@ BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forkin
 CRASHES = 3
 BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
 RECENT_BROADCASTS = 64  # What a new listener hears from before.
+GANG_MEMBERS = 65_536
+EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
 
 SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.

@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (1).to_bytes(2)
+VERSION = (2).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -37,6 +37,14 @@ class Value(Record):
     blobs: tuple[BlobId, ...] = ()
 
 
+class Seat(Record):
+    """A place in a gang."""
+
+    gang: Id
+    rank: Count
+    size: Count
+
+
 class Call(Record):
     """All that is needed to run a thread."""
 
@@ -53,6 +61,7 @@ class Call(Record):
     resources: Resources = ()
     random: bool = False  # The code reaches a random number generator.
     stamp: bytes = b""  # Sizes and times of the files that the arguments name.
+    seat: Seat | None = None
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -257,6 +266,14 @@ class Stopped(Message):
     attempt: Count
 
 
+class Exchange(Message):
+    """Answered when all of the gang have sent one, with a msgpack map from rank to data."""
+
+    request: Count
+    attempt: Count
+    data: bytes
+
+
 class Stream(enum.IntEnum):
     STDOUT = 1
     STDERR = 2
@@ -306,7 +323,7 @@ class Dismissed(Message):
 class Ping(Message):
     """Sending fails once the peer is gone, which is how the Commander finds out."""
 
-    slots: Count  # In the whole cluster.
+    slots: Count  # Of the workers that serve any job.
 
 
 class Reply(Message):
@@ -345,6 +362,13 @@ class Cancel(Message):
     attempt: Count
 
 
+class Lost(Message):
+    """These members of the attempt's gang have ended without returning."""
+
+    attempt: Count
+    ranks: tuple[Count, ...]
+
+
 class Acked(Message):
     attempt: Count
 
@@ -364,11 +388,11 @@ Hello = ProgramHello | SlotHello | WorkerHello
 BlobRequest = Hold | Holding | Release | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
-    | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast
+    | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
-    | Kill | Output | Idle | Broadcast
+    | Kill | Output | Idle | Broadcast | Lost
 )  # fmt: skip
 
 

@@ -56,6 +56,9 @@ class Slot(Session):
                 return self._turns.running[-1]
         raise DotsError("this OS thread belongs to no DOTS thread; start it from within one")
 
+    def slot_count(self) -> int:
+        return self.shared_slots + (self.worker.slots if self.worker.only_job else 0)
+
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
         attempt = gate.parent
         assert isinstance(attempt, Attempt)
@@ -130,6 +133,9 @@ class Slot(Session):
                     self._attempts.pop(message.attempt, None)
                 elif type(message) is m.Cancel:
                     self._cancel(message.attempt, out)
+                elif type(message) is m.Lost:
+                    if member := self._attempts.get(message.attempt):
+                        member.lost_ranks |= set(message.ranks)
                 elif type(message) is m.Serve:
                     self.job, self._serving = message.job, True
                 elif type(message) is m.Dismissed:

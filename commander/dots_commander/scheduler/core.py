@@ -8,6 +8,7 @@ from dots._wire import messages as m
 from dots_commander.scheduler import (
     broadcasts,
     checkpoints,
+    gangs,
     membership,
     placement,
     seats,
@@ -129,7 +130,7 @@ class Scheduler:
         elif type(message) is m.Fork or type(message) is m.Drop:
             if parent := slot.threads.get(message.parent):
                 self._from_owner(slot.id, parent, message)
-        elif isinstance(message, m.Load | m.Save | m.Discard):
+        elif isinstance(message, m.Load | m.Save | m.Discard | m.Exchange):
             if owner := slot.threads.get(message.attempt):
                 self._from_owner(slot.id, owner, message)
             else:
@@ -170,6 +171,8 @@ class Scheduler:
             checkpoints.save(state, peer, owner, message)
         elif type(message) is m.Discard:
             checkpoints.discard(state, peer, owner, message)
+        elif type(message) is m.Exchange and isinstance(owner, Thread):
+            gangs.exchange(state, peer, owner, message)
         elif type(message) is m.Listen and isinstance(owner, Job):
             broadcasts.listen(state, peer, owner, message)
         elif type(message) is m.Broadcast and isinstance(owner, Job):

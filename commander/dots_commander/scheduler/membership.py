@@ -138,6 +138,9 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     attempt, call, job = assignment.attempt, assignment.call, slot.job
     if job is None or attempt in slot.threads or attempt in slot.dying:
         return
+    if call.seat:  # Its gang has gone on without it.
+        seats.stop_attempt(state, slot, attempt)
+        return
     thread = job.threads.get(call.uid)
     # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
     this_epoch = attempt >> EPOCH_SHIFT >= state.epoch()
@@ -175,7 +178,7 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
     if slot.job is not None:
         for output in message.output:
             state.send(slot.job.terminal(), output)
-    culprit = slot.threads.get(message.blamed)
+    culprit, slot.fate = slot.threads.get(message.blamed), message.cause
     if message.blamed or slot.dying:
         for attempt, thread in slot.threads.items():
             thread.displacements += thread is not culprit and attempt not in slot.unstarted

@@ -3,14 +3,18 @@
 A free slot goes to the job that has the fewest, on the least loaded worker. A slot process serves
 one job for life, so a worker grows extra processes when jobs take turns on it; no more than its
 slots are given work at once. Calls measured to be short are also sent ahead to busy slots.
+
+A gang goes first, and the slots that it could use are kept free until there are enough. That stops
+while another gang runs, since its members may hold slots while they wait for those very threads.
 """
 
 import heapq
+import itertools
 from collections.abc import Iterator
 
 from dots._wire.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import seats
-from dots_commander.scheduler.state import Job, Phase, Queue, Slot, State, Thread, Worker
+from dots_commander.scheduler import gangs, seats
+from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
 _SHORT_S = 0.002
 _PREFETCH_S = 0.008  # The work that may wait at a slot; enough to cover one commit.
@@ -25,13 +29,75 @@ def dispatch(state: State) -> None:
         if not any(front(queue) for queue in job.queues.values()):
             job.queues.clear()
             del state.hungry[job]
+    kept = _place_gangs(state) if state.waiting_gangs else {}
     jobs = list(state.hungry)
     while jobs and state.open_workers:
         job = min(jobs, key=_rank) if len(jobs) > 1 else jobs[0]
-        if not _place_one(state, job):
+        if not _place_one(state, job, kept):
             jobs.remove(job)
-    for job in state.hungry:
+    for job in () if kept else state.hungry:
         _prefetch(state, job)
+
+
+def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int]:
+    """How many members each worker could run, with nothing else or with what it has now."""
+    needs, room = next(iter(gang.members.values())).call.resources, {}
+    for worker in state.workers.values():
+        if worker.connected and serves(worker, gang.job):
+            count = worker.info.slots - worker.busy * now
+            available = worker.free if now else dict(worker.info.resources)
+            while count > 0 and not seats.fits(tuple((n, count * x) for n, x in needs), available):
+                count -= 1
+            if count > 0:
+                room[worker] = count
+    return room
+
+
+def _place_gangs(state: State) -> dict[Worker, int]:
+    """Returns the workers to keep free for the first gang that must wait."""
+    kept: dict[Worker, int] = {}
+    for gang in list(state.waiting_gangs):
+        if sum((room := room_for(state, gang)).values()) >= len(gang.members):
+            if not _place_gang(state, gang):
+                kept = kept or room
+    return {} if state.running_gangs else kept
+
+
+def _place_gang(state: State, gang: Gang) -> bool:
+    room, job = room_for(state, gang, now=True), gang.job
+    if sum(room.values()) < len(gang.members):
+        return False
+    by_host: dict[str, list[list[Worker]]] = {}
+    for worker, count in room.items():
+        by_host.setdefault(worker.info.name.rpartition("-")[0], []).append([worker] * count)
+    chosen = _in_turn([_in_turn(workers) for workers in by_host.values()])[: len(gang.members)]
+    idle = {worker: _idle_slots(worker, job) for worker in chosen}
+    if short := [worker for worker, slots in idle.items() if len(slots) < chosen.count(worker)]:
+        for worker in short:
+            _grow(state, worker)
+        return False
+    for rank, worker in zip(sorted(gang.members), chosen, strict=True):
+        slot = idle[worker].pop()
+        _serve(state, slot, job)
+        _assign(state, gang.members[rank], slot)
+        slot.quick = False
+    gangs.started(state, gang)
+    return True
+
+
+def _in_turn(lists: list[list[Worker]]) -> list[Worker]:
+    return [worker for turn in itertools.zip_longest(*lists) for worker in turn if worker]
+
+
+def _idle_slots(worker: Worker, job: Job) -> list[Slot]:
+    """Without any thread, since losing a member must not take its parent too."""
+    return [
+        slot
+        for slot in worker.slots
+        if not (slot.busy or slot.threads or slot.dying)
+        and slot.lost_at is None
+        and slot.job in (job, None)
+    ]
 
 
 def _rank(job: Job) -> tuple[bool, int, int]:
@@ -68,25 +134,33 @@ def _open_workers(state: State) -> Iterator[Worker]:
         yield from state.open_workers[load]
 
 
-def _place_one(state: State, job: Job) -> bool:
+def _place_one(state: State, job: Job, kept: dict[Worker, int]) -> bool:
     if not any(job.queues.values()):
         return False
     for worker in _open_workers(state):
-        if (queue := _best_queue(job, worker)) is None:
+        if worker in kept or (queue := _best_queue(job, worker)) is None:
             continue
         shelter = queue[0][2].displacements >= _SHELTER_AFTER
         if (slot := _idle_slot(worker, job, shelter)) is None:
-            if len(worker.slots) >= worker.processes:
-                resize(state, worker, len(worker.slots) + worker.info.slots - worker.busy)
+            _grow(state, worker)
             continue
-        if slot.job is None:
-            slot.job, job.slots[slot] = job, None
-            state.send(slot.id, Serve(job.info))
+        _serve(state, slot, job)
         slot.shelter = shelter
         job.turn = state.last_attempt
         _assign(state, heapq.heappop(queue)[2], slot)
         return True
     return False
+
+
+def _serve(state: State, slot: Slot, job: Job) -> None:
+    if slot.job is None:
+        slot.job, job.slots[slot] = job, None
+        state.send(slot.id, Serve(job.info))
+
+
+def _grow(state: State, worker: Worker) -> None:
+    if len(worker.slots) >= worker.processes:
+        resize(state, worker, len(worker.slots) + worker.info.slots - worker.busy)
 
 
 def resize(state: State, worker: Worker, processes: int) -> None:

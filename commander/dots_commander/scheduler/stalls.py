@@ -2,13 +2,16 @@
 
 from dots._wire.messages import Ending, Resources
 from dots_commander.scheduler import placement, seats, threads
-from dots_commander.scheduler.state import Job, Phase, State, Thread
+from dots_commander.scheduler.state import Gang, Job, Phase, State, Thread
 
 _PATIENCE_S = 2.0
 _OWN_WORKER_PATIENCE_S = 15.0
 
 
 def explain(state: State) -> None:
+    for gang in list(state.waiting_gangs):
+        if state.now - gang.since >= _PATIENCE_S and gang.members:
+            _explain_gang(state, gang)
     for job in state.jobs.values():
         before, job.stalled_since = job.stalled_since, {}
         if job.expires_at is not None:
@@ -19,6 +22,22 @@ def explain(state: State) -> None:
                 since = job.stalled_since[needs] = before.get(needs, state.now)
                 if state.now - since >= _PATIENCE_S:
                     _report(state, thread, state.now - since)
+
+
+def _explain_gang(state: State, gang: Gang) -> None:
+    job, call = gang.job, next(iter(gang.members.values())).call
+    room = sum(placement.room_for(state, gang).values())
+    own = any(each.connected and each.info.only_job == job.info.id for each in state.workers.values())
+    if room >= len(gang.members):
+        state.tell(job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
+    elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
+        each = f" with {dict(call.resources)}" if call.resources else ""
+        text = (
+            f"a gang of {gang.size} needs that many slots{each}, and the cluster has {room} for "
+            f"{call.function}; ask for fewer members, or add slots with `dots-worker join`"
+        )
+        for member in list(gang.members.values()):
+            threads.finish(state, member, threads.error(Ending.REFUSED, text))
 
 
 def _no_worker_fits(state: State, job: Job, needs: Resources) -> bool:

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from dots._wire.messages import (
     Broadcast,
     Call,
+    Exchange,
     JobInfo,
     Message,
     Outcome,
@@ -28,6 +29,7 @@ class Phase(enum.Enum):
     LOOKUP = enum.auto()  # The history may have its result.
     HELD = enum.auto()  # Declared again after a restart; its slot may be about to return.
     FOLLOWING = enum.auto()  # Waits for an equal thread that a killed program left running.
+    GATHERING = enum.auto()  # Waits for the rest of its gang, and for slots for them all.
     READY = enum.auto()
     PLACED = enum.auto()  # On a slot: prefetched, running or blocked.
     DONE = enum.auto()  # Keeps an unrecorded outcome for an owner that is away.
@@ -73,6 +75,18 @@ class Thread:
         return any(claim.expires_at is None for claim in self.owners)
 
 
+@dataclass(eq=False, slots=True)
+class Gang:
+    job: Job
+    id: bytes
+    size: int
+    since: float = 0.0  # When the last member arrived.
+    arrived: set[int] = field(default_factory=set)
+    members: dict[int, Thread] = field(default_factory=dict)  # Those that have not ended, by rank.
+    lost: list[int] = field(default_factory=list)
+    offers: dict[int, tuple[bytes, Exchange]] = field(default_factory=dict)  # With their slots.
+
+
 # (priority, order of arrival, thread). Entries of threads no longer READY are skipped.
 Queue = list[tuple[int, int, Thread]]
 
@@ -86,6 +100,7 @@ class Job:
     lapsed: dict[Claim, None] | None = None
     scopes: set[bytes] | None = None
     queues: dict[Resources, Queue] = field(default_factory=dict)
+    gangs: dict[bytes, Gang] = field(default_factory=dict)
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
     turn: int = 0  # When it last got a slot.
@@ -127,6 +142,7 @@ class Slot:
     quick: bool = False  # What it was last given should end soon.
     shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
     lost_at: float | None = None
+    fate: str = "with its connection"  # Or how its process ended.
 
 
 @dataclass(eq=False, slots=True)
@@ -150,6 +166,8 @@ class State:
     jobs: dict[bytes, Job] = field(default_factory=dict)
     abandoned: dict[Job, None] = field(default_factory=dict)
     hungry: dict[Job, None] = field(default_factory=dict)  # May have READY threads.
+    waiting_gangs: dict[Gang, None] = field(default_factory=dict)
+    running_gangs: dict[Gang, None] = field(default_factory=dict)
     watching: dict[Job, None] = field(default_factory=dict)  # Told of idle slots.
     reusing: dict[Job, None] = field(default_factory=dict)
     workers: dict[bytes, Worker] = field(default_factory=dict)

@@ -11,7 +11,7 @@ from dots._wire.messages import (
     Outcome,
     Stream,
 )
-from dots_commander.scheduler import seats
+from dots_commander.scheduler import gangs, seats
 from dots_commander.scheduler.effects import (
     DeleteSnapshot,
     ForgetFunction,
@@ -51,7 +51,10 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
             state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
             return
         thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
-        _begin(state, thread)
+        if not _begin(state, thread):
+            _remove(state, thread)
+            state.send_committed(peer, Finished(message.fork, _lost(thread, "with a connection")))
+            return
     elif thread.depth < depth and not _deepen(state, thread, depth, owner):
         text = f"{call.function} would wait on itself: it is forked, with equal arguments, below "
         text += "a call that has not finished"
@@ -62,15 +65,24 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
     _claim(state, Claim(owner, thread, message.fork, peer))
 
 
-def _begin(state: State, thread: Thread) -> None:
+def _lost(thread: Thread, cause: str) -> Outcome:
+    assert thread.call.seat is not None
+    text = f"member {thread.call.seat.rank} of the gang of {thread.call.function} was lost {cause}"
+    return error(Ending.CRASHED, text)
+
+
+def _begin(state: State, thread: Thread) -> bool:
     job, function = thread.job, thread.call.function
     if job.info.fresh and function not in job.forgotten:
         job.forgotten.add(function)
         state.effects.writes.append(ForgetFunction(job.info.id, function))
+    if thread.call.seat:
+        return gangs.enlist(state, thread)
     if thread.call.shared:
         state.lookups.append(thread)
     else:
         release(state, thread)
+    return True
 
 
 def _deepen(state: State, thread: Thread, depth: int, owner: Thread | Job) -> bool:
@@ -193,6 +205,8 @@ def fail(state: State, thread: Thread, outcome: Outcome) -> None:
 def finish(state: State, thread: Thread, outcome: Outcome) -> None:
     """Gives the outcome of a thread that is on no slot to all its owners."""
     let_go(state, thread)
+    if thread.call.seat:
+        gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
     for claim in list(thread.owners):
         if claim.expires_at is None:
             del thread.owners[claim], claim.owner.forks[claim.fork]
@@ -216,7 +230,12 @@ def _stop_following(state: State, claim: Claim) -> None:
 
 def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) -> None:
     """Takes a thread off its slot, to run again. What it forked carries on meanwhile."""
+    slot = thread.slot
     seats.unseat(state, thread, stop=stop)
+    if thread.call.seat and slot:
+        cause = f"on worker {slot.worker.info.name} {slot.fate}"
+        finish(state, thread, _lost(thread, cause))
+        return
     thread.rerun |= started
     lapse(state, thread)
     state.enqueue(thread)
@@ -269,6 +288,7 @@ def drop(state: State, *claims: Claim) -> None:
         if not thread.owners:
             if thread.slot is not None:
                 seats.unseat(state, thread, stop=True)
+            gangs.leave(state, thread, returned=False)
             stack += [*thread.forks.values(), *(thread.lapsed or ())]
             _release_scopes(state, thread)
             _remove(state, thread)

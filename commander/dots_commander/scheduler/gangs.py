@@ -1,0 +1,86 @@
+"""Who is in a gang, and the exchanges among its members.
+
+The Commander alone says who has left, so all members see the same survivors. Nothing here is
+declared again after a restart: a member whose connection is lost is lost with it.
+"""
+
+import msgspec
+
+from dots._wire import limits
+from dots._wire.messages import Exchange, Lost, Reply
+from dots_commander.scheduler.state import Gang, Phase, State, Thread
+
+
+def enlist(state: State, thread: Thread) -> bool:
+    """False for a member that is declared again, since it may have run already."""
+    seat = thread.call.seat
+    assert seat is not None
+    gang = thread.job.gangs.setdefault(seat.gang, Gang(thread.job, seat.gang, seat.size))
+    if seat.rank not in gang.arrived:
+        gang.arrived.add(seat.rank)
+        if thread.again:
+            gang.lost.append(seat.rank)
+        else:
+            thread.phase, gang.members[seat.rank] = Phase.GATHERING, thread
+        if len(gang.arrived) == gang.size:
+            gang.since = state.now
+            state.waiting_gangs[gang] = None
+            _forget_if_empty(state, gang)
+    return thread.phase is Phase.GATHERING
+
+
+def started(state: State, gang: Gang) -> None:
+    del state.waiting_gangs[gang]
+    state.running_gangs[gang] = None
+    _announce(state, gang, gang.lost)
+
+
+def leave(state: State, thread: Thread, *, returned: bool) -> None:
+    seat = thread.call.seat
+    gang = thread.job.gangs.get(seat.gang) if seat else None
+    if seat is None or gang is None or gang.members.get(seat.rank) is not thread:
+        return
+    del gang.members[seat.rank]
+    if offer := gang.offers.pop(seat.rank, None):
+        state.send_committed(offer[0], Reply(offer[1].request, "this member was cancelled"))
+    if not returned:
+        gang.lost.append(seat.rank)
+        _announce(state, gang, [seat.rank])
+    _complete(state, gang)
+    _forget_if_empty(state, gang)
+
+
+def exchange(state: State, peer: bytes, thread: Thread, message: Exchange) -> None:
+    seat = thread.call.seat
+    if seat is None or seat.rank in thread.job.gangs[seat.gang].offers:
+        text = "only a gang's member can exchange, and from one OS thread at a time"
+        state.send_committed(peer, Reply(message.request, text))
+        return
+    gang = thread.job.gangs[seat.gang]
+    gang.offers[seat.rank] = peer, message
+    _complete(state, gang)
+
+
+def _complete(state: State, gang: Gang) -> None:
+    if not gang.offers or len(gang.offers) < len(gang.members):
+        return
+    offers, gang.offers = gang.offers, {}
+    values = msgspec.msgpack.encode({rank: offers[rank][1].data for rank in sorted(offers)})
+    error = ""
+    if len(values) > limits.EXCHANGE_BYTES:
+        values, error = b"", f"an exchange may take {limits.EXCHANGE_BYTES // limits.MIB} MiB in all"
+    for peer, message in offers.values():
+        state.send_committed(peer, Reply(message.request, error, chunk=values))
+
+
+def _announce(state: State, gang: Gang, ranks: list[int]) -> None:
+    for member in gang.members.values():
+        if member.slot is not None and ranks:
+            state.send_committed(member.slot.id, Lost(member.attempt, tuple(ranks)))
+
+
+def _forget_if_empty(state: State, gang: Gang) -> None:
+    if not gang.members and len(gang.arrived) == gang.size:
+        del gang.job.gangs[gang.id]
+        state.waiting_gangs.pop(gang, None)
+        state.running_gangs.pop(gang, None)
