@@ -1,0 +1,77 @@
+"""The paper's Algorithm 1, as each rank runs it."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
+
+from dots_mining import _kernels
+from dots_mining._parts import Mined, Part
+from dots_mining._query import Query
+from dots_mining._ranks.blocks import Blocks
+from dots_mining._ranks.building import Builder
+from dots_mining._ranks.counting import count_items
+from dots_mining._ranks.drills import Drill, Failure
+from dots_mining._ranks.keepers import Mode
+from dots_mining._ranks.mining import RankMiner
+from dots_mining._ranks.report import Report
+from dots_mining._ranks.team import Team
+from dots_mining._task import Ranking, Task, make_task, rank
+
+T = TypeVar("T")
+
+
+class Order(NamedTuple):
+    source: Blocks
+    query: Query
+    limit: int | None  # Of the itemsets to list. None to count them.
+    mode: Mode
+    failures: tuple[Failure, ...]
+
+
+class Outcome(NamedTuple):
+    names: tuple[Any, ...]
+    ranking: Ranking
+    results: list[tuple[Part, Mined]]
+    at_least: int | None  # So many itemsets, if it stopped because they are too many.
+    report: list[str]
+
+
+def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Task], T]) -> T | None:
+    """The first surviving rank leads: it gathers the results, and returns what `deliver` does."""
+    drill, report = Drill(order.failures, team.rank), Report()
+    counted, share = count_items(team, order.source, drill, report)
+    ranking = rank(counted.supports, sum(counted.sizes.values()), order.query)
+
+    builder = Builder(team, order.source, counted, ranking, drill, report)
+    builder.build(share, order.mode)
+    trees, ranks = builder.global_tree()
+    rows = _kernels.tree_rows(trees, len(ranking.supports))
+    del trees
+    if report.recovery_s:
+        report.lines.append(f"Recovering the trees took {report.recovery_s:.2f} s.")
+
+    algorithm = "fpgrowth" if order.query.algorithm == "auto" else order.query.algorithm
+    task = make_task(rows, ranking, order.query._replace(algorithm=algorithm))
+    miner, phase = RankMiner(team, task, order.limit, ranks, report), "mining"
+    while True:
+        miner.run(drill, phase)
+        drill.reached("deliver", 0)
+        leader, *others = miner.ranks
+        wanted = miner.finished()
+        if team.rank != leader:
+            team.send(leader, miner.results if wanted else [])
+        parts = [team.receive(other) for other in others] if team.rank == leader else []
+        phase = "delivering"
+        if not team.exchange(None not in parts).get(leader):
+            continue
+        drill.reached("deliver")
+        if team.rank != leader:
+            if team.await_delivery(leader):
+                builder.keeper.discard([team.rank])
+                return None
+            continue
+        results = [each for some in [miner.results, *parts] for each in some] if wanted else []
+        at_least = None if wanted else miner.itemsets
+        delivered = deliver(Outcome(counted.names, ranking, results, at_least, report.lines), task)
+        builder.keeper.discard(set(range(team.size)) - set(others))
+        team.announce_delivery()
+        return delivered

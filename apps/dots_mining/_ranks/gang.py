@@ -1,0 +1,117 @@
+"""Ranks as a DOTS gang."""
+
+import contextlib
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+import dots
+from dots_mining._ranks.algorithm import Order, Outcome, run_rank
+from dots_mining._ranks.sockets import Endpoint
+from dots_mining._ranks.team import Shelf, Window
+
+T = TypeVar("T")
+
+_GANGS = 3
+
+
+def run_gang(order: Order, ranks: int) -> Outcome:
+    """If every rank is lost, as with their one worker or the Commander, a new gang starts."""
+    notes: list[str] = []
+    while True:
+        members, outcome = dots.Group(dots.gang(_member, ranks, dots.put(order))), None
+        try:
+            for member in members:
+                try:
+                    outcome = dots.join(member) or outcome
+                except dots.Crashed as error:
+                    last = error
+        finally:
+            dots.cancel(members)
+        if outcome:
+            return outcome._replace(report=notes + outcome.report)
+        notes.append("Lost every rank, and started again.")
+        if len(notes) == _GANGS:
+            raise dots.Crashed(f"all {ranks} ranks were lost {_GANGS} times; at the last, {last}")
+        order = order._replace(failures=())
+        ranks = min(ranks, dots.slot_count())
+
+
+@dots.fork
+def _member(member: dots.Member, order: Order) -> Outcome | None:
+    endpoint = Endpoint(member)
+    try:
+        return run_rank(GangTeam(member, endpoint), order, lambda outcome, _: outcome)
+    finally:
+        endpoint.shut()
+
+
+class GangTeam:
+    def __init__(self, member: dots.Member, endpoint: Endpoint) -> None:
+        self.rank, self.size = member.rank, member.size
+        self.shelf: Shelf = CheckpointShelf()
+        self._member, self._endpoint = member, endpoint
+        endpoint.addresses = member.exchange(endpoint.address)
+        endpoint.greet()
+
+    def exchange(self, value: T) -> dict[int, T]:
+        return self._member.exchange(value)
+
+    def send(self, rank: int, value: object) -> None:
+        self._endpoint.send(rank, value)
+
+    def receive(self, rank: int) -> Any:
+        return self._endpoint.receive(rank)
+
+    def window(self, size_bytes: int) -> Window | None:
+        self._endpoint.memory = np.zeros(size_bytes, np.uint8)
+        self.exchange(None)
+        return self._endpoint
+
+    def announce_delivery(self) -> None:
+        """Returning does it."""
+
+    def await_delivery(self, leader: int) -> bool:
+        self.exchange(None)  # The leader gives nothing, so this ends when it does.
+        return leader not in self._member.lost()
+
+
+class CheckpointShelf:
+    """An explicit checkpoint for each name, which any rank can reach."""
+
+    def save(self, name: str, data: bytes) -> None:
+        with contextlib.suppress(_Keep):
+            _shelved.local(_Visit(name, data, keep=True))
+
+    def load(self, name: str) -> bytes | None:
+        try:
+            _shelved.local(_Visit(name, None, keep=True))
+        except _Keep as kept:
+            return kept.args[0]  # type: ignore[no-any-return]
+        raise AssertionError
+
+    def delete(self, name: str) -> None:
+        _shelved.local(_Visit(name, None, keep=False))
+
+
+class _Visit:
+    def __init__(self, name: str, data: bytes | None, *, keep: bool) -> None:
+        self.name, self.data, self.keep = name, data, keep
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the name is in the key."""
+        return str, (self.name,)
+
+
+class _Keep(Exception):
+    """A local call that raises keeps its checkpoint, and one that returns deletes it."""
+
+
+@dots.fork(version=1)
+def _shelved(visit: _Visit) -> None:
+    saved: dict[str, bytes] = dots.state({})
+    if visit.data is not None:
+        saved["data"] = visit.data
+        dots.checkpoint()
+    if visit.keep:
+        raise _Keep(saved.get("data"))
