@@ -3,7 +3,9 @@
 import contextlib
 import dataclasses
 import gc
+import inspect
 import json
+import logging
 import os
 import signal
 import sys
@@ -17,13 +19,17 @@ import dots
 from dots_mining import _writers
 from dots_mining._generate import generate
 from dots_mining._itemsets import Itemsets
-from dots_mining._mine import Prepared, count_prepared, list_prepared
-from dots_mining._query import MAX_RESULTS, Algorithm, Target, make_query, share
-from dots_mining._reading.cells import Layout
+from dots_mining._baskets import Baskets
+from dots_mining._found import Finder, Found
+from dots_mining._search import on_threads
+from dots_mining._task import Ranking, Task, prepare
+from dots_mining._query import MAX_RESULTS, Algorithm, Mode, Query, Target, make_query, share
+from dots_mining._reading.cells import Layout, Options
 from dots_mining._reading.sources import read
 from dots_mining._rules import Rules
 
 _POSITIVE = click.IntRange(1)
+_notes = logging.getLogger("dots_mining")
 
 
 def _choice(kind: Any) -> click.Choice[str]:
@@ -57,6 +63,19 @@ def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., No
 @click.option("--encoding", metavar="NAME", help="If the file is not UTF-8.")
 @click.option("--algorithm", type=_choice(Algorithm), default="auto", show_default=True)
 @click.option(
+    "--fault-tolerance",
+    type=_choice(Mode),
+    help="Share the file among ranks, which carry on if one is lost.",
+)
+@click.option("--transport", type=click.Choice(["dots", "mpi"]), default="dots", show_default=True)
+@click.option("--ranks", type=click.IntRange(1, 1024), help="[default: one for each slot]")
+@click.option(
+    "--inject-failure",
+    metavar="FRACTION[:PHASE[:RANK]]",
+    multiple=True,
+    help="A drill: kill a rank after this share of its work.",
+)
+@click.option(
     "--slots",
     type=click.IntRange(1, 4096),
     help="Cores to use on this machine, unless a Commander is running.  [default: all]",
@@ -71,48 +90,60 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
     text may be compressed. After Ctrl-C or a kill, run the same command again to carry on.
     """
     _check_together(file, output, given)
-    query = make_query(
-        *(
-            given[name]
-            for name in ("min_support", "min_count", "target", "min_size", "max_size", "algorithm")
-        )
-    )
+    query = make_query(*(given[name] for name in inspect.signature(make_query).parameters))
     writer = _writers.writer_for(output, rules=given["rules"]) if output else _writers.write_csv
-    if given["slots"]:
-        os.environ["DOTS_SLOTS"] = str(given["slots"])
-    if given["fresh"]:
-        os.environ["DOTS_FRESH"] = "1"
-
-    def note(text: str) -> None:
-        if not quiet:
-            click.echo(text, err=True)
-
     if output:
         _writers.check_writable(output)
-    reading = ("layout", "transaction_column", "item_column", "separator", "encoding")
-    baskets = read(
-        sys.stdin.buffer if file == "-" else file, **{name: given[name] for name in reading}
-    )
-    note(f"Read {len(baskets):,} baskets of {len(baskets.items):,} items: {baskets.layout}.")
-    prepared = Prepared.of(baskets, query)
-    del baskets
-    with _progress(live=not quiet and sys.stderr.isatty()) as progress:
-        if given["summary"]:
-            summary = count_prepared(prepared, progress)
-        else:
-            result = _select(list_prepared(prepared, given["max_results"], progress), given)
-    if given["summary"]:
-        click.echo(json.dumps(dataclasses.asdict(summary)))
-    elif output or not sys.stdout.isatty():
-        with _destination(output) as stream:
-            writer(result, stream)
-            stream.flush()
-    else:
-        from dots_mining._display import show  # Slow to import, and a pipe does not need it.
+    if slots := given["slots"] or given["ranks"]:
+        os.environ["DOTS_SLOTS"] = str(slots)
+    if given["fresh"]:
+        os.environ["DOTS_FRESH"] = "1"
+    _notes.addHandler(logging.NullHandler() if quiet else logging.StreamHandler())
+    _notes.setLevel(logging.INFO)
+    source = sys.stdin.buffer if file == "-" else file
+    options = Options(*(given[name] for name in Options._fields))
+    limit = None if given["summary"] else given["max_results"]
+    under_mpi = given["transport"] == "mpi"  # Where the output seems to be a terminal in any case.
 
-        show(result, given["top"])
-    if output:
-        note(f"Wrote {len(result):,} {'rules' if given['rules'] else 'itemsets'} to {output}.")
+    def deliver(found: Found, find: Finder) -> None:
+        if given["summary"]:
+            click.echo(json.dumps(dataclasses.asdict(found.summary())))
+            return
+        result = _select(found.itemsets(find), given)
+        if output or under_mpi or not sys.stdout.isatty():
+            with _destination(output) as stream:
+                writer(result, stream)
+                stream.flush()
+        else:
+            from dots_mining._display import show  # Slow to import, and a pipe does not need it.
+
+            show(result, given["top"])
+        if output:
+            kind = "rules" if given["rules"] else "itemsets"
+            _notes.info(f"Wrote {len(result):,} {kind} to {output}.")
+
+    if under_mpi:
+        from dots_mining._ranks.mpi import run_mpi
+
+        mode = given["fault_tolerance"] or "amft"
+        run_mpi(file, options, query, limit, mode, given["inject_failure"], deliver)
+    elif given["fault_tolerance"]:
+        from dots_mining._ranks import blocks, gang
+
+        shares, layout = blocks.cut(source, options)
+        _notes.info(f"Reading {layout}.")
+        find = gang.on_gang(shares, given["fault_tolerance"], given["ranks"], given["inject_failure"])
+        deliver(find(query, limit), find)
+    else:
+        prepared = _prepare(read(source, **options._asdict()), query)
+        with _progress(live=not quiet and sys.stderr.isatty()) as progress:
+            found = on_threads(*prepared, progress)(query, limit)
+        deliver(found, on_threads(*prepared))
+
+
+def _prepare(baskets: Baskets, query: Query) -> tuple[Task, Ranking, tuple[Any, ...]]:
+    _notes.info(f"Read {len(baskets):,} baskets of {len(baskets.items):,} items: {baskets.layout}.")
+    return *prepare(baskets, query), baskets.items
 
 
 def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> None:
@@ -130,6 +161,11 @@ def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> No
         raise click.UsageError(
             "--summary only counts itemsets, so it takes no -o, --rules or --top"
         )
+    if given["transport"] == "mpi":
+        if given["ranks"] or file == "-":
+            raise click.UsageError("under MPI, give a file, and the ranks as `mpirun -n`")
+    elif (given["ranks"] or given["inject_failure"]) and not given["fault_tolerance"]:
+        raise click.UsageError("--ranks and --inject-failure need --fault-tolerance, such as amft")
     if output and output.exists() and os.path.exists(file) and output.samefile(file):
         raise click.UsageError("-o would overwrite the input")
 

@@ -10,7 +10,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedCo
 from rich.table import Table
 from rich.text import Text
 
-from dots_mining import _search
+from dots_mining import _found
 from dots_mining._baskets import name_order
 from dots_mining._itemsets import Itemsets
 from dots_mining._rules import Rules
@@ -19,7 +19,7 @@ SHOWN = 20
 
 
 @contextlib.contextmanager
-def progress_bar() -> Iterator[_search.Progress]:
+def progress_bar() -> Iterator[_found.Progress]:
     columns = "Mining", BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     screen = Console(stderr=True)
     with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as bar:

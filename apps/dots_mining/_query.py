@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 Algorithm = Literal["auto", "eclat", "fpgrowth", "prepost"]
 Target = Literal["all", "closed", "maximal"]
+Mode = Literal["none", "dft", "smft", "amft"]
 
 MAX_RESULTS = 100_000_000
 _UNLIMITED = 2**32 - 1
@@ -44,9 +45,8 @@ def make_query(
 ) -> Query:
     if (min_support is None) == (min_count is None):
         raise ValueError("give either min_support, a share of the baskets, or min_count")
-    for name, value, kind in (("target", target, Target), ("algorithm", algorithm, Algorithm)):
-        if value not in get_args(kind):
-            raise ValueError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}")
+    check_choice("target", target, Target)
+    check_choice("algorithm", algorithm, Algorithm)
     smallest = min(whole("min_size", min_size), _UNLIMITED)
     largest = _UNLIMITED if max_size is None else min(whole("max_size", max_size), _UNLIMITED)
     if smallest > largest:
@@ -59,6 +59,11 @@ def make_query(
         largest,
         algorithm,
     )
+
+
+def check_choice(name: str, value: object, kind: object) -> None:
+    if value not in get_args(kind):
+        raise ValueError(f"{name} is one of {', '.join(get_args(kind))}, not {value!r}")
 
 
 def whole(name: str, value: object) -> int:

@@ -1,9 +1,12 @@
 """Runs a task's parts: on this process's threads at first, and on the cluster if it lasts."""
 
+import contextlib
 import heapq
+import math
 import os
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Generator
+from typing import Any
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 
 import numpy as np
@@ -12,12 +15,33 @@ import xxhash
 import dots
 from dots_mining import _kernels, _parts
 from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
-from dots_mining._task import Task
+from dots_mining._task import Ranking, Task
+from dots_mining._found import Finder, Found, Progress
+from dots_mining._query import Query
 
 ALONE_S = 1.0  # The most work that is done without checkpoints, before a cluster is started.
 _AHEAD_PER_SLOT = 4
+_SIZING_S = 2.0  # How long a refused result is counted on, to tell its exact size.
 
-Progress = Callable[[float], None]
+
+def on_threads(
+    task: Task, ranking: Ranking, names: tuple[Any, ...], progress: Progress | None = None
+) -> Finder:
+    def find(query: Query, limit: int | None) -> Found:
+        wanted = task._replace(target=query.target, min_size=query.min_size, max_size=query.max_size)
+        search = Search(wanted, listing=limit is not None, progress=progress)
+        found, deadline = Found(query, limit, ranking, names), math.inf
+        with contextlib.closing(search.results()) as results:
+            for part, mined in results:
+                found.add(part, mined)
+                if search.listing and not found.listing():
+                    search.listing, deadline = False, time.monotonic() + _SIZING_S
+                elif time.monotonic() > deadline:
+                    found.give_up()
+                    break
+        return found
+
+    return find
 
 
 class Search:

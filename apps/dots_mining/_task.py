@@ -8,7 +8,7 @@ from dots_mining import _kernels
 from dots_mining._baskets import Baskets, Offsets, Words
 from dots_mining._query import Query
 
-_NO_RANK = 2**32 - 1
+NO_RANK = 2**32 - 1
 
 
 class Ranking(NamedTuple):
@@ -20,7 +20,7 @@ class Ranking(NamedTuple):
     supports: Words  # Of the ranked ones.
 
     def ranks(self, item_count: int) -> Words:
-        ranks = np.full(item_count, _NO_RANK, np.uint32)
+        ranks = np.full(item_count, NO_RANK, np.uint32)
         ranks[self.items[: len(self.supports)]] = np.arange(len(self.supports))
         return ranks
 

@@ -1,16 +1,17 @@
 """The paper's Algorithm 1, as each rank runs it."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from dots_mining import _kernels
-from dots_mining._parts import Mined, Part
-from dots_mining._query import Query
+from dots_mining._found import Finder, Found
+from dots_mining._search import on_threads
+from dots_mining._query import Mode, Query
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.building import Builder
 from dots_mining._ranks.counting import count_items
 from dots_mining._ranks.drills import Drill, Failure
-from dots_mining._ranks.keepers import Mode
 from dots_mining._ranks.mining import RankMiner
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Team
@@ -28,15 +29,15 @@ class Order(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    names: tuple[Any, ...]
-    ranking: Ranking
-    results: list[tuple[Part, Mined]]
-    at_least: int | None  # So many itemsets, if it stopped because they are too many.
+    found: Found
     report: list[str]
 
 
-def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Task], T]) -> T | None:
-    """The first surviving rank leads: it gathers the results, and returns what `deliver` does."""
+def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) -> T | None:
+    """The first surviving rank leads: it gathers the results, and returns what `deliver` does.
+
+    `deliver` is also given a way to search the global tree again, on the leader.
+    """
     drill, report = Drill(order.failures, team.rank), Report()
     counted, share = count_items(team, order.source, drill, report)
     ranking = rank(counted.supports, sum(counted.sizes.values()), order.query)
@@ -69,9 +70,11 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Task], T]) ->
                 builder.keeper.discard([team.rank])
                 return None
             continue
-        results = [each for some in [miner.results, *parts] for each in some] if wanted else []
-        at_least = None if wanted else miner.itemsets
-        delivered = deliver(Outcome(counted.names, ranking, results, at_least, report.lines), task)
+        found = Found(order.query, order.limit, ranking, counted.names)
+        for part, mined in itertools.chain(miner.results, *parts):
+            found.add(part, mined)
+        found.at_least = None if wanted else miner.itemsets
+        delivered = deliver(Outcome(found, report.lines), on_threads(task, ranking, counted.names))
         builder.keeper.discard(set(range(team.size)) - set(others))
         team.announce_delivery()
         return delivered

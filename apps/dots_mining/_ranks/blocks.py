@@ -1,6 +1,5 @@
 """The data in numbered blocks. A block is the unit that is read, checkpointed and recovered."""
 
-import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,7 +11,7 @@ from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
 from dots_mining._reading import text
 from dots_mining._reading.cells import Options
-from dots_mining._reading.sources import is_text, read
+from dots_mining._reading.sources import checked, is_text, read
 
 _BLOCKS_PER_RANK = 20  # So a checkpoint follows each twentieth of a share.
 _LARGEST_BLOCK_BYTES = 2**23
@@ -48,7 +47,7 @@ class FileBlocks(NamedTuple):
                 data += file.readline() if data[-1:] not in (b"", b"\n") else b""
                 at_line += len(data)
                 try:
-                    yield text.read_lines(io.BytesIO(data), self.separator, self.encoding)
+                    yield text.read_lines(data, self.separator, self.encoding)
                 except InputError as error:
                     raise InputError(
                         f"{self.path}, in the lines from byte {start:,} on: {error}"
@@ -79,14 +78,22 @@ def cut(source: Any, options: Options) -> tuple[Blocks, str]:
     """Also returns the layout, in words."""
     if isinstance(source, str | os.PathLike):
         path = Path(source).expanduser().absolute()
-        if path.is_file() and is_text(path) and (found := text.line_layout(path, options)):
-            with xopen(path, "rb", threads=0) as file:
-                size_bytes = file.seek(0, os.SEEK_END)
-            separator, layout = found
-            stored_bytes = path.stat().st_size
-            return FileBlocks(path, size_bytes, stored_bytes, separator, options.encoding), layout
+        try:
+            if path.is_file() and is_text(path) and (found := _cut_file(path, checked(options))):
+                return found
+        except InputError as error:
+            raise InputError(f"{os.fspath(source)}: {error}") from None
     baskets = read(source, **options._asdict())
     return BasketBlocks(baskets), baskets.layout
+
+
+def _cut_file(path: Path, options: Options) -> tuple[Blocks, str] | None:
+    if (found := text.line_layout(path, options)) is None:
+        return None
+    with text.explained(options.encoding), xopen(path, "rb", threads=0) as file:
+        size_bytes = file.seek(0, os.SEEK_END)
+    separator, layout = found
+    return FileBlocks(path, size_bytes, path.stat().st_size, separator, options.encoding), layout
 
 
 def _count(size_bytes: int, ranks: int) -> int:

@@ -17,10 +17,12 @@ from dots_mining._ranks import keepers
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.counting import Counted, Rows, Share, deal, digest, narrow
 from dots_mining._ranks.drills import Drill
-from dots_mining._ranks.keepers import Keeper, Kept, Mode, Record
+from dots_mining._ranks.keepers import Keeper, Kept, Record
+from dots_mining._query import Mode
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Bytes, Team
-from dots_mining._task import Ranking
+from dots_mining._reading.cells import running
+from dots_mining._task import NO_RANK, Ranking
 
 _MERGED_AT_ONCE = 64
 _TREE_FORMAT = 1  # Names stored trees, so raise it with any change to kernels/packed_tree.hpp.
@@ -112,7 +114,9 @@ class Builder:
         return Rows(rows.lengths.copy(), narrow(self._table(names)).take(rows.codes))
 
     def _tree(self, rows: Rows, table: np.typing.NDArray[np.uint32]) -> Bytes:
-        return _kernels.build_tree(rows.lengths, rows.codes, table, self._rank_count)
+        ranks = np.where(table < self._rank_count, table, NO_RANK).astype(np.uint32)
+        ranked = _kernels.ranked_rows(running(rows.lengths), rows.codes, ranks, self._rank_count)
+        return _kernels.pack_tree(*ranked, self._rank_count)
 
     def _add(self, record: Record) -> None:
         assert record.block not in self._covered

@@ -1,12 +1,17 @@
 """Ranks as a DOTS gang."""
 
 import contextlib
+import logging
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 import dots
 from dots_mining._ranks.algorithm import Order, Outcome, run_rank
+from dots_mining._found import Finder, Found
+from dots_mining._query import Mode, Query, check_choice, whole
+from dots_mining._ranks.blocks import Blocks
+from dots_mining._ranks.drills import parse_failures
 from dots_mining._ranks.sockets import Endpoint
 from dots_mining._ranks.team import Shelf, Window
 
@@ -15,7 +20,27 @@ T = TypeVar("T")
 _GANGS = 3
 
 
-def run_gang(order: Order, ranks: int) -> Outcome:
+def on_gang(source: Blocks, mode: Mode, ranks: int | None, failures: object) -> Finder:
+    check_choice("fault_tolerance", mode, Mode)
+    size = _all_slots() if ranks is None else whole("ranks", ranks)
+    drills = [parse_failures(failures, size)]
+
+    def find(query: Query, limit: int | None) -> Found:
+        order = Order(source, query, limit, mode, drills.pop() if drills else ())
+        found, report = _run(order, size)
+        for line in report:
+            logging.getLogger("dots_mining").warning(line)
+        return found
+
+    return find
+
+
+def _all_slots() -> int:
+    dots.idle_slots()  # This finds the cluster, or starts one.
+    return dots.slot_count()
+
+
+def _run(order: Order, ranks: int) -> Outcome:
     """If every rank is lost, as with their one worker or the Commander, a new gang starts."""
     notes: list[str] = []
     while True:

@@ -9,15 +9,13 @@ import struct
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xxhash
 
 from dots_mining._ranks.counting import Rows
 from dots_mining._ranks.team import COUNTER_BYTES, Bytes, Gone, Shelf, Team, Window
-
-Mode = Literal["none", "dft", "smft", "amft"]
 
 _CHECKSUM = _SIZE = struct.Struct("<Q")
 

@@ -41,6 +41,10 @@ class Grid(NamedTuple):
         """Which cells are not empty."""
         return np.array([value is not None for value in self.values])[self.codes]
 
+    def has_cells(self) -> NDArray[np.bool_]:
+        """Which rows are not empty."""
+        return np.diff(running(self.filled())[self.offsets]) > 0
+
     def only(self, rows: NDArray[np.bool_]) -> "Grid":
         if rows.all():
             return self

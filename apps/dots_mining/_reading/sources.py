@@ -18,6 +18,7 @@ from dots_mining._reading.cells import Layout, Options, encode
 from dots_mining._reading.text import BLANKS, read_text
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": BLANKS}
+_PARQUET = {".parquet", ".pq"}
 _NOT_TEXT = {".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".ndjson", ".arff"}
 
 
@@ -36,14 +37,7 @@ def read(
     a dense or sparse matrix. The layout is found from the data. If that is in doubt, an InputError
     names the option that settles it. A column is given by name, or by number from 1.
     """
-    options = Options(
-        layout,
-        transaction_column,
-        item_column,
-        _NAMED_SEPARATORS.get(separator or "", separator),
-        encoding,
-    )
-    _check(options)
+    options = checked(Options(layout, transaction_column, item_column, separator, encoding))
     if isinstance(source, Baskets):
         return source
     if isinstance(source, str | os.PathLike):
@@ -72,7 +66,9 @@ def read(
     return _read_lists(source, options)
 
 
-def _check(options: Options) -> None:
+def checked(options: Options) -> Options:
+    separator = options.separator
+    options = options._replace(separator=_NAMED_SEPARATORS.get(separator or "", separator))
     if options.layout not in (None, *get_args(Layout)):
         raise ValueError(f"layout is one of {get_args(Layout)}, not {options.layout!r}")
     if options.separator is not None and (
@@ -85,11 +81,20 @@ def _check(options: Options) -> None:
         codecs.lookup(options.encoding or "utf-8")
     except LookupError:
         raise ValueError(f"{options.encoding!r} is not an encoding") from None
+    return options
+
+
+def is_text(path: Path) -> bool:
+    return not _suffixes(path) & (_PARQUET | _NOT_TEXT)
+
+
+def _suffixes(path: Path) -> set[str]:
+    return {each.lower() for each in path.suffixes[-2:]}
 
 
 def _read_path(path: Path, options: Options) -> Baskets:
-    suffixes = {each.lower() for each in path.suffixes[-2:]}
-    if suffixes & {".parquet", ".pq"}:
+    suffixes = _suffixes(path)
+    if suffixes & _PARQUET:
         from pyarrow import parquet
 
         path.stat()

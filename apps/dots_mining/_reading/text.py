@@ -18,7 +18,7 @@ from xopen import xopen
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import guessing
+from dots_mining._reading import grids, guessing
 from dots_mining._reading.cells import Grid, Options, encode, running
 from dots_mining._reading.layouts import Plan, Table, to_baskets
 
@@ -27,37 +27,59 @@ MAX_LINE = 2**26
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "blanks"}
 _SPMF_NAME = re.compile(r"@ITEM=(\d+)=(.*)")
 _SPMF_COMMENT = re.compile(r"[#%](\s|$|.*[^\W\d].*\s\w)|@[A-Z_]+(=|\s|$)")
-_MOST_TITLE_ROWS = 10
+_FIMI = "a basket to a line, with blanks between items"
 _SAMPLE_CHARACTERS = 2**22
 _BLOCK_CHARACTERS = 2**20
 
 
 def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
-    suffixes = {each.lower() for each in source.suffixes} if isinstance(source, Path) else set()
     with _opened(source, options.encoding) as text:
-        head = head_of(_lines(text))
-        separator = options.separator
-        if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
-            separator, head[0] = separator or hint[1], "\n"
-        separator = separator or choose_separator(head, suffixes)
-        if separator == BLANKS and options.layout in (None, "baskets") and not any(options[1:3]):
-            if not options.layout:
-                check_fimi(head)
-            return read_fimi(text, head)
+        head, separator = _begin(text, source, options)
+        if _is_fimi(head, separator, options):
+            return _read_fimi(text, head, _spmf_marks(head))
         everything = itertools.chain(head, _lines(text))
-        baskets = _read_table(encode(rows_of(everything, separator)), options)
-    baskets.layout += f", with {_SEPARATORS.get(separator, repr(separator))} between cells"
+        baskets = grids.read_grid(encode(_rows(everything, separator)), options)
+    baskets.layout += _between(separator)
+    return baskets
+
+
+def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
+    """The separator and the layout in words, if each line is a basket and needs no other line."""
+    if not "\n".encode(options.encoding or "utf-8").endswith(b"\n") or any(options[1:3]):
+        return None
+    with _opened(path, options.encoding) as text:
+        head, separator = _begin(text, path, options)
+        if _is_fimi(head, separator, options):
+            named = _spmf_marks(head) or any(map(_SPMF_NAME.match, head))
+            return None if named else (separator, _FIMI)
+        if separator == BLANKS or head[:1] == ["\n"]:  # Perhaps a hint at the separator stood there.
+            return None
+        rows = _rows(itertools.chain(head, _lines(text)), separator)
+        filled = (row for row in rows if any(map(str.strip, row)))
+        grid = encode(itertools.islice(filled, guessing.SAMPLE_ROWS))
+    if not grids.is_plain(grid, options) or any("\n" in str(value) for value in grid.values):
+        return None
+    return separator, grids.ROWS + _between(separator)
+
+
+def read_lines(data: bytes, separator: str, encoding: str | None) -> Baskets:
+    """Some of the lines of a file that has a `line_layout`."""
+    text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8-sig")
+    with explained(encoding):
+        if separator != BLANKS:
+            grid = encode(_rows(_lines(text), separator))
+            return grid.only(grid.has_cells()).baskets(grids.ROWS)
+        names: dict[str, str | None] = {}
+        baskets = _read_fimi(text, ["\n"], names)
+    if names:
+        raise InputError("SPMF's @ITEM lines must come before the baskets")
     return baskets
 
 
 @contextlib.contextmanager
-def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+def explained(encoding: str | None) -> Iterator[None]:
     try:
-        with (
-            xopen(source, "rb", threads=0) as data,
-            io.TextIOWrapper(data, encoding or "utf-8-sig") as text,
-        ):
-            yield text
+        yield
     except UnicodeError:
         raise InputError(
             f"it is not {encoding or 'UTF-8'} text; save it as CSV in UTF-8, or give --encoding, "
@@ -67,6 +89,37 @@ def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIO
         raise InputError(f"it is damaged or cut short: {error}") from None
 
 
+@contextlib.contextmanager
+def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+    with (
+        explained(encoding),
+        xopen(source, "rb", threads=0) as data,
+        io.TextIOWrapper(data, encoding or "utf-8-sig") as text,
+    ):
+        yield text
+
+
+def _begin(text: io.TextIOWrapper, source: object, options: Options) -> tuple[list[str], str]:
+    """The first lines, and the separator."""
+    suffixes = {each.lower() for each in source.suffixes} if isinstance(source, Path) else set()
+    head, separator = _head(_lines(text)), options.separator
+    if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
+        separator, head[0] = separator or hint[1], "\n"
+    return head, separator or _choose_separator(head, suffixes)
+
+
+def _between(separator: str) -> str:
+    return f", with {_SEPARATORS.get(separator, repr(separator))} between cells"
+
+
+def _is_fimi(head: list[str], separator: str, options: Options) -> bool:
+    if separator != BLANKS or options.layout not in (None, "baskets") or any(options[1:3]):
+        return False
+    if not options.layout:
+        _check_fimi(head)
+    return True
+
+
 def _lines(text: io.TextIOWrapper) -> Iterator[str]:
     while line := text.readline(MAX_LINE):
         if len(line) == MAX_LINE:
@@ -74,7 +127,7 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
         yield line.replace("\0", "") or "\n"  # Some tills' exports have stray NULs.
 
 
-def head_of(lines: Iterator[str]) -> list[str]:
+def _head(lines: Iterator[str]) -> list[str]:
     head, characters = [], 0
     for line in lines:
         head.append(line)
@@ -84,7 +137,7 @@ def head_of(lines: Iterator[str]) -> list[str]:
     return head
 
 
-def choose_separator(head: list[str], suffixes: set[str]) -> str:
+def _choose_separator(head: list[str], suffixes: set[str]) -> str:
     data = [line for line in head if line.strip() and not _SPMF_COMMENT.match(line)]
     if all(re.fullmatch(r"[-\d\s]*", line) for line in data) and not any("\t" in x for x in data):
         return BLANKS
@@ -111,7 +164,7 @@ def choose_separator(head: list[str], suffixes: set[str]) -> str:
     return separator
 
 
-def check_fimi(head: list[str]) -> None:
+def _check_fimi(head: list[str]) -> None:
     """Refuses what has blanks between its words, but is not a basket on each line."""
     rows = [
         (n, line)
@@ -131,10 +184,13 @@ def check_fimi(head: list[str]) -> None:
         raise InputError("there are only 0s and 1s; give --layout onehot, or --layout baskets")
 
 
-def read_fimi(text: io.TextIOWrapper, head: list[str]) -> Baskets:
-    names: dict[str, str | None] = {}
-    if any(line.split()[-1:] == ["-2"] for line in head):  # SPMF's ends of itemsets and sequences.
-        names = {"-1": None, "-2": None}
+def _spmf_marks(head: list[str]) -> dict[str, str | None]:
+    """SPMF's ends of itemsets and sequences are no items."""
+    return {"-1": None, "-2": None} if any(x.split()[-1:] == ["-2"] for x in head) else {}
+
+
+def _read_fimi(text: io.TextIOWrapper, head: list[str], names: dict[str, str | None]) -> Baskets:
+    """Adds SPMF's names for the words to `names`."""
 
     def is_data(line: str) -> bool:
         if named := _SPMF_NAME.match(line):
@@ -152,10 +208,10 @@ def read_fimi(text: io.TextIOWrapper, head: list[str]) -> Baskets:
 
     offsets, codes, words = _kernels.read_fimi(blocks())
     values = [names.get(word, word) for word in words]
-    return Baskets(offsets, codes, values, "a basket to a line, with blanks between items")
+    return Baskets(offsets, codes, values, _FIMI)
 
 
-def rows_of(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
     if separator == BLANKS:
         yield from map(str.split, lines)
         return
@@ -171,77 +227,3 @@ def rows_of(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
         raise InputError(f"line {before + 1} may have an unclosed quote: {error}") from None
     if previous != [end]:
         raise InputError(f"a quote that opens on line {start} is never closed")
-
-
-def _read_table(grid: Grid, options: Options) -> Baskets:
-    filled = grid.filled()
-    has_cells = np.diff(running(filled)[grid.offsets]) > 0
-    numbers = np.flatnonzero(has_cells)
-    sample = [_row(grid, number) for number in numbers[: guessing.SAMPLE_ROWS]]
-    header, plan = find_header(sample, options)
-    if plan is None:
-        return grid.only(has_cells).baskets("a basket to a row")
-    widths = np.diff(grid.offsets)
-    names = list(range(1, int(widths.max()) + 1)) if header is None else sample[header]
-    if header is not None:
-        if plan.layout == "onehot":  # Where absence is an empty cell, a full row of them counts.
-            written_out = all(len(row) == len(names) and None not in row for row in sample[header:])
-            has_cells |= (widths >= len(names)) & (len(names) > 1) & (not written_out)
-        has_cells[: numbers[header] + 1] = False
-        has_cells &= ~_repeats(grid, numbers[header], len(names))
-    if plan.layout != "long" and not plan.split:
-        width = len(names) if plan.layout == "onehot" else int(widths.max())
-        plan = plan._replace(items=[each for each in range(width) if each != plan.transaction])
-    body, row_numbers = grid.only(has_cells), np.flatnonzero(has_cells) + 1
-    if plan.layout != "baskets" or plan.split:
-        _check_widths(body, len(names), row_numbers)
-    return to_baskets(Table([*names, None], body.column, row_numbers), plan)
-
-
-def find_header(sample: list[list[Any]], options: Options) -> tuple[int | None, Plan | None]:
-    """The header is the first row, or follows a few short ones that make up a title."""
-    if not sample:
-        return None, None
-    width = sorted(map(len, sample))[len(sample) // 2]
-    for index, row in enumerate(sample[:_MOST_TITLE_ROWS]):
-        is_title = sum(cell is not None for cell in row) <= max(1, min(2, width - 2))
-        too_short = is_title and len(row) < width and options.layout == "onehot"
-        if not too_short and (plan := guessing.plan_under(row, sample[index + 1 :], options)):
-            return index, plan
-        if not is_title:
-            break
-    plan = guessing.plan_without_header(sample, options)
-    return 0 if plan and guessing.looks_like_names(sample[0], sample[1:], plan) else None, plan
-
-
-def _row(grid: Grid, index: int) -> list[Any]:
-    cells = [
-        grid.values[code]
-        for code in grid.codes[grid.offsets[index] : grid.offsets[index + 1]].tolist()
-    ]
-    while cells[-1] is None:
-        cells.pop()
-    return cells
-
-
-def _repeats(grid: Grid, header: int, width: int) -> np.typing.NDArray[np.bool_]:
-    """The rows that equal the header, as where files were joined."""
-    same = np.diff(grid.offsets) >= width
-    for index in range(width):
-        rows = np.flatnonzero(same)
-        same[rows] = (
-            grid.codes[grid.offsets[rows] + index] == grid.codes[grid.offsets[header] + index]
-        )
-    return same
-
-
-def _check_widths(body: Grid, width: int, row_numbers: np.typing.NDArray[Any]) -> None:
-    filled = running(body.filled())
-    beyond = (
-        filled[body.offsets[1:]] - filled[np.minimum(body.offsets[:-1] + width, body.offsets[1:])]
-    )
-    if len(wide := np.flatnonzero(beyond)):
-        raise InputError(
-            f"row {row_numbers[wide[0]]} has more cells than the header's {width}; put quotes "
-            "round any name that holds the separator"
-        )

@@ -9,6 +9,7 @@
 #include "fimi.hpp"
 #include "fpgrowth.hpp"
 #include "listing.hpp"
+#include "packed_tree.hpp"
 #include "prepost.hpp"
 #include "rules.hpp"
 
@@ -73,6 +74,45 @@ py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t>
     }
     return py::make_tuple(to_array(std::move(rows.offsets)), to_array(std::move(rows.items)),
                           to_array(std::move(rows.weights)));
+}
+
+Array<uint8_t> pack_tree(Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                         uint32_t rank_count) {
+    packed::Bytes tree;
+    {
+        py::gil_scoped_release released;
+        tree = packed::build({offsets.data(), items.data(), weights.data(), nullptr,
+                              size_t(weights.size()), rank_count});
+    }
+    return to_array(std::move(tree));
+}
+
+template <class Sink>
+void merge_into(const std::vector<Array<uint8_t>>& trees, size_t rank_count, Sink sink) {
+    std::vector<packed::Reader> readers;
+    for (auto& tree : trees) readers.emplace_back(tree.data(), tree.size());
+    py::gil_scoped_release released;
+    packed::merge(readers, rank_count, sink);
+}
+
+Array<uint8_t> merge_trees(const std::vector<Array<uint8_t>>& trees, size_t rank_count) {
+    packed::Writer writer;
+    merge_into(trees, rank_count, [&](const Path& path) { writer.add(path); });
+    return to_array(writer.finish());
+}
+
+// The sum of the trees, as `ranked_rows` would give it, but sorted.
+py::tuple tree_rows(const std::vector<Array<uint8_t>>& trees, size_t rank_count) {
+    std::vector<int64_t> offsets{0};
+    std::vector<Item> items;
+    std::vector<Count> weights;
+    merge_into(trees, rank_count, [&](const Path& path) {
+        items.insert(items.end(), path.begin(), path.end());
+        offsets.push_back(items.size());
+        weights.push_back(path.weight);
+    });
+    return py::make_tuple(to_array(std::move(offsets)), to_array(std::move(items)),
+                          to_array(std::move(weights)));
 }
 
 // One algorithm's structures for a whole database. Many threads may mine parts of it at once.
@@ -184,6 +224,9 @@ PYBIND11_MODULE(_kernels, module) {
     module.def("read_fimi", &read_fimi);
     module.def("supports", &supports);
     module.def("ranked_rows", &ranked_rows);
+    module.def("pack_tree", &pack_tree);
+    module.def("merge_trees", &merge_trees);
+    module.def("tree_rows", &tree_rows);
     py::class_<Miner>(module, "Miner")
         .def(py::init<const std::string&, Array<int64_t>, Array<Item>, Array<Count>, Array<Count>,
                       Count, uint32_t, Count, const std::string&, uint32_t, uint32_t, size_t>())

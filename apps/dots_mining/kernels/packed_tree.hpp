@@ -79,14 +79,11 @@ inline Word head(const Item* items, size_t length, int bits) {
     return word;
 }
 
-inline Bytes build(const DistinctRows& rows, size_t rank_count) {
-    const int bits = highest_bit(rank_count | 1) + 1;
-    auto row = [&](uint32_t at) {
-        auto length = uint32_t(rows.offsets[at + 1] - rows.offsets[at]);
-        return Path{rows.items.data() + rows.offsets[at], length, rows.weights[at]};
-    };
+inline Bytes build(const Database& data) {
+    const int bits = highest_bit(data.item_count | 1) + 1;
+    auto row = [&](uint32_t at) { return data.row(at); };
     std::vector<std::pair<Word, uint32_t>> order;
-    for (uint32_t at = 0; at < rows.weights.size(); ++at)
+    for (uint32_t at = 0; at < data.rows; ++at)
         order.emplace_back(head(row(at).items, row(at).length, bits), at);
     std::sort(order.begin(), order.end(), [&](auto one, auto other) {
         if (one.first != other.first) return one.first < other.first;

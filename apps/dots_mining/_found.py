@@ -1,0 +1,75 @@
+"""What a search has found, whichever way it ran, and the public results made of that."""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from dots_mining._errors import TooLarge
+from dots_mining._itemsets import Chunks, Itemsets
+from dots_mining._parts import Mined, Part
+from dots_mining._query import Query
+from dots_mining._summary import Counts, Summary
+from dots_mining._task import Ranking
+
+Progress = Callable[[float], None]
+# Takes the query and the most itemsets to list, which is None for a count.
+Finder = Callable[[Query, int | None], "Found"]
+
+
+class Found:
+    def __init__(
+        self, query: Query, limit: int | None, ranking: Ranking, names: tuple[Any, ...]
+    ) -> None:
+        self._query, self._limit, self._ranking, self._names = query, limit, ranking, names
+        self._counts = Counts(query.min_size, query.max_size)
+        self._chunks = Chunks()
+        self.at_least: int | None = None  # Itemsets, if the search gave up as they are too many.
+
+    def add(self, part: Part, mined: Mined) -> None:
+        rows, entries = self._counts.add(mined.tallies)
+        if self.listing():
+            self._chunks.add(part.start, mined.nodes, rows, entries)
+
+    def listing(self) -> bool:
+        return self._limit is not None and self._counts.itemsets <= self._limit
+
+    def give_up(self) -> None:
+        self.at_least = self._counts.itemsets
+
+    def summary(self) -> Summary:
+        return self._counts.summary(self._ranking.transactions, len(self._names))
+
+    def itemsets(self, find: Finder) -> Itemsets:
+        """`find` is for rules, which need the supports of subsets that the query left out."""
+        query, limit = self._query, self._limit
+        assert limit is not None
+        if self.at_least is not None:
+            raise _too_many(f"more than {_number(self.at_least)}", limit)
+        if not self.listing():
+            raise _too_many(_number(self._counts.itemsets), limit)
+        summary = self.summary()
+
+        def subsets() -> Itemsets:
+            everything = query._replace(target="all", min_size=1, max_size=max(summary.by_size))
+            try:
+                return find(everything, limit).itemsets(find)
+            except TooLarge as error:
+                raise TooLarge(f"rules need the support of every subset, and {error}") from None
+
+        complete = (query.target == "all" and query.min_size == 1) or not summary.itemsets
+        labels, names = self._ranking.labels(self._names)
+        shape = query.target != "all", query.min_size, query.max_size
+        more = None if complete else subsets
+        return Itemsets(summary, self._chunks, labels, names, shape, more, limit)
+
+
+def _too_many(size: str, limit: int) -> TooLarge:
+    return TooLarge(
+        f"there are {size} itemsets, over the limit of {limit:,} to list; raise the threshold, or "
+        "give --max-size, --target closed or maximal, --summary (in Python, `count`), or a higher "
+        "--max-results"
+    )
+
+
+def _number(count: int) -> str:
+    return f"{count:,}" if count < 10**21 else f"{Decimal(count):.3g}"
