@@ -17,16 +17,16 @@ import click
 
 import dots
 from dots_mining import _writers
-from dots_mining._generate import generate
-from dots_mining._itemsets import Itemsets
 from dots_mining._baskets import Baskets
 from dots_mining._found import Finder, Found
-from dots_mining._search import on_threads
-from dots_mining._task import Ranking, Task, prepare
+from dots_mining._generate import generate
+from dots_mining._itemsets import Itemsets
 from dots_mining._query import MAX_RESULTS, Algorithm, Mode, Query, Target, make_query, share
 from dots_mining._reading.cells import Layout, Options
 from dots_mining._reading.sources import read
 from dots_mining._rules import Rules
+from dots_mining._search import on_threads
+from dots_mining._task import Ranking, Task, prepare
 
 _POSITIVE = click.IntRange(1)
 _notes = logging.getLogger("dots_mining")
@@ -125,14 +125,16 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
     if under_mpi:
         from dots_mining._ranks.mpi import run_mpi
 
-        mode = given["fault_tolerance"] or "amft"
+        mode: Mode = given["fault_tolerance"] or "amft"
         run_mpi(file, options, query, limit, mode, given["inject_failure"], deliver)
     elif given["fault_tolerance"]:
         from dots_mining._ranks import blocks, gang
 
         shares, layout = blocks.cut(source, options)
         _notes.info(f"Reading {layout}.")
-        find = gang.on_gang(shares, given["fault_tolerance"], given["ranks"], given["inject_failure"])
+        find = gang.on_gang(
+            shares, given["fault_tolerance"], given["ranks"], given["inject_failure"]
+        )
         deliver(find(query, limit), find)
     else:
         prepared = _prepare(read(source, **options._asdict()), query)

@@ -6,18 +6,18 @@ import math
 import os
 import time
 from collections.abc import Generator
-from typing import Any
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from typing import Any
 
 import numpy as np
 import xxhash
 
 import dots
 from dots_mining import _kernels, _parts
-from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
-from dots_mining._task import Ranking, Task
 from dots_mining._found import Finder, Found, Progress
+from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
 from dots_mining._query import Query
+from dots_mining._task import Ranking, Task
 
 ALONE_S = 1.0  # The most work that is done without checkpoints, before a cluster is started.
 _AHEAD_PER_SLOT = 4
@@ -28,7 +28,9 @@ def on_threads(
     task: Task, ranking: Ranking, names: tuple[Any, ...], progress: Progress | None = None
 ) -> Finder:
     def find(query: Query, limit: int | None) -> Found:
-        wanted = task._replace(target=query.target, min_size=query.min_size, max_size=query.max_size)
+        wanted = task._replace(
+            target=query.target, min_size=query.min_size, max_size=query.max_size
+        )
         search = Search(wanted, listing=limit is not None, progress=progress)
         found, deadline = Found(query, limit, ranking, names), math.inf
         with contextlib.closing(search.results()) as results:

@@ -9,6 +9,7 @@ from dots_mining._baskets import Baskets, Offsets, Words
 from dots_mining._query import Query
 
 NO_RANK = 2**32 - 1
+_PACKED_ITEMS = 16  # As in kernels/fpgrowth.hpp.
 
 
 class Ranking(NamedTuple):
@@ -58,7 +59,7 @@ def rank(supports: np.typing.NDArray[Any], transactions: int, query: Query) -> R
 
 
 def make_task(rows: tuple[Offsets, Words, Words], ranking: Ranking, query: Query) -> Task:
-    algorithm = _fastest(rows, ranking) if query.algorithm == "auto" else query.algorithm
+    algorithm = _fastest(ranking) if query.algorithm == "auto" else query.algorithm
     return Task(
         algorithm,
         *rows,
@@ -79,5 +80,6 @@ def prepare(baskets: Baskets, query: Query) -> tuple[Task, Ranking]:
     return make_task(rows, ranking, query), ranking
 
 
-def _fastest(rows: tuple[Offsets, Words, Words], ranking: Ranking) -> str:
-    return "eclat"
+def _fastest(ranking: Ranking) -> str:
+    """Bitmaps win, except where FP-growth's whole tree fits in its table of prefixes."""
+    return "fpgrowth" if len(ranking.supports) <= _PACKED_ITEMS else "eclat"

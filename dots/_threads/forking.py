@@ -83,7 +83,9 @@ class Function(Generic[P, T]):
         fork: Callable[[Any], Thread[T]] = self
         try:
             while more or ahead:
-                window = _MAP_THREADS + _MAP_THREADS_PER_SLOT * current_parent().session.slot_count()
+                window = (
+                    _MAP_THREADS + _MAP_THREADS_PER_SLOT * current_parent().session.slot_count()
+                )
                 if more and len(ahead) <= window - window // 8:
                     for item in remaining:
                         ahead.append(fork(item))

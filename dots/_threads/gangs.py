@@ -109,7 +109,9 @@ def gang(
         for rank in range(size):
             given = (Member(rank, size, secret), *args)
             seat = m.Seat(name, rank, size)
-            members.append(fork_call(parent, forked.__wrapped__, forked._options, given, kwargs, seat))
+            members.append(
+                fork_call(parent, forked.__wrapped__, forked._options, given, kwargs, seat)
+            )
     except BaseException:
         cancel(members)
         raise

@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from dots_mining import _kernels
 from dots_mining._found import Finder, Found
-from dots_mining._search import on_threads
 from dots_mining._query import Mode, Query
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.building import Builder
@@ -15,7 +14,8 @@ from dots_mining._ranks.drills import Drill, Failure
 from dots_mining._ranks.mining import RankMiner
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Team
-from dots_mining._task import Ranking, Task, make_task, rank
+from dots_mining._search import on_threads
+from dots_mining._task import make_task, rank
 
 T = TypeVar("T")
 

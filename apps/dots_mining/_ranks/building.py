@@ -13,12 +13,12 @@ import xxhash
 
 from dots_mining import _kernels
 from dots_mining._errors import InputError
+from dots_mining._query import Mode
 from dots_mining._ranks import keepers
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.counting import Counted, Rows, Share, deal, digest, narrow
 from dots_mining._ranks.drills import Drill
 from dots_mining._ranks.keepers import Keeper, Kept, Record
-from dots_mining._query import Mode
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Bytes, Team
 from dots_mining._reading.cells import running
@@ -97,13 +97,15 @@ class Builder:
 
         if mode == "dft":
             digests = sorted(self._counted.digests.items())
-            name = repr((_TREE_FORMAT, digests, list(self._ranks))).encode(errors="backslashreplace")
+            name = repr((_TREE_FORMAT, digests, list(self._ranks))).encode(
+                errors="backslashreplace"
+            )
             return keepers.DiskKeeper(ring, team.shelf, xxhash.xxh3_128_hexdigest(name))
         if mode == "smft" and len(ring.owners) > 1:
             return keepers.HandshakeKeeper(ring, ranked)
-        if mode == "amft" and len(ring.owners) > 1:
-            if window := team.window(keepers.OneSidedKeeper.window_bytes(share.rows)):
-                return keepers.OneSidedKeeper(ring, window, share.rows, ranked)
+        size_bytes = keepers.OneSidedKeeper.window_bytes(share.rows)
+        if mode == "amft" and len(ring.owners) > 1 and (window := team.window(size_bytes)):
+            return keepers.OneSidedKeeper(ring, window, share.rows, ranked)
         return Keeper()
 
     def _table(self, names: tuple[object, ...]) -> np.typing.NDArray[np.uint32]:

@@ -76,13 +76,15 @@ def count_items(team: Team, source: Blocks, drill: Drill, report: Report) -> tup
 
 
 def _all_reduce(team: Team, ranks: list[int], own: Census) -> Census:
-    """To the first rank and back. If a rank is lost the sum is wrong, as the next exchange shows."""
+    """To the first rank and back. A loss makes the sum wrong, as the next exchange shows."""
     if team.rank != ranks[0]:
         team.send(ranks[0], own)
         return team.receive(ranks[0])  # type: ignore[no-any-return]
     total = Census(Counter(), {}, {})
     for rank in ranks:
-        for into, more in zip(total, own if rank == team.rank else team.receive(rank) or (), strict=False):
+        for into, more in zip(
+            total, own if rank == team.rank else team.receive(rank) or (), strict=False
+        ):
             into.update(more)  # type: ignore[attr-defined]
     for rank in ranks[1:]:
         team.send(rank, total)

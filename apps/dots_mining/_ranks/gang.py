@@ -2,14 +2,14 @@
 
 import contextlib
 import logging
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 import dots
-from dots_mining._ranks.algorithm import Order, Outcome, run_rank
 from dots_mining._found import Finder, Found
 from dots_mining._query import Mode, Query, check_choice, whole
+from dots_mining._ranks.algorithm import Order, Outcome, run_rank
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.drills import parse_failures
 from dots_mining._ranks.sockets import Endpoint
@@ -62,7 +62,6 @@ def _run(order: Order, ranks: int) -> Outcome:
         ranks = min(ranks, dots.slot_count())
 
 
-@dots.fork
 def _member(member: dots.Member, order: Order) -> Outcome | None:
     endpoint = Endpoint(member)
     try:

@@ -148,7 +148,7 @@ class HandshakeKeeper(Keeper):
         self._team.send(rank, self._held[kept.block])
 
     def fetch(self, holder: int, kept: Kept) -> Record | None:
-        return self._held[kept.block] if holder == self._team.rank else self._team.receive(holder)  # type: ignore[no-any-return]
+        return self._held[kept.block] if holder == self._team.rank else self._team.receive(holder)
 
     def release(self) -> None:
         self._held.clear()
@@ -168,8 +168,8 @@ class HandshakeKeeper(Keeper):
 class OneSidedKeeper(Keeper):
     """Puts records where the neighbour's processed transactions were, while the tree is built.
 
-    A window is a counter of the free bytes that follow it, and then the rank's blocks in order. Each
-    record is put after the last, as a size, a checksum and a pickle, so a torn one ends the list.
+    A window is a counter of the free bytes that follow it, and then the rank's blocks in order.
+    Records follow each other, as a size, a checksum and a pickle, so a torn one ends the list.
     """
 
     place = "a neighbour's memory"

@@ -27,7 +27,9 @@ class Round(NamedTuple):
 
 
 class RankMiner:
-    def __init__(self, team: Team, task: Task, limit: int | None, ranks: list[int], report: Report) -> None:
+    def __init__(
+        self, team: Team, task: Task, limit: int | None, ranks: list[int], report: Report
+    ) -> None:
         """Without a limit on the itemsets to list, it only counts them."""
         self.results: list[tuple[Part, Mined]] = []
         self.ranks = ranks

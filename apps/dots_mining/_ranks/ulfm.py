@@ -38,7 +38,7 @@ class MpiTeam:
         self._lock = threading.Lock()  # ULFM is not safe under concurrent calls.
         self._world = MPI.COMM_WORLD  # For messages. It is never revoked, so ranks keep numbers.
         self.rank, self.size = self._world.rank, self._world.size
-        self._survivors = self._world.Dup()
+        self._survivors: MPI.Comm = self._world.Dup()
         self._ranks = list(range(self.size))  # Of `_survivors`.
         self._sending: list[tuple[MPI.Request, object]] = []
         self._abandoned: list[object] = []  # MPI may still use their memory.
@@ -81,7 +81,7 @@ class MpiTeam:
         pages = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
 
         def create() -> MPI.Win:
-            window = MPI.Win.Create(pages, comm=self._survivors)
+            window = MPI.Win.Create(pages, comm=MPI.Intracomm(self._survivors))
             self._abandoned.append(window)
             window.Lock_all(MPI.MODE_NOCHECK)  # A lock that a dead rank held is never released.
             return window

@@ -10,17 +10,15 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-import numpy as np
 from xopen import xopen
 
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
 from dots_mining._reading import grids, guessing
-from dots_mining._reading.cells import Grid, Options, encode, running
-from dots_mining._reading.layouts import Plan, Table, to_baskets
+from dots_mining._reading.cells import Options, encode
 
 BLANKS = " "
 MAX_LINE = 2**26
@@ -52,7 +50,9 @@ def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
         if _is_fimi(head, separator, options):
             named = _spmf_marks(head) or any(map(_SPMF_NAME.match, head))
             return None if named else (separator, _FIMI)
-        if separator == BLANKS or head[:1] == ["\n"]:  # Perhaps a hint at the separator stood there.
+        if separator == BLANKS or head[:1] == [
+            "\n"
+        ]:  # Perhaps a hint at the separator stood there.
             return None
         rows = _rows(itertools.chain(head, _lines(text)), separator)
         filled = (row for row in rows if any(map(str.strip, row)))

@@ -25,7 +25,8 @@ public:
             for (; number >= 128; number >>= 7) *out++ = uint8_t(number | 128);
             *out++ = uint8_t(number);
         };
-        const Item* item = std::mismatch(path.begin(), path.end(), last_.begin(), last_.end()).first;
+        const Item* item =
+            std::mismatch(path.begin(), path.end(), last_.begin(), last_.end()).first;
         put(uint32_t(item - path.items)), put(uint32_t(path.end() - item)), put(path.weight);
         for (Item parent = item == path.items ? 0 : item[-1]; item != path.end(); parent = *item++)
             put(*item - parent);
@@ -112,7 +113,8 @@ void merge(std::vector<Reader>& trees, size_t rank_count, Sink sink) {
     while (!heap.empty()) {
         auto [word, first] = heap.top();
         heap.pop();
-        while (!heap.empty() && heap.top().first == word && heap.top().second->items == first->items) {
+        while (!heap.empty() && heap.top().first == word &&
+               heap.top().second->items == first->items) {
             Reader* equal = heap.top().second;
             heap.pop();
             first->weight += equal->weight;

@@ -68,7 +68,10 @@ def _complete(state: State, gang: Gang) -> None:
     values = msgspec.msgpack.encode({rank: offers[rank][1].data for rank in sorted(offers)})
     error = ""
     if len(values) > limits.EXCHANGE_BYTES:
-        values, error = b"", f"an exchange may take {limits.EXCHANGE_BYTES // limits.MIB} MiB in all"
+        values, error = (
+            b"",
+            f"an exchange may take {limits.EXCHANGE_BYTES // limits.MIB} MiB in all",
+        )
     for peer, message in offers.values():
         state.send_committed(peer, Reply(message.request, error, chunk=values))
 

@@ -57,9 +57,9 @@ def _place_gangs(state: State) -> dict[Worker, int]:
     """Returns the workers to keep free for the first gang that must wait."""
     kept: dict[Worker, int] = {}
     for gang in list(state.waiting_gangs):
-        if sum((room := room_for(state, gang)).values()) >= len(gang.members):
-            if not _place_gang(state, gang):
-                kept = kept or room
+        room = room_for(state, gang)
+        if sum(room.values()) >= len(gang.members) and not _place_gang(state, gang):
+            kept = kept or room
     return {} if state.running_gangs else kept
 
 

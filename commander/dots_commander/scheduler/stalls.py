@@ -27,7 +27,9 @@ def explain(state: State) -> None:
 def _explain_gang(state: State, gang: Gang) -> None:
     job, call = gang.job, next(iter(gang.members.values())).call
     room = sum(placement.room_for(state, gang).values())
-    own = any(each.connected and each.info.only_job == job.info.id for each in state.workers.values())
+    own = any(
+        each.connected and each.info.only_job == job.info.id for each in state.workers.values()
+    )
     if room >= len(gang.members):
         state.tell(job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
     elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
