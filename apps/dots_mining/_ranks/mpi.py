@@ -28,6 +28,7 @@ def run_mpi(
     deliver: Callable[[Found, Finder], None],
 ) -> None:
     """Every rank calls this, and one of them calls `deliver`."""
+    os.environ.setdefault("OMPI_MCA_osc", "^ucx")  # ULFM rules UCX out, and it says so loudly.
     try:
         from dots_mining._ranks.ulfm import MpiTeam
     except (ImportError, RuntimeError) as error:
