@@ -15,6 +15,10 @@ ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
 DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
+LOOPBACK_ONLY = (
+    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
+    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+)
 
 # Every script starts with this. Marks are files, so they are seen across processes and kills.
 PRELUDE = """\
@@ -44,6 +48,12 @@ def wait_until(condition, what="the condition"):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
         time.sleep(0.01)
     return result
+
+
+def can_isolate():
+    with contextlib.suppress(OSError):
+        return not subprocess.run([*LOOPBACK_ONLY, "true"], capture_output=True).returncode
+    return False
 
 
 def alive(pid):

@@ -4,14 +4,16 @@ import functools
 import json
 from collections import Counter
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from baskets import ALGORITHMS, brute_force, listed, random_baskets
 from dots_mining import _itemsets, _kernels, _parts, _search, count, mine, read
-from dots_mining._mine import Prepared
 from dots_mining._query import make_query
+from dots_mining._reading.cells import running
+from dots_mining._task import prepare
 from support import DATA
 
 MINING = DATA / "mining"
@@ -103,9 +105,9 @@ def test_real_files_get_the_known_answers(case):
 
 def test_the_prepost_papers_example_has_its_n_lists():
     data = read([list(basket) for basket in ("acgf", "eacb", "ecbi", "bfh", "bfecd")])
-    prepared = Prepared.of(data, make_query(None, 2, "all", 1, None, "prepost"))
-    names = [data.items[item] for item in prepared.ranking.items]
-    assert dict(zip(names, prepared.task.miner(1).n_lists(), strict=True)) == {
+    task, ranking = prepare(data, make_query(None, 2, "all", 1, None, "prepost"))
+    names = [data.items[item] for item in ranking.items]
+    assert dict(zip(names, task.miner(1).n_lists(), strict=True)) == {
         "b": [(4, 8, 4)],
         "c": [(1, 2, 1), (5, 6, 3)],
         "e": [(6, 5, 3)],
@@ -141,3 +143,20 @@ def test_small_batches_and_spilled_parts_give_the_same_list(monkeypatch):
 def test_labels_of_every_width_name_their_items(items):
     baskets = [[item, (item + 1) % items] for item in range(items)]
     assert listed(mine(baskets, min_count=1)) == brute_force(baskets, 1)
+
+
+@given(st.lists(st.lists(st.sets(st.sampled_from([0, 1, 2, 127, 128, 19999])), max_size=9)))
+def test_merged_trees_hold_all_their_rows(shares):
+    def tree(rows):
+        items = np.array([item for row in rows for item in row], np.uint32)
+        offsets, ranks = running(np.array([*map(len, rows)], int)), np.arange(20000, dtype="u4")
+        return _kernels.pack_tree(*_kernels.ranked_rows(offsets, items, ranks, 20000), 20000)
+
+    trees = list(map(tree, shares))
+    offsets, items, weights = _kernels.tree_rows(
+        [_kernels.merge_trees(trees[1:], 20000), *trees[:1]], 20000
+    )
+    rows = [items[offsets[at] : offsets[at + 1]].tolist() for at in range(len(weights))]
+    repeated = [row for row, weight in zip(rows, weights, strict=True) for _ in range(weight)]
+    assert repeated == sorted(sorted(row) for share in shares for row in share if row)
+    assert len(set(map(tuple, rows))) == len(rows)

@@ -7,15 +7,17 @@ import pytest
 
 from baskets import fimi
 from drills import BASKETS, EXPECTED, FAILURES, LEAST, MODES
-from support import BIN
+from support import BIN, LOOPBACK_ONLY, can_isolate
+
+pytestmark = pytest.mark.skipif(not can_isolate(), reason="mpirun listens on every interface")
 
 
 def mpirun(project, *options, wire="sm", program=(BIN / "dots-mine",), status=0, data=BASKETS):
     project.write("in.dat", fimi(data))
     return project.spawn(
+        *LOOPBACK_ONLY,
         *(BIN / "mpirun", "--with-ft", "ulfm", "-n", 4, "--allow-run-as-root", "--oversubscribe"),
         *("--mca", "btl", f"{wire},self", "--mca", "btl_tcp_if_include", "lo"),
-        *("--prtemca", "oob_tcp_if_include", "lo", "--host", "localhost:4"),
         *(*program, "in.dat", "--min-count", LEAST, "--transport", "mpi", *options),
     ).finish(status)
 

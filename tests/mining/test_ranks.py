@@ -4,16 +4,13 @@ import gzip
 import json
 import re
 
-import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import dots
 from baskets import brute_force, fimi, listed
-from dots_mining import InputError, TooLarge, _kernels, count, mine, read
+from dots_mining import InputError, TooLarge, count, mine, read
 from dots_mining._ranks import blocks
-from dots_mining._reading.cells import Options, running
+from dots_mining._reading.cells import Options
 from drills import BASKETS, EXPECTED, FAILURES, LEAST, MODES
 from support import BIN, wait_until
 
@@ -117,23 +114,6 @@ def test_blocks_hold_each_basket_once(tmp_path, name, pieces):
     in_turn = [basket for each in source.read(range(pieces), pieces) for basket in each]
     whole = read(tmp_path / name)
     assert alone == in_turn == list(whole) and layout == whole.layout and type(source) is kind
-
-
-@given(st.lists(st.lists(st.sets(st.sampled_from([0, 1, 2, 127, 128, 19999])), max_size=9)))
-def test_merged_trees_hold_all_their_rows(shares):
-    def tree(rows):
-        items = np.array([item for row in rows for item in row], np.uint32)
-        offsets, ranks = running(np.array([*map(len, rows)], int)), np.arange(20000, dtype="u4")
-        return _kernels.pack_tree(*_kernels.ranked_rows(offsets, items, ranks, 20000), 20000)
-
-    trees = list(map(tree, shares))
-    offsets, items, weights = _kernels.tree_rows(
-        [_kernels.merge_trees(trees[1:], 20000), *trees[:1]], 20000
-    )
-    rows = [items[offsets[at] : offsets[at + 1]].tolist() for at in range(len(weights))]
-    repeated = [row for row, weight in zip(rows, weights, strict=True) for _ in range(weight)]
-    assert repeated == sorted(sorted(row) for share in shares for row in share if row)
-    assert len(set(map(tuple, rows))) == len(rows)
 
 
 # Each slot pauses when it has built half of its share.

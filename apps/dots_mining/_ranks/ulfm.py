@@ -9,7 +9,6 @@ import contextlib
 import mmap
 import os
 import pickle
-import signal
 import sys
 import threading
 import time
@@ -17,9 +16,10 @@ from collections.abc import Callable
 from typing import Any, NoReturn, TypeVar
 
 import numpy as np
+import psutil
 from mpi4py import MPI
 
-from dots_mining._ranks.team import Bytes, Gone, Shelf, Window
+from dots_mining._ranks.team import COUNTER_BYTES, Bytes, Gone, Shelf, Window
 
 T = TypeVar("T")
 
@@ -29,6 +29,7 @@ _PROGRESS_S = 0.002
 _POLL_S = 0.0002
 _CHUNK_BYTES = 2**24
 _VALUE, _PULSE = 0, 1  # Tags.
+_LAUNCHERS = {"prterun", "prted", "mpirun"}
 
 
 class MpiTeam:
@@ -119,11 +120,21 @@ class MpiTeam:
         self.exchange(None)
         self._closing.set()
         self._progress.join()
+        if self.failed():  # MPI_Finalize may wait for the dead.
+            os._exit(0)
 
     def abort(self, reason: str) -> NoReturn:
+        """Under ULFM, MPI_Abort ends the caller alone, and the others would take over its work.
+
+        So this ends the launcher, which also ends a rank that is frozen.
+        """
+        time.sleep(0.3 * min(self.rank, 5))  # What all ranks have met is then said once.
         print(f"Error: {reason}", file=sys.stderr, flush=True)
-        signal.alarm(5)  # In case MPI is too stuck to end anything.
-        self._world.Abort(1)
+        for parent in psutil.Process().parents():
+            if parent.name() in _LAUNCHERS:
+                parent.terminate()
+                time.sleep(5)
+                break
         os._exit(1)
 
     def _failed(self) -> list[int]:
@@ -196,6 +207,13 @@ class MpiWindow:
         return data
 
     def add(self, rank: int, offset: int, amount: int) -> int:
+        if not amount and rank != self._team.rank:
+            # An atomic call on a rank that has just died never returns. So read, until two reads
+            # agree and neither can be torn.
+            read = self.get(rank, offset, COUNTER_BYTES)
+            while not np.array_equal(read, read := self.get(rank, offset, COUNTER_BYTES)):
+                pass
+            return int(read.view(np.int64)[0])
         given, before = np.array([amount], np.int64), np.zeros(1, np.int64)
         call = self._window.Rget_accumulate
         self._on(rank, (given, before), lambda at: call(given, before, at, offset))

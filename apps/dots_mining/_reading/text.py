@@ -50,9 +50,7 @@ def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
         if _is_fimi(head, separator, options):
             named = _spmf_marks(head) or any(map(_SPMF_NAME.match, head))
             return None if named else (separator, _FIMI)
-        if separator == BLANKS or head[:1] == [
-            "\n"
-        ]:  # Perhaps a hint at the separator stood there.
+        if separator == BLANKS or head[:1] == ["\n"]:  # It may have been Excel's hint.
             return None
         rows = _rows(itertools.chain(head, _lines(text)), separator)
         filled = (row for row in rows if any(map(str.strip, row)))
@@ -124,7 +122,12 @@ def _lines(text: io.TextIOWrapper) -> Iterator[str]:
     while line := text.readline(MAX_LINE):
         if len(line) == MAX_LINE:
             raise InputError(f"a line is over the limit of {MAX_LINE:,} characters")
-        yield line.replace("\0", "") or "\n"  # Some tills' exports have stray NULs.
+        yield _without_strays(line) or "\n"
+
+
+def _without_strays(text: str) -> str:
+    """Some tills' exports have NULs, and files that were joined have byte order marks within."""
+    return text.replace("\0", "").replace("\ufeff", "")
 
 
 def _head(lines: Iterator[str]) -> list[str]:
@@ -200,7 +203,7 @@ def _read_fimi(text: io.TextIOWrapper, head: list[str], names: dict[str, str | N
     def blocks() -> Iterator[str]:
         block = "".join(head)
         while block:
-            block = block.replace("\0", "")
+            block = _without_strays(block)
             if "#" in block or "%" in block or "@" in block:
                 block = "\n".join(filter(is_data, block.split("\n")))
             yield block + "\n"
