@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*)
 
-.PHONY: demo test test-cluster lint bench
+.PHONY: demo test test-cluster test-sanitizers lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,18 @@ test: .venv/installed-dev
 # Needs root, iproute2 and nftables.
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -q -m cluster
+
+# The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
+test-sanitizers: .venv/installed-dev
+	rm -rf build/sanitized && mkdir -p build/sanitized
+	cp -r apps/dots_mining build/sanitized && rm -f build/sanitized/dots_mining/*.so
+	g++ -std=c++17 -O1 -g -shared -fPIC -ffp-contract=off -DDOTS_SOURCES=sanitized \
+		-fsanitize=address,undefined -fno-sanitize-recover=all $$($(BIN)/python -m pybind11 --includes) \
+		apps/dots_mining/kernels/module.cpp -o build/sanitized/dots_mining/_kernels.so
+	export PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
+		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" && \
+		$(BIN)/python -c 'from dots_mining._kernels import SOURCES; assert SOURCES == "sanitized"' && \
+		$(BIN)/pytest -q -n 2 tests/mining/test_kernels.py tests/mining/test_results.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -25,6 +37,7 @@ bench: .venv/installed-bench
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/sat.py
 	$(BIN)/python benchmarks/mining.py
+	$(BIN)/python benchmarks/fault_tolerance.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -1,0 +1,70 @@
+"""One timed run for fault_tolerance.py, from the file to the itemsets: CONTENDER FILE SUPPORT."""
+
+import json
+import logging.handlers
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+name, path, support = sys.argv[1], sys.argv[2], float(sys.argv[3])
+
+
+def spark():
+    os.environ |= {"SPARK_LOCAL_IP": "127.0.0.1", "SPARK_LOCAL_HOSTNAME": "localhost"}
+    from pyspark.ml.fpm import FPGrowth
+    from pyspark.sql import SparkSession, functions
+
+    settings = {
+        "spark.ui.enabled": "false",
+        "spark.driver.host": "127.0.0.1",
+        "spark.driver.bindAddress": "127.0.0.1",
+        "spark.driver.memory": "8g",
+    }
+    session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
+
+    def mine(lines):
+        items = functions.split("value", " ").cast("array<int>").alias("items")
+        return FPGrowth(minSupport=support).fit(lines.select(items)).freqItemsets.collect()
+
+    mine(session.read.text(path).limit(2000))
+    start = time.perf_counter()
+    found = mine(session.read.text(path))
+    seconds = time.perf_counter() - start
+    return {"seconds": seconds, "itemsets": len(found), "support_sum": sum(x.freq for x in found)}
+
+
+def peak_mb(process):
+    return (
+        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1e3
+    )
+
+
+def ours():
+    import psutil
+
+    import dots
+    import dots_mining
+
+    mode, _, failure = name.partition("+")
+    logging.getLogger("dots_mining").addHandler(log := logging.handlers.BufferingHandler(100))
+    with dots.local(slots=2):
+        dots_mining.mine([[1, 2], [1]], min_count=1, fault_tolerance=mode).to_arrow()
+        start = time.perf_counter()
+        options = {"fault_tolerance": mode, "inject_failure": 0.8 if failure else None}
+        table = dots_mining.mine(path, min_support=support, **options).to_arrow()
+        seconds = time.perf_counter() - start
+        memory = sum(map(peak_mb, psutil.Process().children(recursive=True)))
+    took = re.search(r"took ([\d.]+) s", " ".join(each.getMessage() for each in log.buffer))
+    assert bool(took) == bool(failure)
+    return {
+        "seconds": seconds,
+        "peak_mb": memory,
+        "recovery_s": float(took[1]) if took else 0,
+        "itemsets": len(table),
+        "support_sum": int(table["count"].to_numpy().sum()),
+    }
+
+
+print(json.dumps(spark() if name == "spark" else ours()))
