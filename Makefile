@@ -1,8 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*)
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*pp)
 
-.PHONY: demo test test-cluster test-sanitizers lint bench
+.PHONY: demo test test-cluster test-devices test-sanitizers lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -13,6 +13,11 @@ test: .venv/installed-dev
 # Needs root, iproute2 and nftables.
 test-cluster: .venv/installed-dev
 	$(BIN)/pytest -q -m cluster
+
+# Needs an OpenCL device, such as Debian's pocl-opencl-icd, and oclgrind. DOTS_TEST_DEVICE=cuda
+# runs the same tests on a CUDA card.
+test-devices: .venv/installed-dev .venv/installed-cuda .venv/installed-opencl
+	$(BIN)/pytest -q -n 2 -m device
 
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev
@@ -32,12 +37,13 @@ lint: .venv/installed-dev
 	$(BIN)/mypy --strict dots commander apps
 	$(BIN)/lint-imports --no-cache
 
-bench: .venv/installed-bench
+bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/sat.py
 	$(BIN)/python benchmarks/mining.py
 	$(BIN)/python benchmarks/fault_tolerance.py
+	$(BIN)/python benchmarks/devices.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -48,7 +48,7 @@ def recovery(folder: str, rounds: int) -> None:
     path, rows = generate(folder, 5_000_000), []
     for support in SUPPORTS:
         runs = measure(path, support, [f"{mode}+failure" for mode in MODES], rounds)
-        times = [f"{each['recovery_s']:.2f} of {each['seconds']:.2f}" for each in runs]
+        times = [f"{each['recovery_s']:.3f} of {each['seconds']:.2f}" for each in runs]
         gains = [f"{runs[1]['recovery_s'] / each['recovery_s']:.2f}x" for each in runs[2:]]
         rows.append([support, *times, *gains])
     harness.show(["Recovery (s)", *MODES, "smft against dft", "amft against dft"], rows)

@@ -99,7 +99,7 @@ def slots(rounds: int) -> None:
     runs = [
         (
             *(
-                harness.run_fresh(CASES, "count", name, str(FOLDER / "chess.dat.gz"), "210")
+                harness.run_fresh(CASES, "count", name, str(FOLDER / "chess.dat.gz"), "190")
                 for name in ("one-slot", "auto")
             ),
             harness.two_process_ceiling(),
@@ -109,7 +109,7 @@ def slots(rounds: int) -> None:
     assert all(one["found"] == two["found"] for one, two, _ in runs)
     one_s, two_s = (statistics.median(run[at]["seconds"] for run in runs) for at in (0, 1))
     ceiling = statistics.median(run[2] for run in runs)
-    print(f"chess @210: {one_s:.1f} s on one slot and {two_s:.1f} s on two, {one_s / two_s:.2f}x;")
+    print(f"chess @190: {one_s:.1f} s on one slot and {two_s:.1f} s on two, {one_s / two_s:.2f}x;")
     print(f"that is {one_s / two_s / ceiling:.0%} of the ceiling, {ceiling:.2f}x; target 90%")
 
 

@@ -15,6 +15,7 @@ from dots._threads.channels import Channel, idle_slots
 from dots._threads.checkpoints import checkpoint, slot_cache, state
 from dots._threads.forking import Function, fork
 from dots._threads.gangs import Member, gang
+from dots._threads.gpus import gpu_count, gpus
 from dots._threads.joining import Group, cancel, join, race
 from dots._threads.paper import (
     dots_cancel,
@@ -52,6 +53,8 @@ __all__ = [
     "dots_reg_cpobj",
     "fork",
     "gang",
+    "gpu_count",
+    "gpus",
     "idle_slots",
     "join",
     "local",

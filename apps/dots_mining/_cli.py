@@ -21,7 +21,16 @@ from dots_mining._baskets import Baskets
 from dots_mining._found import Finder, Found
 from dots_mining._generate import generate
 from dots_mining._itemsets import Itemsets
-from dots_mining._query import MAX_RESULTS, Algorithm, Mode, Query, Target, make_query, share
+from dots_mining._query import (
+    MAX_RESULTS,
+    Algorithm,
+    Device,
+    Mode,
+    Query,
+    Target,
+    make_query,
+    share,
+)
 from dots_mining._reading.cells import Layout, Options
 from dots_mining._reading.sources import read
 from dots_mining._rules import Rules
@@ -62,6 +71,7 @@ def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., No
 @click.option("--separator", metavar="CHARACTER", help="Also `tab` or `space`.")
 @click.option("--encoding", metavar="NAME", help="If the file is not UTF-8.")
 @click.option("--algorithm", type=_choice(Algorithm), default="auto", show_default=True)
+@click.option("--device", type=_choice(Device), default="cpu", show_default=True)
 @click.option(
     "--fault-tolerance",
     type=_choice(Mode),
@@ -163,6 +173,8 @@ def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> No
         raise click.UsageError(
             "--summary only counts itemsets, so it takes no -o, --rules or --top"
         )
+    if given["device"] != "cpu" and (given["fault_tolerance"] or given["transport"] == "mpi"):
+        raise click.UsageError("--fault-tolerance and MPI work on processors, so take no --device")
     if given["transport"] == "mpi":
         if given["ranks"] or file == "-":
             raise click.UsageError("under MPI, give a file, and the ranks as `mpirun -n`")

@@ -3,10 +3,15 @@
 A part does a fixed amount of counted work, and hands back the rest of its range as further parts.
 So heavy branches split as often as they need to, and the parts depend only on the task: never on
 timing or on the number of slots. That is what lets a rerun find them in the history.
+
+On a device a part is timed instead. All parts then run on the cluster, so a rerun still meets the
+same ones: each is named by the recorded result of another.
 """
 
 import itertools
-from typing import NamedTuple
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import dots
 from dots_mining import _kernels
@@ -45,7 +50,13 @@ class Job(NamedTuple):
     task: Task
 
 
-def mine_here(miner: _kernels.Miner, part: Part, first_work: int, listing: bool) -> Mined:
+class Miner(Protocol):
+    def mine(
+        self, start: Sequence[int], floor: int, end: int, budget: int, listing: bool, /
+    ) -> tuple[list[Tally], Words, list[tuple[int, int]]]: ...
+
+
+def mine_here(miner: Miner, part: Part, first_work: int, listing: bool) -> Mined:
     steps = min(part.generation, _LAST_GROWING)
     budget = first_work * _GROWTH[0] ** steps // _GROWTH[1] ** steps
     tallies, nodes, rest = miner.mine(part.start, part.floor, part.end, budget, listing)
@@ -58,13 +69,28 @@ def mine_part(job: Job, part: Part, listing: bool) -> Mined:
         raise dots.DotsError(
             "a worker has other mining kernels; install the same DOTS on all hosts"
         )
-    cache = dots.slot_cache()
-    digest, miner = cache.pop(__name__, (None, None))
-    if digest != job.digest:
+    cache, (card, *_) = dots.slot_cache(), dots.gpus() or (0,)
+    made_for, miner = cache.pop(__name__, (None, None))
+    if made_for != (job.digest, card):
         del miner
-        miner = job.task.miner(cores=1)
-    cache[__name__] = job.digest, miner
+        miner = job.task.miner(cores=1) if job.task.device == "cpu" else _on_device(job.task, card)
+    cache[__name__] = (job.digest, card), miner
     return mine_here(miner, part, job.first_work, listing)
+
+
+def _on_device(task: Task, card: int) -> Miner:
+    from dots_mining._device.device import open_device
+    from dots_mining._device.miner import DeviceMiner
+
+    cache, key = dots.slot_cache(), (__name__, task.device, card)
+    if key not in cache:
+        cache[key] = device = open_device(task.device, card)
+        notes = logging.getLogger("dots_mining")
+        if device.is_card:
+            notes.info(f"Mining on {device.name}.")
+        else:
+            notes.warning(f"Found no card, so mining on a processor: {device.name}.")
+    return DeviceMiner(task, cache[key])
 
 
 def _cut(part: Part, rest: list[tuple[int, int]]) -> list[Part]:

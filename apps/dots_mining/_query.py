@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, get_args
 
 Algorithm = Literal["auto", "eclat", "fpgrowth", "prepost"]
 Target = Literal["all", "closed", "maximal"]
+Device = Literal["cpu", "cuda", "opencl"]
 Mode = Literal["none", "dft", "smft", "amft"]
 
 MAX_RESULTS = 100_000_000
@@ -20,6 +21,7 @@ class Query(NamedTuple):
     min_size: int
     max_size: int
     algorithm: Algorithm
+    device: Device
 
     def least(self, transactions: int) -> int:
         """The fewest baskets whose share is not below the threshold.
@@ -42,11 +44,13 @@ def make_query(
     min_size: int,
     max_size: int | None,
     algorithm: Algorithm,
+    device: Device = "cpu",
 ) -> Query:
     if (min_support is None) == (min_count is None):
         raise ValueError("give either min_support, a share of the baskets, or min_count")
     check_choice("target", target, Target)
     check_choice("algorithm", algorithm, Algorithm)
+    check_choice("device", device, Device)
     smallest = min(whole("min_size", min_size), _UNLIMITED)
     largest = _UNLIMITED if max_size is None else min(whole("max_size", max_size), _UNLIMITED)
     if smallest > largest:
@@ -58,6 +62,7 @@ def make_query(
         smallest,
         largest,
         algorithm,
+        device,
     )
 
 

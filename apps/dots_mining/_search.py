@@ -5,7 +5,7 @@ import heapq
 import math
 import os
 import time
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Any
 
@@ -57,7 +57,7 @@ class Search:
 
     def results(self) -> Generator[tuple[Part, Mined], None, None]:
         """In the order in which they finish."""
-        if ALONE_S:
+        if ALONE_S and self._task.device == "cpu":
             yield from self._alone()
         if self._waiting:
             yield from self._on_cluster()
@@ -91,14 +91,23 @@ class Search:
         running: dict[dots.Thread[Mined], tuple[float, Part]] = {}
         try:
             while self._waiting or running:
-                while self._waiting and len(running) < _AHEAD_PER_SLOT * dots.slot_count():
+                function, ahead = self._placing()
+                while self._waiting and len(running) < ahead:
                     share, part = self._next()
-                    threads.add(thread := mine_part(job, part, self.listing))
+                    threads.add(thread := function(job, part, self.listing))
                     running[thread] = share, part
                 thread = threads.join_any()
                 yield self._finished(*running.pop(thread), dots.join(thread))
         finally:
             dots.cancel(threads)
+
+    def _placing(self) -> tuple[Callable[[Job, Part, bool], dots.Thread[Mined]], int]:
+        """How to fork a part, and how many to keep in flight."""
+        if self._task.device == "cpu":
+            return mine_part, _AHEAD_PER_SLOT * dots.slot_count()
+        if cards := dots.gpu_count():
+            return mine_part.options(resources={"gpu": 1}), _AHEAD_PER_SLOT * cards
+        return mine_part, 1  # The slot finds a device of another kind, or says what to install.
 
     def _next(self) -> tuple[float, Part]:
         negated_share, _, part = heapq.heappop(self._waiting)

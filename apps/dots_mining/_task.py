@@ -44,9 +44,14 @@ class Task(NamedTuple):
     target: str
     min_size: int
     max_size: int
+    device: str
+
+    @property
+    def rows(self) -> tuple[Offsets, Words, Words, Words]:
+        return self.offsets, self.items, self.weights, self.supports
 
     def miner(self, cores: int) -> _kernels.Miner:
-        return _kernels.Miner(*self, cores)
+        return _kernels.Miner(*self[:-1], cores)
 
 
 def rank(supports: np.typing.NDArray[Any], transactions: int, query: Query) -> Ranking:
@@ -59,7 +64,7 @@ def rank(supports: np.typing.NDArray[Any], transactions: int, query: Query) -> R
 
 
 def make_task(rows: tuple[Offsets, Words, Words], ranking: Ranking, query: Query) -> Task:
-    algorithm = _fastest(ranking) if query.algorithm == "auto" else query.algorithm
+    algorithm = _fastest(ranking, query) if query.algorithm == "auto" else query.algorithm
     return Task(
         algorithm,
         *rows,
@@ -70,6 +75,7 @@ def make_task(rows: tuple[Offsets, Words, Words], ranking: Ranking, query: Query
         query.target,
         query.min_size,
         query.max_size,
+        query.device,
     )
 
 
@@ -80,6 +86,7 @@ def prepare(baskets: Baskets, query: Query) -> tuple[Task, Ranking]:
     return make_task(rows, ranking, query), ranking
 
 
-def _fastest(ranking: Ranking) -> str:
+def _fastest(ranking: Ranking, query: Query) -> str:
     """Bitmaps win, except where FP-growth's whole tree fits in its table of prefixes."""
-    return "fpgrowth" if len(ranking.supports) <= _PACKED_ITEMS else "eclat"
+    packed = query.device == "cpu" and len(ranking.supports) <= _PACKED_ITEMS
+    return "fpgrowth" if packed else "eclat"

@@ -129,7 +129,8 @@ class Server:
 
     def _ping(self, peers: list[bytes]) -> None:
         workers = [each for each in self._scheduler.state.workers.values() if each.connected]
-        ping = m.Ping(sum(each.info.slots for each in workers if not each.info.only_job))
+        shared = [each.info for each in workers if not each.info.only_job]
+        ping = m.Ping(sum(each.slots for each in shared), sum(each.gpus() for each in shared))
         for peer in peers:
             self._gate.send(peer, [ping])
 

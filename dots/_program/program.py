@@ -16,6 +16,7 @@ from dots._threads.session import Session
 from dots._wire import messages as m
 from dots._wire.access import read_access
 from dots._wire.peer import PYTHON, Unreachable, WrongKey
+from dots._worker.cards import count_cards
 from dots._worker.launch import OwnWorker, default_slots
 
 _FIRST_CONTACT_S = 2.0
@@ -60,7 +61,10 @@ class Program(Session):
         return self._main
 
     def slot_count(self) -> int:
-        return self.shared_slots + (self._own_slots if self._worker else 0)
+        return self.shared.slots + (self._own_slots if self._worker else 0)
+
+    def gpu_count(self) -> int:
+        return self.shared.gpus + (count_cards() if self._worker else 0)
 
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
         opened = gate.latch.acquire(timeout=-1 if timeout_s is None else timeout_s)

@@ -44,6 +44,9 @@ class Parent:
         if self.cancelled:
             raise Stop
 
+    def gpus(self) -> tuple[int, ...]:
+        return ()
+
     def name_unshared(self, key: bytes) -> tuple[bytes, bytes, int]:
         """The uid, checkpoint scope and occurrence number of a `checkpoint=False` fork.
 

@@ -45,7 +45,7 @@ class Session(Peer):
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self.slot_cache: dict[Any, Any] = {}
-        self.shared_slots = 0  # Of the workers that serve any job, as last heard.
+        self.shared = m.Ping()  # The last.
         self.idle_slots = 0
         self._topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
@@ -59,6 +59,9 @@ class Session(Peer):
 
     def slot_count(self) -> int:
         """The shared slots, and those of the program's own worker."""
+        raise NotImplementedError
+
+    def gpu_count(self) -> int:
         raise NotImplementedError
 
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
@@ -167,7 +170,7 @@ class Session(Peer):
             topic.messages.append(message)
             topic.count += 1
         elif type(message) is m.Ping:
-            self.shared_slots = message.slots
+            self.shared = message
             if releases := self.store.releases():
                 self.send(releases)
         elif type(message) is m.Welcome:

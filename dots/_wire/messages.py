@@ -13,7 +13,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (2).to_bytes(2)
+VERSION = (3).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -112,6 +112,9 @@ class WorkerInfo(Record):
     slots: Annotated[int, Meta(ge=1, le=65_536)]
     resources: Resources = ()
     only_job: Id | None = None
+
+    def gpus(self) -> int:
+        return int(dict(self.resources).get("gpu", 0))
 
 
 class Assignment(Record):
@@ -323,7 +326,8 @@ class Dismissed(Message):
 class Ping(Message):
     """Sending fails once the peer is gone, which is how the Commander finds out."""
 
-    slots: Count  # Of the workers that serve any job.
+    slots: Count = 0  # Of the workers that serve any job.
+    gpus: Count = 0
 
 
 class Reply(Message):

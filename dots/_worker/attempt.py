@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING
 
 from dots._code.loaded import Loaded, Snapshot
 from dots._errors import DotsError, Stop
@@ -35,6 +35,7 @@ class Attempt(Parent):
         self.seconds = 0.0
         self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
         self.held: object = None
+        self.cards: dict[int, IO[bytes]] = {}
         self._interruptible: int | None = None  # The OS thread, while it is in the user's code.
 
     def check(self) -> None:
@@ -45,6 +46,14 @@ class Attempt(Parent):
                 f"a module that {self.function} needs forks or joins while it is being imported; "
                 'move that code under `if __name__ == "__main__":`'
             )
+
+    def gpus(self) -> tuple[int, ...]:
+        count = dict(self.assignment.call.resources).get("gpu", 0.0)
+        if not count.is_integer():
+            raise DotsError(f"dots.gpus() gives whole cards, but this thread asked for {count:g}")
+        if count and not self.cards:
+            self.cards = self.session.cards.take(int(count))
+        return tuple(sorted(self.cards))
 
     def interrupt(self) -> None:
         """Raises Stop in the user's code at its next Python instruction. Call under the lock."""

@@ -8,7 +8,6 @@ import click
 from dots._errors import DotsError
 from dots._threads.options import check_resources
 from dots._wire.access import FILE_NAME, state_folder
-from dots._wire.messages import Resources
 from dots._worker.launch import check_slots, default_slots
 from dots._worker.supervisor import Supervisor
 
@@ -19,10 +18,13 @@ def main() -> None:
     """Run DOTS threads on this machine."""
 
 
-def _resources(_context: click.Context, _option: click.Parameter, given: list[str]) -> Resources:
+def _resources(
+    _context: click.Context, _option: click.Parameter, given: list[str]
+) -> dict[str, float]:
     pairs = [text.partition("=") for text in given]
     try:
-        return check_resources({name.strip(): float(count) for name, _, count in pairs})
+        check_resources(amounts := {name.strip(): float(count) for name, _, count in pairs})
+        return amounts
     except ValueError:
         raise click.BadParameter("write it as NAME=COUNT, such as gpu=2") from None
 
@@ -38,9 +40,9 @@ def _resources(_context: click.Context, _option: click.Parameter, given: list[st
     multiple=True,
     callback=_resources,
     metavar="NAME=COUNT",
-    help="Something that threads can ask for. May be repeated.",
+    help="Something that threads can ask for. May be repeated.  [default: gpu=the cards found]",
 )
-def join(access_file: Path | None, slots: int | None, resources: Resources) -> None:
+def join(access_file: Path | None, slots: int | None, resources: dict[str, float]) -> None:
     """Join a Commander, and work until Ctrl-C.
 
     ACCESS_FILE is the access.json in its state folder. The default is $DOTS_ACCESS, else the one

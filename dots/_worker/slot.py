@@ -19,7 +19,7 @@ from dots._threads.parent import Gate, Parent
 from dots._threads.session import Session
 from dots._values.pickling import script_module
 from dots._wire import messages as m
-from dots._worker import cell
+from dots._worker import cards, cell
 from dots._worker.attempt import Attempt
 from dots._worker.output import Capture, write_natively
 from dots._worker.turns import Turns
@@ -40,6 +40,7 @@ class Slot(Session):
         super().__init__(slot_id, access_file, cache)
         self.worker = worker
         self.loader = Loader(self.store, worker.name)
+        self.cards = cards.Cards(cache, worker.gpus())
         self._supervisor_pid = os.getppid()
         self._serving = self._detached = False
         self._attempts: dict[int, Attempt] = {}
@@ -57,7 +58,10 @@ class Slot(Session):
         raise DotsError("this OS thread belongs to no DOTS thread; start it from within one")
 
     def slot_count(self) -> int:
-        return self.shared_slots + (self.worker.slots if self.worker.only_job else 0)
+        return self.shared.slots + (self.worker.slots if self.worker.only_job else 0)
+
+    def gpu_count(self) -> int:
+        return self.shared.gpus + (self.worker.gpus() if self.worker.only_job else 0)
 
     def wait(self, gate: Gate, timeout_s: float | None) -> bool:
         attempt = gate.parent
@@ -206,6 +210,8 @@ class Slot(Session):
         self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         attempt.ended = True
         self._turns.leave(attempt)
+        if attempt.cards:
+            cards.give_back(attempt.cards)
         if attempt.loaded:
             attempt.loaded.users -= 1
         if attempt.children:

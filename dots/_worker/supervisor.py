@@ -5,13 +5,15 @@ import os
 import signal
 import sys
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from dots._errors import DotsError
+from dots._threads.options import check_resources
 from dots._wire import messages as m
 from dots._wire.peer import PYTHON, Peer, Unreachable, WrongKey
 from dots._worker import cell
+from dots._worker.cards import count_cards
 from dots._worker.launch import usable_cores
 from dots._worker.process import SlotProcess
 from dots._worker.slot import serve_slot
@@ -27,13 +29,14 @@ class Supervisor(Peer):
         self,
         access_file: Path,
         slots: int,
-        resources: m.Resources = (),
+        resources: Mapping[str, float] | None = None,
         only_job: bytes | None = None,
         owner_pid: int | None = None,
     ) -> None:
         super().__init__(os.urandom(16), access_file)
         name = f"{os.uname()[1]}-{os.getpid()}"
-        self.info = m.WorkerInfo(self.id, name, PYTHON, slots, resources, only_job)
+        offered = check_resources({"gpu": count_cards(), **(resources or {})})
+        self.info = m.WorkerInfo(self.id, name, PYTHON, slots, offered, only_job)
         self._owner_pid = owner_pid
         self._processes = slots
         self._slots: dict[bytes, SlotProcess] = {}

@@ -119,3 +119,12 @@ def test_generated_data_is_seeded_and_has_the_asked_shape(project):
     rows = [list(map(int, line.split())) for line in text.splitlines()]
     assert len(rows) == 3000 and 10.5 < sum(map(len, rows)) / 3000 < 13
     assert all(row == sorted(set(row)) and row[-1] < 200 for row in rows)
+
+
+@pytest.mark.parametrize(("kind", "module"), [("cuda", "cupy"), ("opencl", "pyopencl")])
+def test_a_missing_extra_is_named_and_nothing_falls_back(project, kind, module):
+    project.write("in.dat", "1 2\n")
+    hidden = project.write(f"hidden/{module}.py", "raise ImportError('not here')").parent
+    command = BIN / "dots-mine", "in.dat", "--min-count", 1, "--device", kind
+    run = project.spawn(*command, PYTHONPATH=hidden).finish(1)
+    assert f"pip install '.[{kind}]'" in run.err and "Traceback" not in run.err and not run.out

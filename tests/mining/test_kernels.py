@@ -107,7 +107,9 @@ def test_the_prepost_papers_example_has_its_n_lists():
     data = read([list(basket) for basket in ("acgf", "eacb", "ecbi", "bfh", "bfecd")])
     task, ranking = prepare(data, make_query(None, 2, "all", 1, None, "prepost"))
     names = [data.items[item] for item in ranking.items]
-    assert dict(zip(names, task.miner(1).n_lists(), strict=True)) == {
+    starts, codes = _kernels.n_lists(*task.rows)
+    lists = [list(map(tuple, each)) for each in np.split(codes.reshape(-1, 3), starts[1:-1])]
+    assert dict(zip(names, lists, strict=True)) == {
         "b": [(4, 8, 4)],
         "c": [(1, 2, 1), (5, 6, 3)],
         "e": [(6, 5, 3)],

@@ -48,7 +48,7 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
     rows = _kernels.tree_rows(trees, len(ranking.supports))
     del trees
     if report.recovery_s:
-        report.lines.append(f"Recovering the trees took {report.recovery_s:.2f} s.")
+        report.lines.append(f"Recovering the trees took {report.recovery_s:.3f} s.")
 
     algorithm = "fpgrowth" if order.query.algorithm == "auto" else order.query.algorithm
     task = make_task(rows, ranking, order.query._replace(algorithm=algorithm))

@@ -5,6 +5,7 @@
 
 #include <variant>
 
+#include "device_arrays.hpp"
 #include "eclat.hpp"
 #include "fimi.hpp"
 #include "fpgrowth.hpp"
@@ -26,6 +27,18 @@ Array<T> to_array(std::vector<T>&& values) {
     auto* owned = new std::vector<T>(std::move(values));
     py::capsule owner(owned, [](void* each) { delete static_cast<std::vector<T>*>(each); });
     return Array<T>(owned->size(), owned->data(), owner);
+}
+
+Database view(const Array<int64_t>& offsets, const Array<Item>& items, const Array<Count>& weights,
+              const Array<Count>& supports) {
+    return {offsets.data(),  items.data(),           weights.data(),
+            supports.data(), size_t(weights.size()), uint32_t(supports.size())};
+}
+
+template <class Function, class... Arguments>
+auto released(Function function, const Arguments&... arguments) {
+    py::gil_scoped_release without_gil;
+    return function(arguments...);
 }
 
 // The baskets' offsets, their items' codes, and the word for each code.
@@ -123,8 +136,7 @@ public:
           Count least, const std::string& target, uint32_t min_size, uint32_t max_size,
           size_t cores)
         : arrays_(py::make_tuple(offsets, items, weights, supports)),
-          data_{offsets.data(),  items.data(),           weights.data(),
-                supports.data(), size_t(weights.size()), uint32_t(supports.size())},
+          data_(view(offsets, items, weights, supports)),
           query_{
               least,
               transactions,
@@ -158,15 +170,6 @@ public:
                 if (Tally tally = outcome.tallies[fixed][optional]; tally.groups)
                     tallies.append(py::make_tuple(fixed, optional, tally.groups, tally.support));
         return py::make_tuple(tallies, to_array(std::move(outcome.nodes)), outcome.rest);
-    }
-
-    // Each item's N-list, as (pre-order, post-order, count).
-    auto n_lists() const {
-        std::vector<std::vector<std::tuple<uint32_t, uint32_t, Count>>> lists(data_.item_count);
-        const auto& nodes = std::get<prepost::Root>(root_).nodes;
-        for (uint32_t pre = 1; pre < nodes.size(); ++pre)
-            lists[nodes[pre].item].emplace_back(pre, nodes[pre].post, nodes[pre].count);
-        return lists;
     }
 
 private:
@@ -230,8 +233,28 @@ PYBIND11_MODULE(_kernels, module) {
     py::class_<Miner>(module, "Miner")
         .def(py::init<const std::string&, Array<int64_t>, Array<Item>, Array<Count>, Array<Count>,
                       Count, uint32_t, Count, const std::string&, uint32_t, uint32_t, size_t>())
-        .def("mine", &Miner::mine)
-        .def("n_lists", &Miner::n_lists);
+        .def("mine", &Miner::mine);
+    module.def("row_lists", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                               Array<Count> supports, bool whole) {
+        auto lists = released(device::row_lists, view(offsets, items, weights, supports), whole);
+        return py::make_tuple(to_array(std::move(lists.starts)), to_array(std::move(lists.words)));
+    });
+    module.def("fp_array", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                              Array<Count> supports) {
+        auto lists = released(device::fp_array, view(offsets, items, weights, supports));
+        return py::make_tuple(to_array(std::move(lists.starts)), to_array(std::move(lists.words)),
+                              to_array(std::move(lists.items)));
+    });
+    module.def("n_lists", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                             Array<Count> supports) {
+        auto lists = released(device::n_lists, view(offsets, items, weights, supports));
+        return py::make_tuple(to_array(std::move(lists.starts)), to_array(std::move(lists.words)));
+    });
+    module.def("depth_first", [](const std::vector<Array<uint32_t>>& arrays) {
+        std::vector<device::Records> depths;
+        for (auto& array : arrays) depths.push_back({array.data(), array.data() + array.size()});
+        return to_array(released(device::depth_first, depths));
+    });
     bind_listing<int8_t>(module, "Listing8");
     bind_listing<int16_t>(module, "Listing16");
     bind_listing<int32_t>(module, "Listing32");

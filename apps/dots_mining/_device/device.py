@@ -1,0 +1,62 @@
+"""What the miner needs from CUDA or OpenCL, and the program that both run."""
+
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dots
+
+Buffer = Any  # Freed with its last reference.
+
+GROUP_SIZE = 128
+_FILES = "portable", "sums", "levels", "fpgrowth", "eclat", "prepost"
+
+
+class Device(Protocol):
+    """Its calls take effect in order. It raises MemoryError when it is full."""
+
+    name: str
+    is_card: bool
+    largest_bytes: int  # Of one buffer.
+
+    def free_bytes(self) -> int: ...
+
+    def release_unused(self) -> None: ...
+
+    def empty(self, size_bytes: int) -> Buffer: ...
+
+    def zeros(self, size_bytes: int) -> Buffer: ...
+
+    def upload(self, array: NDArray[Any]) -> Buffer: ...
+
+    def read(self, buffer: Buffer, dtype: np.dtype[Any], count: int, first: int = 0) -> Any: ...
+
+    def launch(self, kernel: str, work_items: int, *arguments: object) -> None: ...
+
+
+def source() -> str:
+    folder = Path(__file__).parents[1] / "kernels" / "device"
+    return "".join((folder / f"{name}.cl").read_text() for name in _FILES)
+
+
+def scalars(*arguments: object) -> tuple[object, ...]:
+    """A Python integer is a kernel's u32."""
+    return tuple(np.uint32(each) if isinstance(each, int) else each for each in arguments)
+
+
+def open_device(kind: str, card: int) -> Device:
+    try:
+        if kind == "cuda":
+            from dots_mining._device.cuda import CudaDevice
+
+            return CudaDevice(card)
+        from dots_mining._device.opencl import OpenClDevice
+
+        return OpenClDevice(card)
+    except ImportError as error:
+        raise dots.DotsError(
+            f"the device {kind} needs {'CuPy' if kind == 'cuda' else 'pyopencl'} on every worker; "
+            f"run `pip install '.[{kind}]'` in DOTS's source folder ({str(error).strip():.200})"
+        ) from None

@@ -1,0 +1,53 @@
+// Eclat. An entry's list is a bitmap, of `room` words, over the transactions of its first item.
+//
+// A class's bitmaps are interleaved word by word, so neighbouring work-items read neighbouring
+// words. If there are too few pairs to fill the device, several lanes share each.
+
+KERNEL size_bitmaps(u32 n, IN(Entry) entries, IN(u32) owners, OUT(Count) counts) {
+    FOR_OWN(i);
+    counts[i].room = (entries[owners[i]].support + 31) / 32;
+}
+
+// Makes the second level. `before` sums the paths' counts, which gives each its run of bits.
+KERNEL scatter_paths(u32 n, BATCH, PATHS, IN(u32) before, IN(u32) all_numbers, IN(Sum) needs,
+                     OUT(u32) bits) {
+    FOR_OWN(i);
+    u32 own = owner_of_path(spans, begin, end, i), start = entries[own].start;
+    IN(u32) numbers = all_numbers + FIRST_PAIR(own);
+    Path path = PATH_OF(own, i);
+    u32 low = before[start + i - FIRST_PATH(own)] - before[start], last = low + path.count - 1;
+    u32 size = between(needs, own - begin, own - begin + 1).count;
+    for (u32 number; (number = next_kept(&path, items, numbers)) != NONE;)
+        for (u32 word = low / 32; word <= last / 32; ++word) {
+            u32 mask = (word == low / 32 ? NONE << low % 32 : NONE) &
+                       (word == last / 32 ? NONE >> (31 - last % 32) : NONE);
+            ATOMIC_OR(bits + needs[own - begin].room + word * size + number, mask);
+        }
+}
+
+KERNEL count_bitmaps(u32 n, BATCH, IN(u32) owners, u32 lanes, IN(u32) bits, OUT(Count) counts) {
+    FOR_OWN(i);
+    u32 pair = i % (n / lanes), lane = i / (n / lanes), own = owners[pair];
+    u32 first = entries[own].first, size = entries[own].size, words = entries[own].room;
+    IN(u32) a = bits + entries[first].start + (own - first);
+    IN(u32) b = bits + entries[first].start + (pair - FIRST_PAIR(own));
+    u32 support = 0;
+    for (u32 word = lane; word < words; word += lanes)
+        support += POPCOUNT(a[word * size] & b[word * size]);
+    if (support) ATOMIC_ADD(&counts[pair].support, support);
+    if (!lane) counts[pair].room = words;
+}
+
+KERNEL project_bitmaps(u32 n, IN(Entry) entries, IN(Entry) next, u32 lanes, IN(u32) bits,
+                       OUT(u32) new_bits) {
+    FOR_OWN(i);
+    u32 at = i % (n / lanes), lane = i / (n / lanes);
+    Entry child = next[at];
+    if (!child.room) return;
+    u32 first = entries[child.parent].first, size = entries[child.parent].size;
+    IN(u32) a = bits + entries[first].start + (child.parent - first);
+    IN(u32) b = bits + entries[first].start + (child.source - first);
+    OUT(u32) both = new_bits + next[child.first].start + (at - child.first);
+    for (u32 word = lane; word < child.room; word += lanes)
+        both[word * child.size] = a[word * size] & b[word * size];
+}

@@ -1,0 +1,106 @@
+// What the host makes for the kernels in device/, and makes of their results.
+#pragma once
+
+#include "fpgrowth.hpp"
+#include "prepost.hpp"
+
+namespace dots::device {
+
+// A list for each item, one after another. An element is three words.
+struct Lists {
+    std::vector<uint32_t> starts, words;
+    std::vector<Item> items;
+
+    explicit Lists(const std::vector<uint32_t>& lengths) : starts(1) {
+        for (uint32_t length : lengths) starts.push_back(starts.back() + length);
+        words.resize(3 * size_t(starts.back()));
+    }
+
+    void set(size_t at, uint32_t a, uint32_t b, uint32_t c) {
+        words[3 * at] = a, words[3 * at + 1] = b, words[3 * at + 2] = c;
+    }
+};
+
+inline std::vector<uint32_t> occurrences(const Database& data) {
+    std::vector<uint32_t> counts(data.item_count);
+    for (int64_t at = 0; at < data.offsets[data.rows]; ++at) ++counts[data.items[at]];
+    return counts;
+}
+
+// Each item's rows, as paths in the database's own items: whole, or up to that item.
+inline Lists row_lists(const Database& data, bool whole) {
+    Lists lists(occurrences(data));
+    std::vector<uint32_t> ends = lists.starts;
+    for (size_t index = 0; index < data.rows; ++index) {
+        Path row = data.row(index);
+        for (uint32_t at = 0; at < row.length; ++at)
+            lists.set(ends[row.items[at]]++, uint32_t(data.offsets[index]), whole ? row.length : at,
+                      row.weight);
+    }
+    return lists;
+}
+
+// The node array and the item array of the FP-tree.
+inline Lists fp_array(const Database& data) {
+    Arena arena;
+    fpgrowth::FpArray tree;
+    std::vector<uint32_t> lengths = occurrences(data);
+    Item* used = nullptr;
+    tree.build(lengths.data(), data.item_count, data.rows, arena, [&](auto insert, auto place) {
+        for (size_t index = 0; index < data.rows; ++index) {
+            Path row = data.row(index);
+            std::copy(row.begin(), row.end(), place());
+            insert(row);
+        }
+        used = place();
+    });
+    for (Item item = 0; item < data.item_count; ++item)
+        lengths[item] = tree.ends[item] - tree.starts[item];
+    Lists lists(lengths);
+    lists.items.assign(tree.items, used);
+    for (Item item = 0; item < data.item_count; ++item)
+        for (uint32_t at = 0; at < lengths[item]; ++at) {
+            auto [begin, depth, count] = tree.nodes[tree.starts[item] + at];
+            lists.set(lists.starts[item] + at, begin, depth, count);
+        }
+    return lists;
+}
+
+// Each item's nodes in the PPC-tree, as pre-order, post-order and count.
+inline Lists n_lists(const Database& data) {
+    const prepost::Root tree(data);
+    std::vector<uint32_t> lengths(data.item_count);
+    for (size_t pre = 1; pre < tree.nodes.size(); ++pre) ++lengths[tree.nodes[pre].item];
+    Lists lists(lengths);
+    std::vector<uint32_t> ends = lists.starts;
+    for (uint32_t pre = 1; pre < tree.nodes.size(); ++pre)
+        lists.set(ends[tree.nodes[pre].item]++, pre, tree.nodes[pre].post, tree.nodes[pre].count);
+    return lists;
+}
+
+// One depth's records, in order. Each is its parent's number, its own, and then a node of
+// `Outcome::nodes` without the depth.
+struct Records {
+    const uint32_t *next, *end;
+};
+
+inline std::vector<uint32_t> depth_first(std::vector<Records> depths) {
+    std::vector<uint32_t> nodes, path;
+    while (true) {
+        const size_t depth = path.size();
+        if (Records* records = depth < depths.size() ? &depths[depth] : nullptr;
+            records && records->next != records->end && (!depth || *records->next == path.back())) {
+            const uint32_t* record = records->next;
+            records->next += 4 + record[3];
+            nodes.push_back(uint32_t(depth));
+            nodes.insert(nodes.end(), record + 2, records->next);
+            path.push_back(record[1]);
+        } else if (depth) {
+            path.pop_back();
+        } else {
+            return nodes;
+        }
+    }
+}
+
+}  // namespace dots::device

@@ -1,0 +1,48 @@
+"""A worker's GPU cards: finding them without any driver, and which thread has which."""
+
+import fcntl
+import glob
+import itertools
+import os
+import time
+from pathlib import Path
+from typing import IO
+
+
+def count_cards() -> int:
+    nvidia = len(glob.glob("/dev/nvidia[0-9]*"))
+    if nvidia and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
+        names = map(str.strip, visible.split(","))
+        return len(list(itertools.takewhile(lambda name: name and name[0] != "-", names)))
+    return nvidia or len(glob.glob("/dev/dri/renderD*"))
+
+
+class Cards:
+    """One slot's view. A card is taken by locking its file, so a killed slot gives it back."""
+
+    def __init__(self, folder: Path, count: int) -> None:
+        self._folder = folder
+        self._order = list(range(count))  # The last used come first, as they may hold its data.
+
+    def take(self, count: int) -> dict[int, IO[bytes]]:
+        """The scheduler places no more threads than there are cards, so any wait is short."""
+        while True:
+            taken: dict[int, IO[bytes]] = {}
+            for card in self._order:
+                file = (self._folder / f"card-{card}").open("ab")
+                try:
+                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    taken[card] = file
+                except BlockingIOError:
+                    file.close()
+                if len(taken) == count:
+                    self._order = [*taken, *(each for each in self._order if each not in taken)]
+                    return taken
+            give_back(taken)
+            time.sleep(0.01)
+
+
+def give_back(taken: dict[int, IO[bytes]]) -> None:
+    while taken:
+        with taken.popitem()[1] as file:
+            fcntl.flock(file, fcntl.LOCK_UN)  # A process that the thread forked shares the lock.
