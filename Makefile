@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*pp)
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
 .PHONY: demo test test-cluster test-devices test-sanitizers lint bench
 

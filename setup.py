@@ -6,7 +6,7 @@ from pathlib import Path
 from pybind11.setup_helpers import Pybind11Extension
 from setuptools import setup
 
-SOURCES = sorted(Path("apps/dots_mining/kernels").glob("*.[ch]pp"))
+SOURCES = sorted(Path("apps/dots_mining/kernels").rglob("*.*"))
 DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:16]
 
 setup(

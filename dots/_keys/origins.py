@@ -9,7 +9,8 @@ import sys
 import types
 from typing import Any
 
-_OURS = frozenset({"dots", "dots_commander"})  # Upgrading DOTS must not discard anyone's history.
+# Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
+_OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
@@ -68,7 +69,7 @@ def find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
         try:
             if spec := finder.find_spec(name, locations):
                 return spec
-        except (ImportError, AttributeError, KeyError, ValueError):
+        except Exception:  # Such as mpi4py's finder, which loads a library that may be missing.
             continue
     return None
 
