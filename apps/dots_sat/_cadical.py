@@ -1,4 +1,4 @@
-"""CaDiCaL from python-sat. All use of python-sat's internals is in this file.
+"""CaDiCaL and MiniSat from python-sat. All use of its internals is in this file.
 
 python-sat cannot export learned clauses, but it can write a binary DRAT proof, which lists them.
 Its own methods also jump out of the solver on Ctrl-C, leaving it broken, so those are bypassed.
@@ -57,6 +57,26 @@ class Cadical:
         os.ftruncate(descriptor, 0)
         self._proof.seek(0)
         return _additions(data, longest_bytes)
+
+
+class Propagator:
+    """Unit propagation alone, which MiniSat does without changing the formula."""
+
+    def __init__(self) -> None:
+        self._solver = pysolvers.minisat22_new()
+
+    def close(self) -> None:
+        pysolvers.minisat22_del(self._solver)
+
+    def add_clause(self, clause: Sequence[int]) -> None:
+        pysolvers.minisat22_add_cl(self._solver, clause)
+
+    def propagate(self, assumptions: list[int]) -> tuple[bool, list[int]]:
+        """Whether there is no conflict, and what is implied."""
+        consistent, implied = pysolvers.minisat22_propagate(
+            self._solver, assumptions, 0, _NO_SIGNAL_HANDLER
+        )
+        return bool(consistent), implied or []
 
 
 def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> Literals:

@@ -17,6 +17,7 @@ import dots
 from dots_sat import _dimacs
 from dots_sat._coordinator import Progress
 from dots_sat._formula import Formula, FormulaError
+from dots_sat._proof import check_apart
 from dots_sat._solve import Answer, decide
 
 _LITERALS_PER_LINE = 10
@@ -58,8 +59,7 @@ def command(
     deadline = start + (math.inf if timeout is None else timeout)
     if math.isnan(deadline):
         raise click.BadParameter("it must be a number", param_hint="--timeout")
-    if proof and file != "-" and proof.exists() and proof.samefile(file):
-        raise click.BadParameter("it would overwrite the formula", param_hint="--proof")
+    check_apart(proof, os.stat(0 if file == "-" else file))
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
     if fresh:
@@ -70,7 +70,7 @@ def command(
             click.echo(f"c {text}")
 
     signals: list[int] = []
-    answer = Answer(None)
+    answer, reports = Answer(None), 0
     with contextlib.suppress(KeyboardInterrupt):
         _on_signals(signal.default_int_handler)  # There is nothing to save yet.
         formula = _read(file)
@@ -80,10 +80,17 @@ def command(
             _on_signals(lambda number, _: signals.append(number))
             return bool(signals) or time.monotonic() >= deadline
 
-        with _progress(comment, live=not quiet and sys.stderr.isatty()) as report:
+        def report(progress: Progress) -> None:
+            nonlocal reports
+            reports += 1
+            show(progress)
+
+        with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
             answer = decide(formula, proof, should_stop, report)
-    if answer.satisfiable is None:
+    if answer.satisfiable is None and reports:
         comment("stopped; run the same command again to carry on")
+    elif answer.satisfiable is None:
+        comment("stopped before its first checkpoint, so this run saved nothing")
     comment(f"{time.monotonic() - start:.2f} seconds")
     verdict, status = _VERDICTS[answer.satisfiable]
     click.echo(f"s {verdict}")

@@ -5,10 +5,12 @@ easy formula needs no cluster, and they keep working while a cluster starts.
 """
 
 import contextlib
+import logging
 import os
+import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -106,7 +108,7 @@ class Coordinator:
         cluster: Future[int] | None = None
         stack, strategy = list(self._saved.paths.open), self._saved.strategy
         own = Searcher(formula, proving=self.problem.proving)
-        with ThreadPoolExecutor(1) as starter, contextlib.closing(own):
+        with contextlib.closing(own):
             while not (cluster and cluster.done()):
                 splitting = time.monotonic() - start > _OWN_RACE_S and strategy.splitters(2)
                 self._work_here(own, stack if splitting else [])
@@ -121,7 +123,7 @@ class Coordinator:
                 racing_on_all = strategy.split_share() < 0.5 and slots <= 1 + bool(self._kissat)
                 alone_s = ALONE_S * (_PATIENCE if racing_on_all else 1)
                 if not cluster and time.monotonic() - start >= alone_s:
-                    cluster = starter.submit(dots.idle_slots)
+                    cluster = _start_cluster()
                 time.sleep(0.003 if cluster else 0)  # Starting it needs the GIL now and then.
         cluster.result()
         return False
@@ -156,6 +158,9 @@ class Coordinator:
     def search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
         if self._proof and not self._proof.resume(saved.proof):
+            logging.getLogger("dots_sat").warning(
+                "the proof's .partial file is missing or has changed, so the search starts over"
+            )
             resumed = False
         early = list(self._saved.clauses)
         if not resumed:
@@ -192,7 +197,8 @@ class Coordinator:
 
     def _progress(self, *, resumed: bool) -> Progress:
         paths = self._saved.paths
-        return Progress(1 - paths.open_share(), len(paths.open), self._dealer.slots, resumed)
+        slots = self._dealer.slots or dots.slot_count()
+        return Progress(1 - paths.open_share(), len(paths.open), slots, resumed)
 
     def _deal(self) -> None:
         if time.monotonic() - self._forked_at < _SETTLE_S:
@@ -243,6 +249,20 @@ class Coordinator:
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.
             by_length = sorted(kept, key=len, reverse=True)
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
+
+
+def _start_cluster() -> Future[int]:
+    """On a thread that nothing waits for, since a Commander may be slow to answer."""
+    started: Future[int] = Future()
+
+    def start() -> None:
+        try:
+            started.set_result(dots.idle_slots())
+        except Exception as error:
+            started.set_exception(error)
+
+    threading.Thread(target=start, daemon=True).start()
+    return started
 
 
 @dots.fork(version=1)

@@ -16,8 +16,11 @@ MAX_BYTES = 4 * 2**30
 MAX_CLAUSES = 2 * 10**9
 
 _PREAMBLE = re.compile(rb"(?:\s+|[cC][^\r\n]*)*+")
-_HEADER = re.compile(rb"p[ \t]+cnf[ \t]+(\d{1,30})[ \t]+(\d{1,30})(?!\S)", re.IGNORECASE)
-_COMMENTS = [re.compile(rb"%c(?<!\S.)[^\r\n]*" % letter) for letter in b"cC"]
+_HEADER = re.compile(
+    rb"p[ \t]+cnf[ \t]+(\d{1,30})[ \t]+(\d{1,30})(?=[ \t]*(?:[\r\n]|$)|[ \t]+c)", re.IGNORECASE
+)
+# Within a line, "c2" is a slip of the finger and no comment.
+_COMMENTS = [re.compile(rb"%c(?<!\S.)(?!(?<=[ \t].)-?\d)[^\r\n]*" % letter) for letter in b"cC"]
 _TRAILER = re.compile(rb"%\s*(?:0\s*)?")
 _BAD_TOKEN = re.compile(rb"(?<!\S)(?!(?:-0*[1-9]\d*|\d+)(?!\S))\S+")
 _LONG_NUMBER = re.compile(rb"\d{8,}")

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dots_sat._cadical import Propagator
 from dots_sat._formula import Clause, Formula
 
 _CANDIDATES = 24
@@ -15,10 +16,8 @@ _CANDIDATES = 24
 
 class Lookahead:
     def __init__(self, formula: Formula) -> None:
-        from pysat.solvers import Minisat22  # Too slow to import for an easy formula.
-
         self._variables = formula.variables
-        self._propagator = Minisat22()
+        self._propagator = Propagator()
         self._units = []
         for clause in formula.clauses():
             self._propagator.add_clause(clause)
@@ -30,7 +29,7 @@ class Lookahead:
         self._cells = self._literals % (2 * self._variables + 1)
 
     def close(self) -> None:
-        self._propagator.delete()
+        self._propagator.close()
 
     def choose(self, path: Clause) -> int | None:
         """The literal to try first. None if propagation refutes the path or leaves no clause."""

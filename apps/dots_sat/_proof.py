@@ -5,6 +5,7 @@ deletions left out they stay valid in any interleaving, and the closed paths joi
 The proof grows in FILE.partial. A checkpoint holds its length and checksum, so a rerun can go on.
 """
 
+import fcntl
 import os
 import zlib
 from pathlib import Path
@@ -16,13 +17,26 @@ class Mark(NamedTuple):
     checksum: int = 0
 
 
+def check_apart(proof: str | os.PathLike[str] | None, formula: os.stat_result) -> None:
+    if proof and os.path.exists(proof) and os.path.samestat(os.stat(proof), formula):
+        raise OSError(f"the proof {os.fspath(proof)} would overwrite the formula")
+
+
 class Proof:
     def __init__(self, path: Path) -> None:
         if path.is_dir() or (path.exists() and not path.is_file()):
             raise OSError(f"cannot write the proof to {path}: it is not a regular file")
-        self._path = path
+        self._path = path = path.resolve()
         self._partial = path.with_name(f"{path.name}.partial")
         self._file = open(self._partial, "a+b")  # noqa: SIM115
+        try:
+            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if not os.path.samestat(os.fstat(self._file.fileno()), self._partial.stat()):
+                raise BlockingIOError  # The other run has just renamed it.
+        except (BlockingIOError, FileNotFoundError):
+            self._file.close()
+            raise OSError(f"another run is writing the proof {path}; choose another name") from None
+        self._finished = False
         self._mark: Mark | None = None
         self._early: list[bytes] = []  # Lemmas from before the checkpoint was loaded.
 
@@ -58,9 +72,9 @@ class Proof:
             self.resume(Mark())
         self.sync()
         self._partial.replace(self._path)
+        self._finished = True
 
     def close(self, *, keep: bool) -> None:
-        empty = not os.fstat(self._file.fileno()).st_size
-        self._file.close()
-        if empty or not keep:
-            self._partial.unlink(missing_ok=True)
+        with self._file:
+            if not self._finished and not (keep and os.fstat(self._file.fileno()).st_size):
+                self._partial.unlink(missing_ok=True)

@@ -13,7 +13,7 @@ import numpy as np
 from dots_sat import _dimacs
 from dots_sat._coordinator import Coordinator, Progress, Stopped
 from dots_sat._formula import Formula, check_literals, from_clauses
-from dots_sat._proof import Proof
+from dots_sat._proof import Proof, check_apart
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,18 @@ def solve(
 
     The formula is a DIMACS file's path, clauses such as `[[1, -2], [2]]`, or python-sat's CNF.
     Assumptions are literals that must hold. After `timeout` seconds, or a crash, a later call with
-    the same clauses and assumptions carries on. For an unsatisfiable formula, the file `proof` gets
+    the same clauses and assumptions carries on from the last checkpoint.
+    For an unsatisfiable formula, the file `proof` gets
     a DRAT proof, in which assumptions count as unit clauses.
     """
     if timeout is not None and not timeout >= 0:
         raise ValueError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
     deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-    is_path = isinstance(formula, str | os.PathLike)
-    clauses = _dimacs.read(formula) if is_path else from_clauses(formula)  # type: ignore[arg-type]
+    if isinstance(formula, str | os.PathLike):
+        check_apart(proof, os.stat(formula))
+        clauses = _dimacs.read(formula)
+    else:
+        clauses = from_clauses(formula)
     clauses = clauses.assuming(check_literals(assumptions, "`assumptions`"))
     return decide(clauses, proof, lambda: time.monotonic() >= deadline, lambda _: None)
 

@@ -164,3 +164,29 @@ def test_a_proof_stays_valid_as_workers_and_the_commander_come_and_go(project):
     project.commander(), project.mark("go")
     assert program.finish().out == "False\n"
     assert refutes(read_proof(project.folder / "f.drat"), SMALL)
+
+
+def test_two_runs_never_write_one_proof(project):
+    project.write("a.cnf", ENDLESS)
+    first = start(project, "a.cnf", "--proof", "p")
+    wait_until((project.folder / "p.partial").exists)
+    wait_until(lambda: (project.folder / "p.partial").stat().st_size)
+    assert "another run is writing" in start(project, "a.cnf", "--proof", "p").finish(1).err
+    assert first.popen.poll() is None and (project.folder / "p.partial").exists()
+
+
+def test_a_proof_never_replaces_the_formula_on_standard_input(project):
+    formula = project.write("a.cnf", "p cnf 1 2\n1 0\n-1 0\n")
+    run = project.spawn("sh", "-c", f"{BIN}/dots-sat - --proof a.cnf < a.cnf").finish(1)
+    assert "would overwrite" in run.err and formula.read_text().startswith("p cnf")
+
+
+@pytest.mark.parametrize("text", ["p cnf 2 2 2\n1 0\n-1 0\n", "p cnf 2 2\n1 c2 0\n-1 0\n"])
+def test_a_slip_that_would_change_the_answer_is_refused(project, text):
+    assert "expected" in start(project, "-", stdin=text).finish(1).err
+
+
+def test_a_time_out_does_not_wait_for_a_frozen_commander_and_says_nothing_was_saved(project):
+    project.commander().popen.send_signal(signal.SIGSTOP)
+    project.write("a.cnf", ENDLESS)
+    assert "saved nothing" in start(project, "a.cnf", "--timeout", 6).finish().out
