@@ -244,7 +244,7 @@ def main() -> None:
     except click.ClickException as error:
         error.show()
     except click.Abort:
-        click.echo("Stopped. Run the same command again to carry on.", err=True)
+        click.echo("Stopped. The same command resumes from whatever was saved.", err=True)
         status = 130
     except (ValueError, dots.DotsError, OSError) as error:
         click.echo(f"Error: {error}", err=True)

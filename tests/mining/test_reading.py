@@ -15,6 +15,7 @@ from scipy import sparse
 
 from dots_mining import InputError, read
 from dots_mining._reading import text
+from dots_mining._reading.cells import Options
 
 BASKETS = [("007", "NA", "thé"), ("NA",), ("007", "jam"), ("jam", "thé"), ("NA", "jam")]
 NAMES = ["007", "NA", "jam", "thé"]
@@ -77,6 +78,7 @@ SOURCES = {
     "pandas, categories": lambda: pd.DataFrame(LONG).astype("category"),
     "pandas, one-hot": lambda: pd.DataFrame(FLAGS, columns=NAMES),
     "pandas, sparse": lambda: pd.DataFrame(FLAGS, columns=NAMES).astype(pd.SparseDtype(bool)),
+    "pandas, indexed": lambda: pd.DataFrame(LONG).set_index("order_id")["product"],
     "pandas, padded": lambda: pd.DataFrame([[*basket, None, None][:3] for basket in BASKETS]),
     "pandas, grouped": lambda: pd.DataFrame(LONG).groupby("order_id")["product"].agg(list),
     "Polars, long": lambda: pl.DataFrame(LONG),
@@ -105,6 +107,7 @@ def test_parquet_gives_its_baskets(tmp_path, columns):
     assert list(read(tmp_path / "a.parquet")) == BASKETS
 
 
+BY_NUMBER = {"transaction_column": 1, "item_column": 2}
 BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
 
 
@@ -124,6 +127,20 @@ BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
             "holds commas",
             {"layout": "baskets"},
         ),
+        *(
+            (
+                "order,items\n" + lines(enumerate(map(write, BASKETS))),
+                "holds",
+                {"layout": "baskets"},
+            )
+            for write in (";".join, lambda x: f'"{list(x)}"', lambda x: '"{' + ",".join(x) + '}"')
+        ),
+        (
+            lines([f'"{",".join(x)}"'] for x in BASKETS),
+            "look like lists",
+            {"layout": "baskets", "item_column": 1},
+        ),
+        (lines((*x, n % 3) for n, x in enumerate(PAIRS)), "looks like a table", BY_NUMBER),
         (lines([NAMES, *flags(2, 0)]), "quantities", {"layout": "onehot"}),
         (lines(BASKETS).encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
         (lines(BASKETS).encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
@@ -145,10 +162,14 @@ def test_a_doubt_is_named_and_its_option_settles_it(tmp_path, content, doubt, op
         ("a.csv.gz", gzip.compress(b"a,b\n" * 99)[:-12], "cut short"),
         ("a.dat", "1 2:9:4 5\n", "utilities"),
         ("a.dat", "a " * 5000, "over the limit"),
+        ("a.csv.zst", b"\x28\xb5\x2f\xfd" + b"?" * 40, "damaged"),
+        ("a.dat", lines(((n // 3, n % 7) for n in range(30)), " "), "comes in runs"),
+        ("a.csv", "order,items\n" + lines((n, "tea jam") for n in range(9)), "put commas"),
+        ("a.csv", "a,cart\n1,2\n0,1\n1,2\n1,0\n", "could hold ids or be an item"),
         ("a.xlsx", "PK", "save it as CSV"),
         ("a.parquet", "a,b\n", "cannot be read as Parquet"),
     ],
-    ids=range(8),
+    ids=range(12),
 )
 def test_a_bad_file_is_refused_with_its_name_and_the_cause(
     tmp_path, monkeypatch, name, content, cause
@@ -176,3 +197,30 @@ def test_numbers_in_text_keep_their_spelling(tmp_path):
         ("0", "12"),
         ("3", "99999999999999999999999"),
     ]
+
+
+@pytest.mark.parametrize("name", ["Basket", "cart", "order"])
+def test_an_item_named_like_an_id_stays_an_item(tmp_path, name):
+    names = ["007", "NA", name, "thé"]
+    expected = [{name if item == "jam" else item for item in basket} for basket in BASKETS]
+    assert list(map(set, read(saved(tmp_path, "a.csv", lines([names, *flags(1, 0)]))))) == expected
+    quantities = pd.DataFrame(flags(2, 0) + [[0, 1, 0, 0]] * 2, columns=names)
+    assert list(map(set, read(quantities, layout="onehot")))[:5] == expected
+
+
+def test_a_matrix_of_objects_obeys_the_layout():
+    assert list(read(np.array(PAIRS, object), layout="long")) == BASKETS
+    assert list(read(np.array(PAIRS)[:, ::-1], transaction_column=2, item_column=1)) == BASKETS
+    assert list(read(np.array(FLAGS, object))) == list(read(np.array(FLAGS)))
+
+
+def test_a_hash_begins_a_comment_among_numbers_and_a_tag_among_words(tmp_path):
+    assert list(read(saved(tmp_path, "a.dat", "#made by me\n1 2\n"))) == [("1", "2")]
+    tags = read(saved(tmp_path, "a.txt", "#python jobs #ml\nnews #ml\n"))
+    assert list(tags) == [("#ml", "#python", "jobs"), ("#ml", "news")]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32-be"])
+def test_a_wide_encoding_is_never_cut_at_a_byte(tmp_path, encoding):
+    path = saved(tmp_path, "a.csv", "上,a,b\nb\n".encode(encoding))
+    assert text.line_layout(path, Options(encoding=encoding)) is None

@@ -70,6 +70,11 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
                 builder.keeper.discard([team.rank])
                 return None
             continue
+        for _, never, spared in order.failures:
+            if spared in miner.ranks and never != "deliver":
+                report.lines.append(
+                    f"The drill spared rank {spared}, which had nothing to {never}."
+                )
         found = Found(order.query, order.limit, ranking, counted.names)
         for part, mined in itertools.chain(miner.results, *parts):
             found.add(part, mined)

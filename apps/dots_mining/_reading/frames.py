@@ -10,12 +10,15 @@ from dots_mining._baskets import Baskets, clean
 from dots_mining._errors import InputError
 from dots_mining._reading import guessing
 from dots_mining._reading.cells import Column, Options, encode, running
-from dots_mining._reading.layouts import Plan, Table, to_baskets
+from dots_mining._reading.layouts import Plan, Table, presence, to_baskets
 
 _LISTS = "a list for each basket"
 
 
 def read_pandas(frame: Any, options: Options) -> Baskets:
+    index = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if index and (options.transaction_column in index or not frame.index.is_unique):
+        frame = frame.reset_index(index)
     names, series = list(frame.columns), [frame.iloc[:, at] for at in range(frame.shape[1])]
     containers: Any = list, tuple, set, frozenset, np.ndarray
     firsts = [next(iter(each.dropna()), None) if each.dtype.kind == "O" else 0 for each in series]
@@ -56,10 +59,23 @@ def read_arrow(table: pa.Table, options: Options) -> Baskets:
 
 def read_dense(matrix: NDArray[Any], options: Options) -> Baskets:
     matrix = np.asarray(matrix)
+    if options.layout == "long" or any(options[1:3]):
+        return _read(
+            list(range(1, matrix.shape[1] + 1)),
+            lambda index: Column(*encode([matrix[:, index].tolist()])[1:]),
+            lambda index: matrix[: guessing.SAMPLE_ROWS, index].tolist(),
+            len(matrix),
+            options,
+        )
+    if matrix.dtype.kind not in "biuf" and options.layout != "baskets":
+        grid = encode(row.tolist() for row in matrix)
+        if options.layout == "onehot" or {*grid.values} <= {None, 0, 1}:
+            flags = list(map(presence, grid.values))
+            if None in flags:
+                raise InputError(f"{grid.values[flags.index(None)]!r} is not like 1, 0 or true")
+            matrix = np.array(flags)[grid.codes].reshape(matrix.shape)
     if matrix.dtype.kind not in "biuf" or options.layout == "baskets":
         return encode(row.tolist() for row in matrix).baskets("a basket to a row")
-    if options.layout == "long":
-        return read_arrow(pa.table({str(n): each for n, each in enumerate(matrix.T, 1)}), options)
     if not options.layout and ((matrix != 0) & (matrix != 1)).any():
         raise InputError(
             "the matrix holds more than 0 and 1; give layout='onehot' if those are quantities, or "

@@ -4,6 +4,7 @@ A wrong guess would give a wrong answer without a sign, so anything that two lay
 is refused, with the option that settles it.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -11,7 +12,7 @@ from typing import Any
 
 from dots_mining._errors import InputError
 from dots_mining._reading.cells import Options
-from dots_mining._reading.layouts import NO, YES, Plan, presence
+from dots_mining._reading.layouts import IN_CELLS, NO, YES, Plan, presence
 
 Row = Sequence[Any]  # Cleaned cells.
 
@@ -20,6 +21,7 @@ _TRANSACTION = re.compile(
     r"(transaction|trans|txn|tx|order|invoice|basket|receipt|bill|ticket|cart|session)s?"
     r"(id|no|nr|num|number|key)?|tid"
 )
+_SURELY_ID = re.compile(r"|.*(id|no|nr|num|number|key)|index|unnamed0")
 _ANY_ID = re.compile(r"|id|index|unnamed0|(customer|member|user|row)(id|no|number)?")
 _ITEM = re.compile(
     r"(item|product|article|sku|stock|description|goods)s?(name|description|id|code|no|number)?"
@@ -45,13 +47,20 @@ def plan_under(header: Row, rows: Sequence[Row], options: Options) -> Plan | Non
 
     if not items and layout != "long":
         numbered = _is_numbered([words[index] for index in others])
-        onehot = layout != "baskets" and _is_onehot(header, rows, others, layout == "onehot")
-        if onehot or (numbered and layout != "onehot"):
-            return Plan("onehot" if onehot else "baskets", transaction, others)
+        if layout != "baskets" and _is_onehot(header, rows, others, layout == "onehot"):
+            if not ids:
+                named = (each for each in named_ids + leading_id if _has_ids(header, rows, each))
+                transaction = next(named, None)
+            others = [index for index in range(len(header)) if index != transaction]
+            return Plan("onehot", transaction, others)
+        if numbered and layout != "onehot":
+            return Plan("baskets", transaction, others)
     if layout == "onehot":
         return None
     items = items or [index for index, word in enumerate(words) if _ITEM.fullmatch(word)]
     ids = ids or named_ids or (leading_id if len(header) == 2 and words[0] else [])
+    if not by_name and not any(_TRANSACTION.fullmatch(w) or _ITEM.fullmatch(w) for w in words):
+        return None
     if layout == "baskets":
         if len(items) == 1 and (by_name or ids or len(header) == 1):
             return Plan("baskets", transaction, items, split=True)
@@ -61,8 +70,6 @@ def plan_under(header: Row, rows: Sequence[Row], options: Options) -> Plan | Non
     if len(header) == 2 and (by_name or layout == "long") and len(ids + items) == 1:
         ids, items = ids or [1 - items[0]], items or [1 - ids[0]]
     if not (by_name or (named_ids and items) or any(words[index] for index in ids if items)):
-        return None
-    if not by_name and not any(_TRANSACTION.fullmatch(w) or _ITEM.fullmatch(w) for w in words):
         return None
     for found, what in ((ids, "transaction"), (items, "item")):
         if len(found) != 1:
@@ -115,6 +122,11 @@ def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bo
     counts = Counter(cell for row in rows for cell in row if cell is not None)
     width = max(map(len, rows), default=0)
     if width < 2:
+        if 4 * sum(_is_list(row[0]) for row in rows) > len(rows):
+            raise InputError(
+                "there is one column, and its cells look like lists; give --layout baskets, with "
+                "--item-column 1 to split them"
+            )
         return
     baskets = "give --layout baskets if each row is a basket"
     body = [[cell for cell in row if cell is not None] for row in rows[1:] or rows]
@@ -127,10 +139,8 @@ def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bo
     recurring = len(counts) < counts.total()
     many_pairs = width == 2 and len(rows) >= 20
     if nearly_full and len(rows) >= 4 and ((stay_put and recurring) or many_pairs):
-        raise InputError(
-            f"this looks like a table, since {start}; give {_LONG_FLAGS} "
-            f"(names, or numbers from 1) if it has a row for each item, or {baskets}"
-        )
+        raise _looks_long(start)
+    check_not_long_form(rows, start)
     firsts = [row[0] for row in rows]
     if len(rows) >= 5 and recurring and all(counts[cell] == 1 for cell in firsts):
         raise InputError(
@@ -142,6 +152,37 @@ def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bo
         raise InputError(
             f"the first row, {_show(rows[0])}, looks like a header; remove it, or {baskets}"
         )
+
+
+def _has_ids(header: Row, rows: Sequence[Row], index: int) -> bool:
+    """In a one-hot table, a column such as "Basket" or "cart" may as well be an item."""
+    cells = [row[index] if index < len(row) else None for row in rows if list(row) != list(header)]
+    if _SURELY_ID.fullmatch(_word(header[index])) or not all(map(_is_quantity, cells)):
+        return True
+    absent = sum(not presence(cell) for cell in cells)
+    if all(map(_is_flag, cells)) or 2 * absent > len(cells):
+        return False
+    if len(set(cells)) < len(cells) and (index or absent):
+        raise InputError(
+            f"the column {header[index]!r} could hold ids or be an item; give it as "
+            "--transaction-column, or else rename it"
+        )
+    return True
+
+
+def check_not_long_form(rows: Sequence[Row], start: str) -> None:
+    """Rows of one width whose first cells come in runs have an id each, and are not baskets."""
+    runs = [first for first, _ in itertools.groupby(row[0] for row in rows)]
+    widths = set(map(len, rows))
+    if len(widths) == 1 < min(widths) and 5 <= len(set(runs)) == len(runs) <= 0.9 * len(rows):
+        raise _looks_long(start)
+
+
+def _looks_long(start: str) -> InputError:
+    return InputError(
+        f"this looks like a table, since {start}; give {_LONG_FLAGS} (names, or numbers from 1) "
+        "if it has a row for each item, or give --layout baskets if each row is a basket"
+    )
 
 
 def _is_quantity(cell: Any) -> bool:
@@ -198,12 +239,22 @@ def _unless_lists(plan: Plan, header: Row, rows: Sequence[Row]) -> Plan:
     full = [row for row in rows if len(row) > max(plan.transaction or 0, *plan.items)]
     cells = [row[plan.items[0]] for row in full]
     single = plan.transaction is None or len({row[plan.transaction] for row in full}) == len(full)
-    if single and any(isinstance(cell, str) and "," in cell for cell in cells):
+    name = header[plan.items[0]]
+    if single and any(map(_is_list, cells)):
         raise InputError(
-            f"each basket has one row, and {header[plan.items[0]]!r} holds commas; give --layout "
-            "baskets to split at them, or --layout long if each cell is one item"
+            f"each basket has one row, and {name!r} holds commas, semicolons or bars; give "
+            "--layout baskets to split at them, or --layout long if each cell is one item"
+        )
+    if single and plan.transaction is not None and any(" " in str(cell) for cell in cells[4:]):
+        raise InputError(
+            f"each basket has one row; if {name!r} holds several items, put commas between them, "
+            "and if each cell is one item, give --layout long"
         )
     return plan
+
+
+def _is_list(cell: Any) -> bool:
+    return isinstance(cell, str) and any(each in cell for each in IN_CELLS)
 
 
 def _find(header: Row, wanted: str | int | None) -> list[int] | None:

@@ -1,5 +1,6 @@
 """Turns a table into baskets, once its layout is known."""
 
+import ast
 import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,13 +14,14 @@ from dots_mining._reading.cells import Column, Layout, running
 
 YES = frozenset("true yes y t x wahr vrai verdadero ja oui".split())
 NO = frozenset("false no n f ? - falsch faux falso nein non".split())
+IN_CELLS = ",;|"  # What may stand between the items of one cell.
 
 
 class Plan(NamedTuple):
     layout: Layout
     transaction: int | None  # The column of ids. Rows that share one are one basket.
     items: Sequence[int]
-    split: bool = False  # An item cell holds several, with commas between.
+    split: bool = False  # An item cell holds several.
 
 
 class Table(NamedTuple):
@@ -103,12 +105,24 @@ def _baskets_of_rows(table: Table, index: int) -> tuple[NDArray[np.intp], int]:
 def _split(
     owners: NDArray[Any], codes: NDArray[Any], values: list[Any]
 ) -> tuple[NDArray[Any], NDArray[Any], list[Any]]:
-    pieces = [value.split(",") if isinstance(value, str) else [value] for value in values]
+    texts = [values[code] for code in np.unique(codes).tolist() if isinstance(values[code], str)]
+    between = max(IN_CELLS, key=lambda each: sum(each in text for text in texts))
+    pieces = [_pieces(value, between) if isinstance(value, str) else [value] for value in values]
     firsts = running(np.array([len(each) for each in pieces], np.int64))
     sizes = np.diff(firsts)[codes]
     starts = running(sizes)
     entries = np.arange(starts[-1]) + np.repeat(firsts[codes] - starts[:-1], sizes)
     return np.repeat(owners, sizes), entries, [piece for each in pieces for piece in each]
+
+
+def _pieces(cell: str, between: str) -> list[Any]:
+    """pandas saves a list as Python writes it, and R in braces."""
+    if cell[0] + cell[-1] not in ("[]", "{}"):
+        return cell.split(between)
+    if cell[1] in "'\"":
+        with contextlib.suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return list(map(str, ast.literal_eval(cell)))
+    return cell[1:-1].split(between)
 
 
 def _describe(names: Sequence[Any], plan: Plan) -> str:

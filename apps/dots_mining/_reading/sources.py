@@ -1,6 +1,5 @@
 """`read`: hands each kind of source to its reader."""
 
-import codecs
 import io
 import os
 import sys
@@ -78,7 +77,7 @@ def checked(options: Options) -> Options:
             f"a separator is one character, `tab` or `space`, not {options.separator!r}"
         )
     try:
-        codecs.lookup(options.encoding or "utf-8")
+        "\n".encode(options.encoding or "utf-8")
     except LookupError:
         raise ValueError(f"{options.encoding!r} is not an encoding") from None
     return options

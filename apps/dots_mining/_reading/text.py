@@ -1,13 +1,12 @@
 """Text files: FIMI and SPMF, with blanks between items, and CSV with any usual separator."""
 
+import codecs
 import contextlib
 import csv
 import io
 import itertools
-import lzma
 import os
 import re
-import zlib
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -24,7 +23,9 @@ BLANKS = " "
 MAX_LINE = 2**26
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "blanks"}
 _SPMF_NAME = re.compile(r"@ITEM=(\d+)=(.*)")
-_SPMF_COMMENT = re.compile(r"[#%](\s|$|.*[^\W\d].*\s\w)|@[A-Z_]+(=|\s|$)")
+_SPMF_COMMENT = re.compile(r"[#%]+(\s|$)|@[A-Z_]+(=|\s|$)")
+_NUMBERS = re.compile(r"[-\d\s]*")
+_DROPPED = "# Stands for a comment that only the other lines show to be one.\n"
 _FIMI = "a basket to a line, with blanks between items"
 _SAMPLE_CHARACTERS = 2**22
 _BLOCK_CHARACTERS = 2**20
@@ -43,12 +44,13 @@ def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
 
 def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
     """The separator and the layout in words, if each line is a basket and needs no other line."""
-    if not "\n".encode(options.encoding or "utf-8").endswith(b"\n") or any(options[1:3]):
+    newline = "\n".encode(options.encoding or "utf-8").removeprefix(codecs.BOM_UTF8)
+    if newline != b"\n" or any(options[1:3]):
         return None
     with _opened(path, options.encoding) as text:
         head, separator = _begin(text, path, options)
         if _is_fimi(head, separator, options):
-            named = _spmf_marks(head) or any(map(_SPMF_NAME.match, head))
+            named = _spmf_marks(head) or _DROPPED in head or any(map(_SPMF_NAME.match, head))
             return None if named else (separator, _FIMI)
         if separator == BLANKS or head[:1] == ["\n"]:  # It may have been Excel's hint.
             return None
@@ -83,7 +85,10 @@ def explained(encoding: str | None) -> Iterator[None]:
             f"it is not {encoding or 'UTF-8'} text; save it as CSV in UTF-8, or give --encoding, "
             "such as cp1252 or utf-16"
         ) from None
-    except (EOFError, zlib.error, lzma.LZMAError) as error:
+    except Exception as error:
+        # Which decompressors xopen uses depends on what is installed.
+        if type(error).__name__ not in ("EOFError", "error", "IsalError", "LZMAError", "ZstdError"):
+            raise
         raise InputError(f"it is damaged or cut short: {error}") from None
 
 
@@ -103,6 +108,9 @@ def _begin(text: io.TextIOWrapper, source: object, options: Options) -> tuple[li
     head, separator = _head(_lines(text)), options.separator
     if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
         separator, head[0] = separator or hint[1], "\n"
+    plain = [line for line in head if line.strip() and line[0] not in "#%@"]
+    if plain and all(map(_NUMBERS.fullmatch, plain)):  # Among words, "#word" is a tag.
+        head = [_DROPPED if x[0] in "#%" and not _SPMF_COMMENT.match(x) else x for x in head]
     return head, separator or _choose_separator(head, suffixes)
 
 
@@ -142,7 +150,7 @@ def _head(lines: Iterator[str]) -> list[str]:
 
 def _choose_separator(head: list[str], suffixes: set[str]) -> str:
     data = [line for line in head if line.strip() and not _SPMF_COMMENT.match(line)]
-    if all(re.fullmatch(r"[-\d\s]*", line) for line in data) and not any("\t" in x for x in data):
+    if all(map(_NUMBERS.fullmatch, data)) and not any("\t" in x for x in data):
         return BLANKS
     widths = {}
     for separator in "\t;|,":
@@ -174,7 +182,7 @@ def _check_fimi(head: list[str]) -> None:
         for n, line in enumerate(head, 1)
         if line.strip() and not _SPMF_COMMENT.match(line)
     ]
-    worded = [(n, line) for n, line in rows if not re.fullmatch(r"[-\d\s]*", line)]
+    worded = [(n, line) for n, line in rows if not _NUMBERS.fullmatch(line)]
     if worded and re.fullmatch(r"[\d\s]+:[\d.\s]+:[-\d.\s]+", worded[0][1]):
         raise InputError(f"line {worded[0][0]} has SPMF's utilities; keep only the part before ':'")
     if worded and 4 * len(worded) < len(rows):
@@ -185,6 +193,7 @@ def _check_fimi(head: list[str]) -> None:
     cells = [line.split() for _, line in rows]
     if len(cells) >= 4 and all(len(row) > 2 and set(row) <= {"0", "1"} for row in cells):
         raise InputError("there are only 0s and 1s; give --layout onehot, or --layout baskets")
+    guessing.check_not_long_form(cells, "the first column comes in runs")
 
 
 def _spmf_marks(head: list[str]) -> dict[str, str | None]:
@@ -227,6 +236,8 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
                 yield previous
             previous, start, before = row, before + 1, rows.line_num
     except csv.Error as error:
-        raise InputError(f"line {before + 1} may have an unclosed quote: {error}") from None
+        raise InputError(
+            f"line {before + 1} has a huge cell or an unclosed quote: {error}"
+        ) from None
     if previous != [end]:
         raise InputError(f"a quote that opens on line {start} is never closed")
