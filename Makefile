@@ -10,8 +10,8 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 2
 
-# Needs root, iproute2 and nftables.
-test-cluster: .venv/installed-dev
+# Needs root, and the Debian packages that .ci/run lists.
+test-cluster: .venv/installed-dev .venv/installed-cluster-tests .venv/installed-postgres .venv/installed-ray
 	$(BIN)/pytest -q -m cluster
 
 # Needs an OpenCL device, such as Debian's pocl-opencl-icd, and oclgrind. DOTS_TEST_DEVICE=cuda

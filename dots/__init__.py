@@ -9,6 +9,8 @@
 A finished thread's result is recorded, so a killed program that is run again carries on.
 """
 
+from dots._adapters.executor import Executor
+from dots._adapters.joblib import register_joblib
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
 from dots._program.clusters import connect, local, slot_count
 from dots._threads.channels import Channel, idle_slots
@@ -34,6 +36,7 @@ __all__ = [
     "Channel",
     "Crashed",
     "DotsError",
+    "Executor",
     "File",
     "Function",
     "Group",
@@ -60,6 +63,7 @@ __all__ = [
     "local",
     "put",
     "race",
+    "register_joblib",
     "slot_cache",
     "slot_count",
     "state",

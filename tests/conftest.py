@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import dots
+import engines
 from support import Project
 
 settings.register_profile(
@@ -50,3 +51,15 @@ class Tally:
     def count(self, name=""):
         path = Path(f"{self.prefix}-{name}")
         return path.stat().st_size if path.exists() else 0
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with engines.postgres() as server:
+        yield server
+
+
+@pytest.fixture
+def inside():
+    with engines.private_network() as prefix:
+        yield prefix

@@ -51,7 +51,7 @@ def _check_job(state, job):
 
 def _check_worker(state, worker):
     assert worker.busy == sum(slot.busy for slot in worker.slots)
-    is_open = worker.connected and worker.busy < worker.info.slots
+    is_open = worker.connected and worker.busy < worker.info.slots and worker not in state.draining
     assert is_open == (worker in state.open_workers.get(worker.load, ()))
     used = Counter()
     for slot in worker.slots:

@@ -1,6 +1,7 @@
 """Real programs, Commanders and workers in a scratch folder, and waiting for conditions."""
 
 import contextlib
+import json
 import os
 import signal
 import subprocess
@@ -172,6 +173,12 @@ class Project:
         wait_until(lambda: "joined" in process.err or process.popen.poll() is not None)
         assert process.popen.poll() is None, process.err
         return process
+
+    def control(self, *arguments, status=0, prefix=()):
+        return self.spawn(*prefix, BIN / "dots-commander", *arguments).finish(status)
+
+    def report(self, *arguments, **options):
+        return json.loads(self.control(*arguments, "--json", **options).out)
 
     def mark(self, name):
         with open(self._marks / name, "a") as file:

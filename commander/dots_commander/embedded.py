@@ -9,12 +9,13 @@ import sys
 from pathlib import Path
 
 from dots._errors import DotsError
+from dots._wire.limits import HISTORY_GB
 
 
 def main() -> None:
     gc.disable()  # The program is waiting, and collections take a tenth of these imports.
     from dots_commander.folder import FolderBusy
-    from dots_commander.server import HISTORY_GB, Server
+    from dots_commander.server import Server
 
     try:
         server = Server(Path(sys.argv[1]), embedded=True, history_gb=_history_gb(HISTORY_GB))

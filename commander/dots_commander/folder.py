@@ -10,6 +10,7 @@ import zmq
 
 from dots._errors import DotsError
 from dots._wire.access import FILE_NAME, Access, read_access
+from dots_commander.files import write_private
 from dots_commander.history.database import explain
 
 
@@ -57,7 +58,7 @@ class StateFolder:
         access = Access(address, socket.gethostname(), server_public, public, secret, listen)
         if access != self.last_access:
             try:
-                _write_private(self.access_file, msgspec.json.format(msgspec.json.encode(access)))
+                write_private(self.access_file, msgspec.json.format(msgspec.json.encode(access)))
             except OSError as error:
                 raise explain(error, self.path) from None
         return access
@@ -78,14 +79,5 @@ class StateFolder:
     def _server_secret(self) -> bytes:
         path = self.path / "commander.key"
         if not path.exists() or path.stat().st_size != 40:
-            _write_private(path, zmq.curve_keypair()[1])
+            write_private(path, zmq.curve_keypair()[1])
         return path.read_bytes()
-
-
-def _write_private(path: Path, data: bytes) -> None:
-    part = path.with_suffix(".part")
-    with open(part, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    part.replace(path)

@@ -10,19 +10,20 @@ from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
+import msgspec
+
 from dots._errors import DotsError
 from dots._wire import limits
 from dots._wire import messages as m
 from dots._wire.blobs import BlobFolder
+from dots._wire.control import Request
 from dots_commander.blob_service import BlobService
+from dots_commander.desk import Desk
 from dots_commander.folder import StateFolder
 from dots_commander.gate import CannotListen, Gate
 from dots_commander.history import History, StorageError
 from dots_commander.scheduler import Scheduler
 from dots_commander.scheduler.effects import Outbox, refuse
-
-GRACE_S = 20.0
-HISTORY_GB = 50.0
 
 _LOOPBACK = "127.0.0.1"
 _COMMIT_S = 0.01
@@ -41,8 +42,9 @@ class Server:
         *,
         listen: str | None = None,
         embedded: bool = False,
-        grace_s: float = GRACE_S,
-        history_gb: float = HISTORY_GB,
+        url: str | None = None,
+        grace_s: float = limits.GRACE_S,
+        history_gb: float = limits.HISTORY_GB,
     ) -> None:
         self.stopping = False
         self._embedded = embedded
@@ -50,7 +52,7 @@ class Server:
             self.folder = StateFolder(path, wait_s=0.1 if embedded else 1.5)
             stack.callback(self.folder.release)
             blobs = BlobFolder(self.folder.blobs)
-            self._history = History(path, blobs, int(history_gb * limits.GIB))
+            self._history = History(path, blobs, int(history_gb * limits.GIB), url)
             stack.callback(self._history.close)
             now = self._started_at = time.monotonic()
             self._blobs = BlobService(blobs, self._history, now, grace_s)
@@ -60,6 +62,8 @@ class Server:
             self._gate.admit(self.access.client_public)
             stack.pop_all()
         self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
+        self._desk = Desk(path, self._history, self._scheduler.state, self.access.address)
+        self._questions: list[tuple[bytes, m.Control]] = []
         self._welcome = m.Welcome(
             embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token
         )
@@ -77,11 +81,11 @@ class Server:
         while True:
             self._gate.wait(wake_at - time.monotonic())
             now = time.monotonic()
-            self._scheduler.advance(now)
+            self._scheduler.advance(now, time.time() - now)
             self._take_events(now)
             wake_at = self._scheduler.run_timers()
             self._decide()
-            last = self.stopping or self._deserted(now)
+            last = self.stopping or self._desk.stop_asked or self._deserted(now)
             # A commit costs as much as dozens of threads, so it waits while slots have work.
             if not last and now < self._commit_at and self._scheduler.slots_have_spare_work():
                 wake_at = min(wake_at, self._commit_at)
@@ -92,6 +96,7 @@ class Server:
             except StorageError as error:
                 refuse(outbox, str(error))
             self._commit_at = time.monotonic() + _COMMIT_S
+            self._desk.keep_traces()
             if last:
                 self._close_folder()  # Before the goodbye, so that the next run finds it free.
             for peer, batch in outbox.items():
@@ -101,6 +106,9 @@ class Server:
             if last:
                 self._gate.close()
                 return
+            while self._questions:
+                self._answer(*self._questions.pop(0))
+                wake_at = 0.0
             if now >= self._maintain_at:
                 self._maintain_at = now + _MAINTAIN_S
                 self._maintain()
@@ -117,6 +125,9 @@ class Server:
             if kinds <= _EVERYDAY:
                 scheduler.receive(peer, batch)
                 continue
+            if type(batch[0]) is m.Control:
+                self._questions.append((peer, batch[0]))
+                continue
             if not kinds.isdisjoint(_HELLOS):
                 if not _HELLOS.isdisjoint(map(type, batch[1:])) or not self._greet(peer, batch[0]):
                     continue
@@ -126,6 +137,16 @@ class Server:
             if m.Bye in kinds:
                 self._programs.discard(peer)
             scheduler.receive(peer, batch)
+
+    def _answer(self, peer: bytes, question: m.Control) -> None:
+        try:
+            answer = self._desk.answer(msgspec.json.decode(question.request, type=Request))
+            reply = m.Reply(0, chunk=msgspec.json.encode(answer))
+            if len(reply.chunk) > limits.FRAME_BYTES // 2:
+                raise DotsError("the answer is too large to send; ask for less")
+        except (DotsError, msgspec.MsgspecError) as error:
+            reply = m.Reply(0, str(error))
+        self._gate.send(peer, [reply])
 
     def _ping(self, peers: list[bytes]) -> None:
         workers = [each for each in self._scheduler.state.workers.values() if each.connected]
@@ -185,6 +206,7 @@ class Server:
 
     def _close_folder(self) -> None:
         self._maintain()
+        self._desk.keep_traces(of_all=True)
         if self._embedded and self._had_program and not self._scheduler.state.jobs:
             self._blobs.sweep_all()
         self._history.close()

@@ -7,14 +7,13 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 from dots._errors import DotsError
 from dots._program import script
 from dots._program.program import Program
 from dots._threads.context import sessions
 from dots._threads.session import Session
-from dots._wire.access import FILE_NAME, read_access, state_folder
+from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 from dots._worker.launch import check_slots, default_slots
 
 _starting = threading.Lock()
@@ -61,8 +60,7 @@ def connect(access: str | os.PathLike[str]) -> contextlib.AbstractContextManager
 
 
 def _connect(access: str | os.PathLike[str]) -> Program:
-    path = Path(access).absolute()
-    path = path / FILE_NAME if path.is_dir() else path
+    path = find_access(access)
     read_access(path)
     return Program(path, embed=False)
 

@@ -34,6 +34,7 @@ class _Argument(NamedTuple):
 
 class Keyed(NamedTuple):
     key: bytes
+    recipe: bytes
     name: str
     code: Code
     arguments: list[_Argument] | None  # None if they are all small atoms.
@@ -63,7 +64,8 @@ def key_call(
     # A version stands for the code, so it needs the script's name to tell two `run`s apart.
     version = options.version
     code_part = code.reach.code if version is None else digest(plain((name, version)))
-    return Keyed(digest(code_part, code.reach.data, encoded), name, code, arguments)
+    recipe = code_part + code.reach.data
+    return Keyed(digest(recipe, encoded), recipe, name, code, arguments)
 
 
 def fork_call(
@@ -103,6 +105,7 @@ def fork_call(
         code.reach.random,
         stamps.stamp((*args, *kwargs.values()) if kwargs else args) if options.checkpoint else b"",
         seat,
+        keyed.recipe,
     )
     weight_bytes = _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
     weight_bytes += (session.store.new_bytes - stored_bytes) // _DISK_PER_MEMORY

@@ -18,6 +18,7 @@ from dots._wire import messages as m
 
 T = TypeVar("T")
 Key = str | int | None  # The paper's names number their objects.
+_DRAINING_S = 0.5  # A thread on a worker that is to leave saves this often, and moves when it has.
 
 
 class Scope:
@@ -185,11 +186,12 @@ def checkpoint(every: float | None = None) -> bool:
             "dots.checkpoint has nothing to save; register an object first, as in "
             's = dots.state({"step": 0})'
         )
-    # Work goes on while the Commander is away.
-    if every is not None and (
-        time.monotonic() - scope.saved_at < every or not scope.parent.session.connected
-    ):
-        return False
+    if every is not None:
+        session = scope.parent.session
+        every = min(every, _DRAINING_S) if session.draining else every
+        # Work goes on while the Commander is away.
+        if time.monotonic() - scope.saved_at < every or not session.connected:
+            return False
     return scope.save()
 
 

@@ -4,7 +4,7 @@ import functools
 import inspect
 import types
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
 
 from dots._threads import checkpoints
@@ -67,20 +67,43 @@ class Function(Generic[P, T]):
         return checkpoints.call_locally(self.__wrapped__, self._options, args, kwargs)
 
     @overload
-    def map(self, items: Iterable[Any], return_exceptions: Literal[False] = ...) -> Iterator[T]: ...
+    def map(
+        self, items: Iterable[Any], return_exceptions: Literal[False] = ..., *, progress: bool = ...
+    ) -> Iterator[T]: ...
     @overload
-    def map(self, items: Iterable[Any], return_exceptions: bool) -> Iterator[T | Exception]: ...
+    def map(
+        self, items: Iterable[Any], return_exceptions: bool, *, progress: bool = ...
+    ) -> Iterator[T | Exception]: ...
 
-    def map(self, items: Iterable[Any], return_exceptions: bool = False) -> Iterator[T | Exception]:
+    def map(
+        self, items: Iterable[Any], return_exceptions: bool = False, *, progress: bool = False
+    ) -> Iterator[T | Exception]:
         """Forks the function on each item, a bounded way ahead, and yields the results in order.
 
         An error, or closing the iterator, cancels the rest. With `return_exceptions`, a thread's
-        exception is yielded in place of its result.
+        exception is yielded in place of its result. `progress` shows a bar.
         """
+        fork: Callable[[Any], Thread[T]] = self
+        if not progress:
+            yield from self._map(fork, items, return_exceptions)
+            return
+        from dots._threads.progress import Progress
+
+        def fork_watched(item: Any) -> Thread[T]:
+            bar.watch(thread := fork(item))
+            return thread
+
+        bar = Progress(len(items) if isinstance(items, Sized) else None)
+        with bar.shown():
+            yield from self._map(fork_watched, items, return_exceptions)
+
+    @staticmethod
+    def _map(
+        fork: Callable[[Any], Thread[T]], items: Iterable[Any], return_exceptions: bool
+    ) -> Iterator[T | Exception]:
         ahead: deque[Thread[T]] = deque()
         remaining = iter(items)
         more = True
-        fork: Callable[[Any], Thread[T]] = self
         try:
             while more or ahead:
                 window = (

@@ -29,6 +29,7 @@ class Group(Generic[T]):
         self._members: dict[Thread[T], None] = {}
         self._finished: deque[Thread[T]] = deque()
         self._gates: list[Gate] = []
+        self._newest: Thread[T]
         for thread in threads:
             self.add(thread)
 
@@ -44,7 +45,7 @@ class Group(Generic[T]):
         _check_threads([thread], "a group holds")
         with thread._parent.session.lock:
             if thread not in self._members:
-                self._members[thread] = None
+                self._members[thread], self._newest = None, thread
                 if thread._outcome is None:
                     thread._watchers.append(self._arrive)
                 else:
@@ -54,7 +55,7 @@ class Group(Generic[T]):
         """Waits until a thread has finished, then removes and returns it, for `dots.join`."""
         deadline = _deadline(timeout)
         while self._members:
-            parent = _waiter(next(reversed(self._members)))
+            parent = _waiter(self._newest)
             gate = Gate(parent)
             with parent.session.lock:
                 parent.check()
@@ -80,20 +81,37 @@ class Group(Generic[T]):
 
 
 @overload
-def join(threads: Thread[T] | Group[T], timeout: float | None = None) -> T: ...
+def join(
+    threads: Thread[T] | Group[T], timeout: float | None = None, *, progress: bool = False
+) -> T: ...
 @overload
-def join(threads: list[Thread[T]], timeout: float | None = None) -> list[T]: ...
+def join(
+    threads: list[Thread[T]], timeout: float | None = None, *, progress: bool = False
+) -> list[T]: ...
 @overload
-def join(threads: tuple[Thread[T], ...], timeout: float | None = None) -> tuple[T, ...]: ...
+def join(
+    threads: tuple[Thread[T], ...], timeout: float | None = None, *, progress: bool = False
+) -> tuple[T, ...]: ...
 
 
-def join(threads: Any, timeout: float | None = None) -> Any:
+def join(threads: Any, timeout: float | None = None, *, progress: bool = False) -> Any:
     """Wait for threads, and return their results or raise the exception of one.
 
     A thread gives its result. A list or tuple gives all results in order, or the exception of the
     first in that order to fail. A group gives the result of whichever finishes first, and removes
-    it. After `timeout` seconds this raises TimeoutError, and the threads carry on.
+    it. After `timeout` seconds this raises TimeoutError, and the threads carry on. `progress`
+    shows a bar, in which results from the history count as replayed.
     """
+    if progress and isinstance(threads, Thread | list | tuple):
+        from dots._threads.progress import Progress
+
+        watched = [threads] if isinstance(threads, Thread) else threads
+        _check_threads(watched, "dots.join takes a list of")
+        bar = Progress(len(watched))
+        for each in watched:
+            bar.watch(each)
+        with bar.shown():
+            return join(threads, timeout)
     if type(threads) is Thread:
         if threads._outcome is None:
             _wait_for_all([threads], _deadline(timeout))
@@ -254,7 +272,8 @@ def _result(thread: Thread[T]) -> T:
                 f"cannot unpickle the result of {thread._function}: {error!r}; return plain data, "
                 "or set DOTS_FRESH=1 if an earlier run recorded it"
             ) from error
-        thread._outcome, thread._held = Outcome(outcome.ending, marked=outcome.marked), None
+        thread._outcome = Outcome(outcome.ending, marked=outcome.marked, replayed=outcome.replayed)
+        thread._held = None
         if outcome.stamp and (name := stamps.changed_file(outcome.stamp)):
             text = (
                 f"{thread._function} reuses a result although {name} has changed since; pass "

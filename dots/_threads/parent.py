@@ -11,6 +11,7 @@ from dots._keys.data import digest, plain
 if TYPE_CHECKING:
     from dots._code.package import Place
     from dots._threads.checkpoints import Scope
+    from dots._threads.futures import Resolver
     from dots._threads.joining import Group
     from dots._threads.session import Session
     from dots._threads.thread import Thread
@@ -28,6 +29,7 @@ class Parent:
         self.scope: Scope | None = None
         self.children: dict[Thread[Any], None] = {}  # Those that its end must account for.
         self.by_function: dict[object, Group[Any]] = {}
+        self.resolver: Resolver | None = None
         self.heard: dict[str, int] = {}  # How far it has read each channel.
         self.lost_ranks: frozenset[int] = frozenset()  # Of its gang.
         self.marked = False

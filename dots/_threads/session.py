@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from dots._code.package import Packer
-from dots._errors import DotsError
+from dots._errors import Cancelled, DotsError
 from dots._threads.parent import Gate, Parent
 from dots._threads.thread import Thread
 from dots._values.store import Store
@@ -47,6 +47,7 @@ class Session(Peer):
         self.slot_cache: dict[Any, Any] = {}
         self.shared = m.Ping()  # The last.
         self.idle_slots = 0
+        self.draining = False
         self._topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
         self._ids = itertools.count(1)
@@ -173,6 +174,10 @@ class Session(Peer):
             self.shared = message
             if releases := self.store.releases():
                 self.send(releases)
+        elif type(message) is m.Draining:
+            self.draining = True
+        elif type(message) is m.Aborted:
+            self.fail(Cancelled(message.text))
         elif type(message) is m.Welcome:
             self.store.welcome(message)
 
@@ -180,8 +185,9 @@ class Session(Peer):
         """Ends every wait, now and later, with this error."""
         with self.lock:
             self.failure = self.failure or error
+            ending = m.Ending.CANCELLED if isinstance(error, Cancelled) else m.Ending.REFUSED
             for number in list(self._pending):
-                self._finish(number, m.Outcome(m.Ending.REFUSED, marked=True, text=str(error)))
+                self._finish(number, m.Outcome(ending, marked=True, text=str(error)))
             for number in list(self._requests):
                 self.receive(m.Reply(number, str(error)))
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from dots._keys.origins import MISSING
@@ -48,6 +48,14 @@ class Thread(Generic[T_co]):
     def __repr__(self) -> str:
         state = self._outcome.ending.name.lower() if self._outcome else "unfinished"
         return f"<dots.Thread {self._function}, {state}; dots.join(thread) gives its result>"
+
+    def __await__(self) -> Generator[Any, None, T_co]:
+        """A join that lets the event loop go on. Cancelling the wait cancels the thread."""
+        import asyncio
+
+        from dots._threads.futures import as_future  # It imports this module.
+
+        return asyncio.wrap_future(as_future(self)).__await__()
 
     def __eq__(self, other: object) -> bool:
         if other is not None and not isinstance(other, Thread):

@@ -23,6 +23,12 @@ def state_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
     return Path(chosen or os.environ.get("DOTS_DIR") or ".dots").absolute()
 
 
+def find_access(chosen: str | os.PathLike[str] | None = None) -> Path:
+    """The chosen file or the one in the chosen folder, else `$DOTS_ACCESS`, else the usual one."""
+    path = Path(chosen or os.environ.get("DOTS_ACCESS") or state_folder() / FILE_NAME).absolute()
+    return path / FILE_NAME if path.is_dir() else path
+
+
 def read_access(path: Path) -> Access:
     try:
         return msgspec.json.decode(path.read_bytes(), type=Access)

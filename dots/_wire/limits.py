@@ -13,6 +13,7 @@ BLOBS_PER_VALUE = 100_000
 NESTING_DEPTH = 10_000  # Each blocked parent holds an OS thread.
 BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forking waits.
 CRASHES = 3
+HISTORY_GB = 50.0
 BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
 RECENT_BROADCASTS = 64  # What a new listener hears from before.
 GANG_MEMBERS = 65_536
@@ -20,3 +21,4 @@ EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
 
 SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
+GRACE_S = 20.0  # How long the threads of a lost owner run on.

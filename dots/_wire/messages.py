@@ -62,6 +62,7 @@ class Call(Record):
     random: bool = False  # The code reaches a random number generator.
     stamp: bytes = b""  # Sizes and times of the files that the arguments name.
     seat: Seat | None = None
+    recipe: Annotated[bytes, Meta(max_length=32)] = b""  # Digests of the code and the globals.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -85,6 +86,7 @@ class Outcome(Record):
     marked: bool = False  # Valid only in its context, so never recorded.
     text: str = ""  # What went wrong, readable without unpickling.
     stamp: bytes = b""  # For a replayed result, the stamp of the call that made it.
+    replayed: bool = False
 
 
 class Snapshot(Record):
@@ -112,6 +114,7 @@ class WorkerInfo(Record):
     slots: Annotated[int, Meta(ge=1, le=65_536)]
     resources: Resources = ()
     only_job: Id | None = None
+    idle_s: Amount | None = None  # It leaves after this long without a thread.
 
     def gpus(self) -> int:
         return int(dict(self.resources).get("gpu", 0))
@@ -261,6 +264,14 @@ class Done(Message):
     outcome: Outcome
     seconds: Amount = 0.0  # Running time, without joins.
     stateful: bool = False  # It may have an explicit checkpoint.
+    started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
+    ended_at: Amount = 0.0
+
+
+class Movable(Message):
+    """Blocked attempts on a draining worker that would lose little by running again."""
+
+    attempts: tuple[Count, ...]
 
 
 class Stopped(Message):
@@ -309,7 +320,26 @@ class SlotExited(Message):
     output: tuple[Output, ...] = ()
 
 
+class Draining(Message):
+    """The worker is to leave. The Commander also tells this to the supervisor and its slots."""
+
+
+# From commands.
+
+
+class Control(Message):
+    """A hello and a question in one. See control.py."""
+
+    request: bytes
+
+
 # From the Commander.
+
+
+class Aborted(Message):
+    """The job was cancelled from outside."""
+
+    text: str
 
 
 class Welcome(Message):
@@ -320,7 +350,7 @@ class Welcome(Message):
 
 
 class Dismissed(Message):
-    """The slot must exit."""
+    """The slot or the worker must exit."""
 
 
 class Ping(Message):
@@ -393,10 +423,11 @@ BlobRequest = Hold | Holding | Release | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
+    | Movable | Draining | Control
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
-    | Kill | Output | Idle | Broadcast | Lost
+    | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted
 )  # fmt: skip
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import threading
+import time
 from typing import IO, TYPE_CHECKING
 
 from dots._code.loaded import Loaded, Snapshot
@@ -31,7 +32,7 @@ class Attempt(Parent):
         self.globals: Snapshot | None = None  # As they were when it blocked.
         self.gates: list[Gate] = []  # Those that it is blocked at; one for each OS thread.
         self.started = False
-        self.running_since = 0.0
+        self.started_at = self.running_since = 0.0
         self.seconds = 0.0
         self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
         self.held: object = None
@@ -64,6 +65,7 @@ class Attempt(Parent):
 
     def execute(self) -> m.Outcome:
         context.running.set(self)
+        self.started_at = time.time()
         try:
             try:
                 return self._run()

@@ -1,32 +1,21 @@
 """The `dots-worker` command."""
 
-import os
 from pathlib import Path
 
 import click
 
-from dots._errors import DotsError
-from dots._threads.options import check_resources
-from dots._wire.access import FILE_NAME, state_folder
+from dots._command import Commands
+from dots._launch.cli import launch
+from dots._wire.access import find_access
 from dots._worker.launch import check_slots, default_slots
+from dots._worker.options import drain_option, resource_option
 from dots._worker.supervisor import Supervisor
 
 
-@click.group()
+@click.group(cls=Commands, commands=[launch])
 @click.version_option(package_name="dots-threads")
 def main() -> None:
-    """Run DOTS threads on this machine."""
-
-
-def _resources(
-    _context: click.Context, _option: click.Parameter, given: list[str]
-) -> dict[str, float]:
-    pairs = [text.partition("=") for text in given]
-    try:
-        check_resources(amounts := {name.strip(): float(count) for name, _, count in pairs})
-        return amounts
-    except ValueError:
-        raise click.BadParameter("write it as NAME=COUNT, such as gpu=2") from None
+    """Run DOTS threads on this machine, or on those of Slurm or Ray."""
 
 
 @main.command()
@@ -34,24 +23,34 @@ def _resources(
 @click.option(
     "--slots", type=int, help="Threads to run at once.  [default: $DOTS_SLOTS, else one per core]"
 )
+@resource_option
 @click.option(
-    "--resource",
-    "resources",
-    multiple=True,
-    callback=_resources,
-    metavar="NAME=COUNT",
-    help="Something that threads can ask for. May be repeated.  [default: gpu=the cards found]",
+    "--idle-timeout",
+    type=click.FloatRange(0, 1e9),
+    metavar="SECONDS",
+    help="Leave after this long without a thread.",
 )
-def join(access_file: Path | None, slots: int | None, resources: dict[str, float]) -> None:
-    """Join a Commander, and work until Ctrl-C.
+@drain_option
+@click.option("--tag", hidden=True, help="Ends the worker's name, for `launch` to know it by.")
+def join(
+    access_file: Path | None,
+    slots: int | None,
+    resources: dict[str, float],
+    idle_timeout: float | None,
+    drain_timeout: float,
+    tag: str | None,
+) -> None:
+    """Join a Commander, and work until Ctrl-C. SIGTERM first moves its threads elsewhere.
 
     ACCESS_FILE is the access.json in its state folder. The default is $DOTS_ACCESS, else the one
     in $DOTS_DIR or ./.dots.
     """
-    path = Path(access_file or os.environ.get("DOTS_ACCESS") or state_folder() / FILE_NAME)
-    path = path / FILE_NAME if path.is_dir() else path
-    try:
-        count = default_slots() if slots is None else check_slots(slots, "--slots")
-        Supervisor(path.absolute(), count, resources).run()
-    except DotsError as error:
-        raise click.ClickException(str(error)) from None
+    count = default_slots() if slots is None else check_slots(slots, "--slots")
+    Supervisor(
+        find_access(access_file),
+        count,
+        resources,
+        tag=tag,
+        idle_s=idle_timeout,
+        drain_s=drain_timeout,
+    ).run()

@@ -27,6 +27,12 @@ _HINTS = {
 }
 
 
+def end_with_parent(number: signal.Signals) -> None:
+    """This works even while a thread holds the GIL."""
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, number)
+
+
 class SlotProcess:
     def __init__(self, serve: Callable[[bytes, Cell], None]) -> None:
         self.id = os.urandom(16)
@@ -97,8 +103,7 @@ class SlotProcess:
                 fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
                 os.dup2(file.fileno(), stream)
             os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-            if sys.platform == "linux":  # This works even while a thread holds the GIL.
-                ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+            end_with_parent(signal.SIGKILL)
             if os.getppid() == supervisor:
                 serve(self.id, self.cell)
         except BaseException:

@@ -7,6 +7,7 @@ import os
 import queue
 import sys
 import threading
+import time
 import traceback
 from collections import deque
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ from dots._worker.output import Capture, write_natively
 from dots._worker.turns import Turns
 
 _UNSENT_OUTPUTS = 10_000
+_MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to leave a worker.
 _STACK_BYTES = 16 * 2**20
 
 
@@ -109,6 +111,7 @@ class Slot(Session):
 
     def greeting(self) -> list[m.Message]:
         self._unannounced.clear()
+        self.draining = False
         for attempt in self._turns.take_queue():
             del self._attempts[attempt.attempt]
         attempts = list(self._attempts.values())
@@ -147,6 +150,7 @@ class Slot(Session):
                 else:
                     if type(message) is m.Ping:
                         self._capture.flush()
+                        out += [self._movable()] if self.draining else []
                     self.receive(message)
             self._advance(out)
 
@@ -157,6 +161,17 @@ class Slot(Session):
             with self.lock:
                 self._advance([])
         return self._turns.next_check_s()
+
+    def _movable(self) -> m.Movable:
+        """Their children are replayed or carry on. A marked one's might have to run again."""
+        return m.Movable(
+            tuple(
+                number
+                for number, each in self._attempts.items()
+                if each.gates and each.seconds < _MOVABLE_S and not each.marked
+                if not each.assignment.call.seat
+            )
+        )
 
     def _cancel(self, number: int, out: list[m.Message]) -> None:
         attempt = self._attempts.get(number)
@@ -222,7 +237,9 @@ class Slot(Session):
         if attempt.cancelled:
             del self._attempts[attempt.attempt]
             return m.Stopped(attempt.attempt)
-        attempt.done = m.Done(attempt.attempt, outcome, attempt.seconds, stateful)
+        attempt.done = m.Done(
+            attempt.attempt, outcome, attempt.seconds, stateful, attempt.started_at, time.time()
+        )
         return attempt.done
 
     def detach(self) -> None:

@@ -1,10 +1,12 @@
 """A worker's supervisor. It runs no user code, so it can always report, kill and replace a slot."""
 
 import gc
+import math
 import os
 import signal
 import sys
 import tempfile
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -18,6 +20,7 @@ from dots._worker.launch import usable_cores
 from dots._worker.process import SlotProcess
 from dots._worker.slot import serve_slot
 
+DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
@@ -30,13 +33,19 @@ class Supervisor(Peer):
         access_file: Path,
         slots: int,
         resources: Mapping[str, float] | None = None,
+        *,
         only_job: bytes | None = None,
         owner_pid: int | None = None,
+        tag: str | None = None,
+        idle_s: float | None = None,
+        drain_s: float = DRAIN_S,
     ) -> None:
         super().__init__(os.urandom(16), access_file)
-        name = f"{os.uname()[1]}-{os.getpid()}"
+        name = f"{os.uname()[1]}-{tag or os.getpid()}"
         offered = check_resources({"gpu": count_cards(), **(resources or {})})
-        self.info = m.WorkerInfo(self.id, name, PYTHON, slots, offered, only_job)
+        self.info = m.WorkerInfo(self.id, name, PYTHON, slots, offered, only_job, idle_s)
+        self._drain_s, self._leave_at = drain_s, math.inf
+        self._draining = False
         self._owner_pid = owner_pid
         self._processes = slots
         self._slots: dict[bytes, SlotProcess] = {}
@@ -46,8 +55,9 @@ class Supervisor(Peer):
         self._cache = Path()
 
     def run(self) -> None:
-        """Serves until SIGINT or SIGTERM, or until its owner is gone."""
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        """Serves until it is drained or interrupted, or until its owner is gone."""
+        signal.signal(signal.SIGTERM, self._on_sigterm)
+        for number in (signal.SIGINT, signal.SIGHUP):
             if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
                 signal.signal(number, lambda *_: setattr(self, "closed", True))
         signal.signal(signal.SIGCHLD, lambda *_: None)
@@ -73,7 +83,11 @@ class Supervisor(Peer):
             uid, attempts = slot.cell.running()
             slots.append((slot.id, uid if attempts and not slot.stopped() else None))
         unreported, self._unreported = self._unreported, []
-        return [m.WorkerHello(self.info, self._processes, tuple(slots)), *unreported]
+        return [
+            m.WorkerHello(self.info, self._processes, tuple(slots)),
+            *unreported,
+            *[m.Draining()] * self._draining,
+        ]
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:
@@ -83,6 +97,11 @@ class Supervisor(Peer):
                 _, running = slot.cell.running()
                 if not message.if_running or not set(message.if_running).isdisjoint(running):
                     slot.kill()
+            elif type(message) is m.Draining:
+                self._start_draining()
+            elif type(message) is m.Dismissed:
+                self.closed = True
+                self._say("has no threads, and leaves")
             elif type(message) is m.Welcome:
                 if not self._joined or self._said_lost:
                     self._say(
@@ -93,6 +112,11 @@ class Supervisor(Peer):
     def tick(self) -> float:
         if self._owner_pid is not None and os.getppid() != self._owner_pid:
             self.closed = True
+        if self._leave_at < math.inf:
+            self._start_draining()
+            if time.monotonic() >= self._leave_at and not self.closed:
+                self.closed = True
+                self._say("is out of time; its threads go on elsewhere from their last checkpoints")
         for slot in [slot for slot in self._slots.values() if slot.ended()]:
             self._bury(slot)
         while len(self._slots) < self._processes and not self.closed:
@@ -105,9 +129,24 @@ class Supervisor(Peer):
             return
         if not self._joined and for_s > (1.0 if isinstance(error, WrongKey) else _FIRST_CONTACT_S):
             raise error
+        idle_s = math.inf if self.info.idle_s is None else self.info.idle_s
+        working = any(slot.cell.running()[1] for slot in self._slots.values())
+        self.closed |= not working and (self._draining or for_s > idle_s)
         if self._joined and for_s > _NOTICE_S and not self._said_lost:
             self._said_lost = True
             self._say(f"is waiting: {error}")
+
+    def _on_sigterm(self, *_: object) -> None:
+        """An owner's ends it at once, and so does a second one."""
+        self.closed |= self._owner_pid is not None or self._leave_at < math.inf
+        self._leave_at = time.monotonic() + self._drain_s
+
+    def _start_draining(self) -> None:
+        if not self._draining:
+            self._draining = True
+            self._say("is draining")
+            with self.lock:
+                self.send([m.Draining()])
 
     def _serve_slot(self, slot_id: bytes, shared: cell.Cell) -> None:
         serve_slot(slot_id, shared, self.access_file, self._cache, self.info)
@@ -115,7 +154,7 @@ class Supervisor(Peer):
     def _bury(self, slot: SlotProcess) -> None:
         del self._slots[slot.id]
         _, running = slot.cell.running()
-        blamed = running[0] if running and not slot.killed else 0
+        blamed = running[0] if running and not (slot.killed or self._draining) else 0
         report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
         slot.close()
         failed = slot.status == 1 and not slot.cell[cell.READY]

@@ -78,15 +78,27 @@ class Supervisor(Peer):
         super().__init__(world)
         self.info = m.WorkerInfo(self.id, "worker", "3", slots, (("gpu", 1.0),))
         self.processes, self.slots, self.unreported = slots, [], []
+        self.draining = False
 
     def greeting(self):
         running = tuple((s.id, s.running[-1].call.uid if s.running else None) for s in self.slots)
         unreported, self.unreported = self.unreported, []
-        return [m.WorkerHello(self.info, self.processes, running), *unreported]
+        return [
+            m.WorkerHello(self.info, self.processes, running),
+            *unreported,
+            *[m.Draining()] * self.draining,
+        ]
+
+    def leave(self):
+        for each in (self, *self.slots):
+            self.world.kill(each)
 
     def receive(self, message):
         if isinstance(message, m.Resize):
             self.processes = message.processes
+        elif isinstance(message, m.Dismissed):
+            assert self.draining
+            self.leave()
         elif isinstance(message, m.Kill):
             for slot in [slot for slot in self.slots if slot.id == message.slot]:
                 running = {each.attempt for each in slot.running}
@@ -231,6 +243,8 @@ class Slot(Peer):
         elif not attempt.satisfied():
             attempt.blocked = True
             self.running.remove(attempt)
+            if self.supervisor.draining:
+                self.send(m.Movable(tuple(n for n, each in self.attempts.items() if each.blocked)))
         else:
             results = [] if node.races else attempt.results
             value = m.Value(bytes([self.world.workload.value(attempt.n, results), attempt.marked]))

@@ -86,9 +86,13 @@ class World:
         elif isinstance(peer, Slot):
             peer.supervisor.bury(peer, blame=True)
         elif isinstance(peer, Supervisor):
-            for each in (peer, *peer.slots):
-                self.kill(each)
-            self.peers.append(Supervisor(self, peer.info.slots))
+            if not peer.draining:
+                self.peers.append(Supervisor(self, peer.info.slots))
+            if kind < 0.8:
+                peer.draining = True
+                peer.send(m.Draining())
+            else:
+                peer.leave()
         else:
             if self.chance(0.3):  # Ctrl-C.
                 peer.send(*peer.drop_forks(peer), m.Bye(0, False))

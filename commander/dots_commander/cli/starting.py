@@ -1,4 +1,4 @@
-"""The `dots-commander` command."""
+"""`dots-commander start`."""
 
 import re
 import shlex
@@ -7,16 +7,11 @@ from pathlib import Path
 
 import click
 
-from dots._errors import DotsError
+from dots._wire import limits
 from dots._wire.access import state_folder
 from dots._worker.launch import OwnWorker
-from dots_commander.server import GRACE_S, HISTORY_GB, Server
-
-
-@click.group()
-@click.version_option(package_name="dots-threads")
-def main() -> None:
-    """Schedule DOTS threads over workers, and keep their results."""
+from dots_commander import dashboard
+from dots_commander.cli.asking import folder_option
 
 
 def _address(_context: click.Context, _option: click.Parameter, text: str | None) -> str | None:
@@ -26,24 +21,32 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     return text
 
 
-@main.command()
-@click.option(
-    "--dir",
-    "folder",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="The state folder.  [default: $DOTS_DIR, else ./.dots]",
-)
+@click.command()
+@folder_option
 @click.option(
     "--listen",
     metavar="HOST:PORT",
     callback=_address,
     help="Where workers connect.  [default: as last time, else loopback]",
 )
-@click.option("--slots", type=click.IntRange(0, 65_536), default=0, help="Also run threads here.")
+@click.option("--slots", type=click.IntRange(0, 4096), default=0, help="Also run threads here.")
+@click.option(
+    "--db",
+    metavar="URL",
+    help="Keep the history in PostgreSQL, as postgresql+psycopg://USER@HOST/DATABASE.  "
+    "[default: as last time, else SQLite in the state folder]",
+)
+@click.option(
+    "--dashboard-port",
+    type=click.IntRange(0, 65_535),
+    default=0,
+    metavar="PORT",
+    help="Of the live page, on loopback.  [default: any free one]",
+)
 @click.option(
     "--grace",
     type=click.FloatRange(0, 1e6),
-    default=GRACE_S,
+    default=limits.GRACE_S,
     show_default=True,
     metavar="SECONDS",
     help="How long a killed program's threads run on, for a rerun to pick up.",
@@ -51,29 +54,37 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
 @click.option(
     "--history-gb",
     type=click.FloatRange(0, 1e9, min_open=True),
-    default=HISTORY_GB,
+    default=limits.HISTORY_GB,
     envvar="DOTS_HISTORY_GB",
     show_default=True,
     metavar="GB",
     help="Above this size, the least recently used results of finished jobs are deleted.",
 )
 def start(
-    folder: Path | None, listen: str | None, slots: int, grace: float, history_gb: float
+    folder: Path | None,
+    listen: str | None,
+    slots: int,
+    db: str | None,
+    dashboard_port: int,
+    grace: float,
+    history_gb: float,
 ) -> None:
     """Run a Commander in the foreground, until Ctrl-C."""
-    try:
-        server = Server(state_folder(folder), listen=listen, grace_s=grace, history_gb=history_gb)
-    except DotsError as error:
-        raise click.ClickException(str(error)) from None
+    from dots_commander.server import Server  # Slow to import, and the other commands need none.
+
+    path = state_folder(folder)
+    server = Server(path, listen=listen, url=db, grace_s=grace, history_gb=history_gb)
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: setattr(server, "stopping", True))
+    page = dashboard.start(server.folder.access_file, server.folder.server_secret, dashboard_port)
     access_file = shlex.quote(str(server.folder.access_file))
     worker = OwnWorker(server.folder.access_file, slots) if slots else None
     click.echo(
-        f"Commander listening on {server.access.address}, with state in {server.folder.path}"
+        f"Commander listening on {server.access.address}, with state in {path}\n"
+        f"Dashboard:      {page}\n"
+        f"Join a worker:  dots-worker join {access_file}\n"
+        f"Run a program:  DOTS_ACCESS={access_file} python app.py"
     )
-    click.echo(f"Join a worker:  dots-worker join {access_file}")
-    click.echo(f"Run a program:  DOTS_ACCESS={access_file} python app.py")
     try:
         server.run()
     finally:

@@ -1,25 +1,29 @@
-"""Opening the database: one owner, a checked format, a new epoch."""
+"""Opening the database, SQLite or PostgreSQL: one owner, a checked format, a new epoch."""
 
-import sqlite3
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, select
-from sqlalchemy.exc import DBAPIError
+from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from dots._errors import DotsError
-from dots_commander.history.schema import FORMAT, meta, metadata
+from dots_commander.files import write_private
+from dots_commander.history.schema import FORMAT, MIGRATIONS, meta, metadata
 
 FILE_NAME = "history.sqlite"
-DATABASE_ERRORS = (DBAPIError, sqlite3.Error)
+URL_FILE = "database.url"
+_OWNER_LOCK = 0x444F5453  # "DOTS", as an advisory lock.
 
 
 class StorageError(DotsError):
-    """The state folder could not be read or written."""
+    """The state folder or the database could not be read or written."""
 
 
 def explain(error: Exception, folder: Path) -> StorageError:
-    cause = str(getattr(error, "orig", None) or getattr(error, "strerror", None) or error)
+    driver_error = getattr(error, "orig", None) or error
+    cause = " ".join(str(getattr(error, "strerror", None) or driver_error).split())
+    if type(driver_error).__module__.startswith("psycopg"):
+        return StorageError(f"PostgreSQL failed ({cause}); check the server, then run again")
     if any(
         word in cause
         for word in ("malformed", "not a database", "no such table", "no such column", "schema")
@@ -36,50 +40,122 @@ def explain(error: Exception, folder: Path) -> StorageError:
     )
 
 
-def connect(folder: Path) -> tuple[Connection, dict[str, int]]:
-    """Returns the one connection, and the rows of `meta` with the epoch raised."""
-    url = URL.create("sqlite", database=str(folder / FILE_NAME))
-    engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": 2})
-    event.listen(engine, "connect", _configure)
+def has_history(folder: Path) -> bool:
+    return (folder / FILE_NAME).exists() or (folder / URL_FILE).exists()
+
+
+def connect(folder: Path, given_url: str | None) -> tuple[Connection, dict[str, int]]:
+    """Returns the one connection, and the rows of `meta` with the epoch raised.
+
+    A folder's blobs belong to one database, since any other would take them for unused. So the
+    folder remembers its URL.
+    """
+    remembered = (folder / URL_FILE).read_text().strip() if (folder / URL_FILE).exists() else None
+    if given_url and (folder / FILE_NAME).exists():
+        raise StorageError(f"{folder} has a history in SQLite; give --db with a new --dir")
+    connection = open_connection(folder, given_url or remembered)
     try:
-        connection = engine.connect()
-    except DBAPIError as error:
-        raise explain(error, folder) from None
-    try:
-        facts = _check_format(connection, folder)
+        fresh = not inspect(connection).get_table_names()
+        if fresh and remembered and given_url not in (None, remembered):
+            raise StorageError(f"{folder} belongs to another database; give --db with a new --dir")
+        facts = _create(connection) if fresh else _check_format(connection, folder)
         facts["epoch"] += 1
         set_fact(connection, "epoch", facts["epoch"])
         connection.commit()
+        if given_url and given_url != remembered:
+            write_private(folder / URL_FILE, given_url.encode())
     except BaseException as error:
         connection.close()
-        if isinstance(error, DBAPIError):
+        if isinstance(error, DBAPIError | OSError):
             raise explain(error, folder) from None
         raise
     return connection, facts
+
+
+def open_connection(folder: Path, url: str | URL | None) -> Connection:
+    try:
+        return _open_postgres(url) if url else _open_sqlite(folder)
+    except DBAPIError as error:
+        raise explain(error, folder) from None
+
+
+def read_facts(connection: Connection) -> dict[str, int]:
+    return {row.name: row.value for row in connection.execute(select(meta))}
 
 
 def set_fact(connection: Connection, name: str, value: int) -> None:
     connection.execute(meta.update().where(meta.c.name == name).values(value=value))
 
 
-def _configure(connection: Any, _record: object) -> None:
-    # An exclusive lock lets WAL work without shared memory, which NFS does not have.
-    for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
-        connection.execute(f"PRAGMA {pragma}")
-    connection.execute("PRAGMA cache_size=-32768")
+def _open_sqlite(folder: Path) -> Connection:
+    def configure(connection: Any, _record: object) -> None:
+        # An exclusive lock lets WAL work without shared memory, which NFS does not have.
+        for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
+            connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA cache_size=-32768")
+
+    url = URL.create("sqlite", database=str(folder / FILE_NAME))
+    engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": 2})
+    event.listen(engine, "connect", configure)
+    return engine.connect()
+
+
+def _open_postgres(given: str | URL) -> Connection:
+    try:
+        url = make_url(given)
+        if url.drivername not in ("postgres", "postgresql", "postgresql+psycopg"):
+            raise ValueError
+        engine = create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            poolclass=NullPool,
+            paramstyle="format",
+            connect_args={
+                "options": "-c search_path=dots -c synchronous_commit=on -c lock_timeout=2s",
+                "connect_timeout": 5,
+            },
+        )
+    except (ArgumentError, ValueError):
+        raise StorageError("write --db as postgresql+psycopg://USER@HOST/DATABASE") from None
+    except ImportError:
+        raise StorageError(
+            "PostgreSQL needs psycopg; run `pip install '.[postgres]'` in DOTS's source folder"
+        ) from None
+    connection = engine.connect()
+    try:
+        connection.exec_driver_sql(f"SELECT pg_advisory_lock({_OWNER_LOCK})")
+        connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS dots")
+        connection.dialect.default_schema_name = "dots"
+        connection.commit()
+    except DBAPIError as error:
+        connection.close()
+        if getattr(error.orig, "sqlstate", None) == "55P03":
+            raise StorageError(f"another Commander is using the database {url.database}") from None
+        raise
+    return connection
+
+
+def _begin(connection: Connection) -> None:
+    if connection.dialect.name == "sqlite":  # Its driver would commit each table by itself.
+        connection.exec_driver_sql("BEGIN")
+
+
+def _create(connection: Connection) -> dict[str, int]:
+    facts = {"format": FORMAT, "epoch": 0, "size_bytes": 0}
+    _begin(connection)
+    metadata.create_all(connection, checkfirst=False)
+    connection.execute(meta.insert(), [{"name": k, "value": v} for k, v in facts.items()])
+    return facts
 
 
 def _check_format(connection: Connection, folder: Path) -> dict[str, int]:
-    if not inspect(connection).get_table_names():
-        facts = {"format": FORMAT, "epoch": 0, "size_bytes": 0}
-        connection.exec_driver_sql("BEGIN")  # The driver would commit each table by itself.
-        metadata.create_all(connection, checkfirst=False)
-        connection.execute(meta.insert(), [{"name": k, "value": v} for k, v in facts.items()])
-        return facts
-    facts = {row.name: row.value for row in connection.execute(select(meta))}
-    if facts.get("format") != FORMAT:
+    facts = read_facts(connection)
+    if facts.get("format") not in (FORMAT, *MIGRATIONS):
         raise StorageError(
             f"the state folder {folder} has format {facts.get('format')}, and this version of DOTS "
             f"reads format {FORMAT}; upgrade DOTS, or set DOTS_DIR to another folder"
         )
+    _begin(connection)
+    for older in range(facts["format"], FORMAT):
+        MIGRATIONS[older](connection)
+        set_fact(connection, "format", older + 1)
     return facts

@@ -16,9 +16,9 @@ def size_bytes(connection: Connection) -> int:
 
 
 def choose(
-    connection: Connection, excess_bytes: int, running_jobs: list[bytes]
+    connection: Connection, excess_bytes: int, running_jobs: list[bytes], used_before: float = 0
 ) -> Iterator[tuple[Table, list[bytes]]]:
-    """The keys, by table, whose rows free `excess_bytes`, or as much as may be freed."""
+    """The keys, by table, of the oldest rows: to free `excess_bytes`, and up to `used_before`."""
     recent = jobs.c.seen_at > time.time() - _UNFINISHED_FOR_S
     spared = select(jobs.c.id).where((~jobs.c.finished & recent) | jobs.c.id.in_(running_jobs))
     candidates = union_all(
@@ -31,8 +31,8 @@ def choose(
     ).order_by("used_at")
     chosen: tuple[list[bytes], ...] = ([], [])
     with connection.execute(candidates) as rows:
-        for index, key, row_bytes, _ in rows:
-            if excess_bytes <= 0:
+        for index, key, row_bytes, used_at in rows:
+            if excess_bytes <= 0 and used_at >= used_before:
                 break
             chosen[index].append(key)
             excess_bytes -= row_bytes

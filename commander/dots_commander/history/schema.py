@@ -1,11 +1,14 @@
 """The stored format. A change here needs a new FORMAT, and a migration from each older one."""
 
+from collections.abc import Callable
+
 import msgspec
 import xxhash
 from sqlalchemy import (
     BigInteger,
     Boolean,
     Column,
+    Connection,
     Double,
     LargeBinary,
     MetaData,
@@ -15,7 +18,7 @@ from sqlalchemy import (
 
 from dots._wire.messages import Value
 
-FORMAT = 1
+FORMAT = 2
 
 metadata = MetaData()
 
@@ -36,7 +39,9 @@ def _entries(name: str) -> Table:
         Column("function", String, nullable=False),
         Column("job", LargeBinary, nullable=False),  # The last to write or reuse it.
         Column("used_at", Double, nullable=False),
-        Column("seconds", Double, nullable=False),
+        Column(
+            "seconds", Double, nullable=False
+        ),  # To compute it, with the threads that it forked.
         Column("size_bytes", BigInteger, nullable=False),
         Column("entry", LargeBinary, nullable=False),
     )
@@ -66,6 +71,20 @@ jobs = Table(
     Column("seen_at", Double, nullable=False),
     Column("finished", Boolean, nullable=False),
 )
+
+# What each job computed a function with, to tell why it did: digests of the code and the globals.
+recipes = Table(
+    "recipes",
+    metadata,
+    Column("function", String, nullable=False, index=True),
+    Column("job", LargeBinary, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("code", LargeBinary, nullable=False),
+    Column("data", LargeBinary, nullable=False),
+)
+
+# Each takes a database from that format to the next, within one transaction.
+MIGRATIONS: dict[int, Callable[[Connection], None]] = {1: recipes.create}
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):

@@ -1,21 +1,32 @@
 """Reading and writing results and checkpoints, one transaction for each turn of the server."""
 
+import contextlib
 import functools
+import importlib
 import itertools
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
-from sqlalchemy import BindParameter, Table, bindparam, select
-from sqlalchemy.dialects.sqlite import dialect, insert
+from sqlalchemy import BindParameter, Connection, Dialect, Table, bindparam, select
+from sqlalchemy.exc import SQLAlchemyError
 
 from dots._wire.blobs import BlobFolder, blob_size
 from dots._wire.limits import BLOB_BYTES
-from dots._wire.messages import Snapshot, Value
+from dots._wire.messages import Call, Snapshot, Value
 from dots_commander.history import database, eviction
-from dots_commander.history.database import DATABASE_ERRORS, StorageError
-from dots_commander.history.schema import Entry, blob_uses, checkpoints, jobs, results, seal, unseal
+from dots_commander.history.database import StorageError
+from dots_commander.history.schema import (
+    Entry,
+    blob_uses,
+    checkpoints,
+    jobs,
+    recipes,
+    results,
+    seal,
+    unseal,
+)
 from dots_commander.scheduler import effects
 from dots_commander.scheduler.effects import Found
 
@@ -23,8 +34,8 @@ __all__ = ["History", "StorageError"]
 
 _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
+_RECIPES = 8  # For each function of a job.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
-_INSERT_USE = {table: insert(uses).on_conflict_do_nothing() for table, uses in blob_uses.items()}
 _DELETE = {
     table: (
         table.delete().where(table.c.key.in_(_KEYS)),
@@ -43,26 +54,37 @@ _TOUCH = (
 # takes a fraction of the time of SQLAlchemy's usual way.
 
 
-@functools.cache
-def _insert_sql(table: Table) -> str:
-    return str(insert(table).on_conflict_do_nothing().compile(dialect=dialect()))
+@functools.lru_cache(32)
+def _insert_sql(dialect: Dialect, table: Table) -> str:
+    insert = importlib.import_module(f"sqlalchemy.dialects.{dialect.name}").insert
+    return str(insert(table).on_conflict_do_nothing().compile(dialect=dialect))
 
 
-@functools.cache
-def _look_up_sql(count: int) -> str:
+@functools.lru_cache(32)
+def _look_up_sql(dialect: Dialect, count: int) -> str:
     keys: list[BindParameter[bytes]] = [bindparam(f"key{index}") for index in range(count)]
-    query = select(results.c.key, results.c.job, results.c.entry).where(results.c.key.in_(keys))
-    return str(query.compile(dialect=dialect()))
+    columns = results.c.key, results.c.job, results.c.seconds, results.c.entry
+    return str(select(*columns).where(results.c.key.in_(keys)).compile(dialect=dialect))
 
 
 class History:
     """A failed write spoils the transaction. `commit` then raises, so nobody is told it is kept."""
 
-    def __init__(self, folder: Path, blobs: BlobFolder, limit_bytes: int) -> None:
+    def __init__(
+        self, folder: Path, blobs: BlobFolder, limit_bytes: int = 2**62, url: str | None = None
+    ) -> None:
         self._folder = folder
         self._blobs = blobs
-        self._connection, facts = database.connect(folder)
-        self._driver: Any = self._connection.connection.driver_connection
+        connection, facts = database.connect(folder, url)
+        self._use(connection)
+        self._errors: tuple[type[Exception], ...] = (
+            SQLAlchemyError,
+            OSError,
+            connection.dialect.loaded_dbapi.Error,
+        )
+        self._recipes: dict[
+            tuple[bytes, str], set[bytes]
+        ] = {}  # Those written, by job and function.
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
         self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
@@ -81,7 +103,7 @@ class History:
                 else:
                     for write in group:
                         self._apply_one(write)
-        except DATABASE_ERRORS as error:
+        except self._errors as error:
             self._failure = error
 
     def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Found]:
@@ -91,11 +113,12 @@ class History:
                 some = tuple(keys[start : start + _KEYS_PER_QUERY])
                 count = 1 << (len(some) - 1).bit_length()  # A few sizes serve for all.
                 padded = some + some[:1] * (count - len(some))
-                rows = self._driver.execute(_look_up_sql(count), padded)
-                for key, job, stored in rows.fetchall():
+                rows = self._cursor.execute(_look_up_sql(self._dialect, count), padded)
+                for key, job, seconds, stored in rows.fetchall():
                     if entry := self._open(results, key, stored):
-                        found[key] = Found(entry.value(), entry.stamp, self._reused.get(key, job))
-        except DATABASE_ERRORS as error:
+                        user = self._reused.get(key, job)
+                        found[key] = Found(entry.value(), entry.stamp, user, seconds)
+        except self._errors as error:
             self._failure = error
         return found
 
@@ -106,7 +129,7 @@ class History:
             entry = (
                 row and only_job in (None, row.job) and self._open(checkpoints, scope, row.entry)
             )
-        except DATABASE_ERRORS as error:
+        except self._errors as error:
             self._failure = error
             return None
         return Snapshot(scope, row.function, entry.value(), entry.marked) if row and entry else None
@@ -125,29 +148,44 @@ class History:
             for blob in unsynced:
                 self._blobs.sync(blob)
             self._driver.commit()
-        except (*DATABASE_ERRORS, OSError) as error:
-            self._driver.rollback()
+        except self._errors as error:
+            self._recipes.clear()
+            self._roll_back()
             raise database.explain(error, self._folder) from None
+
+    @contextlib.contextmanager
+    def transaction(self) -> Iterator[Connection]:
+        """For commands, when nothing is uncommitted."""
+        try:
+            self._touch()
+            yield self._connection
+        except self._errors as error:
+            self._failure = error
+        finally:
+            self._changed = True
+            self.commit()
+
+    def forget(self, function: str, but_job: bytes) -> None:
+        for table in (results, checkpoints):
+            others = (table.c.function == function) & (table.c.job != but_job)
+            self.delete(table, self._connection.scalars(select(table.c.key).where(others)).all())
+        others = (recipes.c.function == function) & (recipes.c.job != but_job)
+        self._connection.execute(recipes.delete().where(others))
+
+    def shrink(self) -> None:
+        """Gives SQLite's free pages back. It needs room for a copy, and may go without."""
+        if self._dialect.name == "sqlite":
+            with contextlib.suppress(*self._errors):
+                self._cursor.execute("VACUUM")
 
     def maintain(self, running_jobs: Iterable[bytes]) -> None:
         """Writes what can wait, in a transaction whose failure loses nothing. Evicts if need be."""
-        reused, self._reused = self._reused, {}
-        try:
-            for job, pairs in itertools.groupby(reused.items(), lambda pair: pair[1]):
-                keys = [key for key, _ in pairs]
-                for start in range(0, len(keys), _KEYS_PER_QUERY):
-                    some = keys[start : start + _KEYS_PER_QUERY]
-                    touch = {"keys": some, "user": job, "now": time.time()}
-                    self._connection.execute(_TOUCH, touch)
+        with self.transaction():
             if self._size_bytes > self._evict_above_bytes:
                 self._evict(list(running_jobs))
             if self._size_bytes != self._stored_size_bytes:
                 database.set_fact(self._connection, "size_bytes", self._size_bytes)
                 self._stored_size_bytes = self._size_bytes
-        except DATABASE_ERRORS as error:
-            self._failure = error
-        self._changed = True
-        self.commit()
 
     def unreferenced(self, blobs: Iterable[bytes]) -> set[bytes]:
         rest = set(blobs)
@@ -158,28 +196,67 @@ class History:
                     query = select(uses.c.blob).where(uses.c.blob.in_(_KEYS))
                     some = {"keys": candidates[start : start + _KEYS_PER_QUERY]}
                     rest.difference_update(self._connection.scalars(query, some))
-        except DATABASE_ERRORS:
+        except self._errors:
             return set()
         return rest
 
     def close(self) -> None:
         self._connection.close()
 
+    def _use(self, connection: Connection) -> None:
+        self._connection, self._dialect = connection, connection.dialect
+        self._driver = cast(Any, connection.connection.driver_connection)
+        self._cursor = self._driver.cursor()
+
+    def _roll_back(self) -> None:
+        """Also replaces a lost connection to a server, unless another Commander has been there."""
+        try:
+            self._driver.rollback()
+        except self._errors:
+            self._connection.invalidate()
+            with contextlib.suppress(StorageError, *self._errors):
+                connection = database.open_connection(self._folder, self._connection.engine.url)
+                if database.read_facts(connection)["epoch"] == self.epoch:
+                    self._use(connection)
+                else:
+                    connection.close()
+
+    def _touch(self) -> None:
+        reused, self._reused = self._reused, {}
+        for job, pairs in itertools.groupby(reused.items(), lambda pair: pair[1]):
+            keys = [key for key, _ in pairs]
+            for start in range(0, len(keys), _KEYS_PER_QUERY):
+                some = keys[start : start + _KEYS_PER_QUERY]
+                self._connection.execute(_TOUCH, {"keys": some, "user": job, "now": time.time()})
+
     def _open(self, table: Table, key: bytes, stored: object) -> Entry | None:
         """A damaged row, or one with a damaged blob, is deleted so that it is computed again."""
         entry = unseal(key, stored)
         if entry is None or not all(map(self._blobs.has, entry.blobs)):
-            self._delete_keys(table, [key])
+            self.delete(table, [key])
             return None
         return entry
 
     def _record(self, writes: Iterable[effects.RecordResult]) -> None:
-        now = time.time()
-        rows = [
-            self._row(results, call.key, call.function, job, now, seconds, value, call.stamp)
-            for job, call, value, seconds in writes
-        ]
-        self._driver.executemany(_insert_sql(results), rows)
+        now, rows, recipe = time.time(), [], None
+        for job, call, value, seconds in writes:
+            rows.append(
+                self._row(results, call.key, call.function, job, now, seconds, value, call.stamp)
+            )
+            if recipe != (recipe := (call.recipe, job)):
+                self._note_recipe(job, call, now)
+        self._insert(results, rows)
+
+    def _note_recipe(self, job: bytes, call: Call, now: float) -> None:
+        if len(self._recipes) > 10_000:
+            self._recipes.clear()
+        known = self._recipes.setdefault((job, call.function), set())
+        if call.recipe not in known and len(known) < _RECIPES:
+            known.add(call.recipe)
+            self._insert(recipes, [(call.function, job, now, call.recipe[:16], call.recipe[16:])])
+
+    def _insert(self, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
+        self._cursor.executemany(_insert_sql(self._dialect, table), rows)
 
     def _row(
         self,
@@ -198,8 +275,7 @@ class History:
         if value.blobs:
             size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in value.blobs)
             self._unsynced.update(value.blobs)
-            uses = [{"key": key, "blob": blob} for blob in value.blobs]
-            self._connection.execute(_INSERT_USE[table], uses)
+            self._insert(blob_uses[table], [(key, blob) for blob in value.blobs])
         self._size_bytes += size_bytes
         return key, function, job, now, seconds, size_bytes, entry
 
@@ -207,18 +283,15 @@ class History:
         execute, now = self._connection.execute, time.time()
         match write:
             case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked)):
-                self._delete_keys(checkpoints, [scope])
+                self.delete(checkpoints, [scope])
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
-                self._driver.execute(_insert_sql(checkpoints), row)
+                self._insert(checkpoints, [row])
             case effects.DeleteSnapshot(scope):
-                self._delete_keys(checkpoints, [scope])
+                self.delete(checkpoints, [scope])
             case effects.ForgetResult(key):
-                self._delete_keys(results, [key])
+                self.delete(results, [key])
             case effects.ForgetFunction(job, function):
-                for table in (results, checkpoints):
-                    others = (table.c.function == function) & (table.c.job != job)
-                    keys = self._connection.scalars(select(table.c.key).where(others)).all()
-                    self._delete_keys(table, keys)
+                self.forget(function, but_job=job)
             case effects.BeginJob(info):
                 values = {"command": info.command, "name": info.name, "seen_at": now}
                 execute(jobs.delete().where(jobs.c.id == info.id))
@@ -228,7 +301,7 @@ class History:
                 execute(jobs.update().where(jobs.c.command == info.command).values(finished=True))
                 self._evict_above_bytes = self._limit_bytes
 
-    def _delete_keys(self, table: Table, keys: Sequence[bytes]) -> None:
+    def delete(self, table: Table, keys: Sequence[bytes]) -> None:
         self._changed = True
         delete_rows, delete_uses = _DELETE[table]
         for start in range(0, len(keys), _KEYS_PER_QUERY):
@@ -241,7 +314,7 @@ class History:
         if self._size_bytes > self._limit_bytes:
             excess_bytes = self._size_bytes - int(0.9 * self._limit_bytes)
             for table, keys in eviction.choose(self._connection, excess_bytes, running_jobs):
-                self._delete_keys(table, keys)
+                self.delete(table, keys)
             self._size_bytes = eviction.size_bytes(self._connection)
         # What is spared may exceed the limit. Look again only after real growth, or a job's end.
         self._evict_above_bytes = max(self._limit_bytes, self._size_bytes + self._limit_bytes // 20)

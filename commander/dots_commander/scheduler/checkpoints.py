@@ -1,7 +1,8 @@
 """Explicit checkpoints. Each has one holder, and only the holder's saves count."""
 
 from dots._wire.messages import Discard, Load, Reply, Save
-from dots_commander.scheduler import threads
+from dots_commander.scheduler import draining, threads
+from dots_commander.scheduler.activity import Saving
 from dots_commander.scheduler.effects import DeleteSnapshot, ReadSnapshot, SaveSnapshot
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread
 
@@ -26,6 +27,10 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
         state.effects.writes += [SaveSnapshot(job.info.id, each) for each in message.snapshots]
         if isinstance(owner, Thread) and owner.attempt >> EPOCH_SHIFT == state.epoch():
             state.saved.add(owner.call.scope)
+        for each in message.snapshots:
+            job.activity.checkpoints[each.scope] = Saving(each.function, state.wall_time())
+        if isinstance(owner, Thread):
+            draining.checkpointed(state, owner)
     state.send_committed(peer, Reply(message.request, yes=not others))
 
 
@@ -34,6 +39,7 @@ def discard(state: State, peer: bytes, owner: Thread | Job, message: Discard) ->
         if _hold(state, owner, scope):
             state.effects.writes.append(DeleteSnapshot(scope))
             del state.holders[scope]
+            _job(owner).activity.checkpoints.pop(scope, None)
             assert owner.scopes is not None
             owner.scopes.remove(scope)
     state.send_committed(peer, Reply(message.request))

@@ -8,6 +8,7 @@ from dots._wire import messages as m
 from dots_commander.scheduler import (
     broadcasts,
     checkpoints,
+    draining,
     gangs,
     membership,
     placement,
@@ -31,8 +32,8 @@ class Scheduler:
         self.state = State(now, grace_s, epoch << EPOCH_SHIFT, now + _RECOVERY_S)
         self._scan_at = now
 
-    def advance(self, now: float) -> None:
-        self.state.now = now
+    def advance(self, now: float, wall_offset: float = 0.0) -> None:
+        self.state.now, self.state.wall_offset = now, wall_offset
 
     def receive(self, peer: bytes, batch: Sequence[m.Message]) -> None:
         state = self.state
@@ -50,6 +51,8 @@ class Scheduler:
                     self._from_owner(peer, job, message)
             elif type(message) is m.SlotExited and peer in state.workers:
                 membership.slot_exited(state, state.workers[peer], message)
+            elif type(message) is m.Draining and peer in state.workers:
+                draining.drain(state, state.workers[peer])
             elif type(message) is m.Bye:
                 state.send_committed(peer, m.Reply(message.request))
 
@@ -86,6 +89,8 @@ class Scheduler:
     def plan(self) -> Effects:
         """Ends the turn."""
         state = self.state
+        if state.draining and state.open_workers:
+            draining.move_parents(state)
         placement.dispatch(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
@@ -141,6 +146,8 @@ class Scheduler:
             for attempt in message.attempts:
                 if thread := slot.threads.get(attempt):
                     threads.requeue(state, thread, started=False)
+        elif type(message) is m.Movable:
+            slot.movable = message.attempts
         elif type(message) is m.Stopped:
             seats.attempt_stopped(slot, message.attempt)
         elif type(message) is m.Timing:

@@ -64,6 +64,7 @@ class Found(NamedTuple):
     value: Value
     stamp: bytes
     job: bytes  # The last job to record or reuse it.
+    seconds: float = 0.0
 
 
 class ReadSnapshot(NamedTuple):

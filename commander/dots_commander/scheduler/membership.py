@@ -1,10 +1,13 @@
 """Programs, workers and slots arriving, returning and leaving."""
 
 from dots._wire import limits
+from dots._wire.control import JobState
 from dots._wire.messages import (
+    Aborted,
     Assignment,
     Bye,
     Dismissed,
+    Draining,
     Ending,
     JobInfo,
     Kill,
@@ -15,6 +18,7 @@ from dots._wire.messages import (
     WorkerInfo,
 )
 from dots_commander.scheduler import placement, seats, threads
+from dots_commander.scheduler.activity import Activity
 from dots_commander.scheduler.effects import BeginJob, FinishJob
 from dots_commander.scheduler.state import (
     EPOCH_SHIFT,
@@ -40,7 +44,7 @@ def program_arrived(state: State, info: JobInfo) -> None:
 def _job(state: State, info: JobInfo) -> Job:
     """A job that only a slot has spoken of counts as abandoned until its program returns."""
     if info.id not in state.jobs:
-        state.jobs[info.id] = Job(info)
+        state.jobs[info.id] = Job(info, Activity(state.wall_time()))
         _abandon(state, state.jobs[info.id])
     return state.jobs[info.id]
 
@@ -60,11 +64,19 @@ def program_lost(state: State, job: Job) -> None:
 def program_left(state: State, job: Job, message: Bye) -> None:
     if message.clean:
         state.effects.writes.append(FinishJob(job.info))
-    end_job(state, job)
+    end_job(state, job, "finished" if message.clean else "unfinished")
     state.send_committed(job.info.id, Reply(message.request))
 
 
-def end_job(state: State, job: Job) -> None:
+def cancel_job(state: State, job: Job) -> None:
+    state.send_committed(job.info.id, Aborted("the job was cancelled by `dots-commander cancel`"))
+    end_job(state, job, "cancelled")
+
+
+def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
+    job.ending = ending, state.wall_time()
+    state.ended.append(job)
+    state.just_ended.append(job)
     threads.let_go(state, job)
     for slot in list(job.slots):
         dismiss(state, slot)
@@ -74,11 +86,13 @@ def end_job(state: State, job: Job) -> None:
     state.abandoned.pop(job, None)
     state.hungry.pop(job, None)
     state.watching.pop(job, None)
+    job.queues.clear()
+    job.recent.clear()
 
 
 def _worker(state: State, info: WorkerInfo) -> Worker:
     if info.id not in state.workers:
-        state.workers[info.id] = Worker(info, dict(info.resources), info.slots)
+        state.workers[info.id] = Worker(info, dict(info.resources), info.slots, state.now)
     return state.workers[info.id]
 
 
@@ -117,6 +131,7 @@ def _stop_awaiting(state: State, worker: Worker) -> None:
 def _forget_if_empty(state: State, worker: Worker) -> None:
     if not worker.connected and not worker.slots:
         del state.workers[worker.info.id]
+        state.draining.pop(worker, None)
         if not state.doomed.get(worker.info.id, True):
             del state.doomed[worker.info.id]
 
@@ -126,7 +141,10 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
     if slot_id in state.slots:
         remove_slot(state, state.slots[slot_id])  # It takes back what it still runs.
     worker = _worker(state, message.worker)
-    slot = state.slots[slot_id] = Slot(slot_id, worker, state.now)
+    number = min(set(range(len(worker.slots) + 1)) - {each.number for each in worker.slots})
+    slot = state.slots[slot_id] = Slot(slot_id, worker, state.now, number)
+    if worker in state.draining:
+        state.send_committed(slot_id, Draining())
     worker.slots[slot] = None
     if message.job is not None:
         slot.job = _job(state, message.job)
@@ -166,7 +184,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         if thread.phase is Phase.GONE:
             seats.stop_attempt(state, slot, attempt)
             return
-    seats.seat(thread, slot, attempt)
+    seats.seat(state, thread, slot, attempt)
 
 
 def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:

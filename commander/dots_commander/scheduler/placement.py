@@ -43,7 +43,7 @@ def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int
     """How many members each worker could run, with nothing else or with what it has now."""
     needs, room = next(iter(gang.members.values())).call.resources, {}
     for worker in state.workers.values():
-        if worker.connected and serves(worker, gang.job):
+        if worker.connected and worker not in state.draining and serves(worker, gang.job):
             count = worker.info.slots - worker.busy * now
             available = worker.free if now else dict(worker.info.resources)
             while count > 0 and not seats.fits(tuple((n, count * x) for n, x in needs), available):
@@ -184,7 +184,7 @@ def _idle_slot(worker: Worker, job: Job, shelter: bool) -> Slot | None:
 
 def _assign(state: State, thread: Thread, slot: Slot) -> None:
     state.last_attempt += 1
-    seats.seat(thread, slot, state.last_attempt)
+    seats.seat(state, thread, slot, state.last_attempt)
     if not slot.unstarted:
         slot.heard_at = state.now
     slot.unstarted[thread.attempt] = None
@@ -211,6 +211,7 @@ def _prefetch(state: State, job: Job) -> None:
         and len(slot.unstarted) <= room // 2
         and not (slot.shelter or slot.dying or slot.lost_at is not None)
         and slot.worker.connected
+        and slot.worker not in state.draining
         and slot.worker.busy <= slot.worker.info.slots
         and not any(_best_queue(rival, slot.worker) for rival in rivals)
     ]

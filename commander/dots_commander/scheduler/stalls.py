@@ -45,6 +45,7 @@ def _explain_gang(state: State, gang: Gang) -> None:
 def _no_worker_fits(state: State, job: Job, needs: Resources) -> bool:
     return not any(
         worker.connected
+        and worker not in state.draining
         and placement.serves(worker, job)
         and seats.fits(needs, dict(worker.info.resources))
         for worker in state.workers.values()
@@ -97,6 +98,7 @@ def _report(state: State, thread: Thread, waited_s: float) -> None:
         worker
         for worker in state.workers.values()
         if worker.connected and worker.info.only_job in (None, job.info.id)
+        if worker not in state.draining
     ]
     if job.info.own_worker and not any(worker.info.only_job for worker in offered):
         if waited_s >= _OWN_WORKER_PATIENCE_S:

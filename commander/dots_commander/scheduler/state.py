@@ -8,6 +8,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from dots._wire.control import JobState
 from dots._wire.messages import (
     Broadcast,
     Call,
@@ -20,6 +21,7 @@ from dots._wire.messages import (
     Stream,
     WorkerInfo,
 )
+from dots_commander.scheduler.activity import Activity, Lane
 from dots_commander.scheduler.effects import Effects
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
@@ -70,6 +72,9 @@ class Thread:
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
+    parent: int = 0  # The attempt that forked it first.
+    placed_at: float = 0.0
+    work_s: float = 0.0  # What it and the threads that it forked first took to compute.
 
     def wanted(self) -> bool:
         return any(claim.expires_at is None for claim in self.owners)
@@ -94,6 +99,8 @@ Queue = list[tuple[int, int, Thread]]
 @dataclass(eq=False, slots=True)
 class Job:
     info: JobInfo
+    activity: Activity
+    ending: tuple[JobState, float] | None = None
     expires_at: float | None = None  # Set while the program is away.
     threads: dict[bytes, Thread] = field(default_factory=dict)
     forks: dict[int, Claim] = field(default_factory=dict)
@@ -133,10 +140,12 @@ class Slot:
     id: bytes
     worker: Worker
     heard_at: float
+    number: int  # The lowest that its worker had free.
     job: Job | None = None
     threads: dict[int, Thread] = field(default_factory=dict)
     unstarted: dict[int, None] = field(default_factory=dict)
     dying: dict[int, Dying] = field(default_factory=dict)
+    movable: tuple[int, ...] = ()
     active: bool = False
     busy: bool = False
     quick: bool = False  # What it was last given should end soon.
@@ -150,6 +159,7 @@ class Worker:
     info: WorkerInfo
     free: dict[str, float]
     processes: int
+    idle_since: float
     connected: bool = False
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
@@ -162,6 +172,7 @@ class State:
     grace_s: float
     last_attempt: int
     recovering_until: float
+    wall_offset: float = 0.0  # From `now` to seconds since 1970.
     effects: Effects = field(default_factory=Effects)
     jobs: dict[bytes, Job] = field(default_factory=dict)
     abandoned: dict[Job, None] = field(default_factory=dict)
@@ -182,6 +193,14 @@ class State:
     holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
     arrivals: int = 0
+    draining: dict[Worker, None] = field(default_factory=dict)
+    ended: deque[Job] = field(default_factory=lambda: deque(maxlen=10))
+    just_ended: deque[Job] = field(default_factory=lambda: deque(maxlen=100))
+    lanes: dict[tuple[str, int], Lane] = field(default_factory=dict)  # By worker and slot.
+    sampled_at: float = 0.0
+
+    def wall_time(self) -> float:
+        return self.now + self.wall_offset
 
     def epoch(self) -> int:
         return self.last_attempt >> EPOCH_SHIFT

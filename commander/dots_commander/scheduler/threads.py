@@ -12,6 +12,7 @@ from dots._wire.messages import (
     Stream,
 )
 from dots_commander.scheduler import gangs, seats
+from dots_commander.scheduler.activity import Failure
 from dots_commander.scheduler.effects import (
     DeleteSnapshot,
     ForgetFunction,
@@ -21,6 +22,7 @@ from dots_commander.scheduler.effects import (
 )
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
+_SHOWN_CHARACTERS = 8000
 _FOLLOWS = -1  # The fork number of a follower's claim on its twin.
 
 
@@ -51,6 +53,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
             state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
             return
         thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
+        thread.parent = message.parent
         if not _begin(state, thread):
             _remove(state, thread)
             state.send_committed(peer, Finished(message.fork, _lost(thread, "with a connection")))
@@ -105,6 +108,7 @@ def _deepen(state: State, thread: Thread, depth: int, owner: Thread | Job) -> bo
 
 def _count_reuse(state: State, job: Job, call: Call, *, earlier: bool) -> None:
     state.reusing[job] = None
+    job.activity.reused += 1
     if earlier:
         job.reused_earlier += 1
         return
@@ -136,9 +140,11 @@ def looked_up(state: State, thread: Thread, found: Found | None) -> None:
         return
     if earlier:
         state.effects.reused.append((call.key, job.info.id))
+        thread.work_s = found.seconds
+        job.activity.saved_s += found.seconds
     if earlier or not thread.quiet:
         _count_reuse(state, job, call, earlier=earlier)
-    finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp))
+    finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp, replayed=True))
 
 
 def release(state: State, thread: Thread) -> None:
@@ -174,7 +180,8 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if thread is None:
         seats.attempt_stopped(slot, message.attempt)
         return
-    seats.unseat(state, thread)
+    seats.unseat(state, thread, done=message)
+    thread.work_s += message.seconds
     job, call, outcome = thread.job, thread.call, message.outcome
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
     typical_s = job.seconds.get(call.function, message.seconds)
@@ -182,9 +189,10 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
+    job.activity.finished += 1
     writes = state.effects.writes
     if call.shared and not outcome.marked:
-        writes.append(RecordResult(job.info.id, call, outcome.value, message.seconds))
+        writes.append(RecordResult(job.info.id, call, outcome.value, thread.work_s))
     if message.stateful and state.holders.get(call.scope, thread) is thread:
         writes.append(DeleteSnapshot(call.scope))
         state.saved.discard(call.scope)
@@ -196,6 +204,7 @@ def fail(state: State, thread: Thread, outcome: Outcome) -> None:
     if thread.failures >= thread.call.retries or outcome.ending is Ending.REFUSED:
         finish(state, thread, outcome)
         return
+    _note_failure(state, thread, outcome)
     thread.failures += 1
     thread.rerun = True
     let_go(state, thread)
@@ -205,6 +214,11 @@ def fail(state: State, thread: Thread, outcome: Outcome) -> None:
 def finish(state: State, thread: Thread, outcome: Outcome) -> None:
     """Gives the outcome of a thread that is on no slot to all its owners."""
     let_go(state, thread)
+    if outcome.ending:
+        thread.job.activity.failed += 1
+        _note_failure(state, thread, outcome)
+    elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
+        first.work_s += thread.work_s
     if thread.call.seat:
         gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
     for claim in list(thread.owners):
@@ -219,6 +233,13 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:
         _remove(state, thread)
+
+
+def _note_failure(state: State, thread: Thread, outcome: Outcome) -> None:
+    ending, text = outcome.ending.name.lower().replace("_", " "), outcome.text[-_SHOWN_CHARACTERS:]
+    thread.job.activity.failures.append(
+        Failure(thread.call.function, ending, state.wall_time(), text)
+    )
 
 
 def _stop_following(state: State, claim: Claim) -> None:
@@ -303,6 +324,7 @@ def let_go(state: State, owner: Thread | Job) -> None:
 
 def _release_scopes(state: State, owner: Thread | Job) -> None:
     for scope in owner.scopes or ():
+        (owner.job if isinstance(owner, Thread) else owner).activity.checkpoints.pop(scope, None)
         if state.holders.get(scope) is owner:
             del state.holders[scope]
     owner.scopes = None

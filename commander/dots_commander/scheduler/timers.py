@@ -1,9 +1,11 @@
 """All that happens because time has passed."""
 
 import heapq
+from itertools import islice
 
 from dots._wire.messages import Ending, Kill
-from dots_commander.scheduler import membership, seats, stalls, threads
+from dots_commander.scheduler import draining, membership, seats, stalls, threads
+from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 
 SCAN_S = 0.1
@@ -55,6 +57,20 @@ def scan(state: State) -> None:
             if slot in state.slots and attempt in state.slots[slot].threads
         ]
     stalls.explain(state)
+    draining.scan(state)
+    _sample(state)
+
+
+def _sample(state: State) -> None:
+    now = state.wall_time()
+    before, state.sampled_at = state.sampled_at or now, now
+    for slot in islice(state.slots.values(), LANES):
+        if thread := seats.running(slot):
+            name = slot.worker.info.name, slot.number
+            lane = state.lanes[name] = state.lanes.pop(name, Lane())
+            lane.note(thread.call.function, thread.attempt, before, now)
+    while len(state.lanes) > LANES:
+        del state.lanes[next(iter(state.lanes))]
 
 
 def _placed(state: State) -> int:

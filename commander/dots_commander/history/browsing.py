@@ -1,0 +1,113 @@
+"""What `dots-commander history` asks: listing, sums, why a function ran again, and deleting."""
+
+import itertools
+import time
+from collections.abc import Iterable
+
+from sqlalchemy import Connection, Table, func, select
+
+from dots._errors import DotsError
+from dots._wire.control import Deleted, Entry, Request, Rerun, Usage
+from dots_commander.history import eviction
+from dots_commander.history.schema import checkpoints, recipes, results
+from dots_commander.history.store import History
+
+_TABLES = results, checkpoints
+
+
+def answer(history: History, request: Request, running_jobs: list[bytes]) -> object:
+    with history.transaction() as connection:
+        function = _function(connection, request.name) if request.name else None
+        match request.action:
+            case "list":
+                return _entries(connection, function, request.count)
+            case "stats":
+                return _usage(connection)
+            case "why":
+                return _reruns(connection, function)[-(request.count or 0) :]
+        before = _usage(connection)
+        if request.action == "forget" and function:
+            history.forget(function, but_job=b"")
+        if request.action == "prune":
+            total_bytes = sum(each.size_bytes for each in before)
+            excess_bytes = 0 if request.count is None else total_bytes - request.count
+            used_before = 0 if request.seconds is None else time.time() - request.seconds
+            for table, keys in eviction.choose(connection, excess_bytes, running_jobs, used_before):
+                history.delete(table, keys)
+        (entries, size_bytes), after = _total(before), _total(_usage(connection))
+        return Deleted(entries - after[0], size_bytes - after[1])
+
+
+def _total(usage: list[Usage]) -> tuple[int, int]:
+    return sum(x.results + x.checkpoints for x in usage), sum(x.size_bytes for x in usage)
+
+
+def _function(connection: Connection, wanted: str) -> str:
+    """By its whole name, or without its module if that leaves no doubt."""
+    names: set[str] = set()
+    for table in (*_TABLES, recipes):
+        names.update(connection.scalars(select(table.c.function).distinct()))
+    found = [wanted] if wanted in names else sorted(x for x in names if x.endswith(f".{wanted}"))
+    if len(found) > 1:
+        raise DotsError(f"{wanted!r} could be any of {', '.join(found[:10])}; give one of those")
+    if not found:
+        raise DotsError(
+            f"the history has nothing of {wanted!r}; `dots-commander history stats` lists its "
+            "functions, and those that raise or have checkpoint=False are never among them"
+        )
+    return found[0]
+
+
+def _entries(connection: Connection, function: str | None, count: int | None) -> list[Entry]:
+    def latest(table: Table) -> Iterable[Entry]:
+        columns = (
+            table.c.key,
+            table.c.function,
+            table.c.used_at,
+            table.c.seconds,
+            table.c.size_bytes,
+        )
+        query = select(*columns).order_by(table.c.used_at.desc()).limit(count)
+        rows = connection.execute(query.where(table.c.function == function) if function else query)
+        for key, *rest in rows:
+            yield Entry("result" if table is results else "checkpoint", key.hex(), *rest)
+
+    return sorted([*latest(results), *latest(checkpoints)], key=lambda x: -x.used_at)[:count]
+
+
+def _usage(connection: Connection) -> list[Usage]:
+    found: dict[str, Usage] = {}
+    for table in _TABLES:
+        sums = func.count(), func.max(table.c.seconds), func.sum(table.c.size_bytes)
+        query = select(table.c.function, *sums).group_by(table.c.function)
+        for function, count, seconds, size_bytes in connection.execute(query):
+            usage = found.setdefault(function, Usage(function))
+            usage.size_bytes += int(size_bytes)
+            if table is results:
+                usage.results, usage.longest_s = count, seconds
+            else:
+                usage.checkpoints = count
+    return sorted(found.values(), key=lambda each: (-each.size_bytes, each.function))
+
+
+def _reruns(connection: Connection, function: str | None) -> list[Rerun]:
+    """Compares what each job computed a function with, to all that earlier jobs did."""
+    query = select(recipes).order_by(recipes.c.function, recipes.c.at)
+    rows = connection.execute(query.where(recipes.c.function == function) if function else query)
+    reruns = []
+    for name, its_rows in itertools.groupby(rows, lambda row: row.function):
+        by_job: dict[bytes, tuple[float, set[tuple[bytes, bytes]]]] = {}
+        for row in its_rows:
+            by_job.setdefault(row.job, (row.at, set()))[1].add((row.code, row.data))
+        earlier: set[tuple[bytes, bytes]] = set()
+        codes: set[bytes] = set()
+        for job, (at, used) in by_job.items():
+            rerun = Rerun(name, job.hex()[:8], at, "arguments")
+            if any(code not in codes for code, _ in used):
+                rerun.reason = "code" if codes else "first"
+            elif not used <= earlier:
+                rerun.reason = "globals"
+            reruns.append(rerun)
+            earlier |= used
+            codes.update(code for code, _ in used)
+    return sorted(reruns, key=lambda each: each.at)

@@ -1,0 +1,1 @@
+"""DOTS behind the interfaces that programs already use."""

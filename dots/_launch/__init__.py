@@ -1,0 +1,1 @@
+"""`dots-worker launch`: workers on machines that another engine provides and places."""

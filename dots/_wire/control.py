@@ -1,0 +1,123 @@
+"""The controlling interface: what a Commander can be asked, its answers, and a way to ask.
+
+The answers are what `--json` prints, so their fields are public. Times are seconds since 1970.
+"""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from dots._errors import DotsError
+from dots._wire import messages as m
+from dots._wire.peer import Peer, Unreachable
+
+T = TypeVar("T")
+
+Action = Literal[
+    "status", "view", "trace", "cancel", "drain", "stop", "list", "stats", "why", "forget", "prune"
+]
+JobState = Literal["running", "abandoned", "finished", "unfinished", "cancelled"]
+
+
+class Request(Struct):
+    action: Action
+    name: m.Name = ""  # Of a job, a worker or a function.
+    count: m.Count | None = None  # Of rows to list, or of bytes to keep.
+    seconds: m.Amount | None = None
+
+
+class WorkerReport(Struct):
+    name: str
+    state: Literal["ready", "draining", "lost"]
+    slots: int
+    busy: int
+    resources: dict[str, float]
+
+
+class JobReport(Struct):
+    id: str
+    name: str
+    state: JobState
+    started_at: float
+    ended_at: float | None = None
+    running: int = 0  # Threads on a slot, also those that are blocked in a join.
+    waiting: int = 0
+    finished: int = 0
+    failed: int = 0
+    reused: int = 0
+    saved_s: float = 0.0  # What the results from earlier runs took to compute.
+
+
+class Status(Struct):
+    address: str | None  # None if no Commander is running.
+    workers: list[WorkerReport]
+    jobs: list[JobReport]
+    wants_workers: bool = False
+
+
+class Entry(Struct):
+    kind: Literal["result", "checkpoint"]
+    key: str
+    function: str
+    used_at: float
+    seconds: float
+    size_bytes: int
+
+
+class Usage(Struct):
+    function: str
+    results: int = 0
+    checkpoints: int = 0
+    longest_s: float = 0.0
+    size_bytes: int = 0
+
+
+class Rerun(Struct):
+    function: str
+    job: str
+    at: float
+    reason: Literal["first", "code", "globals", "arguments"]
+
+
+class Deleted(Struct):
+    entries: int
+    size_bytes: int
+
+
+def ask(access_file: Path, request: Request, kind: type[T]) -> T:
+    return msgspec.json.decode(ask_for_json(access_file, request), type=kind)
+
+
+def ask_for_json(access_file: Path, request: Request) -> bytes:
+    """Raises Unreachable if no Commander answers."""
+    asker = _Asker(access_file, m.Control(msgspec.json.encode(request)))
+    try:
+        asker.serve()
+    finally:
+        asker.release()
+    if asker.reply.error:
+        raise DotsError(asker.reply.error)
+    return asker.reply.chunk
+
+
+class _Asker(Peer):
+    reply: m.Reply
+
+    def __init__(self, access_file: Path, question: m.Control) -> None:
+        super().__init__(os.urandom(16), access_file)
+        self._question = question
+
+    def greeting(self) -> list[m.Message]:
+        return [self._question]
+
+    def handle(self, batch: Sequence[m.Message]) -> None:
+        for message in batch:
+            if type(message) is m.Reply:
+                self.reply, self.closed = message, True
+
+    def unreachable(self, error: Unreachable, for_s: float) -> None:
+        raise error

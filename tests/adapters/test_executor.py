@@ -1,0 +1,102 @@
+"""`dots.Executor` and `await`."""
+
+import asyncio
+import concurrent.futures as futures
+import threading
+import time
+
+import pytest
+
+import dots
+from support import wait_until
+
+pytestmark = pytest.mark.usefixtures("cluster")
+
+
+def add(tally, name=""):
+    tally.add(name)
+    return name
+
+
+def spin(tally):
+    tally.add("began")
+    try:
+        while True:
+            time.sleep(0.01)
+    finally:
+        tally.add("stopped")
+
+
+@pytest.mark.parametrize(("options", "runs"), [({}, 6), ({"checkpoint": True}, 1)])
+def test_every_submit_runs_unless_checkpoints_are_asked_for(tally, options, runs):
+    for _ in range(2):
+        with dots.Executor(**options) as executor:
+            assert isinstance(executor, futures.Executor)
+            submitted = [executor.submit(add, tally, name="a") for _ in range(3)]
+        assert [each.result(0) for each in submitted] == ["a"] * 3
+    assert tally.count("a") == runs
+    with pytest.raises(RuntimeError, match="after shutdown"):
+        executor.submit(print)
+
+
+def test_futures_work_with_the_standard_tools():
+    with dots.Executor() as executor:
+        assert list(executor.map(pow, range(500), [2] * 500)) == [n * n for n in range(500)]
+        calls = (divmod, 1, 0), (len, threading.Lock()), (lambda: 7,)
+        failing, unsendable, fine = submitted = [executor.submit(*each) for each in calls]
+        assert set(futures.as_completed(submitted)) == set(submitted)
+    assert isinstance(failing.exception(), ZeroDivisionError) and fine.result() == 7
+    assert "cannot pickle" in str(unsendable.exception())
+
+
+def test_cancelling_a_future_stops_its_thread(tally):
+    with dots.Executor() as executor:
+        future = executor.submit(spin, tally)
+        wait_until(lambda: tally.count("began"))
+        assert future.cancel() and futures.wait([future]).done == {future}
+    wait_until(lambda: tally.count("stopped"))
+
+
+@dots.fork
+def nested(depth):
+    with dots.Executor() as executor:
+        return 1 + sum(executor.map(nested, [depth - 1] * 2 * bool(depth)))
+
+
+def test_waiting_for_futures_in_a_thread_frees_its_slot():
+    assert dots.join(nested(4)) == 31
+
+
+def test_dask_takes_it_as_a_scheduler():
+    import dask.array
+
+    with dots.Executor() as executor:
+        assert dask.array.arange(1000, chunks=100).sum().compute(scheduler=executor) == 499_500
+
+
+def test_threads_can_be_awaited_and_a_time_out_cancels_them(tally):
+    async def main():
+        squares = await asyncio.gather(*(dots.fork(pow)(n, 2) for n in range(4)))
+        with pytest.raises(ZeroDivisionError):
+            await dots.fork(divmod)(1, 0)
+        waiting = asyncio.ensure_future(dots.fork(spin)(tally))
+        while not tally.count("began"):
+            await asyncio.sleep(0.01)
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(waiting, 0.01)
+        return squares
+
+    assert asyncio.run(main()) == [0, 1, 4, 9]
+    wait_until(lambda: tally.count("stopped"))
+
+
+def test_awaiting_an_unrecorded_thread_marks_the_waiter(tally):
+    @dots.fork
+    def parent(tally):
+        async def main():
+            return await dots.fork(add, checkpoint=False)(tally)
+
+        return asyncio.run(main())
+
+    dots.join(parent(tally)), dots.join(parent(tally))
+    assert tally.count() == 2
