@@ -55,7 +55,7 @@ def status(state: State, address: str) -> Status:
     waiting = any(placement.front(queue) for job in state.hungry for queue in job.queues.values())
     return Status(
         address,
-        [worker_report(state, worker) for worker in state.workers.values()],
+        sorted((worker_report(state, x) for x in state.workers.values()), key=lambda x: x.name),
         list(map(job_report, jobs_of(state))),
         waiting or bool(state.waiting_gangs),
     )

@@ -86,15 +86,18 @@ class Progress:
         from rich.live import Live
         from rich.text import Text
 
-        with Live(
-            console=Console(stderr=True, force_jupyter=False),
-            get_renderable=lambda: Text.assemble(*self._line()),
-            auto_refresh=False,
-            redirect_stdout=sys.stdout.isatty(),
-        ) as live:
-            yield live.refresh
-        if not live.console.is_terminal:
-            live.console.line()
+        console = Console(stderr=True, force_jupyter=False)
+        try:
+            with Live(
+                console=console,
+                get_renderable=lambda: Text.assemble(*self._line()),
+                auto_refresh=False,
+                redirect_stdout=sys.stdout.isatty(),
+            ) as live:
+                yield live.refresh
+        finally:
+            if not console.is_terminal:
+                console.line()
 
     @contextlib.contextmanager
     def _in_notebook(self) -> Iterator[Callable[[], None]]:

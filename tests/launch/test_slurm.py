@@ -54,6 +54,8 @@ def slurm(project, inside):
     (folder / "key").chmod(0o400)
     text = CONFIGURATION.format(host=socket.gethostname().partition(".")[0], folder=folder)
     project.env["SLURM_CONF"] = str(project.write("slurm.conf", text))
+    project.write("cgroup.conf", "CgroupPlugin=cgroup/v1\n")  # Unlike v2, it starts without any.
+    (folder / "spool").mkdir()
     files = [f"--{kind}-file={folder}/{kind}" for kind in ("key", "pid", "seed")]
     project.spawn("munged", "--foreground", f"--socket={folder}/munge", *files)
     wait_until((folder / "munge").exists)

@@ -105,7 +105,7 @@ function timeline({ now, lanes }) {
   const bars = Object.values(lanes).flat();
   if (!bars.length) return note("Nothing has run in the last two minutes.");
   const age = now - Math.min(...bars.map((bar) => bar.start));
-  const span = [12, 20, 40, 60].find((seconds) => seconds >= age) ?? 120;
+  const span = Math.min(120, 8 * Math.ceil(age / 8));
   const rows = Object.entries(lanes).map(([name, own]) =>
     make("div", "lane", make("span", "", name), make("div", "track", ...own.map((bar) => {
       const piece = coloured(make("span"), bar.function);
