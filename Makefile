@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
-.PHONY: demo test test-cluster test-devices test-sanitizers lint bench
+.PHONY: demo test test-cluster test-devices test-install test-sanitizers lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -18,6 +18,9 @@ test-cluster: .venv/installed-dev .venv/installed-cluster-tests .venv/installed-
 # runs the same tests on a CUDA card.
 test-devices: .venv/installed-dev .venv/installed-cuda .venv/installed-opencl
 	$(BIN)/pytest -q -n 2 -m device
+
+test-install: .venv/installed-dev
+	$(BIN)/pytest -q -m install
 
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev
@@ -40,6 +43,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/reliability.py
+	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/sat.py
 	$(BIN)/python benchmarks/mining.py
 	$(BIN)/python benchmarks/fault_tolerance.py

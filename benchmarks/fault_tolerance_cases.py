@@ -4,10 +4,12 @@ import json
 import logging.handlers
 import os
 import re
+import signal
 import sys
 import time
 from pathlib import Path
 
+SPARK_LIMIT_S = 60  # A run that is stopped counts as this long.
 name, path, support = sys.argv[1], sys.argv[2], float(sys.argv[3])
 
 
@@ -20,17 +22,24 @@ def spark():
         "spark.ui.enabled": "false",
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
-        "spark.driver.memory": "8g",
+        "spark.driver.memory": "16g",
     }
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
 
-    def mine(lines):
+    def give_up(*_):
+        print(json.dumps({"seconds": SPARK_LIMIT_S}), flush=True)
+        session.sparkContext._gateway.proc.kill()
+        os._exit(0)
+
+    def mine(lines, support):
         items = functions.split("value", " ").cast("array<int>").alias("items")
         return FPGrowth(minSupport=support).fit(lines.select(items)).freqItemsets.collect()
 
-    mine(session.read.text(path).limit(2000))
+    mine(session.read.text(path).limit(2000), 0.05)
     start = time.perf_counter()
-    found = mine(session.read.text(path))
+    signal.signal(signal.SIGALRM, give_up)
+    signal.alarm(SPARK_LIMIT_S)
+    found = mine(session.read.text(path), support)
     seconds = time.perf_counter() - start
     return {"seconds": seconds, "itemsets": len(found), "support_sum": sum(x.freq for x in found)}
 

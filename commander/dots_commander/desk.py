@@ -23,8 +23,10 @@ T = TypeVar("T")
 class Desk:
     """Call it between transactions."""
 
-    def __init__(self, folder: Path, history: History, state: State, address: str) -> None:
-        self.stop_asked = False
+    def __init__(
+        self, folder: Path, history: History, state: State, address: str, *, embedded: bool
+    ) -> None:
+        self.stop_asked, self._embedded = False, embedded
         self._traces, self._history = Traces(folder), history
         self._state, self._address = state, address
 
@@ -35,6 +37,11 @@ class Desk:
                 return views.status(state, self._address)
             case "view":
                 return views.view(state, self._address)
+            case "stop" if self._embedded:
+                raise DotsError(
+                    "this Commander ends with its programs, which would start another; use "
+                    "`dots-commander cancel JOB`"
+                )
             case "stop":
                 self.stop_asked = True
                 return None

@@ -62,7 +62,9 @@ class Server:
             self._gate.admit(self.access.client_public)
             stack.pop_all()
         self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
-        self._desk = Desk(path, self._history, self._scheduler.state, self.access.address)
+        self._desk = Desk(
+            path, self._history, self._scheduler.state, self.access.address, embedded=embedded
+        )
         self._questions: list[tuple[bytes, m.Control]] = []
         self._welcome = m.Welcome(
             embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token

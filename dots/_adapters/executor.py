@@ -25,7 +25,8 @@ class Executor(concurrent.futures.Executor):
 
     __module__ = "dots"
 
-    def __init__(self, **options: Unpack[Choices]) -> None:
+    def __init__(self, max_workers: int | None = None, **options: Unpack[Choices]) -> None:
+        """`max_workers` is taken as by other executors, but the cluster's slots set the limit."""
         self._options: Choices = {"checkpoint": False, **options}
         Options().changed(self._options)
         self._lock = threading.RLock()

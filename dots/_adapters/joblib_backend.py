@@ -1,5 +1,7 @@
 """The joblib backend. Each call of a batch is a thread, so keys do not depend on the batching."""
 
+import queue
+import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -31,10 +33,7 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         return n_jobs if n_jobs and n_jobs > 0 else max(2, current_session().slot_count())
 
     def submit(self, func: Any, callback: Callable[[Batch], None]) -> Batch:
-        batch = [
-            self._executor.submit(call, *args, **_needed(call, kwargs))
-            for call, args, kwargs in func.items
-        ]
+        batch = [self._submit(*item) for item in func.items]
         last = threading.Semaphore(len(batch) - 1)
 
         def on_done(_: Future[Any]) -> None:
@@ -51,6 +50,23 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
     def abort_everything(self, ensure_ready: bool = True) -> None:
         executor, self._executor = self._executor, Executor(**self._options)
         executor.shutdown(wait=False, cancel_futures=True)
+        # joblib keeps the batches that it had not sent, and would mix them into its next call.
+        if parallel := getattr(self, "parallel", None):
+            parallel._ready_batches = queue.Queue()
+
+    def _submit(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
+        memmap = getattr(sys.modules.get("numpy"), "memmap", ())
+        values: list[Any] = [*args, *kwargs.values()]
+        if not any(isinstance(x, memmap) and x.mode in ("r+", "w+") for x in values):
+            return self._executor.submit(call, *args, **_needed(call, kwargs))
+        refused: Future[Any] = Future()
+        refused.set_exception(
+            TypeError(
+                "a call gets a copy of a memmap, so its writes would be lost; return the values "
+                "instead, or open it with mode='r'"
+            )
+        )
+        return refused
 
 
 def _needed(call: object, kwargs: dict[str, Any]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -13,6 +14,7 @@ from dots._wire.control import Request, Status, ask
 from dots._wire.peer import Unreachable
 
 _POLL_S = 1.0
+_RETRY_S = 30.0
 _FAILED_STARTS = 3
 
 
@@ -50,12 +52,20 @@ def maintain(engine: Engine, access_file: Path, workers: int) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stopping.set())
     tags: dict[str, bool] = {}  # With whether it has joined.
-    failures, wanted = 0, True
+    draining: set[str] = set()
+    failures, wanted, accepted, retry_at = 0, True, False, 0.0
     try:
         while not stopping.is_set():
-            while wanted and len(tags) < workers:
-                tags[tag := os.urandom(3).hex()] = False
-                _say(f"asked for worker {tag} as {engine.start(tag)}")
+            while wanted and len(tags.keys() - draining) < workers and time.monotonic() >= retry_at:
+                tag = os.urandom(3).hex()
+                try:
+                    _say(f"asked for worker {tag} as {engine.start(tag)}")
+                    tags[tag], accepted = False, True
+                except DotsError as error:  # A quota or a busy controller must not end the rest.
+                    if not accepted:
+                        raise
+                    _say(f"{error}; trying again in {_RETRY_S:g} s")
+                    retry_at = time.monotonic() + _RETRY_S
             if stopping.wait(_POLL_S):
                 break
             try:
@@ -63,7 +73,9 @@ def maintain(engine: Engine, access_file: Path, workers: int) -> None:
             except Unreachable:  # It may be restarting.
                 wanted = False
                 continue
-            for tag in tags.keys() & {each.name.rpartition("-")[2] for each in status.workers}:
+            states = {each.name.rpartition("-")[2]: each.state for each in status.workers}
+            draining = {tag for tag, state in states.items() if state == "draining"}
+            for tag in tags.keys() & states:
                 tags[tag], failures = True, 0
             for tag in tags.keys() - engine.living():
                 failures += not (joined := tags.pop(tag))

@@ -1,5 +1,6 @@
 """Each worker is a Slurm batch job. The nodes share this Python and the access file's folder."""
 
+import contextlib
 import os
 import shlex
 import subprocess
@@ -28,6 +29,7 @@ class Slurm:
         ]
         self._jobs: dict[str, str] = {}
         self._queued: set[str] = set()
+        self._cluster: list[str] = []
         self._asked_at = 0.0
 
     def start(self, tag: str) -> str:
@@ -35,7 +37,8 @@ class Slurm:
         # With `exec`, the worker is the batch process, which alone gets the warning.
         command = shlex.join(join_command(self._access_file, self._options, tag))
         script = f'#!/bin/sh\nexport DOTS_SLOTS="$SLURM_CPUS_ON_NODE"\nexec {command}\n'
-        job = self._jobs[tag] = _run(self._sbatch, script).strip().partition(";")[0]
+        job, _, cluster = _run(self._sbatch, script).strip().partition(";")
+        self._jobs[tag], self._cluster = job, [f"--clusters={cluster}"] if cluster else []
         self._queued.add(job)
         return f"Slurm job {job}"
 
@@ -43,7 +46,10 @@ class Slurm:
         if self._queued and time.monotonic() - self._asked_at >= _QUEUE_S:
             self._asked_at = time.monotonic()
             try:
-                self._queued &= set(_run(["squeue", "-h", "-o%i", f"-u{os.getuid()}"]).split())
+                listing = _run(
+                    ["squeue", "--all", "-h", "-o%i", f"-u{os.getuid()}", *self._cluster]
+                )
+                self._queued &= set(listing.split())
             except DotsError:  # A busy controller must not end the workers.
                 self._asked_at += _QUEUE_S
         return {tag for tag, job in self._jobs.items() if job in self._queued}
@@ -54,13 +60,16 @@ class Slurm:
     def stop(self) -> None:
         if self._queued:
             for choice in ["--state=PENDING"], ["--state=RUNNING", "--batch", "--signal=TERM"]:
-                subprocess.run(["scancel", "--quiet", *choice, *self._queued], check=False)
+                with contextlib.suppress(DotsError):  # The job may have ended.
+                    _run(["scancel", *choice, *self._cluster, *self._queued])
 
 
 def _run(command: list[str], script: str = "") -> str:
+    # The user's own filters would hide jobs.
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done = subprocess.run(
-            command, input=script, capture_output=True, text=True, start_new_session=True
+            command, env=env, input=script, capture_output=True, text=True, start_new_session=True
         )
     except FileNotFoundError:
         raise DotsError(f"{command[0]} was not found; run this on a Slurm login node") from None

@@ -55,6 +55,8 @@ def _resolve(future: Future[T], thread: Thread[T]) -> None:
     if future.set_running_or_notify_cancel():
         try:
             result = join(thread)
+        except StopIteration as error:  # asyncio cannot pass it on, and would wait for ever.
+            future.set_exception(RuntimeError(f"{thread._function} raised {error!r}"))
         except BaseException as error:
             future.set_exception(error if isinstance(error, Exception) else Cancelled(repr(error)))
         else:

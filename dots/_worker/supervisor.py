@@ -24,7 +24,11 @@ DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
-_THREAD_LIMITS = ["OMP", "OPENBLAS", "MKL", "BLIS", "NUMEXPR", "NUMBA", "RAYON"]
+_THREAD_LIMITS = [
+    *(f"{each}_NUM_THREADS" for each in "OMP OPENBLAS MKL BLIS NUMEXPR NUMBA RAYON".split()),
+    "VECLIB_MAXIMUM_THREADS",
+    "LOKY_MAX_CPU_COUNT",
+]
 
 
 class Supervisor(Peer):
@@ -63,7 +67,7 @@ class Supervisor(Peer):
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self.wake_write, warn_on_full_buffer=False)
         threads = str(max(1, usable_cores() // self.info.slots))
-        for name in (*(f"{each}_NUM_THREADS" for each in _THREAD_LIMITS), "VECLIB_MAXIMUM_THREADS"):
+        for name in _THREAD_LIMITS:
             os.environ.setdefault(name, threads)
         gc.freeze()
         with tempfile.TemporaryDirectory(prefix="dots-", ignore_cleanup_errors=True) as cache:

@@ -79,6 +79,8 @@ def test_threads_can_be_awaited_and_a_time_out_cancels_them(tally):
         squares = await asyncio.gather(*(dots.fork(pow)(n, 2) for n in range(4)))
         with pytest.raises(ZeroDivisionError):
             await dots.fork(divmod)(1, 0)
+        with pytest.raises(RuntimeError, match="StopIteration"):
+            await dots.fork(next)(iter([]))
         waiting = asyncio.ensure_future(dots.fork(spin)(tally))
         while not tally.count("began"):
             await asyncio.sleep(0.01)

@@ -3,6 +3,7 @@
 import re
 
 import joblib
+import numpy as np
 import pytest
 
 import dots
@@ -57,3 +58,19 @@ def test_a_killed_grid_search_makes_only_its_unfinished_fits(project):
     assert rerun.out == "{'C': 1, 'gamma': 0.001} 0.972\n"
     assert 20 <= done == int(re.search(r"reused (\d+)", rerun.err)[1]) < 60
     assert project.report("jobs")[0]["finished"] == 60 - done and recorded() == 60
+
+
+def test_a_failed_call_leaves_nothing_for_the_next(cluster, tally):
+    dots.register_joblib()
+    with joblib.parallel_config(backend="dots"), joblib.Parallel() as parallel:
+        for _ in range(15):
+            with pytest.raises(ZeroDivisionError):
+                parallel(joblib.delayed(square)(tally, n) for n in [*range(9), -1, *range(30)])
+            assert parallel(joblib.delayed(abs)(n) for n in (-7, -8)) == [7, 8]
+
+
+def test_a_memmap_for_output_is_refused(cluster, tmp_path):
+    dots.register_joblib()
+    output = np.memmap(tmp_path / "output", mode="w+", shape=4)
+    with joblib.parallel_config(backend="dots"), pytest.raises(TypeError, match="would be lost"):
+        joblib.Parallel()(joblib.delayed(np.put)(output, n, 1) for n in range(4))

@@ -45,6 +45,8 @@ def test_cancelling_a_job_stops_its_threads_and_its_program(project):
     program = project.start()
     project.await_mark("leaf", 2)
     assert "no running job 'zz'" in project.control("cancel", "zz", status=1).err
+    assert "cancel JOB" in project.control("stop", status=1).err
+    assert "no running job" in project.control("cancel", "\udcff", status=1).err
     project.control("cancel", "app.py")
     assert "dots.Cancelled: the job was cancelled by" in program.finish(1).err
     wait_until(lambda: not project.processes())

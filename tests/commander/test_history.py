@@ -58,7 +58,9 @@ def test_results_are_reused_listed_and_forgotten(kept):
 
     assert kept.report("history", "forget", "make") == {"entries": 2, "size_bytes": sum(sizes)}
     blobs = kept.folder / ".dots" / "blobs"
-    wait_until(lambda: all(path.stat().st_size < 500_000 for path in list(blobs.iterdir())))
+    wait_until(
+        lambda: all(int(path.name[32:] or "0", 16) < 500_000 for path in blobs.glob("?" * 48))
+    )
     assert "reused 1 result " in kept.run("app.py", 1, 2).err and counts(kept) == [0, 2, 2, 0]
 
 
@@ -81,7 +83,7 @@ def test_pruning_takes_the_least_recently_used(kept):
     assert counts(kept) == [0, 1, 2, 0]
     assert kept.report("history", "prune", "--older-than", "0s")["entries"] == 3
     assert results(kept) == {}
-    assert "500MB" in kept.control("history", "prune", "--max-size", "big", status=1).err
+    assert "500MB" in kept.control("history", "prune", "--max-size", "10", status=1).err
 
 
 STEPS = """
@@ -119,6 +121,11 @@ def test_a_database_has_one_commander_and_one_folder(project, postgres):
     assert "another Commander is using" in second.err
     project.control("stop")
     assert "another database" in project.control("start", "--db", postgres.new_url(), status=1).err
+    stray = project.control("start", "--dir", "other", "--db", url, status=1)
+    assert "another state folder" in stray.err
+    project.commander("--dir", "other", "--db", used := postgres.new_url()).kill()
+    assert "another database" in project.control("start", "--db", used, status=1).err
+    project.commander("--db", f"{url}&application_name=moved")
 
 
 @pytest.mark.cluster

@@ -88,6 +88,7 @@ def test_workers_drain_before_the_limit_are_replaced_and_leave_when_idle(project
 
 
 def test_ctrl_c_ends_running_and_queued_workers(project, inside, slurm):
+    project.env["SCANCEL_PARTITION"] = "another"
     launcher = launch(project, inside, "--workers", 3, "--cpus-per-task=1")
     wait_until(lambda: len(project.report("workers", prefix=inside)) == 2)
     assert sorted(slurm()) == ["PENDING", "RUNNING", "RUNNING"]

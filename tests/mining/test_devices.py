@@ -157,6 +157,11 @@ def test_memory_that_another_program_took_only_slows_it():
         check(baskets, "eclat", {"min_count": 2}, device=Watched(most_bytes=40))
 
 
+def test_a_buffer_that_is_too_large_is_a_memory_error():
+    with pytest.raises(MemoryError):
+        the_device().empty(2 * the_device().largest_bytes)
+
+
 def run_every_kernel():
     device = Watched()
     baskets = random_baskets(50, 12, 5, seed=1) + random_baskets(2, 12, 6, seed=2) * 40

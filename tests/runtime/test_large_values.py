@@ -15,9 +15,8 @@ def hosts(request, project):
 
 
 def large_files(folder):
-    return [
-        path for path in folder.rglob("*") if len(path.name) == 48 and path.stat().st_size > 10**6
-    ]
+    """A blob's name ends with its size, so one that is swept meanwhile needs no `stat`."""
+    return [x for x in folder.rglob("*") if len(x.name) == 48 and int(x.name[32:], 16) > 10**6]
 
 
 def test_a_large_argument_is_stored_once_and_seen_as_it_was_at_the_fork(project, hosts):

@@ -16,8 +16,9 @@ class CudaDevice:
 
     def __init__(self, card: int) -> None:
         try:
-            # CUDA's current device belongs to the OS thread, so each call enters this one.
+            # CUDA's current device belongs to the OS thread, so each call selects this one.
             self._card = cupy.cuda.Device(card % cupy.cuda.runtime.getDeviceCount())
+            self._card.use()
             properties = cupy.cuda.runtime.getDeviceProperties(self._card.id)
         except (RuntimeError, OSError) as error:
             raise dots.DotsError(
@@ -26,44 +27,44 @@ class CudaDevice:
             ) from None
         self.name = f"{properties['name'].decode()} through CUDA"
         self.largest_bytes = int(properties["totalGlobalMem"])
-        with self._card:
-            module = cupy.RawModule(code=source())
-            try:
-                module.compile()
-            except (RuntimeError, OSError) as error:
-                raise dots.DotsError(
-                    "CuPy cannot compile for this card; `pip install '.[cuda]'` in DOTS's source "
-                    f"folder brings NVRTC and the CUDA headers ({error})"
-                ) from None
+        module = cupy.RawModule(code=source())
+        try:
+            module.compile()
+        except (RuntimeError, OSError) as error:
+            raise dots.DotsError(
+                "CuPy cannot compile for this card; `pip install '.[cuda]'` in DOTS's source "
+                f"folder brings NVRTC and the CUDA headers ({error})"
+            ) from None
         self._kernel = functools.cache(module.get_function)
 
     def free_bytes(self) -> int:
-        with self._card:
-            return int(self._card.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
+        self._card.use()
+        return int(self._card.mem_info[0] + cupy.get_default_memory_pool().free_bytes())
 
     def release_unused(self) -> None:
-        with self._card:
-            cupy.get_default_memory_pool().free_all_blocks()
+        self._card.use()
+        cupy.get_default_memory_pool().free_all_blocks()
 
     def empty(self, size_bytes: int) -> Buffer:
-        with self._card:
-            return cupy.empty(max(size_bytes, 4), np.uint8)
+        self._card.use()
+        return cupy.empty(max(size_bytes, 4), np.uint8)
 
     def zeros(self, size_bytes: int) -> Buffer:
-        with self._card:
-            return cupy.zeros(max(size_bytes, 4), np.uint8)
+        self._card.use()
+        return cupy.zeros(max(size_bytes, 4), np.uint8)
 
     def upload(self, array: NDArray[Any]) -> Buffer:
-        with self._card:
-            return cupy.asarray(array.view(np.uint8)) if array.size else self.empty(0)
+        buffer = self.empty(array.nbytes)
+        if array.size:
+            buffer.set(array.view(np.uint8))
+        return buffer
 
     def read(self, buffer: Buffer, dtype: np.dtype[Any], count: int, first: int = 0) -> Any:
-        with self._card:
-            part = buffer[first * dtype.itemsize : (first + count) * dtype.itemsize]
-            return part.get().view(dtype)
+        self._card.use()
+        return buffer[first * dtype.itemsize : (first + count) * dtype.itemsize].get().view(dtype)
 
     def launch(self, kernel: str, work_items: int, *arguments: object) -> None:
         if work_items:
+            self._card.use()
             blocks = -(-work_items // GROUP_SIZE)
-            with self._card:
-                self._kernel(kernel)((blocks,), (GROUP_SIZE,), scalars(work_items, *arguments))
+            self._kernel(kernel)((blocks,), (GROUP_SIZE,), scalars(work_items, *arguments))

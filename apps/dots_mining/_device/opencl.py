@@ -13,11 +13,20 @@ from numpy.typing import NDArray
 import dots
 from dots_mining._device.device import GROUP_SIZE, Buffer, scalars, source
 
+_FULL = (
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+)
+
 
 class OpenClDevice:
     def __init__(self, card: int) -> None:
         found = _devices()
         cards = [each for each in found if each.type & cl.device_type.GPU]
+        cards = [each for each in cards if not each.host_unified_memory] or cards  # Discrete ones.
+        cards = [each for each in cards if each.platform == cards[0].platform]
         if not found:
             raise dots.DotsError(
                 "found no OpenCL device; install the card's OpenCL driver, and check that `clinfo` "
@@ -45,8 +54,6 @@ class OpenClDevice:
         self._pool.free_held()
 
     def empty(self, size_bytes: int) -> Buffer:
-        if size_bytes > self.largest_bytes:
-            raise MemoryError
         with _when_full():
             return self._pool.allocate(max(size_bytes, 4))
 
@@ -66,7 +73,8 @@ class OpenClDevice:
     def read(self, buffer: Buffer, dtype: np.dtype[Any], count: int, first: int = 0) -> Any:
         array = np.empty(count, dtype)
         if count:
-            cl.enqueue_copy(self._queue, array, buffer, src_offset=first * dtype.itemsize)
+            with _when_full():  # Drivers allocate late.
+                cl.enqueue_copy(self._queue, array, buffer, src_offset=first * dtype.itemsize)
         return array
 
     def launch(self, kernel: str, work_items: int, *arguments: object) -> None:
@@ -91,6 +99,6 @@ def _when_full() -> Iterator[None]:
     try:
         yield
     except cl.Error as error:
-        if error.is_out_of_memory():
+        if error.code in _FULL:
             raise MemoryError from None
         raise

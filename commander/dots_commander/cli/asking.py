@@ -27,9 +27,10 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON."
 def ask(folder: Path | None, request: Request, kind: type[T]) -> T:
     """Asks the Commander of `--dir` or `$DOTS_ACCESS`. If the folder has none, opens the folder."""
     access_file = state_folder(folder) / FILE_NAME if folder else find_access()
+    request.name = as_text(request.name)[:1000]
     try:
         answer = ask_for_json(access_file, request)
-    except Unreachable as unreachable:
+    except Unreachable:
         from dots_commander.desk import answer_alone  # SQLAlchemy is slow to import.
         from dots_commander.folder import FolderBusy
         from dots_commander.history.database import has_history
@@ -38,8 +39,8 @@ def ask(folder: Path | None, request: Request, kind: type[T]) -> T:
             raise
         try:
             answer = answer_alone(access_file.parent, request)
-        except FolderBusy:
-            raise unreachable from None
+        except FolderBusy:  # One has just started.
+            answer = ask_for_json(access_file, request)
     return msgspec.json.decode(answer, type=kind)
 
 

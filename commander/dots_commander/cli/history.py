@@ -23,6 +23,7 @@ _SIZES = {
     f"{prefix}{ending}": 1024**power
     for power, prefix in enumerate(["", "k", "m", "g", "t"])
     for ending in ("", "b", "ib")
+    if prefix or ending == "b"
 }
 _REASONS = {
     "first": "nothing of it was recorded",
@@ -50,6 +51,8 @@ def _amount(
 ) -> float | None:
     if text is None:
         return None
+    if text == "0":
+        return 0
     match = re.fullmatch(r"(\d{1,14}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
     if not match or match[2] not in units:
         raise click.BadParameter(f"write it as {example}")

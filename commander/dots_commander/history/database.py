@@ -1,8 +1,10 @@
 """Opening the database, SQLite or PostgreSQL: one owner, a checked format, a new epoch."""
 
+import secrets
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, make_url, select
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
@@ -11,7 +13,7 @@ from dots_commander.files import write_private
 from dots_commander.history.schema import FORMAT, MIGRATIONS, meta, metadata
 
 FILE_NAME = "history.sqlite"
-URL_FILE = "database.url"
+URL_FILE = "database.json"
 _OWNER_LOCK = 0x444F5453  # "DOTS", as an advisory lock.
 
 
@@ -19,10 +21,16 @@ class StorageError(DotsError):
     """The state folder or the database could not be read or written."""
 
 
+class _Pairing(msgspec.Struct):
+    url: str
+    number: int  # Also in the database.
+
+
 def explain(error: Exception, folder: Path) -> StorageError:
     driver_error = getattr(error, "orig", None) or error
     cause = " ".join(str(getattr(error, "strerror", None) or driver_error).split())
-    if type(driver_error).__module__.startswith("psycopg"):
+    on_server = (folder / URL_FILE).exists() and not isinstance(error, OSError)
+    if on_server or type(driver_error).__module__.startswith("psycopg"):
         return StorageError(f"PostgreSQL failed ({cause}); check the server, then run again")
     if any(
         word in cause
@@ -45,25 +53,20 @@ def has_history(folder: Path) -> bool:
 
 
 def connect(folder: Path, given_url: str | None) -> tuple[Connection, dict[str, int]]:
-    """Returns the one connection, and the rows of `meta` with the epoch raised.
-
-    A folder's blobs belong to one database, since any other would take them for unused. So the
-    folder remembers its URL.
-    """
-    remembered = (folder / URL_FILE).read_text().strip() if (folder / URL_FILE).exists() else None
+    """Returns the one connection, and the rows of `meta` with the epoch raised."""
     if given_url and (folder / FILE_NAME).exists():
         raise StorageError(f"{folder} has a history in SQLite; give --db with a new --dir")
-    connection = open_connection(folder, given_url or remembered)
+    pairing = _read_pairing(folder)
+    url = given_url or (pairing.url if pairing else None)
+    connection = open_connection(folder, url)
     try:
         fresh = not inspect(connection).get_table_names()
-        if fresh and remembered and given_url not in (None, remembered):
-            raise StorageError(f"{folder} belongs to another database; give --db with a new --dir")
         facts = _create(connection) if fresh else _check_format(connection, folder)
+        if url:
+            _pair(connection, folder, pairing, url, facts.get("folder"))
         facts["epoch"] += 1
         set_fact(connection, "epoch", facts["epoch"])
         connection.commit()
-        if given_url and given_url != remembered:
-            write_private(folder / URL_FILE, given_url.encode())
     except BaseException as error:
         connection.close()
         if isinstance(error, DBAPIError | OSError):
@@ -85,6 +88,33 @@ def read_facts(connection: Connection) -> dict[str, int]:
 
 def set_fact(connection: Connection, name: str, value: int) -> None:
     connection.execute(meta.update().where(meta.c.name == name).values(value=value))
+
+
+def _read_pairing(folder: Path) -> _Pairing | None:
+    try:
+        return msgspec.json.decode((folder / URL_FILE).read_bytes(), type=_Pairing)
+    except FileNotFoundError:
+        return None
+    except (OSError, ValueError) as error:
+        raise StorageError(f"cannot read {folder / URL_FILE}: {error}") from None
+
+
+def _pair(
+    connection: Connection, folder: Path, old: _Pairing | None, url: str, its_folder: int | None
+) -> None:
+    """Another database would take the folder's blobs for unused, and another folder lacks them."""
+    if old and old.number != its_folder and (its_folder is not None or old.url != url):
+        raise StorageError(f"{folder} belongs to another database; give --db with a new --dir")
+    if not old and its_folder is not None:
+        raise StorageError(
+            "the database belongs to another state folder; give that as --dir, or if it is lost, "
+            "run `DELETE FROM dots.meta WHERE name = 'folder'` to carry on without its large values"
+        )
+    new = _Pairing(url, old.number if old else secrets.randbits(62))
+    if new != old:
+        write_private(folder / URL_FILE, msgspec.json.encode(new))
+    if its_folder is None:
+        connection.execute(meta.insert(), {"name": "folder", "value": new.number})
 
 
 def _open_sqlite(folder: Path) -> Connection:

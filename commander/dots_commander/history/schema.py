@@ -23,6 +23,7 @@ FORMAT = 2
 metadata = MetaData()
 
 # `format`; `epoch`, the number of starts; `size_bytes`, an estimate that is never far too low.
+# In PostgreSQL also `folder`, a random number that the state folder has too.
 meta = Table(
     "meta",
     metadata,

@@ -201,6 +201,7 @@ class History:
         return rest
 
     def close(self) -> None:
+        self._cursor.close()  # Or SQLite would stay open, with its lock.
         self._connection.close()
 
     def _use(self, connection: Connection) -> None:

@@ -1,0 +1,80 @@
+"""Every stored format keeps opening, and keys keep their values.
+
+Each folder in formats/ was written by `python app.py` on Python 3.11, in that format.
+If a test here fails, the change would discard users' histories: add a format and a migration.
+"""
+
+import dataclasses
+import datetime
+import enum
+import pickle
+import shutil
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from dots._keys.data import Encoder
+from dots._wire.blobs import BlobFolder
+from dots._wire.control import Request
+from dots_commander.history import History, browsing
+from dots_commander.history.schema import FORMAT
+
+FOLDERS = Path(__file__).with_name("formats")
+
+
+@pytest.fixture(params=range(1, FORMAT + 1))
+def state(request, project):
+    return shutil.copytree(FOLDERS / str(request.param), project.folder / ".dots")
+
+
+def test_a_stored_folder_opens_whole(state):
+    for _ in range(2):  # The first migrates it.
+        history = History(state, blobs := BlobFolder(state / "blobs"))
+        keys = {"result": [], "checkpoint": []}
+        for entry in browsing.answer(history, Request("list"), []):
+            keys[entry.kind].append(bytes.fromhex(entry.key))
+        values = [each.value for each in history.look_up(keys["result"]).values()]
+        values += [history.snapshot(key, None).value for key in keys["checkpoint"]]
+        history.close()
+        found = [pickle.loads(x.data or blobs.file(x.blobs[0]).read_bytes()) for x in values]
+        expected = [{"square": 4}, {"square": 9}, b"blob" * 33_000, {None: {"step": 41}}]
+        assert sorted(found, key=repr) == sorted(expected, key=repr)
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
+def test_the_program_that_wrote_it_carries_on(project, state):
+    shutil.copy(FOLDERS / "app.py", project.folder)
+    assert project.run().out == "[{'square': 4}, {'square': 9}] 132000 42\n"
+    assert project.report("history", "why", "count")[0]["reason"] == "first"
+
+
+@dataclasses.dataclass
+class Point:
+    x: int
+
+
+Colour = enum.Enum("Colour", "RED")
+SHARED = [1]
+VALUES = {
+    "atoms": (None, True, 1, 2**70, 1.5, 2j, "é", b"\0"),
+    "long text": ("a" * 300, b"b" * 300),
+    "containers": [[1], {"b": 2, "a": (3,)}, {"x", "y"}, frozenset({1, "z"})],
+    "sharing": [SHARED, SHARED],
+    "objects": (Point(1), Colour.RED, datetime.date(2020, 1, 2), bytearray(b"a"), range(3)),
+    "an array": np.arange(6, dtype="<i8").reshape(2, 3),
+}
+KNOWN = {
+    "atoms": "baca089511f054084b146f72ce66329f",
+    "long text": "c24cf15f04d475f744e81171b7b2dd26",
+    "containers": "9219791bc7391d941e875c65157422cb",
+    "sharing": "84af027e6ba7a4d40496784318603b5e",
+    "objects": "c9753c6328550ef3123f11f196b8add4",
+    "an array": "7aded91727aa0cdfb42013b2b953a317",
+}
+
+
+@pytest.mark.parametrize("name", VALUES)
+def test_data_keeps_its_encoding(name):
+    assert Encoder().encode(VALUES[name]).hex() == KNOWN[name]
