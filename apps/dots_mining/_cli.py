@@ -90,6 +90,11 @@ def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., No
     type=click.IntRange(1, 4096),
     help="Cores to use on this machine, unless a Commander is running.  [default: all]",
 )
+@click.option(
+    "--dir",
+    type=click.Path(file_okay=False),
+    help="The state folder.  [default: $DOTS_DIR, or ./.dots]",
+)
 @click.option("--fresh", is_flag=True, help="Start over, even if there are checkpoints.")
 @click.option("-q", "--quiet", is_flag=True, help="Print no notes and no progress.")
 @click.version_option(package_name="dots-threads")
@@ -106,6 +111,8 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
         _writers.check_writable(output)
     if slots := given["slots"] or given["ranks"]:
         os.environ["DOTS_SLOTS"] = str(slots)
+    if given["dir"]:
+        os.environ["DOTS_DIR"] = given["dir"]
     if given["fresh"]:
         os.environ["DOTS_FRESH"] = "1"
     _notes.addHandler(logging.NullHandler() if quiet else logging.StreamHandler())

@@ -39,6 +39,12 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
     help="Save a checkpoint and give up after this long.",
 )
 @click.option("--proof", type=click.Path(path_type=Path), help="Write a DRAT proof if UNSAT.")
+@click.option(
+    "--dir",
+    "folder",
+    type=click.Path(file_okay=False),
+    help="The state folder.  [default: $DOTS_DIR, or ./.dots]",
+)
 @click.option("--fresh", is_flag=True, help="Start over, even if there is a checkpoint.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
 @click.version_option(package_name="dots-threads")
@@ -47,6 +53,7 @@ def command(
     slots: int | None,
     timeout: float | None,
     proof: Path | None,
+    folder: str | None,
     fresh: bool,
     quiet: bool,
 ) -> int:
@@ -62,6 +69,8 @@ def command(
     check_apart(proof, os.stat(0 if file == "-" else file))
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
+    if folder:
+        os.environ["DOTS_DIR"] = folder
     if fresh:
         os.environ["DOTS_FRESH"] = "1"
 

@@ -56,6 +56,9 @@ def test_a_killed_run_resumes_on_other_slots_but_not_with_other_data(project):
     assert not list(project.folder.glob("*out.dat"))
     reused = re.search(r"reused (\d+)", project.run("app.py", "--slots", 3).err)
     assert int(reused[1]) >= 20 and written(project) == brute_force(BASKETS, 3)
+    (project.folder / ".dots").rename(project.folder / "moved")
+    assert "reused" in project.run("app.py", "--dir", "moved").err
+    (project.folder / "moved").rename(project.folder / ".dots")
     assert "reused" not in project.run("app.py", "--fresh").err
     project.write("in.dat", fimi(BASKETS[1:]))
     assert "reused" not in project.run().err

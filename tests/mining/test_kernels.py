@@ -162,3 +162,9 @@ def test_merged_trees_hold_all_their_rows(shares):
     repeated = [row for row, weight in zip(rows, weights, strict=True) for _ in range(weight)]
     assert repeated == sorted(sorted(row) for share in shares for row in share if row)
     assert len(set(map(tuple, rows))) == len(rows)
+
+
+def test_saved_rows_keep_only_the_ranks_of_frequent_items():
+    lengths, items = np.array([3, 0, 1, 2], "u1"), np.array([2, 1, 0, 1, 0, 1], "u2")
+    kept = _kernels.frequent_rows(lengths, items, np.array([300, 2**32 - 1, 0], "u4"))
+    assert [each.tolist() for each in kept] == [[2, 0, 0, 1], [0, 300, 300]]

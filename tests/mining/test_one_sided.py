@@ -1,5 +1,6 @@
 """AMFT's checkpoints, between two ranks whose steps the test orders."""
 
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,28 +8,28 @@ import pytest
 
 from dots_mining._ranks.counting import Rows
 from dots_mining._ranks.keepers import OneSidedKeeper, Record, Ring
+from dots_mining._ranks.pieces import Pieces
 from dots_mining._ranks.team import Gone
 
 BLOCKS, BLOCK_BYTES = 10, 4000
 
 
 class Window:
-    def __init__(self, memories, rank):
-        self.memories, self.memory, self.cut_off_at = memories, memories[rank], None
+    def __init__(self, memories, rank, pieces):
+        self.memories, self.cut_off_at, memories[rank] = memories, None, Pieces(pieces)
 
     def put(self, rank, offset, data):
-        sent = data[: self.cut_off_at]
-        self.memories[rank][offset : offset + len(sent)] = sent
+        self.memories[rank].write(offset, data[: self.cut_off_at])
         if self.cut_off_at is not None:
             raise Gone
 
     def get(self, rank, offset, size_bytes):
-        return self.memories[rank][offset : offset + size_bytes]
+        return np.frombuffer(self.memories[rank].read(offset, size_bytes), np.uint8)
 
     def add(self, rank, offset, amount):
-        counter = self.memories[rank][offset : offset + 8].view(np.int64)
-        counter += amount
-        return int(counter[0]) - amount
+        counter = self.get(rank, offset, 8).view(np.int64)
+        self.memories[rank].write(offset, (counter + amount).tobytes())
+        return int(counter[0])
 
 
 class Rank:
@@ -38,9 +39,10 @@ class Rank:
             block: Rows(np.ones(BLOCK_BYTES // 2, "u1"), np.full(BLOCK_BYTES // 2, block, "u1"))
             for block in owners[rank]
         }
-        memories[rank] = np.zeros(OneSidedKeeper.window_bytes(self.rows), np.uint8)
-        self.window = Window(memories, rank)
-        team = SimpleNamespace(rank=rank, exchange=lambda _: {})
+        team = SimpleNamespace(
+            rank=rank, exchange=lambda _: {}, window=lambda pieces: Window(memories, rank, pieces)
+        )
+        self.window = OneSidedKeeper.open_window(team, self.rows)
         self.keeper = OneSidedKeeper(Ring(team, owners), self.window, self.rows, self.rows.get)
 
     def build(self, blocks, tree_bytes=500):
@@ -90,3 +92,13 @@ def test_a_put_that_is_cut_off_leaves_the_last_good_checkpoint(pair, cut_off_at)
     sender.window.cut_off_at = cut_off_at
     sender.build(1)
     assert neighbour.held() == {0: "tree", 1: "tree"}
+
+
+def test_pieces_act_as_one_run_of_bytes():
+    for offset, size in itertools.product(range(14), repeat=2):
+        arrays = [np.zeros(1, "u4"), np.zeros(0, "u2"), np.zeros(3, "u2"), np.zeros(1, "u1")]
+        data = bytes(range(1, size + 1))
+        (pieces := Pieces(arrays)).write(offset, data)
+        expected = (bytes(offset) + data + bytes(11))[:11]
+        assert b"".join(each.tobytes() for each in arrays) == expected
+        assert pieces.read(offset, size) == expected[offset : offset + size]

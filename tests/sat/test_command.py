@@ -103,7 +103,8 @@ def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
     wait_until(lambda: not project.processes())
     project.write("same.cnf", "c Another name.\n" + (project.folder / "f.cnf").read_text())
     project.write("f.cnf", dimacs(random_3sat(300, 1350, seed=3)))
-    for arguments, resumes in (("f.cnf", False), ("same.cnf", True), ("same.cnf --fresh", False)):
+    runs = "f.cnf", "same.cnf --dir other", "same.cnf", "same.cnf --fresh"
+    for arguments, resumes in zip(runs, (False, False, True, False), strict=True):
         run = start(project, *arguments.split())
         await_progress(run, 10)
         run.kill()

@@ -103,28 +103,27 @@ class Builder:
             return keepers.DiskKeeper(ring, team.shelf, xxhash.xxh3_128_hexdigest(name))
         if mode == "smft" and len(ring.owners) > 1:
             return keepers.HandshakeKeeper(ring, ranked)
-        size_bytes = keepers.OneSidedKeeper.window_bytes(share.rows)
-        if mode == "amft" and len(ring.owners) > 1 and (window := team.window(size_bytes)):
+        one_sided = mode == "amft" and len(ring.owners) > 1
+        if one_sided and (window := keepers.OneSidedKeeper.open_window(team, share.rows)):
             return keepers.OneSidedKeeper(ring, window, share.rows, ranked)
         return Keeper()
 
     def _table(self, names: tuple[object, ...]) -> np.typing.NDArray[np.uint32]:
-        """Each code's rank. An infrequent item's is one past the last."""
-        return np.array([self._ranks.get(name, self._rank_count) for name in names], np.uint32)
+        """Each code's rank."""
+        return np.array([self._ranks.get(name, NO_RANK) for name in names], np.uint32)
 
     def _ranked(self, rows: Rows, names: tuple[object, ...]) -> Rows:
-        return Rows(rows.lengths.copy(), narrow(self._table(names)).take(rows.codes))
+        return Rows(*map(narrow, _kernels.frequent_rows(*rows, self._table(names))))
 
     def _tree(self, rows: Rows, table: np.typing.NDArray[np.uint32]) -> Bytes:
-        ranks = np.where(table < self._rank_count, table, NO_RANK).astype(np.uint32)
-        ranked = _kernels.ranked_rows(running(rows.lengths), rows.codes, ranks, self._rank_count)
+        ranked = _kernels.ranked_rows(running(rows.lengths), rows.codes, table, self._rank_count)
         return _kernels.pack_tree(*ranked, self._rank_count)
 
     def _add(self, record: Record) -> None:
         assert record.block not in self._covered
         tree = record.content
         if isinstance(tree, Rows):
-            tree = self._tree(tree, np.arange(self._rank_count + 1, dtype=np.uint32))
+            tree = self._tree(tree, np.arange(self._rank_count, dtype=np.uint32))
         self._covered.add(record.block)
         self._trees.append(tree)
         # Merging only among those of like size keeps the total work near linear.

@@ -4,7 +4,7 @@ import contextlib
 import logging
 from typing import Any, TypeVar
 
-import numpy as np
+from numpy.typing import NDArray
 
 import dots
 from dots_mining._found import Finder, Found
@@ -12,6 +12,7 @@ from dots_mining._query import Mode, Query, check_choice, whole
 from dots_mining._ranks.algorithm import Order, Outcome, run_rank
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.drills import parse_failures
+from dots_mining._ranks.pieces import Pieces
 from dots_mining._ranks.sockets import Endpoint
 from dots_mining._ranks.team import Shelf, Window
 
@@ -87,8 +88,8 @@ class GangTeam:
     def receive(self, rank: int) -> Any:
         return self._endpoint.receive(rank)
 
-    def window(self, size_bytes: int) -> Window | None:
-        self._endpoint.memory = np.zeros(size_bytes, np.uint8)
+    def window(self, pieces: list[NDArray[Any]]) -> Window | None:
+        self._endpoint.memory = Pieces(pieces)
         self.exchange(None)
         return self._endpoint
 

@@ -21,7 +21,7 @@ _CHECKSUM = _SIZE = struct.Struct("<Q")
 
 
 class Record(NamedTuple):
-    """A block's tree, or its unprocessed transactions with their items ranked."""
+    """A block's tree, or its unprocessed transactions as the ranks of their frequent items."""
 
     block: int
     content: Bytes | Rows
@@ -93,8 +93,8 @@ class DiskKeeper(Keeper):
 
     def save(self, record: Record) -> None:
         assert isinstance(record.content, np.ndarray)
-        data = record.content.tobytes()
-        self._shelf.save(self._name(record.block), _seal(data))
+        data = record.content.data
+        self._shelf.save(self._name(record.block), _checksum(data) + data)
 
     def holdings(self, lost: Iterable[int]) -> list[Kept]:
         self._loaded = {record.block: record for rank in lost for record in self._load(rank)}
@@ -175,27 +175,23 @@ class OneSidedKeeper(Keeper):
     place = "a neighbour's memory"
 
     def __init__(self, ring: Ring, window: Window, rows: dict[int, Rows], ranked: Ranked) -> None:
-        """Moves the rows into the window, which needs `window_bytes`."""
         self._team, self._window, self._ranked = ring.team, window, ranked
         self._next, self._previous = ring.neighbour(1), ring.neighbour(-1)
-        self._unprocessed = {block: _room(rows[block]) for block in sorted(rows)}
-        offset = COUNTER_BYTES
-        for block in self._unprocessed:
-            moved = []
-            for array in rows[block]:
-                moved.append(window.memory[offset : offset + array.nbytes].view(array.dtype))
-                moved[-1][:] = array
-                offset += _aligned(array.nbytes)
-            rows[block] = Rows(*moved)
+        self._unprocessed = {b: sum(each.nbytes for each in rows[b]) for b in sorted(rows)}
         self._waiting: deque[Bytes] = deque()
+        self._opened: dict[int, Record] = {}  # The neighbour's, by offset, once it is lost.
         self._used_bytes = 0
         self._transactions_saved = self._neighbour_lost = False
         self._putter = ThreadPoolExecutor(1)
         self._putting: Future[None] | None = None
 
     @staticmethod
-    def window_bytes(rows: dict[int, Rows]) -> int:
-        return COUNTER_BYTES + sum(map(_room, rows.values()))
+    def open_window(team: Team, rows: dict[int, Rows]) -> Window | None:
+        blocks = sorted(rows)
+        pieces = [np.zeros(1, np.int64), *(array for block in blocks for array in rows.pop(block))]
+        window = team.window(pieces)
+        rows.update(zip(blocks, map(Rows, pieces[1::2], pieces[2::2]), strict=True))
+        return window
 
     def save(self, record: Record) -> None:
         if self._putting:
@@ -213,24 +209,30 @@ class OneSidedKeeper(Keeper):
     def holdings(self, lost: Iterable[int]) -> list[Kept]:
         if self._previous not in lost:
             return []
-        memory, offset, found = self._window.memory, COUNTER_BYTES, {}
-        while offset + _SIZE.size <= len(memory):
-            start = offset + _SIZE.size
-            size_bytes = _SIZE.unpack_from(memory.data, offset)[0]
-            if (record := _open(memory[start : start + size_bytes])) is None:
+        window, me, offset, found = self._window, self._team.rank, COUNTER_BYTES, {}
+        end = COUNTER_BYTES + window.add(me, 0, 0)
+        while (start := offset + _SIZE.size) <= end:
+            size_bytes = _SIZE.unpack(window.get(me, offset, _SIZE.size).data)[0]
+            if not 0 < size_bytes <= end - start:
+                break
+            if (record := _open(window.get(me, start, size_bytes))) is None:
                 break
             is_tree = not isinstance(record.content, Rows)
             found[record.block] = Kept(record.block, is_tree, start, size_bytes)
+            self._opened[start] = record
             offset = start + size_bytes
         return list(found.values())
 
     def fetch(self, holder: int, kept: Kept) -> Record | None:
+        if holder == self._team.rank and kept.offset in self._opened:
+            return self._opened.pop(kept.offset)
         try:
             return _open(self._window.get(holder, kept.offset, kept.size_bytes))
         except Gone:
             return None
 
     def release(self) -> None:
+        self._opened.clear()
         self._window.close()
 
     def _save(self, record: Record) -> None:
@@ -260,17 +262,10 @@ class OneSidedKeeper(Keeper):
         return 0 if self._waiting else free_bytes - self._used_bytes
 
 
-def _aligned(size_bytes: int) -> int:
-    return -(-size_bytes // 8) * 8
-
-
-def _room(rows: Rows) -> int:
-    return sum(_aligned(array.nbytes) for array in rows)
-
-
 def _framed(record: Record) -> Bytes:
-    sealed = _seal(pickle.dumps(record, 5))
-    return np.frombuffer(_SIZE.pack(len(sealed)) + sealed, np.uint8)
+    data = pickle.dumps(record, 5)
+    size = _SIZE.pack(_CHECKSUM.size + len(data))
+    return np.frombuffer(b"".join([size, _checksum(data), data]), np.uint8)
 
 
 def _open(sealed: Bytes) -> Record | None:
@@ -278,11 +273,10 @@ def _open(sealed: Bytes) -> Record | None:
     return None if data is None else pickle.loads(data)
 
 
-def _seal(data: bytes) -> bytes:
-    return _CHECKSUM.pack(xxhash.xxh3_64_intdigest(data)) + data
+def _checksum(data: bytes | memoryview) -> bytes:
+    return _CHECKSUM.pack(xxhash.xxh3_64_intdigest(data))
 
 
 def _unseal(sealed: bytes | memoryview) -> memoryview | None:
     data = memoryview(sealed)[_CHECKSUM.size :]
-    whole = sealed[: _CHECKSUM.size] == _CHECKSUM.pack(xxhash.xxh3_64_intdigest(data))
-    return data if whole else None
+    return data if sealed[: _CHECKSUM.size] == _checksum(data) else None

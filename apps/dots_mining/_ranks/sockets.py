@@ -22,6 +22,7 @@ import zmq
 from zmq.utils import z85
 
 import dots
+from dots_mining._ranks.pieces import Pieces
 from dots_mining._ranks.team import Bytes, Gone
 
 SILENCE_S = 60.0  # For a rank that the Commander still counts, which does not answer.
@@ -38,7 +39,7 @@ class Endpoint:
     """Is a `Window` too, once it has `memory`."""
 
     def __init__(self, member: dots.Member) -> None:
-        self.memory: Bytes = np.zeros(0, np.uint8)
+        self.memory = Pieces()
         self._member = member
         self._secret = z85.encode(hashlib.blake2b(member.secret, digest_size=32).digest())
         self._public = zmq.curve_public(self._secret)
@@ -73,7 +74,7 @@ class Endpoint:
         return int(_COUNTER.unpack(self._ask(rank, _ADD, offset, amount))[0])
 
     def close(self) -> None:
-        self.memory = np.zeros(0, np.uint8)
+        self.memory = Pieces()
 
     def send(self, rank: int, value: object) -> None:
         """In pieces, since CURVE copies a whole frame. The last has the number 0."""
@@ -142,17 +143,15 @@ class Endpoint:
                 return self._client(rank, _GET).recv(copy=False).buffer
 
     def _apply(self, what: bytes, offset: int, number: int, data: Any) -> Any:
-        memory = self.memory.data
+        memory = self.memory  # Empty, if a lost rank's call comes after the window has closed.
         if what == _GET:
-            return memory[offset : offset + number]
+            return memory.read(offset, number)
         if what == _PUT:
-            if offset + len(data) <= len(memory):  # A lost rank's may come after the window closed.
-                memory[offset : offset + len(data)] = data
+            memory.write(offset, data)
             return b""
         with self._counter_lock:
-            before = bytes(memory[offset : offset + _COUNTER.size])
-            if before:
-                _COUNTER.pack_into(memory, offset, _COUNTER.unpack(before)[0] + number)
+            if before := memory.read(offset, _COUNTER.size):
+                memory.write(offset, _COUNTER.pack(_COUNTER.unpack(before)[0] + number))
         return before
 
     def _serve(self) -> None:

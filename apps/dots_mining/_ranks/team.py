@@ -21,8 +21,6 @@ class Window(Protocol):
     Another OS thread than the team's may use it.
     """
 
-    memory: Bytes
-
     def put(self, rank: int, offset: int, data: Bytes) -> None: ...
 
     def get(self, rank: int, offset: int, size_bytes: int) -> Bytes: ...
@@ -57,8 +55,11 @@ class Team(Protocol):
     def receive(self, rank: int) -> Any:
         """That rank's next value, or None if it is lost."""
 
-    def window(self, size_bytes: int) -> Window | None:
-        """All survivors call this together. None, for them all, if a failure prevents it."""
+    def window(self, pieces: list[NDArray[Any]]) -> Window | None:
+        """Opens these arrays, end to end, to the others. It may move them, and update the list.
+
+        All survivors call this together. None, for them all, if a failure prevents it.
+        """
 
     def announce_delivery(self) -> None:
         """The leader has delivered the result, or will by returning it."""

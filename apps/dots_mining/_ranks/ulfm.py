@@ -6,6 +6,7 @@ a watchdog ends the job if a rank falls silent all the same.
 """
 
 import contextlib
+import itertools
 import mmap
 import os
 import pickle
@@ -78,8 +79,12 @@ class MpiTeam:
         self._silent.add(rank)  # What arrives late would be taken for a later value.
         return None
 
-    def window(self, size_bytes: int) -> Window | None:
-        pages = mmap.mmap(-1, size_bytes, mmap.MAP_PRIVATE)
+    def window(self, pieces: list[np.typing.NDArray[Any]]) -> Window | None:
+        starts = [0, *itertools.accumulate(-(-each.nbytes // 8) * 8 for each in pieces)]
+        pages = mmap.mmap(-1, starts.pop(), mmap.MAP_PRIVATE)
+        for at, start in enumerate(starts):  # One at a time, so that memory does not grow.
+            moved = np.frombuffer(pages, pieces[at].dtype, len(pieces[at]), start)
+            moved[:], pieces[at] = pieces[at], moved
 
         def create() -> MPI.Win:
             window = MPI.Win.Create(pages, comm=MPI.Intracomm(self._survivors))
@@ -195,7 +200,6 @@ class MpiTeam:
 
 class MpiWindow:
     def __init__(self, team: MpiTeam, window: MPI.Win, pages: mmap.mmap, ranks: list[int]) -> None:
-        self.memory: Bytes = np.frombuffer(pages, np.uint8)
         self._team, self._window, self._pages, self._ranks = team, window, pages, ranks
 
     def put(self, rank: int, offset: int, data: Bytes) -> None:

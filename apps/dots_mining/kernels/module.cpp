@@ -89,6 +89,25 @@ py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t>
                           to_array(std::move(rows.weights)));
 }
 
+// The rows' lengths and items, with each item as its rank and those that have none left out.
+py::tuple frequent_rows(Array<uint32_t> lengths, Array<Item> items, Array<uint32_t> ranks) {
+    Array<uint32_t> kept_lengths(lengths.size()), kept(items.size());
+    uint32_t *length = kept_lengths.mutable_data(), *out = kept.mutable_data();
+    {
+        py::gil_scoped_release released;
+        const uint32_t *item = items.data(), *rank = ranks.data(), *given = lengths.data();
+        for (size_t row = 0, rows = lengths.size(); row < rows; ++row) {
+            const uint32_t* first = out;
+            for (const Item* end = item + given[row]; item != end; ++item) {
+                *out = rank[*item];
+                out += *out != NONE;
+            }
+            length[row] = uint32_t(out - first);
+        }
+    }
+    return py::make_tuple(kept_lengths, kept[py::slice(0, out - kept.data(), 1)]);
+}
+
 Array<uint8_t> pack_tree(Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
                          uint32_t rank_count) {
     packed::Bytes tree;
@@ -227,6 +246,7 @@ PYBIND11_MODULE(_kernels, module) {
     module.def("read_fimi", &read_fimi);
     module.def("supports", &supports);
     module.def("ranked_rows", &ranked_rows);
+    module.def("frequent_rows", &frequent_rows);
     module.def("pack_tree", &pack_tree);
     module.def("merge_trees", &merge_trees);
     module.def("tree_rows", &tree_rows);
