@@ -1,3 +1,4 @@
+import compileall
 import os
 from pathlib import Path
 
@@ -6,7 +7,7 @@ from hypothesis import HealthCheck, settings
 
 import dots
 import engines
-from support import Project
+from support import ROOT, Project
 
 settings.register_profile(
     "seeded",
@@ -16,6 +17,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_sessionstart():
+    """The tests' processes write no bytecode, so each would compile DOTS again."""
+    for folder in ("dots", "commander", "apps"):
+        compileall.compile_dir(ROOT / folder, quiet=1)
 
 
 @pytest.fixture
