@@ -41,7 +41,8 @@ def origin(name: object) -> Origin:
 def spec_origin(spec: importlib.machinery.ModuleSpec) -> Origin:
     if isinstance(spec.loader, ShippedLoader):
         return Origin.USER
-    if _root(spec) is None or version_of(spec) is not None:
+    # A version can take a search of every package's files, so it is asked for last.
+    if (root := _root(spec)) is None or _holds_packages(root) or version_of(spec) is not None:
         return Origin.LIBRARY
     # pytest's loader rewrites the code, so importing the same source would not give the same.
     rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
@@ -95,9 +96,13 @@ def _root(spec: importlib.machinery.ModuleSpec) -> str | None:
 
 
 @functools.cache
+def _holds_packages(root: str) -> bool:
+    return not {"site-packages", "dist-packages"}.isdisjoint(root.split(os.sep))
+
+
+@functools.cache
 def _installed_version(top: str, root: str) -> str | None:
-    parts = root.split(os.sep)
-    installed = "site-packages" in parts or "dist-packages" in parts
+    installed = _holds_packages(root)
     if not installed and (root + os.sep).startswith(_STANDARD_LIBRARY):
         return ""
     folders = _distributions(root)
