@@ -40,9 +40,7 @@ def _entries(name: str) -> Table:
         Column("function", String, nullable=False),
         Column("job", LargeBinary, nullable=False),  # The last to write or reuse it.
         Column("used_at", Double, nullable=False),
-        Column(
-            "seconds", Double, nullable=False
-        ),  # To compute it, with the threads that it forked.
+        Column("seconds", Double, nullable=False),  # To compute it and all that it forked.
         Column("size_bytes", BigInteger, nullable=False),
         Column("entry", LargeBinary, nullable=False),
     )

@@ -36,10 +36,12 @@ _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _RECIPES = 8  # For each function of a job.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
+# Without RETURNING, which the SQLite of many clusters lacks.
 _DELETE = {
     table: (
         table.delete().where(table.c.key.in_(_KEYS)),
-        uses.delete().where(uses.c.key.in_(_KEYS)).returning(uses.c.blob),
+        select(uses.c.blob).where(uses.c.key.in_(_KEYS)),
+        uses.delete().where(uses.c.key.in_(_KEYS)),
     )
     for table, uses in blob_uses.items()
 }
@@ -82,9 +84,7 @@ class History:
             OSError,
             connection.dialect.loaded_dbapi.Error,
         )
-        self._recipes: dict[
-            tuple[bytes, str], set[bytes]
-        ] = {}  # Those written, by job and function.
+        self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
         self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
@@ -304,10 +304,12 @@ class History:
 
     def delete(self, table: Table, keys: Sequence[bytes]) -> None:
         self._changed = True
-        delete_rows, delete_uses = _DELETE[table]
+        delete_rows, find_uses, delete_uses = _DELETE[table]
         for start in range(0, len(keys), _KEYS_PER_QUERY):
             some = {"keys": keys[start : start + _KEYS_PER_QUERY]}
-            self.unused_blobs.update(self._connection.scalars(delete_uses, some))
+            if blobs := self._connection.scalars(find_uses, some).all():
+                self.unused_blobs.update(blobs)
+                self._connection.execute(delete_uses, some)
             self._connection.execute(delete_rows, some)
 
     def _evict(self, running_jobs: list[bytes]) -> None:
