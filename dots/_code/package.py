@@ -8,7 +8,7 @@ import types
 from typing import Any, NamedTuple
 
 from dots._errors import DotsError
-from dots._keys import origins, sources
+from dots._keys import origins, seeds, sources, stamps
 from dots._keys.bindings import Binding
 from dots._keys.data import ATOMS, digest, is_immutable, plain
 from dots._keys.reach import Reach
@@ -48,6 +48,7 @@ class Code(NamedTuple):
     reach: Reach
     place: Place
     packed: Packed
+    files: list[str]  # Those that it names.
 
 
 class Packer:
@@ -71,6 +72,8 @@ class Packer:
             if len(self._codes) >= _CACHED:
                 self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
             code = self._codes[ids] = self._pack(Reach(roots), place or _here())
+            if place is None:
+                seeds.warn_of_pitfalls(code.reach)
         return code
 
     def _pack(self, reach: Reach, place: Place) -> Code:
@@ -97,7 +100,8 @@ class Packer:
         pickler.referred += (*shipped.held, *contents.held)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.code, reach.data, surroundings)
-        return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES))
+        files = stamps.named_files([*(each.value for each in bindings), *reach.texts])
+        return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES), files)
 
     def _travels(self, binding: Binding) -> bool:
         try:

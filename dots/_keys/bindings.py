@@ -1,6 +1,10 @@
 """A value that travels with a fork, and the place in the user's code where it belongs."""
 
+import contextlib
+import inspect
+import sys
 import types
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from dots._keys.origins import MISSING
@@ -42,3 +46,23 @@ def cell_contents(cell: types.CellType) -> Any:
         return cell.cell_contents
     except ValueError:
         return MISSING
+
+
+def global_value(namespace: Mapping[str, Any], name: str) -> Any:
+    """Carries out a `lazy import`, as the first use of its name would."""
+    value = namespace.get(name, MISSING)
+    if type(value) is getattr(types, "LazyImportType", None):
+        with contextlib.suppress(ImportError):
+            value = namespace[name] = value.resolve()  # type: ignore[index]
+    return value
+
+
+def annotations_of(owner: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        import annotationlib
+
+        try:
+            return annotationlib.get_annotations(owner)
+        except NameError:  # They are evaluated now, and may name what only a type checker imports.
+            return annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)
+    return dict(inspect.get_annotations(owner))

@@ -29,6 +29,8 @@ class Scan:
     assigned: set[str] = field(default_factory=set)  # Globals, and attributes of globals.
     mutated: set[str] = field(default_factory=set)  # Those that it visibly changes in place.
     attributes: set[str] = field(default_factory=set)
+    texts: dict[str, None] = field(default_factory=dict)  # Its string constants.
+    variables: set[str] = field(default_factory=set)
     reads_any_global: bool = False
     imports_any_module: bool = False
 
@@ -79,11 +81,14 @@ def _constant(value: Any) -> bytes:
 def _collect(code: types.CodeType, into: Scan) -> None:
     steps = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
     into.attributes.update(code.co_names)
+    into.variables.update(code.co_varnames, code.co_cellvars, code.co_freevars)
     for index, step in enumerate(steps):
         if step.opname in _LOADS:
             _collect_chain(steps, index, into)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             into.assigned.add(step.argval)
+        elif step.opname == "LOAD_CONST" and isinstance(step.argval, str):
+            into.texts[step.argval] = None
         elif step.opname == "IMPORT_NAME":
             level, names = steps[index - 2].argval, steps[index - 1].argval
             into.imports[level, step.argval, names or ()] = None

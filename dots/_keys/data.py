@@ -244,7 +244,16 @@ class Encoder:
         return False
 
 
+def reduce_forward_reference(value: Any) -> Any:
+    """From Python 3.14 one holds its module's globals, which are no part of its meaning."""
+    if (type(value).__module__, type(value).__name__) == ("annotationlib", "ForwardRef"):
+        return type(value), (value.__forward_arg__,)
+    return None
+
+
 def _reduce(value: object, kind: type) -> Any:
+    if reduced := reduce_forward_reference(value):
+        return reduced
     try:
         reducer = copyreg.dispatch_table.get(kind)
         return reducer(value) if reducer else value.__reduce_ex__(5)

@@ -23,7 +23,10 @@ class Findings:
         self.assigned: set[str] = set()
         self.mutated: set[str] = set()
         self.caches: list[Any] = []  # The user's `functools.lru_cache` functions.
+        self.attributes: set[str] = set()  # Every name that the code looks up on anything.
+        self.texts: dict[str, None] = {}  # The code's string constants.
         self.random = False
+        self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.size_bytes = 0
         self._code: dict[str, bytes] = {}
         self._data: dict[str, bytes] = {}
@@ -69,8 +72,12 @@ class Findings:
         self._library(".".join((module.__name__, *attributes[:1])))
         for name in attributes:
             if not isinstance(module := vars(module).get(name), types.ModuleType):  # type: ignore[assignment]
+                self._note_draw(module)
                 return
             self.submodules.add(module.__name__)
+
+    def _note_draw(self, thing: object) -> None:
+        self.global_generator |= is_generator(getattr(thing, "__self__", None))
 
     def _library(self, name: str, *, used: bool = True) -> None:
         self.random |= used and any(f"{name}.".startswith(f"{each}.") for each in _RANDOM)
@@ -78,6 +85,12 @@ class Findings:
         if top not in self.libraries:
             spec = origins.find_spec(top) if top != "__main__" else None
             self.libraries[top] = origins.version_of(spec) if spec else None
+
+
+def is_generator(value: object) -> bool:
+    kind = type(value)
+    named = kind.__name__ in ("Random", "RandomState", "Generator")
+    return named and kind.__module__.startswith(_RANDOM)
 
 
 def name_of(thing: Any) -> str:

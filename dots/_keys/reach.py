@@ -8,7 +8,6 @@ import contextlib
 import enum
 import functools
 import importlib
-import inspect
 import re
 import sys
 import types
@@ -16,8 +15,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from dots._errors import DotsError
-from dots._keys import bytecode, origins, sources
-from dots._keys.bindings import cell_contents
+from dots._keys import bytecode, origins, quoted, sources
+from dots._keys.bindings import annotations_of, cell_contents, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, member_data, plain
 from dots._keys.findings import Findings, name_of
 from dots._keys.origins import MISSING, Origin
@@ -29,6 +28,7 @@ _CLASS_NOISE = frozenset(
     "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
     "__annotate_func__ __annotations_cache__ cache_parameters".split()
 )
+_DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
 _SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
 
@@ -43,7 +43,6 @@ class Reach(Findings):
         self._follow_forks = follow_forks
         self._seen_globals: set[tuple[int, str]] = set()
         self._classes: list[tuple[type, str]] = []
-        self.attributes: set[str] = set()  # Every name that the code looks up on anything.
 
         labels = [self._label(root, f"#{index}") for index, root in enumerate(roots)]
         while self._queue:
@@ -74,6 +73,7 @@ class Reach(Findings):
                     self._visit_attributes(thing, label, vars(thing))
             elif origins.is_library(module):
                 self._library(module)
+                self._note_draw(thing)
             else:
                 self._whole_source([module])
 
@@ -122,11 +122,7 @@ class Reach(Findings):
 
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
         """Validators and `get_type_hints` act on them, even on those written as strings."""
-        try:
-            annotations = dict(inspect.get_annotations(owner))
-        except NameError:  # From Python 3.14 they are evaluated now, and may name what is absent.
-            return
-        if annotations:
+        if annotations := annotations_of(owner):
             self._code[f"{label}->"] = self._describe(f"{label}->", annotations, watch=False)
         if module is None or not self._follow_globals:
             return
@@ -160,6 +156,10 @@ class Reach(Findings):
         prefix = module.__name__ if module else f"{label}/"
         for chain in scan.chains:
             self._visit_chain(module, namespace, prefix, chain)
+        for chain in quoted.chains(scan, namespace):
+            self._visit_chain(module, namespace, prefix, chain, optional=True)
+        self.texts |= scan.texts
+        self.random |= not scan.attributes.isdisjoint(_DRAWS)
         if scan.reads_any_global:
             self._visit_namespace(module, namespace, prefix)
         package = namespace.get("__package__")
@@ -177,16 +177,22 @@ class Reach(Findings):
                     self._label(sys.modules[each], each)
 
     def _visit_chain(
-        self, owner: Any, namespace: Mapping[str, Any], prefix: str, chain: tuple[str, ...]
+        self,
+        owner: Any,
+        namespace: Mapping[str, Any],
+        prefix: str,
+        chain: tuple[str, ...],
+        *,
+        optional: bool = False,
     ) -> None:
         """Follows `config.paths.ROOT` through modules, so that only the name used counts."""
         for index, name in enumerate(chain):
-            value = namespace.get(name, MISSING)
+            value = global_value(namespace, name)
             if not isinstance(value, types.ModuleType):
                 if value is MISSING and index:  # The module makes it up in `__getattr__`.
                     self._label(owner, prefix)
                 else:
-                    self._visit_global(owner, namespace, prefix, name)
+                    self._visit_global(owner, namespace, prefix, name, optional=optional)
                 return
             self.watch.item(namespace, name)
             self._code[f"{prefix}:{name}="] = plain(value.__name__)
@@ -204,11 +210,9 @@ class Reach(Findings):
 
     def _visit_namespace(self, owner: Any, namespace: Mapping[str, Any], prefix: str) -> None:
         self.watch.size(namespace)
-        for name, value in list(namespace.items()):
-            if isinstance(value, types.ModuleType) and not name.startswith("__"):
-                self._visit_chain(owner, namespace, prefix, (name,))
-            elif name.isidentifier() and not name.startswith("__"):
-                self._visit_global(owner, namespace, prefix, name, optional=True)
+        for name in list(namespace):
+            if name.isidentifier() and not name.startswith("__"):
+                self._visit_chain(owner, namespace, prefix, (name,), optional=True)
 
     def _visit_global(
         self,

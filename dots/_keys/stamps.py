@@ -1,6 +1,7 @@
-"""Notices a replayed result whose arguments name a file that has changed since."""
+"""Notices a replayed result whose arguments, globals or code name a file that has changed since."""
 
 import os
+import re
 import stat
 from collections.abc import Iterable, Sequence
 from itertools import islice
@@ -9,6 +10,17 @@ import msgspec
 
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _CANDIDATES = 16  # Each costs a system call.
+_DATA_FILE = re.compile(r".+\.(?!(py|log)$)[a-zA-Z]\w{0,7}")
+
+
+def named_files(values: Iterable[object]) -> list[str]:
+    """The files among a function's globals and constants, also as `FOLDER / "name.csv"`."""
+    names = [os.fsdecode(name) for value in values for name in _names([value], depth=1)]
+    if not (files := list(islice(filter(_DATA_FILE.fullmatch, names), _CANDIDATES))):
+        return []
+    folders = islice(filter(os.path.isdir, names[: 16 * _CANDIDATES]), 4)
+    paths = (os.path.join(folder, name) for folder in ("", *folders) for name in files)
+    return list(dict.fromkeys(filter(_version, paths)))
 
 
 def stamp(arguments: Sequence[object]) -> bytes:
@@ -34,7 +46,7 @@ def _names(values: Iterable[object], depth: int) -> Iterable[str | os.PathLike[s
         elif isinstance(value, list | tuple | dict):
             if depth:
                 yield from _names(value.values() if isinstance(value, dict) else value, depth - 1)
-        elif hasattr(value, "__fspath__") and not hasattr(value, "_dots_key"):
+        elif isinstance(value, os.PathLike) and not hasattr(value, "_dots_key"):
             yield value
 
 

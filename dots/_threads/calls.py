@@ -23,6 +23,11 @@ _SMALL_BYTES = 4096
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 _NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
+_UNEVALUATED: dict[str, Any] = {}
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+    _UNEVALUATED["annotation_format"] = Format.FORWARDREF
 
 
 class _Argument(NamedTuple):
@@ -103,7 +108,7 @@ def fork_call(
         options.timeout,
         options.resources,
         code.reach.random,
-        stamps.stamp((*args, *kwargs.values()) if kwargs else args) if options.checkpoint else b"",
+        stamps.stamp((*args, *kwargs.values(), *code.files)) if options.checkpoint else b"",
         seat,
         keyed.recipe,
     )
@@ -152,7 +157,7 @@ def _normalize(
     if simple and len(args) == code.co_argcount:
         return (), args
     # A decorator may treat keywords differently from the function under it.
-    signature = inspect.signature(function, follow_wrapped=False)
+    signature = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED)
     try:
         given = signature.bind(*args, **kwargs).arguments
     except TypeError as error:

@@ -21,8 +21,8 @@ import cloudpickle
 
 from dots._errors import DotsError
 from dots._keys import origins
-from dots._keys.bindings import cell_contents
-from dots._keys.data import ATOMS, LOCKS, WEAK, weak_contents
+from dots._keys.bindings import annotations_of, cell_contents
+from dots._keys.data import ATOMS, LOCKS, WEAK, reduce_forward_reference, weak_contents
 from dots._keys.origins import MISSING, Origin
 from dots._values import classes
 from dots._values.store import Held, Store
@@ -30,14 +30,7 @@ from dots._wire import limits
 from dots._wire.messages import Value
 
 _CACHED: Any = type(functools.cache(len))
-_FUNCTION_STATE = [
-    "__defaults__",
-    "__kwdefaults__",
-    "__qualname__",
-    "__module__",
-    "__doc__",
-    "__annotations__",
-]
+_FUNCTION_STATE = ["__defaults__", "__kwdefaults__", "__qualname__", "__module__", "__doc__"]
 
 
 class Packed(NamedTuple):
@@ -106,7 +99,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         elif value is MISSING:
             return named, (origins.__name__, "MISSING")
-        return super().reducer_override(value)
+        return reduce_forward_reference(value) or super().reducer_override(value)
 
     def by_name(self, value: Any) -> Any:
         """A reduction to the value's name, or None if a name would not find it."""
@@ -135,6 +128,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if (module := origins.home(value)) is None:
             return None
         state = {name: getattr(value, name) for name in _FUNCTION_STATE}
+        state["__annotations__"] = annotations_of(value)
         # Cells are filled afterwards, as they may hold the function. Ids keep shared ones shared.
         cells = [self._cell(cell) for cell in value.__closure__ or ()]
         contents = [cell_contents(cell) for cell in value.__closure__ or ()]

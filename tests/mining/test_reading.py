@@ -224,3 +224,17 @@ def test_a_hash_begins_a_comment_among_numbers_and_a_tag_among_words(tmp_path):
 def test_a_wide_encoding_is_never_cut_at_a_byte(tmp_path, encoding):
     path = saved(tmp_path, "a.csv", "上,a,b\nb\n".encode(encoding))
     assert text.line_layout(path, Options(encoding=encoding)) is None
+
+
+def test_an_export_with_fields_only_on_an_orders_first_row_is_not_taken_for_baskets(tmp_path):
+    rows = [
+        (f"#{order}", item, 2.5, "" if at else 9000 + order)
+        for order in range(30)
+        for at, item in enumerate(["tea", "milk", "jam"][: 1 + order % 3])
+    ]
+    for header in ([], [("Name", "Lineitem name", "Price", "Id")]):
+        path = saved(tmp_path, "a.csv", lines(header + rows))
+        with pytest.raises(InputError, match="--transaction-column and --item-column"):
+            read(path)
+        baskets = read(path, transaction_column=1, item_column=2)
+        assert (len(baskets), set(baskets.items)) == (30, {"tea", "milk", "jam"})

@@ -142,6 +142,10 @@ def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bo
         raise _looks_long(start)
     check_not_long_form(rows, start)
     firsts = [row[0] for row in rows]
+    runs = [first for first, _ in itertools.groupby(firsts)]
+    ids_in_runs = 20 <= len(set(runs)) == len(runs) <= 0.9 * len(rows)
+    if ids_in_runs and all(columns.get(first) == {0} for first in runs):
+        raise _looks_long(start)
     if len(rows) >= 5 and recurring and all(counts[cell] == 1 for cell in firsts):
         raise InputError(
             f"the first column never repeats; give --transaction-column 1 if it holds ids, or "
@@ -150,7 +154,8 @@ def _check_plain_baskets(rows: Sequence[Row], start: str, *, may_have_header: bo
     unseen = len(rows[0]) == width and all(counts[cell] == 1 for cell in rows[0])
     if may_have_header and unseen and len(rows) >= 20 and 4 * len(counts) < counts.total():
         raise InputError(
-            f"the first row, {_show(rows[0])}, looks like a header; remove it, or {baskets}"
+            f"the first row, {_show(rows[0])}, looks like a header; give {_LONG_FLAGS} if there "
+            "is a row for each item, or remove it, or give --layout baskets if it is a basket"
         )
 
 

@@ -29,7 +29,7 @@ _REASONS = {
     "first": "nothing of it was recorded",
     "code": "its code changed, or code or a package that it uses",
     "globals": "a global or closure value that it reads changed",
-    "arguments": "its arguments were new",
+    "arguments": "its arguments were new, or had no result yet",
 }
 _limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 
