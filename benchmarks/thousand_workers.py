@@ -72,7 +72,9 @@ class Cluster(gate.Gate):
 
 clusters: list[Cluster] = []
 server.Gate = Cluster
-server.time = types.SimpleNamespace(monotonic=lambda: clusters[0].now() if clusters else 0.0)
+server.time = types.SimpleNamespace(
+    time=time.time, monotonic=lambda: clusters[0].now() if clusters else 0.0
+)
 commander = server.Server(Path(".dots").absolute())
 [cluster] = clusters
 for _ in range(WORKERS):
