@@ -23,6 +23,7 @@ def spark():
         "spark.driver.host": "127.0.0.1",
         "spark.driver.bindAddress": "127.0.0.1",
         "spark.driver.memory": "16g",
+        "spark.driver.extraJavaOptions": "-XX:+UseParallelGC",  # Faster here than the default.
     }
     session = SparkSession.builder.master("local[2]").config(map=settings).getOrCreate()
 
