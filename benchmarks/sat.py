@@ -154,7 +154,7 @@ def main() -> None:
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=12.0, help="seconds for each run")
-    parser.add_argument("--variables", type=int, default=370, help="of the formula that is killed")
+    parser.add_argument("--variables", type=int, default=360, help="of the formula that is killed")
     options = parser.parse_args()
     for part in options.parts:
         if part in ("kills", "load") or (harness.DATA / "sat").is_dir():
