@@ -77,14 +77,12 @@ class Endpoint:
         self.memory = Pieces()
 
     def send(self, rank: int, value: object) -> None:
-        """In pieces, since CURVE copies a whole frame. The last has the number 0."""
-        if rank not in self.addresses or rank in self._member.lost():
-            return
+        """In pieces, since CURVE copies a whole frame. Each names the whole size."""
         data = memoryview(pickle.dumps(value, 5))
-        for start in range(0, len(data), _CHUNK_BYTES):
-            header = _REQUEST.pack(_SEND, self._member.rank, start, len(data))
-            chunk = data[start : start + _CHUNK_BYTES]
-            self._client(rank, _SEND).send_multipart([header, chunk], copy=False)
+        with contextlib.suppress(Gone):
+            for start in range(0, len(data), _CHUNK_BYTES):
+                header = _REQUEST.pack(_SEND, self._member.rank, start, len(data))
+                self._post(rank, _SEND, [header, data[start : start + _CHUNK_BYTES]])
 
     def receive(self, rank: int) -> Any:
         with contextlib.suppress(Gone):
@@ -129,15 +127,18 @@ class Endpoint:
             yield
         raise Gone
 
+    def _post(self, rank: int, use: bytes, frames: list[Any]) -> None:
+        """A blocking send on a broken connection never ends, even once the loss is known."""
+        for _ in self._waiting_for(rank, SILENCE_S):
+            with contextlib.suppress(zmq.Again):
+                self._client(rank, use).send_multipart(frames, zmq.DONTWAIT, copy=False)
+                return
+            time.sleep(_POLL_S)
+
     def _ask(self, rank: int, what: bytes, offset: int, number: int, data: Any = b"") -> Any:
         if rank == self._member.rank:
             return self._apply(what, offset, number, data)
-        for _ in self._waiting_for(rank, SILENCE_S):
-            with contextlib.suppress(zmq.Again):
-                header = _REQUEST.pack(what, self._member.rank, offset, number)
-                self._client(rank, _GET).send_multipart([header, data], zmq.DONTWAIT, copy=False)
-                break
-            time.sleep(_POLL_S)
+        self._post(rank, _GET, [_REQUEST.pack(what, self._member.rank, offset, number), data])
         for _ in self._waiting_for(rank, SILENCE_S):
             if self._client(rank, _GET).poll(int(1000 * _POLL_S)):
                 return self._client(rank, _GET).recv(copy=False).buffer
