@@ -47,6 +47,39 @@ def test_one_sided_checkpoints_are_the_default_and_are_used(project, wire):
     assert f'"{{0}}",{60 * EXPECTED[frozenset([0])]},' in run.out
 
 
+NEVER_ANSWERING = """
+import pathlib
+from dots_mining import _cli
+from dots_mining._ranks import mpi
+
+def wait_for(name):
+    while not os.path.exists(name):
+        time.sleep(0.01)
+
+def run_rank(team, *rest, real=mpi.run_rank):
+    if team.rank == 0:
+        team._lock.acquire()  # Now it makes no MPI call, and so accepts no connection.
+        pathlib.Path("deaf").touch()
+        wait_for("sent")
+        os.kill(os.getpid(), signal.SIGKILL)
+    if team.rank == 3:
+        wait_for("deaf")
+        team.send(0, "unread")
+        pathlib.Path("sent").touch()
+    return real(team, *rest)
+
+mpi.run_rank = run_rank
+_cli.main()
+"""
+
+
+def test_a_rank_may_die_before_it_has_accepted_a_connection(project):
+    project.script(NEVER_ANSWERING)
+    run = mpirun(project, "-o", "out.dat", program=(sys.executable, "app.py"), wire="tcp")
+    assert parsed((project.folder / "out.dat").read_text()) == EXPECTED
+    assert "rank 0 while reading" in run.err
+
+
 FREEZING = """
 from dots_mining import _cli
 from dots_mining._ranks import drills, ulfm

@@ -29,6 +29,8 @@ def run_mpi(
 ) -> None:
     """Every rank calls this, and one of them calls `deliver`."""
     os.environ.setdefault("OMPI_MCA_osc", "^ucx")  # ULFM rules UCX out, and it says so loudly.
+    # A send that is still connecting when its receiver dies is fatal, so all connect at the start.
+    os.environ.setdefault("OMPI_MCA_mpi_preconnect_mpi", "1")
     try:
         from dots_mining._ranks.ulfm import MpiTeam
     except (ImportError, RuntimeError) as error:
