@@ -4,8 +4,11 @@ python-sat cannot export learned clauses, but it can write a binary DRAT proof, 
 Its own methods also jump out of the solver on Ctrl-C, leaving it broken, so those are bypassed.
 """
 
+import ctypes
+import io
 import os
 import tempfile
+import weakref
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -14,21 +17,25 @@ import pysolvers
 from dots_sat._formula import Literals
 
 _NO_SIGNAL_HANDLER = 0
+_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
 
 
 class Cadical:
     def __init__(self) -> None:
         self._solver = pysolvers.cadical195_new()
         self._proof = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        self._stream = pysolvers.cadical195_tracepr(self._solver, self._proof)
+        # python-sat opens a C stream on the descriptor, and never closes it. So the stream gets a
+        # descriptor of its own, which stays open for as long as the stream does.
+        with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
+            self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
+        self.close = weakref.finalize(self, _free, self._solver, self._stream, self._proof)
+        self.close.atexit = False
 
     def configure(self, options: Mapping[str, int]) -> None:
         for name, value in options.items():
             pysolvers.cadical195_set(self._solver, name, value)
-
-    def close(self) -> None:
-        pysolvers.cadical195_del(self._solver, self._proof)
-        self._proof.close()
 
     def add(self, clauses: Iterable[Sequence[int]]) -> None:
         solver, add = self._solver, pysolvers.cadical195_add_cl
@@ -77,6 +84,12 @@ class Propagator:
             self._solver, assumptions, 0, _NO_SIGNAL_HANDLER
         )
         return bool(consistent), implied or []
+
+
+def _free(solver: object, stream: object, proof: io.FileIO) -> None:
+    pysolvers.cadical195_del(solver, proof)
+    ctypes.CDLL(None).fclose(ctypes.c_void_p(_address(stream, None)))
+    proof.close()
 
 
 def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> Literals:

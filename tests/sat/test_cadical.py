@@ -1,8 +1,11 @@
 """These fail if python-sat's internals change."""
 
 import contextlib
+import ctypes
+import os
 
 import numpy as np
+import pytest
 
 from dots_sat._cadical import Cadical, _additions
 from dots_sat._formula import Formula
@@ -39,3 +42,18 @@ def test_binary_drat_is_decoded():
     data = np.frombuffer(steps, np.uint8)
     assert _additions(data, None).tolist() == [1, -2, 0, -8193, -48, -(2**24 - 1), 0, 0]
     assert _additions(data, 2).tolist() == [1, -2, 0, 0]
+
+
+@pytest.mark.parametrize("closed", [True, False])
+def test_lemmas_that_were_never_taken_reach_no_other_file(tmp_path, closed):
+    descriptors = set(os.listdir("/proc/self/fd"))
+    solver = Cadical()
+    solver.add(random_3sat(200, 900, seed=1))
+    assert solver.solve((), 20) is None
+    if closed:
+        solver.close()
+    del solver
+    assert set(os.listdir("/proc/self/fd")) <= descriptors
+    with open(tmp_path / "first", "wb"), open(tmp_path / "second", "wb"):
+        ctypes.CDLL(None).fflush(None)
+    assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"", b""]
