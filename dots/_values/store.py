@@ -86,28 +86,35 @@ class Store:
         return self._ask(lambda request: m.Hold(request, blob)).yes, self._hold(blob)
 
     def get(self, blob: bytes, *, again: bool) -> Buffer:
-        path = self.path(blob)
-        try:
-            return read_file(path)
-        finally:
-            if not again and self._direct is None:
-                self.cache().delete(blob)
+        while True:
+            # Another reader may clear it from the cache at any moment. It is then fetched anew.
+            with contextlib.suppress(FileNotFoundError):
+                data = read_file(self.path(blob))
+                break
+        if not again and self._direct is None:
+            self.cache().delete(blob)
+        return data
 
     def path(self, blob: bytes) -> Path:
         """A file on this host with the blob's contents, checked."""
-        if direct := self._direct:
-            if not direct.has(blob):
+        folder = self._direct or self.cache()
+        try:
+            if folder.has(blob):
+                return folder.file(blob)
+            if folder is self._direct:
                 raise _lost(blob)
-            return direct.file(blob)
-        cache = self.cache()
-        if not cache.has(blob):
             import filelock  # Slow to import, and only needed away from the Commander's host.
 
-            with filelock.FileLock(cache.path / f"{blob[:1].hex()}.lock"):
-                if not cache.has(blob):
-                    self._make_room(cache, blob_size(blob))
-                    self._download(cache, blob)
-        return cache.file(blob)
+            with filelock.FileLock(folder.path / f"{blob[:1].hex()}.lock"):
+                if not folder.has(blob):
+                    self._make_room(folder, blob_size(blob))
+                    self._download(folder, blob)
+        except OSError as error:
+            raise DotsError(
+                f"cannot read {folder.file(blob)} on {os.uname()[1]}: {error.strerror}; nothing "
+                "is lost, so run again once that is mended"
+            ) from None
+        return folder.file(blob)
 
     def cache(self) -> BlobFolder:
         if self._cache is None:
@@ -155,13 +162,14 @@ class Store:
                     if not reply.chunk:
                         raise _lost(blob)
                     file.write(reply.chunk)
+                file.flush()
+                if blob_id(read_file(part)) != blob:
+                    raise _lost(blob)
         except OSError as error:
             raise DotsError(
                 f"cannot write {blob_size(blob)} bytes to {cache.path} on {os.uname()[1]}: "
                 f"{error.strerror}; free some space, or set TMPDIR to a larger disk"
             ) from None
-        if not cache.has(blob):
-            raise _lost(blob)
 
     @staticmethod
     def _make_room(cache: BlobFolder, size_bytes: int) -> None:

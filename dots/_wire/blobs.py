@@ -66,7 +66,10 @@ class BlobFolder:
         return self.path / blob.hex()
 
     def has(self, blob: bytes) -> bool:
-        """Whether the blob is here and whole. A damaged one is deleted."""
+        """Whether the blob is here and whole. A damaged one is deleted.
+
+        Raises OSError if it cannot tell, since a failed read is no proof of damage.
+        """
         try:
             status = self.file(blob).stat()
             version = (status.st_ino, status.st_ctime_ns)
@@ -75,7 +78,8 @@ class BlobFolder:
             if blob_id(read_file(self.file(blob))) != blob:
                 self.delete(blob)
                 return False
-        except OSError:
+        except FileNotFoundError:
+            self.path.stat()  # The whole folder may be away, as with a lost mount.
             return False
         if len(self._verified) > 100_000:
             self._verified.clear()
