@@ -5,6 +5,7 @@ easy formula needs no cluster, and they keep working while a cluster starts.
 """
 
 import contextlib
+import contextvars
 import logging
 import os
 import threading
@@ -81,6 +82,8 @@ class Coordinator:
         self._shipped = self.problem
         self._learned: Literals = flatten([])
         self._dealer = Dealer()
+        # Turns are forked from outside `_resume`, or its checkpoint would hold them as owed.
+        self._outside = contextvars.copy_context()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """What `_resume` is keyed by: the formula's contents, and whether it is being proved."""
@@ -210,7 +213,7 @@ class Coordinator:
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
-            thread = search(self._shipped, self._learned, turn)
+            thread = self._outside.run(search, self._shipped, self._learned, turn)
             self._threads.add(thread)
             self._turns[thread] = turn
 

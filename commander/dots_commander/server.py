@@ -21,7 +21,7 @@ from dots_commander.blob_service import BlobService
 from dots_commander.desk import Desk
 from dots_commander.folder import StateFolder
 from dots_commander.gate import CannotListen, Gate
-from dots_commander.history import History, StorageError
+from dots_commander.history import History, StorageError, lineages
 from dots_commander.scheduler import Scheduler
 from dots_commander.scheduler.effects import Outbox, refuse
 
@@ -184,7 +184,7 @@ class Server:
         scheduler, history = self._scheduler, self._history
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
-            scheduler.found(wanted, history.look_up([thread.call.key for thread in wanted]))
+            scheduler.found(wanted, history.results_of([thread.call for thread in wanted]))
         effects = scheduler.plan()
         for peer, batch in effects.at_once.items():
             self._gate.send(peer, batch)
@@ -194,8 +194,12 @@ class Server:
         history.note_reuse(effects.reused)
         for peer, batch in effects.after_commit.items():
             self._uncommitted[peer] += batch
-        for peer, request, scope, only_job in effects.reads:
-            snapshot = history.snapshot(scope, only_job)
+        for peer, request, address, job in effects.reads:
+            notice = lineages.inherit(history, address, job, scheduler.state.holders)
+            if notice and job.id in scheduler.state.jobs:
+                scheduler.state.tell(scheduler.state.jobs[job.id], notice)
+                self._gate.send(job.id, scheduler.state.effects.at_once.pop(job.id, []))
+            snapshot = history.snapshot(address.scope, job.id if job.fresh else None)
             self._uncommitted[peer].append(m.Reply(request, snapshot=snapshot))
 
     def _maintain(self) -> None:

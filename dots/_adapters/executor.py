@@ -1,18 +1,22 @@
 """`dots.Executor`."""
 
 import concurrent.futures
+import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from dots._threads.context import current_session
+from dots._threads.calls import fork_call
+from dots._threads.context import current_parent, current_session
 from dots._threads.forking import as_function
-from dots._threads.futures import as_future
+from dots._threads.futures import Settling, as_future
+from dots._threads.keying import function_name
 from dots._threads.options import Choices, Options
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_BROKEN = "the executor's initializer failed, so it is not usable any more"
 
 
 class Executor(concurrent.futures.Executor):
@@ -25,13 +29,29 @@ class Executor(concurrent.futures.Executor):
 
     __module__ = "dots"
 
-    def __init__(self, max_workers: int | None = None, **options: Unpack[Choices]) -> None:
-        """`max_workers` is taken as by other executors, but the cluster's slots set the limit."""
+    def __init__(
+        self,
+        max_workers: int | None = None,
+        mp_context: object = None,
+        initializer: Callable[..., object] | None = None,
+        initargs: Iterable[object] = (),
+        **options: Unpack[Choices],
+    ) -> None:
+        """The first two are taken as by a process pool, but the cluster decides on processes.
+
+        Each slot calls `initializer(*initargs)` before its first call of this executor, and all of
+        those calls see what that has set up.
+        """
+        if max_workers is not None and max_workers <= 0:
+            raise ValueError("max_workers must be greater than 0")
+        if initializer is not None and not callable(initializer):
+            raise TypeError("initializer must be a callable")
         self._options: Choices = {"checkpoint": False, **options}
         Options().changed(self._options)
+        self._start = initializer and _Start(initializer, tuple(initargs))
         self._lock = threading.RLock()
-        self._pending: set[Future[Any]] = set()
-        self._shut = False
+        self._pending: set[Settling[Any]] = set()
+        self._shut = self._broken = False
 
     @property
     def _max_workers(self) -> int:
@@ -40,16 +60,22 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         with self._lock:
+            if self._broken:
+                raise _broken()
             if self._shut:
                 raise RuntimeError("cannot schedule new futures after shutdown")
+            future: Settling[T] = Settling(self._pending)
+            future.add_done_callback(self._note_break)
             try:
-                future: Future[T] = as_future(as_function(fn, self._options)(*args, **kwargs))
+                as_future(self._fork(fn, args, kwargs), future)
             except Exception as error:  # As other executors do with what cannot be pickled.
-                future = Future()
                 future.set_exception(error)
-            self._pending.add(future)
-        future.add_done_callback(self._pending.discard)
         return future
+
+    def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
+        if options.get("chunksize", 1) < 1:
+            raise ValueError("chunksize must be >= 1.")
+        return super().map(fn, *iterables, **options)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
@@ -57,8 +83,46 @@ class Executor(concurrent.futures.Executor):
             pending = self._pending.copy()
         for future in pending if cancel_futures else ():
             future.cancel()
-        if wait:
-            concurrent.futures.wait(pending)
+        for future in pending if wait else ():
+            future.wait_for_callbacks()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.shutdown(cancel_futures=kind is KeyboardInterrupt)
+
+    def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> Any:
+        forked = as_function(fn, self._options)
+        if not self._start:
+            return forked(*args, **kwargs)
+        parent, plain = current_parent(), forked.__wrapped__
+        name, given = function_name(plain, parent), (plain, *args)
+        return fork_call(parent, self._start, forked._options, given, kwargs, name=name)
+
+    def _note_break(self, future: Future[Any]) -> None:
+        error = None if future.cancelled() else future.exception()
+        self._broken |= isinstance(error, concurrent.futures.BrokenExecutor) and error.args == (
+            _BROKEN,
+        )
+
+
+class _Start:
+    """Makes a call, in the state that the initializer leaves."""
+
+    def __init__(self, initializer: Callable[..., object], initargs: tuple[object, ...]) -> None:
+        self.initializer, self.initargs = initializer, initargs
+        self.token = os.urandom(16)
+
+    def __call__(self, function: Callable[..., T], /, *args: object, **kwargs: object) -> T:
+        try:
+            current_parent().initialize(self.token, self.initializer, self.initargs)
+        except Exception as error:
+            raise _broken() from error
+        return function(*args, **kwargs)
+
+    def _dots_key(self) -> tuple[object, ...]:
+        return self.initializer, self.initargs
+
+
+def _broken() -> Exception:
+    from concurrent.futures.process import BrokenProcessPool  # It imports all of multiprocessing.
+
+    return BrokenProcessPool(_BROKEN)

@@ -1,13 +1,12 @@
 """The joblib backend. Each call of a batch is a thread, so keys do not depend on the batching."""
 
 import queue
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from joblib.parallel import ParallelBackendBase
+from joblib.parallel import ParallelBackendBase, parallel_config
 
 from dots._adapters.executor import Executor
 from dots._threads.context import current_session
@@ -24,16 +23,28 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         own = {name: options.pop(name) for name in Choices.__annotations__ if name in options}
         super().__init__(nesting_level=nesting_level, **options)
         self._options = own
-        self._executor = Executor(**own)
+        self._start: dict[str, Any] = {}
+        self._executor = self._new_executor()
+
+    def configure(self, n_jobs: int = 1, parallel: object = None, **options: Any) -> int:
+        given = self.backend_kwargs | options
+        self._start = {name: given[name] for name in ("initializer", "initargs") if name in given}
+        self.parallel, self._executor = parallel, self._new_executor()
+        return self.effective_n_jobs(n_jobs)
 
     def effective_n_jobs(self, n_jobs: int | None) -> int:
         """This only sets how many calls are in flight. With 1, joblib makes them itself."""
         if n_jobs == 0:
-            raise ValueError("n_jobs cannot be 0")
+            raise ValueError("n_jobs == 0 in Parallel has no meaning")
         return n_jobs if n_jobs and n_jobs > 0 else max(2, current_session().slot_count())
 
     def submit(self, func: Any, callback: Callable[[Batch], None]) -> Batch:
-        batch = [self._submit(*item) for item in func.items]
+        # The calls inherit this, so that a `Parallel` in one does not start processes of its own.
+        with parallel_config(backend=func._backend, n_jobs=func._n_jobs):
+            batch = [
+                self._executor.submit(call, *args, **_needed(call, kwargs))
+                for call, args, kwargs in func.items
+            ]
         last = threading.Semaphore(len(batch) - 1)
 
         def on_done(_: Future[Any]) -> None:
@@ -48,25 +59,14 @@ class Backend(ParallelBackendBase):  # type: ignore[misc]
         return [future.result() for future in out]
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
-        executor, self._executor = self._executor, Executor(**self._options)
+        executor, self._executor = self._executor, self._new_executor()
         executor.shutdown(wait=False, cancel_futures=True)
         # joblib keeps the batches that it had not sent, and would mix them into its next call.
         if parallel := getattr(self, "parallel", None):
             parallel._ready_batches = queue.Queue()
 
-    def _submit(self, call: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Future[Any]:
-        memmap = getattr(sys.modules.get("numpy"), "memmap", ())
-        values: list[Any] = [*args, *kwargs.values()]
-        if not any(isinstance(x, memmap) and x.mode in ("r+", "w+") for x in values):
-            return self._executor.submit(call, *args, **_needed(call, kwargs))
-        refused: Future[Any] = Future()
-        refused.set_exception(
-            TypeError(
-                "a call gets a copy of a memmap, so its writes would be lost; return the values "
-                "instead, or open it with mode='r'"
-            )
-        )
-        return refused
+    def _new_executor(self) -> Executor:
+        return Executor(**self._options, **self._start)
 
 
 def _needed(call: object, kwargs: dict[str, Any]) -> dict[str, Any]:

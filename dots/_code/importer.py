@@ -23,9 +23,12 @@ class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader
         reloaded = any(known.get(name, source) != source for name, source in table.items())
         known.update(table)
         if reloaded:
-            for name in known:
-                sys.modules.pop(name, None)
+            self.forget()
         return reloaded
+
+    def forget(self) -> None:
+        for name in sources.shipped:
+            sys.modules.pop(name, None)
 
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: types.ModuleType | None = None

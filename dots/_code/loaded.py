@@ -1,4 +1,4 @@
-"""Makes a slot's modules hold what a thread's key says they hold, whenever that thread runs.
+"""Makes a slot hold what a thread's key says it holds, whenever that thread runs.
 
 Threads of one job share the slot's modules, and may have been forked with different globals. So a
 thread's globals are bound when it starts, noted when it blocks, and bound again when it resumes.
@@ -6,75 +6,134 @@ thread's globals are bound when it starts, noted when it blocks, and bound again
 
 import functools
 import sys
+import types
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dots._code.package import Place
-from dots._keys.bindings import Binding
-from dots._keys.reach import Reach, same
+from dots._code.package import Package
+from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot
+from dots._keys.data import Encoder, Leniency, Unkeyable, is_immutable
+from dots._keys.origins import MISSING
+from dots._keys.reach import Reach, same, walk
+from dots._keys.settings import SETTINGS
+from dots._keys.watch import Contents
 
-Places = set[tuple[int, str | int]]
 _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
+_COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
 
 class Snapshot(NamedTuple):
     values: list[Any]
-    streams: tuple[Any, Any]
     generators: dict[str, object]
 
 
+def generator_states() -> dict[str, object]:
+    return {
+        name: getattr(sys.modules[name], get)()
+        for name, (get, _) in _GENERATORS.items()
+        if name in sys.modules
+    }
+
+
+def set_generator_states(states: dict[str, object]) -> None:
+    for name, state in states.items():
+        getattr(__import__(name, fromlist=["_"]), _GENERATORS[name][1])(state)
+
+
+def reseed_generators() -> None:
+    for name in _GENERATORS.keys() & sys.modules.keys():
+        sys.modules[name].seed()
+
+
 class Loaded:
+    """One copy of a package's function and globals."""
+
     def __init__(
-        self, place: Place, roots: tuple[Any, ...], bindings: list[Binding], exclusive: bool
+        self, package: Package, roots: tuple[Any, ...], bindings: list[Binding], changed: set[Any]
     ) -> None:
-        self.place = place
+        """`changed` has the names that this slot has seen threads change in place."""
+        self.place = package.place
         self.function = roots[0]
-        self.exclusive = exclusive
-        self.users = 0
-        self._bindings = bindings
-        self._places: Places = {each.place() for each in bindings}
-        self._bind()
-        self.reach = Reach(roots)
-        inputs = [Reach((cache,)) for cache in self.reach.caches]
-        self.caches = [(each.roots[0], each.code + each.data) for each in inputs]
+        self.users: list[Any] = []  # The live threads.
+        self._changed = changed
+        self._unpatched = [x.with_value(x.present()) for x in bindings if isinstance(x, Patch)]
+        for each in bindings:
+            each.set(each.value)
+        reach = self.reach = walk(roots, shares_files=package.shares_files)
+        self.individuals = reach.individuals
+        sent = {each.spot(): each for each in bindings}
+        own: list[Binding] = [
+            x for x in reach.bindings.values() if isinstance(x, Patch) and x.spot() not in sent
+        ]
+        own += reach.unpatched + [Extras(owner, sent) for owner in reach.namespaces]
+        self._unpatched = [x for x in self._unpatched + own if not x.per_os_thread()]
+        self._all = bindings + own
+        self._shared = [each for each in self._all if not each.per_os_thread()]
+        self._by_spot = {each.spot(): each for each in self._shared}
+        self.changeable = {x.spot(): x for x in self._shared if _can_change(x)}
+        self.caches = [(x, Reach((getattr(x, "py_func", x),)).recipe) for x in reach.caches]
+
+    @property
+    def exclusive(self) -> bool:
+        """Whether each live thread needs a copy of its own."""
+        if not self.reach.watch.contents:
+            return False
+        small = self.reach.size_bytes < _COPIED_BYTES
+        return small or any(self._changes(x, self.reach) for x in self.changeable.values())
 
     def refresh(self) -> bool:
         """Binds the globals as they were forked. False if a thread has changed one in place."""
-        self._bind()
+        for each in self._all:
+            each.set(each.value)
         if self.reach.watch.unchanged():
             return True
-        now = Reach(self.reach.roots)
-        if (now.code, now.data) != (self.reach.code, self.reach.data):
+        now = walk(self.reach.roots, shares_files=self.reach.shares_files)
+        if now.recipe != self.reach.recipe:
             return False
         self.reach = now
         return True
 
-    def snapshot(self, before: Snapshot | None, borrowed: Places) -> Snapshot:
-        values = [each.present() for each in self._bindings]
-        if borrowed and before:
-            for index, each in enumerate(self._bindings):
-                if each.place() in borrowed:
-                    values[index] = before.values[index]
-        generators = {
-            name: getattr(sys.modules[name], get)()
-            for name, (get, _) in (_GENERATORS.items() if self.reach.random else ())
-            if name in sys.modules
-        }
-        return Snapshot(values, (sys.stdout, sys.stderr), generators)
+    def undo(self) -> None:
+        """Takes back what the next thread's own bindings would not."""
+        for each in self._unpatched:
+            each.set(each.value)
 
-    def restore(self, snapshot: Snapshot, beside: list["Loaded"]) -> Places:
-        """Leaves alone what running threads use, and returns the places that they may change."""
-        borrowed: Places = set()
-        for each, value in zip(self._bindings, snapshot.values, strict=True):
-            if users := beside and [other for other in beside if each.place() in other._places]:
-                if any(each.name in other.reach.assigned for other in users):
-                    borrowed.add(each.place())
-            elif each.present() is not value:
-                each.assign(value)
-        if not beside:
-            sys.stdout, sys.stderr = snapshot.streams
+    def left_by(self, function: object, call: Callable[[], object]) -> list[Binding]:
+        """Makes the call, and returns what it has set, or may have changed in place."""
+        reached = Reach((function,)).bindings if isinstance(function, types.FunctionType) else None
+        before = [each.present() for each in self._all]
+        call()
+        return [
+            each.with_value(now)
+            for each, old in zip(self._all, before, strict=True)
+            if type(each) is not Extras
+            if (
+                (now := each.present()) is not old
+                and (type(each) is not LibrarySetting or now != old)
+            )
+            or (each.spot() in self.changeable and (reached is None or each.spot() in reached))
+        ] + [x.with_value(x.present()) for x in self._all if type(x) is Extras and x.present()]
+
+    def snapshot(self, before: Snapshot | None, borrowed: set[Spot]) -> Snapshot:
+        values = [each.present() for each in self._shared]
+        if borrowed and before:
+            for index, each in enumerate(self._shared):
+                if each.spot() in borrowed:
+                    values[index] = before.values[index]
+        return Snapshot(values, generator_states() if self.reach.random else {})
+
+    def restore(self, snapshot: Snapshot, beside: list["Loaded"], *, strict: bool) -> set[Spot]:
+        """Leaves alone what running threads use. Returns the spots that it has only borrowed."""
+        borrowed: set[Spot] = set()
+        for each, value in zip(self._shared, snapshot.values, strict=True):
+            if not (beside and any(each.spot() in other._by_spot for other in beside)):
+                each.set(value)
+            elif not self._needs(each, strict=strict):
+                borrowed.update(
+                    [each.spot()] * (each.present() is not value or self._may_vary(each, beside))
+                )
         if not any(other.reach.random for other in beside):
-            for name, state in snapshot.generators.items():
-                getattr(sys.modules[name], _GENERATORS[name][1])(state)
+            set_generator_states(snapshot.generators)
         return borrowed
 
     def conflict(self, snapshot: Snapshot, running: "Loaded", *, strict: bool) -> str | None:
@@ -84,22 +143,79 @@ class Loaded:
         parent borrows that name, as only its forks read it, and is `strict` at its next fork.
         """
         own = self.reach if strict else self._own
-        for each, value in zip(self._bindings, snapshot.values, strict=True):
-            if each.place() not in running._places:
+        if "seed" in own.attributes and own.global_generator and running.reach.random:
+            return "the random generator"
+        for each, value in zip(self._shared, snapshot.values, strict=True):
+            theirs = running._by_spot.get(each.spot())
+            if theirs is None or not self._needs(each, strict=strict):
                 continue
-            if each.name in running.reach.assigned:
-                if each.place() in own.bindings or each.name in own.assigned:
+            if isinstance(each, LibrarySetting):
+                # Libraries change the warning filters for a moment all the time.
+                if not SETTINGS[each.name].always and value != theirs.present():
                     return str(each.name)
-            elif each.name in own.assigned or not same(value, each.present()):
-                return str(each.name)
+            elif (
+                running._changes(theirs, running.reach)
+                or self._changes(each, own)
+                or not same(value, theirs.present(), shares_files=own.shares_files)
+            ):
+                return f"the global `{each.name or each.owner.__name__}`"
         return None
+
+    def in_common(
+        self, snapshot: Snapshot, running: "Loaded", *, strict: bool
+    ) -> list[tuple[Any, Contents]]:
+        """What must not change once this thread has resumed beside a running one."""
+        return [
+            (each.name, contents)
+            for each, value in zip(self._shared, snapshot.values, strict=True)
+            if each.spot() in running.changeable and self._needs(each, strict=strict)
+            for copy in {id(x): x for x in (value, each.present())}.values()
+            if (contents := self._contents(copy))
+        ]
+
+    def shared_by_users(self) -> list[tuple[Any, Contents]]:
+        names = {id(each.value): each.name for each in self.changeable.values()}
+        return [(names.get(id(each.value), ""), each) for each in self.reach.watch.contents]
+
+    def _contents(self, value: object) -> Contents | None:
+        encoder = Encoder(Leniency.ALL, shares_files=self.reach.shares_files)
+        try:
+            encoded = encoder.encode(value)
+        except (Unkeyable, RuntimeError):  # It is changing right now.
+            encoded = b""
+        found = Contents(value, encoded, encoder.code, Leniency.ALL, self.reach.shares_files)
+        return found if encoder.mutable else None
+
+    def _needs(self, binding: Binding, *, strict: bool) -> bool:
+        """Whether the thread's own code uses it, and not only the code that it forks."""
+        if strict or not isinstance(binding.name, str) or type(binding) is not Binding:
+            return True
+        return binding.spot() in self._own.bindings or binding.name in self._own.assigned
+
+    def _may_vary(self, binding: Binding, beside: list["Loaded"]) -> bool:
+        spot = binding.spot()
+        return any(spot in x.changeable or binding.name in x.reach.assigned for x in beside)
+
+    def _changes(self, binding: Binding, reach: Reach) -> bool:
+        name = binding.name
+        in_place = name in reach.mutated or name in self._changed or "" in self._changed
+        return name in reach.assigned or (in_place and binding.spot() in self.changeable)
 
     @functools.cached_property
     def _own(self) -> Reach:
         own = Reach(self.reach.roots, follow_forks=False)
         return self.reach if "local" in own.attributes else own
 
-    def _bind(self) -> None:
-        for each in self._bindings:
-            if each.present() is not each.value:
-                each.assign(each.value)
+
+def _can_change(binding: Binding) -> bool:
+    value = binding.value
+    if type(binding) not in (Binding, Patch) or value is MISSING:
+        return False
+    if isinstance(value, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | type):
+        return False
+    # A tuple or a frozen dataclass may hold a list.
+    return (
+        not is_immutable(value)
+        or isinstance(value, tuple)
+        or hasattr(value, "__dataclass_fields__")
+    )

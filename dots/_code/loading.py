@@ -1,7 +1,6 @@
 """Loads code packages in a slot, and checks that what it loaded is what was keyed."""
 
 import contextlib
-import importlib
 import logging
 import os
 import sys
@@ -12,8 +11,8 @@ from dots._code.importer import Importer
 from dots._code.loaded import Loaded
 from dots._code.package import Package, Place
 from dots._errors import DotsError
-from dots._keys import origins
-from dots._keys.bindings import Binding
+from dots._keys import installs, origins, setups
+from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
 from dots._keys.origins import Origin
 from dots._keys.reach import Reach, same
 from dots._values.pickling import unpack
@@ -21,57 +20,81 @@ from dots._values.store import Store
 from dots._wire.messages import Call, Value
 
 _CACHED = 64
+_QUIET = (("ignore", None, ("builtins", "Warning"), None, 0),)
+
+
+class _Changed(DotsError):
+    """A module's global that cannot travel is not as the program has it."""
 
 
 class Loader:
     def __init__(self, store: Store, worker_name: str) -> None:
+        self.changed: set[Any] = set()  # Globals that threads were found to change in place.
+        self.loads = 0
         self._store = store
         self._worker = worker_name
         self._importer = Importer()
         self._loaded: dict[bytes, list[Loaded]] = {}
-        self._imported: dict[tuple[int, str | int], Binding] = {}  # As before any fork's values.
-        # What each `lru_cache` was filled from. It is emptied when those globals change.
+        self._bound: list[Loaded] = []  # Those whose patches are in force.
+        self._live = 0
+        self._imported: dict[Spot, Binding] = {}  # As before any fork's values.
+        self._with_imported: weakref.WeakKeyDictionary[Loaded, set[Spot]] = (
+            weakref.WeakKeyDictionary()
+        )
+        # What each cache was filled from. It is emptied when those globals change.
         self._cache_inputs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
         self._sources: Value | None = None
-        self._own_path = list(sys.path)
+        self._own_folder, self._own_path = surroundings()[0], list(sys.path)
         self._place: Place | None = None
-        self._folder = ""
+        self._settled: tuple[str, list[str], int] | None = None
 
-    def activate(self, call: Call) -> Loaded:
+    def activate(self, call: Call, user: object) -> Loaded:
+        """Binds a copy of the call's code for this user, who must `release` it."""
         copies = self._loaded.pop(call.code_id, [])
         if len(self._loaded) >= _CACHED:
             del self._loaded[next(iter(self._loaded))]
         self._loaded[call.code_id] = copies
-        loaded = next((each for each in copies if not (each.users and each.exclusive)), None)
-        if loaded is not None and not loaded.refresh():
-            copies.remove(loaded)
-            loaded = None
+        loaded = next(filter(self._is_free, reversed(copies)), None)
+        self.make_way(loaded)
+        if loaded is not None:
+            self._move_to(loaded.place)
+            if not loaded.refresh():
+                copies.remove(loaded)
+                loaded.undo()
+                loaded = None
         if loaded is None:
-            copies.append(loaded := self._load(call))
+            loaded = self._load_checked(call)
+            self._loaded.setdefault(call.code_id, []).append(loaded)
         self.enter(loaded)
+        loaded.users.append(user)
+        self._live += 1
         return loaded
+
+    def release(self, loaded: Loaded, user: object) -> None:
+        loaded.users.remove(user)
+        self._live -= 1
+
+    def make_way(self, loaded: Loaded | None) -> None:
+        """Call when no thread runs, before this one's globals are bound."""
+        if self._bound != [loaded]:
+            while self._bound:
+                self._bound.pop().undo()
+            self._bound += filter(None, [loaded])
 
     def enter(self, loaded: Loaded) -> None:
         """Call once the thread's globals are bound, whether it starts or resumes."""
-        self._move_to(loaded.place)
+        if loaded not in self._bound:
+            self._bound.append(loaded)
         for cache, inputs in loaded.caches:
             if self._cache_inputs.setdefault(cache, inputs) != inputs:
                 self._cache_inputs[cache] = inputs
-                cache.cache_clear()
+                _empty(cache)
 
-    def _move_to(self, place: Place) -> None:
-        if (place is self._place or place == self._place) and os.getcwd() == self._folder:
-            return
-        with contextlib.suppress(OSError):  # Another host may not have the folder.
-            os.chdir(place.folder)
-        self._place, self._folder = place, os.getcwd()
-        sys.path[:] = dict.fromkeys([*place.path, *self._own_path])
-        self._importer.optimize = place.optimize
-        sys.setrecursionlimit(place.recursion_limit)
-        if place.script:  # For `multiprocessing` to find it.
-            sys.modules["__main__"].__file__ = place.script
-        for name, level in place.log_levels.items():
-            logging.getLogger(name).setLevel(level)
+    def forget_results(self, loaded: Loaded) -> None:
+        """What a per-context thread has put into a cache must not reach one that is recorded."""
+        for cache, _ in loaded.caches:
+            if hasattr(cache, "cache_clear"):
+                cache.cache_clear()
 
     def missing_module(self, error: ModuleNotFoundError) -> str:
         return (
@@ -79,44 +102,112 @@ class Loader:
             "there, or start the worker from the job's environment"
         )
 
+    def _is_free(self, loaded: Loaded) -> bool:
+        if loaded.users:
+            return not loaded.exclusive
+        spots = self._with_imported.get(loaded) if self._live else None
+        return not spots or spots.isdisjoint(self._imported_in_use())
+
+    def _imported_in_use(self) -> set[Spot]:
+        return {spot for each, spots in self._with_imported.items() if each.users for spot in spots}
+
+    def _move_to(self, place: Place) -> None:
+        """Also takes back what an earlier thread has done to these."""
+        if (place is self._place or place == self._place) and surroundings() == self._settled:
+            return
+        for folder in (place.folder, self._own_folder, os.sep):
+            with contextlib.suppress(OSError):  # Another host may not have the folder.
+                os.chdir(folder)
+                break
+        sys.path[:] = dict.fromkeys([*place.path, *self._own_path])
+        self._importer.optimize = place.optimize
+        sys.setrecursionlimit(place.recursion_limit)
+        if place.script:  # For `multiprocessing` to find it.
+            sys.modules["__main__"].__file__ = place.script
+        for name, level in place.log_levels.items():
+            logging.getLogger(name).setLevel(level)
+        folder, path, limit = surroundings()
+        self._place, self._settled = place, (folder, list(path), limit)
+
+    def _load_checked(self, call: Call) -> Loaded:
+        try:
+            return self._load(call)
+        except _Changed:
+            if self._live:
+                raise
+        # It may be an earlier thread that changed it, and then a new import puts it right.
+        self.make_way(None)
+        self._importer.forget()
+        self._forget()
+        return self._load(call)
+
+    def _forget(self) -> None:
+        self._loaded.clear()
+        self._imported.clear()
+
     def _load(self, call: Call) -> Loaded:
+        self.loads += 1
         package: Package = unpack(call.code, self._store, again=True)
         self._move_to(package.place)
         if package.sources != self._sources:
-            if self._importer.install(unpack(package.sources, self._store, again=True)):
-                self._loaded.clear()
-                self._imported.clear()
+            table, *setups.shipped[:] = unpack(package.sources, self._store, again=True)
+            if self._importer.install(table):
+                self._forget()
             self._sources = package.sources
-        for name in package.submodules:
-            with contextlib.suppress(ImportError):
-                importlib.import_module(name)
+        self._check_installs(call, package)
+        # The program has made these imports, and has shown what they warn of.
+        LibrarySetting("", "the warning filters", None).set(_QUIET)
+        for name in package.imports:
+            import_owner(name)
         for binding in self._imported.values():  # Names in the pickle mean what the source says.
-            if binding.present() is not binding.value:
-                binding.assign(binding.value)
-        roots, bindings = unpack(package.contents, self._store, again=True)
-        loaded = Loaded(
-            package.place,
-            roots,
-            self._prefer_imported(bindings, package.exclusive),
-            package.exclusive,
-        )
+            binding.set(binding.value)
+        roots, sent, individuals = unpack(package.contents, self._store, again=True)
+        bindings, spots = self._prefer_imported(sent, package)
+        loaded = Loaded(package, roots, bindings, self.changed)
+        self._bound.append(loaded)
+        if spots := spots & loaded.changeable.keys():
+            self._with_imported[loaded] = spots
+        else:
+            loaded.individuals = individuals
         self._verify(call, package, loaded.reach)
         return loaded
 
-    def _prefer_imported(self, bindings: list[Binding], exclusive: bool) -> list[Binding]:
+    def _prefer_imported(
+        self, bindings: list[Binding], package: Package
+    ) -> tuple[list[Binding], set[Spot]]:
         """If the program has changed nothing, modules keep their own objects, and so their `is`."""
         own = {
-            each.place(): self._imported.setdefault(
-                each.place(), each._replace(value=each.present())
-            )
+            each.spot(): self._imported.setdefault(each.spot(), each.with_value(each.present()))
             for each in bindings
-            if origins.origin(each.module()) is Origin.USER
+            if each.module() and origins.origin(each.module()) is Origin.USER
         }
-        if exclusive or not all(
-            same(own[b.place()].value, b.value) for b in bindings if b.place() in own
-        ):
-            return bindings
-        return [own.get(each.place(), each) for each in bindings]
+        equal = {
+            each.spot()
+            for each in bindings
+            if each.spot() in own
+            and same(own[each.spot()].value, each.value, shares_files=package.shares_files)
+        }
+        copied = any(isinstance(x, Local) and not origins.sentinel(x.owner) for x in bindings)
+        if len(equal) < len(own) or copied or not equal.isdisjoint(self._imported_in_use()):
+            # Data may share objects, so it is all the slot's or all the program's.
+            equal = {spot for spot in equal if hasattr(type(own[spot].value), "__get__")}
+        return [own[x.spot()] if x.spot() in equal else x for x in bindings], equal
+
+    def _check_installs(self, call: Call, package: Package) -> None:
+        for name, fields in package.installs.items():
+            keyed = installs.shipped[name] = installs.Install(*fields)
+            spec = origins.find_spec(name)
+            version, here = package.libraries[name], spec and origins.version_of(spec)
+            if here and here != version:
+                raise DotsError(
+                    f"worker {self._worker} has {here} but {call.function} is keyed with "
+                    f"{version}; install the same version there"
+                )
+            if here and keyed.own_source and keyed.own_source != installs.source_digest(name):
+                raise DotsError(
+                    f"worker {self._worker} has other code in {here} than {call.function} is "
+                    "keyed with; install the same build there, and run the program again"
+                )
 
     def _verify(self, call: Call, package: Package, reach: Reach) -> None:
         for name, keyed in package.definitions.items():
@@ -124,7 +215,7 @@ class Loader:
                 continue
             module, _, thing = name.partition(":")
             if name.endswith("="):
-                raise DotsError(
+                raise _Changed(
                     f"worker {self._worker} refuses {call.function}: {thing[:-1]} in module "
                     f"{module} has been changed since its import, and cannot be sent because part "
                     "of it cannot be pickled; keep that part elsewhere, such as dots.slot_cache()"
@@ -134,9 +225,19 @@ class Loader:
                 f"{module} differs from what the program imported; run the program again, or "
                 "reload that module"
             )
-        for name, version in package.libraries.items():
-            if version and (here := reach.libraries.get(name)) and here != version:
-                raise DotsError(
-                    f"worker {self._worker} has {here} but {call.function} is keyed with "
-                    f"{version}; install the same version there"
-                )
+
+
+def surroundings() -> tuple[str, list[str], int]:
+    try:
+        folder = os.getcwd()
+    except OSError:  # A thread has deleted the folder that it was in.
+        folder = ""
+    return folder, sys.path, sys.getrecursionlimit()
+
+
+def _empty(cache: Any) -> None:
+    """numba keeps the values of globals in the code that it has compiled."""
+    if hasattr(cache, "cache_clear"):
+        cache.cache_clear()
+    else:
+        cache.recompile()

@@ -4,21 +4,20 @@ import logging
 import os
 import pickle
 import sys
-import types
+import warnings
 from typing import Any, NamedTuple
 
-from dots._errors import DotsError
-from dots._keys import origins, seeds, sources, stamps
-from dots._keys.bindings import Binding
-from dots._keys.data import ATOMS, digest, is_immutable, plain
-from dots._keys.reach import Reach
+from dots._errors import DotsError, ReuseWarning
+from dots._keys import installs, origins, seeds, setups, sources, stamps
+from dots._keys.bindings import Binding, Patch
+from dots._keys.data import ATOMS, digest, plain
+from dots._keys.reach import Reach, walk
 from dots._values.pickling import Packed, Pickler
 from dots._values.store import Store
 from dots._wire.messages import Value
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
-_CACHED = 256
-_COPIED_BYTES = 2**20  # Larger globals are shared among the blocked parents of a slot.
+_CACHED = 1024
 _INLINE_BYTES = 2048  # Code rides with every fork, so all but the smallest goes as a blob.
 
 
@@ -28,19 +27,22 @@ class Place(NamedTuple):
     folder: str
     path: list[str]
     log_levels: dict[str, int]
+    logs: bool  # Its root logger has a handler.
     optimize: int
     recursion_limit: int
     script: str | None
+    notebook_cells: int
 
 
 class Package(NamedTuple):
     place: Place
-    sources: Value  # A dict of `Source` by module name.
-    contents: Value  # The roots, and the bindings.
-    submodules: list[str]
+    sources: Value  # A dict of `Source` by module name, and the `Setups` in them.
+    contents: Value  # The roots, the bindings and the individuals.
+    imports: list[str]
     definitions: dict[str, bytes]
     libraries: dict[str, str | None]
-    exclusive: bool  # The code changes globals in place, so live threads each need their own.
+    installs: dict[str, tuple[Any, ...]]
+    shares_files: bool
 
 
 class Code(NamedTuple):
@@ -57,59 +59,76 @@ class Packer:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._codes: dict[tuple[int, ...], Code] = {}
-        self._sources: tuple[dict[str, sources.Source], Packed] | None = None
+        self._sources: tuple[dict[str, sources.Source], setups.Setups, Packed] | None = None
         self._module_names: tuple[int, list[str]] = (0, [])
 
-    def code(self, roots: tuple[Any, ...], place: Place | None) -> Code:
+    def code(self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool) -> Code:
         """A thread passes on its own place; the program gives None."""
-        ids = tuple(map(id, roots))
+        # Live threads have their own copies of the globals, and with each, of the place.
+        ids = id(place), shares_files, *map(id, roots)
         code = self._codes.get(ids)
         if (
             code is None
-            or not (code.place == place if place else _still_at(code.place))
+            or not (code.place is place if place else _still_at(code.place))
             or not code.reach.watch.unchanged()
         ):
             if len(self._codes) >= _CACHED:
                 self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
-            code = self._codes[ids] = self._pack(Reach(roots), place or _here())
+            reach = walk(roots, shares_files=shares_files)
+            code = self._codes[ids] = self._pack(reach, place or _here())
             if place is None:
-                seeds.warn_of_pitfalls(code.reach)
+                seeds.warn_of_pitfalls(reach)
+                for doubt in reach.doubts:
+                    text = f"{doubt}, so {_name(reach)} runs without it; set it inside the thread"
+                    warnings.warn(text, ReuseWarning, stacklevel=1)
         return code
 
     def _pack(self, reach: Reach, place: Place) -> Code:
         shipped = self._ship(reach.modules)
-        bindings = [each for each in reach.bindings.values() if self._travels(each)]
+        bindings = [each for each in reach.bindings.values() if self._travels(each, reach)]
         try:
-            contents = Pickler(self._store, define=True).pack((reach.roots, bindings))
+            contents = self._pickler(reach).pack((reach.roots, bindings, reach.individuals))
         except _UNPICKLABLE as error:
-            name = getattr(reach.roots[0], "__qualname__", "the function")
+            culprit = next((each for each in bindings if self._error(each, reach)), None)
+            what = f"`{culprit.name}`, which {_name(reach)} uses," if culprit else _name(reach)
             raise DotsError(
-                f"cannot send {name}, or something that it uses, to a worker: {error}; create "
-                "that object inside the thread, or keep it in dots.slot_cache()"
+                f"cannot send {what} to a worker: {error}; create that object inside the "
+                "thread, or keep it in dots.slot_cache()"
             ) from None
         package = Package(
             place,
             shipped.value,
             contents.value,
-            sorted(reach.submodules),
+            sorted(reach.imports),
             reach.definitions,
             reach.libraries,
-            reach.size_bytes < _COPIED_BYTES and any(_is_mutated(each, reach) for each in bindings),
+            {top: tuple(installs.install_of(top)) for top, has in reach.libraries.items() if has},
+            reach.shares_files,
         )
         pickler = Pickler(self._store)
         pickler.referred += (*shipped.held, *contents.held)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
-        code_id = digest(reach.code, reach.data, surroundings)
+        code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         files = stamps.named_files([*(each.value for each in bindings), *reach.texts])
         return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES), files)
 
-    def _travels(self, binding: Binding) -> bool:
+    def _pickler(self, reach: Reach) -> Pickler:
+        return Pickler(self._store, define=reach.rewrapped, shares_files=reach.shares_files)
+
+    def _error(self, binding: Binding, reach: Reach) -> Exception | None:
         try:
-            if binding.optional and type(binding.value) not in ATOMS:
-                Pickler(self._store, define=True).dump(binding)
-        except _UNPICKLABLE:
-            return False
-        return True
+            self._pickler(reach).dump(binding)
+        except _UNPICKLABLE as error:
+            return error
+        return None
+
+    def _travels(self, binding: Binding, reach: Reach) -> bool:
+        if not binding.optional or type(binding.value) in ATOMS:
+            return True
+        if (error := self._error(binding, reach)) and isinstance(binding, Patch):
+            name = setups.Target(binding.owner, binding.name)
+            reach.doubts[f"the value of {name} cannot be sent ({error})"] = None
+        return error is None
 
     def _ship(self, reached: set[str]) -> Packed:
         """All of the user's modules that are imported or reached, since each may import others."""
@@ -122,15 +141,14 @@ class Packer:
             for name in sorted({*self._module_names[1], *reached, *known}):
                 if (source := sources.source(name)) and not source.compiled:
                     table[name] = source
-        if self._sources is None or self._sources[0] != table:
-            self._sources = table, Pickler(self._store).pack(table, 64)
-        return self._sources[1]
+        found = setups.of_program()
+        if self._sources is None or self._sources[:2] != (table, found):
+            self._sources = table, found, Pickler(self._store).pack((table, found), 64)
+        return self._sources[2]
 
 
-def _is_mutated(binding: Binding, reach: Reach) -> bool:
-    value = binding.value
-    data = not (callable(value) or isinstance(value, types.ModuleType) or value is origins.MISSING)
-    return binding.name in reach.mutated and data and not is_immutable(value)
+def _name(reach: Reach) -> str:
+    return str(getattr(reach.roots[0], "__qualname__", "the function"))
 
 
 def _is_users(name: str) -> bool:
@@ -143,17 +161,24 @@ def _here() -> Place:
     loggers = list(logging.root.manager.loggerDict.items())
     levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger)}
     levels = {"": logging.root.level} | {name: level for name, level in levels.items() if level}
-    path, script = (
-        [str(each) for each in sys.path],
-        getattr(sys.modules["__main__"], "__file__", None),
+    return Place(
+        folder=os.getcwd(),
+        path=[str(each) for each in sys.path],
+        log_levels=levels,
+        logs=bool(logging.root.handlers),
+        optimize=sys.flags.optimize,
+        recursion_limit=sys.getrecursionlimit(),
+        script=getattr(sys.modules["__main__"], "__file__", None),
+        notebook_cells=setups.progress(),
     )
-    return Place(os.getcwd(), path, levels, sys.flags.optimize, sys.getrecursionlimit(), script)
 
 
 def _still_at(place: Place) -> bool:
     return (
         place.path == sys.path
         and place.log_levels[""] == logging.root.level
+        and place.logs == bool(logging.root.handlers)
+        and place.notebook_cells == setups.progress()
         and place.recursion_limit == sys.getrecursionlimit()
         and place.folder == os.getcwd()
     )

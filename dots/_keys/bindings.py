@@ -1,44 +1,230 @@
-"""A value that travels with a fork, and the place in the user's code where it belongs."""
+"""A value that travels with a fork, and the place in a slot where it belongs."""
 
 import contextlib
+import contextvars
+import copyreg
+import importlib
 import inspect
 import sys
+import threading
 import types
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import Any
 
-from dots._keys.origins import MISSING
+from dots._keys.origins import MISSING, resolve
+from dots._keys.settings import SETTINGS
+
+Spot = tuple[Hashable, Hashable]
+
+# Attributes that Python or a library adds to a class, and that differ between equal classes.
+CLASS_NOISE = frozenset(
+    "__dict__ __weakref__ __module__ __doc__ __firstlineno__ __slotnames__ __static_attributes__ "
+    "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
+    "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
+    "__annotate_func__ __annotations_cache__ cache_parameters".split()
+)
 
 
-class Binding(NamedTuple):
-    owner: Any  # A module, class or function.
-    name: str | int  # A number stands for that cell of the function's closure.
-    value: Any  # MISSING if the name must be unbound.
-    optional: bool = False  # If it cannot be pickled, a slot uses its own.
+class Binding:
+    """A global, or an attribute or closure cell of the user's classes and functions."""
 
-    def place(self) -> tuple[int, str | int]:
+    __slots__ = ("name", "optional", "owner", "value")
+
+    def __init__(self, owner: Any, name: Any, value: Any, optional: bool = False) -> None:
+        self.owner = owner
+        self.name = name  # A number stands for that cell of the function's closure.
+        self.value = value  # MISSING if the name must be unbound.
+        self.optional = optional  # If it cannot be pickled, a slot uses its own.
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.owner, self.name, self.value, self.optional)
+
+    def with_value(self, value: Any) -> "Binding":
+        other = object.__new__(type(self))
+        for base in type(self).__mro__[:-1]:
+            for name in vars(base)["__slots__"]:
+                setattr(other, name, getattr(self, name))
+        other.value = value
+        return other
+
+    def spot(self) -> Spot:
         return id(self.owner), self.name
 
     def module(self) -> str:
+        """Whose import makes a value for it. Empty if that is none of the user's."""
         owner = self.owner
         return owner.__name__ if isinstance(owner, types.ModuleType) else str(owner.__module__)
 
+    def per_os_thread(self) -> bool:
+        return False
+
     def present(self) -> Any:
-        owner, name, _, _ = self
+        owner, name = self.owner, self.name
         if isinstance(name, int):
             return cell_contents(owner.__closure__[name])
-        if name == "__defaults__" or name == "__kwdefaults__":
+        if name in ("__defaults__", "__kwdefaults__", "__code__"):
             return getattr(owner, name)
         return owner.__dict__.get(name, MISSING)
 
-    def assign(self, value: Any) -> None:
-        owner, name, _, _ = self
-        if isinstance(name, int):
-            owner, name = owner.__closure__[name], "cell_contents"
-        if value is MISSING:
-            delattr(owner, name)
+    def set(self, value: Any) -> None:
+        if self.present() is not value:
+            self._assign(value)
+
+    def _assign(self, value: Any) -> None:
+        if isinstance(self.name, int):
+            _put(self.owner.__closure__[self.name], "cell_contents", value)
         else:
-            setattr(owner, name, value)
+            _put(self.owner, self.name, value)
+
+
+def _put(owner: Any, name: str, value: Any) -> None:
+    """A metaclass of the user's had its say in the program."""
+    through: Any = type if isinstance(owner, type) else type(owner)
+    if value is MISSING:
+        through.__delattr__(owner, name)
+    else:
+        through.__setattr__(owner, name, value)
+
+
+class Outside(Binding):
+    """Something that no import of the user's modules would put back."""
+
+    __slots__ = ()
+
+    def spot(self) -> Spot:
+        return self.owner, self.name
+
+    def module(self) -> str:
+        return ""
+
+
+class Patch(Outside):
+    """An attribute or item of a library's object, whose dotted name is the owner."""
+
+    __slots__ = ()
+
+    def per_os_thread(self) -> bool:
+        return isinstance(resolve(self.owner), threading.local)
+
+    def present(self) -> Any:
+        owner = resolve(self.owner)
+        if isinstance(self.name, tuple):
+            return owner.get(self.name[0], MISSING)
+        if isinstance(owner, type | types.ModuleType):
+            return vars(owner).get(self.name, MISSING)
+        return getattr(owner, self.name, MISSING)
+
+    def _assign(self, value: Any) -> None:
+        owner = resolve(self.owner)
+        if not isinstance(self.name, tuple):
+            _put(owner, self.name, value)
+        elif value is MISSING:
+            del owner[self.name[0]]
+        else:
+            owner[self.name[0]] = value
+
+
+class LibrarySetting(Outside):
+    """One of `SETTINGS`, by its name."""
+
+    __slots__ = ()
+
+    def per_os_thread(self) -> bool:
+        return SETTINGS[self.name].per_os_thread
+
+    def present(self) -> Any:
+        return SETTINGS[self.name].read()
+
+    def set(self, value: Any) -> None:
+        setting = SETTINGS[self.name]
+        if setting.read() != value:
+            setting.write(value)
+
+
+class Registration(Outside):
+    """The name is a class, registered with an ABC, a `singledispatch` function or `copyreg`."""
+
+    __slots__ = ()
+
+    def present(self) -> Any:
+        return self.value
+
+    def set(self, value: Any) -> None:
+        if self.owner is copyreg:
+            copyreg.pickle(self.name, value)
+        elif isinstance(self.owner, type):
+            self.owner.register(self.name)  # type: ignore[attr-defined]
+        elif self.owner.registry.get(self.name) is not value:
+            self.owner.register(self.name, value)
+
+
+class Local(Outside):
+    """The value of a context variable, or the attributes of a `threading.local`."""
+
+    __slots__ = ()
+
+    def spot(self) -> Spot:
+        return id(self.owner), self.name
+
+    def per_os_thread(self) -> bool:
+        return True
+
+    def present(self) -> Any:
+        owner = self.owner
+        return (
+            owner.get(MISSING) if isinstance(owner, contextvars.ContextVar) else dict(vars(owner))
+        )
+
+    def set(self, value: Any) -> None:
+        if not isinstance(self.owner, contextvars.ContextVar):
+            vars(self.owner).clear()
+            vars(self.owner).update(value)
+        elif value is not MISSING:  # Each thread starts in an empty context.
+            self.owner.set(value)
+
+
+class Extras(Outside):
+    """What a thread has done to a class, function or module beyond the names that are bound.
+
+    It never travels. The name is empty, and the value None or a dict of the changed attributes.
+    """
+
+    __slots__ = ("_bound", "_usual")
+
+    def __init__(self, owner: Any, bound: Mapping[Spot, object]) -> None:
+        super().__init__(owner, "", None)
+        self._bound = {name for name in vars(owner) if (id(owner), name) in bound}
+        self._usual = dict(vars(owner))
+
+    def spot(self) -> Spot:
+        return id(self.owner), ""
+
+    def present(self) -> Any:
+        now, usual = dict(vars(self.owner)), self._usual
+        changes = {name: each for name, each in now.items() if usual.get(name, MISSING) is not each}
+        if len(now) != len(usual) or changes:
+            changes |= dict.fromkeys(usual.keys() - now.keys(), MISSING)
+        return {
+            name: each
+            for name, each in changes.items()
+            if name not in self._bound and name not in CLASS_NOISE
+            if not isinstance(each, types.ModuleType)
+        } or None
+
+    def _assign(self, value: Any) -> None:
+        usual = {name: self._usual.get(name, MISSING) for name in self.present() or ()}
+        for name, each in (usual | (value or {})).items():
+            if vars(self.owner).get(name, MISSING) is not each:
+                _put(self.owner, name, each)
+
+
+def import_owner(dotted: str) -> None:
+    """Imports as much of the name as is modules."""
+    parts = dotted.split(".")
+    with contextlib.suppress(ImportError):
+        for end in range(1, len(parts) + 1):
+            if resolve(name := ".".join(parts[:end])) is MISSING:
+                importlib.import_module(name)
 
 
 def cell_contents(cell: types.CellType) -> Any:
@@ -63,6 +249,6 @@ def annotations_of(owner: Any) -> dict[str, Any]:
 
         try:
             return annotationlib.get_annotations(owner)
-        except NameError:  # They are evaluated now, and may name what only a type checker imports.
+        except Exception:  # They are evaluated now, and may make sense only to a type checker.
             return annotationlib.get_annotations(owner, format=annotationlib.Format.STRING)
     return dict(inspect.get_annotations(owner))

@@ -5,7 +5,6 @@ import sys
 import types
 import weakref
 from dataclasses import dataclass, field
-from itertools import takewhile
 from typing import Any
 
 from dots._keys.data import ATOMS, digest, plain
@@ -18,6 +17,8 @@ _MUTATORS = frozenset(
     "add append clear discard extend fill insert pop remove reverse setdefault sort update".split()
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
+_LOCATORS = (("pkgutil", "resolve_name"), ("pydoc", "locate"), ("runpy", "run_module"))
+_NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 
 @dataclass(eq=False)
@@ -80,11 +81,15 @@ def _constant(value: Any) -> bytes:
 
 def _collect(code: types.CodeType, into: Scan) -> None:
     steps = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
+    stores = {_start(step) for step in steps if step.opname in _STORES}
     into.attributes.update(code.co_names)
+    into.reads_any_global |= not _NAMESPACES.isdisjoint(code.co_names)
     into.variables.update(code.co_varnames, code.co_cellvars, code.co_freevars)
     for index, step in enumerate(steps):
         if step.opname in _LOADS:
-            _collect_chain(steps, index, into)
+            chain = _collect_chain(steps, index, into)
+            if chain[-1] in _MUTATORS or _start(step) in stores:
+                into.mutated.update(chain)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             into.assigned.add(step.argval)
         elif step.opname == "LOAD_CONST" and isinstance(step.argval, str):
@@ -99,7 +104,12 @@ def _collect(code: types.CodeType, into: Scan) -> None:
             _collect(constant, into)
 
 
-def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> None:
+def _start(step: dis.Instruction) -> object:
+    """`TABLE` and the store in `TABLE[k] = v` start at one place in the source."""
+    return step.positions and (step.positions.lineno, step.positions.col_offset)
+
+
+def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> tuple[str, ...]:
     end = start + 1
     while steps[end].opname in _ATTRIBUTES:
         end += 1
@@ -111,15 +121,9 @@ def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> None
     elif after[0].opname == "COPY" and after[1].opname in _ATTRIBUTES:  # As in `a.b += 1`.
         into.assigned.add(after[1].argval)
     into.chains[chain] = None
-    line = steps[start].positions and steps[start].positions.lineno  # type: ignore[union-attr]
-    rest = takewhile(
-        lambda step: step.positions and step.positions.lineno == line, steps[end : end + 20]
-    )
-    if chain[-1] in _MUTATORS or any(step.opname in _STORES for step in rest):
-        into.mutated.update(chain)
     if chain in (("globals",), ("eval",), ("exec",)):
         into.reads_any_global = True
-    elif chain[:2] == ("sys", "modules"):
+    elif chain[:2] == ("sys", "modules") or chain in _LOCATORS:
         into.reads_any_global = into.imports_any_module = True
     elif chain[-1] in _IMPORTERS:
         name = after[0].argval if after[0].opname == "LOAD_CONST" else None
@@ -127,3 +131,4 @@ def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> None
             into.imports[0, name, ()] = None
         else:
             into.imports_any_module = True
+    return chain

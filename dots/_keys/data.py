@@ -6,12 +6,13 @@ Functions, classes and modules are numbered and left for `reach` to describe.
 """
 
 import _thread
-import copyreg
+import contextvars
 import enum
 import functools
 import marshal
 import pickle
 import sys
+import threading
 import types
 import weakref
 from collections import deque
@@ -20,13 +21,15 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
+from dots._keys import foreign, memmaps
 from dots._keys.origins import Origin, origin, process_object, sentinel
+from dots._keys.reducing import Traits, reduce, traits_of
 from dots._wire.blobs import hash_buffer
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)
 LOCKS = (_thread.LockType, _thread.RLock)
-
+LOCALS = (contextvars.ContextVar, threading.local)
 WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 
 _HOLDERS = (dict, list, deque, functools.partial, types.SimpleNamespace, types.MethodType)
@@ -64,12 +67,21 @@ def plain(value: Any) -> bytes:
 
 
 class Encoder:
-    def __init__(self, leniency: Leniency = Leniency.NONE) -> None:
+    def __init__(self, leniency: Leniency = Leniency.NONE, *, shares_files: bool = False) -> None:
+        """With `shares_files`, a writable memmap counts as its place, and not as its contents."""
         self.code: list[Any] = []
         self.mutable = False
         self.size_bytes = 0  # Roughly what the values would take as a pickle.
         self.shared = False  # An object occurs in more than one of the values encoded.
+        self.per_context = False  # A value is a way to something that others can change.
+        self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
+        self.individuals: list[Any] = []  # Those of the user's classes that equal only themselves.
+        self.generators: list[Any] = []
+        self.compiled: list[Any] = []  # numba's functions.
+        self.opaque: list[Any] = []
         self._leniency = leniency
+        self._shares_files = shares_files
+        self._in_library = False
         self._parts: list[bytes] = []
         self._code_numbers: dict[int, int] = {}
         self._numbers: dict[int, int] = {}
@@ -95,6 +107,7 @@ class Encoder:
         self.code, self._code_numbers, self._tokens, self._parts = [], {}, {}, []
         while len(self._numbers) > self._first_number:
             self._numbers.popitem()
+            self.changeable.pop()
         self._add(value)
         return digest(*self._parts)
 
@@ -119,7 +132,7 @@ class Encoder:
             self._add_buffer(b"P", value.raw())
         elif kind is object and (named := sentinel(value)):
             self._parts.append(b"N" + plain(named))
-        elif process_object(value):
+        elif process_object(value) or (issubclass(kind, LOCALS) and not self._in_library):
             self._add_code(value)
         elif self._first_sight(value):
             self._add_object(value, kind)
@@ -131,7 +144,7 @@ class Encoder:
             self._parts.append(b"@" + plain(number - self._first_number))
             return False
         self._numbers[id(value)] = len(self._numbers)
-        self._alive.append(value)
+        self.changeable.append(value)
         return True
 
     def _add_immutable(self, value: Any, kind: type) -> None:
@@ -210,13 +223,24 @@ class Encoder:
         elif self._leniency and isinstance(value, LOCKS):
             self._parts.append(b"K")
         elif self._leniency is Leniency.ALL and _is_opaque(value, kind):
+            self.opaque.append(value)
             inner = [getattr(value, name, None) for name in ("__wrapped__", "func")]
             self._add_fields(b"O", kind, *(f for f in inner if isinstance(f, types.FunctionType)))
-        elif numpy and kind is numpy.ndarray and not value.flags.forc:
+        elif numpy and isinstance(value, numpy.ndarray):
             self.mutable = True
-            self._add_reduced(value.copy(), kind)
+            self._add_array(value, kind, plain_array=kind is numpy.ndarray)
         else:
             self.mutable |= not self._add_reduced(value, kind)
+
+    def _add_array(self, array: Any, kind: type, *, plain_array: bool) -> None:
+        if self._shares_files and array.base is not None and (window := memmaps.window_of(array)):
+            self._add_fields(b"w", kind, *window)
+            return
+        if plain_array and not array.flags.forc:
+            array = array.copy()
+        if plain_array and array.dtype.char in "VgG":
+            array = foreign.without_padding(array)
+        self._add_reduced(array, kind)
 
     def _add_fields(self, tag: bytes, *fields: object) -> None:
         self._parts.append(b"F" + tag)
@@ -234,29 +258,50 @@ class Encoder:
             self._add_fields(b"p", value.fget, value.fset, value.fdel)
         elif kind is staticmethod or kind is classmethod:
             self._add_fields(b"s", kind.__name__, value.__func__)
-        elif isinstance(reduced := _reduce(value, kind), str):
+        else:
+            traits, outer = traits_of(kind), self._in_library
+            self._in_library = traits.library and not isinstance(value, _HOLDERS)
+            try:
+                return self._add_instance(value, kind, traits)
+            finally:
+                self._in_library = outer
+        return False
+
+    def _add_instance(self, value: Any, kind: type, traits: Traits) -> bool:
+        if traits.proxy:
+            self.per_context = True
+            self._add_fields(b"x", value._token.typeid, value._token.address, value._token.id)
+            return False
+        if traits.key_fields and (fields := traits.key_fields(value)) is not None:
+            self._add_fields(b"f", kind.__qualname__ if traits.library else kind, fields)
+            self._add_code(
+                sys.modules[kind.__module__.partition(".")[0]] if traits.library else kind
+            )
+            if hasattr(kind, "recompile"):
+                self.compiled.append(value)
+            return False
+        if isinstance(reduced := _reduce(value, kind, traits), str):
             self._add_code(value)
             return True
-        else:
-            maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
-            items, pairs = items and list(items), pairs and list(pairs)
-            self._add_fields(b"r", maker, arguments, state, items, pairs)
+        if traits.individual:
+            self.individuals.append(value)
+        elif is_generator(value):
+            self.generators.append(value)
+        maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
+        items, pairs = items and list(items), pairs and list(pairs)
+        self._add_fields(b"r", maker, arguments, state, items, pairs)
         return False
 
 
-def reduce_forward_reference(value: Any) -> Any:
-    """From Python 3.14 one holds its module's globals, which are no part of its meaning."""
-    if (type(value).__module__, type(value).__name__) == ("annotationlib", "ForwardRef"):
-        return type(value), (value.__forward_arg__,)
-    return None
+def is_generator(value: object) -> bool:
+    kind = type(value)
+    named = kind.__name__ in ("Random", "RandomState", "Generator")
+    return named and kind.__module__.startswith(("random", "_random", "numpy.random"))
 
 
-def _reduce(value: object, kind: type) -> Any:
-    if reduced := reduce_forward_reference(value):
-        return reduced
+def _reduce(value: object, kind: type, traits: Traits | None = None) -> Any:
     try:
-        reducer = copyreg.dispatch_table.get(kind)
-        return reducer(value) if reducer else value.__reduce_ex__(5)
+        return reduce(value, kind, traits or traits_of(kind))
     except RecursionError:
         raise
     except Exception as error:
@@ -266,6 +311,8 @@ def _reduce(value: object, kind: type) -> Any:
 def _is_opaque(value: object, kind: type) -> bool:
     """A library's object with an unpicklable part is opaque as a whole, like a connection."""
     try:
+        if traits_of(kind).key_fields:
+            return False
         if origin(kind.__module__) is Origin.LIBRARY and not isinstance(value, _HOLDERS):
             Encoder(Leniency.LOCKS).encode(value)
         else:

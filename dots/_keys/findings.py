@@ -1,37 +1,67 @@
-"""What a walk over the user's code has found, and how each thing is named and described."""
+"""What a walk over the user's code has found, and how each thing is named and described.
 
+The descriptions stand in two pairs of tables. `_code` and `_data` are as format 2 had them where
+its key was right, so that its results are still found. `_more_code` and `_more_data` hold the rest.
+"""
+
+import re
 import types
-from collections import deque
+from collections import defaultdict, deque
 from typing import Any
 
-from dots._keys import origins, sources
-from dots._keys.bindings import Binding
-from dots._keys.data import Encoder, Leniency, plain
-from dots._keys.watch import Watch
+from dots._keys import installs, origins, sources
+from dots._keys.bindings import Binding, Spot
+from dots._keys.data import LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.watch import Contents, Watch
+from dots._wire.parts import Parts
 
+Reference = tuple[str, int]  # A global, and the number of an object within it.
 _RANDOM = ("random", "_random", "numpy.random")
 
 
 class Findings:
-    def __init__(self) -> None:
+    def __init__(self, *, shares_files: bool) -> None:
         self.watch = Watch()
-        self.bindings: dict[tuple[int, str | int], Binding] = {}
+        self.bindings: dict[Spot, Binding] = {}
         self.definitions: dict[str, bytes] = {}  # What does not travel, for a slot to compare.
         self.libraries: dict[str, str | None] = {}  # Versions; None if not installed.
-        self.submodules: set[str] = set()  # Of libraries, used without being imported by name.
+        self.imports: set[str] = set()  # Modules that a slot needs though no pickle names them.
         self.modules: set[str] = set()  # The user's, reached but perhaps not imported.
         self.assigned: set[str] = set()
         self.mutated: set[str] = set()
-        self.caches: list[Any] = []  # The user's `functools.lru_cache` functions.
+        self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
+        self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
+        self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
+        self.individuals: dict[Reference, Any] = {}  # Objects that equal only themselves.
+        self.generators: dict[str, Any] = {}  # Of random numbers, by the global that holds each.
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
         self.texts: dict[str, None] = {}  # The code's string constants.
+        self.doubts: dict[str, None] = {}  # What the program has set that cannot travel.
         self.random = False
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
+        self.per_context = False  # It holds a way to something that others change.
+        self.sure = True  # Format 2 would have keyed all that matters.
+        self.shares_files = shares_files
         self.size_bytes = 0
         self._code: dict[str, bytes] = {}
         self._data: dict[str, bytes] = {}
+        self._more_code: dict[str, bytes] = {}
+        self._more_data: dict[str, bytes] = {}
         self._labels: dict[int, str] = {}
-        self._queue: deque[tuple[Any, str]] = deque()
+        self._queue: deque[tuple[Any, str, str]] = deque()
+        self._within = ""  # The user's module through which the walk came here.
+        self._changeable: dict[str, list[Any]] = {}  # The objects in each value, by its path.
+        self._opaque: list[Any] = []  # Those in the last value described.
+
+    def parts(self) -> Parts:
+        def named(*tables: dict[str, bytes]) -> dict[str, bytes]:
+            found: dict[str, list[bytes]] = defaultdict(list)
+            for table in tables:
+                for path, described in sorted(table.items()):
+                    found[_in_words(path)].append(described)
+            return {name: digest(*each)[:8] for name, each in found.items()}
+
+        return Parts(named(self._code, self._more_code), named(self._data, self._more_data))
 
     def _bind(self, owner: Any, name: str | int, value: Any, *, optional: bool = False) -> None:
         self.bindings[id(owner), name] = Binding(owner, name, value, optional)
@@ -45,20 +75,44 @@ class Findings:
             self._labels[id(thing)] = label
             self._code[label] = b""
             self.watch.keep(thing)
-            self._queue.append((thing, label))
+            self._queue.append((thing, label, self._within))
         return self._labels[id(thing)]
 
     def _describe(
         self, path: str, value: object, leniency: Leniency = Leniency.ALL, *, watch: bool = True
     ) -> bytes:
         """Starts with a digest of the data alone. Raises Unkeyable, unless fully lenient."""
-        encoder = Encoder(leniency)
+        encoder = Encoder(leniency, shares_files=self.shares_files)
         encoded = encoder.encode(value)
         self.size_bytes += encoder.size_bytes
+        self.per_context |= encoder.per_context
+        self._opaque = encoder.opaque
+        self.caches += [each for each in encoder.compiled if each not in self.caches]
         if watch and encoder.mutable:
-            self.watch.contents(value, encoded, encoder.code, leniency)
+            contents = Contents(value, encoded, encoder.code, leniency, self.shares_files)
+            self.watch.contents.append(contents)
+            self._changeable[path] = encoder.changeable
+            if leniency is not Leniency.ALL:
+                self.individuals |= {(path, n): each for n, each in enumerate(encoder.individuals)}
+            if encoder.generators:
+                self.generators[path] = encoder.generators[0]
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
         return encoded + plain(labels)
+
+    def _note_aliases(self) -> None:
+        """After `B = A`, a change to one list shows in both. After `B = list(A)` it does not."""
+        first: dict[int, Reference] = {}
+        for path in sorted(self._changeable) if len(self._changeable) > 1 else ():
+            shared = [
+                (number, seen)
+                for number, each in enumerate(self._changeable[path])
+                if (seen := first.setdefault(id(each), (path, number)))[0] != path
+            ]
+            if shared:
+                self._more_data[f"{path}~"] = digest(plain(shared))
+        self._changeable.clear()
+        unique = {id(self.individuals[key]): key for key in sorted(self.individuals, reverse=True)}
+        self.individuals = {key: self.individuals[key] for key in unique.values()}
 
     def _whole_source(self, names: list[str]) -> None:
         if names := [name for name in names if f"{name} source" not in self._code]:
@@ -67,14 +121,6 @@ class Findings:
             self._code.update({f"{name} source": each for name, each in digests.items()})
             for library in libraries:
                 self._library(library, used=False)
-
-    def _library_chain(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
-        self._library(".".join((module.__name__, *attributes[:1])))
-        for name in attributes:
-            if not isinstance(module := vars(module).get(name), types.ModuleType):  # type: ignore[assignment]
-                self._note_draw(module)
-                return
-            self.submodules.add(module.__name__)
 
     def _note_draw(self, thing: object) -> None:
         self.global_generator |= is_generator(getattr(thing, "__self__", None))
@@ -85,18 +131,26 @@ class Findings:
         if top not in self.libraries:
             spec = origins.find_spec(top) if top != "__main__" else None
             self.libraries[top] = origins.version_of(spec) if spec else None
+            if spec and origins.is_library(top) and (install := installs.install_of(top)).digest:
+                self._more_code[f"the package {top}"] = install.digest
+                self.sure &= not install.own_source
 
 
-def is_generator(value: object) -> bool:
-    kind = type(value)
-    named = kind.__name__ in ("Random", "RandomState", "Generator")
-    return named and kind.__module__.startswith(_RANDOM)
+def _in_words(path: str) -> str:
+    """From a label such as `model:step()`, or a path such as `model:Plan.RATE=`."""
+    if " " in path:
+        return f"the module {path[:-7]}" if path.endswith(" source") else re.split("[#~]", path)[0]
+    path = path.replace("__main__:", "").replace(":", ".")
+    name = re.split(r"[^\w.]", path.removeprefix("#0/"))[0].rstrip(".")
+    if not name:
+        return "the forked function" if path.startswith("#0") else "a function in the arguments"
+    return name
 
 
 def name_of(thing: Any) -> str:
     if isinstance(thing, types.ModuleType):
         return thing.__name__
-    if isinstance(thing, types.CodeType):
+    if isinstance(thing, (types.CodeType, *LOCALS)):
         return "<code>"
     if own := origins.process_object(thing):
         return ":".join(own)

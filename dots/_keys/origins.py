@@ -10,8 +10,10 @@ import types
 from typing import Any
 
 # Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
-_OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat"})
+OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
+_RUNTIMES = ("_cython_", "cython_runtime", "swig_runtime")  # Extension modules make these.
+_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
 
@@ -33,7 +35,7 @@ def origin(name: object) -> Origin:
         return Origin.SCRIPT
     if spec is None:
         top = str(name).partition(".")[0]
-        native = top in sys.stdlib_module_names or top in _OURS
+        native = top in sys.stdlib_module_names or top in OURS or top.startswith(_RUNTIMES)
         return Origin.LIBRARY if native or (top != name and is_library(top)) else Origin.SCRIPT
     return spec_origin(spec)
 
@@ -42,7 +44,7 @@ def spec_origin(spec: importlib.machinery.ModuleSpec) -> Origin:
     if isinstance(spec.loader, ShippedLoader):
         return Origin.USER
     # A version can take a search of every package's files, so it is asked for last.
-    if (root := _root(spec)) is None or _holds_packages(root) or version_of(spec) is not None:
+    if (root := root_of(spec)) is None or _holds_packages(root) or version_of(spec) is not None:
         return Origin.LIBRARY
     # pytest's loader rewrites the code, so importing the same source would not give the same.
     rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
@@ -77,13 +79,13 @@ def find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
 
 def version_of(spec: importlib.machinery.ModuleSpec) -> str | None:
     """Empty for the standard library, and None for what is not an installed package."""
-    top, root = spec.name.partition(".")[0], _root(spec)
+    top, root = spec.name.partition(".")[0], root_of(spec)
     return "" if root is None else _installed_version(top, root)
 
 
-def _root(spec: importlib.machinery.ModuleSpec) -> str | None:
+def root_of(spec: importlib.machinery.ModuleSpec) -> str | None:
     """The import path entry that holds the module. None if it is built in, or part of DOTS."""
-    if spec.name.partition(".")[0] in _OURS:
+    if spec.name.partition(".")[0] in OURS:
         return None
     levels = spec.name.count(".") + 1
     if spec.submodule_search_locations:
@@ -100,22 +102,28 @@ def _holds_packages(root: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(root.split(os.sep))
 
 
+def is_standard(root: str) -> bool:
+    return not _holds_packages(root) and (root + os.sep).startswith(_STANDARD_LIBRARY)
+
+
 @functools.cache
 def _installed_version(top: str, root: str) -> str | None:
-    installed = _holds_packages(root)
-    if not installed and (root + os.sep).startswith(_STANDARD_LIBRARY):
+    if is_standard(root):
         return ""
-    folders = _distributions(root)
-    named = [each for each in folders if each.lower().startswith(f"{top.lower()}-")]
-    if not named and folders:
-        named = [each for each in folders if _lists(os.path.join(root, each), top)]
-    if named:
+    if named := distributions_of(top, root):
         return ",".join(each.removesuffix(".dist-info") for each in named)
-    return str(getattr(sys.modules.get(top), "__version__", "")) if installed else None
+    return str(getattr(sys.modules.get(top), "__version__", "")) if _holds_packages(root) else None
 
 
 @functools.cache
-def _distributions(root: str) -> list[str]:
+def distributions_of(top: str, root: str) -> list[str]:
+    folders = distributions(root)
+    named = [each for each in folders if each.lower().startswith(f"{top.lower()}-")]
+    return named or [each for each in folders if _lists(os.path.join(root, each), top)]
+
+
+@functools.cache
+def distributions(root: str) -> list[str]:
     # importlib.metadata would read every package's files, which takes longer than a whole start.
     try:
         return sorted(name for name in os.listdir(root) if name.endswith(".dist-info"))
@@ -140,6 +148,24 @@ def look_up(module: str, qualname: str) -> Any:
     return found
 
 
+def resolve(dotted: str) -> Any:
+    """The same for a name such as `json.decoder.JSONDecoder`."""
+    if (module := sys.modules.get(dotted)) is not None:
+        return module
+    owner, _, name = dotted.rpartition(".")
+    found = resolve(owner) if owner else MISSING
+    if isinstance(found, types.ModuleType) and name not in vars(found):
+        return MISSING  # Asking a lazy package would import.
+    return getattr(found, name, MISSING)
+
+
+def is_users_class(cls: type) -> bool:
+    module = getattr(cls, "__module__", None)
+    return (
+        isinstance(module, str) and module in sys.modules and origin(module) is not Origin.LIBRARY
+    )
+
+
 def home(function: types.FunctionType) -> types.ModuleType | None:
     """The module whose globals the function uses, which `functools.wraps` cannot disguise."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
@@ -150,10 +176,12 @@ def process_object(value: object) -> tuple[str, str] | None:
     """The module and name of an object that each process has its own of.
 
     `from random import gauss` is a method of a hidden generator. Copying that with its state
-    would give every thread the same numbers.
+    would give every thread the same numbers. SciPy's distributions hold NumPy's.
     """
     if value is os.environ:
         return "os", "environ"
+    if (hidden := _GENERATORS.get(type(value).__name__)) and look_up(*hidden) is value:
+        return hidden
     for name in ("stdout", "stderr", "stdin"):
         if value is getattr(sys, name) or value is getattr(sys, f"__{name}__"):
             return "sys", name
@@ -170,17 +198,32 @@ def forked_function(value: object) -> Any:
 
 
 def sentinel(value: object) -> tuple[str, str] | None:
-    """The module and name of a bare `object()` of the user's, which only its name can identify."""
-    for name in _users_modules(len(sys.modules)):
+    """The module and name of a global of the user's that only its name can identify."""
+    for name in users_modules():
         for attribute, each in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
             if each is value:
                 return name, attribute
     return None
 
 
+def library_objects(kind: type) -> dict[int, tuple[str, str]]:
+    """The instances that the class's library offers by name, such as `mpmath.mp`, by their ids."""
+    found, module = {}, str(kind.__module__)
+    while module not in ("", "builtins") and origin(module) is Origin.LIBRARY:
+        for name, each in list(vars(sys.modules[module]).items()):
+            if type(each) is kind and not name.startswith("_"):
+                found[id(each)] = module, name
+        module = module.rpartition(".")[0]
+    return found
+
+
+def users_modules() -> list[str]:
+    """Those that a slot can import come first."""
+    return _users_modules(len(sys.modules))
+
+
 @functools.lru_cache(1)
 def _users_modules(_count: int) -> list[str]:
-    """Those that a slot can import come first."""
     plain = [name for name, each in list(sys.modules.items()) if type(each) is types.ModuleType]
     users = [name for name in plain if origin(name) is not Origin.LIBRARY]
     return sorted(users, key=lambda name: (origin(name) is Origin.SCRIPT, name))

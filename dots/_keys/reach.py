@@ -5,7 +5,6 @@ of whether any of it has changed since.
 """
 
 import contextlib
-import enum
 import functools
 import importlib
 import re
@@ -16,109 +15,57 @@ from typing import Any
 
 from dots._errors import DotsError
 from dots._keys import bytecode, origins, quoted, sources
-from dots._keys.bindings import annotations_of, cell_contents, global_value
-from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, member_data, plain
-from dots._keys.findings import Findings, name_of
+from dots._keys.bindings import annotations_of, global_value
+from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
+from dots._keys.definitions import Definitions
 from dots._keys.origins import MISSING, Origin
+from dots._keys.setups import Setups, of_program
 
-# Attributes that Python or a library adds to a class, and that differ between equal classes.
-_CLASS_NOISE = frozenset(
-    "__dict__ __weakref__ __module__ __doc__ __firstlineno__ __slotnames__ __static_attributes__ "
-    "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
-    "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
-    "__annotate_func__ __annotations_cache__ cache_parameters".split()
-)
 _DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
-_SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
-_ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
+# With any other library, a class's docstring counts, since the library may read it.
+_READ_NO_DOCSTRINGS = frozenset(
+    "__future__ _collections _functools _operator _random abc bisect builtins cmath collections "
+    "contextlib copy copyreg dataclasses datetime decimal enum fractions functools heapq itertools "
+    "json logging math numbers numpy operator os pathlib random re reprlib statistics string sys "
+    "threading time types typing".split()
+).union(origins.OURS)
 
 
-class Reach(Findings):
+class Reach(Definitions):
     def __init__(
-        self, roots: tuple[Any, ...], *, follow_globals: bool = True, follow_forks: bool = True
+        self,
+        roots: tuple[Any, ...],
+        setups: Setups | None = None,
+        *,
+        follow_globals: bool = True,
+        follow_forks: bool = True,
+        shares_files: bool = False,
     ) -> None:
-        super().__init__()
-        self.roots = roots
+        super().__init__(roots, setups, shares_files=shares_files)
+        self.has_imported = False  # So a registry that it had read before may have grown.
         self._follow_globals = follow_globals
         self._follow_forks = follow_forks
         self._seen_globals: set[tuple[int, str]] = set()
-        self._classes: list[tuple[type, str]] = []
+        self._seen_namespaces: set[int] = set()
+        self._hints: list[tuple[types.ModuleType, str]] = []
 
         labels = [self._label(root, f"#{index}") for index, root in enumerate(roots)]
         while self._queue:
-            self._visit(*self._queue.popleft())
+            thing, label, self._within = self._queue.popleft()
+            self._visit(thing, label)
             if not self._queue:
                 self._visit_introspection()
+            if not self._queue:
+                self._visit_libraries()
+        self._note_aliases()
         libraries = sorted((name, version) for name, version in self.libraries.items() if version)
         # Sorted by name, so that with `version=` the data is the same however the code is edited.
         self.code = digest(plain((sorted(self._code.items()), libraries)))
         self.data = digest(plain((sorted(self._data.items()), labels)))
-
-    def _visit(self, thing: Any, label: str) -> None:
-        if isinstance(thing, types.FunctionType):
-            self._visit_function(thing, label)
-        elif isinstance(thing, type):
-            self._visit_class(thing, label)
-        elif isinstance(thing, types.ModuleType):
-            self._visit_module(thing)
-        elif isinstance(thing, types.CodeType):
-            self._data[label] = bytecode.scan(thing).digest
-        else:  # Pickled by name: a builtin, a singleton, or a wrapper such as lru_cache.
-            module = name_of(thing).partition(":")[0]
-            if wrapped := getattr(thing, "__wrapped__", None):
-                self._code[label] = self._describe(label, wrapped)
-                self._define(thing)
-                if origins.origin(module) is not Origin.LIBRARY and hasattr(thing, "cache_clear"):
-                    self.caches.append(thing)
-                    self._visit_attributes(thing, label, vars(thing))
-            elif origins.is_library(module):
-                self._library(module)
-                self._note_draw(thing)
-            else:
-                self._whole_source([module])
-
-    def _visit_function(self, function: types.FunctionType, label: str) -> None:
-        module_name = function.__globals__.get("__name__")
-        module, scan = origins.home(function), bytecode.scan(function.__code__)
-        origin = origins.origin(module_name) if module else Origin.SCRIPT
-        if origin is Origin.LIBRARY:
-            self._library(str(module_name))
-            named = origins.look_up(function.__module__, function.__qualname__) is function
-            if named and origins.origin(function.__module__) is Origin.LIBRARY:
-                return
-        self._define(function)
-        self.watch.attributes(function, "__code__", "__defaults__", "__kwdefaults__")
-        defaults = function.__defaults__, function.__kwdefaults__
-        described = self._describe(f"{label}()", defaults) if any(defaults) else b""
-        self._code[label] = scan.digest + described
-        if "<" in function.__qualname__ and function is not self.roots[0]:
-            self._data[label] = self._code[label]  # Only its code says which lambda this is.
-        if origin is Origin.USER:
-            self.definitions[label] = scan.digest
-        # A slot imports this one, and must be told what the program has done to it since.
-        named = origins.look_up(function.__module__, function.__qualname__)
-        imported = origins.origin(function.__module__) is Origin.USER and (
-            named is function or origins.forked_function(named) is function
-        )
-        if imported and any(defaults):
-            self._bind(function, "__defaults__", defaults[0], optional=True)
-            self._bind(function, "__kwdefaults__", defaults[1], optional=True)
-        # Other libraries' wrappers hold their own machinery, which may not survive pickling.
-        own_closure = origin is Origin.USER or module is functools
-        for index, cell in enumerate(function.__closure__ or ()):
-            self.watch.attributes(cell, "cell_contents")
-            if (value := cell_contents(cell)) is not MISSING:
-                path = f"{label}/{function.__code__.co_freevars[index]}"
-                self._data[path] = self._describe(path, value)
-                if imported and own_closure:
-                    self._bind(function, index, value, optional=True)
-        if origin is Origin.LIBRARY:
-            return
-        self.watch.size(vars(function))
-        self._visit_attributes(function, label, vars(function))
-        self._visit_annotations(module, label, function)
-        if self._follow_globals:
-            self._visit_names(function, module, scan, label)
+        self.more_code = digest(plain(sorted(self._more_code.items())))
+        self.more_data = digest(plain(sorted(self._more_data.items())))
+        self.recipe = self.code + self.data + digest(self.more_code, self.more_data)
+        self.references = {id(each): key for key, each in self.individuals.items()}
 
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
         """Validators and `get_type_hints` act on them, even on those written as strings."""
@@ -131,16 +78,28 @@ class Reach(Findings):
             value = vars(module).get(name)
             if isinstance(value, type | types.ModuleType):
                 self._visit_chain(module, vars(module), module.__name__, (name, ""))
+        self._hints += [(module, each) for each in annotations.values()]
 
     def _visit_introspection(self) -> None:
-        """A class's docstring and subclasses count only for code that asks for them."""
+        """Docstrings, subclasses and all the names in hints count only if they may be asked for."""
+        asked = self.attributes | self.texts.keys()
+        if "get_type_hints" in asked:
+            while self._hints:
+                module, hint = self._hints.pop()
+                for name in sorted(vars(module).keys() & re.findall(r"\w+", str(hint))):
+                    self._visit_chain(module, vars(module), module.__name__, (name,), optional=True)
+        plainly = not asked.isdisjoint(("__doc__", "getdoc", "help", "pydoc"))
+        if plainly or not _READ_NO_DOCSTRINGS.issuperset(self.libraries):
+            for thing, label in (*self._classes, *self._functions):
+                self._more_code[f"{label}.__doc__"] = plain(_without_addresses(thing.__doc__))
+            self.sure &= "__doc__" in self.attributes or not (plainly and self._classes)
         for cls, label in self._classes:
             if "__doc__" in self.attributes:
-                self._code[f"{label}.__doc__"] = plain(str(cls.__doc__))
-            if "__subclasses__" in self.attributes and f"{label}<" not in self._code:
-                self._code[f"{label}<"] = self._describe(
-                    f"{label}<", type.__subclasses__(cls), watch=False
-                )
+                self._code[f"{label}.__doc__"] = plain(_without_addresses(cls.__doc__))
+            if "__subclasses__" in asked and f"{label}<" not in self._code:
+                found = self.watch.answer(functools.partial(type.__subclasses__, cls))
+                self._code[f"{label}<"] = self._describe(f"{label}<", found, watch=False)
+                self.imports.update(each.__module__ for each in found)
 
     def _visit_names(
         self,
@@ -149,6 +108,8 @@ class Reach(Findings):
         scan: bytecode.Scan,
         label: str,
     ) -> None:
+        if not self._follow_globals:
+            return
         self.assigned |= scan.assigned
         self.mutated |= scan.mutated
         self.attributes |= scan.attributes
@@ -209,7 +170,12 @@ class Reach(Findings):
             owner, namespace, prefix = value, vars(value), value.__name__
 
     def _visit_namespace(self, owner: Any, namespace: Mapping[str, Any], prefix: str) -> None:
+        if id(namespace) in self._seen_namespaces:
+            return
+        self._seen_namespaces.add(id(namespace))
         self.watch.size(namespace)
+        if owner is not None and origins.origin(prefix) is Origin.USER:
+            self.namespaces.append(owner)
         for name in list(namespace):
             if name.isidentifier() and not name.startswith("__"):
                 self._visit_chain(owner, namespace, prefix, (name,), optional=True)
@@ -230,6 +196,7 @@ class Reach(Findings):
         importable = owner is not None and origins.origin(prefix) is Origin.USER
         followed = self._follow_forks or origins.forked_function(value) is MISSING
         if value is not MISSING and followed:
+            self._within = prefix if importable else self._within
             try:
                 locks = importable and not isinstance(value, LOCKS)
                 described = self._describe(path, value, Leniency.LOCKS if locks else Leniency.NONE)
@@ -247,72 +214,6 @@ class Reach(Findings):
             (self._code if _is_definition(value, name) else self._data)[path] = described
         if owner is not None:
             self._bind(owner, name, value)
-
-    def _visit_unsendable(self, module: str, path: str, value: object) -> None:
-        """Each process makes its own from the module's source, so the data in them must agree."""
-        self._data[path] = self._describe(path, value)
-        self._whole_source([module])
-        own = origins.origin(type(value).__module__) is not Origin.LIBRARY
-        if own or isinstance(value, dict | list | tuple | set):
-            self.definitions[path] = self._data[path][:16]
-
-    def _visit_class(self, cls: type, label: str) -> None:
-        if origins.origin(cls.__module__) is Origin.LIBRARY and (
-            origins.look_up(cls.__module__, cls.__qualname__) is cls
-            or not any(isinstance(each, types.FunctionType) for each in vars(cls).values())
-        ):
-            self._library(cls.__module__)
-            if not hasattr(cls, "_fields") and not issubclass(cls, enum.Enum):
-                return
-        self._define(cls)
-        self._code[label] = self._describe(f"{label}()", (type(cls), cls.__bases__), watch=False)
-        if "<" in cls.__qualname__:
-            self._data[label] = plain(cls.__qualname__)
-        members = vars(cls)
-        self.watch.size(members)
-        self._classes.append((cls, label))
-        self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
-        if issubclass(cls, enum.Enum):
-            values = [
-                (name, each._value_, member_data(each)) for name, each in cls.__members__.items()
-            ]
-            self._data[label] = self._describe(f"{label}.", values, watch=False)
-            if origins.origin(cls.__module__) is Origin.LIBRARY:
-                return
-            kept = (types.FunctionType, property, classmethod, staticmethod)
-            members = types.MappingProxyType(
-                {
-                    name: value
-                    for name, value in members.items()
-                    if isinstance(value, kept) and name not in _ENUM_NOISE
-                }
-            )
-        self._visit_attributes(cls, label, members)
-
-    def _visit_attributes(self, owner: Any, label: str, members: Mapping[str, Any]) -> None:
-        for name, value in list(members.items()):
-            if name in _CLASS_NOISE or isinstance(value, _SLOT_DESCRIPTORS):
-                continue
-            path = f"{label}.{name}="
-            self.watch.item(members, name)
-            if isinstance(value, functools.cached_property):
-                value = value.func
-            if name == "__pydantic_decorators__":  # The rest of it holds addresses.
-                kinds = [getattr(value, each) for each in value.__dataclass_fields__]
-                value = [(key, each.info) for kind in kinds for key, each in kind.items()]
-            elif name == "__hash__" and "__attrs_attrs__" in members:  # It holds a seeded hash.
-                value = value is None
-            if name.startswith("__") or hasattr(type(value), "__get__"):
-                self._code[path] = self._describe(path, value, watch=False)
-                patched = getattr(value, "__qualname__", name).rpartition(".")[2] != name
-                if patched and isinstance(value, types.FunctionType):
-                    self._bind(owner, name, members[name], optional=True)
-                continue
-            try:
-                self._data[path] = self._describe(path, value, Leniency.LOCKS)
-                self._bind(owner, name, value)
-            except Unkeyable:
-                self._visit_unsendable(owner.__module__, path, value)
 
     def _visit_module(self, module: types.ModuleType) -> None:
         name = module.__name__
@@ -332,17 +233,21 @@ class Reach(Findings):
         elif sources.source(name) is not None:
             self._whole_source([name])
             with contextlib.suppress(Exception):  # It may import only on a worker.
+                known = name in sys.modules
                 self._label(importlib.import_module(name), name)
+                self.has_imported |= not known
 
-    def _define(self, thing: Any) -> None:
-        """A slot cannot import a script, so it is sent the definitions that values may name."""
-        module, qualname = thing.__module__, getattr(thing, "__qualname__", "")
-        if module not in sys.modules or origins.origin(module) is not Origin.SCRIPT:
-            return
-        named = origins.look_up(module, qualname)
-        if named is thing or origins.forked_function(named) is thing:
-            owner, top = sys.modules[module], qualname.partition(".")[0]
-            self._bind(owner, top, self.watch.item(vars(owner), top))
+
+def walk(roots: tuple[Any, ...], *, shares_files: bool) -> Reach:
+    while (reach := Reach(roots, of_program(), shares_files=shares_files)).has_imported:
+        pass
+    return reach
+
+
+def _without_addresses(docstring: object) -> str:
+    """A dataclass makes its docstring from the `repr` of its defaults."""
+    text = re.sub(" at 0x[0-9a-f]+", "", str(docstring))
+    return re.sub(r"frozenset\(\{(.*?)\}\)", lambda found: str(sorted(found[1].split(", "))), text)
 
 
 def _is_definition(value: object, name: str) -> bool:
@@ -352,17 +257,22 @@ def _is_definition(value: object, name: str) -> bool:
     return hasattr(type(value), "__get__") and getattr(value, "__name__", None) == name
 
 
-def same(one: object, other: object) -> bool:
+def same(one: object, other: object, *, shares_files: bool = False) -> bool:
     """Whether two values would do equally well as a global."""
     if one is other or one is MISSING or other is MISSING:
         return one is other
-    described = []
+    encodings = []
     for value in (one, other):
-        encoder = Encoder(Leniency.LOCKS)
+        encoder = Encoder(Leniency.LOCKS, shares_files=shares_files)
         try:
-            encoded = encoder.encode(value)
-        except Unkeyable:
+            encodings.append((encoder.encode(value), encoder.code))
+        except (Unkeyable, RuntimeError):  # A running thread may be changing it right now.
             return False
-        reach = Reach((object, *encoder.code), follow_globals=False)
-        described.append((encoded, reach.code, reach.data))
-    return described[0] == described[1]
+    (first, its_code), (second, other_code) = encodings
+    differing = [pair for pair in zip(its_code, other_code, strict=False) if pair[0] is not pair[1]]
+    if first != second or not differing:
+        return first == second
+    reaches = [
+        Reach((object, *side), follow_globals=False) for side in zip(*differing, strict=True)
+    ]
+    return reaches[0].recipe == reaches[1].recipe

@@ -1,11 +1,11 @@
 """Warns of the two ways in which a serial program's seeding goes wrong once it forks."""
 
 import inspect
+import re
 import warnings
 
 from dots._errors import ReuseWarning
 from dots._keys import bytecode
-from dots._keys.findings import is_generator
 from dots._keys.reach import Reach
 
 
@@ -14,9 +14,9 @@ def warn_of_pitfalls(reach: Reach) -> None:
         return
     function = getattr(reach.roots[0], "__qualname__", "the function")
     advice = "pass each fork its own seed as an argument, and make a generator from that"
-    for binding in reach.bindings.values():
-        name = binding.name
-        if is_generator(binding.value) and isinstance(name, str) and name not in reach.assigned:
+    for path in reach.generators:
+        name = re.split(r"[:/]", path)[-1].strip("=()")
+        if name not in reach.assigned:
             text = f"each thread of {function} draws the same numbers from its copy of `{name}`"
             warnings.warn(f"{text}; {advice}", ReuseWarning, stacklevel=1)
     if reach.global_generator and _script_seeds():

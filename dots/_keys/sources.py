@@ -1,10 +1,14 @@
 """The source of the user's modules: for those that count whole, and to send to workers."""
 
 import ast
+import contextlib
+import functools
 import importlib.machinery
 import importlib.util
+import os
 import pkgutil
 import sys
+import warnings
 from typing import NamedTuple
 
 from dots._keys import origins
@@ -27,7 +31,7 @@ class Summary(NamedTuple):
 shipped: dict[str, Source] = {}
 
 # A module is read once for each time that it is imported or reloaded, which makes a new spec.
-_read: dict[str, tuple[importlib.machinery.ModuleSpec, Source]] = {}
+_read: dict[str, tuple[importlib.machinery.ModuleSpec, int, Source]] = {}
 _summaries: dict[tuple[bytes, str], Summary] = {}
 
 
@@ -38,9 +42,10 @@ def source(name: str) -> Source | None:
     spec = origins.find_spec(name) if name != "__main__" else None
     if spec is None or origins.spec_origin(spec) is origins.Origin.LIBRARY:
         return None
-    if name in _read and _read[name][0] is spec:
-        return _read[name][1]
     text, file = b"", spec.origin if spec.has_location else None
+    modified_ns = _modified_ns(file)
+    if name in _read and _read[name][0] is spec and _read[name][1] == modified_ns:
+        return _read[name][2]
     if file:
         try:
             with open(file, "rb") as stream:
@@ -50,15 +55,41 @@ def source(name: str) -> Source | None:
     locations = spec.submodule_search_locations
     compiled = file is not None and not file.endswith(".py")
     text = digest(text) if compiled else text
-    _read[name] = spec, Source(text, file, None if locations is None else list(locations), compiled)
-    return _read[name][1]
+    found = Source(text, file, None if locations is None else list(locations), compiled)
+    _read[name] = spec, modified_ns, found
+    return found
+
+
+def autoreloading() -> bool:
+    """IPython's %autoreload puts edited code into a module's functions, and may not reload it."""
+    return "IPython.extensions.autoreload" in sys.modules
+
+
+def _modified_ns(file: str | None) -> int:
+    with contextlib.suppress(OSError):
+        return os.stat(file).st_mtime_ns if file and autoreloading() else 0
+    return 0
+
+
+@functools.cache
+def script_text() -> bytes:
+    """Empty in a REPL or notebook. It is read once, since a script may be edited while it runs."""
+    main = sys.modules["__main__"]
+    with contextlib.suppress(AttributeError, OSError):
+        return main.__loader__.get_data(main.__file__)  # type: ignore[union-attr, no-any-return]
+    given = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
+    return os.fsencode(given[-1]) if given and sys.argv[:1] == ["-c"] else b""
+
+
+def parse(text: bytes | str) -> ast.Module | None:
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings(action="ignore"):
+        return ast.parse(text)
+    return None
 
 
 def summarize(text: bytes, package: str) -> Summary:
     if (text, package) not in _summaries:
-        try:
-            tree = ast.parse(text)
-        except (SyntaxError, ValueError):
+        if (tree := parse(text)) is None:
             return Summary(digest(text), [])
         names: list[str] = []
         for node in ast.walk(tree):

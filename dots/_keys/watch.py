@@ -1,8 +1,8 @@
 """Tells quickly whether anything that a walk read has changed, so that few forks need a walk."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 from dots._keys.data import Encoder, Leniency, Unkeyable
 from dots._keys.origins import MISSING
@@ -15,12 +15,31 @@ def _attribute(owner: object, name: str) -> object:
         return MISSING
 
 
+class Contents(NamedTuple):
+    """A value that can change in place, as it was once encoded."""
+
+    value: object
+    encoded: bytes
+    code: list[Any]
+    leniency: Leniency
+    shares_files: bool
+
+    def unchanged(self) -> bool:
+        encoder = Encoder(self.leniency, shares_files=self.shares_files)
+        try:
+            same = encoder.encode(self.value) == self.encoded
+        except (Unkeyable, RuntimeError):  # Another OS thread may be changing it right now.
+            return False
+        return same and all(map(operator.is_, encoder.code, self.code))
+
+
 class Watch:
     def __init__(self) -> None:
+        self.contents: list[Contents] = []
         self._items: list[tuple[Mapping[str, Any], str, object]] = []
         self._attributes: list[tuple[object, str, object]] = []
-        self._sizes: list[tuple[Mapping[str, Any], int]] = []
-        self._contents: list[tuple[object, bytes, list[Any], Leniency]] = []
+        self._sizes: list[tuple[Mapping[Any, Any], int]] = []
+        self._answers: list[tuple[Callable[[], object], object]] = []
         self._kept: list[object] = []
 
     def item(self, namespace: Mapping[str, Any], name: str) -> Any:
@@ -31,11 +50,18 @@ class Watch:
     def attributes(self, owner: object, *names: str) -> None:
         self._attributes += [(owner, name, _attribute(owner, name)) for name in names]
 
-    def size(self, namespace: Mapping[str, Any]) -> None:
+    def size(self, namespace: Mapping[Any, Any]) -> None:
         self._sizes.append((namespace, len(namespace)))
 
-    def contents(self, value: object, encoded: bytes, code: list[Any], leniency: Leniency) -> None:
-        self._contents.append((value, encoded, code, leniency))
+    def answer(self, ask: Callable[[], Any]) -> Any:
+        """Watches for an unequal answer."""
+        self._answers.append((ask, answer := ask()))
+        return answer
+
+    def objects(self, ask: Callable[[], list[Any]]) -> None:
+        """Watches for other objects, even equal ones. Only atoms go by their value."""
+        self.keep(ask())
+        self.answer(lambda: [x if type(x) in (int, float, str) else [id(x)] for x in ask()])
 
     def keep(self, thing: object) -> None:
         """Keeps an object's id from being reused."""
@@ -51,13 +77,7 @@ class Watch:
         for namespace, size in self._sizes:
             if len(namespace) != size:
                 return False
-        for value, encoded, code, leniency in self._contents:
-            encoder = Encoder(leniency)
-            try:
-                if encoder.encode(value) != encoded or any(
-                    map(operator.is_not, encoder.code, code)
-                ):
-                    return False
-            except Unkeyable:
+        for ask, answer in self._answers:
+            if (now := ask()) is not answer and now != answer:
                 return False
-        return True
+        return not self.contents or all(map(Contents.unchanged, self.contents))

@@ -11,13 +11,14 @@ from collections.abc import Callable, Iterator
 from dots._errors import DotsError
 from dots._program import script
 from dots._program.program import Program
+from dots._program.serial import Serial
 from dots._threads.context import sessions
 from dots._threads.session import Session
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 from dots._worker.launch import check_slots, default_slots
 
 _starting = threading.Lock()
-_default: list[Program] = []
+_default: list[Program | Serial] = []
 
 
 def default_session() -> Session:
@@ -26,7 +27,9 @@ def default_session() -> Session:
             sessions.pop()
             _default.pop().leave(clean=False)
         if not sessions:
-            if access := os.environ.get("DOTS_ACCESS"):
+            if script.is_on("DOTS_SERIAL"):
+                _default.append(Serial())
+            elif access := os.environ.get("DOTS_ACCESS"):
                 _default.append(_connect(access))
             else:
                 _default.append(Program(state_folder() / FILE_NAME, embed=True))
@@ -39,6 +42,8 @@ def slot_count() -> int:
 
     Unlike `idle_slots`, it never starts a cluster or connects to one.
     """
+    if not sessions and script.is_on("DOTS_SERIAL"):
+        return 1
     return (sessions[-1].slot_count() if sessions else 0) or default_slots()
 
 
@@ -67,9 +72,9 @@ def _connect(access: str | os.PathLike[str]) -> Program:
 
 @contextlib.contextmanager
 def _using(start: Callable[[], Program]) -> Iterator[None]:
-    if sessions and not isinstance(sessions[-1], Program):
+    if sessions and not isinstance(sessions[-1], Program | Serial):
         raise DotsError("a thread cannot choose another cluster; fork from it directly")
-    program = start()
+    program = Serial() if script.is_on("DOTS_SERIAL") else start()
     sessions.append(program)
     clean = False
     try:
@@ -88,7 +93,7 @@ def _using(start: Callable[[], Program]) -> Iterator[None]:
 
 @atexit.register
 def _leave() -> None:
-    while sessions and isinstance(program := sessions[-1], Program):
+    while sessions and isinstance(program := sessions[-1], Program | Serial):
         try:
             program.leave(clean=program in _default and script.ended_cleanly())
         except BaseException as error:

@@ -15,7 +15,7 @@ from dots._threads.parent import Gate, Parent
 from dots._threads.session import Session
 from dots._wire import messages as m
 from dots._wire.access import read_access
-from dots._wire.peer import PYTHON, Unreachable, WrongKey
+from dots._wire.peer import Unreachable, WrongKey
 from dots._worker.cards import count_cards
 from dots._worker.launch import OwnWorker, default_slots
 
@@ -33,12 +33,11 @@ class Program(Session):
         That worker has this environment, serves only this job, and ends with this process.
         """
         self._own_slots = slots or (default_slots() if embed else 0)
-        super().__init__(os.urandom(16), access_file, cache=None)
-        fresh = os.environ.get("DOTS_FRESH", "").lower() not in ("", "0", "false", "no")
-        self.job = m.JobInfo(self.id, script.NAME, script.COMMAND, PYTHON, fresh, embed)
+        job = script.new_job(access_file.parent, own_worker=embed)
+        super().__init__(job.id, access_file, cache=None)
+        self.job = job
         self.pid = os.getpid()
-        self._main = Parent(self, m.MAIN, self.job.command, self.job.name or "the program")
-        self._main.scope = script.MainScope(self._main, self._main.identity, self._main.function)
+        self._main = script.main_parent(self)
         self._embed = embed
         self._insists_on_worker = slots is not None
         self._worker: OwnWorker | None = None
@@ -46,7 +45,7 @@ class Program(Session):
         self._welcomed = threading.Event()
         self._leaving = False
         self._said_lost = False
-        self._reused_earlier = self._reused_within = 0
+        self._reused_earlier = self._reused_within = self._verified = 0
         self._receiver = threading.Thread(target=self._run, name="dots", daemon=True)
         self._receiver.start()
         try:
@@ -107,6 +106,7 @@ class Program(Session):
             elif type(message) is m.Reused:
                 self._reused_earlier += message.earlier
                 self._reused_within += message.within
+                self._verified += message.verified
         with self.lock:
             for message in batch:
                 self.receive(message)
@@ -197,6 +197,9 @@ class Program(Session):
     def _report_reuse(self) -> None:
         earlier, within = self._reused_earlier, self._reused_within
         self._reused_earlier = self._reused_within = 0
+        if self._verified:
+            terminal.say(f"computed {_results(self._verified)} again, to compare with the history")
+            self._verified = 0
         if earlier:
             also = f", and {within} within this one" if within else ""
             terminal.say(

@@ -1,67 +1,142 @@
 """Which script is running, and how it ended."""
 
+import contextlib
 import dis
 import functools
 import os
+import re
 import sys
 import threading
+from pathlib import Path
 from typing import NoReturn
 
 from dots._errors import DotsError
-from dots._keys import sources
+from dots._keys import origins, sources
 from dots._keys.data import digest, plain
+from dots._threads import projects
 from dots._threads.checkpoints import Key, Scope
+from dots._threads.parent import Parent
+from dots._threads.session import Session
 from dots._values.failures import printable
+from dots._wire import messages as m
+from dots._wire.parts import Parts
+from dots._wire.peer import PYTHON
 
 
 def interactive() -> bool:
     return hasattr(sys, "ps1") or "ipykernel" in sys.modules
 
 
-def _read() -> tuple[str, bytes, str]:
-    """The script's name, text and package. All are empty in a REPL, a notebook or `python -c`."""
+def _read() -> tuple[str, str, str]:
+    """The script's name, folder and package. All are empty in a REPL, a notebook or `python -c`."""
     main = sys.modules["__main__"]
     path, spec = getattr(main, "__file__", None), getattr(main, "__spec__", None)
-    if not path or path.startswith("<") or interactive():
-        return "", b"", ""
-    try:
-        text = main.__loader__.get_data(path)  # type: ignore[union-attr]
-    except (AttributeError, OSError):
-        return "", b"", ""
+    if not path or path.startswith("<") or interactive() or not sources.script_text():
+        return "", "", ""
     name = spec.name if spec else os.path.basename(path).removesuffix(".py")
-    return printable(name), text, main.__package__ or ""
+    folder = os.path.dirname(os.path.abspath(path))
+    if spec:
+        installed = origins.spec_origin(spec) is origins.Origin.LIBRARY
+        folder = "" if installed else origins.root_of(spec) or folder
+    elif os.path.basename(folder) in ("bin", "Scripts") and not path.endswith(".py"):
+        folder = ""  # A command belongs to the project that it is run in.
+    return printable(name), folder, main.__package__ or ""
 
 
 # Now, since a script may be edited while it runs, and may change `sys.argv`.
-NAME, _TEXT, _PACKAGE = _read()
+NAME, _FOLDER, _PACKAGE = _read()
 COMMAND = digest(plain((NAME, sys.argv[1:] if NAME else [])))
+
+
+def is_on(variable: str) -> bool:
+    return os.environ.get(variable, "").strip().lower() not in ("", "0", "false", "no", "off")
+
+
+def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
+    # An access file may be a copy, and then says nothing of where the state folder is.
+    real = own_worker or (state_folder / "lock").exists()
+    anchor = printable(os.path.realpath(state_folder.parent)) if real else ""
+    project = projects.name(_FOLDER or os.getcwd(), anchor)
+    return m.JobInfo(
+        id=os.urandom(16),
+        name=NAME,
+        command=COMMAND,
+        python=PYTHON,
+        fresh=is_on("DOTS_FRESH"),
+        own_worker=own_worker,
+        project=project,
+        anchor=anchor,
+        at_home=state_folder.name == ".dots" and not os.path.isabs(project),
+        source=_source() if NAME else b"",
+        verify=_share_to_verify(),
+    )
+
+
+def _share_to_verify() -> float:
+    text = os.environ.get("DOTS_VERIFY", "").strip() or "0"
+    with contextlib.suppress(ValueError):
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    raise DotsError(f"DOTS_VERIFY must be a share from 0 to 1, such as 0.05, not {text!r}")
+
+
+def _source() -> bytes:
+    texts = [found.text for name in origins.users_modules() if (found := sources.source(name))]
+    return digest(COMMAND, plain([sources.script_text(), *texts]))
+
+
+def main_parent(session: Session) -> Parent:
+    former = m.Former(COMMAND, COMMAND, sure=True)
+    parent = Parent(
+        session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former)
+    )
+    parent.scope = MainScope(parent, parent.address)
+    return parent
 
 
 class MainScope(Scope):
     """An object with a key has a checkpoint to itself, which outlasts any edit to the script."""
 
-    def address(self, key: Key) -> tuple[bytes, str]:
+    def address(self, key: Key) -> m.Address:
         if isinstance(key, str):
-            return digest(plain(("main", key))), f"the state {key[:100]!r}"
+            former = digest(plain(("main", key)))
+            scope = digest(former, plain(self.parent.session.job.project))
+            name = f"the state {key[:100]!r}"
+            return m.Address(scope, name, former, b"", m.Former(former, former, sure=True))
         if not NAME:
             raise DotsError(
                 "there is no script for this state to belong to; name it, as in "
                 'dots.state(default, key="my-run")'
             )
-        return digest(self.identity, _code()), self.function
+        code, _ = _code()
+        return m.Address(digest(COMMAND, code), NAME, COMMAND, code)
+
+    def parts(self) -> Parts:
+        return _code()[1]
+
+    def seeds(self) -> bool:
+        return _seeds()
 
     def check_unused(self, key: Key) -> None:
         if interactive() and key in self.objects:  # Running a cell again is like a rerun.
-            del self.objects[key], self._stored[self.address(key)[0]]
+            del self.objects[key]
+            self._stored.pop(self.address(key).scope, None)
         super().check_unused(key)
 
 
 @functools.cache
-def _code() -> bytes:
+def _code() -> tuple[bytes, Parts]:
     """The script and the user's modules that it imports: edited code never loads an old state."""
-    summary = sources.summarize(_TEXT, _PACKAGE)
+    summary = sources.summarize(sources.script_text(), _PACKAGE)
     modules, _ = sources.closure(summary.imports)
-    return digest(summary.digest, plain(sorted(modules.items())))
+    named = {"the script": summary.digest} | {f"the module {k}": v for k, v in modules.items()}
+    return digest(summary.digest, plain(sorted(modules.items()))), Parts(named, {})
+
+
+@functools.cache
+def _seeds() -> bool:
+    return re.search(rb"\bseed\(", sources.script_text()) is not None
 
 
 # An exit handler is not told the exit status. The outermost frame shows whether the script ran to

@@ -2,39 +2,59 @@
 
 import time
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
+from dots._code.loaded import generator_states, set_generator_states
 from dots._errors import DotsError
 from dots._keys import bytecode
-from dots._keys.data import digest, is_immutable, plain
+from dots._keys.data import is_immutable
 from dots._keys.origins import MISSING
-from dots._threads.calls import function_name, key_call
-from dots._threads.context import current_parent, current_session
+from dots._keys.reach import Reach
+from dots._threads import context, unjoined
+from dots._threads.context import LocalCall, current_parent, current_session
+from dots._threads.keying import as_plain, function_name, key_call
 from dots._threads.options import Options
 from dots._threads.parent import Parent
-from dots._values.pickling import pack, unpack
+from dots._values.pickling import Individuals, Packed, Pickler, unpack
+from dots._values.store import Held
 from dots._wire import messages as m
+from dots._wire.parts import Parts
 
 T = TypeVar("T")
 Key = str | int | None  # The paper's names number their objects.
+Row = dict[Key | bytes, Any]  # What one checkpoint holds. DOTS's own entries have bytes as keys.
+_CHILDREN, _GENERATORS = b"children", b"generators"
 _DRAINING_S = 0.5  # A thread on a worker that is to leave saves this often, and moves when it has.
 
 
 class Scope:
     """The registered objects of one thread, of one `f.local` call, or of the main program."""
 
-    def __init__(self, parent: Parent, identity: bytes, function: str) -> None:
+    def __init__(
+        self,
+        parent: Parent,
+        address: m.Address,
+        reach: Reach | None = None,
+        local: LocalCall | None = None,
+    ) -> None:
         self.parent = parent
-        self.identity = identity
-        self.function = function
         self.objects: dict[Key, Any] = {}
         self.saved_at = time.monotonic()
-        self._stored: dict[bytes, dict[Key, Any]] = {}
+        self._address = address
+        self._reach = reach
+        self._local = local
+        self._stored: dict[bytes, Row] = {}
 
-    def address(self, key: Key) -> tuple[bytes, str]:
-        """The checkpoint that holds the object with this key, and a name for it."""
-        return self.identity, self.function
+    def address(self, key: Key) -> m.Address:
+        """Of the checkpoint that holds the object with this key."""
+        return self._address
+
+    def parts(self) -> Parts:
+        return self._reach.parts() if self._reach else Parts({}, {})
+
+    def seeds(self) -> bool:
+        """Whether the code seeds the global generators, whose state is then part of its own."""
+        return bool(self._reach and self._reach.random and "seed" in self._reach.attributes)
 
     def check_unused(self, key: Key) -> None:
         if key in self.objects:
@@ -45,53 +65,81 @@ class Scope:
 
     def restore(self, key: Key) -> Any:
         """The object as it was last saved, or MISSING."""
-        scope, name = self.address(key)
-        if scope not in self._stored:
-            self._stored[scope] = self._load(scope, name)
-        return self._stored[scope].pop(key, MISSING)
+        if self.parent.session.serial:
+            return MISSING
+        address = self.address(key)
+        if address.scope not in self._stored:
+            row, held = self._load(address)
+            self._stored[address.scope] = row
+            set_generator_states(row.pop(_GENERATORS, {}))
+            unjoined.take_up(self.parent, row.pop(_CHILDREN, []), held)
+        return self._stored[address.scope].pop(key, MISSING)
 
     def save(self) -> bool:
         parent = self.parent
+        if parent.session.serial:
+            self.saved_at = time.monotonic()
+            return True
+        parent.session.vouch_for(parent)
+        children, held = unjoined.gather(parent, self._local)
+        own: Row = {_CHILDREN: children} if children else {}
+        own |= {_GENERATORS: generator_states()} if self.seeds() else {}
         # What was saved but is not yet registered again must survive this checkpoint.
-        rows: dict[tuple[bytes, str], dict[Key, Any]] = {}
+        rows: dict[bytes, tuple[m.Address, Row]] = {}
         for key, value in list(self.objects.items()):
-            address = self.address(key)
-            rows.setdefault(address, dict(self._stored.get(address[0], {})))[key] = value
-        try:
-            packed = {address: pack(row, parent.session.store) for address, row in rows.items()}
-        except DotsError:
-            raise
-        except Exception as error:
-            raise TypeError(
-                f"cannot pickle the checkpoint of {self.function}: {error}; keep such objects "
-                "out of dots.state"
-            ) from None
+            at = self.address(key)
+            rows.setdefault(at.scope, (at, {**self._stored.get(at.scope, {}), **own}))[1][key] = (
+                value
+            )
+        packed = [(address, self._pack(row, held)) for address, row in rows.values()]
         snapshots = tuple(
-            m.Snapshot(scope, name, each.value, parent.marked)
-            for (scope, name), each in packed.items()
+            m.Snapshot(at.scope, at.function, each.value, parent.marked, at.lineage, at.recipe)
+            for at, each in packed
         )
         reply, _ = self._ask(lambda request: m.Save(request, parent.attempt, snapshots))
         self.saved_at = time.monotonic()
         return reply.yes
 
     def discard(self) -> None:
-        if scopes := tuple({*self._stored, *(self.address(key)[0] for key in self.objects)}):
+        if self.parent.session.serial:
+            return
+        if scopes := tuple({*self._stored, *(self.address(key).scope for key in self.objects)}):
             self._ask(lambda request: m.Discard(request, self.parent.attempt, scopes))
 
-    def _load(self, scope: bytes, name: str) -> dict[Key, Any]:
-        reply, _held = self._ask(lambda request: m.Load(request, self.parent.attempt, scope))
-        if reply.snapshot is None:
-            return {}
-        self.parent.marked |= reply.snapshot.marked
+    def _individuals(self) -> Individuals:
+        return {} if self._local else self.parent.individuals()
+
+    def _pack(self, row: Row, held: list[Held]) -> Packed:
+        pickler = Pickler(self.parent.session.store, individuals=self._individuals)
+        pickler.referred += held
         try:
-            return unpack(reply.snapshot.value, self.parent.session.store)  # type: ignore[no-any-return]
+            return pickler.pack(row)
+        except DotsError:
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"cannot pickle the checkpoint of {self._address.function}: {error}; keep such "
+                "objects out of dots.state"
+            ) from None
+
+    def _load(self, address: m.Address) -> tuple[Row, tuple[Held, ...]]:
+        parent = self.parent
+        if address.recipe:
+            parent.session.describe(address, self.parts)
+        reply, held = self._ask(lambda request: m.Load(request, parent.attempt, address))
+        if reply.snapshot is None:
+            return {}, ()
+        parent.marked |= reply.snapshot.marked
+        known = parent.individuals(even_changed=True)
+        try:
+            return unpack(reply.snapshot.value, parent.session.store, individuals=known), held
         except Exception as error:
             raise DotsError(
-                f"cannot unpickle the checkpoint of {name}: {error!r}; restore the code that "
-                "saved it, or set DOTS_FRESH=1 to start over"
+                f"cannot unpickle the checkpoint of {address.function}: {error!r}; restore the "
+                "code that saved it, or set DOTS_FRESH=1 to start over"
             ) from error
 
-    def _ask(self, make: Callable[[int], m.Message]) -> tuple[m.Reply, object]:
+    def _ask(self, make: Callable[[int], m.Message]) -> tuple[m.Reply, tuple[Held, ...]]:
         self.parent.check()
         try:
             return self.parent.session.ask_holding(make)
@@ -101,23 +149,12 @@ class Scope:
             raise
 
 
-class _LocalCall:
-    """Most local calls have no state, so their scope is made when it is first needed."""
-
-    def __init__(self, make: Callable[[Parent], Scope]) -> None:
-        self.make = make
-        self.scope: Scope | None = None
-
-
-_local: ContextVar[_LocalCall | None] = ContextVar("dots_local_call", default=None)
-
-
 def current_scope() -> Scope:
     parent = current_parent()
-    if local := _local.get():
+    if local := context.local_call.get():
         local.scope = local.scope or local.make(parent)
         return local.scope
-    parent.scope = parent.scope or Scope(parent, parent.identity, parent.function)
+    parent.scope = parent.scope or Scope(parent, parent.address, parent.reach())
     return parent.scope
 
 
@@ -125,19 +162,24 @@ def call_locally(
     function: Callable[..., T], options: Options, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> T:
     def make_scope(parent: Parent) -> Scope:
-        key = key_call(parent, function, options, args, kwargs).key
-        if not options.checkpoint:
-            key = digest(key, parent.identity, plain("local"))
-        return Scope(parent, key, function_name(function, parent))
+        if parent.session.serial:
+            return Scope(parent, parent.address)
+        plain, given = as_plain(function, args)
+        keyed = key_call(parent, function_name(function, parent), plain, options, given, kwargs)
+        address = keyed.address if options.checkpoint else parent.below(keyed.address, "local")
+        parent.session.describe(address, keyed.code.reach.parts, options.version)
+        return Scope(parent, address, keyed.code.reach, local)
 
-    local = _LocalCall(make_scope)
-    token = _local.set(local)
+    if not options.checkpoint and context.sessions and not context.sessions[-1].closed:
+        current_parent().marked = True
+    local = LocalCall(make_scope)
+    token = context.local_call.set(local)
     try:
         if _may_have_state(function):
             current_scope()  # Before the function can change its arguments.
         result = function(*args, **kwargs)
     finally:
-        _local.reset(token)
+        context.local_call.reset(token)
     if local.scope is not None:
         local.scope.discard()
     return result

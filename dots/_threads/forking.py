@@ -106,12 +106,13 @@ class Function(Generic[P, T]):
         more = True
         try:
             while more or ahead:
-                window = (
-                    _MAP_THREADS + _MAP_THREADS_PER_SLOT * current_parent().session.slot_count()
-                )
+                session = current_parent().session
+                window = _MAP_THREADS + _MAP_THREADS_PER_SLOT * session.slot_count()
+                window = 1 if session.serial else window
                 if more and len(ahead) <= window - window // 8:
                     for item in remaining:
-                        ahead.append(fork(item))
+                        ahead.append(thread := fork(item))
+                        thread._owed = False  # What is not taken from a map is cancelled.
                         if len(ahead) >= window:
                             break
                     else:

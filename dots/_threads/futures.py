@@ -63,7 +63,30 @@ def _resolve(future: Future[T], thread: Thread[T]) -> None:
             future.set_result(result)
 
 
-def as_future(thread: Thread[T]) -> Future[T]:
+class Settling(Future[T]):
+    """A future that stays among the pending until its callbacks have run."""
+
+    def __init__(self, pending: "set[Settling[Any]]") -> None:
+        super().__init__()
+        self._pending = pending
+        self._settled = threading.Event()
+        self._calling: int | None = None
+        pending.add(self)
+
+    def wait_for_callbacks(self) -> None:
+        if self._calling != threading.get_ident():
+            self._settled.wait()
+
+    def _invoke_callbacks(self) -> None:
+        self._calling = threading.get_ident()
+        try:
+            super()._invoke_callbacks()  # type: ignore[misc]
+        finally:
+            self._pending.discard(self)
+            self._settled.set()
+
+
+def as_future(thread: Thread[T], future: Future[T] | None = None) -> Future[T]:
     """Cancelling the future cancels the thread, even if it is running."""
     parent = thread._parent
 
@@ -73,7 +96,7 @@ def as_future(thread: Thread[T]) -> Future[T]:
             with contextlib.suppress(Exception):
                 cancel(thread)
 
-    future: Future[T] = Future()
+    future = future or Future()
     future.add_done_callback(on_done)
     with parent.session.lock:
         thread._observed = True  # Its error belongs to the future.

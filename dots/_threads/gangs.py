@@ -102,6 +102,8 @@ def gang(
         raise ValueError(
             f"a gang's size must be a whole number from 1 to {limits.GANG_MEMBERS:,}, not {size!r}"
         )
+    if current_session().serial:
+        raise DotsError("a gang's members must run at the same time; unset DOTS_SERIAL")
     forked: Function[..., Any] = as_function(function, {"checkpoint": False, "retries": 0})
     parent, name, secret = current_parent(), os.urandom(16), os.urandom(32)
     members: list[Thread[T]] = []

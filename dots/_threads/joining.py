@@ -10,6 +10,8 @@ from typing import Any, Generic, TypeVar, overload
 from dots._errors import DotsError, ReuseWarning
 from dots._keys import stamps
 from dots._keys.origins import MISSING
+from dots._threads import unjoined
+from dots._threads.calls import given_arguments
 from dots._threads.context import current_parent
 from dots._threads.parent import Gate, Parent
 from dots._threads.thread import Thread
@@ -175,6 +177,7 @@ def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
 
 def join_children(parent: Parent) -> None:
     """Waits for what an ending parent neither joined nor cancelled, and raises their errors."""
+    unjoined.fork_owed(parent)
     while children := list(parent.children):
         for child in Group(children):
             if not child._observed and child._outcome and child._outcome.ending:
@@ -251,6 +254,15 @@ def _wait(gate: Gate, deadline: float | None, threads: Iterable[Thread[Any]]) ->
         raise TimeoutError("the join timed out; its threads carry on unless they are cancelled")
 
 
+def _error(thread: Thread[Any], outcome: Outcome) -> BaseException:
+    if isinstance(thread._result, BaseException):  # From a plain call.
+        return thread._result
+    error = failures.rebuild(outcome, thread._function, thread._parent.session.store)
+    if outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT):
+        failures.note_call(error, thread._function, *given_arguments(thread._origin))
+    return error
+
+
 def _result(thread: Thread[T]) -> T:
     outcome, store = thread._outcome, thread._parent.session.store
     assert outcome is not None
@@ -262,10 +274,10 @@ def _result(thread: Thread[T]) -> T:
             parent.marked |= outcome.marked
             thread._parent.forget(thread)
         if outcome.ending:
-            raise failures.rebuild(outcome, thread._function, store)
+            raise _error(thread, outcome)
     if thread._result is MISSING and outcome.value is not None:
         try:
-            thread._result = unpack(outcome.value, store)
+            thread._result = unpack(outcome.value, store, individuals=thread._origin.individuals)
         except (Exception, SystemExit) as error:
             _waiter(thread).marked = True
             raise DotsError(

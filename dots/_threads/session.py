@@ -2,29 +2,33 @@
 
 import itertools
 import threading
+import warnings
 import weakref
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from dots._code.package import Packer
-from dots._errors import Cancelled, DotsError
+from dots._errors import Cancelled, DotsError, ReuseWarning
+from dots._keys.data import digest, plain
+from dots._threads.options import Options
 from dots._threads.parent import Gate, Parent
 from dots._threads.thread import Thread
-from dots._values.store import Store
-from dots._wire import limits
+from dots._values.store import Held, Store
+from dots._wire import limits, parts
 from dots._wire import messages as m
 from dots._wire.peer import Peer
 
 _HEARD = 1024
+_DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
 
 
 class _Request:
     def __init__(self, message: m.Message) -> None:
         self.message = message
         self.reply: m.Reply | None = None
-        self.held: object = None
+        self.held: tuple[Held, ...] = ()
         self.answered = threading.Event()
 
 
@@ -38,6 +42,7 @@ class Topic:
 
 class Session(Peer):
     job: m.JobInfo
+    serial = False
 
     def __init__(self, peer_id: bytes, access_file: Path, cache: Path | None) -> None:
         super().__init__(peer_id, access_file)
@@ -45,6 +50,9 @@ class Session(Peer):
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self.slot_cache: dict[Any, Any] = {}
+        self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
+        self.described: set[bytes] = set()  # Recipes.
+        self._descriptions: Counter[str] = Counter()
         self.shared = m.Ping()  # The last.
         self.idle_slots = 0
         self.draining = False
@@ -76,6 +84,46 @@ class Session(Peer):
     def reclaim_globals(self, parent: Parent) -> None:
         """Waits until the globals that a fork will send are the parent's own again."""
         raise NotImplementedError
+
+    def vouch_for(self, parent: Parent) -> None:
+        """Stops a thread whose globals another has changed, before it saves anything."""
+
+    def call_plainly(
+        self,
+        parent: Parent,
+        name: str,
+        function: Callable[..., Any],
+        options: Options,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Thread[Any]:
+        """In place of a fork, if the session is `serial`."""
+        raise NotImplementedError
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, ReuseWarning, stacklevel=1)
+
+    def describe(
+        self,
+        address: m.Address,
+        make: Callable[[], parts.Parts],
+        version: object = None,
+        *,
+        sparingly: bool = False,
+    ) -> None:
+        """Tells the history what went into a recipe."""
+        if address.recipe in self.described:
+            return
+        if sparingly and self._descriptions[address.function] >= _DESCRIBED:
+            return
+        self._descriptions[address.function] += 1
+        self.described.add(address.recipe)
+        found = make()
+        if version is not None:
+            found = found._replace(code={"its version": digest(plain(version))})
+        if len(encoded := parts.encode(found)) < limits.CHUNK_BYTES:
+            with self.lock:
+                self.send([m.Describe(address.recipe, encoded)])
 
     def fork(self, thread: Thread[Any]) -> None:
         """Call under the lock."""
@@ -126,7 +174,7 @@ class Session(Peer):
 
     def ask_holding(
         self, make: Callable[[int], m.Message], timeout_s: float | None = None
-    ) -> tuple[m.Reply, object]:
+    ) -> tuple[m.Reply, tuple[Held, ...]]:
         """Also returns what keeps the reply's blobs stored. Requests survive a reconnection."""
         number = next(self._ids)
         request = _Request(make(number))
@@ -196,7 +244,11 @@ class Session(Peer):
         held = self.store.lent(value) if value and value.blobs else None
         if (thread := self._pending.pop(fork, None)) is None:
             return
-        thread._outcome, thread._call, thread._held = outcome, None, held
+        thread._outcome = outcome
+        if outcome.ending:  # Until it is joined, a checkpoint must be able to hold it.
+            thread._held = thread._held, held
+        else:
+            thread._call, thread._held = None, held
         parent = thread._parent
         if outcome.ending is m.Ending.RETURNED and not outcome.marked:
             parent.forget(thread)

@@ -3,15 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Generator
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, TypeVar
 
 from dots._keys.origins import MISSING
 from dots._wire.messages import Call, Outcome
 
 if TYPE_CHECKING:
+    from dots._threads.context import LocalCall
+    from dots._threads.options import Options
     from dots._threads.parent import Parent
+    from dots._values.pickling import Individuals
 
 T_co = TypeVar("T_co", covariant=True)
+
+
+class Origin(NamedTuple):
+    """How a thread was forked."""
+
+    function: Callable[..., Any]
+    options: Options
+    shown: tuple[tuple[Any, ...], dict[str, Any]]  # Enough of the arguments for a message.
+    individuals: Individuals
+    local: LocalCall | None
 
 
 class Thread(Generic[T_co]):
@@ -23,20 +36,28 @@ class Thread(Generic[T_co]):
         "_function",
         "_held",
         "_id",
+        "_key",
         "_observed",
         "_occurrence",
+        "_origin",
         "_outcome",
+        "_owed",
         "_parent",
         "_result",
         "_watchers",
         "_weight_bytes",
     )
 
-    def __init__(self, parent: Parent, call: Call, held: object, weight_bytes: int) -> None:
+    def __init__(
+        self, parent: Parent, call: Call, held: object, weight_bytes: int, origin: Origin
+    ) -> None:
         self._parent = parent
         self._id = 0
         self._function = call.function
-        self._call: Call | None = call  # Until it ends, to declare it again after a reconnection.
+        self._call: Call | None = call  # Until it succeeds, to declare it again or to save it.
+        self._key = call.key
+        self._origin = origin
+        self._owed = True  # Its parent's checkpoints hold it.
         self._held = held  # Keeps blobs stored: first the call's, then the outcome's.
         self._weight_bytes = weight_bytes
         self._occurrence: tuple[bytes, int] | None = None

@@ -1,10 +1,12 @@
 """Carries an exception from a thread to its joiner: whole if possible, and as text in any case."""
 
+import reprlib
 import traceback
 import types
-from typing import Any, cast
+from typing import Any
 
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
+from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
 from dots._values.store import Store
 from dots._wire.messages import Ending, Outcome
@@ -18,6 +20,46 @@ _KINDS: dict[Ending, type[Exception]] = {
     Ending.RECURSED: RecursionError,
     Ending.REFUSED: DotsError,
 }
+_IN_THE_CALL = "in the thread "
+_brief = reprlib.Repr()
+_brief.maxstring = _brief.maxother = 200
+_brief.maxlevel = 3
+
+
+def note_call(
+    error: BaseException, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> None:
+    """Shows the call that failed. The ancestors that the error passes through add nothing."""
+    notes = getattr(error, "__notes__", [])
+    if type(notes) is list and not any(str(each).startswith(_IN_THE_CALL) for each in notes):
+        vars(error)["__notes__"] = [*notes, _IN_THE_CALL + show_call(function, args, kwargs)]
+
+
+def show_call(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    shown = [*map(brief, args[:21]), *(f"{name}={brief(each)}" for name, each in kwargs.items())]
+    shown[20:] = ["..."] * (len(shown) > 20)
+    return f"{function}({', '.join(shown)})"
+
+
+def brief(value: object) -> str:
+    try:
+        text = _brief.repr(value)
+    except Exception:
+        text = f"<{type(value).__name__}>"
+    return " ".join(line.strip() for line in text.splitlines())
+
+
+def is_the_machines(error: BaseException | None) -> bool:
+    """Whether another host, or a later try, might well not raise it."""
+    seen, stack = set(), [error]
+    while stack:
+        if (each := stack.pop()) is not None and id(each) not in seen:
+            if isinstance(each, MemoryError | OSError | ImportError | DotsError):
+                return True
+            seen.add(id(each))
+            stack += each.__cause__, each.__context__
+            stack += each.exceptions if isinstance(each, BaseExceptionGroup) else ()
+    return False
 
 
 class _ExceptionPickler(Pickler):
@@ -31,13 +73,7 @@ class _ExceptionPickler(Pickler):
         if isinstance(value, types.TracebackType):
             return pickling_support.pickle_traceback(_trimmed(value))
         if isinstance(value, BaseException):
-            # tblib would skip `__init__` for built-in types too, and lose their hidden fields.
-            if type(value).__module__ == "builtins" and not isinstance(value, OSError):
-                maker, arguments, *state = cast(tuple[Any, ...], value.__reduce__())
-                links = value.__cause__, value.__traceback__, value.__context__
-                arguments = (maker, arguments, *links, value.__suppress_context__)
-                return pickling_support.unpickle_exception, arguments, *state
-            return pickling_support.pickle_exception(value)
+            return exceptions.reduce(value, with_links=True)
         reduced = super().reducer_override(value)
         if self._lossy and reduced is NotImplemented and not callable(value):
             try:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 from dots._errors import DotsError
 from dots._keys.data import Encoder, Unkeyable
 from dots._threads.context import current_session
-from dots._values.pickling import Packed, Pickler, pack, unpack
+from dots._values.pickling import Packed, Pickler, unpack
 from dots._values.store import Held, Store
 from dots._wire.blobs import blob_id, read_file
 from dots._wire.messages import Value
@@ -50,14 +50,16 @@ def put(value: T) -> T:
     Pass what this returns to any number of forks: each thread receives the value as it is now.
     The handle is typed as the value so that those calls check, but it is good for nothing else.
     """
-    if isinstance(value, Put):
+    if isinstance(value, Put) or current_session().serial:
         return value
     store, encoder = current_session().store, Encoder()
     try:
         encoded = encoder.encode(value)
     except Unkeyable as error:
         raise DotsError(f"cannot pickle the value given to dots.put: {error}") from None
-    return cast(T, Put(pack(value, store), encoded, encoder.code, store))
+    return cast(
+        T, Put(Pickler(store, shares_files=False).pack(value), encoded, encoder.code, store)
+    )
 
 
 def _unpack_put(data: bytes, blobs: tuple[bytes, ...]) -> Any:

@@ -7,6 +7,8 @@ so that there is one `SIGMA` for all the code that reads it.
 """
 
 import builtins
+import contextvars
+import copyreg
 import functools
 import importlib
 import io
@@ -15,19 +17,32 @@ import pickle
 import sys
 import threading
 import types
+from collections.abc import Callable, Container, Mapping
 from typing import Any, NamedTuple
 
 import cloudpickle
 
 from dots._errors import DotsError
-from dots._keys import origins
+from dots._keys import libraries, memmaps, origins, reducing
 from dots._keys.bindings import annotations_of, cell_contents
-from dots._keys.data import ATOMS, LOCKS, WEAK, reduce_forward_reference, weak_contents
+from dots._keys.data import (
+    ATOMS,
+    LOCALS,
+    LOCKS,
+    WEAK,
+    Encoder,
+    Unkeyable,
+    is_immutable,
+    weak_contents,
+)
+from dots._keys.findings import Reference
 from dots._keys.origins import MISSING, Origin
-from dots._values import classes
+from dots._values import classes, exceptions, foreign
 from dots._values.store import Held, Store
 from dots._wire import limits
 from dots._wire.messages import Value
+
+Individuals = Mapping[Reference, Any]  # See `Findings.individuals`.
 
 _CACHED: Any = type(functools.cache(len))
 _FUNCTION_STATE = ["__defaults__", "__kwdefaults__", "__qualname__", "__module__", "__doc__"]
@@ -41,7 +56,19 @@ class Packed(NamedTuple):
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def __init__(self, store: Store, *, define: bool = False) -> None:
+    def __init__(
+        self,
+        store: Store,
+        *,
+        define: Container[int] | None = None,
+        shares_files: bool | None = None,
+        individuals: Callable[[], Individuals] | None = None,
+    ) -> None:
+        """With `define`, a script's definitions go by value, and so do the things with those ids.
+
+        A writable memmap goes as its place if `shares_files`, and as a read-only copy if that is
+        False. The `individuals` go by reference to the globals that hold them.
+        """
         # The callback must not refer to self, or a large argument would live until a collection.
         buffers: list[Held] = []
 
@@ -54,7 +81,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._stream = io.BytesIO()
         super().__init__(self._stream, protocol=5, buffer_callback=set_apart)
         self.store = store
-        self.define = define
+        self.define = define is not None
+        self._rewrapped = define or ()
+        self._shares_files = shares_files
+        self._individuals = individuals
+        self._references: dict[int, Reference] | None = None
+        self._copied: object = None
         self.buffers = buffers
         self.referred: list[Held] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
@@ -88,9 +120,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return script_module if script else importlib.import_module, (name,)
         elif own := origins.process_object(value):
             return named, own
-        elif kind is object and (own := origins.sentinel(value)):
-            if not (self.define and origins.origin(own[0]) is Origin.SCRIPT):
-                return named, own
+        elif kind is object or issubclass(kind, LOCALS):
+            return self._by_identity(value, kind)
         elif kind in WEAK:
             return kind, (weak_contents(value),)
         elif self.define and kind in LOCKS:
@@ -99,13 +130,96 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return functools.cached_property, (value.func,), {"attrname": value.attrname}
         elif value is MISSING:
             return named, (origins.__name__, "MISSING")
-        return reduce_forward_reference(value) or super().reducer_override(value)
+        elif kind is memoryview:
+            return _memoryview, (value.tobytes(), value.format, value.shape, value.readonly)
+        elif kind is types.BuiltinFunctionType:
+            module, name = value.__module__, value.__name__
+            if module in sys.modules and origins.look_up(module, name) not in (value, MISSING):
+                return foreign.unpatched, (module, name)
+        else:
+            return self._instance(value, kind) or NotImplemented
+        return super().reducer_override(value)
+
+    def _instance(self, value: Any, kind: type) -> Any:
+        traits = reducing.traits_of(kind)
+        if traits.individual and (reference := self._reference(value)):
+            return _individual, reference
+        if traits.proxy:
+            return foreign.reduce_proxy(value)
+        if traits.key_fields and (reduced := foreign.reduce(value, define=self.define)):
+            return reduced
+        if isinstance(value, BaseException) and kind not in copyreg.dispatch_table:
+            return exceptions.reduce(value, with_links=False)
+        if (own := traits.named.get(id(value))) and (reduced := self._library_object(value, own)):
+            return reduced
+        numpy = sys.modules.get("numpy") if self._shares_files is not None else None
+        if numpy and isinstance(value, numpy.ndarray) and (window := memmaps.window_of(value)):
+            return foreign.reduce_window(value, window, shares_files=bool(self._shares_files))
+        if kind.__module__ in ("typing", "typing_extensions") and (reduced := self._typing(value)):
+            return reduced
+        scripts = self.define and _is_scripts(value, kind)
+        if kind in self.dispatch_table or not (traits.forgets or scripts):
+            return reducing.forward_reference(value)
+        if isinstance(reduced := reducing.reduce(value, kind, traits), str) and scripts:
+            # It asks to go by a name, which the slot's empty script does not have.
+            state = None, reducing.attributes(value, slots=True)
+            return object.__new__, (kind,), state, None, None, reducing.set_state
+        return reduced
+
+    def _typing(self, value: Any) -> Any:
+        if not hasattr(value, "__name__"):
+            return None
+        module = value.__module__
+        found = origins.look_up(module, value.__name__) is value
+        importable = found and origins.origin(module) is not Origin.SCRIPT
+        return self.by_name(value) or (None if importable else foreign.reduce_typing(value))
+
+    def _reference(self, value: object) -> Reference | None:
+        if self._references is None:
+            individuals = self._individuals() if self._individuals else {}
+            self._references = {id(each): key for key, each in individuals.items()}
+        return self._references.get(id(value))
+
+    def _by_identity(self, value: Any, kind: type) -> Any:
+        """A bare `object()`, a context variable or a `threading.local`, whose state goes apart."""
+        own = origins.sentinel(value) or reducing.traits_of(kind).named.get(id(value))
+        if kind is contextvars.ContextVar:
+            own = own or libraries.home_of_variable(value)
+        if own and not (self.define and origins.origin(own[0]) is Origin.SCRIPT):
+            return named, own
+        if kind is object or not self.define:
+            return NotImplemented
+        if kind is not contextvars.ContextVar:
+            return kind, ()
+        default = contextvars.Context().run(_default_of, value)
+        return _context_variable, (value.name, default)
+
+    def _library_object(self, value: Any, own: tuple[str, str]) -> Any:
+        """The receiver uses its own, as the plain call would, unless that is in another state."""
+        if value is self._copied or is_immutable(value) or origins.look_up(*own) is not value:
+            return None
+        try:
+            if isinstance(
+                reducing.reduce(value, type(value), reducing.traits_of(type(value))), str
+            ):
+                return None
+            encoded = Encoder().encode(value)
+        except (Unkeyable, TypeError, pickle.PicklingError):
+            return named, own
+        copier = Pickler(self.store, define=self._rewrapped if self.define else None)
+        copier._copied = value
+        try:
+            copy = copier.pack(value, 2**62)
+        except (TypeError, AttributeError, pickle.PicklingError):
+            return named, own
+        return None if copy.held else (_own_or_copy, (*own, encoded, copy.value.data))
 
     def by_name(self, value: Any) -> Any:
         """A reduction to the value's name, or None if a name would not find it."""
-        module, qualname = getattr(value, "__module__", ""), getattr(value, "__qualname__", "")
+        module = getattr(value, "__module__", "")
+        qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
         origin = origins.origin(module)
-        if origin is Origin.SCRIPT and self.define:
+        if (origin is Origin.SCRIPT and self.define) or id(value) in self._rewrapped:
             return None
         found = origins.look_up(module, qualname)
         if origins.forked_function(found) is value:
@@ -117,14 +231,20 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _by_value(self, value: Any) -> Any:
         module_name = value.__module__
         importable = origins.origin(module_name) is not Origin.SCRIPT
+        importable &= id(value) not in self._rewrapped
         if isinstance(value, type):
+            if type(value).__module__ == "_ctypes" and (reduced := foreign.reduce_c_type(value)):
+                return reduced
             if not importable and module_name != "__main__" and module_name in sys.modules:
                 cloudpickle.register_pickle_by_value(sys.modules[module_name])
             return classes.repair(value, super().reducer_override(value))
         if importable and origins.look_up(module_name, value.__qualname__) is value:
             return None
         if type(value) is _CACHED:
-            return _cached, (value.__wrapped__, value.cache_parameters())
+            own = {
+                k: v for k, v in vars(value).items() if k[:2] != "__" and k != "cache_parameters"
+            }
+            return _cached, (value.__wrapped__, value.cache_parameters()), own or None
         if (module := origins.home(value)) is None:
             return None
         state = {name: getattr(value, name) for name in _FUNCTION_STATE}
@@ -144,14 +264,40 @@ class _EmptyCell:
         return _new_cell, ()
 
 
-def pack(value: object, store: Store) -> Packed:
+def _is_scripts(value: object, kind: type) -> bool:
+    module = getattr(value, "__dict__", {}).get("__module__") or kind.__module__
+    loaded = isinstance(module, str) and module in sys.modules
+    return loaded and origins.origin(module) is Origin.SCRIPT
+
+
+def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
+    try:
+        return {"default": variable.get()}
+    except LookupError:
+        return {}
+
+
+def pack(
+    value: object, store: Store, individuals: Callable[[], Individuals] | None = None
+) -> Packed:
     if type(value) in ATOMS and sys.getsizeof(value) < limits.INLINE_BYTES // 4:
         return Packed(Value(pickle.dumps(value, 5)))
-    return Pickler(store).pack(value)
+    return Pickler(store, individuals=individuals).pack(value)
 
 
-def unpack(value: Value, store: Store, *, again: bool = False) -> Any:
+_unpacking = threading.local()
+
+
+def unpack(
+    value: Value, store: Store, *, again: bool = False, individuals: Individuals | None = None
+) -> Any:
     """`again` says that other threads on this host may want the same blobs."""
+    if individuals:
+        _unpacking.individuals = individuals
+        try:
+            return unpack(value, store, again=again)
+        finally:
+            _unpacking.individuals = {}
     if not value.blobs:
         return pickle.loads(value.data)
     blobs = (store.get(blob, again=again) for blob in value.blobs)
@@ -169,6 +315,28 @@ def script_module(name: str) -> types.ModuleType:
 
 def named(module: str, qualname: str) -> Any:
     return functools.reduce(getattr, qualname.split("."), importlib.import_module(module))
+
+
+def _individual(path: str, number: int) -> Any:
+    try:
+        return _unpacking.individuals[path, number]
+    except (AttributeError, KeyError):
+        name = path.rstrip("=").replace(":", ".")
+        raise DotsError(f"it refers to an object in {name}, which is no longer there") from None
+
+
+def _own_or_copy(module: str, name: str, encoded: bytes, copy: bytes) -> Any:
+    own = getattr(importlib.import_module(module), name, None)
+    return own if Encoder().encode(own) == encoded else pickle.loads(copy)
+
+
+def _context_variable(name: str, default: dict[str, Any]) -> contextvars.ContextVar[Any]:
+    return contextvars.ContextVar(name, **default)
+
+
+def _memoryview(data: bytes, kind: Any, shape: list[int], readonly: bool) -> memoryview:
+    view = memoryview(data if readonly else bytearray(data))
+    return view.cast(kind, shape) if data else view
 
 
 def _new_cell() -> types.CellType:

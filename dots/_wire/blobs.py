@@ -49,7 +49,7 @@ def blob_size(blob: bytes) -> int:
     return int.from_bytes(blob[16:])
 
 
-def read_file(path: Path) -> Buffer:
+def read_file(path: Path | str) -> Buffer:
     """The file's contents. Writing to them changes nothing that others see."""
     with open(path, "rb") as file:
         if os.fstat(file.fileno()).st_size < _MAPPED_BYTES:

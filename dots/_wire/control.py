@@ -18,8 +18,9 @@ from dots._wire.peer import Peer, Unreachable
 T = TypeVar("T")
 
 Action = Literal[
-    "status", "view", "trace", "cancel", "drain", "stop", "list", "stats", "why", "forget", "prune"
-]
+    "status", "view", "trace", "cancel", "drain", "stop",
+    "list", "stats", "why", "adopt", "forget", "prune",
+]  # fmt: skip
 JobState = Literal["running", "abandoned", "finished", "unfinished", "cancelled"]
 
 
@@ -81,6 +82,13 @@ class Rerun(Struct):
     job: str
     at: float
     reason: Literal["first", "code", "globals", "arguments"]
+    changed: list[str] = []  # The very functions, globals or arguments, where they are known.
+    unstable: bool = False  # They differ although nothing was edited.
+
+
+class Adopted(Struct):
+    function: str
+    checkpoints: int
 
 
 class Deleted(Struct):

@@ -13,13 +13,16 @@ import msgspec
 from msgspec import Meta, Struct
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (3).to_bytes(2)
+VERSION = (4).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
 Name = Annotated[str, Meta(max_length=4096)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
+MaybeId = Annotated[bytes, Meta(max_length=16)]
+# Digests of the code and of the globals, as format 2 had them, and of all that it left out.
+Recipe = Annotated[bytes, Meta(max_length=48)]
 Resources = tuple[tuple[Name, Amount], ...]
 
 MAIN = 0  # The attempt number that stands for the main program.
@@ -45,6 +48,14 @@ class Seat(Record):
     size: Count
 
 
+class Former(Record):
+    """What format 2 called a result and its checkpoint, so that its entries are still found."""
+
+    key: Id
+    scope: Id
+    sure: bool  # That key told this call from all others. If not, only the user can vouch for it.
+
+
 class Call(Record):
     """All that is needed to run a thread."""
 
@@ -62,7 +73,11 @@ class Call(Record):
     random: bool = False  # The code reaches a random number generator.
     stamp: bytes = b""  # Sizes and times of the files that the arguments name.
     seat: Seat | None = None
-    recipe: Annotated[bytes, Meta(max_length=32)] = b""  # Digests of the code and the globals.
+    recipe: Recipe = b""
+    former: Former | None = None
+    lineage: MaybeId = b""  # Names the call whatever its code, to find an earlier checkpoint.
+    parameters: tuple[Name, ...] = ()
+    checksums: tuple[Count, ...] = ()  # A checksum of the argument for each parameter.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -96,6 +111,18 @@ class Snapshot(Record):
     function: Name
     value: Value
     marked: bool
+    lineage: MaybeId = b""
+    recipe: Recipe = b""
+
+
+class Address(Record):
+    """Where a call's explicit checkpoint is, and where one from before an edit would be."""
+
+    scope: Id
+    function: Name
+    lineage: MaybeId = b""
+    recipe: Recipe = b""
+    former: Former | None = None
 
 
 class JobInfo(Record):
@@ -105,6 +132,11 @@ class JobInfo(Record):
     python: Name
     fresh: bool
     own_worker: bool  # The program brings a worker of its own.
+    project: Name = ""  # The script's folder, relative to `anchor` if it lies below that.
+    anchor: Name = ""  # The folder that holds the state folder, if the program can see it.
+    at_home: bool = False  # The state folder is the project's own `.dots`.
+    source: MaybeId = b""  # Of the script, its modules and its command line.
+    verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
 
 
 class WorkerInfo(Record):
@@ -124,6 +156,7 @@ class Assignment(Record):
     attempt: Count
     depth: Count
     call: Call
+    expected: Value | None = None  # A recorded result, to compare with the new one.
 
 
 _tags = itertools.count()
@@ -157,7 +190,14 @@ class Drop(Message):
 class Load(Message):
     request: Count
     attempt: Count
-    scope: Id
+    address: Address
+
+
+class Describe(Message):
+    """What went into a recipe, so that the history can name what changed. See parts.py."""
+
+    recipe: Recipe
+    parts: bytes
 
 
 class Save(Message):
@@ -254,7 +294,7 @@ class Active(Message):
 
 
 class Returned(Message):
-    """Prefetched attempts that waited too long, given back unstarted."""
+    """Attempts to run anew: prefetched ones that waited too long, and ones that were disturbed."""
 
     attempts: tuple[Count, ...]
 
@@ -378,6 +418,7 @@ class Reused(Message):
 
     earlier: Count
     within: Count
+    verified: Count = 0  # These could have been, but run to be compared.
 
 
 class Idle(Message):
@@ -423,7 +464,7 @@ BlobRequest = Hold | Holding | Release | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
-    | Movable | Draining | Control
+    | Movable | Draining | Control | Describe
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize

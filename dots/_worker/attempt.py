@@ -2,20 +2,25 @@
 
 from __future__ import annotations
 
-import ctypes
+import contextlib
 import threading
 import time
-from typing import IO, TYPE_CHECKING
+from collections.abc import Callable
+from typing import IO, TYPE_CHECKING, Any
 
 from dots._code.loaded import Loaded, Snapshot
 from dots._errors import DotsError, Stop
+from dots._keys.reach import Reach, same
 from dots._threads import context
 from dots._threads.joining import join_children
+from dots._threads.keying import as_given
 from dots._threads.parent import Gate, Parent
 from dots._threads.thread import ThreadMisuse
-from dots._values import failures
-from dots._values.pickling import pack, unpack
+from dots._values import failures, foreign
+from dots._values.pickling import Individuals, pack, unpack
 from dots._wire import messages as m
+from dots._worker import habitat
+from dots._worker.sharing import Sharing
 
 if TYPE_CHECKING:
     from dots._worker.slot import Slot
@@ -26,10 +31,15 @@ class Attempt(Parent):
 
     def __init__(self, slot: Slot, assignment: m.Assignment) -> None:
         call = assignment.call
-        super().__init__(slot, assignment.attempt, call.scope, call.function)
+        address = m.Address(call.scope, call.function, call.lineage, call.recipe, call.former)
+        super().__init__(slot, assignment.attempt, address)
         self.assignment = assignment
-        self.loaded: Loaded | None = None
+        self.copy: Loaded | None = None  # Of its code and globals.
+        self.loaded: Loaded | None = None  # The same, once it has its arguments too.
+        self.os_thread = 0
         self.globals: Snapshot | None = None  # As they were when it blocked.
+        self.habitat: habitat.State | None = None  # Likewise.
+        self.sharings: list[Sharing[Attempt]] = []
         self.gates: list[Gate] = []  # Those that it is blocked at; one for each OS thread.
         self.started = False
         self.started_at = self.running_since = 0.0
@@ -48,6 +58,31 @@ class Attempt(Parent):
                 'move that code under `if __name__ == "__main__":`'
             )
 
+    def reach(self) -> Reach | None:
+        return self.loaded.reach if self.loaded else None
+
+    def individuals(self, *, even_changed: bool = False) -> Individuals:
+        """An object that the thread has changed must travel with that change."""
+        loaded = self.loaded
+        if loaded is None or not loaded.individuals:
+            return {}
+        unchanged = even_changed or all(each.unchanged() for each in loaded.reach.watch.contents)
+        return loaded.individuals if unchanged else {}
+
+    def initialize(
+        self, token: bytes, function: Callable[..., object], args: tuple[Any, ...]
+    ) -> None:
+        """Each thread starts from its fork's globals, so what the call left is put back for it."""
+        slot = self.session
+        assert self.loaded is not None
+        if token not in slot.initialized:
+            left = self.loaded.left_by(function, lambda: function(*args))
+            slot.initialized[token] = left, slot.habitat.state()
+        bindings, state = slot.initialized[token]
+        for each in bindings:
+            each.set(each.value)
+        slot.habitat.resume(state)
+
     def gpus(self) -> tuple[int, ...]:
         count = dict(self.assignment.call.resources).get("gpu", 0.0)
         if not count.is_integer():
@@ -60,12 +95,11 @@ class Attempt(Parent):
         """Raises Stop in the user's code at its next Python instruction. Call under the lock."""
         waiting_there = any(gate.os_thread == self._interruptible for gate in self.gates)
         if self._interruptible is not None and not waiting_there:
-            thread, error = ctypes.c_ulong(self._interruptible), ctypes.py_object(Stop)
-            ctypes.pythonapi.PyThreadState_SetAsyncExc(thread, error)
+            habitat.raise_in(self._interruptible, Stop)
 
     def execute(self) -> m.Outcome:
         context.running.set(self)
-        self.started_at = time.time()
+        self.started_at, self.os_thread = time.time(), threading.get_ident()
         try:
             try:
                 return self._run()
@@ -82,30 +116,64 @@ class Attempt(Parent):
         slot, call = self.session, self.assignment.call
         step = "load the code of"
         try:
-            loaded = slot.loader.activate(call)
+            loaded = slot.prepare(self)
             step = "unpickle the arguments of"
-            args, kwargs = unpack(call.arguments, slot.store, again=True)
+            args, kwargs = self._arguments(loaded)
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
         with slot.lock:
             self.loaded, self.place = loaded, loaded.place
-            loaded.users += 1
             self.check()
             self._interruptible = threading.get_ident()
             if call.timeout_s is not None:
                 slot.send([m.Timing(self.attempt)])
-        result = loaded.function(*args, **kwargs)
-        if self.children:
+        try:
+            result = loaded.function(*args, **kwargs)
+        except Exception as error:
+            if not call.arguments.blobs:  # As they were, since the call may have changed them.
+                with contextlib.suppress(Exception):
+                    args, kwargs = self._arguments(loaded)
+            failures.note_call(error, self.function, as_given(loaded.function, args), kwargs)
+            raise
+        if self.children or self.owed:
             join_children(self)
         try:
-            value, self.held = pack(result, slot.store)
+            value, self.held = pack(result, slot.store, self.individuals)
         except (DotsError, ThreadMisuse):
             raise
         except (Exception, SystemExit) as error:
             raise TypeError(
                 f"cannot pickle the result of {self.function}: {error}; return plain data"
             ) from None
+        if self.assignment.expected:
+            self._compare(value, self.assignment.expected, loaded)
         return m.Outcome(m.Ending.RETURNED, value, self.marked or not call.shared)
+
+    def _arguments(self, loaded: Loaded) -> Any:
+        arguments, store = self.assignment.call.arguments, self.session.store
+        return unpack(arguments, store, again=True, individuals=loaded.individuals)
+
+    def _compare(self, new: m.Value, old: m.Value, loaded: Loaded) -> None:
+        """Pickles of equal values may differ, so their keys decide."""
+        if new == old:
+            return
+        store = self.session.store
+        try:
+            values = [
+                unpack(x, store, again=True, individuals=loaded.individuals) for x in (old, new)
+            ]
+            if same(*values):
+                return
+            shown = f"{failures.brief(values[1])}, not {failures.brief(values[0])}"
+        except Exception as error:
+            shown = f"a result, but the recorded one cannot be read ({error!r})"
+        args, kwargs = self._arguments(loaded)
+        call = failures.show_call(self.function, as_given(loaded.function, args), kwargs)
+        text = (
+            f"{call} now gives {shown}, so it rests on something that is not in its key; the new "
+            "result is used"
+        )
+        self.session.warn(text)
 
     def _refusal(self, step: str, error: BaseException) -> m.Outcome:
         if isinstance(error, DotsError):
@@ -118,14 +186,18 @@ class Attempt(Parent):
         return m.Outcome(m.Ending.REFUSED, marked=True, text=failures.printable(text))
 
     def _failure(self, error: BaseException) -> m.Outcome:
-        if isinstance(error, ModuleNotFoundError) and not hasattr(error, "__notes__"):
+        if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
             error.add_note(self.session.loader.missing_module(error))
+        if isinstance(error, ValueError) and "read-only" in str(error) and foreign.copied_memmaps:
+            error.add_note(
+                "a recorded thread gets a read-only copy of a memmap, as a reused result would "
+                "write nothing; fork with checkpoint=False, or return the values"
+            )
         frames = error.__traceback__
         while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
             frames = frames.tb_next
         error.__traceback__ = frames
         text = failures.describe(error)
         value, self.held = failures.pack_failure(error, self.session.store) or (None, None)
-        # DOTS's own errors, such as a full disk, say nothing about the next run.
-        marked = self.marked or not self.assignment.call.shared or isinstance(error, DotsError)
+        marked = self.marked or not self.assignment.call.shared or failures.is_the_machines(error)
         return m.Outcome(m.Ending.RAISED, value, marked, text)

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from dots._code.package import Place
 from dots._wire.limits import INLINE_BYTES, MIB
 from dots._wire.messages import Output, Stream
 from dots._worker.cell import Cell
@@ -57,14 +58,25 @@ class _LogHandler(logging.Handler):
             for name in ("msg", "exc_text"):
                 fields[name] = fields[name] and fields[name][:INLINE_BYTES]
             handled_by = []
-            logger = logging.getLogger(record.name)
-            while logger.parent:
-                if any(not isinstance(each, logging.NullHandler) for each in logger.handlers):
+            logger: logging.Logger | None = logging.getLogger(record.name)
+            while logger:
+                if any(
+                    not isinstance(x, logging.NullHandler | _LogHandler) for x in logger.handlers
+                ):
                     handled_by.append(logger.name)
                 logger = logger.parent
             self._emit(Output(Stream.LOG, json.dumps([fields, handled_by], default=repr).encode()))
         except Exception:
             self.handleError(record)
+
+
+class _RootHandlers(list[logging.Handler]):
+    """`logging.basicConfig` acts only if there are none, so ours counts as the program's do."""
+
+    program_has_some = True
+
+    def __len__(self) -> int:
+        return sum(self.program_has_some or not isinstance(each, _LogHandler) for each in self)
 
 
 class Capture:
@@ -79,7 +91,12 @@ class Capture:
         # Flushing all C streams would wait for any that another thread is reading.
         symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
         self._c_stdout = ctypes.c_void_p.in_dll(ctypes.CDLL(None), symbol)
-        logging.root.addHandler(_LogHandler(emit))
+        logging.root.handlers = self._root_handlers = _RootHandlers([_LogHandler(emit)])
+
+    def adopt(self, place: Place) -> None:
+        self._root_handlers.program_has_some = place.logs
+        if logging.root.level != place.log_levels[""]:
+            logging.root.setLevel(place.log_levels[""])
 
     def reinstall(self) -> None:
         """For a new thread, whatever an earlier one did to `sys.stdout`."""

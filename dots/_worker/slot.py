@@ -1,33 +1,45 @@
-"""A slot: one process that runs one job's threads. Its main OS thread only receives."""
+"""A slot: one process that runs one job's threads.
+
+They run on its main OS thread, as in a process pool, unless a blocked parent has that.
+"""
 
 import contextlib
 import contextvars
 import faulthandler
+import functools
 import os
 import queue
+import resource
+import signal
 import sys
 import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dots._code.loaded import Loaded, reseed_generators
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._threads import context
 from dots._threads.parent import Gate, Parent
 from dots._threads.session import Session
+from dots._values.failures import printable
 from dots._values.pickling import script_module
 from dots._wire import messages as m
 from dots._worker import cards, cell
 from dots._worker.attempt import Attempt
+from dots._worker.habitat import Habitat
 from dots._worker.output import Capture, write_natively
 from dots._worker.turns import Turns
 
 _UNSENT_OUTPUTS = 10_000
 _MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to leave a worker.
 _STACK_BYTES = 16 * 2**20
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+
+Inbox = queue.SimpleQueue[Attempt]
 
 
 class Slot(Session):
@@ -46,12 +58,57 @@ class Slot(Session):
         self._supervisor_pid = os.getppid()
         self._serving = self._detached = False
         self._attempts: dict[int, Attempt] = {}
-        self._turns = Turns(shared, self.loader)
+        self.habitat = Habitat()
+        self._turns = Turns(shared, self.loader, self.habitat)
         self._unsent: deque[m.Message] = deque(maxlen=_UNSENT_OUTPUTS)
         self._capture = Capture(shared, self._emit)
-        self._starting: queue.SimpleQueue[Attempt] = queue.SimpleQueue()
-        self._idle_os_threads = 0
+        self._usual = self.habitat.state()
+        self._seeded = False
+        self._said: set[str] = set()
+        self._main_inbox: Inbox = queue.SimpleQueue()
+        self._idle = [self._main_inbox]  # Of OS threads. The last is the next to be used.
         self._unannounced: list[m.Message] = []
+
+    def run(self) -> None:
+        def receive() -> None:
+            signal.pthread_sigmask(signal.SIG_BLOCK, signal.valid_signals() - _FAULTS)
+            with _or_exit():
+                self.serve()
+            os._exit(1)
+
+        _start_os_thread(threading.Thread(target=receive, name="dots", daemon=True))
+        self._work(self._main_inbox)
+
+    def prepare(self, attempt: Attempt) -> Loaded:
+        """Puts the process into the state that the attempt was forked in. Call on its OS thread."""
+        self.habitat.restore(self._usual)
+        self.habitat.enter()
+        self._capture.reinstall()
+        loads = self.loader.loads
+        loaded = attempt.copy = self.loader.activate(attempt.assignment.call, attempt)
+        self._capture.adopt(loaded.place)
+        if loads != self.loader.loads:  # What an import sets up stays.
+            self._usual = self.habitat.state()
+        if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
+            if self._seeded:
+                reseed_generators()
+            self._seeded = "seed" in loaded.reach.attributes
+        if len(loaded.users) > 1 and loaded.reach.watch.contents:
+            with self.lock:
+                self._turns.share(attempt, loaded)
+        return loaded
+
+    def warn(self, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._emit(m.Output(m.Stream.WARNING, printable(text).encode()))
+
+    def vouch_for(self, parent: Parent) -> None:
+        assert isinstance(parent, Attempt)
+        if parent.sharings:
+            with self.lock:
+                self._turns.check_sharings(parent)
+                self._advance([])
 
     def main(self) -> Parent:
         with self.lock:
@@ -83,6 +140,8 @@ class Slot(Session):
             self.wake()
             gate.latch.acquire()
         attempt.check()
+        if gate.os_thread == attempt.os_thread:
+            self.habitat.enter()
         return in_time
 
     def reclaim_globals(self, parent: Parent) -> None:
@@ -188,47 +247,59 @@ class Slot(Session):
 
     def _advance(self, out: list[m.Message], *, free: bool = False) -> Attempt | None:
         """Passes the turn on, and sends. An OS thread that is `free` takes the next attempt."""
+        if self._turns.disturbed:
+            self._give_back_disturbed(out)
         if self._turns.overdue() and (returned := self._turns.take_queue()):
             for each in returned:
                 del self._attempts[each.attempt]
             out.append(m.Returned(tuple(each.attempt for each in returned)))
         attempt = self._turns.advance(out)
-        if attempt:
-            self._capture.reinstall()
         if attempt and len(out) == 1 and len(self._attempts) == 1 and not self._unannounced:
             self._unannounced = out  # The Commander counts a slot with one thread as busy anyway.
         elif out:
             self.send(out)
         if attempt is None or free:
             return attempt
-        self._starting.put(attempt)
-        if self._idle_os_threads:
-            self._idle_os_threads -= 1
-        else:
-            _start_os_thread(threading.Thread(target=self._work, name="dots-thread", daemon=True))
+        if not self._idle:
+            self._idle.append(queue.SimpleQueue())
+            work = functools.partial(self._work, self._idle[0])
+            _start_os_thread(threading.Thread(target=work, name="dots-thread", daemon=True))
+        self._idle.pop().put(attempt)
         return None
 
-    def _work(self) -> None:
-        try:
+    def _give_back_disturbed(self, out: list[m.Message]) -> None:
+        disturbed, self._turns.disturbed = self._turns.disturbed, []
+        numbers = tuple({each.attempt for each in disturbed if not (each.cancelled or each.ended)})
+        out += [m.Returned(numbers)] * bool(numbers)
+        for number in numbers:
+            self._cancel(number, out)
+
+    def _work(self, inbox: Inbox) -> None:
+        with _or_exit():
+            signal.pthread_sigmask(signal.SIG_SETMASK, ())
             attempt = None
             while True:
-                attempt = attempt or self._starting.get()
+                attempt = attempt or inbox.get()
                 outcome = contextvars.Context().run(attempt.execute)
+                self.habitat.leave(self._usual)
                 with self.lock:
-                    attempt = self._advance([self._end(attempt, outcome)], free=True)
-                    self._idle_os_threads += attempt is None
-        except BaseException:  # Such as MemoryError. A slot that limps on would hang the job.
-            os.write(2, traceback.format_exc().encode(errors="replace"))
-            os._exit(1)
+                    attempt = self._advance(self._end(attempt, outcome), free=True)
+                    if attempt is None:
+                        main_is_next = self._idle and self._idle[-1] is self._main_inbox
+                        self._idle.insert(len(self._idle) - bool(main_is_next), inbox)
 
-    def _end(self, attempt: Attempt, outcome: m.Outcome) -> m.Message:
+    def _end(self, attempt: Attempt, outcome: m.Outcome) -> list[m.Message]:
+        out: list[m.Message] = []
+        if attempt.sharings:
+            self._turns.check_sharings(attempt)
+            self._give_back_disturbed(out)
         self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         attempt.ended = True
         self._turns.leave(attempt)
         if attempt.cards:
             cards.give_back(attempt.cards)
-        if attempt.loaded:
-            attempt.loaded.users -= 1
+        if attempt.copy:
+            self.loader.release(attempt.copy, attempt)
         if attempt.children:
             self.cancel(list(attempt.children))
         for gate in attempt.gates:
@@ -236,15 +307,16 @@ class Slot(Session):
         stateful, attempt.scope = attempt.scope is not None, None
         if attempt.cancelled:
             del self._attempts[attempt.attempt]
-            return m.Stopped(attempt.attempt)
+            return [*out, m.Stopped(attempt.attempt)]
         attempt.done = m.Done(
             attempt.attempt, outcome, attempt.seconds, stateful, attempt.started_at, time.time()
         )
-        return attempt.done
+        return [*out, attempt.done]
 
     def detach(self) -> None:
         """In a process that a thread has forked, which must not touch the slot's socket."""
         context.running.set(None)
+        self.habitat.detach()
         vars(threading.current_thread()).pop("_dots_parent", None)
         self.connected, self._detached = False, True
 
@@ -257,6 +329,15 @@ class Slot(Session):
                 self.send([output])
             else:
                 self._unsent.append(output)
+
+
+@contextlib.contextmanager
+def _or_exit() -> Iterator[None]:
+    try:
+        yield
+    except BaseException:  # Such as MemoryError. A slot that limps on would hang the job.
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+        os._exit(1)
 
 
 _start_os_thread = threading.Thread.start
@@ -279,6 +360,10 @@ def serve_slot(
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     faulthandler.enable(2, all_threads=False)
     threading.stack_size(_STACK_BYTES)
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if 0 <= soft < _STACK_BYTES:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_STACK, (_STACK_BYTES, hard))
     threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
     # The program's script is never run here. Its definitions are put into an empty module.
     del sys.modules["__main__"]
@@ -287,4 +372,4 @@ def serve_slot(
     context.sessions.append(slot)
     os.register_at_fork(after_in_child=slot.detach)
     shared[cell.READY] = 1
-    slot.serve()
+    slot.run()

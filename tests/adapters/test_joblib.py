@@ -69,8 +69,14 @@ def test_a_failed_call_leaves_nothing_for_the_next(cluster, tally):
             assert parallel(joblib.delayed(abs)(n) for n in (-7, -8)) == [7, 8]
 
 
-def test_a_memmap_for_output_is_refused(cluster, tmp_path):
+def test_writes_to_a_memmap_land_in_its_file(cluster, tmp_path):
     dots.register_joblib()
-    output = np.memmap(tmp_path / "output", mode="w+", shape=4)
-    with joblib.parallel_config(backend="dots"), pytest.raises(TypeError, match="would be lost"):
-        joblib.Parallel()(joblib.delayed(np.put)(output, n, 1) for n in range(4))
+    output = np.memmap(tmp_path / "output", mode="w+", shape=(2, 4))
+    with joblib.parallel_config(backend="dots"):
+        joblib.Parallel()(joblib.delayed(np.put)(output[1], n, n + 1) for n in range(4))
+    assert output.tolist() == [[0, 0, 0, 0], [1, 2, 3, 4]]
+    with (
+        joblib.parallel_config(backend="dots", checkpoint=True),
+        pytest.raises(ValueError, match="fork with checkpoint=False"),
+    ):
+        joblib.Parallel()(joblib.delayed(np.put)(output, n, 9) for n in range(4))

@@ -72,7 +72,7 @@ def test_it_says_why_a_function_ran_again(kept):
     kept.run("app.py", 1)
     reasons = [each["reason"] for each in kept.report("history", "why", "make")]
     assert reasons == ["first", "arguments", "code", "globals"]
-    assert "its code changed" in kept.control("history", "why").out
+    assert "make changed" in kept.control("history", "why").out
 
 
 def test_pruning_takes_the_least_recently_used(kept):

@@ -41,7 +41,7 @@ def test_a_missing_package_names_the_worker_and_the_fix(project):
 def test_a_worker_with_another_python_is_named(project):
     project.commander()
     worker = project.worker()
-    code = "import dots; dots._program.program.PYTHON = '3.99'; dots.join(dots.fork(abs)(1))"
+    code = "import dots; dots._program.script.PYTHON = '3.99'; dots.join(dots.fork(abs)(1))"
     here = "{}.{}".format(*sys.version_info)
     error = project.run("-c", code, status=1).err
     assert f"-{worker.pid} runs Python {here} but this job runs 3.99; start the worker" in error

@@ -226,7 +226,7 @@ class Slot(Peer):
             del self.attempts[attempt.attempt]
             self.send(m.Stopped(attempt.attempt))
         elif attempt.steps is None:
-            attempt.request = m.Load(number, attempt.attempt, attempt.scope)
+            attempt.request = m.Load(number, attempt.attempt, m.Address(attempt.scope, ""))
             self.send(attempt.request)
         elif attempt.steps < node.steps:
             attempt.steps += 1

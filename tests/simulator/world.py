@@ -155,8 +155,8 @@ class World:
         self.apply(plan.writes, results, snapshots)
         check(scheduler.state)
         self.post(plan.at_once)
-        for peer, request, scope, _ in plan.reads:
-            plan.after_commit[peer].append(m.Reply(request, snapshot=snapshots.get(scope)))
+        for peer, request, address, _ in plan.reads:
+            plan.after_commit[peer].append(m.Reply(request, snapshot=snapshots.get(address.scope)))
         if self.faulty and plan.writes and (luck := roll()) < 0.03:
             if luck < 0.01:  # The disk is full.
                 effects.refuse(plan.after_commit, "full")

@@ -7,8 +7,10 @@ from pathlib import Path
 
 import click
 
-from dots._wire.control import Deleted, Entry, Request, Rerun, Usage
+from dots._wire.control import Adopted, Deleted, Entry, Request, Rerun, Usage
+from dots._wire.parts import in_words
 from dots_commander.cli.asking import (
+    as_text,
     ask,
     duration,
     folder_option,
@@ -111,8 +113,33 @@ def why(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
     found = ask(folder, Request("why", function, limit), list[Rerun])
     if as_json:
         return print_json(found)
-    rows = [(moment(x.at), x.job, x.function, _REASONS[x.reason]) for x in found]
+    rows = [(moment(x.at), x.job, x.function, _reason(x)) for x in found]
     print_table(["When", "Job", "Function", "Ran because"], rows, "The history is empty.")
+
+
+def _reason(rerun: Rerun) -> str:
+    if not rerun.changed:
+        return _REASONS[rerun.reason]
+    if rerun.unstable:
+        return (
+            f"{in_words(rerun.changed)} differed, though nothing was edited: such a value comes "
+            "from outside the program, or its key is unstable"
+        )
+    return f"{in_words(rerun.changed)} changed"
+
+
+@history.command()
+@click.argument("function")
+@folder_option
+@json_option
+def adopt(function: str, folder: Path | None, as_json: bool) -> None:
+    """Let an edited function resume the checkpoints of the earlier one, at its next run."""
+    adopted = ask(folder, Request("adopt", function), Adopted)
+    if as_json:
+        return print_json(adopted)
+    count = adopted.checkpoints
+    found = "1 checkpoint" if count == 1 else f"{count:,} checkpoints"
+    click.echo(f"The next run of {as_text(adopted.function)} may resume {found}, edited or not.")
 
 
 def _report(deleted: Deleted, as_json: bool) -> None:

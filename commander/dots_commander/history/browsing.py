@@ -1,14 +1,13 @@
 """What `dots-commander history` asks: listing, sums, why a function ran again, and deleting."""
 
-import itertools
 import time
 from collections.abc import Iterable
 
 from sqlalchemy import Connection, Table, func, select
 
 from dots._errors import DotsError
-from dots._wire.control import Deleted, Entry, Request, Rerun, Usage
-from dots_commander.history import eviction
+from dots._wire.control import Adopted, Deleted, Entry, Request, Usage
+from dots_commander.history import eviction, lineages, reasons
 from dots_commander.history.schema import checkpoints, recipes, results
 from dots_commander.history.store import History
 
@@ -24,16 +23,20 @@ def answer(history: History, request: Request, running_jobs: list[bytes]) -> obj
             case "stats":
                 return _usage(connection)
             case "why":
-                return _reruns(connection, function)[-(request.count or 0) :]
+                return reasons.reruns(connection, function)[-(request.count or 0) :]
+            case "adopt" if function:
+                return Adopted(function, lineages.adopt(connection, function))
         before = _usage(connection)
         if request.action == "forget" and function:
-            history.forget(function, but_job=b"")
+            history.forget(function)
         if request.action == "prune":
             total_bytes = sum(each.size_bytes for each in before)
             excess_bytes = 0 if request.count is None else total_bytes - request.count
             used_before = 0 if request.seconds is None else time.time() - request.seconds
             for table, keys in eviction.choose(connection, excess_bytes, running_jobs, used_before):
                 history.delete(table, keys)
+        if not running_jobs:  # Those have described recipes that no row may name yet.
+            reasons.drop_unused_parts(connection)
         (entries, size_bytes), after = _total(before), _total(_usage(connection))
         return Deleted(entries - after[0], size_bytes - after[1])
 
@@ -88,26 +91,3 @@ def _usage(connection: Connection) -> list[Usage]:
             else:
                 usage.checkpoints = count
     return sorted(found.values(), key=lambda each: (-each.size_bytes, each.function))
-
-
-def _reruns(connection: Connection, function: str | None) -> list[Rerun]:
-    """Compares what each job computed a function with, to all that earlier jobs did."""
-    query = select(recipes).order_by(recipes.c.function, recipes.c.at)
-    rows = connection.execute(query.where(recipes.c.function == function) if function else query)
-    reruns = []
-    for name, its_rows in itertools.groupby(rows, lambda row: row.function):
-        by_job: dict[bytes, tuple[float, set[tuple[bytes, bytes]]]] = {}
-        for row in its_rows:
-            by_job.setdefault(row.job, (row.at, set()))[1].add((row.code, row.data))
-        earlier: set[tuple[bytes, bytes]] = set()
-        codes: set[bytes] = set()
-        for job, (at, used) in by_job.items():
-            rerun = Rerun(name, job.hex()[:8], at, "arguments")
-            if any(code not in codes for code, _ in used):
-                rerun.reason = "code" if codes else "first"
-            elif not used <= earlier:
-                rerun.reason = "globals"
-            reruns.append(rerun)
-            earlier |= used
-            codes.update(code for code, _ in used)
-    return sorted(reruns, key=lambda each: each.at)

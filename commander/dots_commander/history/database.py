@@ -1,5 +1,6 @@
 """Opening the database, SQLite or PostgreSQL: one owner, a checked format, a new epoch."""
 
+import errno
 import secrets
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from dots_commander.history.schema import FORMAT, MIGRATIONS, meta, metadata
 FILE_NAME = "history.sqlite"
 URL_FILE = "database.json"
 _OWNER_LOCK = 0x444F5453  # "DOTS", as an advisory lock.
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, errno.ENOTDIR)
 
 
 class StorageError(DotsError):
@@ -39,6 +41,11 @@ def explain(error: Exception, folder: Path) -> StorageError:
         return StorageError(
             f"the history {folder / FILE_NAME} is damaged ({cause}); restore it from a copy, or "
             "move it away to compute everything afresh"
+        )
+    if isinstance(error, OSError) and error.errno not in _NO_ROOM:
+        return StorageError(
+            f"cannot use the state folder {folder} ({cause}); nothing in it was deleted, so run "
+            "again once that is mended"
         )
     if "locked" in cause:
         return StorageError(f"another process has {folder / FILE_NAME} open; close it first")
@@ -188,4 +195,4 @@ def _check_format(connection: Connection, folder: Path) -> dict[str, int]:
     for older in range(facts["format"], FORMAT):
         MIGRATIONS[older](connection)
         set_fact(connection, "format", older + 1)
-    return facts
+    return read_facts(connection)

@@ -1,6 +1,7 @@
 """The stored format. A change here needs a new FORMAT, and a migration from each older one."""
 
 from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import xxhash
@@ -14,15 +15,19 @@ from sqlalchemy import (
     MetaData,
     String,
     Table,
+    inspect,
+    select,
 )
+from sqlalchemy.schema import CreateColumn
 
 from dots._wire.messages import Value
 
-FORMAT = 2
+FORMAT = 3
 
 metadata = MetaData()
 
 # `format`; `epoch`, the number of starts; `size_bytes`, an estimate that is never far too low.
+# `former`, if entries were migrated from format 2, under that format's keys.
 # In PostgreSQL also `folder`, a random number that the state folder has too.
 meta = Table(
     "meta",
@@ -32,7 +37,7 @@ meta = Table(
 )
 
 
-def _entries(name: str) -> Table:
+def _entries(name: str, *more: Column[Any]) -> Table:
     return Table(
         name,
         metadata,
@@ -43,11 +48,18 @@ def _entries(name: str) -> Table:
         Column("seconds", Double, nullable=False),  # To compute it and all that it forked.
         Column("size_bytes", BigInteger, nullable=False),
         Column("entry", LargeBinary, nullable=False),
+        *more,
     )
 
 
 results = _entries("fork_join_history")
-checkpoints = _entries("checkpoints")
+checkpoints = _entries(
+    "checkpoints",
+    Column("lineage", LargeBinary, index=True),  # Equal for one call, whatever its code.
+    Column("recipe", LargeBinary),
+    Column("heir", LargeBinary),  # The key of the last call that was told that it left this behind.
+    Column("adopted", Boolean),  # The user lets edited code resume it.
+)
 
 
 def _blob_uses(name: str) -> Table:
@@ -68,7 +80,10 @@ jobs = Table(
     Column("command", LargeBinary, nullable=False, index=True),
     Column("name", String, nullable=False),
     Column("seen_at", Double, nullable=False),
-    Column("finished", Boolean, nullable=False),
+    Column("finished", Boolean, nullable=False),  # It, or a rerun of it.
+    Column("project", String),
+    Column("source", LargeBinary),
+    Column("clean", Boolean),  # It ran to its end itself.
 )
 
 # What each job computed a function with, to tell why it did: digests of the code and the globals.
@@ -80,10 +95,44 @@ recipes = Table(
     Column("at", Double, nullable=False),
     Column("code", LargeBinary, nullable=False),
     Column("data", LargeBinary, nullable=False),
+    Column("more", LargeBinary),  # Of what format 2 left out of those two.
 )
 
+# What went into each recipe, by name.
+parts = Table(
+    "parts",
+    metadata,
+    Column("recipe", LargeBinary, primary_key=True),
+    Column("parts", LargeBinary, nullable=False),
+)
+
+# Checksums of the arguments of the first calls of a function that each job computed.
+samples = Table(
+    "samples",
+    metadata,
+    Column("function", String, primary_key=True),
+    Column("job", LargeBinary, primary_key=True),
+    Column("parameter", String, primary_key=True),
+    Column("checksum", BigInteger, primary_key=True, autoincrement=False),
+)
+
+
+def _to_format_3(connection: Connection) -> None:
+    for table in metadata.sorted_tables:
+        table.create(connection, checkfirst=True)
+        present = {each["name"] for each in inspect(connection).get_columns(table.name)}
+        for column in table.columns:
+            if column.name not in present:
+                definition = CreateColumn(column).compile(connection)
+                connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
+        for index in table.indexes:
+            index.create(connection, checkfirst=True)
+    if any(connection.scalar(select(table.c.key).limit(1)) for table in (results, checkpoints)):
+        connection.execute(meta.insert(), {"name": "former", "value": 1})
+
+
 # Each takes a database from that format to the next, within one transaction.
-MIGRATIONS: dict[int, Callable[[Connection], None]] = {1: recipes.create}
+MIGRATIONS: dict[int, Callable[[Connection], None]] = {1: recipes.create, 2: _to_format_3}
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):

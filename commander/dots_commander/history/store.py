@@ -5,16 +5,26 @@ import functools
 import importlib
 import itertools
 import time
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import BindParameter, Connection, Dialect, Table, bindparam, select
+from sqlalchemy import (
+    BindParameter,
+    ColumnElement,
+    Connection,
+    Dialect,
+    Table,
+    bindparam,
+    select,
+    true,
+)
 from sqlalchemy.exc import SQLAlchemyError
 
 from dots._wire.blobs import BlobFolder, blob_size
 from dots._wire.limits import BLOB_BYTES
-from dots._wire.messages import Call, Snapshot, Value
+from dots._wire.messages import Call, Describe, JobInfo, Snapshot, Value
 from dots_commander.history import database, eviction
 from dots_commander.history.database import StorageError
 from dots_commander.history.schema import (
@@ -22,8 +32,10 @@ from dots_commander.history.schema import (
     blob_uses,
     checkpoints,
     jobs,
+    parts,
     recipes,
     results,
+    samples,
     seal,
     unseal,
 )
@@ -35,6 +47,7 @@ __all__ = ["History", "StorageError"]
 _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _RECIPES = 8  # For each function of a job.
+_SAMPLED_CALLS = 32  # Likewise.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
 # Without RETURNING, which the SQLite of many clusters lacks.
 _DELETE = {
@@ -85,6 +98,8 @@ class History:
             connection.dialect.loaded_dbapi.Error,
         )
         self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
+        self._sampled: Counter[tuple[bytes, str]] = Counter()
+        self._has_former = "former" in facts
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
         self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
@@ -106,6 +121,21 @@ class History:
         except self._errors as error:
             self._failure = error
 
+    def results_of(self, calls: Sequence[Call]) -> dict[bytes, Found]:
+        """By key. A result from format 2 moves to its present key when it is first found."""
+        found = self.look_up([call.key for call in calls])
+        if self._has_former:
+            missed = {
+                call.former.key: call.key
+                for call in calls
+                if call.key not in found and call.former and call.former.sure
+            }
+            for former, result in self.look_up(list(missed)).items():
+                found[missed[former]] = result
+                with self.working():
+                    self.move(results, former, missed[former])
+        return found
+
     def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Found]:
         found = {}
         try:
@@ -115,7 +145,11 @@ class History:
                 padded = some + some[:1] * (count - len(some))
                 rows = self._cursor.execute(_look_up_sql(self._dialect, count), padded)
                 for key, job, seconds, stored in rows.fetchall():
-                    if entry := self._open(results, key, stored):
+                    try:
+                        entry = self._open(results, key, stored)
+                    except OSError:  # It is computed again, and its row stays.
+                        continue
+                    if entry:
                         user = self._reused.get(key, job)
                         found[key] = Found(entry.value(), entry.stamp, user, seconds)
         except self._errors as error:
@@ -150,8 +184,18 @@ class History:
             self._driver.commit()
         except self._errors as error:
             self._recipes.clear()
+            self._sampled.clear()
             self._roll_back()
             raise database.explain(error, self._folder) from None
+
+    @contextlib.contextmanager
+    def working(self) -> Iterator[Connection]:
+        """For statements that belong to this turn's transaction."""
+        self._changed = True
+        try:
+            yield self._connection
+        except self._errors as error:
+            self._failure = error
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -165,12 +209,34 @@ class History:
             self._changed = True
             self.commit()
 
-    def forget(self, function: str, but_job: bytes) -> None:
+    def forget(self, function: str, job: JobInfo | None = None) -> None:
+        """All of a function, or what the other jobs of this job's project have left of it."""
+
+        def chosen(table: Table) -> ColumnElement[bool]:
+            whose: ColumnElement[bool] = true()
+            if job is not None:
+                ours = jobs.c.project == job.project
+                ours = (ours | jobs.c.project.is_(None)) if job.at_home else ours
+                whose = table.c.job.in_(select(jobs.c.id).where(ours, jobs.c.id != job.id))
+            return (table.c.function == function) & whose
+
         for table in (results, checkpoints):
-            others = (table.c.function == function) & (table.c.job != but_job)
-            self.delete(table, self._connection.scalars(select(table.c.key).where(others)).all())
-        others = (recipes.c.function == function) & (recipes.c.job != but_job)
-        self._connection.execute(recipes.delete().where(others))
+            keys = self._connection.scalars(select(table.c.key).where(chosen(table)))
+            self.delete(table, keys.all())
+        for table in (recipes, samples):
+            self._connection.execute(table.delete().where(chosen(table)))
+
+    def move(self, table: Table, old: bytes, new: bytes) -> None:
+        """Gives a row another key, in place of any row that has it."""
+        execute, uses = self._connection.execute, blob_uses[table]
+        stored = self._connection.scalar(select(table.c.entry).where(table.c.key == old))
+        if entry := unseal(old, stored):
+            self.delete(table, [new])
+            execute(
+                table.update().where(table.c.key == old), {"key": new, "entry": seal(new, entry)}
+            )
+            if entry.blobs:
+                execute(uses.update().where(uses.c.key == old), {"key": new})
 
     def shrink(self) -> None:
         """Gives SQLite's free pages back. It needs room for a copy, and may go without."""
@@ -246,15 +312,21 @@ class History:
             )
             if recipe != (recipe := (call.recipe, job)):
                 self._note_recipe(job, call, now)
+            if self._sampled[job, call.function] < _SAMPLED_CALLS:
+                self._sampled[job, call.function] += 1
+                arguments = zip(call.parameters, call.checksums, strict=False)
+                self._insert(samples, [(call.function, job, *each) for each in arguments])
         self._insert(results, rows)
 
     def _note_recipe(self, job: bytes, call: Call, now: float) -> None:
         if len(self._recipes) > 10_000:
             self._recipes.clear()
+            self._sampled.clear()
         known = self._recipes.setdefault((job, call.function), set())
         if call.recipe not in known and len(known) < _RECIPES:
             known.add(call.recipe)
-            self._insert(recipes, [(call.function, job, now, call.recipe[:16], call.recipe[16:])])
+            digests = call.recipe[:16], call.recipe[16:32], call.recipe[32:]
+            self._insert(recipes, [(call.function, job, now, *digests)])
 
     def _insert(self, table: Table, rows: Sequence[tuple[object, ...]]) -> None:
         self._cursor.executemany(_insert_sql(self._dialect, table), rows)
@@ -283,23 +355,27 @@ class History:
     def _apply_one(self, write: effects.Write) -> None:
         execute, now = self._connection.execute, time.time()
         match write:
-            case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked)):
+            case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked) as saved):
                 self.delete(checkpoints, [scope])
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
-                self._insert(checkpoints, [row])
+                self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, False)])
+            case Describe(recipe, its_parts):
+                self._insert(parts, [(recipe, its_parts)])
             case effects.DeleteSnapshot(scope):
                 self.delete(checkpoints, [scope])
             case effects.ForgetResult(key):
                 self.delete(results, [key])
             case effects.ForgetFunction(job, function):
-                self.forget(function, but_job=job)
+                self.forget(function, job)
             case effects.BeginJob(info):
                 values = {"command": info.command, "name": info.name, "seen_at": now}
+                values |= {"project": info.project, "source": info.source}
                 execute(jobs.delete().where(jobs.c.id == info.id))
                 execute(jobs.insert(), {"id": info.id, "finished": False, **values})
             case effects.FinishJob(info):
                 # It also finishes the killed runs that it carried on from.
                 execute(jobs.update().where(jobs.c.command == info.command).values(finished=True))
+                execute(jobs.update().where(jobs.c.id == info.id).values(clean=True))
                 self._evict_above_bytes = self._limit_bytes
 
     def delete(self, table: Table, keys: Sequence[bytes]) -> None:

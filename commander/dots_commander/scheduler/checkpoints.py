@@ -8,10 +8,9 @@ from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread
 
 
 def load(state: State, peer: bytes, owner: Thread | Job, message: Load) -> None:
-    _hold(state, owner, message.scope)
-    info = _job(owner).info
-    only_job = info.id if info.fresh else None
-    state.effects.reads.append(ReadSnapshot(peer, message.request, message.scope, only_job))
+    _hold(state, owner, message.address.scope)
+    read = ReadSnapshot(peer, message.request, message.address, _job(owner).info)
+    state.effects.reads.append(read)
 
 
 def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:

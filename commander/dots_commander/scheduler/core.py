@@ -94,8 +94,8 @@ class Scheduler:
         placement.dispatch(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
-            state.send(job.info.id, m.Reused(job.reused_earlier, job.reused_within))
-            job.reused_earlier = job.reused_within = 0
+            state.send(job.info.id, m.Reused(job.reused_earlier, job.reused_within, job.verified))
+            job.reused_earlier = job.reused_within = job.verified = 0
         state.reusing.clear()
         effects, state.effects = state.effects, Effects()
         return effects
@@ -110,6 +110,8 @@ class Scheduler:
                 yield from thread.call.blobs()
                 if thread.outcome and thread.outcome.value:
                     yield from thread.outcome.value.blobs
+                if thread.expected:
+                    yield from thread.expected.blobs
 
     def _hello(self, peer: bytes, message: m.Message) -> None:
         state = self.state
@@ -145,7 +147,8 @@ class Scheduler:
             slot.quick = False
             for attempt in message.attempts:
                 if thread := slot.threads.get(attempt):
-                    threads.requeue(state, thread, started=False)
+                    started = attempt not in slot.unstarted
+                    threads.requeue(state, thread, started=started, stop=started)
         elif type(message) is m.Movable:
             slot.movable = message.attempts
         elif type(message) is m.Stopped:
@@ -157,7 +160,7 @@ class Scheduler:
                 heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))
         elif type(message) is m.Output and slot.job is not None:
             state.send(slot.job.terminal(), message)
-        elif isinstance(message, m.Listen | m.Broadcast) and slot.job is not None:
+        elif isinstance(message, m.Listen | m.Broadcast | m.Describe) and slot.job is not None:
             self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:
             if message.assignment.attempt not in slot.threads:
@@ -178,6 +181,8 @@ class Scheduler:
             checkpoints.save(state, peer, owner, message)
         elif type(message) is m.Discard:
             checkpoints.discard(state, peer, owner, message)
+        elif type(message) is m.Describe:
+            state.effects.writes.append(message)
         elif type(message) is m.Exchange and isinstance(owner, Thread):
             gangs.exchange(state, peer, owner, message)
         elif type(message) is m.Listen and isinstance(owner, Job):

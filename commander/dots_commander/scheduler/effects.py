@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dots._wire.messages import (
+    Address,
     Call,
+    Describe,
     Ending,
     Finished,
     JobInfo,
@@ -38,9 +40,9 @@ class DeleteSnapshot(NamedTuple):
 
 
 class ForgetFunction(NamedTuple):
-    """Deletes the function's results and checkpoints, other than this job's."""
+    """Deletes the function's results and checkpoints from the project's other jobs."""
 
-    job: bytes
+    job: JobInfo
     function: str
 
 
@@ -54,7 +56,7 @@ class FinishJob(NamedTuple):
 
 Write = (
     RecordResult | ForgetResult | SaveSnapshot | DeleteSnapshot | ForgetFunction | BeginJob
-    | FinishJob
+    | FinishJob | Describe
 )  # fmt: skip
 
 
@@ -72,8 +74,8 @@ class ReadSnapshot(NamedTuple):
 
     peer: bytes
     request: int
-    scope: bytes
-    only_job: bytes | None
+    address: Address
+    job: JobInfo
 
 
 Outbox = defaultdict[bytes, list[Message]]

@@ -190,7 +190,7 @@ def _assign(state: State, thread: Thread, slot: Slot) -> None:
     slot.unstarted[thread.attempt] = None
     slot.quick = _seconds(thread) < _SHORT_S
     seats.recount(state, slot)
-    state.send(slot.id, Run(Assignment(thread.attempt, thread.depth, thread.call)))
+    state.send(slot.id, Run(Assignment(thread.attempt, thread.depth, thread.call, thread.expected)))
 
 
 def _seconds(thread: Thread) -> float:

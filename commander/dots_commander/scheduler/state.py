@@ -19,6 +19,7 @@ from dots._wire.messages import (
     Output,
     Resources,
     Stream,
+    Value,
     WorkerInfo,
 )
 from dots_commander.scheduler.activity import Activity, Lane
@@ -72,6 +73,7 @@ class Thread:
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
+    expected: Value | None = None  # Its recorded result, which it runs to verify.
     parent: int = 0  # The attempt that forked it first.
     placed_at: float = 0.0
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
@@ -123,6 +125,7 @@ class Job:
     idle_slots: int = 0
     reused_earlier: int = 0
     reused_within: int = 0
+    verified: int = 0
 
     def terminal(self) -> bytes:
         return self.heir if self.heir and self.expires_at is not None else self.info.id

@@ -78,7 +78,7 @@ def _begin(state: State, thread: Thread) -> bool:
     job, function = thread.job, thread.call.function
     if job.info.fresh and function not in job.forgotten:
         job.forgotten.add(function)
-        state.effects.writes.append(ForgetFunction(job.info.id, function))
+        state.effects.writes.append(ForgetFunction(job.info, function))
     if thread.call.seat:
         return gangs.enlist(state, thread)
     if thread.call.shared:
@@ -138,6 +138,12 @@ def looked_up(state: State, thread: Thread, found: Found | None) -> None:
         state.effects.writes.append(ForgetResult(call.key))
         release(state, thread)
         return
+    if earlier and job.info.verify and _lot(job, call) < job.info.verify:
+        thread.expected = found.value
+        job.verified += 1
+        state.reusing[job] = None
+        release(state, thread)
+        return
     if earlier:
         state.effects.reused.append((call.key, job.info.id))
         thread.work_s = found.seconds
@@ -145,6 +151,11 @@ def looked_up(state: State, thread: Thread, found: Found | None) -> None:
     if earlier or not thread.quiet:
         _count_reuse(state, job, call, earlier=earlier)
     finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp, replayed=True))
+
+
+def _lot(job: Job, call: Call) -> float:
+    """From 0 to below 1, and drawn anew for each job."""
+    return (int.from_bytes(call.key[:6]) ^ int.from_bytes(job.info.id[:6])) / 2**48
 
 
 def release(state: State, thread: Thread) -> None:
@@ -186,6 +197,11 @@ def done(state: State, slot: Slot, message: Done) -> None:
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
     typical_s = job.seconds.get(call.function, message.seconds)
     job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
+    if thread.expected and not (outcome.ending and outcome.marked):
+        state.effects.writes.append(ForgetResult(call.key))
+        if outcome.ending:
+            text = f"{call.function} raised an error, where an earlier run recorded a result"
+            state.tell(job, text, Stream.WARNING)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return

@@ -1,0 +1,371 @@
+"""The part of the walk that describes functions, classes, and whatever else goes by its name.
+
+Every attribute counts unless it is known not to. What cannot be described makes the source of its
+module count whole.
+"""
+
+import contextlib
+import contextvars
+import enum
+import functools
+import gc
+import sys
+import types
+from collections.abc import Mapping
+from typing import Any
+
+from dots._keys import bytecode, origins, sources
+from dots._keys.bindings import CLASS_NOISE, Local, cell_contents
+from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
+from dots._keys.findings import name_of
+from dots._keys.libraries import LibraryFindings, holds_users_code
+from dots._keys.origins import MISSING, Origin
+from dots._keys.setups import Setups
+
+_SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
+_METHODS = (types.FunctionType, property, classmethod, staticmethod)
+_ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
+_GENERATED = ("__dataclass", "__attrs", "__pydantic", "__slots__", "__protocol", "__non_callable")
+_TYPE_FIELDS = ("__value__", "__type_params__", "__bound__", "__constraints__", "__supertype__")
+_LOOKED_INTO = 200  # Objects within one that cannot be pickled.
+
+
+class Definitions(LibraryFindings):
+    def __init__(
+        self, roots: tuple[Any, ...], setups: Setups | None, *, shares_files: bool
+    ) -> None:
+        super().__init__(setups, shares_files=shares_files)
+        self.roots = roots
+        self._functions: list[tuple[Any, str]] = []  # The user's.
+
+    def _visit_names(
+        self,
+        function: types.FunctionType,
+        module: types.ModuleType | None,
+        scan: bytecode.Scan,
+        label: str,
+    ) -> None:
+        raise NotImplementedError
+
+    def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
+        raise NotImplementedError
+
+    def _visit_module(self, module: types.ModuleType) -> None:
+        raise NotImplementedError
+
+    def _visit(self, thing: Any, label: str) -> None:
+        if isinstance(thing, types.FunctionType):
+            self._visit_function(thing, label)
+        elif isinstance(thing, type):
+            self._visit_class(thing, label)
+        elif isinstance(thing, types.ModuleType):
+            self._visit_module(thing)
+        elif isinstance(thing, types.CodeType):
+            self._data[label] = bytecode.scan(thing).digest
+        elif isinstance(thing, LOCALS):
+            self._visit_local(thing, label)
+        else:
+            self._visit_named(thing, label)
+
+    def _visit_named(self, thing: Any, label: str) -> None:
+        """Pickled by name: a builtin, a singleton, a type alias, or a wrapper such as lru_cache."""
+        module = name_of(thing).partition(":")[0]
+        users = origins.origin(module) is not Origin.LIBRARY
+        if wrapped := getattr(thing, "__wrapped__", None):
+            self._code[label] = self._describe(label, wrapped)
+            self._define(thing)
+            if users and hasattr(thing, "cache_clear"):
+                self.caches.append(thing)
+                self._visit_attributes(thing, label, vars(thing))
+        elif origins.is_library(module):
+            self._library(module, used=not is_generator(thing))
+            self._note_draw(thing)
+        else:
+            self._whole_source([module])
+        if type(thing).__module__ in ("typing", "typing_extensions"):
+            self._visit_type(thing, label)
+        elif hasattr(thing, "cache_parameters") and type(thing).__module__ == "functools":
+            self._more_code[label] = plain(str(thing.cache_parameters()["typed"]))
+        elif users and module in sys.modules and not origins.process_object(thing):
+            self._define(thing)
+            fields = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[:2] != "__"}
+            self._more_code[label] = self._describe(f"{label}.", (type(thing), fields))
+            self._look_into(label)
+            self.sure &= not fields
+
+    def _visit_type(self, thing: Any, label: str) -> None:
+        """A type alias or variable, some of whose parts are evaluated only now."""
+        if (
+            origins.origin(thing.__module__) is Origin.LIBRARY
+            and origins.look_up(thing.__module__, getattr(thing, "__name__", "")) is not MISSING
+        ):
+            return
+        for name in _TYPE_FIELDS:
+            with contextlib.suppress(Exception):
+                if value := getattr(thing, name):
+                    path = f"{label}.{name}"
+                    self._more_code[path] = self._describe(path, value, watch=False)
+                    self.sure &= name != "__value__"
+
+    def _visit_local(self, local: Any, label: str) -> None:
+        """A context variable or `threading.local` counts by what the forking code sees in it."""
+        if isinstance(local, contextvars.ContextVar):
+            self.watch.objects(lambda: [local.get(MISSING)])
+            value = local.get(MISSING)
+            with contextlib.suppress(LookupError):
+                self._data[f"{label}()"] = self._describe(
+                    f"{label}()", contextvars.Context().run(local.get)
+                )
+            if value is not MISSING and not self._can_send(label, value):
+                value = MISSING
+        else:
+            self.watch.objects(lambda: [*vars(local), *vars(local).values()])
+            self._code[label] = self._describe(f"{label}()", type(local))
+            value = {k: v for k, v in vars(local).items() if self._can_send(f"{label}.{k}", v)}
+        self.bindings[id(local), ""] = Local(local, "", value)
+
+    def _can_send(self, path: str, value: object) -> bool:
+        try:
+            self._data[path] = self._describe(path, value, Leniency.LOCKS)
+        except Unkeyable as error:
+            name = path.replace("=#0", "").replace("__main__:", "").replace(":", ".")
+            self.doubts[f"the value of {name} cannot be sent ({error})"] = None
+            return False
+        return True
+
+    def _visit_function(self, function: types.FunctionType, label: str) -> None:
+        module_name = function.__globals__.get("__name__")
+        module = origins.home(function)
+        origin = origins.origin(module_name) if module else Origin.SCRIPT
+        named = origins.look_up(function.__module__, function.__qualname__)
+        under = origins.origin(function.__module__)  # Where its name puts it.
+        if origin is Origin.LIBRARY:
+            self._library(str(module_name))
+            if named is function and under is Origin.LIBRARY and not self._is_rewrapped(function):
+                self._visit_dispatcher(function)
+                return
+        scan = bytecode.scan(function.__code__)
+        self._within = function.__module__ if under is Origin.USER else self._within
+        self._define(function)
+        self.watch.attributes(function, "__code__", "__defaults__", "__kwdefaults__")
+        defaults = function.__defaults__, function.__kwdefaults__
+        described = b""
+        if any(defaults):
+            described = self._describe(f"{label}()", defaults)
+            self._look_into(f"{label}()")
+        self._code[label] = scan.digest + described
+        if "<" in function.__qualname__ and function is not self.roots[0]:
+            self._data[label] = self._code[label]  # Only its code says which lambda this is.
+        # A slot imports this one, and must be told what the program has done to it since.
+        imported = under is Origin.USER and id(function) not in self.rewrapped
+        imported &= named is function or origins.forked_function(named) is function
+        if origin is Origin.USER or imported:
+            self.definitions[label] = scan.digest
+        if imported and sources.autoreloading() and not function.__closure__:
+            self._bind(function, "__code__", function.__code__)
+        if imported and any(defaults):
+            self._bind(function, "__defaults__", defaults[0], optional=True)
+            self._bind(function, "__kwdefaults__", defaults[1], optional=True)
+        # Other libraries' wrappers hold their own machinery, which may not survive pickling.
+        own_closure = origin is Origin.USER or module is functools
+        for index, cell in enumerate(function.__closure__ or ()):
+            self.watch.attributes(cell, "cell_contents")
+            if (value := cell_contents(cell)) is not MISSING:
+                path = f"{label}/{function.__code__.co_freevars[index]}"
+                self._data[path] = self._describe(path, value)
+                self._look_into(path)
+                if imported and own_closure:
+                    self._bind(function, index, value, optional=True)
+        if origin is Origin.LIBRARY:
+            return
+        self._functions.append((function, label))
+        if function.__name__ != function.__code__.co_name:
+            self._more_code[f"{label}.__name__"] = plain(function.__name__)
+        if imported and function.__name__ in self.mutated | scan.mutated:
+            self.namespaces.append(function)
+        self.watch.size(vars(function))
+        self._visit_attributes(function, label, vars(function))
+        self._visit_annotations(module, label, function)
+        self._visit_names(function, module, scan, label)
+
+    def _look_into(self, path: str, *, whole: bool = True) -> None:
+        """Follows up whatever could not be pickled in the value that was last described."""
+        opaque, self._opaque = self._opaque, []
+        for number, thing in enumerate(opaque):
+            if found := _users_code_within(thing):
+                fields = [getattr(thing, "__dict__", None), *found]
+                self._more_data[f"{path}!{number}"] = self._describe(
+                    f"{path}!{number}", fields, watch=False
+                )
+            if whole:
+                self._whole_source([self._within] if self._within else [])
+                self.sure = False
+
+    def _visit_unsendable(self, module: str, path: str, value: object) -> None:
+        """Each process makes its own from the module's source, so the data in them must agree."""
+        self._data[path] = self._describe(path, value)
+        self._look_into(path, whole=False)
+        self._whole_source([module])
+        own = origins.origin(type(value).__module__) is not Origin.LIBRARY
+        if own or isinstance(value, dict | list | tuple | set):
+            self.definitions[path] = self._data[path][:16]
+
+    def _visit_class(self, cls: type, label: str) -> None:
+        origin = origins.origin(cls.__module__)
+        if origin is Origin.LIBRARY and (
+            origins.look_up(cls.__module__, cls.__qualname__) is cls
+            or not any(isinstance(each, types.FunctionType) for each in vars(cls).values())
+        ):
+            self._library(cls.__module__)
+            if not hasattr(cls, "_fields") and not issubclass(cls, enum.Enum):
+                return
+        self._within = cls.__module__ if origin is Origin.USER else self._within
+        self._define(cls)
+        self._code[label] = self._describe(f"{label}()", (type(cls), cls.__bases__), watch=False)
+        if "<" in cls.__qualname__:
+            self._data[label] = plain(cls.__qualname__)
+        members = vars(cls)
+        self.watch.size(members)
+        self._classes.append((cls, label))
+        if origin is not Origin.LIBRARY:
+            self.namespaces.append(cls)
+        self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
+        names = list(members)
+        if issubclass(cls, enum.Enum):
+            self._visit_members(cls, label, own=origin is not Origin.LIBRARY)
+            if origin is Origin.LIBRARY:
+                return
+            names = [name for name in names if _counts_in_enum(cls, name)]
+        self._visit_attributes(cls, label, members, names)
+
+    def _visit_members(self, cls: type[enum.Enum], label: str, *, own: bool) -> None:
+        values = [(name, each._value_, member_data(each)) for name, each in cls.__members__.items()]
+        self._data[label] = self._describe(
+            f"{label}.", values, watch=own and any(x[2] for x in values)
+        )
+        for member in cls.__members__.values() if own else ():
+            self.watch.size(vars(member))
+            for name in member_data(member):
+                self._bind(member, name, self.watch.item(vars(member), name), optional=True)
+
+    def _visit_attributes(
+        self, owner: Any, label: str, members: Mapping[str, Any], names: list[str] | None = None
+    ) -> None:
+        for name in list(members) if names is None else names:
+            value = members[name]
+            if name in CLASS_NOISE or isinstance(value, _SLOT_DESCRIPTORS):
+                continue
+            path, special = f"{label}.{name}=", name.startswith("__")
+            self.watch.item(members, name)
+            if isinstance(value, functools.cached_property):
+                value = value.func
+            if name == "__pydantic_decorators__":  # The rest of it holds addresses.
+                kinds = [getattr(value, each) for each in value.__dataclass_fields__]
+                value = [(key, each.info) for kind in kinds for key, each in kind.items()]
+            elif name == "__hash__" and "__attrs_attrs__" in members:  # It holds a seeded hash.
+                value = value is None
+            if special or hasattr(type(value), "__get__"):
+                travels = _may_be_changed(owner, name, members[name])
+                self._code[path] = self._describe(path, value, watch=travels)
+                self._look_into(path, whole=not special)
+                if travels:
+                    self._bind(owner, name, members[name], optional=True)
+                continue
+            try:
+                self._data[path] = self._describe(path, value, Leniency.LOCKS)
+                self._bind(owner, name, value)
+            except Unkeyable:
+                self._visit_unsendable(owner.__module__, path, value)
+
+    def _is_rewrapped(self, thing: Any) -> bool:
+        """Whether the program has put this wrapper under the name of what it wraps."""
+        return hasattr(thing, "__wrapped__") and id(thing) in self._assigned_by_program
+
+    @functools.cached_property
+    def _assigned_by_program(self) -> dict[int, Any]:
+        found = {}
+        for owner, name in self._setups.targets if self._setups else ():
+            if isinstance(name, str) and isinstance(
+                where := origins.resolve(owner), type | types.ModuleType
+            ):
+                value = vars(where).get(name)
+                found[
+                    id(getattr(value, "__func__", value) if type(value) in _METHODS else value)
+                ] = value
+                if (inner := origins.forked_function(value)) is not MISSING:
+                    found[id(inner)] = value
+        return found
+
+    def _define(self, thing: Any) -> None:
+        """Sends what a slot would not find under its name: a script's, or a wrapper put there."""
+        module = thing.__module__
+        qualname = getattr(thing, "__qualname__", None) or name_of(thing).partition(":")[2]
+        if module not in sys.modules:
+            return
+        named = origins.look_up(module, qualname)
+        if named is not thing and origins.forked_function(named) is not thing:
+            return
+        if origins.origin(module) is Origin.SCRIPT:
+            owner, top = sys.modules[module], qualname.partition(".")[0]
+            self._bind(owner, top, self.watch.item(vars(owner), top))
+        elif not isinstance(thing, type) and (self._is_rewrapped(named) or _is_scripts(thing)):
+            self.rewrapped |= {id(thing), id(named)}
+            outer, _, name = qualname.rpartition(".")
+            owner = origins.look_up(module, outer) if outer else sys.modules[module]
+            if origins.origin(module) is Origin.USER and name in vars(owner):
+                self._bind(owner, name, self.watch.item(vars(owner), name))
+
+
+def _is_scripts(thing: Any) -> bool:
+    home = origins.home(thing) if isinstance(thing, types.FunctionType) else None
+    return home is not None and origins.origin(home.__name__) is Origin.SCRIPT
+
+
+def _counts_in_enum(cls: type[enum.Enum], name: str) -> bool:
+    value = vars(cls)[name]
+    if name in _ENUM_NOISE or name in cls.__members__:
+        return False
+    machinery = name.startswith("_") and name.endswith("_")
+    return (
+        isinstance(value, _METHODS) or not machinery or (name[1] == "_" and holds_users_code(value))
+    )
+
+
+def _may_be_changed(owner: Any, name: str, value: Any) -> bool:
+    """False for a method as its class statement made it, and for what a library has generated."""
+    if name.startswith("__") and not isinstance(value, _METHODS):
+        data = type(value) in ATOMS or type(value) in (dict, list, set)
+        return data and isinstance(owner, type) and not name.startswith(_GENERATED)
+    parts = [value.fget, value.fset] if isinstance(value, property) else [value]
+    for part in filter(None, parts):
+        for inner in ("__func__", "func"):
+            part = (
+                getattr(part, inner, part)
+                if isinstance(part, (*_METHODS, functools.cached_property))
+                else part
+            )
+        qualname = f"{getattr(owner, '__qualname__', '')}.{name}"
+        made_here = getattr(part, "__qualname__", None) == qualname and not _is_scripts(part)
+        if isinstance(part, types.FunctionType) and not made_here:
+            return name != "__wrapped__"
+        if not (
+            made_here
+            or type(part).__name__ == "_tuplegetter"
+            or isinstance(part, types.BuiltinFunctionType)
+        ):
+            return True
+    return False
+
+
+def _users_code_within(thing: object) -> list[Any]:
+    found, queue, seen = [], [thing], {id(thing)}
+    for each in queue:
+        for inner in gc.get_referents(each):
+            if id(inner) in seen or type(inner) in ATOMS or len(queue) >= _LOOKED_INTO:
+                continue
+            seen.add(id(inner))
+            if isinstance(inner, type | types.FunctionType):
+                found += [inner] if holds_users_code(inner, depth=0) else []
+            elif type(inner) in (dict, list, tuple, functools.partial, types.MethodType):
+                queue += [] if type(inner) is dict and "__builtins__" in inner else [inner]
+    return found

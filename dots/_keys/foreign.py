@@ -1,0 +1,147 @@
+"""Libraries' objects whose pickles would make a key that differs between runs, or would fail.
+
+Such pickles hold addresses, random ids, lazily filled caches or uninitialised padding.
+"""
+
+import ctypes
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from dots._wire.blobs import hash_buffer, read_file
+
+Fields = Callable[[Any], object]
+
+
+def key_fields(kind: type) -> Fields | None:
+    """What gives the value that stands for such an object in a key, or None for its pickle."""
+    for base in kind.__mro__:
+        if found := _FIELDS.get((str(base.__module__).partition(".")[0], base.__name__)):
+            return found
+    return None
+
+
+def without_padding(array: Any) -> Any:
+    """The array, or a copy with zeros in the bytes that belong to no field or digit."""
+    numpy = sys.modules["numpy"]
+    dtype = array.dtype
+    if dtype.hasobject or (used := _used_bytes(dtype)).all():
+        return array
+    clean = array.copy(order="A")
+    flat = clean.reshape(-1, order="A").view(numpy.ndarray).view(numpy.uint8)
+    flat.reshape(-1, dtype.itemsize)[:, ~used] = 0
+    return clean
+
+
+def _used_bytes(dtype: Any) -> Any:
+    numpy = sys.modules["numpy"]
+    if dtype.subdtype:
+        inner = _used_bytes(dtype.base)
+        return numpy.tile(inner, dtype.itemsize // max(1, len(inner)))
+    used = numpy.full(dtype.itemsize, not dtype.names)
+    for field, offset, *_ in (dtype.fields or {}).values():
+        used[offset : offset + field.itemsize] |= _used_bytes(field)
+    if dtype.char in "gG" and dtype.isnative and numpy.finfo(dtype).nmant == 63:  # x87's 80 bits.
+        used.reshape(-1, numpy.dtype("g").itemsize)[:, 10:] = False
+    return used
+
+
+def _padded_scalar(value: Any) -> object:
+    array = sys.modules["numpy"].asarray(value)
+    return None if (clean := without_padding(array)) is array else clean
+
+
+def _padded_array(value: Any) -> object:
+    return None if (clean := without_padding(value)) is value else clean.view(type(value).__base__)
+
+
+def _without(*names: str) -> Fields:
+    def fields(value: Any) -> object:
+        state = value.__getstate__()
+        if not isinstance(state, dict) or state.keys().isdisjoint(names):
+            return None
+        return {name: each for name, each in state.items() if name not in names}
+
+    return fields
+
+
+def _kd_tree(tree: Any) -> object:
+    """Its nodes hold pointers. They follow from the points, their order and the splits."""
+    splits, stack = [], [tree.tree]
+    while stack:
+        node = stack.pop()
+        node = getattr(node, "_node", node)
+        if node.split_dim != -1:
+            splits.append((node.split_dim, node.split))
+            stack += node.lesser, node.greater
+    return tree.data, tree.indices, tree.leafsize, tree.boxsize, splits
+
+
+def _sklearn_tree(tree: Any) -> object:
+    """Its state counts the queries that it has answered."""
+    state = tree.__getstate__()
+    return state[:7], state[11:]
+
+
+def numba_states(value: Any) -> dict[str, Any]:
+    """How numba would make it again, less the types that it has only happened to meet."""
+    states: dict[str, Any] = value._reduce_states()
+    if not states.get("frozen", True):
+        states |= {name: [] for name in ("siglist", "typesigs") if name in states}
+    return states
+
+
+def _numba(value: Any) -> object:
+    states = numba_states(value)
+    types = {name: list(map(str, states.get(name, ()))) for name in ("sigs", "siglist", "typesigs")}
+    return {**states, **types, "uuid": None, "locals": str(states.get("locals"))}
+
+
+def declared_functions(library: ctypes.CDLL) -> dict[str, tuple[Any, ...]]:
+    """The types that the program has declared for a foreign library's functions."""
+    found: dict[str, tuple[Any, ...]] = {
+        name: (each.restype, each.argtypes and tuple(each.argtypes), each.errcheck)
+        for name, each in sorted(vars(library).items())
+        if isinstance(each, ctypes._CFuncPtr)  # type: ignore[attr-defined]
+    }
+    return {name: each for name, each in found.items() if each != (ctypes.c_int, None, None)}
+
+
+def library_of(function: Any) -> ctypes.CDLL | None:
+    found = (function._objects or {}).get("0")
+    return found if isinstance(found, ctypes.CDLL) else None
+
+
+def _c_library(library: ctypes.CDLL) -> object:
+    """A path counts by its contents. A bare name is the system's, and counts as that."""
+    name = str(library._name)
+    return _file_digest(name) if os.sep in name else name, declared_functions(library)
+
+
+_digests: dict[str, bytes] = {}  # A process loads a library once, whatever becomes of its file.
+
+
+def _file_digest(name: str) -> bytes:
+    if name not in _digests:
+        _digests[name] = hash_buffer(read_file(name))
+    return _digests[name]
+
+
+def _c_function(function: Any) -> object:
+    return (library := library_of(function)) and (library, function.__name__)
+
+
+_FIELDS: dict[tuple[str, str], Fields] = {
+    ("ctypes", "CDLL"): _c_library,
+    ("_ctypes", "CFuncPtr"): _c_function,
+    ("numba", "ReduceMixin"): _numba,
+    ("numba", "Type"): str,
+    ("numpy", "longdouble"): _padded_scalar,
+    ("numpy", "clongdouble"): _padded_scalar,
+    ("numpy", "void"): _padded_scalar,
+    ("numpy", "recarray"): _padded_array,
+    ("scipy", "cKDTree"): _kd_tree,
+    ("sklearn", "BinaryTree64"): _sklearn_tree,
+    ("sklearn", "_VectorizerMixin"): _without("_stop_words_id"),
+}

@@ -1,0 +1,88 @@
+"""What exactly is installed under a library's name. A version alone misses a reinstalled edit."""
+
+import functools
+import os
+import re
+import sys
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dots._keys import origins
+from dots._keys.data import digest, plain
+
+_VARYING = re.compile(rb"\.\./|[^/]*\.dist-info/|.*\.pyc,")  # With the installer, or the folder.
+_REQUIRED = re.compile(rb"^Requires-Dist: *([\w.-]+)(?!.*\bextra\b)", re.M)
+
+
+class Install(NamedTuple):
+    digest: bytes  # Of its files, and those of all that it requires.
+    uses: tuple[str, ...]  # The top-level modules of all those.
+    own_source: bytes  # Of its Python files, if it came from no index. A worker's must be equal.
+
+
+# In a slot, the program's. Keys then do not depend on which host's build forks a call.
+shipped: dict[str, Install] = {}
+
+
+def install_of(top: str) -> Install:
+    return shipped.get(top) or installed_here(top)
+
+
+@functools.cache
+def installed_here(top: str) -> Install:
+    spec = origins.find_spec(top) if top != "__main__" else None
+    root = origins.root_of(spec) if spec else None
+    if spec is None or root is None or origins.is_standard(root):
+        return Install(b"", (top,), b"")
+    own = [os.path.join(root, each) for each in origins.distributions_of(top, root)]
+    folders, stack = set(own), list(own)
+    while stack:
+        stack += (new := set(_required(stack.pop())) - folders)
+        folders |= new
+    records = [_record(each) for each in sorted(folders, key=os.path.basename)]
+    from_index = own and not any(os.path.exists(f"{each}/direct_url.json") for each in own)
+    source = b"" if from_index else source_digest(top)
+    uses = {top, *(name for _, names in records for name in names)}
+    return Install(digest(source, *(each for each, _ in records)), tuple(sorted(uses)), source)
+
+
+def _read(folder: str, name: str) -> bytes:
+    try:
+        with open(os.path.join(folder, name), "rb") as file:
+            return file.read()
+    except FileNotFoundError:
+        return b""
+
+
+@functools.cache
+def _record(folder: str) -> tuple[bytes, set[str]]:
+    lines = sorted(
+        line for line in _read(folder, "RECORD").splitlines() if not _VARYING.match(line)
+    )
+    tops = {line.partition(b"/")[0].partition(b".")[0] for line in lines}
+    return digest(plain((os.path.basename(folder), lines))), set(map(os.fsdecode, tops))
+
+
+def _required(folder: str) -> Iterator[str]:
+    header = _read(folder, "METADATA").partition(b"\n\n")[0]
+    wanted = {_normal(name.decode()) for name in _REQUIRED.findall(header)}
+    for root in dict.fromkeys([os.path.dirname(folder), *map(str, sys.path)]) if wanted else ():
+        for each in origins.distributions(root):
+            if (name := _normal(each.partition("-")[0])) in wanted:
+                wanted.remove(name)
+                yield os.path.join(root, each)
+
+
+def _normal(name: str) -> str:
+    return re.sub(r"[-_.]+", "_", name).lower()
+
+
+@functools.cache
+def source_digest(top: str) -> bytes:
+    spec = origins.find_spec(top)
+    root = (spec and origins.root_of(spec)) or ""
+    names = [f"{top}.py"]
+    for folder, _, files in os.walk(os.path.join(root, top)):
+        inner = os.path.relpath(folder, root)
+        names += [os.path.join(inner, name) for name in files if name.endswith(".py")]
+    return digest(*(plain((name, _read(root, name))) for name in sorted(names)))

@@ -1,0 +1,275 @@
+"""The part of the walk that finds what the program has done to the libraries that the code uses."""
+
+import abc
+import contextvars
+import copyreg
+import functools
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from dots._keys import installs, origins
+from dots._keys.bindings import Binding, LibrarySetting, Local, Patch, Registration
+from dots._keys.data import ATOMS, Leniency, Unkeyable, plain
+from dots._keys.findings import Findings
+from dots._keys.origins import MISSING
+from dots._keys.settings import KNOWN_CALLS, SETTINGS
+from dots._keys.setups import Setups, Target
+
+# Each process has its own streams, arguments, environment and log handlers.
+_PER_PROCESS = frozenset({"sys", "os", "logging", "threading", "multiprocessing", *origins.OURS})
+_WITH_SETTINGS = frozenset(each.module.partition(".")[0] for each in SETTINGS.values())
+_carried_variables: dict[object, tuple[str, str]] = {}
+
+
+class LibraryFindings(Findings):
+    def __init__(self, setups: Setups | None, *, shares_files: bool) -> None:
+        """Without `setups`, libraries count only by what is installed."""
+        super().__init__(shares_files=shares_files)
+        self.unpatched: list[Binding] = []  # Places that a thread may patch, as they are now.
+        self._setups = setups
+        self._classes: list[tuple[type, str]] = []  # The user's.
+        self._looked_at: set[object] = set()
+
+    def _library_chain(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
+        self._library(".".join((module.__name__, *attributes[:1])))
+        for name in attributes:
+            value = vars(module).get(name)
+            if not isinstance(value, types.ModuleType):
+                self._note_draw(value)
+                self._visit_dispatcher(value)
+                if self._setups is not None and holds_users_code(value):
+                    self._visit_target(Target(module.__name__, name))
+                return
+            module = value
+            self.imports.add(module.__name__)
+
+    def _visit_libraries(self) -> None:
+        """May find more code, and is then called again."""
+        if self._setups is None:
+            return
+        named = set(self.libraries)
+        used = {each for top in named for each in installs.install_of(top).uses}
+        self._visit_settings(used)
+        for target in self._setups.targets:
+            top = target.owner.partition(".")[0]
+            if top in used or top == "builtins" or top in sys.stdlib_module_names:
+                self._visit_target(target, any_value=top in used or top == "builtins")
+        names = frozenset(self.attributes)
+        for top in sorted(used - _PER_PROCESS):
+            for target in _users_additions(top, names, len(sys.modules)):
+                self._visit_target(target)
+        self._visit_registrations()
+        self._visit_calls(named, self._setups)
+        self._visit_context(named - _WITH_SETTINGS - sys.stdlib_module_names - origins.OURS)
+        for name in list(sys.modules):  # As when the program alone has run `import xml.dom`.
+            top, _, inner = name.partition(".")
+            if inner and top in named and names.issuperset(inner.split(".")):
+                self.imports.add(name)
+        for name in self._setups.imports:
+            if "." in name and name in sys.modules and name.partition(".")[0] in named:
+                self.imports.add(name)
+
+    def _first_look(self, thing: object) -> bool:
+        first = thing not in self._looked_at
+        self._looked_at.add(thing)
+        return first
+
+    def _carry(self, binding: Binding, title: str, keyed: object) -> bool:
+        try:
+            self._more_data[title] = self._describe(title, keyed, Leniency.LOCKS)
+        except Unkeyable as error:
+            self.doubts[f"{title} cannot be sent ({error})"] = None
+            return False
+        self.bindings[binding.spot()] = binding
+        return True
+
+    def _visit_settings(self, used: set[str]) -> None:
+        for title, setting in SETTINGS.items():
+            relevant = setting.always or setting.module.partition(".")[0] in used
+            if relevant and self._first_look(title):
+                binding = LibrarySetting("", title, self.watch.answer(setting.read))
+                if (keyed := setting.keyed(binding.value)) is None:
+                    self.bindings[binding.spot()] = binding
+                else:
+                    self.sure &= not self._carry(binding, title, keyed)
+
+    def _visit_target(self, target: Target, *, any_value: bool = True) -> None:
+        top = target.owner.partition(".")[0]
+        if top in _PER_PROCESS or not origins.is_library(top):
+            return
+        if top in self.libraries:  # A thread may import it only to patch it.
+            self.imports.add(target.owner)
+        if origins.resolve(target.owner) is MISSING:
+            return
+        patch = Patch(*target, MISSING, optional=True)
+        try:
+            value = patch.value = patch.present()
+        except Exception:  # The source says what it might do, and perhaps never does.
+            return
+        if not self._first_look((target, any_value)):
+            return
+        self.watch.objects(lambda: [getattr(now := patch.present(), "__func__", now)])
+        inner = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
+        as_made = value is MISSING or getattr(inner, "__name__", None) == target.name
+        if not holds_users_code(value) and (as_made or not any_value):
+            self.unpatched.append(patch)
+        elif self._carry(patch, f"the value of {target}", value):
+            self.imports.add(target.owner)
+            self.sure &= target.name in self.assigned  # Then the thread sets it for itself.
+
+    def _visit_dispatcher(self, function: Any) -> None:
+        """A library's `singledispatch` function."""
+        registry = type(function) is types.FunctionType and vars(function).get("registry")
+        if (
+            self._setups is not None
+            and isinstance(registry, Mapping)
+            and self._first_look(function)
+        ):
+            self.watch.objects(lambda: list(registry.values()))
+            for cls, each in list(registry.items()):
+                if holds_users_code(each):
+                    self._register(function, cls, each)
+
+    def _visit_registrations(self) -> None:
+        if not self._classes:
+            return
+        if self._first_look(abc):
+            self.watch.answer(abc.get_cache_token)
+            self.watch.size(copyreg.dispatch_table)
+        reached = {id(cls) for cls, _ in self._classes}
+        for base, cls in _virtual_subclasses(abc.get_cache_token()):
+            if id(cls) in reached or id(base) in reached:
+                self._register(base, cls, None)
+        for cls, reducer in list(copyreg.dispatch_table.items()):
+            if id(cls) in reached:
+                self._register(copyreg, cls, reducer)
+
+    def _register(self, owner: Any, cls: type, value: object) -> None:
+        if self._first_look((owner, cls)):
+            title = f"the registration of {cls.__qualname__} with {owner.__name__}"
+            self.sure &= not self._carry(
+                Registration(owner, cls, value), title, (owner, cls, value)
+            )
+
+    def _visit_calls(self, named: set[str], setups: Setups) -> None:
+        for function, module, with_own in setups.calls:
+            top, (owner, _, last) = function.partition(".")[0], function.rpartition(".")
+            if top not in named or top in origins.OURS or not origins.is_library(top):
+                continue
+            target = origins.resolve(owner)
+            carried = with_own and last == "register" and _is_dispatcher(target)
+            if carried or last in self.attributes or KNOWN_CALLS.fullmatch(function):
+                continue
+            if module and origins.origin(module) is origins.Origin.USER:  # A slot repeats it.
+                self.imports.add(module)
+                self._whole_source([module])
+            else:
+                self.doubts[f"what the program sets with {function}() does not travel"] = None
+
+    def _visit_context(self, libraries: set[str]) -> None:
+        """Context variables that these libraries keep."""
+        for top in sorted(libraries):
+            for owner, name, variable in _context_variables(top, len(sys.modules)):
+                if self._first_look(variable):
+                    self.watch.objects(lambda variable=variable: [variable.get(MISSING)])  # type: ignore[misc]
+                    if (value := variable.get(MISSING)) is not MISSING:
+                        _carried_variables[variable] = owner, name
+                        local = Local(variable, "", value, optional=True)
+                        self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+
+    def carried(self) -> bytes:
+        """What travels although it is in no key."""
+        settings = [x for x in self.bindings.values() if isinstance(x, LibrarySetting)]
+        return plain([sorted(self.imports), [(x.name, repr(x.value)) for x in settings]])
+
+
+def _is_dispatcher(value: object) -> bool:
+    return isinstance(value, abc.ABCMeta) or hasattr(value, "dispatch")
+
+
+def holds_users_code(value: Any, depth: int = 2) -> bool:
+    kind = type(value)
+    if kind in ATOMS or issubclass(kind, types.ModuleType):
+        return False
+    if issubclass(kind, type):
+        return origins.is_users_class(value)
+    if kind is types.FunctionType:
+        home = origins.home(value)
+        if home and origins.origin(home.__name__) is not origins.Origin.LIBRARY:
+            return True
+    elif origins.is_users_class(kind) or kind.__module__ == "unittest.mock":
+        return True
+    return depth > 0 and any(holds_users_code(each, depth - 1) for each in _wrapped(value, kind))
+
+
+def _wrapped(value: Any, kind: type) -> list[Any]:
+    """What a descriptor or wrapper holds."""
+    if kind is property:
+        return [value.fget, value.fset]
+    if kind in (staticmethod, classmethod, types.MethodType):
+        return [value.__func__]
+    if kind is functools.partial:
+        return [value.func]
+    if kind.__dictoffset__ and (hasattr(kind, "__get__") or callable(value)):
+        return list(object.__getattribute__(value, "__dict__").values())[:32]
+    return []
+
+
+def _modules(top: str) -> Iterator[tuple[str, types.ModuleType]]:
+    for name, module in list(sys.modules.items()):
+        if type(module) is types.ModuleType and name.partition(".")[0] == top:
+            yield name, module
+
+
+@functools.lru_cache(256)
+def _namespaces(top: str, _count: int) -> dict[str, Mapping[str, Any]]:
+    """A library's modules and classes, by dotted name."""
+    found: dict[str, Mapping[str, Any]] = {}
+    for name, module in _modules(top) if origins.is_library(top) else ():
+        found[name] = vars(module)
+        for attribute, each in list(vars(module).items()):
+            if issubclass(type(each), type) and vars(each).get("__module__") == name:
+                found[f"{name}.{attribute}"] = vars(each)
+    return found
+
+
+@functools.lru_cache(1024)
+def _users_additions(top: str, names: frozenset[str], count: int) -> list[Target]:
+    """Such as a pandas accessor, which no assignment in the user's source shows."""
+    return sorted(
+        Target(owner, name)
+        for owner, namespace in (_namespaces(top, count).items() if names else ())
+        for name in namespace.keys() & names
+        if holds_users_code(namespace[name])
+    )
+
+
+def home_of_variable(variable: object) -> tuple[str, str] | None:
+    """The module and name of a library's context variable that a walk has carried."""
+    return _carried_variables.get(variable)
+
+
+@functools.lru_cache(256)
+def _context_variables(top: str, _count: int) -> list[tuple[str, str, Any]]:
+    return [
+        (name, attribute, each)
+        for name, module in (sorted(_modules(top)) if origins.is_library(top) else ())
+        for attribute, each in list(vars(module).items())
+        if type(each) is contextvars.ContextVar
+    ]
+
+
+@functools.lru_cache(1)
+def _virtual_subclasses(_token: object) -> list[tuple[type, type]]:
+    found, seen, stack = [], set(), [object]
+    while stack:
+        base: Any = stack.pop()
+        if id(base) not in seen:
+            seen.add(id(base))
+            stack += type.__subclasses__(base)
+            if issubclass(type(base), abc.ABCMeta) and "_abc_impl" in vars(base):
+                registry = abc._get_dump(base)[0]  # type: ignore[attr-defined]
+                found += [(base, cls) for each in registry if (cls := each()) is not None]
+    return sorted(found, key=lambda pair: [each.__qualname__ for each in pair])

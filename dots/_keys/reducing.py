@@ -1,0 +1,106 @@
+"""What pickle would save of an object, and what it would lose. Keys and pickles both ask here."""
+
+import copyreg
+import sys
+import types
+from typing import Any, NamedTuple
+
+from dots._keys import foreign, origins
+
+_REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
+_CACHED = 4096
+
+
+class Traits(NamedTuple):
+    kind: type
+    library: bool
+    individual: bool  # The user's, with no `__eq__`: a copy is not equal to it.
+    proxy: bool  # For an object in a `multiprocessing.Manager`.
+    forgets: str  # The package whose way to pickle it may leave attributes out.
+    key_fields: foreign.Fields | None
+    named: dict[int, tuple[str, str]]  # The instances that its library offers.
+
+
+_traits: dict[int, Traits] = {}  # By id, since a metaclass may make its classes unhashable.
+
+
+def traits_of(kind: type) -> Traits:
+    if (found := _traits.get(id(kind))) is None:
+        if len(_traits) >= _CACHED:
+            _traits.clear()
+        users = origins.is_users_class(kind)
+        library = origins.origin(kind.__module__) is origins.Origin.LIBRARY
+        found = _traits[id(kind)] = Traits(
+            kind,
+            library,
+            users and kind.__eq__ is object.__eq__ and not issubclass(kind, BaseException),  # type: ignore[comparison-overlap]
+            any(
+                base.__name__ == "BaseProxy" and "_callmethod" in vars(base)
+                for base in kind.__mro__
+            ),
+            _forgetful_package(kind, users=users),
+            foreign.key_fields(kind),
+            origins.library_objects(kind) if library else {},
+        )
+    return found
+
+
+def _forgetful_package(kind: type, *, users: bool) -> str:
+    """`Counter`, `datetime`, `ndarray` and many more pickle none of a subclass's attributes."""
+    base = next(each for each in kind.__mro__ if not vars(each).keys().isdisjoint(_REDUCERS))
+    top = str(base.__module__).partition(".")[0]
+    if base is object or origins.is_users_class(base):
+        return ""
+    if top == "pandas":
+        return top if base.__name__ == "NDFrame" else ""
+    return top if users and (top == "numpy" or top in sys.stdlib_module_names) else ""
+
+
+def reduce(value: Any, kind: type, traits: Traits) -> Any:
+    if reduced := forward_reference(value):
+        return reduced
+    if reducer := copyreg.dispatch_table.get(kind):
+        return reducer(value)
+    reduced = value.__reduce_ex__(5)
+    if not traits.forgets or isinstance(reduced, str):
+        return reduced
+    maker, arguments, state, items, pairs, setter = (*reduced, None, None, None, None)[:6]
+    saved = state[0] if type(state) is tuple and len(state) == 2 else state
+    left_out = {
+        name: each
+        for name, each in attributes(value, slots=traits.forgets != "pandas").items()
+        if not (isinstance(saved, dict) and name in saved)
+        if not (name.startswith("_") and traits.forgets in ("pandas", "pathlib", "numpy"))
+    }
+    if setter or not left_out:
+        return reduced
+    return maker, arguments, (state, left_out), items, pairs, set_state
+
+
+def attributes(value: object, *, slots: bool) -> dict[str, Any]:
+    """Those in its `__dict__`, and in the slots of the user's classes."""
+    found = dict(getattr(value, "__dict__", ()))
+    for base in filter(origins.is_users_class, type(value).__mro__) if slots else ():
+        for name, member in vars(base).items():
+            if type(member) is types.MemberDescriptorType and hasattr(value, name):
+                found[name] = getattr(value, name)
+    return found
+
+
+def set_state(value: Any, both: tuple[Any, dict[str, Any]]) -> None:
+    """Stored pickles call this by name."""
+    state, left_out = both
+    if state is not None and hasattr(value, "__setstate__"):
+        value.__setstate__(state)
+    elif state is not None:
+        parts = state if type(state) is tuple else (state,)
+        left_out = {name: each for part in parts for name, each in (part or {}).items()} | left_out
+    for name, each in left_out.items():
+        object.__setattr__(value, name, each)
+
+
+def forward_reference(value: Any) -> Any:
+    """One holds its module's globals or its compiled text, which are no part of its meaning."""
+    if type(value).__name__ == "ForwardRef" and type(value).__module__ == "annotationlib":
+        return type(value), (value.__forward_arg__,)
+    return None

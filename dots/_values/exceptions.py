@@ -1,0 +1,62 @@
+"""Pickles an exception with all its fields, whatever its `__init__` takes."""
+
+import contextlib
+import types
+from typing import Any
+
+_LINKS = ("__cause__", "__context__", "__suppress_context__", "__traceback__")
+
+
+def reduce(error: BaseException, *, with_links: bool) -> tuple[Any, ...]:
+    kind = type(error)
+    fields = dict(vars(error))
+    reducer = next(x for x in kind.__mro__ if {"__reduce__", "__reduce_ex__"} & vars(x).keys())
+    if reducer.__module__ == "builtins":
+        grouped = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
+        maker, arguments, state = _bare, (kind, *grouped), None
+        fields |= {"args": error.args, **_members(error)}
+    else:
+        reduced: Any = error.__reduce_ex__(5)
+        maker, arguments, state = reduced[0], reduced[1], reduced[2] if len(reduced) > 2 else None
+        if not with_links:  # Its class knows which attributes cannot be pickled.
+            fields = {name: fields[name] for name in fields.keys() & {"__notes__"}}
+    if with_links:
+        fields |= {name: getattr(error, name) for name in _LINKS}
+    return maker, arguments, (state, fields), None, None, _fill
+
+
+def _members(error: BaseException) -> dict[str, Any]:
+    """Fields in C, or in `__slots__`. An AttributeError's object could be anything, and stays."""
+    found = {}
+    for base in type(error).__mro__:
+        for name, member in vars(base).items():
+            if type(member) is types.MemberDescriptorType and not name.startswith("__"):
+                with contextlib.suppress(AttributeError):
+                    value = member.__get__(error)
+                    # Where C has nothing, it says None; to set that would change its message.
+                    if value is not None or base.__module__ != "builtins":
+                        found[name] = value
+    if isinstance(error, BlockingIOError) and hasattr(error, "characters_written"):
+        found["characters_written"] = error.characters_written
+    if isinstance(error, AttributeError):
+        found.pop("obj", None)
+    return found
+
+
+# Stored pickles call the functions below by name.
+
+
+def _bare(kind: type[BaseException], *arguments: object) -> BaseException:
+    base: Any = next(
+        x for x in kind.__mro__ if type(vars(x).get("__new__")) is types.BuiltinFunctionType
+    )
+    return base.__new__(kind, *arguments)  # type: ignore[no-any-return]
+
+
+def _fill(error: BaseException, both: tuple[Any, dict[str, Any]]) -> None:
+    state, fields = both
+    if state is not None:
+        error.__setstate__(state)
+    for name, value in fields.items():
+        with contextlib.suppress(AttributeError):  # Read-only, and so set by its maker.
+            object.__setattr__(error, name, value)

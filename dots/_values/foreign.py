@@ -1,0 +1,186 @@
+"""Pickles for objects of the standard library and of packages that would fail or come out wrong.
+
+Stored pickles call this module's makers by name.
+"""
+
+import ctypes
+import importlib
+import operator
+import sys
+import types
+import typing
+from collections.abc import Callable
+from typing import Any
+
+from dots._errors import DotsError
+from dots._keys import bytecode, foreign, memmaps, origins
+
+_C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_VARIANCES = ("covariant", "contravariant", "infer_variance")
+copied_memmaps = False
+
+
+def reduce(value: Any, *, define: bool) -> Any:
+    """For an object with `key_fields`. None if its own pickle will do."""
+    if isinstance(value, ctypes.CDLL):
+        return _c_library, (value._name, foreign.declared_functions(value))
+    if isinstance(value, _C_FUNCTION) and (library := foreign.library_of(value)):
+        return getattr, (library, value.__name__)
+    if hasattr(value, "_reduce_states"):
+        return _reduce_compiled(value, define=define)
+    return None
+
+
+def reduce_c_type(cls: Any) -> Any:
+    """Pointer and array types are made on demand, and have no name to be found by."""
+    if origins.look_up(cls.__module__, cls.__qualname__) is cls:
+        return None
+    if issubclass(cls, ctypes._Pointer):
+        return ctypes.POINTER, (cls._type_,)
+    if issubclass(cls, ctypes.Array):
+        return operator.mul, (cls._type_, cls._length_)
+    return None
+
+
+def _c_library(name: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
+    library = ctypes.CDLL(name)
+    for symbol, (result, arguments, check) in functions.items():
+        function = getattr(library, symbol)
+        function.restype = result
+        if arguments is not None:
+            function.argtypes = arguments
+        if check:
+            function.errcheck = check
+    return library
+
+
+def _reduce_compiled(value: Any, *, define: bool) -> Any:
+    """numba's own pickle would take private copies of the function's globals."""
+    module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", None)
+    if function := getattr(getattr(value, "_dispatcher", None), "py_func", None):
+        module, name = function.__module__, function.__qualname__
+    script = origins.origin(module) is origins.Origin.SCRIPT
+    if name and origins.look_up(module, name) is value and not (script and define):
+        return getattr, (sys.modules[module], name)
+    states = foreign.numba_states(value)
+    function = function or states.get("py_func") or states.get("pyfunc")
+    # With declared types it is compiled at once, before a thread's globals are bound.
+    early: dict[str, Any] = {}
+    if function and any(states.get(each) for each in ("sigs", "siglist", "typesigs")):
+        early = _globals_behind(function, value)
+    return _compiled, (type(value), states, early)
+
+
+def _globals_behind(function: Any, but: object) -> dict[Any, Any]:
+    found: dict[Any, Any] = {}
+    stack = [function]
+    while stack:
+        function = stack.pop()
+        for name, *_ in bytecode.scan(function.__code__).chains:
+            place, value = (origins.home(function), name), function.__globals__.get(name, but)
+            if place[0] and value is not but and place not in found:
+                found[place] = value
+                stack += filter(None, [getattr(value, "py_func", None)])
+    return found
+
+
+def _compiled(kind: Any, states: dict[str, Any], early: dict[Any, Any]) -> Any:
+    for (module, name), value in early.items():
+        setattr(module, name, value)
+    return kind._rebuild(**states)
+
+
+def reduce_proxy(proxy: Any) -> Any:
+    """A pool's processes inherit the manager's password. A slot has to be given it."""
+    rebuild, (maker, token, serializer, options) = proxy.__reduce__()
+    return rebuild, (maker, token, serializer, options | {"authkey": bytes(proxy._authkey)})
+
+
+def reduce_window(array: Any, window: memmaps.Window, *, shares_files: bool) -> Any:
+    if shares_files:
+        return _mapped, (type(array), tuple(window), memmaps.identity(window.file))
+    return _read_only, (type(array), array.view(sys.modules["numpy"].ndarray).copy(order="K"))
+
+
+def _mapped(kind: type, place: tuple[Any, ...], identity: object) -> Any:
+    numpy, window = importlib.import_module("numpy"), memmaps.Window(*place)
+    if identity is None or memmaps.identity(window.file) != identity:
+        raise DotsError(
+            f"the writable memmap {window.file!r} is not on this worker's host, so writes to it "
+            "would be lost; return the values instead, or open it with mode='r'"
+        )
+    whole = numpy.memmap(window.file, mode="r+")
+    array = numpy.ndarray(window.shape, window.dtype, whole, window.offset, window.strides)
+    if not issubclass(kind, numpy.memmap):
+        return array
+    array = array.view(kind)
+    vars(array).update(vars(whole), offset=window.offset)
+    return array
+
+
+def _read_only(kind: type, array: Any) -> Any:
+    """A write to a copy of a memmap raises, rather than vanish."""
+    global copied_memmaps
+    copied_memmaps = True
+    array = array.view(kind)
+    array.flags.writeable = False
+    return array
+
+
+def reduce_typing(value: Any) -> Any:
+    """A type alias or variable that no import would find."""
+    kind, name = type(value), getattr(value, "__name__", "")
+    if kind.__name__ == "TypeAliasType" and sys.version_info >= (3, 12):
+        later: list[Any] = []
+        try:
+            meaning = [value.__value__]
+        except Exception:  # It names what only a type checker imports.
+            meaning = []
+        arguments = name, value.__module__, value.__type_params__, later
+        return _alias, arguments, (later, meaning), None, None, _fill_alias
+    if kind in (typing.TypeVar, typing.ParamSpec, typing.TypeVarTuple):
+        options = {each: True for each in _VARIANCES if getattr(value, f"__{each}__", None)}
+        try:
+            constraints = getattr(value, "__constraints__", ())
+            options |= {"bound": bound} if (bound := getattr(value, "__bound__", None)) else {}
+        except Exception:
+            constraints = ()
+        return _variable, (kind, name, constraints, options, id(value))
+    return None
+
+
+def _alias(name: str, module: str, parameters: tuple[Any, ...], later: list[Any]) -> Any:
+    """Only the statement makes one whose value is found later, as a recursive one needs."""
+    stars = {typing.TypeVarTuple: "*", typing.ParamSpec: "**"}
+    names = ", ".join(stars.get(type(each), "") + each.__name__ for each in parameters)
+    namespace = {"__name__": module, "later": later}
+    exec(f"type {name}{names and f'[{names}]'} = later[0]", namespace)
+    return namespace[name]
+
+
+def _fill_alias(_alias: object, state: tuple[list[Any], list[Any]]) -> None:
+    state[0].extend(state[1])
+
+
+_variables: dict[tuple[str, int], Any] = {}  # A class that is sent again keeps its parameters.
+
+
+def _variable(
+    kind: Callable[..., Any], name: str, constraints: tuple[Any, ...], options: Any, number: int
+) -> Any:
+    return _variables.setdefault((name, number), kind(name, *constraints, **options))
+
+
+def unpatched(module: str, name: str) -> Any:
+    """A builtin whose name the program has given to something else."""
+    found = getattr(importlib.import_module(module), name)
+    for each in (
+        found,
+        *(x for m in origins.users_modules() for x in vars(sys.modules[m]).values()),
+    ):
+        if type(each) is types.BuiltinFunctionType and (each.__module__, each.__name__) == (
+            module,
+            name,
+        ):
+            return each
+    raise DotsError(f"{module}.{name} has been replaced, and the original cannot be found")
