@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
 DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
+LONG = bool(os.environ.get("DOTS_TEST_LONG"))  # The conformance tests then take an hour.
 LOOPBACK_ONLY = (
     *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
     *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),

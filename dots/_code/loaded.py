@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dots._code.package import Package
-from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot
+from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot, cell_contents
 from dots._keys.data import Encoder, Leniency, Unkeyable, is_immutable
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, same, walk
@@ -67,10 +67,11 @@ class Loaded:
         ]
         own += reach.unpatched + [Extras(owner, sent) for owner in reach.namespaces]
         self._unpatched = [x for x in self._unpatched + own if not x.per_os_thread()]
+        own += [each for spot, each in reach.nonlocals.items() if spot not in sent]
         self._all = bindings + own
         self._shared = [each for each in self._all if not each.per_os_thread()]
         self._by_spot = {each.spot(): each for each in self._shared}
-        self.changeable = {x.spot(): x for x in self._shared if _can_change(x)}
+        self.changeable = {x.spot(): x for x in self._shared if type(x) in (Binding, Patch) and can_change(x.value)}
         self.caches = [(x, Reach((getattr(x, "py_func", x),)).recipe) for x in reach.caches]
 
     @property
@@ -199,7 +200,8 @@ class Loaded:
     def _changes(self, binding: Binding, reach: Reach) -> bool:
         name = binding.name
         in_place = name in reach.mutated or name in self._changed or "" in self._changed
-        return name in reach.assigned or (in_place and binding.spot() in self.changeable)
+        assigned = name in reach.assigned or binding.spot() in reach.nonlocals
+        return assigned or (in_place and binding.spot() in self.changeable)
 
     @functools.cached_property
     def _own(self) -> Reach:
@@ -207,11 +209,13 @@ class Loaded:
         return self.reach if "local" in own.attributes else own
 
 
-def _can_change(binding: Binding) -> bool:
-    value = binding.value
-    if type(binding) not in (Binding, Patch) or value is MISSING:
-        return False
-    if isinstance(value, types.ModuleType | types.FunctionType | types.BuiltinFunctionType | type):
+def can_change(value: Any, depth: int = 4) -> bool:
+    """Whether it may be changed in place. So may a function, in what it holds."""
+    if isinstance(value, types.FunctionType):
+        held = [*map(cell_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
+        held += [*(value.__kwdefaults__ or {}).values(), *vars(value).values()]
+        return any(not depth or can_change(each, depth - 1) for each in held)
+    if value is MISSING or isinstance(value, types.ModuleType | types.BuiltinFunctionType | type):
         return False
     # A tuple or a frozen dataclass may hold a list.
     return (

@@ -8,7 +8,7 @@ import weakref
 from typing import Any
 
 from dots._code.importer import Importer
-from dots._code.loaded import Loaded
+from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._keys import installs, origins, setups
@@ -190,7 +190,7 @@ class Loader:
         copied = any(isinstance(x, Local) and not origins.sentinel(x.owner) for x in bindings)
         if len(equal) < len(own) or copied or not equal.isdisjoint(self._imported_in_use()):
             # Data may share objects, so it is all the slot's or all the program's.
-            equal = {spot for spot in equal if hasattr(type(own[spot].value), "__get__")}
+            equal = {spot for spot in equal if _is_method(own[spot].value)}
         return [own[x.spot()] if x.spot() in equal else x for x in bindings], equal
 
     def _check_installs(self, call: Call, package: Package) -> None:
@@ -225,6 +225,11 @@ class Loader:
                 f"{module} differs from what the program imported; run the program again, or "
                 "reload that module"
             )
+
+
+def _is_method(value: object) -> bool:
+    """Or any other function or descriptor that holds no data."""
+    return isinstance(value, property | classmethod | staticmethod) or not can_change(value) and callable(value)
 
 
 def surroundings() -> tuple[str, list[str], int]:

@@ -200,7 +200,9 @@ class Extras(Outside):
         return id(self.owner), ""
 
     def present(self) -> Any:
-        now, usual = dict(vars(self.owner)), self._usual
+        now, usual = vars(self.owner).copy(), self._usual
+        if not (now or usual):
+            return None
         changes = {name: each for name, each in now.items() if usual.get(name, MISSING) is not each}
         if len(now) != len(usual) or changes:
             changes |= dict.fromkeys(usual.keys() - now.keys(), MISSING)

@@ -29,6 +29,7 @@ class Scan:
     imports: dict[tuple[int, str, tuple[str, ...]], None] = field(default_factory=dict)
     assigned: set[str] = field(default_factory=set)  # Globals, and attributes of globals.
     mutated: set[str] = field(default_factory=set)  # Those that it visibly changes in place.
+    nonlocals: set[str] = field(default_factory=set)  # Those that it assigns to.
     attributes: set[str] = field(default_factory=set)
     texts: dict[str, None] = field(default_factory=dict)  # Its string constants.
     variables: set[str] = field(default_factory=set)
@@ -92,6 +93,8 @@ def _collect(code: types.CodeType, into: Scan) -> None:
                 into.mutated.update(chain)
         elif step.opname in ("STORE_GLOBAL", "DELETE_GLOBAL"):
             into.assigned.add(step.argval)
+        elif step.opname in ("STORE_DEREF", "DELETE_DEREF") and step.argval in code.co_freevars:
+            into.nonlocals.add(step.argval)
         elif step.opname == "LOAD_CONST" and isinstance(step.argval, str):
             into.texts[step.argval] = None
         elif step.opname == "IMPORT_NAME":

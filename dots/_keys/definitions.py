@@ -15,7 +15,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dots._keys import bytecode, origins, sources
-from dots._keys.bindings import CLASS_NOISE, Local, cell_contents
+from dots._keys.bindings import CLASS_NOISE, Binding, Local, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
 from dots._keys.libraries import LibraryFindings, holds_users_code
@@ -170,8 +170,11 @@ class Definitions(LibraryFindings):
         own_closure = origin is Origin.USER or module is functools
         for index, cell in enumerate(function.__closure__ or ()):
             self.watch.attributes(cell, "cell_contents")
-            if (value := cell_contents(cell)) is not MISSING:
-                path = f"{label}/{function.__code__.co_freevars[index]}"
+            name, value = function.__code__.co_freevars[index], cell_contents(cell)
+            if name in scan.nonlocals and origin is not Origin.LIBRARY:
+                self.nonlocals[id(function), index] = Binding(function, index, value)
+            if value is not MISSING:
+                path = f"{label}/{name}"
                 self._data[path] = self._describe(path, value)
                 self._look_into(path)
                 if imported and own_closure:
@@ -181,8 +184,7 @@ class Definitions(LibraryFindings):
         self._functions.append((function, label))
         if function.__name__ != function.__code__.co_name:
             self._more_code[f"{label}.__name__"] = plain(function.__name__)
-        if imported and function.__name__ in self.mutated | scan.mutated:
-            self.namespaces.append(function)
+        self.namespaces.append(function)
         self.watch.size(vars(function))
         self._visit_attributes(function, label, vars(function))
         self._visit_annotations(module, label, function)

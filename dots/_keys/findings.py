@@ -29,6 +29,7 @@ class Findings:
         self.modules: set[str] = set()  # The user's, reached but perhaps not imported.
         self.assigned: set[str] = set()
         self.mutated: set[str] = set()
+        self.nonlocals: dict[Spot, Binding] = {}  # Closure cells that the code assigns to.
         self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.

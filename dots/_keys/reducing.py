@@ -1,5 +1,6 @@
 """What pickle would save of an object, and what it would lose. Keys and pickles both ask here."""
 
+import contextlib
 import copyreg
 import sys
 import types
@@ -57,7 +58,7 @@ def _forgetful_package(kind: type, *, users: bool) -> str:
 
 
 def reduce(value: Any, kind: type, traits: Traits) -> Any:
-    if reduced := forward_reference(value):
+    if reduced := made_again(value):
         return reduced
     if reducer := copyreg.dispatch_table.get(kind):
         return reducer(value)
@@ -99,8 +100,11 @@ def set_state(value: Any, both: tuple[Any, dict[str, Any]]) -> None:
         object.__setattr__(value, name, each)
 
 
-def forward_reference(value: Any) -> Any:
-    """One holds its module's globals or its compiled text, which are no part of its meaning."""
-    if type(value).__name__ == "ForwardRef" and type(value).__module__ == "annotationlib":
-        return type(value), (value.__forward_arg__,)
+def made_again(value: Any) -> Any:
+    """For the standard library's objects that hold something which is no part of their meaning."""
+    kind = type(value)
+    if kind.__name__ == "ForwardRef" and kind.__module__ == "annotationlib":  # A module's globals.
+        return kind, (value.__forward_arg__,)
+    if isinstance(value, contextlib._GeneratorContextManagerBase) and hasattr(value, "args"):
+        return kind, (value.func, value.args, value.kwds)  # A generator that has not started.
     return None

@@ -159,7 +159,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         scripts = self.define and _is_scripts(value, kind)
         if kind in self.dispatch_table or not (traits.forgets or scripts):
-            return reducing.forward_reference(value)
+            return reducing.made_again(value)
         if isinstance(reduced := reducing.reduce(value, kind, traits), str) and scripts:
             # It asks to go by a name, which the slot's empty script does not have.
             state = None, reducing.attributes(value, slots=True)

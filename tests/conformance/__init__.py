@@ -1,0 +1,1 @@
+"""Plain Python as the oracle: for generated programs, real packages, and libraries' objects."""

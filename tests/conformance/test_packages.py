@@ -1,0 +1,84 @@
+"""A fork into a real package gives the plain answer, and no mutant of that package is stale."""
+
+import json
+import random
+import re
+import textwrap
+
+import pytest
+
+from conformance import packages
+from support import LONG
+
+MUTANTS = {"toolz": 250, "attrs": 250, "mpmath": 250, "networkx": 150, "sympy": 100}
+
+# The plain call is made in a copy of the process, where it can neither fill a cache nor hang.
+APP = """
+import json, re, resource
+{imports}
+
+def use():
+{body}
+
+def answer():
+    try:
+        return re.sub("0x[0-9a-f]+", "", repr(use()))
+    except Exception as error:
+        return type(error).__name__
+
+def traced():
+    def note(frame, event, argument):
+        if event == "line" and frame.f_code.co_filename.startswith(os.getcwd()):
+            lines.add((frame.f_code.co_filename, frame.f_lineno))
+        return note
+    lines = set()
+    sys.settrace(note if sys.argv[1:] else None)
+    return answer(), sorted(lines.copy())
+
+if not os.fork():
+    resource.setrlimit(resource.RLIMIT_CPU, (20 if sys.argv[1:] else 5,) * 2)
+    resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
+    print(json.dumps(traced()), flush=True)
+    os._exit(0)
+if not os.wait()[1]:
+    mark("alive")
+    print(json.dumps(dots.join(dots.fork(lambda: mark("ran") or answer())())))
+"""
+
+
+@pytest.mark.timeout(0 if LONG else 600)
+@pytest.mark.parametrize("name", packages.CALLS)
+def test_no_mutant_is_stale(project, name):
+    packages.copy(name, project.folder)
+    imports, body = re.fullmatch(
+        r"\n((?:(?:import|from) .*\n)+)(.*)", textwrap.dedent(packages.CALLS[name][1]), re.S
+    ).groups()
+    project.script(APP.format(imports=imports, body=textwrap.indent(body, "    ")))
+    project.run("-m", "compileall", "-q", "--invalidation-mode", "checked-hash", ".")
+    project.env["PYTHONHASHSEED"] = "0"
+    project.commander("--slots", "1")
+
+    (plain, lines), forked = map(json.loads, project.run("app.py", "trace").out.splitlines())
+    assert forked == plain and not plain.endswith("Error")
+    project.run(PYTHONHASHSEED=1)
+    assert len(project.marks("ran")) == 1
+
+    seeded, tried = random.Random(name), set()
+    while len(project.marks("alive")) - 2 < (MUTANTS[name] if LONG else 2):
+        file, line = seeded.choice(lines)
+        path = project.folder / file
+        text = path.read_text()
+        mutant = path.name != "app.py" and packages.mutant(text, line, seeded)
+        if not mutant or mutant in tried:
+            continue
+        tried.add(mutant)
+        path.write_text(mutant)
+        alive = len(project.marks("alive"))
+        run = project.run(status=None)
+        path.write_text(text)
+        if len(project.marks("alive")) > alive:  # Else it fails to import, or never ends.
+            what = f"{file}:{line}: {mutant.splitlines()[line - 1]}\n{run.err}"
+            assert run.popen.returncode == 0, what
+            (plain, _), forked = map(json.loads, run.out.splitlines()[-2:])
+            assert forked == plain, what
+            assert len(project.marks("ran")) == alive, what
