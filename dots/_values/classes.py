@@ -11,6 +11,8 @@ import types
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID
+
 from dots._keys import origins
 from dots._keys.bindings import CLASS_NOISE
 from dots._keys.data import member_data
@@ -104,6 +106,9 @@ def _without_hooks(bases: tuple[type, ...], metaclass: type) -> Iterator[None]:
 def _build(
     make: Callable[..., type], arguments: tuple[Any, ...], bases: tuple[type, ...], metaclass: type
 ) -> type:
+    """cloudpickle would make a known class again, and leave that in its bases' subclasses."""
+    if make is not _make_enum and arguments[-2] in _DYNAMIC_CLASS_TRACKER_BY_ID:
+        return _DYNAMIC_CLASS_TRACKER_BY_ID[arguments[-2]]  # type: ignore[no-any-return]
     with _without_hooks(bases, metaclass):
         return make(*arguments)
 
