@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 
 from dots._code.package import Package
 from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot, cell_contents
+from dots._keys.caches import Remembered
 from dots._keys.data import Encoder, Leniency, Unkeyable, is_immutable
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, same, walk
@@ -71,7 +72,8 @@ class Loaded:
         self._all = bindings + own
         self._shared = [each for each in self._all if not each.per_os_thread()]
         self._by_spot = {each.spot(): each for each in self._shared}
-        self.changeable = {x.spot(): x for x in self._shared if type(x) in (Binding, Patch) and can_change(x.value)}
+        data = [each for each in self._shared if type(each) in (Binding, Patch, Remembered)]
+        self.changeable = {each.spot(): each for each in data if can_change(each.value)}
         self.caches = [(x, Reach((getattr(x, "py_func", x),)).recipe) for x in reach.caches]
 
     @property

@@ -11,13 +11,15 @@ from dots._code.importer import Importer
 from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
 from dots._errors import DotsError
-from dots._keys import installs, origins, setups
+from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
 from dots._keys.origins import Origin
 from dots._keys.reach import Reach, same
 from dots._values.pickling import unpack
 from dots._values.store import Store
 from dots._wire.messages import Call, Value
+
+Surroundings = tuple[str, list[str], list[str], int]  # Folder, path, arguments, recursion limit.
 
 _CACHED = 64
 _QUIET = (("ignore", None, ("builtins", "Warning"), None, 0),)
@@ -46,7 +48,7 @@ class Loader:
         self._sources: Value | None = None
         self._own_folder, self._own_path = surroundings()[0], list(sys.path)
         self._place: Place | None = None
-        self._settled: tuple[str, list[str], int] | None = None
+        self._settled: Surroundings | None = None
 
     def activate(self, call: Call, user: object) -> Loaded:
         """Binds a copy of the call's code for this user, who must `release` it."""
@@ -94,7 +96,7 @@ class Loader:
         """What a per-context thread has put into a cache must not reach one that is recorded."""
         for cache, _ in loaded.caches:
             if hasattr(cache, "cache_clear"):
-                cache.cache_clear()
+                _empty(cache)
 
     def missing_module(self, error: ModuleNotFoundError) -> str:
         return (
@@ -120,14 +122,14 @@ class Loader:
                 os.chdir(folder)
                 break
         sys.path[:] = dict.fromkeys([*place.path, *self._own_path])
+        sys.argv[:] = place.arguments
         self._importer.optimize = place.optimize
         sys.setrecursionlimit(place.recursion_limit)
         if place.script:  # For `multiprocessing` to find it.
             sys.modules["__main__"].__file__ = place.script
         for name, level in place.log_levels.items():
             logging.getLogger(name).setLevel(level)
-        folder, path, limit = surroundings()
-        self._place, self._settled = place, (folder, list(path), limit)
+        self._place, self._settled = place, surroundings()
 
     def _load_checked(self, call: Call) -> Loaded:
         try:
@@ -229,20 +231,21 @@ class Loader:
 
 def _is_method(value: object) -> bool:
     """Or any other function or descriptor that holds no data."""
-    return isinstance(value, property | classmethod | staticmethod) or not can_change(value) and callable(value)
+    descriptor = isinstance(value, property | classmethod | staticmethod)
+    return descriptor or (callable(value) and not can_change(value))
 
 
-def surroundings() -> tuple[str, list[str], int]:
+def surroundings() -> Surroundings:
     try:
         folder = os.getcwd()
     except OSError:  # A thread has deleted the folder that it was in.
         folder = ""
-    return folder, sys.path, sys.getrecursionlimit()
+    return folder, sys.path[:], sys.argv[:], sys.getrecursionlimit()
 
 
 def _empty(cache: Any) -> None:
     """numba keeps the values of globals in the code that it has compiled."""
-    if hasattr(cache, "cache_clear"):
-        cache.cache_clear()
-    else:
+    if not hasattr(cache, "cache_clear"):
         cache.recompile()
+    elif not caches.is_carried(cache):
+        cache.cache_clear()

@@ -26,6 +26,7 @@ class Place(NamedTuple):
 
     folder: str
     path: list[str]
+    arguments: list[str]  # These are keyed, if the code reads them.
     log_levels: dict[str, int]
     logs: bool  # Its root logger has a handler.
     optimize: int
@@ -164,6 +165,7 @@ def _here() -> Place:
     return Place(
         folder=os.getcwd(),
         path=[str(each) for each in sys.path],
+        arguments=[str(each) for each in sys.argv],
         log_levels=levels,
         logs=bool(logging.root.handlers),
         optimize=sys.flags.optimize,
@@ -176,6 +178,7 @@ def _here() -> Place:
 def _still_at(place: Place) -> bool:
     return (
         place.path == sys.path
+        and place.arguments == sys.argv
         and place.log_levels[""] == logging.root.level
         and place.logs == bool(logging.root.handlers)
         and place.notebook_cells == setups.progress()

@@ -9,7 +9,7 @@ import sys
 import threading
 import types
 from collections.abc import Hashable, Mapping
-from typing import Any
+from typing import Any, Self
 
 from dots._keys.origins import MISSING, resolve
 from dots._keys.settings import SETTINGS
@@ -39,7 +39,7 @@ class Binding:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.owner, self.name, self.value, self.optional)
 
-    def with_value(self, value: Any) -> "Binding":
+    def with_value(self, value: Any) -> Self:
         other = object.__new__(type(self))
         for base in type(self).__mro__[:-1]:
             for name in vars(base)["__slots__"]:

@@ -14,7 +14,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from dots._keys import bytecode, origins, sources
+from dots._keys import bytecode, caches, origins, sources
 from dots._keys.bindings import CLASS_NOISE, Binding, Local, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
@@ -77,6 +77,8 @@ class Definitions(LibraryFindings):
             if users and hasattr(thing, "cache_clear"):
                 self.caches.append(thing)
                 self._visit_attributes(thing, label, vars(thing))
+                if self._setups is not None and caches.is_singleton(thing):
+                    self._visit_remembered(thing, f"{label}()")
         elif origins.is_library(module):
             self._library(module, used=not is_generator(thing))
             self._note_draw(thing)
@@ -92,6 +94,15 @@ class Definitions(LibraryFindings):
             self._more_code[label] = self._describe(f"{label}.", (type(thing), fields))
             self._look_into(label)
             self.sure &= not fields
+
+    def _visit_remembered(self, cache: Any, path: str) -> None:
+        binding = caches.Remembered(cache, "()", MISSING)
+        self.watch.objects(lambda: [binding.present()])
+        with contextlib.suppress(Unkeyable):  # Such as a connection: each slot makes its own.
+            if (value := binding.present()) is not MISSING:
+                self._more_data[path] = self._describe(path, value, Leniency.LOCKS)
+                binding = binding.with_value(value)
+        self.bindings[binding.spot()] = binding
 
     def _visit_type(self, thing: Any, label: str) -> None:
         """A type alias or variable, some of whose parts are evaluated only now."""

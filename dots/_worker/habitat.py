@@ -18,7 +18,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
-from dots._code.loading import surroundings
+from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
 
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
@@ -37,7 +37,7 @@ class State(NamedTuple):
     log_levels: tuple[int, int]
     signal_handlers: dict[int, Any]
     collects: bool
-    surroundings: tuple[str, list[str], int]
+    surroundings: Surroundings
 
 
 class Habitat:
@@ -54,7 +54,6 @@ class Habitat:
         sys.breakpointhook = _refuse_breakpoint
 
     def state(self) -> State:
-        folder, path, limit = surroundings()
         return State(
             _variables.copy(),
             (sys.stdin, sys.stdout, sys.stderr),
@@ -63,7 +62,7 @@ class Habitat:
             (logging.root.level, logging.root.manager.disable),
             self._handlers.copy(),
             gc.isenabled(),
-            (folder, list(path), limit),
+            surroundings(),
         )
 
     def restore(self, state: State) -> None:
@@ -89,7 +88,7 @@ class Habitat:
         """A new thread gets these last ones from its place."""
         self.restore(state)
         if surroundings() != state.surroundings:
-            folder, sys.path[:], limit = state.surroundings
+            folder, sys.path[:], sys.argv[:], limit = state.surroundings
             sys.setrecursionlimit(limit)
             with contextlib.suppress(OSError):
                 os.chdir(folder)

@@ -353,7 +353,6 @@ def _start_with_parent(thread: threading.Thread) -> None:
 def serve_slot(
     slot_id: bytes, shared: cell.Cell, access_file: Path, cache: Path, worker: m.WorkerInfo
 ) -> None:
-    del sys.argv[1:]
     if sys.platform == "linux":
         # A woken OS thread then doesn't preempt its waker, only to wait for the GIL.
         with contextlib.suppress(OSError):

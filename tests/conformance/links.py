@@ -203,9 +203,22 @@ def g$n(): return G$n[-1] + $x
 g$n()
 ## cache
 @functools.cache
-def g$n(): return G$n + $x
+def g$n(a): return G$n + a
 G$n = $k
-g$n()
+g$n(1) + $x
+## cached settings
+@functools.lru_cache
+def g$n(): return types.SimpleNamespace(a=0)
+later $m.g$n().a = $k
+g$n().a + $x
+## cached list in a closure
+def make$n(a): return functools.cache(lambda: [a])
+g$n = make$n(1)
+later $m.g$n().append($k)
+g$n().append($x) or sum(g$n())
+## command's arguments
+later sys.argv.append("$n=$k")
+int(dict(each.split("=") for each in sys.argv[1:])["$n"]) + $x
 ## registering decorator
 G$n = {}
 def d$n(f): G$n[f.__name__] = f

@@ -32,12 +32,12 @@ def traced():
             lines.add((frame.f_code.co_filename, frame.f_lineno))
         return note
     lines = set()
-    sys.settrace(note if sys.argv[1:] else None)
+    sys.settrace(note if "TRACE" in os.environ else None)
     return answer(), sorted(lines.copy())
 
 if not os.fork():
-    resource.setrlimit(resource.RLIMIT_CPU, (20 if sys.argv[1:] else 5,) * 2)
-    resource.setrlimit(resource.RLIMIT_AS, (2**32, 2**32))
+    resource.prlimit(0, resource.RLIMIT_CPU, (20 if "TRACE" in os.environ else 5,) * 2)
+    resource.prlimit(0, resource.RLIMIT_AS, (2**32, 2**32))
     print(json.dumps(traced()), flush=True)
     os._exit(0)
 if not os.wait()[1]:
@@ -51,14 +51,15 @@ if not os.wait()[1]:
 def test_no_mutant_is_stale(project, name):
     packages.copy(name, project.folder)
     imports, body = re.fullmatch(
-        r"\n((?:(?:import|from) .*\n)+)(.*)", textwrap.dedent(packages.CALLS[name][1]), re.S
+        r"\n((?:(?:import|from) .*\n)+)((?:.*\n)*)", textwrap.dedent(packages.CALLS[name][1])
     ).groups()
     project.script(APP.format(imports=imports, body=textwrap.indent(body, "    ")))
     project.run("-m", "compileall", "-q", "--invalidation-mode", "checked-hash", ".")
     project.env["PYTHONHASHSEED"] = "0"
-    project.commander("--slots", "1")
+    project.commander()
+    project.worker()
 
-    (plain, lines), forked = map(json.loads, project.run("app.py", "trace").out.splitlines())
+    (plain, lines), forked = map(json.loads, project.run(TRACE=1).out.splitlines())
     assert forked == plain and not plain.endswith("Error")
     project.run(PYTHONHASHSEED=1)
     assert len(project.marks("ran")) == 1
