@@ -13,7 +13,7 @@ from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
-from dots._keys.origins import Origin
+from dots._keys.origins import MISSING, Origin
 from dots._keys.reach import Reach, same
 from dots._values.pickling import unpack
 from dots._values.store import Store
@@ -190,6 +190,7 @@ class Loader:
             and same(own[each.spot()].value, each.value, shares_files=package.shares_files)
         }
         copied = any(isinstance(x, Local) and not origins.sentinel(x.owner) for x in bindings)
+        copied |= any(type(x) is caches.Remembered and x.value is not MISSING for x in bindings)
         if len(equal) < len(own) or copied or not equal.isdisjoint(self._imported_in_use()):
             # Data may share objects, so it is all the slot's or all the program's.
             equal = {spot for spot in equal if _is_method(own[spot].value)}

@@ -21,7 +21,7 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
-from dots._keys import foreign, memmaps
+from dots._keys import foreign, memmaps, remade
 from dots._keys.origins import Origin, origin, process_object, sentinel
 from dots._keys.reducing import Traits, reduce, traits_of
 from dots._wire.blobs import hash_buffer
@@ -77,6 +77,7 @@ class Encoder:
         self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
         self.individuals: list[Any] = []  # Those of the user's classes that equal only themselves.
         self.generators: list[Any] = []
+        self.inner_generators: list[Any] = []  # In a library's object, such as a fitted model.
         self.compiled: list[Any] = []  # numba's functions.
         self.opaque: list[Any] = []
         self._leniency = leniency
@@ -124,6 +125,8 @@ class Encoder:
         elif kind is list or kind is dict or kind is set:
             if self._first_sight(value):
                 self._add_container(value, kind)
+        elif isinstance(value, type) and (call := remade.call_for_class(value)):
+            self._add_fields(b"c", *call)
         elif isinstance(value, CODE):
             self._add_code(value)
         elif kind is tuple or kind is frozenset or _is_immutable(value, kind):
@@ -260,6 +263,8 @@ class Encoder:
             self._add_fields(b"s", kind.__name__, value.__func__)
         else:
             traits, outer = traits_of(kind), self._in_library
+            if is_generator(value):
+                (self.inner_generators if outer else self.generators).append(value)
             self._in_library = traits.library and not isinstance(value, _HOLDERS)
             try:
                 return self._add_instance(value, kind, traits)
@@ -285,9 +290,8 @@ class Encoder:
             return True
         if traits.individual:
             self.individuals.append(value)
-        elif is_generator(value):
-            self.generators.append(value)
         maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
+        state = traits.steady(value, state) if traits.steady else state
         items, pairs = items and list(items), pairs and list(pairs)
         self._add_fields(b"r", maker, arguments, state, items, pairs)
         return False

@@ -14,7 +14,7 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from dots._keys import bytecode, caches, origins, sources
+from dots._keys import bytecode, caches, origins, remade, sources
 from dots._keys.bindings import CLASS_NOISE, Binding, Local, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
@@ -275,7 +275,7 @@ class Definitions(LibraryFindings):
             if name == "__pydantic_decorators__":  # The rest of it holds addresses.
                 kinds = [getattr(value, each) for each in value.__dataclass_fields__]
                 value = [(key, each.info) for kind in kinds for key, each in kind.items()]
-            elif name == "__hash__" and "__attrs_attrs__" in members:  # It holds a seeded hash.
+            elif name == "__hash__" and _by_attrs(members):  # It holds a seeded hash.
                 value = value is None
             if special or hasattr(type(value), "__get__"):
                 travels = _may_be_changed(owner, name, members[name])
@@ -316,7 +316,10 @@ class Definitions(LibraryFindings):
         if module not in sys.modules:
             return
         named = origins.look_up(module, qualname)
-        if named is not thing and origins.forked_function(named) is not thing:
+        compiled = _is_compiled_from(named, thing)
+        if compiled and hasattr(named, "recompile") and named not in self.caches:
+            self.caches.append(named)
+        if named is not thing and origins.forked_function(named) is not thing and not compiled:
             return
         if origins.origin(module) is Origin.SCRIPT:
             owner, top = sys.modules[module], qualname.partition(".")[0]
@@ -327,6 +330,18 @@ class Definitions(LibraryFindings):
             owner = origins.look_up(module, outer) if outer else sys.modules[module]
             if origins.origin(module) is Origin.USER and name in vars(owner):
                 self._bind(owner, name, self.watch.item(vars(owner), name))
+
+
+def _is_compiled_from(named: Any, thing: Any) -> bool:
+    """Whether numba has put its own function or class under the name of the user's."""
+    if isinstance(named, type):
+        return named.__bases__ == (thing,) and remade.call_for_class(named) is not None
+    return hasattr(type(named), "_reduce_states") and getattr(named, "__wrapped__", None) is thing
+
+
+def _by_attrs(members: Mapping[str, Any]) -> bool:
+    code = getattr(members["__hash__"], "__code__", None)
+    return "__attrs_attrs__" in members or bool(code and code.co_filename.startswith("<attrs"))
 
 
 def _is_scripts(thing: Any) -> bool:

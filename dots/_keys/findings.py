@@ -16,6 +16,7 @@ from dots._keys.watch import Contents, Watch
 from dots._wire.parts import Parts
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
+DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
 _RANDOM = ("random", "_random", "numpy.random")
 
 
@@ -34,7 +35,8 @@ class Findings:
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
         self.individuals: dict[Reference, Any] = {}  # Objects that equal only themselves.
-        self.generators: dict[str, Any] = {}  # Of random numbers, by the global that holds each.
+        # The globals with a generator of random numbers. False if that is in a library's object.
+        self.generators: dict[str, bool] = {}
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
         self.texts: dict[str, None] = {}  # The code's string constants.
         self.doubts: dict[str, None] = {}  # What the program has set that cannot travel.
@@ -63,6 +65,11 @@ class Findings:
             return {name: digest(*each)[:8] for name, each in found.items()}
 
         return Parts(named(self._code, self._more_code), named(self._data, self._more_data))
+
+    @property
+    def draws(self) -> bool:
+        """Whether the code may draw from a generator within a library's object."""
+        return not self.attributes.isdisjoint(DRAWS | {"random", "resample"})
 
     def _bind(self, owner: Any, name: str | int, value: Any, *, optional: bool = False) -> None:
         self.bindings[id(owner), name] = Binding(owner, name, value, optional)
@@ -95,8 +102,8 @@ class Findings:
             self._changeable[path] = encoder.changeable
             if leniency is not Leniency.ALL:
                 self.individuals |= {(path, n): each for n, each in enumerate(encoder.individuals)}
-            if encoder.generators:
-                self.generators[path] = encoder.generators[0]
+            if encoder.generators or encoder.inner_generators:
+                self.generators[path] = bool(encoder.generators)
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
         return encoded + plain(labels)
 

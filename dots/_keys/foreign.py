@@ -5,19 +5,31 @@ Such pickles hold addresses, random ids, lazily filled caches or uninitialised p
 
 import ctypes
 import os
+import re
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from dots._wire.blobs import hash_buffer, read_file
 
 Fields = Callable[[Any], object]
+Steady = Callable[[Any, Any], object]
+_T = TypeVar("_T")
 
 
 def key_fields(kind: type) -> Fields | None:
     """What gives the value that stands for such an object in a key, or None for its pickle."""
+    return _entry(_FIELDS, kind)
+
+
+def steady_state(kind: type) -> Steady | None:
+    """What takes out of such an object's pickled state all that a mere look at it fills in."""
+    return _entry(_STEADY, kind)
+
+
+def _entry(table: dict[tuple[str, str], _T], kind: type) -> _T | None:
     for base in kind.__mro__:
-        if found := _FIELDS.get((str(base.__module__).partition(".")[0], base.__name__)):
+        if found := table.get((str(base.__module__).partition(".")[0], base.__name__)):
             return found
     return None
 
@@ -78,6 +90,13 @@ def _kd_tree(tree: Any) -> object:
     return tree.data, tree.indices, tree.leafsize, tree.boxsize, splits
 
 
+def _spline(spline: Any) -> object:
+    """Its work arrays are partly uninitialised. They follow from the points and the knots."""
+    knots, coefficients, degree = spline._eval_args
+    used = coefficients[: len(knots) - degree - 1]
+    return spline.ext, getattr(spline, "_data", ())[:7], knots, used, degree
+
+
 def _sklearn_tree(tree: Any) -> object:
     """Its state counts the queries that it has answered."""
     state = tree.__getstate__()
@@ -132,16 +151,34 @@ def _c_function(function: Any) -> object:
     return (library := library_of(function)) and (library, function.__name__)
 
 
+def _without_empty_dict(_value: Any, state: Any) -> object:
+    return (*state[:-1], None) if type(state) is tuple and state[-1] == {} else state
+
+
+def _without_default_fill(array: Any, state: Any) -> object:
+    if type(state) is not tuple or state[-1] is None or array.dtype.names:
+        return state
+    default = sys.modules["numpy"].ma.empty(0, array.dtype).fill_value
+    return (*state[:-1], None) if default == array.fill_value else state
+
+
+_STEADY: dict[tuple[str, str], Steady] = {
+    ("_io", "BytesIO"): _without_empty_dict,
+    ("_io", "StringIO"): _without_empty_dict,
+    ("functools", "partial"): _without_empty_dict,
+    ("numpy", "MaskedArray"): _without_default_fill,
+}
 _FIELDS: dict[tuple[str, str], Fields] = {
     ("ctypes", "CDLL"): _c_library,
     ("_ctypes", "CFuncPtr"): _c_function,
     ("numba", "ReduceMixin"): _numba,
-    ("numba", "Type"): str,
+    ("numba", "Type"): lambda kind: re.sub("#[0-9a-f]+", "", str(kind)),
     ("numpy", "longdouble"): _padded_scalar,
     ("numpy", "clongdouble"): _padded_scalar,
     ("numpy", "void"): _padded_scalar,
     ("numpy", "recarray"): _padded_array,
     ("scipy", "cKDTree"): _kd_tree,
+    ("scipy", "UnivariateSpline"): _spline,
     ("sklearn", "BinaryTree64"): _sklearn_tree,
     ("sklearn", "_VectorizerMixin"): _without("_stop_words_id"),
 }

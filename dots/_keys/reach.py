@@ -18,10 +18,10 @@ from dots._keys import bytecode, origins, quoted, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
+from dots._keys.findings import DRAWS
 from dots._keys.origins import MISSING, Origin
 from dots._keys.setups import Setups, of_program
 
-_DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
 # With any other library, a class's docstring counts, since the library may read it.
 _READ_NO_DOCSTRINGS = frozenset(
     "__future__ _collections _functools _operator _random abc bisect builtins cmath collections "
@@ -120,7 +120,7 @@ class Reach(Definitions):
         for chain in quoted.chains(scan, namespace):
             self._visit_chain(module, namespace, prefix, chain, optional=True)
         self.texts |= scan.texts
-        self.random |= not scan.attributes.isdisjoint(_DRAWS)
+        self.random |= not scan.attributes.isdisjoint(DRAWS)
         if scan.reads_any_global:
             self._visit_namespace(module, namespace, prefix)
         package = namespace.get("__package__")

@@ -1,12 +1,12 @@
 """What pickle would save of an object, and what it would lose. Keys and pickles both ask here."""
 
-import contextlib
 import copyreg
+import enum
 import sys
 import types
 from typing import Any, NamedTuple
 
-from dots._keys import foreign, origins
+from dots._keys import foreign, origins, remade
 
 _REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _CACHED = 4096
@@ -18,7 +18,9 @@ class Traits(NamedTuple):
     individual: bool  # The user's, with no `__eq__`: a copy is not equal to it.
     proxy: bool  # For an object in a `multiprocessing.Manager`.
     forgets: str  # The package whose way to pickle it may leave attributes out.
+    picky: bool  # Its `__new__` is written in Python, and may not do without arguments.
     key_fields: foreign.Fields | None
+    steady: foreign.Steady | None
     named: dict[int, tuple[str, str]]  # The instances that its library offers.
 
 
@@ -40,7 +42,9 @@ def traits_of(kind: type) -> Traits:
                 for base in kind.__mro__
             ),
             _forgetful_package(kind, users=users),
+            type(kind.__new__) is types.FunctionType and not issubclass(kind, tuple | enum.Enum),
             foreign.key_fields(kind),
+            foreign.steady_state(kind),
             origins.library_objects(kind) if library else {},
         )
     return found
@@ -58,8 +62,8 @@ def _forgetful_package(kind: type, *, users: bool) -> str:
 
 
 def reduce(value: Any, kind: type, traits: Traits) -> Any:
-    if reduced := made_again(value):
-        return reduced
+    if call := remade.call_for(value):
+        return call
     if reducer := copyreg.dispatch_table.get(kind):
         return reducer(value)
     reduced = value.__reduce_ex__(5)
@@ -98,13 +102,3 @@ def set_state(value: Any, both: tuple[Any, dict[str, Any]]) -> None:
         left_out = {name: each for part in parts for name, each in (part or {}).items()} | left_out
     for name, each in left_out.items():
         object.__setattr__(value, name, each)
-
-
-def made_again(value: Any) -> Any:
-    """For the standard library's objects that hold something which is no part of their meaning."""
-    kind = type(value)
-    if kind.__name__ == "ForwardRef" and kind.__module__ == "annotationlib":  # A module's globals.
-        return kind, (value.__forward_arg__,)
-    if isinstance(value, contextlib._GeneratorContextManagerBase) and hasattr(value, "args"):
-        return kind, (value.func, value.args, value.kwds)  # A generator that has not started.
-    return None

@@ -14,9 +14,9 @@ def warn_of_pitfalls(reach: Reach) -> None:
         return
     function = getattr(reach.roots[0], "__qualname__", "the function")
     advice = "pass each fork its own seed as an argument, and make a generator from that"
-    for path in reach.generators:
+    for path, direct in reach.generators.items():
         name = re.split(r"[:/]", path)[-1].strip("=()")
-        if name not in reach.assigned:
+        if name not in reach.assigned and (direct or reach.draws):
             text = f"each thread of {function} draws the same numbers from its copy of `{name}`"
             warnings.warn(f"{text}; {advice}", ReuseWarning, stacklevel=1)
     if reach.global_generator and _script_seeds():

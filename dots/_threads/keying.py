@@ -84,8 +84,8 @@ def key_call(
         if references := _references(encoder, code):
             more, sure = more + plain(references), False
             arguments = [each._replace(large=False) for each in arguments]
-        if encoder.generators:
-            _warn_of_one_generator(parent, name, encoder.generators, lineage)
+        if generators := encoder.generators + encoder.inner_generators * reach.draws:
+            _warn_of_one_generator(parent, name, generators, lineage)
     address = Address(digest(former, more), name, lineage, recipe, Former(former, former, sure))
     return Keyed(address, code, arguments, names[:_NAMED], checksums, per_context)
 

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from dots._errors import DotsError
-from dots._keys import libraries, memmaps, origins, reducing
+from dots._keys import libraries, memmaps, origins, reducing, remade
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
     ATOMS,
@@ -45,6 +45,7 @@ from dots._wire.messages import Value
 Individuals = Mapping[Reference, Any]  # See `Findings.individuals`.
 
 _CACHED: Any = type(functools.cache(len))
+_NEW = vars(copyreg)["__newobj__"]
 _FUNCTION_STATE = ["__defaults__", "__kwdefaults__", "__qualname__", "__module__", "__doc__"]
 
 
@@ -158,12 +159,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if kind.__module__ in ("typing", "typing_extensions") and (reduced := self._typing(value)):
             return reduced
         scripts = self.define and _is_scripts(value, kind)
-        if kind in self.dispatch_table or not (traits.forgets or scripts):
-            return reducing.made_again(value)
+        if kind in self.dispatch_table or not (traits.forgets or traits.picky or scripts):
+            return remade.call_for(value)
         if isinstance(reduced := reducing.reduce(value, kind, traits), str) and scripts:
             # It asks to go by a name, which the slot's empty script does not have.
             state = None, reducing.attributes(value, slots=True)
             return object.__new__, (kind,), state, None, None, reducing.set_state
+        if traits.picky and reduced[0] is _NEW and len(reduced[1]) == 1:
+            return remade.new, *reduced[1:]
         return reduced
 
     def _typing(self, value: Any) -> Any:
@@ -233,6 +236,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         importable = origins.origin(module_name) is not Origin.SCRIPT
         importable &= id(value) not in self._rewrapped
         if isinstance(value, type):
+            by_name = importable and origins.look_up(module_name, value.__qualname__) is value
+            if not by_name and (call := remade.call_for_class(value)):
+                return call
             if type(value).__module__ == "_ctypes" and (reduced := foreign.reduce_c_type(value)):
                 return reduced
             if not importable and module_name != "__main__" and module_name in sys.modules:

@@ -6,9 +6,9 @@ import pytest
 
 from conformance.objects import KINDS
 
+GENERATORS = {"stdlib": 1, "numpy": 2}  # Each is warned of, as an argument and as a global.
 APP = """
-import json, warnings
-warnings.simplefilter("error", dots.ReuseWarning)
+import json
 
 def seen(x, use):
     return type(x).__name__, repr(use(x))
@@ -58,7 +58,9 @@ def test_objects_survive_the_trip_and_keep_their_keys(project, library):
 
     faults = {}
     for seed in (1, 2):
-        lines = project.run(PYTHONHASHSEED=seed).out.splitlines()
+        run = project.run(PYTHONHASHSEED=seed)
+        lines = run.out.splitlines()
+        assert run.err.count("ReuseWarning:") == 2 * GENERATORS.get(library, 0), run.err
         faults |= {kind: x for kind, x in zip(kinds, map(json.loads, lines), strict=True) if x}
     for n, kind in enumerate(kinds):
         runs = [len(project.marks(x)) for x in (f"argument{n}", f"global{n}", f"argument{n}-used")]
