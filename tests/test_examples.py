@@ -47,6 +47,21 @@ def test_branch_and_bound_stays_optimal_across_a_kill(project, victim):
     assert program.finish().out == f"{best[room]}\n"
 
 
+def test_a_sampler_that_is_killed_half_way_ends_as_its_serial_run_does(project):
+    serial = project.run(EXAMPLES / "mcmc.py", 2000, DOTS_SERIAL=1).out
+    assert serial.startswith("slope 1.9") and not (project.folder / ".dots").exists()
+    pause = "s['step'] == 1000 and dots.checkpoint() and (mark('half'), await_mark('go'))"
+    project.script((EXAMPLES / "mcmc.py").read_text().replace("dots.checkpoint(every=1.0)", pause))
+    program = project.start("app.py", 2000, PYTHONHASHSEED=1)
+    project.await_mark("half", 2)
+    program.kill()
+    wait_until(lambda: not project.processes())
+    project.mark("go")
+    rerun = project.run("app.py", 2000, PYTHONHASHSEED=2)
+    assert rerun.out == serial and rerun.err.count("carries on from step 1,000") == 2
+    assert "Warning" not in rerun.err
+
+
 def test_the_demo_resumes_after_its_kill(project):
     out = project.spawn(sys.executable, EXAMPLES / "demo.py").finish().out
     assert "resumed from a checkpoint" in out and "s UNSATISFIABLE" in out

@@ -99,9 +99,8 @@ class Executor(concurrent.futures.Executor):
 
     def _note_break(self, future: Future[Any]) -> None:
         error = None if future.cancelled() else future.exception()
-        self._broken |= isinstance(error, concurrent.futures.BrokenExecutor) and error.args == (
-            _BROKEN,
-        )
+        if isinstance(error, concurrent.futures.BrokenExecutor) and str(error) == _BROKEN:
+            self._broken = True
 
 
 class _Start:

@@ -13,8 +13,8 @@ from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
-from dots._keys.origins import MISSING, Origin
-from dots._keys.reach import Reach, same
+from dots._keys.origins import MISSING
+from dots._keys.reach import Reach, fingerprint, same
 from dots._values.pickling import unpack
 from dots._values.store import Store
 from dots._wire.messages import Call, Value
@@ -163,14 +163,17 @@ class Loader:
             import_owner(name)
         for binding in self._imported.values():  # Names in the pickle mean what the source says.
             binding.set(binding.value)
-        roots, sent, individuals = unpack(package.contents, self._store, again=True)
+        roots, sent, individuals, unsent, keyed = unpack(package.contents, self._store, again=True)
+        if unsent and fingerprint([each.present() for each in unsent]) != keyed:
+            names = ", ".join(str(each.name) for each in unsent[:3]) + ", ..." * (len(unsent) > 3)
+            raise self._changed(call, f"what is in {names}")
         bindings, spots = self._prefer_imported(sent, package)
         loaded = Loaded(package, roots, bindings, self.changed)
         self._bound.append(loaded)
         if spots := spots & loaded.changeable.keys():
             self._with_imported[loaded] = spots
         else:
-            loaded.individuals = individuals
+            loaded.individuals = loaded.individuals | individuals
         self._verify(call, package, loaded.reach)
         return loaded
 
@@ -181,7 +184,7 @@ class Loader:
         own = {
             each.spot(): self._imported.setdefault(each.spot(), each.with_value(each.present()))
             for each in bindings
-            if each.module() and origins.origin(each.module()) is Origin.USER
+            if each.imported()
         }
         equal = {
             each.spot()
@@ -218,16 +221,19 @@ class Loader:
                 continue
             module, _, thing = name.partition(":")
             if name.endswith("="):
-                raise _Changed(
-                    f"worker {self._worker} refuses {call.function}: {thing[:-1]} in module "
-                    f"{module} has been changed since its import, and cannot be sent because part "
-                    "of it cannot be pickled; keep that part elsewhere, such as dots.slot_cache()"
-                )
+                raise self._changed(call, f"{thing[:-1]} in module {module}")
             raise DotsError(
                 f"worker {self._worker} refuses {call.function}: the source of {thing} in module "
                 f"{module} differs from what the program imported; run the program again, or "
                 "reload that module"
             )
+
+    def _changed(self, call: Call, what: str) -> _Changed:
+        return _Changed(
+            f"worker {self._worker} refuses {call.function}: {what} has been changed since its "
+            "import, and cannot be sent because part of it cannot be pickled; keep that part "
+            "elsewhere, such as dots.slot_cache()"
+        )
 
 
 def _is_method(value: object) -> bool:

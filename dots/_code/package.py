@@ -11,7 +11,7 @@ from dots._errors import DotsError, ReuseWarning
 from dots._keys import installs, origins, seeds, setups, sources, stamps
 from dots._keys.bindings import Binding, Patch
 from dots._keys.data import ATOMS, digest, plain
-from dots._keys.reach import Reach, walk
+from dots._keys.reach import Reach, fingerprint, walk
 from dots._values.pickling import Packed, Pickler
 from dots._values.store import Store
 from dots._wire.messages import Value
@@ -38,7 +38,7 @@ class Place(NamedTuple):
 class Package(NamedTuple):
     place: Place
     sources: Value  # A dict of `Source` by module name, and the `Setups` in them.
-    contents: Value  # The roots, the bindings and the individuals.
+    contents: Value  # The roots, bindings and individuals, and how to check what is not sent.
     imports: list[str]
     definitions: dict[str, bytes]
     libraries: dict[str, str | None]
@@ -88,14 +88,10 @@ class Packer:
         shipped = self._ship(reach.modules)
         bindings = [each for each in reach.bindings.values() if self._travels(each, reach)]
         try:
-            contents = self._pickler(reach).pack((reach.roots, bindings, reach.individuals))
-        except _UNPICKLABLE as error:
-            culprit = next((each for each in bindings if self._error(each, reach)), None)
-            what = f"`{culprit.name}`, which {_name(reach)} uses," if culprit else _name(reach)
-            raise DotsError(
-                f"cannot send {what} to a worker: {error}; create that object inside the "
-                "thread, or keep it in dots.slot_cache()"
-            ) from None
+            contents = self._contents(reach, bindings, [])
+        except DotsError:  # Such as a module's closure over a connection. Its import makes another.
+            unsent = [x for x in bindings if x.imported() and self._error(x, reach)]
+            contents = self._contents(reach, [x for x in bindings if x not in unsent], unsent)
         package = Package(
             place,
             shipped.value,
@@ -113,12 +109,30 @@ class Packer:
         files = stamps.named_files([*(each.value for each in bindings), *reach.texts])
         return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES), files)
 
+    def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
+        individuals = reach.individuals
+        if unsent:  # An owner that cannot be sent lies within one of the other values.
+            unsent = [each for each in unsent if not self._error(each.owner, reach)]
+            individuals = {k: v for k, v in individuals.items() if not self._error(v, reach)}
+        expected = unsent and fingerprint([each.value for each in unsent])
+        places = [each.with_value(None) for each in unsent]
+        contents = reach.roots, bindings, individuals, places, expected
+        try:
+            return self._pickler(reach).pack(contents)
+        except _UNPICKLABLE as error:
+            culprit = next((each for each in bindings if self._error(each, reach)), None)
+            what = f"`{culprit.name}`, which {_name(reach)} uses," if culprit else _name(reach)
+            raise DotsError(
+                f"cannot send {what} to a worker: {error}; create that object inside the "
+                "thread, or keep it in dots.slot_cache()"
+            ) from None
+
     def _pickler(self, reach: Reach) -> Pickler:
         return Pickler(self._store, define=reach.rewrapped, shares_files=reach.shares_files)
 
-    def _error(self, binding: Binding, reach: Reach) -> Exception | None:
+    def _error(self, value: object, reach: Reach) -> Exception | None:
         try:
-            self._pickler(reach).dump(binding)
+            self._pickler(reach).dump(value)
         except _UNPICKLABLE as error:
             return error
         return None

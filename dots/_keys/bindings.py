@@ -11,7 +11,7 @@ import types
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
-from dots._keys.origins import MISSING, resolve
+from dots._keys.origins import MISSING, Origin, origin, resolve
 from dots._keys.settings import SETTINGS
 
 Spot = tuple[Hashable, Hashable]
@@ -50,10 +50,11 @@ class Binding:
     def spot(self) -> Spot:
         return id(self.owner), self.name
 
-    def module(self) -> str:
-        """Whose import makes a value for it. Empty if that is none of the user's."""
+    def imported(self) -> bool:
+        """Whether the import of one of the user's modules makes a value for it."""
         owner = self.owner
-        return owner.__name__ if isinstance(owner, types.ModuleType) else str(owner.__module__)
+        module = owner.__name__ if isinstance(owner, types.ModuleType) else owner.__module__
+        return origin(module) is Origin.USER
 
     def per_os_thread(self) -> bool:
         return False
@@ -94,8 +95,8 @@ class Outside(Binding):
     def spot(self) -> Spot:
         return self.owner, self.name
 
-    def module(self) -> str:
-        return ""
+    def imported(self) -> bool:
+        return False
 
 
 class Patch(Outside):

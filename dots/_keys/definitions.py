@@ -205,8 +205,9 @@ class Definitions(LibraryFindings):
         """Follows up whatever could not be pickled in the value that was last described."""
         opaque, self._opaque = self._opaque, []
         for number, thing in enumerate(opaque):
+            own = getattr(thing, "__dict__", None)  # This makes the dict, and so comes first.
             if found := _users_code_within(thing):
-                fields = [getattr(thing, "__dict__", None), *found]
+                fields = [own, *found]
                 self._more_data[f"{path}!{number}"] = self._describe(
                     f"{path}!{number}", fields, watch=False
                 )

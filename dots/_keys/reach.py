@@ -276,3 +276,9 @@ def same(one: object, other: object, *, shares_files: bool = False) -> bool:
         Reach((object, *side), follow_globals=False) for side in zip(*differing, strict=True)
     ]
     return reaches[0].recipe == reaches[1].recipe
+
+
+def fingerprint(value: object) -> bytes:
+    """Of all that can be seen of a value, with the code in it but not that code's globals."""
+    encoder = Encoder(Leniency.ALL)
+    return encoder.encode(value) + Reach((object, *encoder.code), follow_globals=False).recipe

@@ -1,5 +1,6 @@
 """What pickle would save of an object, and what it would lose. Keys and pickles both ask here."""
 
+import copy
 import copyreg
 import enum
 import sys
@@ -19,18 +20,21 @@ class Traits(NamedTuple):
     proxy: bool  # For an object in a `multiprocessing.Manager`.
     forgets: str  # The package whose way to pickle it may leave attributes out.
     picky: bool  # Its `__new__` is written in Python, and may not do without arguments.
+    untried: bool  # The user's, with a `__setstate__` that was written for a base class.
     key_fields: foreign.Fields | None
     steady: foreign.Steady | None
     named: dict[int, tuple[str, str]]  # The instances that its library offers.
 
 
 _traits: dict[int, Traits] = {}  # By id, since a metaclass may make its classes unhashable.
+_restorable: set[int] = set()
 
 
 def traits_of(kind: type) -> Traits:
     if (found := _traits.get(id(kind))) is None:
         if len(_traits) >= _CACHED:
             _traits.clear()
+            _restorable.clear()
         users = origins.is_users_class(kind)
         library = origins.origin(kind.__module__) is origins.Origin.LIBRARY
         found = _traits[id(kind)] = Traits(
@@ -43,11 +47,17 @@ def traits_of(kind: type) -> Traits:
             ),
             _forgetful_package(kind, users=users),
             type(kind.__new__) is types.FunctionType and not issubclass(kind, tuple | enum.Enum),
+            users and _inherits_setstate(kind),
             foreign.key_fields(kind),
             foreign.steady_state(kind),
             origins.library_objects(kind) if library else {},
         )
     return found
+
+
+def _inherits_setstate(kind: type) -> bool:
+    base = next((each for each in kind.__mro__ if "__setstate__" in vars(each)), kind)
+    return base is not kind and origins.is_users_class(base)
 
 
 def _forgetful_package(kind: type, *, users: bool) -> str:
@@ -66,6 +76,9 @@ def reduce(value: Any, kind: type, traits: Traits) -> Any:
         return call
     if reducer := copyreg.dispatch_table.get(kind):
         return reducer(value)
+    if traits.untried and id(kind) not in _restorable:
+        copy.copy(value)  # Better to fail here, where a slot can be left to import its own.
+        _restorable.add(id(kind))
     reduced = value.__reduce_ex__(5)
     if not traits.forgets or isinstance(reduced, str):
         return reduced

@@ -206,6 +206,11 @@ g$n()
 def g$n(a): return G$n + a
 G$n = $k
 g$n(1) + $x
+## closure over what cannot be pickled
+def make$n(a, source):
+    return lambda: a + bool(source)
+g$n = make$n($k, 1 if __name__ == "__main__" else (n for n in ()))
+g$n() + $x
 ## cached settings
 @functools.lru_cache
 def g$n(): return types.SimpleNamespace(a=0)

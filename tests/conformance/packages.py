@@ -73,15 +73,35 @@ CALLS = {
         )
         """,
     ),
-    "sympy": (
-        ["sympy"],
+    "sortedcontainers": (
+        ["sortedcontainers"],
         """
-        import sympy
-        x, y = sympy.symbols("x y")
+        from sortedcontainers import SortedDict, SortedKeyList, SortedList, SortedSet
+        numbers = SortedList()
+        numbers._reset(4)
+        for n in range(40):
+            numbers.add(n * 7 % 31)
+        del numbers[3], numbers[10:14]
+        numbers.remove(30)
+        words = SortedKeyList("the quick brown fox".split(), key=len)
+        words.add("jumps")
+        table = SortedDict(zip("hello", range(5)))
         return (
-            sympy.factor(x**4 - y**4), sympy.diff(sympy.sin(x) * sympy.exp(2 * x), x),
-            sympy.solve(x**2 - 2, x), sympy.Matrix([[1, x], [y, 2]]).det(), sympy.factorint(5040),
+            numbers[17], numbers.pop(5), list(numbers.irange(5, 20)), numbers.index(21),
+            numbers.count(7), numbers.bisect_right(9), list(numbers.islice(2, 20, True)), numbers,
+            list(words.irange_key(4)), words.index("fox"), table.peekitem(1), table.popitem(),
+            SortedSet("abc") ^ SortedSet("bcd"),
         )
+        """,
+    ),
+    "packaging": (
+        ["packaging"],
+        """
+        from packaging.requirements import Requirement
+        from packaging.version import Version
+        needed = Requirement("name[a,b] >=1.2, !=1.5.*, <2; os_name == 'x' or os_name != 'y'")
+        versions = sorted(map(Version, ["1.5.1", "1.3rc1", "1!0.1", "1.9.post2", "1.2+local"]))
+        return versions, list(needed.specifier.filter(versions)), needed.marker.evaluate(), needed
         """,
     ),
 }

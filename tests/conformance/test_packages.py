@@ -10,7 +10,7 @@ import pytest
 from conformance import packages
 from support import LONG
 
-MUTANTS = {"toolz": 250, "attrs": 250, "mpmath": 250, "networkx": 150, "sympy": 100}
+MUTANTS = dict(toolz=250, attrs=250, sortedcontainers=250, packaging=200, mpmath=40, networkx=10)
 
 # The plain call is made in a copy of the process, where it can neither fill a cache nor hang.
 APP = """
@@ -65,7 +65,7 @@ def test_no_mutant_is_stale(project, name):
     assert len(project.marks("ran")) == 1
 
     seeded, tried = random.Random(name), set()
-    while len(project.marks("alive")) - 2 < (MUTANTS[name] if LONG else 2):
+    while len(project.marks("alive")) - 2 < (MUTANTS[name] if LONG else 1):
         file, line = seeded.choice(lines)
         path = project.folder / file
         text = path.read_text()

@@ -9,9 +9,7 @@ from conformance.links import LINKS, ROUTES
 from conformance.programs import Step
 from support import LONG, Project
 
-steps = st.builds(
-    Step, st.sampled_from(sorted(LINKS)), st.none() | st.sampled_from(sorted(ROUTES))
-)
+steps = st.builds(Step, st.sampled_from(sorted(LINKS)), st.none() | st.sampled_from(sorted(ROUTES)))
 
 
 def check(project, chains):
