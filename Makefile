@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
-.PHONY: demo test test-cluster test-devices test-install test-sanitizers lint bench
+.PHONY: demo test test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -21,6 +21,13 @@ test-devices: .venv/installed-dev .venv/installed-cuda .venv/installed-opencl
 
 test-install: .venv/installed-dev
 	$(BIN)/pytest -q -m install
+
+# Needs Debian's libpython3.11-testsuite.
+test-peers: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m peers
+
+test-long: .venv/installed-dev
+	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 tests/conformance
 
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev

@@ -1,6 +1,7 @@
 """`dots.Executor`."""
 
 import concurrent.futures
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -16,6 +17,7 @@ from dots._threads.options import Choices, Options
 
 P = ParamSpec("P")
 T = TypeVar("T")
+_LOG = logging.getLogger("concurrent.futures")  # Where the standard pools report.
 _BROKEN = "the executor's initializer failed, so it is not usable any more"
 
 
@@ -100,6 +102,8 @@ class Executor(concurrent.futures.Executor):
     def _note_break(self, future: Future[Any]) -> None:
         error = None if future.cancelled() else future.exception()
         if isinstance(error, concurrent.futures.BrokenExecutor) and str(error) == _BROKEN:
+            if not self._broken:
+                _LOG.critical("Exception in initializer:", exc_info=error.__cause__)
             self._broken = True
 
 

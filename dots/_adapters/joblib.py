@@ -12,7 +12,7 @@ def register_joblib() -> None:
     try:
         import joblib
 
-        from dots._adapters.joblib_backend import Backend
+        from dots._adapters.joblib_backend import DotsBackend
     except ImportError:
         raise DotsError("dots.register_joblib needs joblib; run `pip install joblib`") from None
-    joblib.register_parallel_backend("dots", Backend)
+    joblib.register_parallel_backend("dots", DotsBackend)

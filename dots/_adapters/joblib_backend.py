@@ -15,7 +15,7 @@ from dots._threads.options import Choices
 Batch = list[Future[Any]]
 
 
-class Backend(ParallelBackendBase):  # type: ignore[misc]
+class DotsBackend(ParallelBackendBase):  # type: ignore[misc]
     default_n_jobs = -1
     supports_retrieve_callback = True
 

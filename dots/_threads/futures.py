@@ -33,22 +33,26 @@ class Resolver:
             threading.Thread(target=self._run, args=(thread._parent,), daemon=True).start()
 
     def _run(self, parent: Parent) -> None:
-        lock = parent.session.lock
         while True:
-            with lock:
+            with parent.session.lock:
                 if not self._group:
                     self._joining = False
                     return
-            try:
-                threads = [self._group.join_any()]
-            except BaseException:  # The parent was cancelled.
-                with lock:
-                    threads, self._group = list(self._futures), Group()
-            for thread in threads:
-                with lock:
-                    futures = self._futures.pop(thread, [])
-                for future in futures:
-                    _resolve(future, thread)
+            self._resolve_next(parent)
+
+    def _resolve_next(self, parent: Parent) -> None:
+        """Holds no result once it has returned."""
+        lock = parent.session.lock
+        try:
+            threads = [self._group.join_any()]
+        except BaseException:  # The parent was cancelled.
+            with lock:
+                threads, self._group = list(self._futures), Group()
+        for thread in threads:
+            with lock:
+                futures = self._futures.pop(thread, [])
+            for future in futures:
+                _resolve(future, thread)
 
 
 def _resolve(future: Future[T], thread: Thread[T]) -> None:

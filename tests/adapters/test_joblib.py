@@ -41,12 +41,12 @@ def test_a_killed_grid_search_makes_only_its_unfinished_fits(project):
 
     # The example, held back after twenty of its sixty fits.
     project.script(f"""
-        from dots._adapters.joblib_backend import Backend
-        retrieve = Backend.retrieve_result_callback
+        from dots._adapters.joblib_backend import DotsBackend
+        retrieve = DotsBackend.retrieve_result_callback
         def held_back(self, out):
             mark("fit"), marks("fit") == 20 and await_mark("never")
             return retrieve(self, out)
-        Backend.retrieve_result_callback = held_back
+        DotsBackend.retrieve_result_callback = held_back
         exec(open({str(ROOT / "examples" / "grid_search.py")!r}).read())
     """)
     first = project.start()

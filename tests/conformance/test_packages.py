@@ -65,7 +65,8 @@ def test_no_mutant_is_stale(project, name):
     assert len(project.marks("ran")) == 1
 
     seeded, tried = random.Random(name), set()
-    while len(project.marks("alive")) - 2 < (MUTANTS[name] if LONG else 1):
+    wanted, checked, refused = MUTANTS[name] if LONG else 1, 0, 0
+    while checked < wanted:
         file, line = seeded.choice(lines)
         path = project.folder / file
         text = path.read_text()
@@ -74,12 +75,18 @@ def test_no_mutant_is_stale(project, name):
             continue
         tried.add(mutant)
         path.write_text(mutant)
-        alive = len(project.marks("alive"))
+        alive, ran = len(project.marks("alive")), len(project.marks("ran"))
         run = project.run(status=None)
         path.write_text(text)
-        if len(project.marks("alive")) > alive:  # Else it fails to import, or never ends.
-            what = f"{file}:{line}: {mutant.splitlines()[line - 1]}\n{run.err}"
-            assert run.popen.returncode == 0, what
-            (plain, _), forked = map(json.loads, run.out.splitlines()[-2:])
-            assert forked == plain, what
-            assert len(project.marks("ran")) == alive, what
+        if len(project.marks("alive")) == alive:  # It fails to import, or never ends.
+            continue
+        what = f"{file}:{line}: {mutant.splitlines()[line - 1]}\n{run.err}"
+        if "\ndots.DotsError: " in run.err:  # It has broken the pickling of the package's globals.
+            refused += 1
+            assert refused <= 1 + wanted // 10, what
+            continue
+        assert run.popen.returncode == 0, what
+        (plain, _), forked = map(json.loads, run.out.splitlines()[-2:])
+        assert forked == plain and len(project.marks("ran")) == ran + 1, what
+        checked += 1
+    print(f"{checked} mutants of {name} were computed again, and {refused} refused")
