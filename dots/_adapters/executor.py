@@ -9,7 +9,7 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from dots._threads.calls import fork_call
-from dots._threads.context import current_parent, current_session
+from dots._threads.context import current_parent, current_session, exited
 from dots._threads.forking import as_function
 from dots._threads.futures import Settling, as_future
 from dots._threads.keying import function_name
@@ -64,7 +64,7 @@ class Executor(concurrent.futures.Executor):
         with self._lock:
             if self._broken:
                 raise _broken()
-            if self._shut:
+            if self._shut or exited.is_set():
                 raise RuntimeError("cannot schedule new futures after shutdown")
             future: Settling[T] = Settling(self._pending)
             future.add_done_callback(self._note_break)

@@ -57,7 +57,7 @@ class Loaded:
         self.function = roots[0]
         self.users: list[Any] = []  # The live threads.
         self._changed = changed
-        self._unpatched = [x.with_value(x.present()) for x in bindings if isinstance(x, Patch)]
+        patched: list[Binding] = [x.with_value(x.present()) for x in bindings if type(x) is Patch]
         for each in bindings:
             each.set(each.value)
         reach = self.reach = walk(roots, shares_files=package.shares_files)
@@ -67,7 +67,7 @@ class Loaded:
             x for x in reach.bindings.values() if isinstance(x, Patch) and x.spot() not in sent
         ]
         own += reach.unpatched + [Extras(owner, sent) for owner in reach.namespaces]
-        self._unpatched = [x for x in self._unpatched + own if not x.per_os_thread()]
+        self._unpatched = [x for x in patched + own if not x.per_os_thread()]
         own += [each for spot, each in reach.nonlocals.items() if spot not in sent]
         self._all = bindings + own
         self._shared = [each for each in self._all if not each.per_os_thread()]
@@ -106,16 +106,14 @@ class Loaded:
         reached = Reach((function,)).bindings if isinstance(function, types.FunctionType) else None
         before = [each.present() for each in self._all]
         call()
-        return [
-            each.with_value(now)
-            for each, old in zip(self._all, before, strict=True)
-            if type(each) is not Extras
-            if (
-                (now := each.present()) is not old
-                and (type(each) is not LibrarySetting or now != old)
-            )
-            or (each.spot() in self.changeable and (reached is None or each.spot() in reached))
-        ] + [x.with_value(x.present()) for x in self._all if type(x) is Extras and x.present()]
+        left = []
+        for each, old in zip(self._all, before, strict=True):
+            now, spot = each.present(), each.spot()
+            assigned = now != old if type(each) is LibrarySetting else now is not old
+            in_place = spot in self.changeable and (reached is None or spot in reached)
+            if now if type(each) is Extras else assigned or in_place:
+                left.append(each.with_value(now))
+        return sorted(left, key=lambda each: type(each) is Extras)
 
     def snapshot(self, before: Snapshot | None, borrowed: set[Spot]) -> Snapshot:
         values = [each.present() for each in self._shared]
@@ -131,10 +129,10 @@ class Loaded:
         for each, value in zip(self._shared, snapshot.values, strict=True):
             if not (beside and any(each.spot() in other._by_spot for other in beside)):
                 each.set(value)
-            elif not self._needs(each, strict=strict):
-                borrowed.update(
-                    [each.spot()] * (each.present() is not value or self._may_vary(each, beside))
-                )
+            elif self._needs(each, strict=strict):
+                continue
+            elif each.present() is not value or self._may_vary(each, beside):
+                borrowed.add(each.spot())
         if not any(other.reach.random for other in beside):
             set_generator_states(snapshot.generators)
         return borrowed

@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
     folder: str
     path: list[str]
-    arguments: list[str]  # These are keyed, if the code reads them.
+    arguments: list[str]  # For imports. Code that reads them has them as a setting too.
     log_levels: dict[str, int]
     logs: bool  # Its root logger has a handler.
     optimize: int

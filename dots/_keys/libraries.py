@@ -20,7 +20,6 @@ from dots._keys.setups import Setups, Target
 # Each process has its own streams, arguments, environment and log handlers.
 _PER_PROCESS = frozenset({"sys", "os", "logging", "threading", "multiprocessing", *origins.OURS})
 _WITH_SETTINGS = frozenset(each.module.partition(".")[0] for each in SETTINGS.values())
-_READ_ARGUMENTS = frozenset({"argv", "parse_args", "parse_known_args", "parse_intermixed_args"})
 _carried_variables: dict[object, tuple[str, str]] = {}
 
 
@@ -61,10 +60,6 @@ class LibraryFindings(Findings):
         for top in sorted(used - _PER_PROCESS):
             for target in _users_additions(top, names, len(sys.modules)):
                 self._visit_target(target)
-        if not names.isdisjoint(_READ_ARGUMENTS):
-            arguments = self.watch.answer(lambda: list(map(str, sys.argv[1:])))
-            self._more_data["the command's arguments"] = plain(arguments)
-            self.sure &= not arguments
         self._visit_registrations()
         self._visit_calls(named, self._setups)
         self._visit_context(named - _WITH_SETTINGS - sys.stdlib_module_names - origins.OURS)
@@ -93,6 +88,7 @@ class LibraryFindings(Findings):
     def _visit_settings(self, used: set[str]) -> None:
         for title, setting in SETTINGS.items():
             relevant = setting.always or setting.module.partition(".")[0] in used
+            relevant &= not setting.names or not setting.names.isdisjoint(self.attributes)
             if relevant and self._first_look(title):
                 binding = LibrarySetting("", title, self.watch.answer(setting.read))
                 if (keyed := setting.keyed(binding.value)) is None:

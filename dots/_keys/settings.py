@@ -23,6 +23,7 @@ class Setting(NamedTuple):
     per_os_thread: bool = False
     always: bool = False  # It matters to any code, and not only to code that uses the module.
     keyed: Callable[[Any], Any] = lambda value: value  # The part that can change a result.
+    names: frozenset[str] = frozenset()  # If any, it matters only to code that uses one.
 
     def read(self) -> Any:
         module = sys.modules.get(self.module)
@@ -151,6 +152,9 @@ _NUMPY_ERRORS = {"divide": "warn", "over": "warn", "under": "ignore", "invalid":
 _NUMPY_PRINTING = {"edgeitems": 3, "threshold": 1000, "floatmode": "maxprec", "precision": 8}
 _NUMPY_PRINTING |= {"suppress": False, "linewidth": 75, "nanstr": "nan", "infstr": "inf"}
 _NUMPY_PRINTING |= {"sign": "-", "formatter": None, "legacy": False}
+_POLARS_NUMBERS: dict[str, Any] = {"set_fmt_float": "mixed", "set_float_precision": None}
+_POLARS_NUMBERS |= {"set_thousands_separator": "", "set_decimal_separator": "."}
+_POLARS_NUMBERS |= {"set_trim_decimal_zeros": False}
 _MPMATH = {"prec": 53, "pretty": False, "trap_complex": False}
 _pandas_options: tuple[object, dict[str, Any]] = None, {}
 
@@ -230,6 +234,13 @@ SETTINGS = {
     "the limit on an integer's digits": _number(
         "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300, always=True
     ),
+    "the command's arguments": Setting(
+        "sys",
+        lambda _: sys.argv[1:],
+        lambda _, arguments: sys.argv.__setitem__(slice(1, None), arguments or []),
+        always=True,
+        names=frozenset({"argv", "parse_args", "parse_known_args", "parse_intermixed_args"}),
+    ),
     "the locale": Setting(
         "_locale",
         lambda _: _locale_changes(_locale.setlocale(_locale.LC_ALL)),
@@ -275,6 +286,12 @@ SETTINGS = {
     ),
     "pandas's options": Setting("pandas", _get_pandas, _put_pandas),
     "Polars's configuration": Setting("polars", _get_polars, _put_polars),
+    "Polars's number format": _table(
+        "polars",
+        lambda polars: {x: get() for x, get in polars.config._POLARS_CFG_DIRECT_VARS.items()},
+        lambda _: _POLARS_NUMBERS,
+        lambda polars, changes: [getattr(polars.Config, x)(each) for x, each in changes.items()],
+    ),
     "mpmath's precision": _table(
         "mpmath",
         lambda mpmath: {name: getattr(mpmath.mp, name) for name in _MPMATH},

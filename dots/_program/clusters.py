@@ -12,7 +12,7 @@ from dots._errors import DotsError
 from dots._program import script
 from dots._program.program import Program
 from dots._program.serial import Serial
-from dots._threads.context import sessions
+from dots._threads.context import exited, sessions
 from dots._threads.session import Session
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 from dots._worker.launch import check_slots, default_slots
@@ -102,6 +102,7 @@ def _leave() -> None:
                 traceback.print_exception(error)
             _set_exit_status(130 if isinstance(error, KeyboardInterrupt) else 1)
         sessions.pop()
+    exited.set()
 
 
 def _set_exit_status(status: int) -> None:

@@ -31,6 +31,7 @@ def is_within(inner: LocalCall | None, outer: LocalCall | None) -> bool:
 local_call: ContextVar[LocalCall | None] = ContextVar("dots_local_call", default=None)
 running: ContextVar[Parent | None] = ContextVar("dots_thread", default=None)
 sessions: list[Session] = []  # The last is in use. A slot has one, and never a program's.
+exited = threading.Event()  # Nothing would wait for a thread that is forked from now on.
 
 
 def current_session() -> Session:

@@ -31,7 +31,7 @@ class Group(Generic[T]):
         self._members: dict[Thread[T], None] = {}
         self._finished: deque[Thread[T]] = deque()
         self._gates: list[Gate] = []
-        self._newest: Thread[T]
+        self._owner: Parent  # Of the newest member.
         for thread in threads:
             self.add(thread)
 
@@ -47,7 +47,7 @@ class Group(Generic[T]):
         _check_threads([thread], "a group holds")
         with thread._parent.session.lock:
             if thread not in self._members:
-                self._members[thread], self._newest = None, thread
+                self._members[thread], self._owner = None, thread._parent
                 if thread._outcome is None:
                     thread._watchers.append(self._arrive)
                 else:
@@ -57,7 +57,7 @@ class Group(Generic[T]):
         """Waits until a thread has finished, then removes and returns it, for `dots.join`."""
         deadline = _deadline(timeout)
         while self._members:
-            parent = _waiter(self._newest)
+            parent = _waiter(self._owner)
             gate = Gate(parent)
             with parent.session.lock:
                 parent.check()
@@ -202,16 +202,16 @@ def _deadline(timeout: float | None) -> float | None:
     return None if timeout is None else time.monotonic() + timeout
 
 
-def _waiter(thread: Thread[Any]) -> Parent:
+def _waiter(owner: Parent) -> Parent:
     """The caller. A program's thread may be joined after its cluster has been left."""
-    return thread._parent if thread._parent.place is None else current_parent()
+    return owner if owner.place is None else current_parent()
 
 
 def _wait_for_all(threads: Sequence[Thread[Any]], deadline: float | None) -> None:
     """Wakes once: when all have finished, or one has failed."""
     if not threads:
         return
-    parent = _waiter(threads[0])
+    parent = _waiter(threads[0]._parent)
     session, gate, remaining = parent.session, Gate(parent), 0
 
     def arrive(thread: Thread[Any]) -> None:
@@ -268,7 +268,7 @@ def _result(thread: Thread[T]) -> T:
     assert outcome is not None
     thread._observed = True
     if outcome.marked or outcome.ending:
-        parent = _waiter(thread)
+        parent = _waiter(thread._parent)
         with parent.session.lock:
             parent.check()
             parent.marked |= outcome.marked
@@ -279,7 +279,7 @@ def _result(thread: Thread[T]) -> T:
         try:
             thread._result = unpack(outcome.value, store, individuals=thread._origin.individuals)
         except (Exception, SystemExit) as error:
-            _waiter(thread).marked = True
+            _waiter(thread._parent).marked = True
             raise DotsError(
                 f"cannot unpickle the result of {thread._function}: {error!r}; return plain data, "
                 "or set DOTS_FRESH=1 if an earlier run recorded it"

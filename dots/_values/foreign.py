@@ -174,13 +174,9 @@ def _variable(
 def unpatched(module: str, name: str) -> Any:
     """A builtin whose name the program has given to something else."""
     found = getattr(importlib.import_module(module), name)
-    for each in (
-        found,
-        *(x for m in origins.users_modules() for x in vars(sys.modules[m]).values()),
-    ):
-        if type(each) is types.BuiltinFunctionType and (each.__module__, each.__name__) == (
-            module,
-            name,
-        ):
+    kept = [x for each in origins.users_modules() for x in vars(sys.modules[each]).values()]
+    builtins = [each for each in (found, *kept) if type(each) is types.BuiltinFunctionType]
+    for each in builtins:
+        if each.__module__ == module and each.__name__ == name:
             return each
     raise DotsError(f"{module}.{name} has been replaced, and the original cannot be found")

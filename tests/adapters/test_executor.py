@@ -102,3 +102,53 @@ def test_awaiting_an_unrecorded_thread_marks_the_waiter(tally):
 
     dots.join(parent(tally)), dots.join(parent(tally))
     assert tally.count() == 2
+
+
+def test_an_initializer_sets_up_its_own_executors_calls(project):
+    project.script("""
+        import concurrent.futures
+        SIZE, TABLE = 0, []
+
+        def start(size):
+            global SIZE
+            mark("started")
+            SIZE = 1 // (size > 0) * size
+            TABLE.append(size)
+
+        look = lambda _: (SIZE, TABLE)
+        one, two, broken = (dots.Executor(2, None, start, (n,)) for n in (1, 2, 0))
+        for executor in (one, two, one, dots.Executor()):
+            print(*executor.map(look, range(2)))
+        print(marks("started"), type(broken.submit(look, 0).exception()).__name__)
+    """)
+    run = project.run(DOTS_SLOTS=1)
+    ones, twos = "(1, [1]) (1, [1])\n", "(2, [2]) (2, [2])\n"
+    assert run.out == f"{ones}{twos}{ones}(0, []) (0, [])\n2 BrokenProcessPool\n"
+
+
+def test_shutdown_waits_for_callbacks_and_an_exit_for_calls(project):
+    project.script("""
+        import multiprocessing, threading
+        with multiprocessing.Manager() as manager, dots.Executor() as executor:
+            queue, called = manager.Queue(), []
+            executor.submit(queue.put, 3).result()
+            future = executor.submit(await_mark, "go")
+            future.add_done_callback(lambda _: called.append(dots.join(dots.fork(abs)(-1))))
+            mark("go")
+            print(queue.get())
+        print(called)
+        dots.Executor().submit(print, "last")
+    """)
+    assert project.run().out == "3\n[1]\nlast\n"
+
+
+def test_a_call_that_nothing_would_wait_for_is_refused(project):
+    project.write(
+        "app.py",
+        """
+        import atexit
+        atexit.register(lambda: dots.Executor().submit(id, 0))
+        import dots
+        """,
+    )
+    assert "cannot schedule new futures" in project.run().err

@@ -330,7 +330,8 @@ G$n = C$n($k).m
 G$n()
 ## metaclass
 class M$n(type):
-    def __new__(meta, name, bases, body, a): return super().__new__(meta, name, bases, body | {"a": a})
+    def __new__(meta, name, bases, body, a):
+        return super().__new__(meta, name, bases, body | {"a": a})
     def m(cls): return cls.a + $x
 class C$n(metaclass=M$n, a=$k): pass
 C$n.m()

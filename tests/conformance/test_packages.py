@@ -10,7 +10,8 @@ import pytest
 from conformance import packages
 from support import LONG
 
-MUTANTS = dict(toolz=250, attrs=250, sortedcontainers=250, packaging=200, mpmath=40, networkx=10)
+MUTANTS = {"toolz": 250, "attrs": 250, "sortedcontainers": 250, "packaging": 200}
+MUTANTS |= {"mpmath": 40, "networkx": 10}  # Each of these takes many seconds.
 
 # The plain call is made in a copy of the process, where it can neither fill a cache nor hang.
 APP = """

@@ -192,3 +192,55 @@ def test_a_checkpoint_has_one_live_holder(project):
 def test_a_second_state_needs_its_own_key(project):
     project.script("dots.state([]), dots.state([])")
     assert 'key="results"' in project.run(status=1).err
+
+
+@pytest.mark.parametrize("where", ["dots.join(dots.fork(parent)())", "parent()"])
+@pytest.mark.parametrize("recorded", [True, False])
+def test_a_resumed_parent_still_waits_for_children_from_before(project, where, recorded):
+    project.script(f"""
+        @dots.fork(checkpoint={recorded})
+        def child(n):
+            await_mark("go")
+            mark(f"child{{n}}")
+
+        def parent():
+            s = dots.state({{"next": 0}})
+            while s["next"] < 5:
+                child(s["next"])
+                s["next"] += 1
+                dots.checkpoint()
+                if s["next"] == 3 and not marks("go"):
+                    raise ValueError
+
+        {where}
+    """)
+    project.run(status=1)
+    project.mark("go")
+    project.run()
+    assert [len(project.marks(f"child{n}")) for n in range(5)] == [1] * 5
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        "dots.fork(checkpoint=False)(now).local()",
+        "caught(dots.fork(lambda: open(f'/missing/{now()}'))())",
+        "cached()",
+    ],
+)
+def test_a_per_context_value_gets_into_no_recorded_parent(project, value):
+    project.script(f"""
+        import functools
+        now = lambda: marks("run")
+        cached = functools.cache(lambda: dots.join(dots.fork(checkpoint=False)(now)()))
+
+        def caught(thread):
+            try:
+                return dots.join(thread)
+            except OSError as error:
+                return int(error.filename[-1])
+
+        mark("run")
+        print([dots.join(dots.fork(lambda n: {value})(n)) for n in range(2)])
+    """)
+    assert [project.run(DOTS_SLOTS=1).out for _ in range(2)] == ["[1, 1]\n", "[2, 2]\n"]

@@ -89,6 +89,16 @@ def test_awkward_exceptions_arrive_with_their_type(project):
         for detail in (None, lambda: threading.Lock()):
             error = catch(picky, detail)
             assert (type(error), str(error), error.__cause__.errno) == (Picky, "code 3", 2)
+        class Slotted(Exception):
+            __slots__ = ("code",)
+        def slotted():
+            error = Slotted()
+            error.code = 7
+            raise error
+        assert catch(slotted).code == 7
+        assert catch(__import__, "nowhere").name == "nowhere"
+        assert catch(getattr, 1, "absent").name == "absent"
+        assert catch(os.rename, "/no/a", "/no/b").filename2 == "/no/b"
         assert type(catch(deep)) is RecursionError
         assert catch(b"\\xff".decode).reason == "invalid start byte"
         assert catch(compile, "1 +", "name.py", "exec").filename == "name.py"

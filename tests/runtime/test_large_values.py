@@ -169,3 +169,26 @@ def test_the_cap_evicts_least_recently_used_results_and_spares_unfinished_jobs(p
     assert len(large_files(project.folder)) == 3
     project.run("app.py", "kabc", "finish")
     assert [len(project.marks(name)) for name in "kabc"] == [1, 1, 2, 1]
+
+
+def test_a_result_that_a_neighbour_clears_from_the_cache_is_fetched_again(project, hosts):
+    project.script("""
+        @dots.fork
+        def use():
+            from dots._values import store
+            read = store.read_file
+
+            def cleared_first(path):
+                if "blobs" not in path.parts and len(path.name) > 30 and path.suffix == "":
+                    store.read_file = read
+                    path.unlink()
+                return read(path)
+
+            thread = dots.fork(lambda: b"!" * 500_000)()
+            dots.Group([thread]).join_any()
+            store.read_file = cleared_first
+            return len(dots.join(thread)), store.read_file is read
+
+        print(*dots.join(use()))
+    """)
+    assert project.run().out == f"500000 {hosts == 'other hosts'}\n"

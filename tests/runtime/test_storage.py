@@ -81,3 +81,26 @@ def test_a_full_disk_is_an_error_and_every_joined_result_is_kept(project, size):
     assert "free some disk space" in full.err
     project.run()
     assert all(len(project.marks(f"made {n}")) == 1 for n in full.out.split()) and full.out
+
+
+def test_a_blob_that_cannot_be_read_for_a_while_costs_no_checkpoint(project):
+    project.script("""
+        @dots.fork
+        def work():
+            s = dots.state({"data": b""})
+            if not s["data"]:
+                mark("started")
+                s["data"] = b"!" * 500_000
+                dots.checkpoint()
+            assert marks("go")
+            return len(s["data"])
+        print(dots.join(work()))
+    """)
+    project.run(status=1)
+    [blob] = [x for x in (project.folder / ".dots/blobs").iterdir() if x.stat().st_size > 400_000]
+    aside = blob.rename(project.root / "aside")
+    blob.symlink_to(blob)  # Opening it now fails, though not as for a missing file.
+    project.mark("go")
+    assert "symbolic links" in project.run(status=1).err
+    aside.replace(blob)
+    assert project.run().out == "500000\n" and len(project.marks("started")) == 1
