@@ -101,7 +101,7 @@ class Definitions(LibraryFindings):
         with contextlib.suppress(Unkeyable):  # Such as a connection: each slot makes its own.
             if (value := binding.present()) is not MISSING:
                 self._more_data[path] = self._describe(path, value, Leniency.LOCKS)
-                binding = binding.with_value(value)
+                binding, self.sure = binding.with_value(value), False
         self.bindings[binding.spot()] = binding
 
     def _visit_type(self, thing: Any, label: str) -> None:
@@ -327,6 +327,7 @@ class Definitions(LibraryFindings):
             self._bind(owner, top, self.watch.item(vars(owner), top))
         elif not isinstance(thing, type) and (self._is_rewrapped(named) or _is_scripts(thing)):
             self.rewrapped |= {id(thing), id(named)}
+            self.sure &= origins.forked_function(named) is not MISSING
             outer, _, name = qualname.rpartition(".")
             owner = origins.look_up(module, outer) if outer else sys.modules[module]
             if origins.origin(module) is Origin.USER and name in vars(owner):
