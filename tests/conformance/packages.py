@@ -117,21 +117,21 @@ def copy(name, folder):
         shutil.copytree(source, folder / top, ignore=shutil.ignore_patterns("tests", "__pycache__"))
 
 
-def mutant(text, line, random):
-    """The source with one expression on that line changed, or None if it has none to change."""
-    nodes = [x for x in ast.walk(ast.parse(text)) if isinstance(x, ast.expr | ast.If)]
-    choices = [
-        (node, new)
-        for each in nodes
+def changes(ran):
+    """Every way to change one expression on the lines that ran, which are by file."""
+    return [
+        (path, node, new)
+        for path, lines in sorted(ran.items())
+        for each in ast.walk(ast.parse(path.read_text()))
         for node, new in _changes(each)
-        if node.lineno == node.end_lineno == line
+        if node.lineno == node.end_lineno and node.lineno in lines
     ]
-    if not choices:
-        return None
-    node, new = random.choice(choices)
+
+
+def mutant(text, node, new):
     lines = text.encode().split(b"\n")
-    old, changed = lines[line - 1], f"({ast.unparse(new)})".encode()
-    lines[line - 1] = old[: node.col_offset] + changed + old[node.end_col_offset :]
+    old, changed = lines[node.lineno - 1], f"({ast.unparse(new)})".encode()
+    lines[node.lineno - 1] = old[: node.col_offset] + changed + old[node.end_col_offset :]
     return b"\n".join(lines).decode()
 
 

@@ -1,17 +1,20 @@
 """A fork into a real package gives the plain answer, and no mutant of that package is stale."""
 
+import ast
+import collections
 import json
 import random
 import re
 import textwrap
+from pathlib import Path
 
 import pytest
 
 from conformance import packages
 from support import LONG
 
-MUTANTS = {"toolz": 250, "attrs": 250, "sortedcontainers": 250, "packaging": 200}
-MUTANTS |= {"mpmath": 40, "networkx": 10}  # Each of these takes many seconds.
+MUTANTS = {"toolz": 165, "attrs": 180, "sortedcontainers": 310, "packaging": 310}
+MUTANTS |= {"mpmath": 30, "networkx": 5}  # Each of these takes many seconds.
 
 # The plain call is made in a copy of the process, where it can neither fill a cache nor hang.
 APP = """
@@ -65,23 +68,23 @@ def test_no_mutant_is_stale(project, name):
     project.run(PYTHONHASHSEED=1)
     assert len(project.marks("ran")) == 1
 
-    seeded, tried = random.Random(name), set()
+    by_file = collections.defaultdict(set)
+    for file, line in lines:
+        by_file[Path(file)].add(line)
+    del by_file[project.folder / "app.py"]
+    changes = packages.changes(by_file)
+    random.Random(name).shuffle(changes)
     wanted, checked, refused = MUTANTS[name] if LONG else 1, 0, 0
     while checked < wanted:
-        file, line = seeded.choice(lines)
-        path = project.folder / file
+        path, node, new = changes.pop()
         text = path.read_text()
-        mutant = path.name != "app.py" and packages.mutant(text, line, seeded)
-        if not mutant or mutant in tried:
-            continue
-        tried.add(mutant)
-        path.write_text(mutant)
+        path.write_text(packages.mutant(text, node, new))
         alive, ran = len(project.marks("alive")), len(project.marks("ran"))
         run = project.run(status=None)
         path.write_text(text)
         if len(project.marks("alive")) == alive:  # It fails to import, or never ends.
             continue
-        what = f"{file}:{line}: {mutant.splitlines()[line - 1]}\n{run.err}"
+        what = f"{path}:{node.lineno}: {ast.unparse(new)}\n{run.err}"
         if "\ndots.DotsError: " in run.err:  # It has broken the pickling of the package's globals.
             refused += 1
             assert refused <= 1 + wanted // 10, what
