@@ -14,8 +14,8 @@ import types
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dots._wire import messages as m
-from dots_commander import gate, server
+from dots._protocol import messages as m
+from dots_commander import server
 
 WORKERS, THREADS = 1000, 30_000
 LATENCY_S = 0.0005

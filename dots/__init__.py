@@ -11,15 +11,15 @@ A finished thread's result is recorded, so a killed program that is run again ca
 
 from dots._adapters.executor import Executor
 from dots._adapters.joblib import register_joblib
-from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
-from dots._program.clusters import connect, local, slot_count
-from dots._threads.channels import Channel, idle_slots
-from dots._threads.checkpoints import checkpoint, slot_cache, state
-from dots._threads.forking import Function, fork
-from dots._threads.gangs import Member, gang
-from dots._threads.gpus import gpu_count, gpus
-from dots._threads.joining import Group, cancel, join, race
-from dots._threads.paper import (
+from dots._api import stored_names as _stored_names
+from dots._api.channels import Channel, idle_slots
+from dots._api.checkpoints import checkpoint, slot_cache, state
+from dots._api.forking import Function, fork
+from dots._api.gangs import Member, gang
+from dots._api.gpus import gpu_count, gpus
+from dots._api.handles import File, put
+from dots._api.joining import Group, cancel, join, race
+from dots._api.paper_names import (
     dots_cancel,
     dots_do_cp,
     dots_do_cpobj,
@@ -28,8 +28,10 @@ from dots._threads.paper import (
     dots_join,
     dots_reg_cpobj,
 )
-from dots._threads.thread import Thread
-from dots._values.handles import File, put
+from dots._api.stored import stored
+from dots._api.thread import Thread
+from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
+from dots._program.clusters import connect, local, slot_count
 
 __all__ = [
     "Cancelled",
@@ -67,4 +69,7 @@ __all__ = [
     "slot_cache",
     "slot_count",
     "state",
+    "stored",
 ]
+
+_stored_names.install()

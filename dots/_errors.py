@@ -36,3 +36,7 @@ class ReuseWarning(UserWarning):
 
 class Stop(BaseException):
     """Raised inside a cancelled thread. `except Exception` does not catch it."""
+
+
+class ThreadMisuse(TypeError):
+    """A thread was met inside a value."""

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dots_commander.scheduler import placement, seats
+from dots_commander.scheduler import capacity, placement
 from dots_commander.scheduler.state import Phase
 
 
@@ -67,7 +67,9 @@ def _check_worker(state, worker):
         for job in state.hungry if spare else ():
             if slot.job in (job, None) and placement.serves(worker, job):
                 waiting = [needs for needs, queue in job.queues.items() if placement.front(queue)]
-                assert not any(seats.fits(needs, worker.free) for needs in waiting), "a slot idles"
+                assert not any(capacity.fits(needs, worker.free) for needs in waiting), (
+                    "a slot idles"
+                )
     total = dict(worker.info.resources)
     for name, free in worker.free.items():
         assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(

@@ -10,7 +10,7 @@ import dots
 import dots_mining
 import dots_sat
 from dots._worker.cli import main as worker
-from dots_commander.cli import main as commander
+from dots_commander.control.cli import main as commander
 from dots_mining._cli import generate_command, mine_command
 from dots_sat._cli import command as sat
 from support import BIN, ROOT

@@ -9,16 +9,19 @@ import sys
 from pathlib import Path
 
 from dots._errors import DotsError
-from dots._wire.limits import HISTORY_GB
+from dots._protocol.limits import HISTORY_GB
 
 
 def main() -> None:
     gc.disable()  # The program is waiting, and collections take a tenth of these imports.
-    from dots_commander.folder import FolderBusy
-    from dots_commander.server import Server
+    from dots_commander.control.queries import Queries
+    from dots_commander.server.folder import FolderBusy
+    from dots_commander.server.loop import Server
 
     try:
-        server = Server(Path(sys.argv[1]), embedded=True, history_gb=_history_gb(HISTORY_GB))
+        server = Server(
+            Path(sys.argv[1]), Queries, embedded=True, history_gb=_history_gb(HISTORY_GB)
+        )
     except DotsError as error:
         print("busy" if isinstance(error, FolderBusy) else "error", error, flush=True)
         return

@@ -8,12 +8,14 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from dots._threads.calls import fork_call
-from dots._threads.context import current_parent, current_session, exited
-from dots._threads.forking import as_function
-from dots._threads.futures import Settling, as_future
-from dots._threads.keying import function_name
-from dots._threads.options import Choices, Options
+from dots._api.forking import plain_parts
+from dots._calls.context import exited
+from dots._calls.forking import fork_call
+from dots._calls.futures import Settling, as_future
+from dots._calls.keying import function_name
+from dots._calls.options import Choices, Options
+from dots._calls.session import Fork
+from dots._program.clusters import current_parent, current_session
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -91,13 +93,12 @@ class Executor(concurrent.futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.shutdown(cancel_futures=kind is KeyboardInterrupt)
 
-    def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> Any:
-        forked = as_function(fn, self._options)
+    def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> Fork:
+        parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
         if not self._start:
-            return forked(*args, **kwargs)
-        parent, plain = current_parent(), forked.__wrapped__
-        name, given = function_name(plain, parent), (plain, *args)
-        return fork_call(parent, self._start, forked._options, given, kwargs, name=name)
+            return fork_call(parent, plain, options, args, kwargs)
+        name = function_name(plain, parent)
+        return fork_call(parent, self._start, options, (plain, *args), kwargs, name=name)
 
     def _note_break(self, future: Future[Any]) -> None:
         error = None if future.cancelled() else future.exception()

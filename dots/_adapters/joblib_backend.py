@@ -9,8 +9,8 @@ from typing import Any
 from joblib.parallel import ParallelBackendBase, parallel_config
 
 from dots._adapters.executor import Executor
-from dots._threads.context import current_session
-from dots._threads.options import Choices
+from dots._calls.options import Choices
+from dots._program.clusters import current_session
 
 Batch = list[Future[Any]]
 

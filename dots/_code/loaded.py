@@ -23,7 +23,7 @@ _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state",
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
 
-class Snapshot(NamedTuple):
+class SavedGlobals(NamedTuple):
     values: list[Any]
     generators: dict[str, object]
 
@@ -115,18 +115,18 @@ class Loaded:
                 left.append(each.with_value(now))
         return sorted(left, key=lambda each: type(each) is Extras)
 
-    def snapshot(self, before: Snapshot | None, borrowed: set[Spot]) -> Snapshot:
+    def save(self, before: SavedGlobals | None, borrowed: set[Spot]) -> SavedGlobals:
         values = [each.present() for each in self._shared]
         if borrowed and before:
             for index, each in enumerate(self._shared):
                 if each.spot() in borrowed:
                     values[index] = before.values[index]
-        return Snapshot(values, generator_states() if self.reach.random else {})
+        return SavedGlobals(values, generator_states() if self.reach.random else {})
 
-    def restore(self, snapshot: Snapshot, beside: list["Loaded"], *, strict: bool) -> set[Spot]:
+    def restore(self, saved: SavedGlobals, beside: list["Loaded"], *, strict: bool) -> set[Spot]:
         """Leaves alone what running threads use. Returns the spots that it has only borrowed."""
         borrowed: set[Spot] = set()
-        for each, value in zip(self._shared, snapshot.values, strict=True):
+        for each, value in zip(self._shared, saved.values, strict=True):
             if not (beside and any(each.spot() in other._by_spot for other in beside)):
                 each.set(value)
             elif self._needs(each, strict=strict):
@@ -134,10 +134,10 @@ class Loaded:
             elif each.present() is not value or self._may_vary(each, beside):
                 borrowed.add(each.spot())
         if not any(other.reach.random for other in beside):
-            set_generator_states(snapshot.generators)
+            set_generator_states(saved.generators)
         return borrowed
 
-    def conflict(self, snapshot: Snapshot, running: "Loaded", *, strict: bool) -> str | None:
+    def conflict(self, saved: SavedGlobals, running: "Loaded", *, strict: bool) -> str | None:
         """A global that keeps a thread from resuming beside a running one.
 
         A search that counts its nodes in a global need not hold up the parent that raced it. The
@@ -146,7 +146,7 @@ class Loaded:
         own = self.reach if strict else self._own
         if "seed" in own.attributes and own.global_generator and running.reach.random:
             return "the random generator"
-        for each, value in zip(self._shared, snapshot.values, strict=True):
+        for each, value in zip(self._shared, saved.values, strict=True):
             theirs = running._by_spot.get(each.spot())
             if theirs is None or not self._needs(each, strict=strict):
                 continue
@@ -163,12 +163,12 @@ class Loaded:
         return None
 
     def in_common(
-        self, snapshot: Snapshot, running: "Loaded", *, strict: bool
+        self, saved: SavedGlobals, running: "Loaded", *, strict: bool
     ) -> list[tuple[Any, Contents]]:
         """What must not change once this thread has resumed beside a running one."""
         return [
             (each.name, contents)
-            for each, value in zip(self._shared, snapshot.values, strict=True)
+            for each, value in zip(self._shared, saved.values, strict=True)
             if each.spot() in running.changeable and self._needs(each, strict=strict)
             for copy in {id(x): x for x in (value, each.present())}.values()
             if (contents := self._contents(copy))

@@ -7,6 +7,7 @@ import sys
 import weakref
 from typing import Any
 
+from dots._blobs.store import Store
 from dots._code.importer import Importer
 from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
@@ -15,9 +16,8 @@ from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
+from dots._protocol.messages import Call, Value
 from dots._values.pickling import unpack
-from dots._values.store import Store
-from dots._wire.messages import Call, Value
 
 Surroundings = tuple[str, list[str], list[str], int]  # Folder, path, arguments, recursion limit.
 
@@ -97,12 +97,6 @@ class Loader:
         for cache, _ in loaded.caches:
             if hasattr(cache, "cache_clear"):
                 _empty(cache)
-
-    def missing_module(self, error: ModuleNotFoundError) -> str:
-        return (
-            f"worker {self._worker} has no module named {error.name!r}; install its package "
-            "there, or start the worker from the job's environment"
-        )
 
     def _is_free(self, loaded: Loaded) -> bool:
         if loaded.users:

@@ -7,14 +7,14 @@ import sys
 import warnings
 from typing import Any, NamedTuple
 
+from dots._blobs.store import Store
 from dots._errors import DotsError, ReuseWarning
 from dots._keys import installs, origins, seeds, setups, sources, stamps
 from dots._keys.bindings import Binding, Patch
 from dots._keys.data import ATOMS, digest, plain
 from dots._keys.reach import Reach, fingerprint, walk
+from dots._protocol.messages import Value
 from dots._values.pickling import Packed, Pickler
-from dots._values.store import Store
-from dots._wire.messages import Value
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 _CACHED = 1024
@@ -103,7 +103,7 @@ class Packer:
             reach.shares_files,
         )
         pickler = Pickler(self._store)
-        pickler.referred += (*shipped.held, *contents.held)
+        pickler.referred += (*shipped.pins, *contents.pins)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         files = stamps.named_files([*(each.value for each in bindings), *reach.texts])

@@ -21,10 +21,10 @@ from hashlib import blake2b
 from itertools import islice
 from typing import Any
 
+from dots._blobs.folder import hash_buffer
 from dots._keys import foreign, memmaps, remade
 from dots._keys.origins import Origin, origin, process_object, sentinel
 from dots._keys.reducing import Traits, reduce, traits_of
-from dots._wire.blobs import hash_buffer
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)

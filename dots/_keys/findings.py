@@ -13,7 +13,7 @@ from dots._keys import installs, origins, sources
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import LOCALS, Encoder, Leniency, digest, is_generator, plain
 from dots._keys.watch import Contents, Watch
-from dots._wire.parts import Parts
+from dots._protocol.parts import Parts
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
 DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.

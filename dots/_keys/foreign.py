@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from dots._wire.blobs import hash_buffer, read_file
+from dots._blobs.folder import hash_buffer, read_file
 
 Fields = Callable[[Any], object]
 Steady = Callable[[Any, Any], object]

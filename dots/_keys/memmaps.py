@@ -2,6 +2,7 @@
 
 import mmap
 import os
+import socket
 import sys
 from typing import Any, NamedTuple
 
@@ -32,6 +33,6 @@ def window_of(array: Any) -> Window | None:
 def identity(file: str) -> tuple[str, int] | None:
     """Equal only where mapping the file shares its pages."""
     try:
-        return os.uname()[1], os.stat(file).st_ino
+        return socket.gethostname(), os.stat(file).st_ino
     except OSError:
         return None

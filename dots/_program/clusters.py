@@ -8,20 +8,28 @@ import threading
 import traceback
 from collections.abc import Callable, Iterator
 
+from dots._calls.context import exited, running_thread, sessions
+from dots._calls.session import Caller, Session
 from dots._errors import DotsError
+from dots._os import system
+from dots._os.own_worker import check_slots, default_slots
 from dots._program import script
 from dots._program.program import Program
 from dots._program.serial import Serial
-from dots._threads.context import exited, sessions
-from dots._threads.session import Session
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
-from dots._worker.launch import check_slots, default_slots
 
 _starting = threading.Lock()
 _default: list[Program | Serial] = []
 
 
-def default_session() -> Session:
+def current_parent() -> Caller:
+    return running_thread() or current_session().main()
+
+
+def current_session() -> Session:
+    """Starts the program's cluster, if it has none yet."""
+    if sessions and not sessions[-1].closed:
+        return sessions[-1]
     with _starting:
         if sessions and sessions[-1].closed and sessions[-1] in _default:  # Try again.
             sessions.pop()
@@ -100,17 +108,9 @@ def _leave() -> None:
             if not isinstance(error, KeyboardInterrupt):
                 print("dots: a thread that the program never joined failed:", file=sys.stderr)
                 traceback.print_exception(error)
-            _set_exit_status(130 if isinstance(error, KeyboardInterrupt) else 1)
+            system.set_exit_status(130 if isinstance(error, KeyboardInterrupt) else 1)
         sessions.pop()
     exited.set()
-
-
-def _set_exit_status(status: int) -> None:
-    """Takes effect after Python has finalized, so other handlers run and files are flushed."""
-    import ctypes
-
-    libc = ctypes.CDLL(None)
-    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
 
 
 def _forget_after_fork() -> None:
@@ -123,4 +123,4 @@ def _forget_after_fork() -> None:
 
 
 _inherited: list[Session] = []
-os.register_at_fork(after_in_child=_forget_after_fork)
+system.after_fork(_forget_after_fork)

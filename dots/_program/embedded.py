@@ -5,18 +5,19 @@ import sys
 from pathlib import Path
 
 from dots._errors import DotsError
+from dots._os import system
 
 
 class EmbeddedCommander:
     """It has a session of its own, so it outlives Ctrl-C and serves any other program too."""
 
     def __init__(self, folder: Path) -> None:
-        self.process = subprocess.Popen(
+        self.process: subprocess.Popen[bytes] = subprocess.Popen(
             [sys.executable, "-P", "-m", "dots_commander.embedded", str(folder)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            start_new_session=True,
+            **system.DETACHED,
         )
 
     def wait_until_ready(self) -> str | None:

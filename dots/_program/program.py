@@ -2,22 +2,24 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 import threading
 from collections.abc import Sequence
 from pathlib import Path
 
+from dots._calls.checkpoints import Own
+from dots._calls.joining import join_children
+from dots._calls.session import Caller, OsWaiter, Session
 from dots._errors import DotsError
+from dots._frames.client import Client
+from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import script, terminal
 from dots._program.embedded import EmbeddedCommander
-from dots._threads.joining import join_children
-from dots._threads.parent import Gate, Parent
-from dots._threads.session import Session
-from dots._wire import messages as m
+from dots._protocol import messages as m
 from dots._wire.access import read_access
-from dots._wire.peer import Unreachable, WrongKey
+from dots._wire.connection import Connection, Unreachable, WrongKey
 from dots._worker.cards import count_cards
-from dots._worker.launch import OwnWorker, default_slots
 
 _FIRST_CONTACT_S = 2.0
 _FOLDER_BUSY_S = 10.0
@@ -34,7 +36,8 @@ class Program(Session):
         """
         self._own_slots = slots or (default_slots() if embed else 0)
         job = script.new_job(access_file.parent, own_worker=embed)
-        super().__init__(job.id, access_file, cache=None)
+        self._connection = connection = Connection(job.id, access_file, self)
+        super().__init__(Client(connection.send), connection.lock, access_file, cache=None)
         self.job = job
         self.pid = os.getpid()
         self._main = script.main_parent(self)
@@ -50,46 +53,44 @@ class Program(Session):
         self._receiver.start()
         try:
             self._welcomed.wait()
-            if self.failure:
-                raise self.failure
+            if self.client.failure:
+                raise self.client.failure
         except BaseException:
             self._disconnect()
             raise
 
-    def main(self) -> Parent:
+    def main(self) -> Caller:
         return self._main
 
+    def is_connected(self) -> bool:
+        return self._connection.connected
+
     def slot_count(self) -> int:
-        return self.shared.slots + (self._own_slots if self._worker else 0)
+        return self.client.cluster.slots + (self._own_slots if self._worker else 0)
 
     def gpu_count(self) -> int:
-        return self.shared.gpus + (count_cards() if self._worker else 0)
+        return self.client.cluster.gpus + (count_cards() if self._worker else 0)
 
-    def wait(self, gate: Gate, timeout_s: float | None) -> bool:
-        opened = gate.latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
+    def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
+        opened = waiter.sleep(timeout_s)
         if self._reused_earlier and not self.job.name and script.interactive():
             self._report_reuse()  # Nobody sees the end of a notebook.
         return opened
-
-    def open(self, gate: Gate) -> None:
-        if not gate.opened:
-            gate.opened = True
-            gate.latch.release()
 
     def leave(self, *, clean: bool) -> None:
         """A clean end waits for unjoined threads, raises their errors, and deletes the state."""
         finished = False
         try:
-            if clean and not self.failure:
+            if clean and not self.client.failure:
                 join_children(self._main)
-                assert self._main.scope is not None
-                self._main.scope.discard()
+                if scope := self._main.part(Own).scope:
+                    scope.discard()
                 finished = True
         finally:
             self._leaving = True
             if self._worker:
                 self._worker.signal_stop()
-            if self.connected:
+            if self.is_connected():
                 with contextlib.suppress(DotsError):
                     timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
                     self.ask(lambda request: m.Bye(request, finished), timeout_s)
@@ -97,7 +98,7 @@ class Program(Session):
             self._report_reuse()
 
     def greeting(self) -> list[m.Message]:
-        return [m.ProgramHello(self.job), *self.declarations()]
+        return [m.ProgramHello(self.job), *self.client.declarations()]
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:  # Before the results that follow them, and without the lock.
@@ -109,7 +110,7 @@ class Program(Session):
                 self._verified += message.verified
         with self.lock:
             for message in batch:
-                self.receive(message)
+                self.client.receive(message)
                 if type(message) is m.Welcome:
                     self._welcome(message)
 
@@ -132,22 +133,27 @@ class Program(Session):
 
     def _run(self) -> None:
         try:
-            self.serve()
+            self._connection.serve()
         except Exception as error:
             known = isinstance(error, DotsError)
-            self.fail(DotsError(str(error) if known else f"lost the Commander: {error!r}"))
+            self._fail(DotsError(str(error) if known else f"lost the Commander: {error!r}"))
         finally:
             self.closed = True
             self._welcomed.set()
 
+    def _fail(self, error: DotsError) -> None:
+        with self.lock:
+            self.client.fail(error)
+
     def _welcome(self, message: m.Welcome) -> None:
+        self.store.welcome(message)
         # A standing Commander that stops is waited for: one started here would lock it out.
         self._embed &= message.embedded
         if self._embed or self._insists_on_worker:
             self._start_worker()
         elif self.job.own_worker:
             self.job.own_worker = False
-            self.send([m.ProgramHello(self.job), *self.declarations()])
+            self.client.send([m.ProgramHello(self.job), *self.client.declarations()])
             if self._worker:
                 self._worker.stop()
                 self._worker = None
@@ -176,23 +182,23 @@ class Program(Session):
 
     def _on_another_host(self) -> bool:
         with contextlib.suppress(DotsError):
-            return read_access(self.access_file).host != os.uname()[1]
+            return read_access(self.access_file).host != socket.gethostname()
         return False
 
     def _disconnect(self) -> None:
-        self._leaving = self.closed = True
-        self.wake()
+        self._leaving = self.closed = self._connection.closed = True
+        self._connection.wake()
         self._receiver.join(_GOODBYE_S / 2)
         if self._worker:
             self._worker.stop()
-        self.fail(DotsError("the program has left this cluster"))
+        self._fail(DotsError("the program has left this cluster"))
         self.store.close()
         for process in self._commanders:  # It may stay for other programs; reap it when it goes.
             if process.poll() is None:
                 with contextlib.suppress(RuntimeError):  # No thread can start during exit.
                     threading.Thread(target=process.wait, daemon=True).start()
         if not self._receiver.is_alive():
-            self.release()
+            self._connection.release()
 
     def _report_reuse(self) -> None:
         earlier, within = self._reused_earlier, self._reused_within

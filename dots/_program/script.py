@@ -10,17 +10,16 @@ import threading
 from pathlib import Path
 from typing import NoReturn
 
+from dots._calls import projects
+from dots._calls.checkpoints import Key, Own, Scope
+from dots._calls.session import Caller, Session
 from dots._errors import DotsError
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
-from dots._threads import projects
-from dots._threads.checkpoints import Key, Scope
-from dots._threads.parent import Parent
-from dots._threads.session import Session
+from dots._protocol import messages as m
+from dots._protocol.parts import Parts
 from dots._values.failures import printable
-from dots._wire import messages as m
-from dots._wire.parts import Parts
-from dots._wire.peer import PYTHON
+from dots._wire.connection import PYTHON
 
 
 def interactive() -> bool:
@@ -86,12 +85,12 @@ def _source() -> bytes:
     return digest(COMMAND, plain([sources.script_text(), *texts]))
 
 
-def main_parent(session: Session) -> Parent:
+def main_parent(session: Session) -> Caller:
     former = m.Former(COMMAND, COMMAND, sure=True)
-    parent = Parent(
+    parent = Caller(
         session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former)
     )
-    parent.scope = MainScope(parent, parent.address)
+    parent.part(Own).scope = MainScope(parent, parent.address)
     return parent
 
 

@@ -8,7 +8,7 @@ import sys
 import warnings
 
 from dots._errors import ReuseWarning
-from dots._wire.messages import Output, Stream
+from dots._protocol.messages import Output, Stream
 
 _decoders = {
     stream: codecs.getincrementaldecoder("utf-8")("replace")

@@ -5,11 +5,11 @@ import traceback
 import types
 from typing import Any
 
+from dots._blobs.store import Store
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
+from dots._protocol.messages import Ending, Outcome
 from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
-from dots._values.store import Store
-from dots._wire.messages import Ending, Outcome
 
 _FRAMES = 100  # Of a traceback, which grows at each level of nesting.
 _TEXT_CHARACTERS = 30_000

@@ -22,6 +22,8 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 
+from dots._blobs.pins import Pin
+from dots._blobs.store import Store
 from dots._errors import DotsError
 from dots._keys import libraries, memmaps, origins, reducing, remade
 from dots._keys.bindings import annotations_of, cell_contents
@@ -37,10 +39,9 @@ from dots._keys.data import (
 )
 from dots._keys.findings import Reference
 from dots._keys.origins import MISSING, Origin
+from dots._protocol import limits
+from dots._protocol.messages import Value
 from dots._values import classes, exceptions, foreign
-from dots._values.store import Held, Store
-from dots._wire import limits
-from dots._wire.messages import Value
 
 Individuals = Mapping[Reference, Any]  # See `Findings.individuals`.
 
@@ -53,7 +54,7 @@ class Packed(NamedTuple):
     """A value whose blobs are safe from deletion for as long as this object lives."""
 
     value: Value
-    held: tuple[Held, ...] = ()
+    pins: tuple[Pin, ...] = ()
 
 
 class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
@@ -71,7 +72,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         False. The `individuals` go by reference to the globals that hold them.
         """
         # The callback must not refer to self, or a large argument would live until a collection.
-        buffers: list[Held] = []
+        buffers: list[Pin] = []
 
         def set_apart(buffer: pickle.PickleBuffer) -> bool:
             if buffer.raw().nbytes < limits.INLINE_BYTES:
@@ -89,22 +90,22 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._references: dict[int, Reference] | None = None
         self._copied: object = None
         self.buffers = buffers
-        self.referred: list[Held] = []
+        self.referred: list[Pin] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
 
     def pack(self, value: object, inline_bytes: int = limits.INLINE_BYTES) -> Packed:
         self.dump(value)
-        held = [*self.buffers, *self.referred]
+        pins = [*self.buffers, *self.referred]
         data = self._stream.getvalue()
         if len(data) > inline_bytes:
-            held.insert(0, self.store.put(data))
+            pins.insert(0, self.store.put(data))
             data = b""
-        if len(held) > limits.BLOBS_PER_VALUE:
+        if len(pins) > limits.BLOBS_PER_VALUE:
             raise DotsError(
                 f"a value may hold {limits.BLOBS_PER_VALUE} large buffers, and this one holds "
-                f"{len(held)}; join them into fewer arrays"
+                f"{len(pins)}; join them into fewer arrays"
             )
-        return Packed(Value(data, tuple(each.blob for each in held)), tuple(held))
+        return Packed(Value(data, tuple(each.blob for each in pins)), tuple(pins))
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
@@ -215,7 +216,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             copy = copier.pack(value, 2**62)
         except (TypeError, AttributeError, pickle.PicklingError):
             return named, own
-        return None if copy.held else (_own_or_copy, (*own, encoded, copy.value.data))
+        return None if copy.pins else (_own_or_copy, (*own, encoded, copy.value.data))
 
     def by_name(self, value: Any) -> Any:
         """A reduction to the value's name, or None if a name would not find it."""
@@ -307,7 +308,15 @@ def unpack(
     if not value.blobs:
         return pickle.loads(value.data)
     blobs = (store.get(blob, again=again) for blob in value.blobs)
+    _unpacking.store = store
     return pickle.loads(value.data or next(blobs), buffers=blobs)
+
+
+def unpack_inner(value: Value) -> Any:
+    """For a packed value within the one being unpacked, which has all of its blobs too."""
+    if not value.blobs:
+        return pickle.loads(value.data)
+    return unpack(value, _unpacking.store, again=True)
 
 
 # Stored pickles call the functions below by name, so they are part of the stored format.

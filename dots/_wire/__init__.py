@@ -1,1 +1,1 @@
-"""What travels between processes, and how. The Commander shares this package."""
+"""The connection to the Commander, and the access file that opens it."""

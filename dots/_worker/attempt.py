@@ -6,47 +6,44 @@ import contextlib
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, TYPE_CHECKING, Any
+from typing import IO, Any, NamedTuple
 
-from dots._code.loaded import Loaded, Snapshot
-from dots._errors import DotsError, Stop
+from dots._calls import context
+from dots._calls.joining import join_children
+from dots._calls.keying import as_given
+from dots._calls.session import Caller, Session
+from dots._code.loaded import Loaded, SavedGlobals
+from dots._errors import DotsError, Stop, ThreadMisuse
 from dots._keys.reach import Reach, same
-from dots._threads import context
-from dots._threads.joining import join_children
-from dots._threads.keying import as_given
-from dots._threads.parent import Gate, Parent
-from dots._threads.thread import ThreadMisuse
+from dots._protocol import messages as m
 from dots._values import failures, foreign
 from dots._values.pickling import Individuals, pack, unpack
-from dots._wire import messages as m
-from dots._worker import habitat
+from dots._worker import cards, habitat
 from dots._worker.sharing import Sharing
 
-if TYPE_CHECKING:
-    from dots._worker.slot import Slot
+
+class Equipment(NamedTuple):
+    """What a slot's attempts have in common."""
+
+    worker: m.WorkerInfo
+    habitat: habitat.Habitat
+    cards: cards.Cards
 
 
-class Attempt(Parent):
-    session: Slot
-
-    def __init__(self, slot: Slot, assignment: m.Assignment) -> None:
-        call = assignment.call
-        address = m.Address(call.scope, call.function, call.lineage, call.recipe, call.former)
-        super().__init__(slot, assignment.attempt, address)
+class Attempt(Caller):
+    def __init__(self, slot: Session, equipment: Equipment, assignment: m.Assignment) -> None:
+        super().__init__(slot, assignment.attempt, assignment.call.address())
         self.assignment = assignment
         self.copy: Loaded | None = None  # Of its code and globals.
         self.loaded: Loaded | None = None  # The same, once it has its arguments too.
-        self.os_thread = 0
-        self.globals: Snapshot | None = None  # As they were when it blocked.
+        self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.habitat: habitat.State | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
-        self.gates: list[Gate] = []  # Those that it is blocked at; one for each OS thread.
-        self.started = False
-        self.started_at = self.running_since = 0.0
-        self.seconds = 0.0
-        self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
-        self.held: object = None
-        self.cards: dict[int, IO[bytes]] = {}
+        self.os_thread = 0
+        self.started_at = 0.0
+        self._equipment = equipment
+        self._pins: object = None  # Of its outcome.
+        self._cards: dict[int, IO[bytes]] = {}
         self._interruptible: int | None = None  # The OS thread, while it is in the user's code.
 
     def check(self) -> None:
@@ -54,9 +51,14 @@ class Attempt(Parent):
             raise Stop
         if self.loaded is None:
             raise DotsError(
-                f"a module that {self.function} needs forks or joins while it is being imported; "
-                'move that code under `if __name__ == "__main__":`'
+                f"a module that {self.address.function} needs forks or joins while it is being "
+                'imported; move that code under `if __name__ == "__main__":`'
             )
+
+    def close(self) -> None:
+        self._parts.clear()
+        if self._cards:
+            cards.give_back(self._cards)
 
     def reach(self) -> Reach | None:
         return self.loaded.reach if self.loaded else None
@@ -77,32 +79,31 @@ class Attempt(Parent):
         assert self.loaded is not None
         if token not in slot.initialized:
             left = self.loaded.left_by(function, lambda: function(*args))
-            slot.initialized[token] = left, slot.habitat.state()
+            slot.initialized[token] = left, self._equipment.habitat.state()
         bindings, state = slot.initialized[token]
         for each in bindings:
             each.set(each.value)
-        slot.habitat.resume(state)
+        self._equipment.habitat.resume(state)
 
     def gpus(self) -> tuple[int, ...]:
         count = dict(self.assignment.call.resources).get("gpu", 0.0)
         if not count.is_integer():
             raise DotsError(f"dots.gpus() gives whole cards, but this thread asked for {count:g}")
-        if count and not self.cards:
-            self.cards = self.session.cards.take(int(count))
-        return tuple(sorted(self.cards))
+        if count and not self._cards:
+            self._cards = self._equipment.cards.take(int(count))
+        return tuple(sorted(self._cards))
 
-    def interrupt(self) -> None:
+    def interrupt(self, blocked_os_threads: list[int]) -> None:
         """Raises Stop in the user's code at its next Python instruction. Call under the lock."""
-        waiting_there = any(gate.os_thread == self._interruptible for gate in self.gates)
-        if self._interruptible is not None and not waiting_there:
+        if self._interruptible is not None and self._interruptible not in blocked_os_threads:
             habitat.raise_in(self._interruptible, Stop)
 
-    def execute(self) -> m.Outcome:
+    def execute(self, prepare: Callable[[Attempt], Loaded]) -> m.Outcome:
         context.running.set(self)
         self.started_at, self.os_thread = time.time(), threading.get_ident()
         try:
             try:
-                return self._run()
+                return self._run(prepare)
             finally:
                 with self.session.lock:
                     self._interruptible = None
@@ -112,11 +113,11 @@ class Attempt(Parent):
             # A cancelled attempt's outcome is discarded.
             return m.Outcome(m.Ending.CANCELLED) if self.cancelled else self._failure(error)
 
-    def _run(self) -> m.Outcome:
+    def _run(self, prepare: Callable[[Attempt], Loaded]) -> m.Outcome:
         slot, call = self.session, self.assignment.call
         step = "load the code of"
         try:
-            loaded = slot.prepare(self)
+            loaded = prepare(self)
             step = "unpickle the arguments of"
             args, kwargs = self._arguments(loaded)
         except (Exception, SystemExit) as error:
@@ -126,24 +127,26 @@ class Attempt(Parent):
             self.check()
             self._interruptible = threading.get_ident()
             if call.timeout_s is not None:
-                slot.send([m.Timing(self.attempt)])
+                slot.client.send([m.Timing(self.attempt)])
         try:
             result = loaded.function(*args, **kwargs)
         except Exception as error:
             if not call.arguments.blobs:  # As they were, since the call may have changed them.
                 with contextlib.suppress(Exception):
                     args, kwargs = self._arguments(loaded)
-            failures.note_call(error, self.function, as_given(loaded.function, args), kwargs)
+            failures.note_call(
+                error, self.address.function, as_given(loaded.function, args), kwargs
+            )
             raise
         if self.children or self.owed:
             join_children(self)
         try:
-            value, self.held = pack(result, slot.store, self.individuals)
+            value, self._pins = pack(result, slot.store, self.individuals)
         except (DotsError, ThreadMisuse):
             raise
         except (Exception, SystemExit) as error:
             raise TypeError(
-                f"cannot pickle the result of {self.function}: {error}; return plain data"
+                f"cannot pickle the result of {self.address.function}: {error}; return plain data"
             ) from None
         if self.assignment.expected:
             self._compare(value, self.assignment.expected, loaded)
@@ -168,7 +171,7 @@ class Attempt(Parent):
         except Exception as error:
             shown = f"a result, but the recorded one cannot be read ({error!r})"
         args, kwargs = self._arguments(loaded)
-        call = failures.show_call(self.function, as_given(loaded.function, args), kwargs)
+        call = failures.show_call(self.address.function, as_given(loaded.function, args), kwargs)
         text = (
             f"{call} now gives {shown}, so it rests on something that is not in its key; the new "
             "result is used"
@@ -179,15 +182,15 @@ class Attempt(Parent):
         if isinstance(error, DotsError):
             text = str(error)
         elif isinstance(error, ModuleNotFoundError):
-            text = self.session.loader.missing_module(error)
+            text = self._missing_module(error)
         else:
-            worker = self.session.worker.name
-            text = f"worker {worker} cannot {step} {self.function}:\n{failures.describe(error)}"
+            worker, name = self._equipment.worker.name, self.address.function
+            text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
         return m.Outcome(m.Ending.REFUSED, marked=True, text=failures.printable(text))
 
     def _failure(self, error: BaseException) -> m.Outcome:
         if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
-            error.add_note(self.session.loader.missing_module(error))
+            error.add_note(self._missing_module(error))
         if isinstance(error, ValueError) and "read-only" in str(error) and foreign.copied_memmaps:
             error.add_note(
                 "a recorded thread gets a read-only copy of a memmap, as a reused result would "
@@ -198,6 +201,12 @@ class Attempt(Parent):
             frames = frames.tb_next
         error.__traceback__ = frames
         text = failures.describe(error)
-        value, self.held = failures.pack_failure(error, self.session.store) or (None, None)
+        value, self._pins = failures.pack_failure(error, self.session.store) or (None, None)
         marked = self.marked or not self.assignment.call.shared or failures.is_the_machines(error)
         return m.Outcome(m.Ending.RAISED, value, marked, text)
+
+    def _missing_module(self, error: ModuleNotFoundError) -> str:
+        return (
+            f"worker {self._equipment.worker.name} has no module named {error.name!r}; install its "
+            "package there, or start the worker from the job's environment"
+        )

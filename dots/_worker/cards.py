@@ -1,12 +1,13 @@
 """A worker's GPU cards: finding them without any driver, and which thread has which."""
 
-import fcntl
 import glob
 import itertools
 import os
 import time
 from pathlib import Path
 from typing import IO
+
+from dots._os import system
 
 
 def count_cards() -> int:
@@ -30,10 +31,9 @@ class Cards:
             taken: dict[int, IO[bytes]] = {}
             for card in self._order:
                 file = (self._folder / f"card-{card}").open("ab")
-                try:
-                    fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if system.try_lock(file):
                     taken[card] = file
-                except BlockingIOError:
+                else:
                     file.close()
                 if len(taken) == count:
                     self._order = [*taken, *(each for each in self._order if each not in taken)]
@@ -45,4 +45,4 @@ class Cards:
 def give_back(taken: dict[int, IO[bytes]]) -> None:
     while taken:
         with taken.popitem()[1] as file:
-            fcntl.flock(file, fcntl.LOCK_UN)  # A process that the thread forked shares the lock.
+            system.unlock(file)

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from dots._command import Commands
-from dots._launch.cli import launch
+from dots._os.own_worker import check_slots, default_slots
 from dots._wire.access import find_access
-from dots._worker.launch import check_slots, default_slots
+from dots._worker.launch.cli import launch
 from dots._worker.options import drain_option, resource_option
 from dots._worker.supervisor import Supervisor
 

@@ -20,11 +20,9 @@ from typing import Any, NamedTuple
 
 from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
+from dots._os import system
 
-_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
-_ERRAND = signal.SIGURG  # Ignored by default, so it is harmless wherever it lands.
 _hooks: Any = warnings
-_variables: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]
 
 
 class State(NamedTuple):
@@ -49,13 +47,13 @@ class Habitat:
         )
         self._set_handler, self._set_wakeup = _signal.signal, _signal.set_wakeup_fd
         self._originals: dict[int, Any] = {}
-        self._set_handler(_ERRAND, self._run_errands)
+        self._set_handler(system.NUDGE, self._run_errands)
         _signal.signal, signal.set_wakeup_fd = self._signal, self._wakeup
         sys.breakpointhook = _refuse_breakpoint
 
     def state(self) -> State:
         return State(
-            _variables.copy(),
+            system.environment.copy(),
             (sys.stdin, sys.stdout, sys.stderr),
             (_hooks.showwarning, _hooks._showwarnmsg_impl),
             logging.root.handlers[:],
@@ -68,10 +66,8 @@ class Habitat:
     def restore(self, state: State) -> None:
         sys.stdin, sys.stdout, sys.stderr = state.streams
         _hooks.showwarning, _hooks._showwarnmsg_impl = state.warning_hooks
-        if _variables != state.variables:
-            for name in _variables.keys() - state.variables.keys():
-                del os.environb[name]
-            os.environb.update(state.variables)
+        if system.environment != state.variables:
+            system.restore_environment(state.variables)
         logging.root.handlers[:] = state.log_handlers
         if (logging.root.level, logging.root.manager.disable) != state.log_levels:
             logging.root.setLevel(state.log_levels[0])
@@ -110,8 +106,7 @@ class Habitat:
     def leave(self, usual: State) -> None:
         """Call on that OS thread when the user's code has ended."""
         if self._handlers != usual.signal_handlers:
-            for timer in _TIMERS:
-                signal.setitimer(timer, 0)
+            system.stop_timers()
         if events := sys.modules.get("asyncio.events"):
             local = getattr(getattr(events, "_event_loop_policy", None), "_local", None)
             if local is not None and (loop := vars(local).pop("_loop", None)):
@@ -143,7 +138,7 @@ class Habitat:
         done: Future[Any] = Future()
         self._errands.put((done, errand))
         while True:
-            signal.pthread_kill(self._main.ident or 0, _ERRAND)
+            system.nudge(self._main)
             with contextlib.suppress(TimeoutError):  # It may land just before a wait begins.
                 return done.result(0.01)
 

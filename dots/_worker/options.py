@@ -2,7 +2,7 @@
 
 import click
 
-from dots._threads.options import check_resources
+from dots._calls.options import check_resources
 from dots._worker.supervisor import DRAIN_S
 
 

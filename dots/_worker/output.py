@@ -1,6 +1,5 @@
 """Sends what a slot's threads print and log to the program."""
 
-import ctypes
 import io
 import json
 import logging
@@ -10,9 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._code.package import Place
-from dots._wire.limits import INLINE_BYTES, MIB
-from dots._wire.messages import Output, Stream
-from dots._worker.cell import Cell
+from dots._os import system
+from dots._protocol.limits import INLINE_BYTES, MIB
+from dots._protocol.messages import Output, Stream
+from dots._worker.status import SlotStatus
 
 _KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
 _STREAMS = (Stream.STDOUT, Stream.STDERR)
@@ -82,15 +82,12 @@ class _RootHandlers(list[logging.Handler]):
 class Capture:
     """Python's streams send at each line's end. Native code and subprocesses write to files."""
 
-    def __init__(self, cell: Cell, emit: Callable[[Output], None]) -> None:
-        self._cell = cell
+    def __init__(self, status: SlotStatus, emit: Callable[[Output], None]) -> None:
+        self._status = status
         self._emit = emit
-        self._flush_c_streams = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
+        self._flush_c_stdout = system.c_stdout_flusher()
         self._streams = [self._open(stream) for stream in _STREAMS]
         self.reinstall()
-        # Flushing all C streams would wait for any that another thread is reading.
-        symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
-        self._c_stdout = ctypes.c_void_p.in_dll(ctypes.CDLL(None), symbol)
         logging.root.handlers = self._root_handlers = _RootHandlers([_LogHandler(emit)])
 
     def adopt(self, place: Place) -> None:
@@ -118,14 +115,14 @@ class Capture:
                 pass
         if not native:
             return
-        self._flush_c_streams(self._c_stdout)
+        self._flush_c_stdout()
         for stream in _STREAMS:
-            while data := os.pread(stream, 8192, self._cell[stream]):
+            while data := system.read_at(stream, 8192, self._status[stream]):
                 self._emit(Output(stream, data))
-                self._cell[stream] += len(data)
-                if len(data) < 8192 and self._cell[stream] > _KEPT_BYTES:
+                self._status[stream] += len(data)
+                if len(data) < 8192 and self._status[stream] > _KEPT_BYTES:
                     os.ftruncate(stream, 0)
-                    self._cell[stream] = 0
+                    self._status[stream] = 0
 
 
 def write_natively(output: Output) -> None:

@@ -4,19 +4,20 @@ import gc
 import math
 import os
 import signal
+import socket
 import sys
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from dots._calls.options import check_resources
 from dots._errors import DotsError
-from dots._threads.options import check_resources
-from dots._wire import messages as m
-from dots._wire.peer import PYTHON, Peer, Unreachable, WrongKey
-from dots._worker import cell
+from dots._os import system
+from dots._protocol import messages as m
+from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
+from dots._worker import status
 from dots._worker.cards import count_cards
-from dots._worker.launch import usable_cores
 from dots._worker.process import SlotProcess
 from dots._worker.slot import serve_slot
 
@@ -31,7 +32,7 @@ _THREAD_LIMITS = [
 ]
 
 
-class Supervisor(Peer):
+class Supervisor:
     def __init__(
         self,
         access_file: Path,
@@ -44,10 +45,11 @@ class Supervisor(Peer):
         idle_s: float | None = None,
         drain_s: float = DRAIN_S,
     ) -> None:
-        super().__init__(os.urandom(16), access_file)
-        name = f"{os.uname()[1]}-{tag or os.getpid()}"
+        self._access_file, own_id = access_file, os.urandom(16)
+        self._connection = Connection(own_id, access_file, self)
+        name = f"{socket.gethostname()}-{tag or os.getpid()}"
         offered = check_resources({"gpu": count_cards(), **(resources or {})})
-        self.info = m.WorkerInfo(self.id, name, PYTHON, slots, offered, only_job, idle_s)
+        self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s)
         self._drain_s, self._leave_at = drain_s, math.inf
         self._draining = False
         self._owner_pid = owner_pid
@@ -61,12 +63,10 @@ class Supervisor(Peer):
     def run(self) -> None:
         """Serves until it is drained or interrupted, or until its owner is gone."""
         signal.signal(signal.SIGTERM, self._on_sigterm)
-        for number in (signal.SIGINT, signal.SIGHUP):
-            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
-                signal.signal(number, lambda *_: setattr(self, "closed", True))
-        signal.signal(signal.SIGCHLD, lambda *_: None)
-        signal.set_wakeup_fd(self.wake_write, warn_on_full_buffer=False)
-        threads = str(max(1, usable_cores() // self.info.slots))
+        signal.signal(signal.SIGINT, self._stop)
+        system.on_hang_up(self._stop)
+        self._connection.wakeup.wake_on_signals()
+        threads = str(max(1, system.usable_cores() // self.info.slots))
         for name in _THREAD_LIMITS:
             os.environ.setdefault(name, threads)
         gc.freeze()
@@ -74,7 +74,7 @@ class Supervisor(Peer):
             self._cache = Path(cache)
             try:
                 self.tick()
-                self.serve()
+                self._connection.serve()
             finally:
                 for slot in self._slots.values():
                     slot.kill()
@@ -84,8 +84,8 @@ class Supervisor(Peer):
     def greeting(self) -> list[m.Message]:
         slots = []
         for slot in self._slots.values():
-            uid, attempts = slot.cell.running()
-            slots.append((slot.id, uid if attempts and not slot.stopped() else None))
+            uid, attempts = slot.status.running()
+            slots.append((slot.id, uid if attempts and not slot.child.stopped() else None))
         unreported, self._unreported = self._unreported, []
         return [
             m.WorkerHello(self.info, self._processes, tuple(slots)),
@@ -98,13 +98,13 @@ class Supervisor(Peer):
             if type(message) is m.Resize:
                 self._processes = message.processes
             elif type(message) is m.Kill and (slot := self._slots.get(message.slot)):
-                _, running = slot.cell.running()
+                _, running = slot.status.running()
                 if not message.if_running or not set(message.if_running).isdisjoint(running):
                     slot.kill()
             elif type(message) is m.Draining:
                 self._start_draining()
             elif type(message) is m.Dismissed:
-                self.closed = True
+                self._connection.closed = True
                 self._say("has no threads, and leaves")
             elif type(message) is m.Welcome:
                 if not self._joined or self._said_lost:
@@ -115,15 +115,15 @@ class Supervisor(Peer):
 
     def tick(self) -> float:
         if self._owner_pid is not None and os.getppid() != self._owner_pid:
-            self.closed = True
+            self._connection.closed = True
         if self._leave_at < math.inf:
             self._start_draining()
-            if time.monotonic() >= self._leave_at and not self.closed:
-                self.closed = True
+            if time.monotonic() >= self._leave_at and not self._connection.closed:
+                self._connection.closed = True
                 self._say("is out of time; its threads go on elsewhere from their last checkpoints")
-        for slot in [slot for slot in self._slots.values() if slot.ended()]:
+        for slot in [slot for slot in self._slots.values() if slot.child.ended()]:
             self._bury(slot)
-        while len(self._slots) < self._processes and not self.closed:
+        while len(self._slots) < self._processes and not self._connection.closed:
             slot = SlotProcess(self._serve_slot)
             self._slots[slot.id] = slot
         return 0.25
@@ -134,41 +134,44 @@ class Supervisor(Peer):
         if not self._joined and for_s > (1.0 if isinstance(error, WrongKey) else _FIRST_CONTACT_S):
             raise error
         idle_s = math.inf if self.info.idle_s is None else self.info.idle_s
-        working = any(slot.cell.running()[1] for slot in self._slots.values())
-        self.closed |= not working and (self._draining or for_s > idle_s)
+        working = any(slot.status.running()[1] for slot in self._slots.values())
+        self._connection.closed |= not working and (self._draining or for_s > idle_s)
         if self._joined and for_s > _NOTICE_S and not self._said_lost:
             self._said_lost = True
             self._say(f"is waiting: {error}")
 
+    def _stop(self, *_: object) -> None:
+        self._connection.closed = True
+
     def _on_sigterm(self, *_: object) -> None:
         """An owner's ends it at once, and so does a second one."""
-        self.closed |= self._owner_pid is not None or self._leave_at < math.inf
+        self._connection.closed |= self._owner_pid is not None or self._leave_at < math.inf
         self._leave_at = time.monotonic() + self._drain_s
 
     def _start_draining(self) -> None:
         if not self._draining:
             self._draining = True
             self._say("is draining")
-            with self.lock:
-                self.send([m.Draining()])
+            with self._connection.lock:
+                self._connection.send([m.Draining()])
 
-    def _serve_slot(self, slot_id: bytes, shared: cell.Cell) -> None:
-        serve_slot(slot_id, shared, self.access_file, self._cache, self.info)
+    def _serve_slot(self, slot_id: bytes, shared: status.SlotStatus) -> None:
+        serve_slot(slot_id, shared, self._access_file, self._cache, self.info)
 
     def _bury(self, slot: SlotProcess) -> None:
         del self._slots[slot.id]
-        _, running = slot.cell.running()
+        _, running = slot.status.running()
         blamed = running[0] if running and not (slot.killed or self._draining) else 0
-        report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
+        report = m.SlotExited(slot.id, blamed, slot.child.cause(), slot.unsent_output())
         slot.close()
-        failed = slot.status == 1 and not slot.cell[cell.READY]
+        failed = slot.child.exit_code == 1 and not slot.status[status.READY]
         self._failed_starts = self._failed_starts + 1 if failed else 0
         if self._failed_starts >= _FAILED_STARTS:
             text = b"".join(each.data for each in report.output).decode(errors="replace")
             raise DotsError(f"the slots of worker {self.info.name} cannot start:\n{text}")
-        with self.lock:
-            if self.connected:
-                self.send([report])
+        with self._connection.lock:
+            if self._connection.connected:
+                self._connection.send([report])
             else:
                 self._unreported = [*self._unreported[-1000:], report]
 

@@ -15,9 +15,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from dots._blobs.folder import BlobFolder
 from dots._keys.data import Encoder
-from dots._wire.blobs import BlobFolder
-from dots._wire.control import Request
+from dots._protocol.control import Request
 from dots_commander.history import History, browsing
 from dots_commander.history.schema import FORMAT
 
@@ -36,7 +36,7 @@ def test_a_stored_folder_opens_whole(state):
         for entry in browsing.answer(history, Request("list"), []):
             keys[entry.kind].append(bytes.fromhex(entry.key))
         values = [each.value for each in history.look_up(keys["result"]).values()]
-        values += [history.snapshot(key, None).value for key in keys["checkpoint"]]
+        values += [history.checkpoint(key, None).value for key in keys["checkpoint"]]
         history.close()
         found = [pickle.loads(x.data or blobs.file(x.blobs[0]).read_bytes()) for x in values]
         expected = [{"square": 4}, {"square": 9}, b"blob" * 33_000, {None: {"step": 41}}]

@@ -19,7 +19,7 @@ def test_every_job_ends_with_the_right_answer_through_any_faults(first):
         (threads.finish, "state.send_committed(", "state.send("),
         (threads.requeue, "    lapse(state, thread)\n", ""),
         (membership.resume, "attempt < thread.attempt\n        or (this_epoch", "(False"),
-        (membership.remove_slot, "seats.attempt_stopped(slot, attempt)", "pass"),
+        (membership.remove_slot, "capacity.attempt_stopped(slot, attempt)", "pass"),
     ],
     ids=["records a marked result", "answers early", "keeps claims", "trusts stale", "leaks"],
 )

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from dots_mining._ranks.checkpointers import OneSidedCheckpointer, Record, Ring
 from dots_mining._ranks.counting import Rows
-from dots_mining._ranks.keepers import OneSidedKeeper, Record, Ring
 from dots_mining._ranks.pieces import Pieces
 from dots_mining._ranks.team import Gone
 
@@ -42,20 +42,22 @@ class Rank:
         team = SimpleNamespace(
             rank=rank, exchange=lambda _: {}, window=lambda pieces: Window(memories, rank, pieces)
         )
-        self.window = OneSidedKeeper.open_window(team, self.rows)
-        self.keeper = OneSidedKeeper(Ring(team, owners), self.window, self.rows, self.rows.get)
+        self.window = OneSidedCheckpointer.open_window(team, self.rows)
+        self.checkpointer = OneSidedCheckpointer(
+            Ring(team, owners), self.window, self.rows, self.rows.get
+        )
 
     def build(self, blocks, tree_bytes=500):
         for block in list(self.rows)[:blocks]:
-            self.keeper.save(Record(block, np.full(tree_bytes, block, np.uint8)))
-            self.keeper._putting.result()
+            self.checkpointer.save(Record(block, np.full(tree_bytes, block, np.uint8)))
+            self.checkpointer._putting.result()
             del self.rows[block]
 
     def held(self):
         assert all((rows.codes == block).all() for block, rows in self.rows.items())
         found = {}
-        for kept in self.keeper.holdings([0]):
-            content = self.keeper.fetch(1, kept).content
+        for kept in self.checkpointer.holdings([0]):
+            content = self.checkpointer.fetch(1, kept).content
             assert ((content if kept.is_tree else content.codes) == kept.block).all()
             found[kept.block] = "tree" if kept.is_tree else "rows"
         return found
@@ -73,7 +75,7 @@ def test_a_tree_waits_for_room_and_never_lands_on_unprocessed_transactions(pair)
     assert neighbour.held() == {}
     neighbour.build(1), sender.build(1, tree_bytes=3000)
     assert neighbour.held() == {0: "tree"}
-    neighbour.build(2), sender.keeper.finish()
+    neighbour.build(2), sender.checkpointer.finish()
     assert neighbour.held() == dict.fromkeys(range(3), "tree")
 
 

@@ -49,5 +49,5 @@ def test_a_worker_with_another_python_is_named(project):
 
 def test_another_protocol_version_is_named(project):
     project.commander()
-    code = "import dots; dots._wire.messages.VERSION = b'??'; dots.fork(abs)(1)"
+    code = "import dots; dots._protocol.messages.VERSION = b'??'; dots.fork(abs)(1)"
     assert "another version of DOTS" in project.run("-c", code, status=1).err

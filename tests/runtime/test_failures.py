@@ -156,7 +156,7 @@ def test_a_frozen_host_is_replaced_and_its_stale_writes_are_refused(project):
 def test_a_thread_that_holds_the_gil_outlasts_the_silence_limit_and_a_restart(project):
     project.script("""
         import ctypes
-        from dots._wire.limits import SILENCE_S
+        from dots._protocol.limits import SILENCE_S
         @dots.fork
         def hog():
             mark("hog")

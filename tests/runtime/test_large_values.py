@@ -139,7 +139,7 @@ def test_a_result_and_a_checkpoint_may_pass_two_gibibytes(project):
 
 def test_limits_refuse_or_slow_down(project):
     project.script("""
-        from dots._wire import limits
+        from dots._protocol import limits
         limits.BACKLOG_BYTES, limits.BLOB_BYTES = 100_000, 10**6
         @dots.fork
         def step(n):
@@ -175,7 +175,7 @@ def test_a_result_that_a_neighbour_clears_from_the_cache_is_fetched_again(projec
     project.script("""
         @dots.fork
         def use():
-            from dots._values import store
+            from dots._blobs import store
             read = store.read_file
 
             def cleared_first(path):

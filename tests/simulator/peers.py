@@ -2,7 +2,7 @@
 
 import itertools
 
-from dots._wire import messages as m
+from dots._protocol import messages as m
 
 
 class Peer:
@@ -180,12 +180,12 @@ class Slot(Peer):
                 self.supervisor.bury(self, blame=True)
             case m.Finished():
                 self.finished(message)
-            case m.Reply(request=number, error=error, snapshot=snapshot):
+            case m.Reply(request=number, error=error, checkpoint=checkpoint):
                 for each in self.attempts.values():
                     if each.request and each.request.request == number:
                         if isinstance(each.request, m.Load) and not error:
-                            each.steps = snapshot.value.data[0] if snapshot else 0
-                            each.marked |= bool(snapshot and snapshot.marked)
+                            each.steps = checkpoint.value.data[0] if checkpoint else 0
+                            each.marked |= bool(checkpoint and checkpoint.marked)
                         each.request = None
 
     def choices(self):
@@ -231,8 +231,8 @@ class Slot(Peer):
         elif attempt.steps < node.steps:
             attempt.steps += 1
             data = bytes([attempt.steps]) + attempt.attempt.to_bytes(8)
-            snapshot = m.Snapshot(attempt.scope, "", m.Value(data), attempt.marked)
-            attempt.request = m.Save(number, attempt.attempt, (snapshot,))
+            checkpoint = m.Checkpoint(attempt.scope, "", m.Value(data), attempt.marked)
+            attempt.request = m.Save(number, attempt.attempt, (checkpoint,))
             self.send(attempt.request)
         elif attempt.results is None:
             self.fork_all(attempt, node.children)

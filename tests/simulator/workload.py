@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from dots._wire import messages as m
+from dots._protocol import messages as m
 
 
 @dataclass(frozen=True)

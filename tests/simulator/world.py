@@ -4,7 +4,7 @@ import itertools
 from collections import deque
 from random import Random
 
-from dots._wire import messages as m
+from dots._protocol import messages as m
 from dots_commander.scheduler import Scheduler, effects
 from dots_commander.scheduler.state import EPOCH_SHIFT
 from invariants import check
@@ -28,7 +28,7 @@ class World:
         self.workload = Workload(self.random)
         self.thread_seconds = self.random.choice([0.0001, 0.0001, 1.0])
         self.now, self.epoch, self.faulty = 0.0, 0, True
-        self.results, self.snapshots = {}, {}  # The disk.
+        self.results, self.checkpoints = {}, {}  # The disk.
         self.attempts = {}
         self.links, self.routes, self.losses = [], {}, []
         self._ids = itertools.count(1)
@@ -147,43 +147,45 @@ class World:
                         older.inward.clear()
             self.losses.remove(link), self.links.remove(link)
         scheduler.run_timers()
-        results, snapshots = dict(self.results), dict(self.snapshots)
+        results, checkpoints = dict(self.results), dict(self.checkpoints)
         while wanted := scheduler.lookups():
-            self.apply(scheduler.take_writes(), results, snapshots)
+            self.apply(scheduler.take_writes(), results, checkpoints)
             scheduler.found(wanted, results)
         plan = scheduler.plan()
-        self.apply(plan.writes, results, snapshots)
+        self.apply(plan.writes, results, checkpoints)
         check(scheduler.state)
         self.post(plan.at_once)
         for peer, request, address, _ in plan.reads:
-            plan.after_commit[peer].append(m.Reply(request, snapshot=snapshots.get(address.scope)))
+            plan.after_commit[peer].append(
+                m.Reply(request, checkpoint=checkpoints.get(address.scope))
+            )
         if self.faulty and plan.writes and (luck := roll()) < 0.03:
             if luck < 0.01:  # The disk is full.
                 effects.refuse(plan.after_commit, "full")
                 self.post(plan.after_commit)
                 return
             if luck < 0.02:  # It dies just after the commit, and not just before.
-                self.results, self.snapshots = results, snapshots
+                self.results, self.checkpoints = results, checkpoints
             self.restart()
             return
-        self.results, self.snapshots = results, snapshots
+        self.results, self.checkpoints = results, checkpoints
         self.post(plan.after_commit)
 
-    def apply(self, writes, results, snapshots):
+    def apply(self, writes, results, checkpoints):
         for write in writes:
             match write:
                 case effects.RecordResult(job, call, value):
                     assert call.shared and not value.data[1], "a per-context result was recorded"
                     results.setdefault(call.key, effects.Found(value, b"", job))
-                case effects.SaveSnapshot(job, snapshot):
-                    assert not self.stale(snapshot, snapshots.get(snapshot.scope))
-                    snapshots[snapshot.scope] = snapshot
-                case effects.DeleteSnapshot(scope):
-                    snapshots.pop(scope, None)
+                case effects.SaveCheckpoint(job, checkpoint):
+                    assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
+                    checkpoints[checkpoint.scope] = checkpoint
+                case effects.DeleteCheckpoint(scope):
+                    checkpoints.pop(scope, None)
 
-    def stale(self, snapshot, before):
+    def stale(self, checkpoint, before):
         """An attempt from before a restart may go on, unless its successor has already saved."""
-        attempt = int.from_bytes(snapshot.value.data[1:])
+        attempt = int.from_bytes(checkpoint.value.data[1:])
         latest = self.latest.get(self.attempts[attempt], 0)
         if attempt >> EPOCH_SHIFT == self.epoch:
             return attempt < latest

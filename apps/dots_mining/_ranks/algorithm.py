@@ -67,7 +67,7 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
         drill.reached("deliver")
         if team.rank != leader:
             if team.await_delivery(leader):
-                builder.keeper.discard([team.rank])
+                builder.checkpointer.discard([team.rank])
                 return None
             continue
         for _, never, spared in order.failures:
@@ -80,6 +80,6 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
             found.add(part, mined)
         found.at_least = None if wanted else miner.itemsets
         delivered = deliver(Outcome(found, report.lines), on_threads(task, ranking, counted.names))
-        builder.keeper.discard(set(range(team.size)) - set(others))
+        builder.checkpointer.discard(set(range(team.size)) - set(others))
         team.announce_delivery()
         return delivered

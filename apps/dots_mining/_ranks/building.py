@@ -14,11 +14,11 @@ import xxhash
 from dots_mining import _kernels
 from dots_mining._errors import InputError
 from dots_mining._query import Mode
-from dots_mining._ranks import keepers
+from dots_mining._ranks import checkpointers
 from dots_mining._ranks.blocks import Blocks
+from dots_mining._ranks.checkpointers import Checkpointer, Kept, Record
 from dots_mining._ranks.counting import Counted, Rows, Share, deal, digest, narrow
 from dots_mining._ranks.drills import Drill
-from dots_mining._ranks.keepers import Keeper, Kept, Record
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Bytes, Team
 from dots_mining._reading.cells import running
@@ -44,7 +44,7 @@ class Builder:
         drill: Drill,
         report: Report,
     ) -> None:
-        self.keeper = Keeper()
+        self.checkpointer = Checkpointer()
         self._team, self._source, self._counted = team, source, counted
         self._drill, self._report = drill, report
         self._rank_count = len(ranking.supports)
@@ -54,8 +54,8 @@ class Builder:
         self._covered: set[int] = set()
 
     def build(self, share: Share, mode: Mode) -> None:
-        self.keeper = self._choose_keeper(share, mode)
-        for record in self.keeper.earlier():
+        self.checkpointer = self._choose_checkpointer(share, mode)
+        for record in self.checkpointer.earlier():
             self._add(record)
         resumed = len(self._covered)
         done, whole = 0, sum(self._counted.sizes[block] for block in share.rows)
@@ -64,14 +64,15 @@ class Builder:
             if block not in self._covered:
                 tree = self._tree(share.rows[block], self._table(share.names[block]))
                 self._add(Record(block, tree))
-                self.keeper.save(Record(block, tree))
+                self.checkpointer.save(Record(block, tree))
             del share.rows[block], share.names[block]
             done += self._counted.sizes[block]
         self._drill.reached("build")
-        self.keeper.finish()
+        self.checkpointer.finish()
         if resumed := sum(self._team.exchange(resumed).values()):
             self._report.lines.append(
-                f"Resumed {resumed} of {len(self._counted.sizes)} blocks from {self.keeper.place}."
+                f"Resumed {resumed} of {len(self._counted.sizes)} blocks from "
+                f"{self.checkpointer.place}."
             )
 
     def global_tree(self) -> tuple[list[Bytes], list[int]]:
@@ -84,13 +85,13 @@ class Builder:
             if all(complete.values()):
                 late = set(ranks) - set(complete)
                 self._report.lost(late, "merging", "the others had the global tree already")
-                self.keeper.release()
+                self.checkpointer.release()
                 self._trees = []
                 return trees, list(complete)
             phase = "merging"
 
-    def _choose_keeper(self, share: Share, mode: Mode) -> Keeper:
-        team, ring = self._team, keepers.Ring(self._team, self._counted.owners)
+    def _choose_checkpointer(self, share: Share, mode: Mode) -> Checkpointer:
+        team, ring = self._team, checkpointers.Ring(self._team, self._counted.owners)
 
         def ranked(block: int) -> Rows:
             return self._ranked(share.rows[block], share.names[block])
@@ -100,13 +101,15 @@ class Builder:
             name = repr((_TREE_FORMAT, digests, list(self._ranks))).encode(
                 errors="backslashreplace"
             )
-            return keepers.DiskKeeper(ring, team.shelf, xxhash.xxh3_128_hexdigest(name))
+            return checkpointers.DiskCheckpointer(ring, team.shelf, xxhash.xxh3_128_hexdigest(name))
         if mode == "smft" and len(ring.owners) > 1:
-            return keepers.HandshakeKeeper(ring, ranked)
+            return checkpointers.HandshakeCheckpointer(ring, ranked)
         one_sided = mode == "amft" and len(ring.owners) > 1
-        if one_sided and (window := keepers.OneSidedKeeper.open_window(team, share.rows)):
-            return keepers.OneSidedKeeper(ring, window, share.rows, ranked)
-        return Keeper()
+        if one_sided and (
+            window := checkpointers.OneSidedCheckpointer.open_window(team, share.rows)
+        ):
+            return checkpointers.OneSidedCheckpointer(ring, window, share.rows, ranked)
+        return Checkpointer()
 
     def _table(self, names: tuple[object, ...]) -> np.typing.NDArray[np.uint32]:
         """Each code's rank."""
@@ -144,17 +147,17 @@ class Builder:
             start = start or time.monotonic()
             lost = [rank for rank in self._counted.owners if rank not in covers]
             mine = [rank for rank in lost if _next_survivor(rank, list(covers)) == team.rank]
-            plan = _plan(missing, team.exchange(self.keeper.holdings(mine)))
+            plan = _plan(missing, team.exchange(self.checkpointer.holdings(mine)))
             self._report.lost(lost, phase, self._describe(plan, missing))
             self._carry_out(plan)
             phase = "recovering"
 
     def _carry_out(self, plan: Plan) -> None:
-        me, keeper = self._team.rank, self.keeper
+        me, checkpointer = self._team.rank, self.checkpointer
         for rank, blocks in plan.workers.items():
             for holder, kept in (plan.rows[block] for block in blocks if block in plan.rows):
                 if holder == me != rank:
-                    keeper.offer(rank, kept)
+                    checkpointer.offer(rank, kept)
         own = plan.workers[me]
         held = [each for each in plan.trees.values() if each[0] == me]
         held += [plan.rows[block] for block in own if block in plan.rows]
@@ -162,7 +165,7 @@ class Builder:
         whole, before = len(held) + len(unread), len(self._covered)
         self._drill.reached("recover", 0, whole)
         for holder, kept in held:
-            if record := keeper.fetch(holder, kept):
+            if record := checkpointer.fetch(holder, kept):
                 self._add(record)
             self._drill.reached("recover", len(self._covered) - before, whole)
         again = self._source.read(unread, len(self._counted.sizes)) if unread else ()
@@ -177,8 +180,8 @@ class Builder:
             return sum(self._counted.sizes[block] for block in blocks)
 
         sources = {
-            f"as a tree from {self.keeper.place}": transactions(plan.trees),
-            f"unprocessed from {self.keeper.place}": transactions(plan.rows),
+            f"as a tree from {self.checkpointer.place}": transactions(plan.trees),
+            f"unprocessed from {self.checkpointer.place}": transactions(plan.rows),
             "from the input": transactions(missing.difference(plan.trees, plan.rows)),
         }
         found = ", ".join(f"{count:,} {source}" for source, count in sources.items() if count)

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from sqlalchemy import Connection, Table, func, select
 
 from dots._errors import DotsError
-from dots._wire.control import Adopted, Deleted, Entry, Request, Usage
+from dots._protocol.control import Adopted, Deleted, Entry, Request, Usage
 from dots_commander.history import eviction, lineages, reasons
 from dots_commander.history.schema import checkpoints, recipes, results
 from dots_commander.history.store import History

@@ -10,7 +10,7 @@ from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect,
 from sqlalchemy.exc import ArgumentError, DBAPIError
 
 from dots._errors import DotsError
-from dots_commander.files import write_private
+from dots._os import system
 from dots_commander.history.schema import FORMAT, MIGRATIONS, meta, metadata
 
 FILE_NAME = "history.sqlite"
@@ -119,7 +119,7 @@ def _pair(
         )
     new = _Pairing(url, old.number if old else secrets.randbits(62))
     if new != old:
-        write_private(folder / URL_FILE, msgspec.json.encode(new))
+        system.write_private(folder / URL_FILE, msgspec.json.encode(new))
     if its_folder is None:
         connection.execute(meta.insert(), {"name": "folder", "value": new.number})
 

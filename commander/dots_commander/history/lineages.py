@@ -11,8 +11,8 @@ from typing import Any
 from sqlalchemy import Connection, false, or_, select
 
 from dots._errors import DotsError
-from dots._wire import parts
-from dots._wire.messages import Address, JobInfo
+from dots._protocol import parts
+from dots._protocol.messages import Address, JobInfo
 from dots_commander.history.reasons import parts_of
 from dots_commander.history.schema import checkpoints, jobs
 from dots_commander.history.store import History

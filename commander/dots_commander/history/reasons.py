@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from sqlalchemy import Connection, select
 
-from dots._wire import parts
-from dots._wire.control import Rerun
+from dots._protocol import parts
+from dots._protocol.control import Rerun
 from dots_commander.history import schema
 from dots_commander.history.schema import checkpoints, jobs, recipes, samples
 

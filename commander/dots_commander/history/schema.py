@@ -20,7 +20,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import CreateColumn
 
-from dots._wire.messages import Value
+from dots._protocol.messages import Value
 
 FORMAT = 3
 

@@ -22,9 +22,9 @@ from sqlalchemy import (
 )
 from sqlalchemy.exc import SQLAlchemyError
 
-from dots._wire.blobs import BlobFolder, blob_size
-from dots._wire.limits import BLOB_BYTES
-from dots._wire.messages import Call, Describe, JobInfo, Snapshot, Value
+from dots._blobs.folder import BlobFolder, blob_size
+from dots._protocol.limits import BLOB_BYTES
+from dots._protocol.messages import Call, Checkpoint, Describe, JobInfo, Value
 from dots_commander.history import database, eviction
 from dots_commander.history.database import StorageError
 from dots_commander.history.schema import (
@@ -156,7 +156,7 @@ class History:
             self._failure = error
         return found
 
-    def snapshot(self, scope: bytes, only_job: bytes | None) -> Snapshot | None:
+    def checkpoint(self, scope: bytes, only_job: bytes | None) -> Checkpoint | None:
         try:
             query = select(checkpoints).where(checkpoints.c.key == scope)
             row = self._connection.execute(query).first()
@@ -166,7 +166,9 @@ class History:
         except self._errors as error:
             self._failure = error
             return None
-        return Snapshot(scope, row.function, entry.value(), entry.marked) if row and entry else None
+        return (
+            Checkpoint(scope, row.function, entry.value(), entry.marked) if row and entry else None
+        )
 
     def note_reuse(self, reused: Iterable[tuple[bytes, bytes]]) -> None:
         self._reused.update(reused)
@@ -186,7 +188,7 @@ class History:
             self._recipes.clear()
             self._sampled.clear()
             self._roll_back()
-            raise database.explain(error, self._folder) from None
+            raise self.explain(error) from None
 
     @contextlib.contextmanager
     def working(self) -> Iterator[Connection]:
@@ -265,6 +267,9 @@ class History:
         except self._errors:
             return set()
         return rest
+
+    def explain(self, error: Exception) -> StorageError:
+        return database.explain(error, self._folder)
 
     def close(self) -> None:
         self._cursor.close()  # Or SQLite would stay open, with its lock.
@@ -355,13 +360,13 @@ class History:
     def _apply_one(self, write: effects.Write) -> None:
         execute, now = self._connection.execute, time.time()
         match write:
-            case effects.SaveSnapshot(job, Snapshot(scope, function, value, marked) as saved):
+            case effects.SaveCheckpoint(job, Checkpoint(scope, function, value, marked) as saved):
                 self.delete(checkpoints, [scope])
                 row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, False)])
             case Describe(recipe, its_parts):
                 self._insert(parts, [(recipe, its_parts)])
-            case effects.DeleteSnapshot(scope):
+            case effects.DeleteCheckpoint(scope):
                 self.delete(checkpoints, [scope])
             case effects.ForgetResult(key):
                 self.delete(results, [key])

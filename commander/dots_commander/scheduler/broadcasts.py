@@ -2,8 +2,8 @@
 
 from collections import deque
 
-from dots._wire import limits
-from dots._wire.messages import IDLE_TOPIC, Broadcast, Idle, Listen, Reply
+from dots._protocol import limits
+from dots._protocol.messages import IDLE_TOPIC, Broadcast, Idle, Listen, Reply
 from dots_commander.scheduler import placement
 from dots_commander.scheduler.state import Job, State
 

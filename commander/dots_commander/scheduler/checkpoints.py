@@ -1,32 +1,35 @@
-"""Explicit checkpoints. Each has one holder, and only the holder's saves count."""
+"""Explicit checkpoints. A call's has one holder, and only the holder's saves count."""
 
-from dots._wire.messages import Discard, Load, Reply, Save
+from dots._protocol.messages import Discard, Load, Reply, Save
 from dots_commander.scheduler import draining, threads
 from dots_commander.scheduler.activity import Saving
-from dots_commander.scheduler.effects import DeleteSnapshot, ReadSnapshot, SaveSnapshot
+from dots_commander.scheduler.effects import DeleteCheckpoint, ReadCheckpoint, SaveCheckpoint
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread
 
 
 def load(state: State, peer: bytes, owner: Thread | Job, message: Load) -> None:
-    _hold(state, owner, message.address.scope)
-    read = ReadSnapshot(peer, message.request, message.address, _job(owner).info)
+    if message.held:
+        _hold(state, owner, message.address.scope)
+    read = ReadCheckpoint(peer, message.request, message.address, _job(owner).info)
     state.effects.reads.append(read)
 
 
 def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
     job = _job(owner)
-    others = [each for each in message.snapshots if not _hold(state, owner, each.scope)]
-    if others:
+    others = [x for x in message.checkpoints if message.held and not _hold(state, owner, x.scope)]
+    if not message.held:
+        state.effects.writes += [SaveCheckpoint(job.info.id, each) for each in message.checkpoints]
+    elif others:
         text = (
             f"an equal call of {others[0].function} is running elsewhere and holds its explicit "
             "checkpoint; this one's are not saved until that one ends"
         )
         state.tell(job, text)
     else:
-        state.effects.writes += [SaveSnapshot(job.info.id, each) for each in message.snapshots]
+        state.effects.writes += [SaveCheckpoint(job.info.id, each) for each in message.checkpoints]
         if isinstance(owner, Thread) and owner.attempt >> EPOCH_SHIFT == state.epoch():
             state.saved.add(owner.call.scope)
-        for each in message.snapshots:
+        for each in message.checkpoints:
             job.activity.checkpoints[each.scope] = Saving(each.function, state.wall_time())
         if isinstance(owner, Thread):
             draining.checkpointed(state, owner)
@@ -35,8 +38,10 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
 
 def discard(state: State, peer: bytes, owner: Thread | Job, message: Discard) -> None:
     for scope in message.scopes:
-        if _hold(state, owner, scope):
-            state.effects.writes.append(DeleteSnapshot(scope))
+        if not message.held:
+            state.effects.writes.append(DeleteCheckpoint(scope))
+        elif _hold(state, owner, scope):
+            state.effects.writes.append(DeleteCheckpoint(scope))
             del state.holders[scope]
             _job(owner).activity.checkpoints.pop(scope, None)
             assert owner.scopes is not None

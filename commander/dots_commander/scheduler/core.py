@@ -4,15 +4,15 @@ import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from dots._wire import messages as m
+from dots._protocol import messages as m
 from dots_commander.scheduler import (
     broadcasts,
+    capacity,
     checkpoints,
     draining,
     gangs,
     membership,
     placement,
-    seats,
     threads,
     timers,
 )
@@ -130,10 +130,10 @@ class Scheduler:
         elif type(message) is m.Started:
             slot.unstarted.pop(message.attempt, None)
             slot.active = True
-            seats.recount(state, slot)
+            capacity.recount(state, slot)
         elif type(message) is m.Active:
             slot.active = message.active
-            seats.recount(state, slot)
+            capacity.recount(state, slot)
         elif type(message) is m.Fork or type(message) is m.Drop:
             if parent := slot.threads.get(message.parent):
                 self._from_owner(slot.id, parent, message)
@@ -152,7 +152,7 @@ class Scheduler:
         elif type(message) is m.Movable:
             slot.movable = message.attempts
         elif type(message) is m.Stopped:
-            seats.attempt_stopped(slot, message.attempt)
+            capacity.attempt_stopped(slot, message.attempt)
         elif type(message) is m.Timing:
             thread = slot.threads.get(message.attempt)
             if thread and thread.call.timeout_s is not None:
@@ -164,7 +164,7 @@ class Scheduler:
             self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:
             if message.assignment.attempt not in slot.threads:
-                seats.stop_attempt(state, slot, message.assignment.attempt)
+                capacity.stop_attempt(state, slot, message.assignment.attempt)
         elif type(message) is m.Resume:
             membership.resume(state, slot, message.assignment)
 

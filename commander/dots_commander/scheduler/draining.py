@@ -4,21 +4,21 @@ A running thread moves at its next explicit checkpoint. A blocked parent moves i
 it is cheap to replay. The others finish where they are, and then the worker is dismissed.
 """
 
-from dots._wire.messages import Dismissed, Draining
-from dots_commander.scheduler import placement, seats, threads
+from dots._protocol.messages import Dismissed, Draining
+from dots_commander.scheduler import capacity, placement, threads
 from dots_commander.scheduler.state import State, Thread, Worker
 
 
 def drain(state: State, worker: Worker) -> None:
     if worker not in state.draining:
         state.draining[worker] = None
-        seats.refile(state, worker)
+        capacity.refile(state, worker)
         for peer in (worker.info.id, *(slot.id for slot in worker.slots)):
             state.send(peer, Draining())
 
 
 def checkpointed(state: State, thread: Thread) -> None:
-    if thread.slot and thread.slot.worker in state.draining and not thread.call.seat:
+    if thread.slot and thread.slot.worker in state.draining and not thread.call.gang_rank:
         threads.requeue(state, thread, started=True, stop=True)
 
 
@@ -32,7 +32,7 @@ def move_parents(state: State) -> None:
     for slot in [slot for worker in state.draining for slot in worker.slots if not slot.busy]:
         for thread in filter(None, map(slot.threads.get, slot.movable)):
             for worker, count in free.items():
-                fits = seats.fits(thread.call.resources, worker.free)
+                fits = capacity.fits(thread.call.resources, worker.free)
                 if count and fits and placement.serves(worker, thread.job):
                     free[worker] -= 1
                     threads.requeue(state, thread, started=True, stop=True)

@@ -4,9 +4,10 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dots._wire.messages import (
+from dots._protocol.messages import (
     Address,
     Call,
+    Checkpoint,
     Describe,
     Ending,
     Finished,
@@ -14,7 +15,6 @@ from dots._wire.messages import (
     Message,
     Outcome,
     Reply,
-    Snapshot,
     Value,
 )
 
@@ -30,12 +30,12 @@ class ForgetResult(NamedTuple):
     key: bytes
 
 
-class SaveSnapshot(NamedTuple):
+class SaveCheckpoint(NamedTuple):
     job: bytes
-    snapshot: Snapshot
+    checkpoint: Checkpoint
 
 
-class DeleteSnapshot(NamedTuple):
+class DeleteCheckpoint(NamedTuple):
     scope: bytes
 
 
@@ -55,7 +55,7 @@ class FinishJob(NamedTuple):
 
 
 Write = (
-    RecordResult | ForgetResult | SaveSnapshot | DeleteSnapshot | ForgetFunction | BeginJob
+    RecordResult | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
     | FinishJob | Describe
 )  # fmt: skip
 
@@ -69,7 +69,7 @@ class Found(NamedTuple):
     seconds: float = 0.0
 
 
-class ReadSnapshot(NamedTuple):
+class ReadCheckpoint(NamedTuple):
     """Answer `request` with this checkpoint, once the writes are applied."""
 
     peer: bytes
@@ -84,7 +84,7 @@ Outbox = defaultdict[bytes, list[Message]]
 @dataclass(slots=True)
 class Effects:
     writes: list[Write] = field(default_factory=list)
-    reads: list[ReadSnapshot] = field(default_factory=list)
+    reads: list[ReadCheckpoint] = field(default_factory=list)
     reused: list[tuple[bytes, bytes]] = field(default_factory=list)  # (key, job)
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))

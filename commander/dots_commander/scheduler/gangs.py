@@ -6,22 +6,22 @@ declared again after a restart: a member whose connection is lost is lost with i
 
 import msgspec
 
-from dots._wire import limits
-from dots._wire.messages import Exchange, Lost, Reply
+from dots._protocol import limits
+from dots._protocol.messages import Exchange, Lost, Reply
 from dots_commander.scheduler.state import Gang, Phase, State, Thread
 
 
 def enlist(state: State, thread: Thread) -> bool:
     """False for a member that is declared again, since it may have run already."""
-    seat = thread.call.seat
-    assert seat is not None
-    gang = thread.job.gangs.setdefault(seat.gang, Gang(thread.job, seat.gang, seat.size))
-    if seat.rank not in gang.arrived:
-        gang.arrived.add(seat.rank)
+    place = thread.call.gang_rank
+    assert place is not None
+    gang = thread.job.gangs.setdefault(place.gang, Gang(thread.job, place.gang, place.size))
+    if place.rank not in gang.arrived:
+        gang.arrived.add(place.rank)
         if thread.again:
-            gang.lost.append(seat.rank)
+            gang.lost.append(place.rank)
         else:
-            thread.phase, gang.members[seat.rank] = Phase.GATHERING, thread
+            thread.phase, gang.members[place.rank] = Phase.GATHERING, thread
         if len(gang.arrived) == gang.size:
             gang.since = state.now
             state.waiting_gangs[gang] = None
@@ -36,28 +36,28 @@ def started(state: State, gang: Gang) -> None:
 
 
 def leave(state: State, thread: Thread, *, returned: bool) -> None:
-    seat = thread.call.seat
-    gang = thread.job.gangs.get(seat.gang) if seat else None
-    if seat is None or gang is None or gang.members.get(seat.rank) is not thread:
+    place = thread.call.gang_rank
+    gang = thread.job.gangs.get(place.gang) if place else None
+    if place is None or gang is None or gang.members.get(place.rank) is not thread:
         return
-    del gang.members[seat.rank]
-    if offer := gang.offers.pop(seat.rank, None):
+    del gang.members[place.rank]
+    if offer := gang.offers.pop(place.rank, None):
         state.send_committed(offer[0], Reply(offer[1].request, "this member was cancelled"))
     if not returned:
-        gang.lost.append(seat.rank)
-        _announce(state, gang, [seat.rank])
+        gang.lost.append(place.rank)
+        _announce(state, gang, [place.rank])
     _complete(state, gang)
     _forget_if_empty(state, gang)
 
 
 def exchange(state: State, peer: bytes, thread: Thread, message: Exchange) -> None:
-    seat = thread.call.seat
-    if seat is None or seat.rank in thread.job.gangs[seat.gang].offers:
+    place = thread.call.gang_rank
+    if place is None or place.rank in thread.job.gangs[place.gang].offers:
         text = "only a gang's member can exchange, and from one OS thread at a time"
         state.send_committed(peer, Reply(message.request, text))
         return
-    gang = thread.job.gangs[seat.gang]
-    gang.offers[seat.rank] = peer, message
+    gang = thread.job.gangs[place.gang]
+    gang.offers[place.rank] = peer, message
     _complete(state, gang)
 
 

@@ -1,8 +1,8 @@
 """Programs, workers and slots arriving, returning and leaving."""
 
-from dots._wire import limits
-from dots._wire.control import JobState
-from dots._wire.messages import (
+from dots._protocol import limits
+from dots._protocol.control import JobState
+from dots._protocol.messages import (
     Aborted,
     Assignment,
     Bye,
@@ -17,7 +17,7 @@ from dots._wire.messages import (
     WorkerHello,
     WorkerInfo,
 )
-from dots_commander.scheduler import placement, seats, threads
+from dots_commander.scheduler import capacity, placement, threads
 from dots_commander.scheduler.activity import Activity
 from dots_commander.scheduler.effects import BeginJob, FinishJob
 from dots_commander.scheduler.state import (
@@ -100,7 +100,7 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
     worker = _worker(state, message.worker)
     worker.connected = True
     placement.resize(state, worker, message.processes)
-    seats.refile(state, worker)
+    capacity.refile(state, worker)
     _stop_awaiting(state, worker)
     doomed = state.doomed.pop(worker.info.id, set())
     for slot, uid in message.slots:
@@ -118,7 +118,7 @@ def _kill(state: State, worker: Worker, slot: bytes) -> None:
 def worker_lost(state: State, worker: Worker) -> None:
     """Its slots have connections of their own, and finish what they run if those last."""
     worker.connected = False
-    seats.refile(state, worker)
+    capacity.refile(state, worker)
     _stop_awaiting(state, worker)
     _forget_if_empty(state, worker)
 
@@ -156,14 +156,14 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     attempt, call, job = assignment.attempt, assignment.call, slot.job
     if job is None or attempt in slot.threads or attempt in slot.dying:
         return
-    if call.seat:  # Its gang has gone on without it.
-        seats.stop_attempt(state, slot, attempt)
+    if call.gang_rank:  # Its gang has gone on without it.
+        capacity.stop_attempt(state, slot, attempt)
         return
     thread = job.threads.get(call.uid)
     # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
     this_epoch = attempt >> EPOCH_SHIFT >= state.epoch()
     if not this_epoch and call.scope in state.saved:
-        seats.stop_attempt(state, slot, attempt)
+        capacity.stop_attempt(state, slot, attempt)
         return
     if thread is None and not this_epoch:
         thread = job.threads[call.uid] = Thread(job, call, assignment.depth)
@@ -177,14 +177,14 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         or (this_epoch and attempt != thread.attempt)
         or (attempt == thread.attempt and (thread.slot is not None or thread.failures))
     ):
-        seats.stop_attempt(state, slot, attempt)
+        capacity.stop_attempt(state, slot, attempt)
         return
     elif thread.slot is not None:
         threads.requeue(state, thread, started=True, stop=True)
         if thread.phase is Phase.GONE:
-            seats.stop_attempt(state, slot, attempt)
+            capacity.stop_attempt(state, slot, attempt)
             return
-    seats.seat(state, thread, slot, attempt)
+    capacity.assign(state, thread, slot, attempt)
 
 
 def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
@@ -210,7 +210,7 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
             # The outcome is kept for a parent on this same slot, so its claim must lapse first.
             for thread in slot.threads.values():
                 threads.lapse(state, thread)
-            seats.unseat(state, culprit)
+            capacity.unassign(state, culprit)
             threads.finish(state, culprit, threads.error(Ending.CRASHED, text))
     remove_slot(state, slot)
 
@@ -232,9 +232,9 @@ def remove_slot(state: State, slot: Slot) -> None:
         attempt, thread = next(iter(slot.threads.items()))
         threads.requeue(state, thread, started=attempt not in slot.unstarted)
     for attempt in list(slot.dying):
-        seats.attempt_stopped(slot, attempt)
+        capacity.attempt_stopped(slot, attempt)
     slot.active = False
-    seats.recount(state, slot)
+    capacity.recount(state, slot)
     del state.slots[slot.id], slot.worker.slots[slot]
     if slot.job is not None:
         del slot.job.slots[slot]

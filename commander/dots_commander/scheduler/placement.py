@@ -12,8 +12,8 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
-from dots._wire.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import gangs, seats
+from dots._protocol.messages import Assignment, Resize, Run, Serve
+from dots_commander.scheduler import capacity, gangs
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
 _SHORT_S = 0.002
@@ -46,7 +46,9 @@ def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int
         if worker.connected and worker not in state.draining and serves(worker, gang.job):
             count = worker.info.slots - worker.busy * now
             available = worker.free if now else dict(worker.info.resources)
-            while count > 0 and not seats.fits(tuple((n, count * x) for n, x in needs), available):
+            while count > 0 and not capacity.fits(
+                tuple((n, count * x) for n, x in needs), available
+            ):
                 count -= 1
             if count > 0:
                 room[worker] = count
@@ -123,7 +125,7 @@ def _best_queue(job: Job, worker: Worker) -> Queue | None:
         return None
     best = None
     for needs, queue in job.queues.items():
-        fitting = front(queue) and (not needs or seats.fits(needs, worker.free))
+        fitting = front(queue) and (not needs or capacity.fits(needs, worker.free))
         if fitting and (best is None or queue[0] < best[0]):
             best = queue
     return best
@@ -184,12 +186,12 @@ def _idle_slot(worker: Worker, job: Job, shelter: bool) -> Slot | None:
 
 def _assign(state: State, thread: Thread, slot: Slot) -> None:
     state.last_attempt += 1
-    seats.seat(state, thread, slot, state.last_attempt)
+    capacity.assign(state, thread, slot, state.last_attempt)
     if not slot.unstarted:
         slot.heard_at = state.now
     slot.unstarted[thread.attempt] = None
     slot.quick = _seconds(thread) < _SHORT_S
-    seats.recount(state, slot)
+    capacity.recount(state, slot)
     state.send(slot.id, Run(Assignment(thread.attempt, thread.depth, thread.call, thread.expected)))
 
 

@@ -1,7 +1,7 @@
 """Nothing waits silently: says why threads cannot start, and fails those that never will."""
 
-from dots._wire.messages import Ending, Resources
-from dots_commander.scheduler import placement, seats, threads
+from dots._protocol.messages import Ending, Resources
+from dots_commander.scheduler import capacity, placement, threads
 from dots_commander.scheduler.state import Gang, Job, Phase, State, Thread
 
 _PATIENCE_S = 2.0
@@ -47,7 +47,7 @@ def _no_worker_fits(state: State, job: Job, needs: Resources) -> bool:
         worker.connected
         and worker not in state.draining
         and placement.serves(worker, job)
-        and seats.fits(needs, dict(worker.info.resources))
+        and capacity.fits(needs, dict(worker.info.resources))
         for worker in state.workers.values()
     )
 
@@ -57,9 +57,11 @@ def _deadlocked(state: State, job: Job, needs: Resources) -> bool:
     if not needs or job.busy:
         return False
     for worker in state.workers.values():
-        if not placement.serves(worker, job) or not seats.fits(needs, dict(worker.info.resources)):
+        if not placement.serves(worker, job) or not capacity.fits(
+            needs, dict(worker.info.resources)
+        ):
             continue
-        if seats.fits(needs, worker.free):
+        if capacity.fits(needs, worker.free):
             return False
         for slot in worker.slots:
             holds = any(thread.call.resources for thread in slot.threads.values())

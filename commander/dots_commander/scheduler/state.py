@@ -8,8 +8,8 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from dots._wire.control import JobState
-from dots._wire.messages import (
+from dots._protocol.control import JobState
+from dots._protocol.messages import (
     Broadcast,
     Call,
     Exchange,

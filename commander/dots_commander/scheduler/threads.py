@@ -1,7 +1,7 @@
 """A thread's life: forked, looked up, shared, finished, rerun or cancelled."""
 
-from dots._wire import limits
-from dots._wire.messages import (
+from dots._protocol import limits
+from dots._protocol.messages import (
     Acked,
     Call,
     Done,
@@ -11,10 +11,10 @@ from dots._wire.messages import (
     Outcome,
     Stream,
 )
-from dots_commander.scheduler import gangs, seats
+from dots_commander.scheduler import capacity, gangs
 from dots_commander.scheduler.activity import Failure
 from dots_commander.scheduler.effects import (
-    DeleteSnapshot,
+    DeleteCheckpoint,
     ForgetFunction,
     ForgetResult,
     Found,
@@ -69,8 +69,9 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
 
 
 def _lost(thread: Thread, cause: str) -> Outcome:
-    assert thread.call.seat is not None
-    text = f"member {thread.call.seat.rank} of the gang of {thread.call.function} was lost {cause}"
+    assert thread.call.gang_rank is not None
+    rank = thread.call.gang_rank.rank
+    text = f"member {rank} of the gang of {thread.call.function} was lost {cause}"
     return error(Ending.CRASHED, text)
 
 
@@ -79,7 +80,7 @@ def _begin(state: State, thread: Thread) -> bool:
     if job.info.fresh and function not in job.forgotten:
         job.forgotten.add(function)
         state.effects.writes.append(ForgetFunction(job.info, function))
-    if thread.call.seat:
+    if thread.call.gang_rank:
         return gangs.enlist(state, thread)
     if thread.call.shared:
         state.lookups.append(thread)
@@ -127,7 +128,7 @@ def looked_up(state: State, thread: Thread, found: Found | None) -> None:
         # A slot has brought back an attempt from before a restart, which another has overtaken.
         if found and found.job == job.info.id and thread.phase in (Phase.PLACED, Phase.READY):
             if thread.slot is not None:
-                seats.unseat(state, thread, stop=True)
+                capacity.unassign(state, thread, stop=True)
             finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp))
         return
     if found is None:
@@ -189,9 +190,9 @@ def done(state: State, slot: Slot, message: Done) -> None:
     state.send_committed(slot.id, Acked(message.attempt))
     thread = slot.threads.get(message.attempt)
     if thread is None:
-        seats.attempt_stopped(slot, message.attempt)
+        capacity.attempt_stopped(slot, message.attempt)
         return
-    seats.unseat(state, thread, done=message)
+    capacity.unassign(state, thread, done=message)
     thread.work_s += message.seconds
     job, call, outcome = thread.job, thread.call, message.outcome
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
@@ -210,7 +211,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if call.shared and not outcome.marked:
         writes.append(RecordResult(job.info.id, call, outcome.value, thread.work_s))
     if message.stateful and state.holders.get(call.scope, thread) is thread:
-        writes.append(DeleteSnapshot(call.scope))
+        writes.append(DeleteCheckpoint(call.scope))
         state.saved.discard(call.scope)
     finish(state, thread, outcome)
 
@@ -235,7 +236,7 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
         _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
         first.work_s += thread.work_s
-    if thread.call.seat:
+    if thread.call.gang_rank:
         gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
     for claim in list(thread.owners):
         if claim.expires_at is None:
@@ -268,8 +269,8 @@ def _stop_following(state: State, claim: Claim) -> None:
 def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) -> None:
     """Takes a thread off its slot, to run again. What it forked carries on meanwhile."""
     slot = thread.slot
-    seats.unseat(state, thread, stop=stop)
-    if thread.call.seat and slot:
+    capacity.unassign(state, thread, stop=stop)
+    if thread.call.gang_rank and slot:
         cause = f"on worker {slot.worker.info.name} {slot.fate}"
         finish(state, thread, _lost(thread, cause))
         return
@@ -324,7 +325,7 @@ def drop(state: State, *claims: Claim) -> None:
         _unlink(state, claim)
         if not thread.owners:
             if thread.slot is not None:
-                seats.unseat(state, thread, stop=True)
+                capacity.unassign(state, thread, stop=True)
             gangs.leave(state, thread, returned=False)
             stack += [*thread.forks.values(), *(thread.lapsed or ())]
             _release_scopes(state, thread)

@@ -3,8 +3,8 @@
 import heapq
 from itertools import islice
 
-from dots._wire.messages import Ending, Kill
-from dots_commander.scheduler import draining, membership, seats, stalls, threads
+from dots._protocol.messages import Ending, Kill
+from dots_commander.scheduler import capacity, draining, membership, stalls, threads
 from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 
@@ -19,7 +19,7 @@ def expire_timeouts(state: State) -> None:
         _, attempt, slot_id = heapq.heappop(state.deadlines)
         slot = state.slots.get(slot_id)
         if slot and (thread := slot.threads.get(attempt)):
-            seats.unseat(state, thread, stop=True)
+            capacity.unassign(state, thread, stop=True)
             text = f"{thread.call.function} ran past its timeout of {thread.call.timeout_s:g} s"
             threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text))
 
@@ -65,7 +65,7 @@ def _sample(state: State) -> None:
     now = state.wall_time()
     before, state.sampled_at = state.sampled_at or now, now
     for slot in islice(state.slots.values(), LANES):
-        if thread := seats.running(slot):
+        if thread := capacity.running(slot):
             name = slot.worker.info.name, slot.number
             lane = state.lanes[name] = state.lanes.pop(name, Lane())
             lane.note(thread.call.function, thread.attempt, before, now)

@@ -1,0 +1,12 @@
+"""The `dots-commander` command."""
+
+import click
+
+from dots._command import Commands
+from dots_commander.control.cli import history, starting, steering
+
+
+@click.group(cls=Commands, commands=[starting.start, history.history, *steering.COMMANDS])
+@click.version_option(package_name="dots-threads")
+def main() -> None:
+    """Schedule DOTS threads over workers, keep their results, and see what they do."""

@@ -1,0 +1,183 @@
+"""`dots-commander history`."""
+
+import functools
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import click
+
+from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, Usage
+from dots._protocol.parts import in_words
+from dots_commander.control.cli.asking import (
+    as_text,
+    ask,
+    duration,
+    folder_option,
+    json_option,
+    moment,
+    print_json,
+    print_table,
+)
+
+_AGES = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
+_SIZES = {
+    f"{prefix}{ending}": 1024**power
+    for power, prefix in enumerate(["", "k", "m", "g", "t"])
+    for ending in ("", "b", "ib")
+    if prefix or ending == "b"
+}
+_REASONS = {
+    "first": "nothing of it was recorded",
+    "code": "its code changed, or code or a package that it uses",
+    "globals": "a global or closure value that it reads changed",
+    "arguments": "its arguments were new, or had no result yet",
+}
+_limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
+
+
+@click.group()
+def history() -> None:
+    """See and delete recorded results and checkpoints, with or without a running Commander."""
+
+
+def _size(size_bytes: int) -> str:
+    for power, unit in reversed(list(enumerate(["KB", "MB", "GB", "TB"], 1))):
+        if size_bytes >= 1024**power:
+            return f"{size_bytes / 1024**power:.1f} {unit}"
+    return f"{size_bytes} B"
+
+
+def _amount(
+    units: Mapping[str, int], example: str, _context: object, _option: object, text: str | None
+) -> float | None:
+    if text is None:
+        return None
+    if text == "0":
+        return 0
+    match = re.fullmatch(r"(\d{1,14}(?:\.\d+)?) ?([a-z]*)", text.strip().lower())
+    if not match or match[2] not in units:
+        raise click.BadParameter(f"write it as {example}")
+    return min(float(match[1]) * units[match[2]], 1e15)
+
+
+@history.command("list")
+@click.argument("function", default="")
+@_limit
+@folder_option
+@json_option
+def list_entries(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
+    """List the entries that were used last."""
+    found = ask(folder, Request("list", function, limit), list[Entry])
+    if as_json:
+        return print_json(found)
+    rows = [
+        (
+            x.key[:12],
+            x.function,
+            x.kind,
+            moment(x.used_at),
+            duration(x.seconds),
+            _size(x.size_bytes),
+        )
+        for x in found
+    ]
+    print_table(
+        ["Key", "Function", "Kind", "Used", ">Took", ">Size"], rows, "The history is empty."
+    )
+
+
+@history.command()
+@folder_option
+@json_option
+def stats(folder: Path | None, as_json: bool) -> None:
+    """Sum up the entries by function."""
+    found = ask(folder, Request("stats"), list[Usage])
+    if as_json:
+        return print_json(found)
+    rows = [
+        (x.function, x.results, x.checkpoints, duration(x.longest_s), _size(x.size_bytes))
+        for x in found
+    ]
+    columns = ["Function", ">Results", ">Checkpoints", ">Longest", ">Size"]
+    print_table(columns, rows, "The history is empty.")
+
+
+@history.command()
+@click.argument("function", default="")
+@_limit
+@folder_option
+@json_option
+def why(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
+    """Say why each job computed a function, instead of reusing its results."""
+    found = ask(folder, Request("why", function, limit), list[Rerun])
+    if as_json:
+        return print_json(found)
+    rows = [(moment(x.at), x.job, x.function, _reason(x)) for x in found]
+    print_table(["When", "Job", "Function", "Ran because"], rows, "The history is empty.")
+
+
+def _reason(rerun: Rerun) -> str:
+    if not rerun.changed:
+        return _REASONS[rerun.reason]
+    if rerun.unstable:
+        return (
+            f"{in_words(rerun.changed)} differed, though nothing was edited: such a value comes "
+            "from outside the program, or its key is unstable"
+        )
+    return f"{in_words(rerun.changed)} changed"
+
+
+@history.command()
+@click.argument("function")
+@folder_option
+@json_option
+def adopt(function: str, folder: Path | None, as_json: bool) -> None:
+    """Let an edited function resume the checkpoints of the earlier one, at its next run."""
+    adopted = ask(folder, Request("adopt", function), Adopted)
+    if as_json:
+        return print_json(adopted)
+    count = adopted.checkpoints
+    found = "1 checkpoint" if count == 1 else f"{count:,} checkpoints"
+    click.echo(f"The next run of {as_text(adopted.function)} may resume {found}, edited or not.")
+
+
+def _report(deleted: Deleted, as_json: bool) -> None:
+    if as_json:
+        return print_json(deleted)
+    entries = "1 entry" if deleted.entries == 1 else f"{deleted.entries:,} entries"
+    click.echo(f"Deleted {entries}, {_size(deleted.size_bytes)}.")
+
+
+@history.command()
+@click.argument("function")
+@folder_option
+@json_option
+def forget(function: str, folder: Path | None, as_json: bool) -> None:
+    """Delete a function's results and checkpoints. Those of its callers stay."""
+    _report(ask(folder, Request("forget", function), Deleted), as_json)
+
+
+@history.command()
+@click.option(
+    "--older-than",
+    metavar="AGE",
+    callback=functools.partial(_amount, _AGES, "30d, 12h, 10m or 45s"),
+    help="Delete what was not used for this long, such as 30d.",
+)
+@click.option(
+    "--max-size",
+    metavar="SIZE",
+    callback=functools.partial(_amount, _SIZES, "500MB or 10GB"),
+    help="Delete the least recently used, down to this size, such as 10GB.",
+)
+@folder_option
+@json_option
+def prune(
+    older_than: float | None, max_size: float | None, folder: Path | None, as_json: bool
+) -> None:
+    """Delete entries by age or size. The work of unfinished jobs is spared."""
+    if older_than is None and max_size is None:
+        raise click.UsageError("give --older-than, --max-size or both")
+    request = Request("prune", "", None if max_size is None else int(max_size), older_than)
+    _report(ask(folder, request, Deleted), as_json)

@@ -1,0 +1,105 @@
+"""The books on which thread is on which slot, and on how much of each worker is in use."""
+
+from dots._protocol import limits
+from dots._protocol.messages import Cancel, Done, Ending, Resources
+from dots_commander.scheduler.activity import Span
+from dots_commander.scheduler.state import Dying, Phase, Slot, State, Thread, Worker
+
+_ENDINGS = [each.name.lower() for each in Ending]
+_ROUNDING = 1e-9  # Ten shares of 0.1 must fit in 1.
+
+
+def fits(needs: Resources, available: dict[str, float]) -> bool:
+    return all(available.get(name, 0.0) + _ROUNDING >= amount for name, amount in needs)
+
+
+def started(slot: Slot, attempt: int) -> bool:
+    """An idle slot starts its first thread without a word."""
+    return attempt not in slot.unstarted or (
+        not slot.active and attempt == next(iter(slot.unstarted))
+    )
+
+
+def started_count(slot: Slot) -> int:
+    return len(slot.threads) - len(slot.unstarted) + bool(slot.unstarted and not slot.active)
+
+
+def running(slot: Slot) -> Thread | None:
+    """A good guess at the thread that has the slot: the newest that waits for no other."""
+    begun = [each for at, each in slot.threads.items() if started(slot, at)] if slot.busy else []
+    return max(reversed(begun), key=lambda each: not each.forks, default=None)
+
+
+def span(thread: Thread, slot: Slot, start: float, end: float, ending: str) -> Span:
+    where = slot.worker.info.name, slot.number
+    return Span(thread.attempt, thread.parent, thread.call.function, *where, start, end, ending)
+
+
+def assign(state: State, thread: Thread, slot: Slot, attempt: int) -> None:
+    thread.placed_at = slot.worker.idle_since = state.now
+    thread.phase, thread.slot, thread.attempt = Phase.PLACED, slot, attempt
+    slot.threads[attempt] = thread
+    free = slot.worker.free
+    for name, amount in thread.call.resources:
+        free[name] = free.get(name, 0.0) - amount
+
+
+def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | None = None) -> None:
+    """With `stop`, the attempt is cancelled, and keeps its resources until it is gone."""
+    slot = thread.slot
+    assert slot is not None
+    if done:
+        ending = _ENDINGS[done.outcome.ending]
+        thread.job.activity.spans.append(span(thread, slot, done.started_at, done.ended_at, ending))
+    elif started(slot, thread.attempt):
+        times = thread.placed_at + state.wall_offset, state.wall_time()
+        thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
+    thread.slot = None
+    del slot.threads[thread.attempt]
+    if stop:
+        stop_attempt(state, slot, thread.attempt, thread.call.resources)
+    elif thread.call.resources:
+        _give_back(slot.worker, thread.call.resources)
+    if thread.attempt in slot.unstarted:
+        del slot.unstarted[thread.attempt]
+        recount(state, slot)
+
+
+def stop_attempt(state: State, slot: Slot, attempt: int, resources: Resources = ()) -> None:
+    if attempt not in slot.dying:
+        slot.dying[attempt] = Dying(state.now + limits.CANCEL_S, resources)
+        state.send(slot.id, Cancel(attempt))
+
+
+def attempt_stopped(slot: Slot, attempt: int) -> None:
+    if dying := slot.dying.pop(attempt, None):
+        _give_back(slot.worker, dying.resources)
+
+
+def _give_back(worker: Worker, resources: Resources) -> None:
+    for name, amount in resources:
+        worker.free[name] += amount
+
+
+def recount(state: State, slot: Slot) -> None:
+    busy = slot.active or bool(slot.unstarted)
+    if busy != slot.busy:
+        slot.busy = busy
+        change = 1 if busy else -1
+        slot.worker.busy += change
+        if slot.job is not None:
+            slot.job.busy += change
+        refile(state, slot.worker)
+
+
+def refile(state: State, worker: Worker) -> None:
+    """Keeps the worker listed under its load, for as long as it can take a thread."""
+    if worker.load is not None:
+        peers = state.open_workers[worker.load]
+        del peers[worker]
+        if not peers:
+            del state.open_workers[worker.load]
+    worker.load = None
+    if worker.connected and worker.busy < worker.info.slots and worker not in state.draining:
+        worker.load = worker.busy / worker.info.slots
+        state.open_workers.setdefault(worker.load, {})[worker] = None

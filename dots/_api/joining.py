@@ -1,0 +1,123 @@
+"""Waiting for threads: one, all or any. A wait inside a thread frees its slot."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Generic, TypeVar, overload
+
+from dots._api.progress import Progress
+from dots._api.thread import Thread, fork_of
+from dots._calls import joining
+from dots._calls.session import Fork
+from dots._frames.joins import AnyOf
+
+T = TypeVar("T")
+
+
+class Group(Generic[T]):
+    """Threads to be taken in the order in which they finish."""
+
+    __module__ = "dots"
+
+    def __init__(self, threads: Iterable[Thread[T]] = ()) -> None:
+        self._any: AnyOf[Fork, Thread[T]] = AnyOf()
+        for thread in threads:
+            self.add(thread)
+
+    def __len__(self) -> int:
+        return len(self._any.members)
+
+    def __iter__(self) -> Iterator[Thread[T]]:
+        """Yields and removes threads as they finish, including any that are added meanwhile."""
+        while self._any.members:
+            yield self.join_any()
+
+    def add(self, thread: Thread[T]) -> None:
+        [fork] = _forks_of([thread], "a group holds")
+        with fork.parent.session.lock:
+            self._any.add(fork, thread)
+
+    def join_any(self, timeout: float | None = None) -> Thread[T]:
+        """Waits until a thread has finished, then removes and returns it, for `dots.join`."""
+        return joining.take_any(self._any, joining.deadline_in(timeout))[1]
+
+
+@overload
+def join(
+    threads: Thread[T] | Group[T], timeout: float | None = None, *, progress: bool = False
+) -> T: ...
+@overload
+def join(
+    threads: list[Thread[T]], timeout: float | None = None, *, progress: bool = False
+) -> list[T]: ...
+@overload
+def join(
+    threads: tuple[Thread[T], ...], timeout: float | None = None, *, progress: bool = False
+) -> tuple[T, ...]: ...
+
+
+def join(threads: Any, timeout: float | None = None, *, progress: bool = False) -> Any:
+    """Wait for threads, and return their results or raise the exception of one.
+
+    A thread gives its result. A list or tuple gives all results in order, or the exception of the
+    first in that order to fail. A group gives the result of whichever finishes first, and removes
+    it. After `timeout` seconds this raises TimeoutError, and the threads carry on. `progress`
+    shows a bar, in which results from the history count as replayed.
+    """
+    if progress and isinstance(threads, Thread | list | tuple):
+        watched = [threads] if isinstance(threads, Thread) else threads
+        forks, bar = _forks_of(watched, "dots.join takes a list of"), Progress(len(watched))
+        for each in forks:
+            bar.watch(each)
+        with bar.shown():
+            return join(threads, timeout)
+    if type(threads) is Thread:
+        if (fork := fork_of(threads)).outcome is None:
+            joining.wait_for_all([fork], joining.deadline_in(timeout))
+        return joining.result(fork)
+    if isinstance(threads, Group):
+        return joining.result(fork_of(threads.join_any(timeout)))
+    if not isinstance(threads, list | tuple):
+        raise TypeError(
+            f"dots.join takes a thread, a list or tuple of threads, or a dots.Group, not "
+            f"{type(threads).__name__}; fork one by calling a @dots.fork function"
+        )
+    forks = _forks_of(threads, "dots.join takes a list of")
+    results = joining.join_all(forks, joining.deadline_in(timeout))
+    return tuple(results) if isinstance(threads, tuple) else results
+
+
+def race(threads: Iterable[Thread[T]]) -> T:
+    """Return the first successful result and cancel the rest. If none, raise the first error."""
+    group = threads if isinstance(threads, Group) else Group(threads)
+    if not group:
+        raise ValueError("dots.race needs at least one thread")
+    errors = []
+    try:
+        for thread in group:
+            try:
+                return join(thread)
+            except Exception as error:
+                errors.append(error)
+    finally:
+        cancel(group)
+    raise errors[0]
+
+
+def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
+    """Stop threads and all that they forked. Their explicit checkpoints are kept.
+
+    Joining one raises `dots.Cancelled`, unless it had already finished.
+    """
+    if isinstance(threads, Thread):
+        threads = [threads]
+    chosen = list(threads._any.members.values()) if isinstance(threads, Group) else list(threads)
+    joining.cancel(_forks_of(chosen, "dots.cancel takes"))
+
+
+def _forks_of(threads: Sequence[Any], rule: str) -> list[Fork]:
+    for thread in threads:
+        if type(thread) is not Thread:
+            raise TypeError(
+                f"{rule} threads, not {type(thread).__name__}; fork one by calling a @dots.fork "
+                "function"
+            )
+    return list(map(fork_of, threads))

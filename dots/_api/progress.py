@@ -1,0 +1,104 @@
+"""A progress bar over threads, for a terminal or a notebook."""
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from datetime import timedelta
+
+from dots._calls.session import Fork
+
+_REFRESH_S = 0.2
+_WIDTH = 30
+
+
+class Progress:
+    def __init__(self, total: int | None) -> None:
+        self.total = total
+        self._name = "threads"
+        self._ran = self._replayed = self._failed = 0
+        self._started_at = time.monotonic()
+
+    def watch(self, fork: Fork) -> None:
+        self._name = fork.function.rpartition(".")[2]
+        with fork.parent.session.lock:
+            fork.watch(self._count)
+
+    @contextlib.contextmanager
+    def shown(self) -> Iterator[None]:
+        stop = threading.Event()
+        with self._in_notebook() if "ipykernel" in sys.modules else self._in_terminal() as draw:
+
+            def keep_drawing() -> None:
+                while not stop.wait(_REFRESH_S):
+                    draw()
+
+            drawer = threading.Thread(target=keep_drawing, daemon=True)
+            drawer.start()
+            try:
+                yield
+            finally:
+                stop.set()
+                drawer.join()
+                draw()
+
+    def _count(self, fork: Fork) -> None:
+        assert fork.outcome is not None
+        if fork.outcome.ending:
+            self._failed += 1
+        elif fork.outcome.replayed:
+            self._replayed += 1
+        else:
+            self._ran += 1
+
+    def _line(self) -> list[tuple[str, str]]:
+        """Pieces of text with their colours."""
+        done, seconds = (
+            self._ran + self._replayed + self._failed,
+            time.monotonic() - self._started_at,
+        )
+        text = f"{done:,}" + (f"/{self.total:,}" if self.total is not None else "")
+        text += f", {self._replayed:,} replayed" * bool(self._replayed)
+        text += f", {self._failed:,} failed" * bool(self._failed)
+        text += f", {timedelta(seconds=int(seconds))}"
+        if self.total is None:
+            return [(f"{self._name} {text}", "")]
+        if self._ran and done < self.total:  # Replayed results took no time.
+            text += f", {timedelta(seconds=int(seconds / self._ran * (self.total - done)))} left"
+        replayed, filled = (_WIDTH * x // max(self.total, done, 1) for x in (self._replayed, done))
+        return [
+            (f"{self._name} ", ""),
+            ("▒" * replayed, "magenta"),
+            ("█" * (filled - replayed), "green"),
+            ("·" * (_WIDTH - filled), ""),
+            (f" {text}", ""),
+        ]
+
+    @contextlib.contextmanager
+    def _in_terminal(self) -> Iterator[Callable[[], None]]:
+        """A log gets only the last line."""
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        console = Console(stderr=True, force_jupyter=False)
+        try:
+            with Live(
+                console=console,
+                get_renderable=lambda: Text.assemble(*self._line()),
+                auto_refresh=False,
+                redirect_stdout=sys.stdout.isatty(),
+            ) as live:
+                yield live.refresh
+        finally:
+            if not console.is_terminal:
+                console.line()
+
+    @contextlib.contextmanager
+    def _in_notebook(self) -> Iterator[Callable[[], None]]:
+        def bundle() -> dict[str, str]:
+            return {"text/plain": "".join(text for text, _ in self._line())}
+
+        handle = sys.modules["IPython.display"].display(bundle(), raw=True, display_id=True)
+        yield lambda: handle.update(bundle(), raw=True)

@@ -1,0 +1,67 @@
+"""The handle that a fork returns."""
+
+import operator
+from collections.abc import Callable, Generator
+from typing import Any, Generic, NoReturn, TypeVar
+
+from dots._calls.futures import as_future
+from dots._calls.session import Fork
+from dots._errors import ThreadMisuse
+
+T_co = TypeVar("T_co", covariant=True)
+
+
+class Thread(Generic[T_co]):
+    """A forked call. `dots.join` waits for it and gives its result."""
+
+    __module__ = "dots"
+    __slots__ = ("_fork",)
+
+    def __init__(self, fork: Fork) -> None:
+        self._fork = fork
+
+    def __repr__(self) -> str:
+        outcome = self._fork.outcome
+        state = outcome.ending.name.lower() if outcome else "unfinished"
+        return f"<dots.Thread {self._fork.function}, {state}; dots.join(thread) gives its result>"
+
+    def __await__(self) -> Generator[Any, None, T_co]:
+        """A join that lets the event loop go on. Cancelling the wait cancels the thread."""
+        import asyncio
+
+        future: asyncio.Future[T_co] = asyncio.wrap_future(as_future(self._fork))
+        return future.__await__()
+
+    def __eq__(self, other: object) -> bool:
+        if other is not None and not isinstance(other, Thread):
+            self._misuse()
+        return self is other
+
+    __hash__ = object.__hash__
+
+    def _dots_key(self) -> NoReturn:
+        raise ThreadMisuse(
+            f"a thread of {self._fork.function} cannot be passed, returned or saved; use its "
+            "result: dots.join(thread)"
+        )
+
+    def __reduce_ex__(self, protocol: object) -> NoReturn:
+        self._dots_key()
+
+    def _misuse(self, *_: object) -> NoReturn:
+        raise TypeError(
+            f"calling {self._fork.function} forks a thread, which is not its result; write "
+            "dots.join(thread) to get that"
+        )
+
+
+# A function, since an attribute without an underscore would be part of the public surface.
+fork_of: Callable[[Thread[Any]], Fork] = operator.attrgetter("_fork")
+
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
+_OTHERS = "lt le gt ge neg pos abs invert int float index round bool len iter getitem"
+for _name in [
+    *_OTHERS.split(),
+    *(side + each for each in _ARITHMETIC.split() for side in ("", "r")),
+]:
+    setattr(Thread, f"__{_name}__", Thread._misuse)

@@ -1,0 +1,1 @@
+"""Turns Python calls into frames, and waits for those on OS threads. Programs and slots do both."""

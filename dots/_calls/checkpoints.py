@@ -1,0 +1,256 @@
+"""Explicit checkpoints: the objects that a thread registers, saved together at the Commander."""
+
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dots._blobs.pins import Pin
+from dots._calls import context, projects, unjoined
+from dots._calls.keying import as_plain, function_name, key_call
+from dots._calls.options import Options
+from dots._calls.session import Caller, LocalCall, Question
+from dots._code.loaded import generator_states, set_generator_states
+from dots._errors import DotsError
+from dots._keys import bytecode
+from dots._keys.data import digest, plain
+from dots._keys.origins import MISSING
+from dots._keys.reach import Reach
+from dots._protocol import messages as m
+from dots._protocol.parts import Parts
+from dots._values.pickling import Individuals, Packed, Pickler, unpack
+
+T = TypeVar("T")
+Key = str | int | None  # The paper's names number their objects.
+Row = dict[Key | bytes, Any]  # What one checkpoint holds. DOTS's own entries have bytes as keys.
+_CHILDREN, _GENERATORS = b"children", b"generators"
+_DRAINING_S = 0.5  # A thread on a worker that is to leave saves this often, and moves when it has.
+
+
+class Scope:
+    """The registered objects of one thread, of one `f.local` call, or of the main program."""
+
+    def __init__(
+        self,
+        parent: Caller,
+        address: m.Address,
+        reach: Reach | None = None,
+        local: LocalCall | None = None,
+    ) -> None:
+        self.parent = parent
+        self.objects: dict[Key, Any] = {}
+        self._saved_at = time.monotonic()
+        self._address = address
+        self._reach = reach
+        self._local = local
+        self._stored: dict[bytes, Row] = {}
+
+    def address(self, key: Key) -> m.Address:
+        """Of the checkpoint that holds the object with this key."""
+        return self._address
+
+    def parts(self) -> Parts:
+        return self._reach.parts() if self._reach else Parts({}, {})
+
+    def seeds(self) -> bool:
+        """Whether the code seeds the global generators, whose state is then part of its own."""
+        return bool(self._reach and self._reach.random and "seed" in self._reach.attributes)
+
+    def check_unused(self, key: Key) -> None:
+        if key in self.objects:
+            raise DotsError(
+                f"dots.state was already called here with key={key!r}; give each call its own, "
+                'as in dots.state([], key="results")'
+            )
+
+    def restore(self, key: Key) -> Any:
+        """The object as it was last saved, or MISSING."""
+        if self.parent.session.serial:
+            return MISSING
+        address = self.address(key)
+        if address.scope not in self._stored:
+            row, pins = self._load(address)
+            self._stored[address.scope] = row
+            set_generator_states(row.pop(_GENERATORS, {}))
+            unjoined.take_up(self.parent, row.pop(_CHILDREN, []), pins)
+        return self._stored[address.scope].pop(key, MISSING)
+
+    def is_due(self, every_s: float) -> bool:
+        """Never while the Commander is away, so that work goes on."""
+        session = self.parent.session
+        every_s = min(every_s, _DRAINING_S) if session.client.draining else every_s
+        return time.monotonic() - self._saved_at >= every_s and session.is_connected()
+
+    def save(self) -> bool:
+        parent = self.parent
+        if parent.session.serial:
+            self._saved_at = time.monotonic()
+            return True
+        parent.session.vouch_for(parent)
+        children, pins = unjoined.gather(parent, self._local)
+        own: Row = {_CHILDREN: children} if children else {}
+        own |= {_GENERATORS: generator_states()} if self.seeds() else {}
+        # What was saved but is not yet registered again must survive this checkpoint.
+        rows: dict[bytes, tuple[m.Address, Row]] = {}
+        for key, value in list(self.objects.items()):
+            at = self.address(key)
+            if at.scope not in rows:
+                rows[at.scope] = at, self._stored.get(at.scope, {}) | own
+            rows[at.scope][1][key] = value
+        packed = [(address, self._pack(row, pins)) for address, row in rows.values()]
+        checkpoints = tuple(
+            m.Checkpoint(at.scope, at.function, each.value, parent.marked, at.lineage, at.recipe)
+            for at, each in packed
+        )
+        reply, _ = _ask(self.parent, lambda request: m.Save(request, parent.attempt, checkpoints))
+        self._saved_at = time.monotonic()
+        return reply.yes
+
+    def discard(self) -> None:
+        if self.parent.session.serial:
+            return
+        if scopes := tuple({*self._stored, *(self.address(key).scope for key in self.objects)}):
+            _ask(self.parent, lambda request: m.Discard(request, self.parent.attempt, scopes))
+
+    def _individuals(self) -> Individuals:
+        return {} if self._local else self.parent.individuals()
+
+    def _pack(self, row: Row, pins: list[Pin]) -> Packed:
+        pickler = Pickler(self.parent.session.store, individuals=self._individuals)
+        pickler.referred += pins
+        try:
+            return pickler.pack(row)
+        except DotsError:
+            raise
+        except Exception as error:
+            raise TypeError(
+                f"cannot pickle the checkpoint of {self._address.function}: {error}; keep such "
+                "objects out of dots.state"
+            ) from None
+
+    def _load(self, address: m.Address) -> tuple[Row, tuple[Pin, ...]]:
+        parent = self.parent
+        if address.recipe:
+            parent.session.describe(address, self.parts)
+        reply, pins = _ask(self.parent, lambda request: m.Load(request, parent.attempt, address))
+        if reply.checkpoint is None:
+            return {}, ()
+        parent.marked |= reply.checkpoint.marked
+        known = parent.individuals(even_changed=True)
+        try:
+            return unpack(reply.checkpoint.value, parent.session.store, individuals=known), pins
+        except Exception as error:
+            raise DotsError(
+                f"cannot unpickle the checkpoint of {address.function}: {error!r}; restore the "
+                "code that saved it, or set DOTS_FRESH=1 to start over"
+            ) from error
+
+
+class Named:
+    """A checkpoint that goes by a name. It has no holder, so any parent may save it."""
+
+    def __init__(self, parent: Caller, name: str, module: str) -> None:
+        self.parent = parent
+        scope = digest(plain(("stored", name, projects.of_module(module, parent.session.job))))
+        self._address = m.Address(scope, f"the stored value {name!r}")
+
+    def read(self, default: object) -> Any:
+        parent, at = self.parent, self._address
+        reply, _pins = _ask(parent, lambda number: m.Load(number, parent.attempt, at, held=False))
+        if reply.checkpoint is None:
+            return default
+        try:
+            return unpack(reply.checkpoint.value, parent.session.store)
+        except Exception as error:
+            raise DotsError(
+                f"cannot unpickle {at.function}: {error!r}; restore the code that saved it, or "
+                "delete it"
+            ) from error
+
+    def save(self, value: object) -> bool:
+        parent, at = self.parent, self._address
+        parent.session.vouch_for(parent)
+        try:
+            packed = Pickler(parent.session.store).pack(value)
+        except DotsError:
+            raise
+        except Exception as error:
+            raise TypeError(f"cannot pickle {at.function}: {error}; save plain data") from None
+        saved = (m.Checkpoint(at.scope, at.function, packed.value, marked=False),)
+        return _ask(parent, lambda number: m.Save(number, parent.attempt, saved, held=False))[0].yes
+
+    def delete(self) -> None:
+        parent, scopes = self.parent, (self._address.scope,)
+        _ask(parent, lambda number: m.Discard(number, parent.attempt, scopes, held=False))
+
+
+def _ask(parent: Caller, make: Question) -> tuple[m.Reply, tuple[Pin, ...]]:
+    parent.check()
+    try:
+        return parent.session.ask_pinning(make)
+    except DotsError:
+        parent.marked = True
+        parent.check()
+        raise
+
+
+class Own:
+    """A caller's scope, outside any local call."""
+
+    scope: Scope | None = None
+
+
+class _Local(LocalCall):
+    """Most have no state, so the scope is made when it is needed."""
+
+    def __init__(self, make: Callable[[Caller], Scope]) -> None:
+        super().__init__(context.local_call.get())
+        self.make = make
+        self.scope: Scope | None = None
+
+
+def scope_of(parent: Caller) -> Scope:
+    if isinstance(local := context.local_call.get(), _Local):
+        local.scope = local.scope or local.make(parent)
+        return local.scope
+    if (own := parent.part(Own)).scope is None:
+        own.scope, parent.stateful = Scope(parent, parent.address, parent.reach()), True
+    return own.scope
+
+
+def call_locally(
+    find_parent: Callable[[], Caller],
+    function: Callable[..., T],
+    options: Options,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> T:
+    """Finding the parent may start a cluster, which most such calls do not need."""
+
+    def make_scope(parent: Caller) -> Scope:
+        if parent.session.serial:
+            return Scope(parent, parent.address)
+        bare, given = as_plain(function, args)
+        keyed = key_call(parent, function_name(function, parent), bare, options, given, kwargs)
+        address = keyed.address if options.checkpoint else parent.below(keyed.address, "local")
+        parent.session.describe(address, keyed.code.reach.parts, options.version)
+        return Scope(parent, address, keyed.code.reach, local)
+
+    if not options.checkpoint and context.sessions and not context.sessions[-1].closed:
+        find_parent().marked = True
+    local = _Local(make_scope)
+    token = context.local_call.set(local)
+    try:
+        if _may_have_state(function):
+            scope_of(find_parent())  # Before the function can change its arguments.
+        result = function(*args, **kwargs)
+    finally:
+        context.local_call.reset(token)
+    if local.scope is not None:
+        local.scope.discard()
+    return result
+
+
+def _may_have_state(function: Callable[..., Any]) -> bool:
+    code = getattr(function, "__code__", None)
+    chains = bytecode.scan(code).chains if code else ()
+    return any(chain[-1] in ("state", "dots_init_cpobj") for chain in chains)

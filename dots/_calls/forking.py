@@ -1,0 +1,144 @@
+"""Turns a function and its arguments into a call, and forks it."""
+
+import pickle
+from collections.abc import Callable
+from typing import Any
+
+from dots._calls import context
+from dots._calls.keying import Keyed, as_given, as_plain, function_name, key_call, unpicklable
+from dots._calls.options import Options
+from dots._calls.session import Caller, Fork, Origin, OsWaiter
+from dots._errors import DotsError
+from dots._keys import stamps
+from dots._keys.data import ATOMS, digest, plain
+from dots._protocol.messages import Call, GangRank, Value
+from dots._values.pickling import Packed, Pickler
+from dots._values.puts import Put
+
+_FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
+_DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
+
+
+def fork_call(
+    parent: Caller,
+    function: Callable[..., Any],
+    options: Options,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    gang_rank: GangRank | None = None,
+    name: str | None = None,
+) -> Fork:
+    session = parent.session
+    name = name or function_name(function, parent)
+    if session.serial:
+        return session.call_plainly(parent, name, function, options, args, kwargs)
+    if parent.forks_too_fast() and not gang_rank:  # Half a gang cannot finish.
+        _throttle(parent)
+    if parent.borrowed:
+        session.reclaim_globals(parent)
+    stored_bytes = session.store.new_bytes
+    function, args = as_plain(function, args)
+    keyed = key_call(parent, name, function, options, args, kwargs)
+    address, code = keyed.address, keyed.code
+    key, shared = address.scope, options.checkpoint and not keyed.per_context
+    puts: dict[int, Put] = {}
+    if keyed.arguments is None:
+        packed, shown = Packed(Value(pickle.dumps((args, kwargs), 5))), (args, kwargs)
+    else:
+        packed = _pack(parent, keyed, args, kwargs, puts)
+        shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    call = Call(
+        uid=digest(key, options.encoded) if options.encoded else key,
+        key=key,
+        scope=key,
+        function=name,
+        code_id=code.id,
+        code=code.packed.value,
+        arguments=packed.value,
+        shared=shared,
+        retries=options.retries,
+        timeout_s=options.timeout,
+        resources=options.resources,
+        random=code.reach.random,
+        stamp=stamps.stamp((*args, *kwargs.values(), *code.files)) if shared else b"",
+        gang_rank=gang_rank,
+        recipe=address.recipe,
+        former=address.former,
+        lineage=address.lineage,
+        parameters=keyed.parameters,
+        checksums=keyed.checksums,
+    )
+    if shared and address.recipe not in session.described:
+        session.describe(address, code.reach.parts, options.version, sparingly=True)
+    origin = Origin(function, options, shown, code.reach.individuals, context.local_call.get())
+    disk_bytes = session.store.new_bytes - stored_bytes
+    return start(parent, call, (code.packed, packed, puts), origin, disk_bytes)
+
+
+def start(parent: Caller, call: Call, pins: object, origin: Origin, disk_bytes: int = 0) -> Fork:
+    weight_bytes = _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
+    fork = Fork(parent, call, pins, weight_bytes + disk_bytes // _DISK_PER_MEMORY, origin)
+    with parent.session.lock:
+        parent.session.client.fork(fork)
+    return fork
+
+
+def _throttle(parent: Caller) -> None:
+    waiter = OsWaiter(parent)
+    with parent.session.lock:
+        parent.check()
+        if not parent.forks_too_fast():
+            return
+        parent.throttle(waiter)
+    parent.session.wait(waiter, None)
+
+
+def given_arguments(origin: Origin) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """For messages."""
+    args, kwargs = origin.shown
+    return as_given(origin.function, args), kwargs
+
+
+class _Outline(str):
+    """Stands for an argument in a message, without keeping it alive."""
+
+    __slots__ = ()
+
+    def __repr__(self) -> str:
+        return f"<{self}>"
+
+    @classmethod
+    def of(cls, value: Any) -> object:
+        kind = type(value)
+        small = kind in ATOMS and (kind not in (str, bytes) or len(value) < 1000)
+        return value if small else cls(kind.__name__)
+
+
+def _pack(
+    parent: Caller,
+    keyed: Keyed,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    puts: dict[int, Put],
+) -> Packed:
+    """A large argument is put by itself, so that forks which repeat it share one copy."""
+    session, reach = parent.session, keyed.code.reach
+    store, shares_files = session.store, reach.shares_files
+    try:
+        for value, encoded, code, large in keyed.arguments or ():
+            if large:
+                name = encoded + (keyed.code.id if code else b"") + plain(list(map(id, code)))
+                put = session.puts.get(name)
+                if put is None:
+                    alone = Pickler(store, shares_files=shares_files).pack(value)
+                    put = session.puts[name] = Put(alone, encoded, code, store)
+                puts[id(value)] = put
+        if puts:
+            args = tuple(puts.get(id(each), each) for each in args)
+            kwargs = {name: puts.get(id(each), each) for name, each in kwargs.items()}
+        pickler = Pickler(store, shares_files=shares_files, individuals=lambda: reach.individuals)
+        return pickler.pack((args, kwargs))
+    except DotsError:
+        raise
+    except Exception as error:
+        raise unpicklable(keyed.address.function, error) from None

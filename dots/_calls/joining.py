@@ -1,0 +1,158 @@
+"""Waits for forks, and turns their outcomes into results and exceptions."""
+
+import threading
+import time
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar, cast
+
+from dots._calls import context, unjoined
+from dots._calls.forking import given_arguments
+from dots._calls.session import Caller, Fork, OsWaiter
+from dots._errors import DotsError, ReuseWarning
+from dots._frames.joins import AllOf, AnyOf
+from dots._keys import stamps
+from dots._keys.origins import MISSING
+from dots._protocol.messages import Ending, Outcome
+from dots._values import failures
+from dots._values.pickling import unpack
+
+T = TypeVar("T")
+
+
+def deadline_in(timeout: float | None) -> float | None:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
+    return None if timeout is None else time.monotonic() + timeout
+
+
+def join_all(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
+    wait_for_all(forks, deadline)
+    results = []
+    try:
+        for fork in forks:
+            if fork.outcome is None:
+                wait_for_all([fork], deadline)
+            results.append(result(fork))
+    except Exception:
+        if fork.outcome is not None:  # One error is raised for all of them.
+            for other in forks:
+                other.observed = True
+        raise
+    return results
+
+
+def wait_for_all(forks: Sequence[Fork], deadline: float | None) -> None:
+    """Or for one to fail."""
+    if not forks:
+        return
+    waiter = OsWaiter(_joiner(forks[0].parent))
+    session = waiter.parent.session
+    with session.lock:
+        waiter.parent.check()
+        join = AllOf([each for each in forks if each.parent.session is session], waiter)
+    if not join.unfinished:
+        return
+    try:
+        _wait(waiter, deadline, cast(list[Fork], join.unfinished))
+    finally:
+        if join.is_watching():
+            with session.lock:
+                join.close()
+
+
+def take_any(group: AnyOf[Fork, T], deadline: float | None) -> tuple[Fork, T]:
+    while group.members:
+        waiter = OsWaiter(_joiner(cast(Caller, group.owner)))
+        lock = waiter.parent.session.lock
+        with lock:
+            if taken := group.take(waiter):
+                return taken
+        try:
+            _wait(waiter, deadline, group.members)
+        finally:
+            with lock:
+                group.withdraw(waiter)
+    raise ValueError("the group is empty, so there is no thread to wait for")
+
+
+def cancel(forks: Sequence[Fork]) -> None:
+    for session in {each.parent.session for each in forks}:
+        with session.lock:
+            mine = [each for each in forks if each.parent.session is session]
+            # A cancelled parent's children go with it, and it must not be stopped half-way here.
+            session.client.cancel([each for each in mine if not each.parent.cancelled])
+
+
+def join_children(parent: Caller) -> None:
+    """Waits for what an ending parent neither joined nor cancelled, and raises their errors."""
+    unjoined.fork_owed(parent)
+    group: AnyOf[Fork, None] = AnyOf()
+    while parent.children:
+        with parent.session.lock:
+            for child in list(parent.children):
+                group.add(child, None)
+        while group.members:
+            child, _ = take_any(group, None)
+            if not child.observed and child.outcome and child.outcome.ending:
+                result(child)
+            with parent.session.lock:
+                parent.check()
+                parent.forget(child)
+
+
+def result(fork: Fork) -> Any:
+    """Of one that has finished."""
+    outcome, store = fork.outcome, fork.parent.session.store
+    assert outcome is not None
+    fork.observed = True
+    if outcome.marked or outcome.ending:
+        joiner = _joiner(fork.parent)
+        with joiner.session.lock:
+            joiner.observe(fork)
+        if outcome.ending:
+            raise _error(fork, outcome)
+    if fork.result is MISSING and outcome.value is not None:
+        try:
+            fork.result = unpack(outcome.value, store, individuals=fork.origin.individuals)
+        except (Exception, SystemExit) as error:
+            _joiner(fork.parent).marked = True
+            raise DotsError(
+                f"cannot unpickle the result of {fork.function}: {error!r}; return plain data, "
+                "or set DOTS_FRESH=1 if an earlier run recorded it"
+            ) from error
+        fork.drop_value()
+        if outcome.stamp and (name := stamps.changed_file(outcome.stamp)):
+            text = (
+                f"{fork.function} reuses a result although {name} has changed since; pass "
+                f"dots.File({name!r}) to key the call by the file's contents"
+            )
+            warnings.warn(text, ReuseWarning, stacklevel=3)
+    return fork.result
+
+
+def _joiner(owner: Caller) -> Caller:
+    """A program's thread may be joined after its cluster has been left."""
+    return owner if owner.place is None else context.running_thread() or owner.session.main()
+
+
+def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[Fork]) -> None:
+    parent = waiter.parent
+    timeout_s = deadline and min(max(0.0, deadline - time.monotonic()), threading.TIMEOUT_MAX)
+    try:
+        opened = parent.session.wait(waiter, timeout_s)
+    except KeyboardInterrupt:
+        cancel(list(forks))
+        raise
+    if not opened:
+        parent.marked = True
+        raise TimeoutError("the join timed out; its threads carry on unless they are cancelled")
+
+
+def _error(fork: Fork, outcome: Outcome) -> BaseException:
+    if isinstance(fork.result, BaseException):  # From a plain call.
+        return fork.result
+    error = failures.rebuild(outcome, fork.function, fork.parent.session.store)
+    if outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT):
+        failures.note_call(error, fork.function, *given_arguments(fork.origin))
+    return error

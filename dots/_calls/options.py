@@ -1,0 +1,60 @@
+"""The options of a fork, checked once."""
+
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypedDict
+
+from dots._keys.data import plain
+from dots._protocol.messages import Resources
+
+_LARGEST = 1e12
+
+
+class Choices(TypedDict, total=False):
+    checkpoint: bool
+    version: str | int | None
+    retries: int
+    timeout: float | None
+    resources: Mapping[str, float]
+
+
+class Options(NamedTuple):
+    checkpoint: bool = True
+    version: str | int | None = None
+    retries: int = 0
+    timeout: float | None = None
+    resources: Resources = ()
+    encoded: bytes = b""  # Forks share an execution only if this is equal too.
+
+    def changed(self, choices: Mapping[str, Any]) -> "Options":
+        if unknown := choices.keys() - Choices.__annotations__:
+            known = ", ".join(Choices.__annotations__)
+            raise TypeError(f"{min(unknown)!r} is not an option of a fork; the options are {known}")
+        merged = {**self._asdict(), "resources": dict(self.resources), **choices}
+        checkpoint, version, retries, timeout, resources, _ = merged.values()
+        if not isinstance(checkpoint, bool):
+            raise TypeError(f"checkpoint must be True or False, not {checkpoint!r}")
+        if type(version) not in (str, int, type(None)):
+            raise TypeError(f"version must be a string or an integer, not {version!r}")
+        if type(retries) is not int or not 0 <= retries <= _LARGEST:
+            raise ValueError(f"retries must be a whole number, 0 or more, not {retries!r}")
+        if timeout is not None and not (_is_amount(timeout) and timeout > 0):
+            raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
+        timeout = None if timeout in (None, math.inf) else min(float(timeout), _LARGEST)
+        needs = check_resources(resources)
+        encoded = plain((retries, timeout, needs)) if retries or timeout or needs else b""
+        return Options(checkpoint, version, retries, timeout, needs, encoded)
+
+
+def check_resources(resources: object) -> Resources:
+    if not isinstance(resources, Mapping) or not all(
+        type(name) is str and name.isprintable() and 0 < len(name) <= 100
+        and _is_amount(amount) and amount <= _LARGEST
+        for name, amount in resources.items()
+    ):  # fmt: skip
+        raise ValueError(f'resources must be like {{"gpu": 1}}, not {resources!r}')
+    return tuple(sorted((name, float(amount)) for name, amount in resources.items() if amount))
+
+
+def _is_amount(value: object) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool) and value >= 0

@@ -1,0 +1,229 @@
+"""What a program and a slot have in common: they drive frames from OS threads, under one lock."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple, TypeVar
+
+from dots._blobs.pins import Pin
+from dots._blobs.store import Store
+from dots._calls.options import Options
+from dots._code.package import Packer, Place
+from dots._errors import DotsError, ReuseWarning
+from dots._frames.client import Client, Request, Topic
+from dots._frames.frames import Frame, Parent, Waiter
+from dots._keys.data import digest, plain
+from dots._keys.origins import MISSING
+from dots._keys.reach import Reach
+from dots._protocol import limits, parts
+from dots._protocol import messages as m
+from dots._values.pickling import Individuals
+
+T = TypeVar("T")
+Question = Callable[[int], m.Message]  # Takes the request's number.
+
+_DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
+
+
+class Caller(Parent):
+    """A parent that is Python code. Change it only under the session's lock."""
+
+    def __init__(self, session: Session, attempt: int, address: m.Address) -> None:
+        super().__init__(attempt, address)
+        self.session = session
+        self.place: Place | None = None  # None for the main program.
+        self.borrowed: set[Any] = set()  # See `Loaded.conflict`.
+        self.stateful = False  # It may have an explicit checkpoint.
+        self._parts: dict[type, Any] = {}
+
+    def part(self, kind: type[T]) -> T:
+        """What some feature keeps for this caller. It is made at the first use."""
+        if (found := self._parts.get(kind)) is None:
+            found = self._parts.setdefault(kind, kind())
+        return found  # type: ignore[no-any-return]
+
+    def gpus(self) -> tuple[int, ...]:
+        return ()
+
+    def reach(self) -> Reach | None:
+        """What its own code reaches. The main program's is not known."""
+        return None
+
+    def individuals(self, *, even_changed: bool = False) -> Individuals:
+        """The objects in its globals to which its result or checkpoint may refer."""
+        return {}
+
+    def initialize(
+        self, token: bytes, function: Callable[..., object], args: tuple[Any, ...]
+    ) -> None:
+        """Makes this call once in the process, for all who give this token."""
+        if token not in self.session.initialized:
+            function(*args)
+            self.session.initialized[token] = None
+
+
+class LocalCall:
+    """An `f.local(...)` under way."""
+
+    def __init__(self, outer: LocalCall | None) -> None:
+        self.outer = outer
+
+
+class Origin(NamedTuple):
+    """How a thread was forked."""
+
+    function: Callable[..., Any]
+    options: Options
+    shown: tuple[tuple[Any, ...], dict[str, Any]]  # Enough of the arguments for a message.
+    individuals: Individuals
+    local: LocalCall | None
+
+
+class Fork(Frame):
+    """The frame of a Python call."""
+
+    __slots__ = ("origin", "result")
+    parent: Caller
+
+    def __init__(
+        self, parent: Caller, call: m.Call, pins: object, weight_bytes: int, origin: Origin
+    ) -> None:
+        super().__init__(parent, call, pins, weight_bytes)
+        self.origin = origin
+        self.result: Any = MISSING
+
+
+class OsWaiter(Waiter):
+    """Its wait blocks the OS thread that made it."""
+
+    __slots__ = ("_latch", "os_thread")
+    parent: Caller
+
+    def __init__(self, parent: Caller, *, strict: bool = False) -> None:
+        self.os_thread = threading.get_ident()
+        self._latch = threading.Lock()
+        self._latch.acquire()
+        super().__init__(parent, self._latch.release, strict=strict)
+
+    def sleep(self, timeout_s: float | None) -> bool:
+        return self._latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
+
+
+class Session:
+    job: m.JobInfo
+    serial = False
+
+    def __init__(
+        self, client: Client, lock: threading.RLock, access_file: Path, cache: Path | None
+    ) -> None:
+        self.client = client  # Use it under the lock.
+        self.lock = lock
+        self.access_file = access_file
+        self.closed = False
+        self.store = Store(client.pins, self.ask, cache)
+        self.packer = Packer(self.store)
+        self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+        self.slot_cache: dict[Any, Any] = {}
+        self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
+        self.described: set[bytes] = set()  # Recipes.
+        self._descriptions: Counter[str] = Counter()
+
+    def main(self) -> Caller:
+        """The parent of forks made outside any thread."""
+        raise NotImplementedError
+
+    def is_connected(self) -> bool:
+        raise NotImplementedError
+
+    def slot_count(self) -> int:
+        """The shared slots, and those of the program's own worker."""
+        raise NotImplementedError
+
+    def gpu_count(self) -> int:
+        raise NotImplementedError
+
+    def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
+        """Returns whether the waiter was opened in time. Call without the lock."""
+        return waiter.sleep(timeout_s)
+
+    def reclaim_globals(self, parent: Caller) -> None:
+        """Waits until the globals that a fork will send are the parent's own again."""
+        raise NotImplementedError
+
+    def vouch_for(self, parent: Caller) -> None:
+        """Stops a thread whose globals another has changed, before it saves anything."""
+
+    def call_plainly(
+        self,
+        parent: Caller,
+        name: str,
+        function: Callable[..., Any],
+        options: Options,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> Fork:
+        """In place of a fork, if the session is `serial`."""
+        raise NotImplementedError
+
+    def warn(self, text: str) -> None:
+        warnings.warn(text, ReuseWarning, stacklevel=1)
+
+    def describe(
+        self,
+        address: m.Address,
+        make: Callable[[], parts.Parts],
+        version: object = None,
+        *,
+        sparingly: bool = False,
+    ) -> None:
+        """Tells the history what went into a recipe."""
+        if address.recipe in self.described:
+            return
+        if sparingly and self._descriptions[address.function] >= _DESCRIBED:
+            return
+        self._descriptions[address.function] += 1
+        self.described.add(address.recipe)
+        found = make()
+        if version is not None:
+            found = found._replace(code={"its version": digest(plain(version))})
+        if len(encoded := parts.encode(found)) < limits.CHUNK_BYTES:
+            with self.lock:
+                self.client.send([m.Describe(address.recipe, encoded)])
+
+    def listen(self, name: str) -> Topic:
+        topics = self.client.topics
+        if (topic := topics.get(name)) is None:
+            with self.lock:
+                topic = topics.setdefault(name, Topic())
+            try:
+                self.ask(lambda request: m.Listen(request, name))
+            except BaseException:
+                topics.pop(name, None)
+                raise
+        return topic
+
+    def ask(self, make: Question, timeout_s: float | None = None) -> m.Reply:
+        return self.ask_pinning(make, timeout_s)[0]
+
+    def ask_pinning(
+        self, make: Question, timeout_s: float | None = None
+    ) -> tuple[m.Reply, tuple[Pin, ...]]:
+        """Also returns the pins of the reply's blobs. Requests survive a reconnection."""
+        number, answered = self.client.new_number(), threading.Event()
+        request = Request(number, make(number), answered.set)
+        try:
+            with self.lock:
+                self.client.ask(request)
+            answered.wait(timeout_s)
+        finally:
+            self.client.withdraw(request)
+        if request.reply is None:
+            raise DotsError("the Commander did not answer")
+        if request.reply.error:
+            raise DotsError(request.reply.error)
+        return request.reply, request.pins

@@ -1,0 +1,129 @@
+"""All that one process awaits from the Commander: results, replies and broadcasts.
+
+It keeps enough to ask for each again, so a lost connection and a new Commander are one case.
+"""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from dots._blobs.pins import Pin, Pins
+from dots._errors import Cancelled, DotsError
+from dots._frames.frames import Frame
+from dots._protocol import messages as m
+
+Send = Callable[[Sequence[m.Message]], None]
+_HEARD = 1024
+
+
+class Request:
+    def __init__(self, number: int, message: m.Message, answered: Callable[[], object]) -> None:
+        self.number, self.message, self.answered = number, message, answered
+        self.reply: m.Reply | None = None
+        self.pins: tuple[Pin, ...] = ()  # Of the checkpoint in the reply.
+
+
+class Topic:
+    """The broadcasts that this process has heard on one channel."""
+
+    def __init__(self) -> None:
+        self.messages: deque[m.Broadcast] = deque(maxlen=_HEARD)
+        self.count = 0
+
+    def since(self, count: int) -> list[m.Broadcast]:
+        return list(itertools.islice(reversed(self.messages), self.count - count))[::-1]
+
+
+class Client:
+    def __init__(self, send: Send) -> None:
+        self.send = send
+        self.pins = Pins()
+        self.topics: dict[str, Topic] = {}
+        self.failure: DotsError | None = None
+        self.cluster = m.Ping()  # The last.
+        self.idle_slots = 0
+        self.draining = False
+        self.new_number = itertools.count(1).__next__
+        self._pending: dict[int, Frame] = {}
+        self._requests: dict[int, Request] = {}
+
+    def fork(self, frame: Frame) -> None:
+        parent = frame.parent
+        parent.check()
+        if self.failure:
+            raise self.failure
+        assert frame.call is not None
+        parent.add_child(frame)
+        frame.number = self.new_number()
+        self._pending[frame.number] = frame
+        self.send([m.Fork(parent.attempt, frame.number, frame.call)])
+        if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
+            self.cancel([parent.restored.pop(frame.key)])
+
+    def cancel(self, frames: Iterable[Frame]) -> None:
+        drops = []
+        for frame in frames:
+            frame.parent.forget(frame)
+            if frame.outcome is None:
+                drops.append(m.Drop(frame.parent.attempt, frame.number))
+                text = f"{frame.function} was cancelled"
+                self._finish(frame.number, m.Outcome(m.Ending.CANCELLED, marked=True, text=text))
+        if drops:
+            self.send(drops)
+
+    def ask(self, request: Request) -> None:
+        if self.failure:
+            raise self.failure
+        self._requests[request.number] = request
+        self.send([request.message])
+
+    def withdraw(self, request: Request) -> None:
+        self._requests.pop(request.number, None)
+
+    def declarations(self) -> list[m.Message]:
+        """All that a new connection must be told again."""
+        self.draining = False
+        forks = [
+            m.Fork(frame.parent.attempt, number, frame.call, again=True)
+            for number, frame in self._pending.items()
+            if frame.call is not None
+        ]
+        requests = [request.message for request in list(self._requests.values())]
+        topics = [m.Listen(0, name) for name in list(self.topics)]
+        return [self.pins.declaration(), *forks, *requests, *topics]
+
+    def receive(self, message: m.Message) -> None:
+        if type(message) is m.Finished:
+            self._finish(message.fork, message.outcome)
+        elif type(message) is m.Reply:
+            pins = self.pins.sent_with(message.checkpoint.value if message.checkpoint else None)
+            if request := self._requests.pop(message.request, None):
+                request.reply, request.pins = message, pins
+                request.answered()
+        elif type(message) is m.Idle:
+            self.idle_slots = message.slots
+        elif type(message) is m.Broadcast and (topic := self.topics.get(message.topic)):
+            topic.messages.append(message)
+            topic.count += 1
+        elif type(message) is m.Ping:
+            self.cluster = message
+            if dropped := self.pins.take_dropped():
+                self.send(dropped)
+        elif type(message) is m.Draining:
+            self.draining = True
+        elif type(message) is m.Aborted:
+            self.fail(Cancelled(message.text))
+
+    def fail(self, error: DotsError) -> None:
+        """Ends every wait, now and later, with this error."""
+        self.failure = self.failure or error
+        ending = m.Ending.CANCELLED if isinstance(error, Cancelled) else m.Ending.REFUSED
+        for number in list(self._pending):
+            self._finish(number, m.Outcome(ending, marked=True, text=str(error)))
+        for number in list(self._requests):
+            self.receive(m.Reply(number, str(error)))
+
+    def _finish(self, number: int, outcome: m.Outcome) -> None:
+        pins = self.pins.sent_with(outcome.value)
+        if (frame := self._pending.pop(number, None)) is not None:
+            frame.finish(outcome, pins)

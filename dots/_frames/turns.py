@@ -1,0 +1,269 @@
+"""A slot's attempts, and whose turn it is.
+
+One thread runs at a time, and the next starts when it ends or blocks in a join. A parent whose
+join is satisfied goes before any new thread. If the running one takes long, the parent resumes
+beside it, or else a race whose loser shares the slot would never end.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Iterable, Sequence
+from typing import Generic, Protocol, TypeVar
+
+from dots._frames.client import Client, Send
+from dots._frames.frames import Parent, Waiter
+from dots._protocol import messages as m
+
+P = TypeVar("P", bound=Parent)
+
+_PROMPT_S = 0.005  # How long a running thread may keep a parent waiting.
+_PREFETCH_WAIT_S = 0.03  # After this long with nothing new, unstarted threads are given back.
+_CONFLICT_NOTICE_S = 5.0
+_MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to leave a worker.
+
+
+class Process(Protocol[P]):
+    """What the turns need of the process in which the attempts run."""
+
+    def admit(self, assignment: m.Assignment) -> P: ...
+
+    def pause(self, attempt: P) -> None:
+        """It has stopped running, to wait."""
+
+    def resume(self, attempt: P, beside: list[P], *, strict: bool, displaced: bool) -> None:
+        """`displaced` says that another has run since it paused."""
+
+    def conflict(self, attempt: P, running: P, *, strict: bool) -> str | None:
+        """What keeps it from resuming beside that one. Empty if it is too early to tell."""
+
+    def interrupt(self, attempt: P, waiters: list[Waiter]) -> None:
+        """It has been cancelled."""
+
+    def show(self, running: list[P]) -> None:
+        """For the supervisor. The one that started or resumed last comes last."""
+
+
+class _Turn(Generic[P]):
+    __slots__ = ("assignment", "attempt", "done", "seconds", "since", "started", "waiters")
+
+    def __init__(self, assignment: m.Assignment, attempt: P) -> None:
+        self.assignment, self.attempt = assignment, attempt
+        self.started = False
+        self.since = self.seconds = 0.0  # Of running.
+        self.waiters: list[Waiter] = []  # One for each of its OS threads that is blocked.
+        self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
+
+
+class Turns(Generic[P]):
+    """Follow any events with `advance`, which sends what they have led to."""
+
+    def __init__(self, worker: m.WorkerInfo, send: Send) -> None:
+        self.process: Process[P]  # For the driver to set.
+        self.client = Client(self._send)
+        self.job: m.JobInfo | None = None
+        self.running: list[P] = []
+        self._worker, self._transmit = worker, send
+        self._turns: dict[int, _Turn[P]] = {}
+        self._queue: list[tuple[int, int, _Turn[P]]] = []
+        self._queued_at = 0.0
+        self._parked: dict[Waiter, _Turn[P]] = {}
+        self._resumable: deque[Waiter] = deque()
+        self._conflicts: dict[tuple[P, P], tuple[str | None, float]] = {}
+        self._last: P | None = None
+        self._reported_active = False
+        self._out: list[m.Message] = []
+        self._unannounced: list[m.Message] = []
+
+    def greeting(self, outputs: Iterable[m.Message] = ()) -> list[m.Message]:
+        self._unannounced.clear()
+        self._take_queue()
+        self._reported_active = bool(self.running)
+        turns = list(self._turns.values())
+        return [
+            m.SlotHello(self._worker, self.job),
+            m.Active(self._reported_active),
+            *(m.Resume(each.assignment, each.attempt.cancelled) for each in turns),
+            *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.call.timeout_s),
+            *outputs,
+            *self.client.declarations(),
+            *(each.done for each in turns if each.done),
+        ]
+
+    def receive(self, message: m.Message, now: float) -> None:
+        if type(message) is m.Run:
+            given = message.assignment
+            turn = self._turns[given.attempt] = _Turn(given, self.process.admit(given))
+            heapq.heappush(self._queue, (-given.depth, given.attempt, turn))
+            self._queued_at = now
+        elif type(message) is m.Acked:
+            self._turns.pop(message.attempt, None)
+        elif type(message) is m.Cancel:
+            self._cancel(message.attempt)
+        elif type(message) is m.Lost:
+            if member := self._turns.get(message.attempt):
+                member.attempt.lost_ranks |= set(message.ranks)
+        elif type(message) is m.Serve:
+            self.job = message.job
+        else:
+            if type(message) is m.Ping and self.client.draining:
+                self._out.append(self._movable())
+            self.client.receive(message)
+
+    def block(self, waiter: Waiter, now: float) -> None:
+        """Gives up the slot. The waiter is woken once it is open and its turn has come."""
+        turn = self._parked[waiter] = self._turns[waiter.parent.attempt]
+        waiter.park(self._resumable)
+        turn.waiters.append(waiter)
+        if self._leave(turn, now):
+            self.process.pause(turn.attempt)
+
+    def end(
+        self,
+        attempt: P,
+        outcome: m.Outcome,
+        now: float,
+        *,
+        stateful: bool,
+        span: tuple[float, float],
+    ) -> None:
+        """`span` is from its start to its end, by the wall clock."""
+        turn, attempt.ended = self._turns[attempt.attempt], True
+        self._leave(turn, now)
+        if attempt.children:
+            self.client.cancel(list(attempt.children))
+        for waiter in turn.waiters:
+            waiter.open()
+        if attempt.cancelled:
+            del self._turns[attempt.attempt]
+            self._out.append(m.Stopped(attempt.attempt))
+        else:
+            turn.done = m.Done(attempt.attempt, outcome, turn.seconds, stateful, *span)
+            self._out.append(turn.done)
+
+    def give_back(self, attempts: Iterable[P]) -> None:
+        """Stops attempts that cannot go on, so that they run anew."""
+        if numbers := tuple({x.attempt: 0 for x in attempts if not (x.cancelled or x.ended)}):
+            self._out.append(m.Returned(numbers))
+            for number in numbers:
+                self._cancel(number)
+
+    def advance(self, now: float) -> P | None:
+        """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
+        waited = self._queue and now - self._queued_at > _PREFETCH_WAIT_S
+        if waited and (numbers := self._take_queue()):  # Another slot should have them.
+            self._out.append(m.Returned(numbers))
+        if self._resumable:
+            self._resume_parents(now)
+        starting = None
+        while self._queue and not self.running:
+            if not (turn := heapq.heappop(self._queue)[2]).attempt.ended:
+                starting = turn.attempt
+                turn.started = self._reported_active = True
+                self._enter(turn, now)
+                self._out.append(m.Started(starting.attempt))
+        if bool(self.running) != self._reported_active:
+            self._reported_active = bool(self.running)
+            self._out.append(m.Active(self._reported_active))
+        self.process.show(self.running)
+        if out := self._out:
+            self._out = []
+            if starting and len(out) == 1 == len(self._turns) and not self._unannounced:
+                self._unannounced = out  # The Commander counts a slot with one thread as busy.
+            else:
+                self._send(out)
+        return starting
+
+    def has_queue(self) -> bool:
+        return bool(self._queue)
+
+    def next_check_s(self) -> float:
+        """How soon `advance` is due again, even with no event."""
+        return _PROMPT_S if self._resumable else _PREFETCH_WAIT_S if self._queue else math.inf
+
+    def _send(self, batch: Sequence[m.Message]) -> None:
+        if self._unannounced:
+            batch, self._unannounced = [*self._unannounced, *batch], []
+        self._transmit(batch)
+
+    def _take_queue(self) -> tuple[int, ...]:
+        queue, self._queue = self._queue, []
+        numbers = tuple(number for _, number, turn in queue if not turn.attempt.ended)
+        for number in numbers:
+            del self._turns[number]
+        return numbers
+
+    def _movable(self) -> m.Movable:
+        """Their children are replayed or carry on. A marked one's might have to run again."""
+        return m.Movable(
+            tuple(
+                number
+                for number, each in self._turns.items()
+                if each.waiters and each.seconds < _MOVABLE_S and not each.attempt.marked
+                if not each.assignment.call.gang_rank
+            )
+        )
+
+    def _cancel(self, number: int) -> None:
+        turn = self._turns.get(number)
+        if turn is None or turn.attempt.ended or not turn.started:
+            if turn is not None:
+                turn.attempt.ended = True
+                del self._turns[number]
+            self._out.append(m.Stopped(number))
+        elif not turn.attempt.cancelled:
+            turn.attempt.cancelled = True
+            self.process.interrupt(turn.attempt, turn.waiters)
+            for waiter in turn.waiters:
+                waiter.open()
+
+    def _enter(self, turn: _Turn[P], now: float) -> None:
+        self.running.append(turn.attempt)
+        turn.since, self._last = now, turn.attempt
+
+    def _leave(self, turn: _Turn[P], now: float) -> bool:
+        if was_running := turn.attempt in self.running:
+            self.running.remove(turn.attempt)
+            turn.seconds += now - turn.since
+            self._conflicts.clear()
+        return was_running
+
+    def _resume_parents(self, now: float) -> None:
+        while self._resumable and not self.running:
+            self._resume(self._resumable.popleft(), now)
+        if self._resumable and now - self._turns[self.running[0].attempt].since >= _PROMPT_S:
+            for waiter in list(self._resumable):
+                if not self._must_wait(waiter, now):
+                    self._resumable.remove(waiter)
+                    self._resume(waiter, now)
+
+    def _resume(self, waiter: Waiter, now: float) -> None:
+        turn = self._parked.pop(waiter)
+        turn.waiters.remove(waiter)
+        if not (attempt := turn.attempt).ended:
+            displaced, self._last = self._last is not attempt, attempt
+            self.process.resume(attempt, self.running, strict=waiter.strict, displaced=displaced)
+            if not turn.waiters:
+                self._enter(turn, now)
+        waiter.wake()
+
+    def _must_wait(self, waiter: Waiter, now: float) -> bool:
+        """A wrong answer is worse than a late one, so a parent never resumes on wrong globals."""
+        attempt = self._parked[waiter].attempt
+        for other in self.running:
+            if (attempt, other) not in self._conflicts:
+                if (name := self.process.conflict(attempt, other, strict=waiter.strict)) == "":
+                    return True
+                self._conflicts[attempt, other] = name, now + _CONFLICT_NOTICE_S
+            name, notice_at = self._conflicts[attempt, other]
+            if name is not None:
+                if now > notice_at:
+                    self._conflicts[attempt, other] = name, math.inf
+                    text = (
+                        f"{attempt.address.function} waits for {other.address.function} to end or "
+                        f"join, as they share a slot and need different values of {name}; pass it "
+                        "as an argument instead"
+                    )
+                    self._out.append(m.Output(m.Stream.NOTICE, text.encode()))
+                return True
+        return False

@@ -1,0 +1,67 @@
+"""Starts the worker that belongs to a program, or to `dots-commander start --slots`."""
+
+import contextlib
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from dots._errors import DotsError
+from dots._os import system
+
+_MOST_SLOTS = 4096
+_STOP_S = 1.0
+_FAILED_STARTS = 3
+
+
+def default_slots() -> int:
+    if not (text := os.environ.get("DOTS_SLOTS", "").strip()):
+        return system.usable_cores()
+    return check_slots(int(text) if text.isdecimal() and len(text) < 10 else text, "DOTS_SLOTS")
+
+
+def check_slots(slots: object, name: str) -> int:
+    if type(slots) is not int or not 1 <= slots <= _MOST_SLOTS:
+        raise DotsError(f"{name} must be a whole number from 1 to {_MOST_SLOTS}, not {slots!r}")
+    return slots
+
+
+class OwnWorker:
+    """It watches this process, and ends when this process does."""
+
+    def __init__(self, access_file: Path, slots: int, only_job: bytes = b"") -> None:
+        arguments = [str(access_file), str(slots), only_job.hex(), str(os.getpid())]
+        self._command = [sys.executable, "-P", "-m", "dots._worker.supervisor", *arguments]
+        self._failures = 0
+        self._check_at = 0.0
+        self._process = self._start()
+
+    def revive(self) -> None:
+        """Replaces a worker that was killed. Raises if it keeps failing by itself."""
+        if time.monotonic() < self._check_at:
+            return
+        self._check_at = time.monotonic() + 0.1
+        if (status := self._process.poll()) is not None:
+            self._failures += status > 0
+            if self._failures >= _FAILED_STARTS:
+                raise DotsError("this program's worker cannot start; its own message is above")
+            self._process = self._start()
+
+    def signal_stop(self) -> None:
+        self._process.terminate()
+
+    def stop(self) -> None:
+        self.signal_stop()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_STOP_S)
+        self._process.kill()
+        self._process.wait()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        return subprocess.Popen(
+            self._command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            **system.DETACHED,
+        )

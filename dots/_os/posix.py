@@ -1,0 +1,277 @@
+"""Every call that only POSIX has."""
+
+import contextlib
+import fcntl
+import os
+import resource
+import select
+import signal
+import subprocess
+import sys
+import threading
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    import filelock
+
+_PR_SET_PDEATHSIG = 1
+_FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
+_TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
+_HINTS = {
+    signal.SIGKILL: ", which usually means that memory ran out",
+    signal.SIGSEGV: ", which usually means a fault in native code or a stack overflow",
+}
+
+# This process
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+def user_id() -> int:
+    return os.getuid()
+
+
+def batch_policy() -> int | None:
+    """Under it a woken OS thread does not preempt its waker. None if another is chosen."""
+    usual = sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
+    return os.SCHED_BATCH if usual else None
+
+
+def run_as_batch() -> None:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
+def yield_core() -> None:
+    os.sched_yield()
+
+
+def grow_stack(size_bytes: int) -> None:
+    """Of the main OS thread."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
+    if 0 <= soft < size_bytes:
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_STACK, (size_bytes, hard))
+
+
+def after_fork(in_child: Callable[[], object]) -> None:
+    os.register_at_fork(after_in_child=in_child)
+
+
+def end_with_parent(*, at_once: bool) -> None:
+    """This works even while a thread holds the GIL."""
+    import ctypes
+
+    if sys.platform == "linux":
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if at_once else signal.SIGTERM)
+
+
+def set_exit_status(status: int) -> None:
+    """Takes effect after Python has finalized, so other handlers run and files are flushed."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(status), None)
+
+
+def c_stdout_flusher() -> Callable[[], object]:
+    """Flushing all C streams would wait for any that another thread is reading."""
+    import ctypes
+
+    flush = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
+    symbol = "__stdoutp" if sys.platform == "darwin" else "stdout"
+    stream = ctypes.c_void_p.in_dll(ctypes.CDLL(None), symbol)
+    return lambda: flush(stream)
+
+
+environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]  # Quick to copy.
+
+
+def restore_environment(copy: dict[Any, Any]) -> None:
+    for name in environment.keys() - copy.keys():
+        del os.environb[name]
+    os.environb.update(copy)
+
+
+# Signals
+
+NUDGE = signal.SIGURG  # Ignored by default, so it is harmless wherever it lands.
+
+
+def nudge(thread: threading.Thread) -> None:
+    signal.pthread_kill(thread.ident or 0, NUDGE)
+
+
+def take_signals(wanted: bool) -> None:
+    """For this OS thread. It always takes those of its own faults."""
+    signal.pthread_sigmask(signal.SIG_SETMASK, () if wanted else signal.valid_signals() - _FAULTS)
+
+
+def stop_timers() -> None:
+    for timer in _TIMERS:
+        signal.setitimer(timer, 0)
+
+
+def on_hang_up(handler: Callable[..., object]) -> None:
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
+        signal.signal(signal.SIGHUP, handler)
+
+
+class Wakeup:
+    """Waits for any of some descriptors, or for `wake` from another OS thread."""
+
+    def __init__(self) -> None:
+        self._read, self._write = os.pipe()
+        os.set_blocking(self._write, False)
+        self.watch(())
+
+    def watch(self, descriptors: Iterable[int]) -> None:
+        self._poller = select.poll()
+        for descriptor in (*descriptors, self._read):
+            self._poller.register(descriptor, select.POLLIN)
+
+    def wait(self, timeout_s: float) -> list[int]:
+        ready = [descriptor for descriptor, _ in self._poller.poll(1000 * timeout_s)]
+        if self._read in ready:
+            os.read(self._read, 4096)
+        return ready
+
+    def wake(self) -> None:
+        with contextlib.suppress(BlockingIOError):
+            os.write(self._write, b"!")
+
+    def wake_on_signals(self) -> None:
+        """Also when a child ends."""
+        signal.signal(signal.SIGCHLD, lambda *_: None)
+        signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
+
+    def close(self) -> None:
+        os.close(self._read)
+        os.close(self._write)
+
+
+# Other processes
+
+DETACHED: dict[str, Any] = {"start_new_session": True}  # For `subprocess`: Ctrl-C won't reach it.
+
+
+def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
+    """It is asked to end when this process does."""
+    return subprocess.Popen(command, preexec_fn=lambda: end_with_parent(at_once=False))
+
+
+class Child:
+    """A copy of this process that runs one function, and ends when this process does."""
+
+    def __init__(self, run: Callable[[], object], outputs: Mapping[Any, IO[bytes]]) -> None:
+        """It appends to the `outputs`, which are by descriptor, and has no other open file."""
+        self.exit_code: int | None = None
+        parent = os.getpid()
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            self._pid = os.fork()  # The only other OS threads are ZeroMQ's, which it won't use.
+        if self._pid == 0:
+            _become_child(run, outputs, parent)
+
+    def ended(self) -> bool:
+        pid, status = os.waitpid(self._pid, os.WNOHANG)
+        if pid:
+            self.exit_code = os.waitstatus_to_exitcode(status)
+        return bool(pid)
+
+    def stopped(self) -> bool:
+        flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
+        with contextlib.suppress(ChildProcessError, AttributeError):
+            return os.waitid(os.P_PID, self._pid, flags) is not None
+        return False
+
+    def kill(self) -> None:
+        """Also ends any process that it has started."""
+        if self.exit_code is None:
+            os.kill(self._pid, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self._pid, signal.SIGKILL)
+
+    def wait(self) -> None:
+        if self.exit_code is None:
+            os.waitpid(self._pid, 0)
+
+    def cause(self) -> str:
+        assert self.exit_code is not None
+        if self.exit_code >= 0:
+            return f"by exiting with status {self.exit_code}"
+        with contextlib.suppress(ValueError):
+            number = signal.Signals(-self.exit_code)
+            return f"by {number.name}{_HINTS.get(number, '')}"
+        return f"by signal {-self.exit_code}"
+
+
+def _become_child(
+    run: Callable[[], object], outputs: Mapping[Any, IO[bytes]], parent: int
+) -> NoReturn:
+    try:
+        os.setsid()
+        signal.set_wakeup_fd(-1)
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+            signal.signal(number, signal.SIG_DFL)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        for descriptor, file in outputs.items():
+            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
+            os.dup2(file.fileno(), descriptor)
+        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        end_with_parent(at_once=True)
+        if os.getppid() == parent:
+            run()
+    except BaseException:
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+    finally:
+        os._exit(1)
+
+
+# Files
+
+read_at = os.pread
+
+
+def try_lock(file: IO[bytes]) -> bool:
+    with contextlib.suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+def unlock(file: IO[bytes]) -> None:
+    """Closing would not do, since a forked process shares the lock."""
+    fcntl.flock(file, fcntl.LOCK_UN)
+
+
+def kernel_lock(path: Path) -> "filelock.BaseFileLock":
+    """One that ends with its process, which a mere lock file would not."""
+    import filelock  # Slow to import.
+
+    return filelock.UnixFileLock(path, mode=0o600)
+
+
+def sync(path: Path) -> None:
+    """Makes a file's contents, or a folder's names, survive a power cut."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Whole or not at all, and for its owner alone."""
+    part = path.with_suffix(".part")
+    with open(part, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+    part.replace(path)

@@ -1,0 +1,1 @@
+"""What the Commander and its peers say to each other, and the limits that both keep."""

@@ -1,0 +1,88 @@
+"""The controlling interface: what a Commander can be asked, and its answers.
+
+The answers are what `--json` prints, so their fields are public. Times are seconds since 1970.
+"""
+
+from typing import Literal
+
+from msgspec import Struct
+
+from dots._protocol import messages as m
+
+Action = Literal[
+    "status", "view", "trace", "cancel", "drain", "stop",
+    "list", "stats", "why", "adopt", "forget", "prune",
+]  # fmt: skip
+JobState = Literal["running", "abandoned", "finished", "unfinished", "cancelled"]
+
+
+class Request(Struct):
+    action: Action
+    name: m.Name = ""  # Of a job, a worker or a function.
+    count: m.Count | None = None  # Of rows to list, or of bytes to keep.
+    seconds: m.Amount | None = None
+
+
+class WorkerReport(Struct):
+    name: str
+    state: Literal["ready", "draining", "lost"]
+    slots: int
+    busy: int
+    resources: dict[str, float]
+
+
+class JobReport(Struct):
+    id: str
+    name: str
+    state: JobState
+    started_at: float
+    ended_at: float | None = None
+    running: int = 0  # Threads on a slot, also those that are blocked in a join.
+    waiting: int = 0
+    finished: int = 0
+    failed: int = 0
+    reused: int = 0
+    saved_s: float = 0.0  # What the results from earlier runs took to compute.
+
+
+class Status(Struct):
+    address: str | None  # None if no Commander is running.
+    workers: list[WorkerReport]
+    jobs: list[JobReport]
+    wants_workers: bool = False
+
+
+class Entry(Struct):
+    kind: Literal["result", "checkpoint"]
+    key: str
+    function: str
+    used_at: float
+    seconds: float
+    size_bytes: int
+
+
+class Usage(Struct):
+    function: str
+    results: int = 0
+    checkpoints: int = 0
+    longest_s: float = 0.0
+    size_bytes: int = 0
+
+
+class Rerun(Struct):
+    function: str
+    job: str
+    at: float
+    reason: Literal["first", "code", "globals", "arguments"]
+    changed: list[str] = []  # The very functions, globals or arguments, where they are known.
+    unstable: bool = False  # They differ although nothing was edited.
+
+
+class Adopted(Struct):
+    function: str
+    checkpoints: int
+
+
+class Deleted(Struct):
+    entries: int
+    size_bytes: int

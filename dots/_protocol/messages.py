@@ -1,0 +1,505 @@
+"""Every message of the protocol. All traffic is between the Commander and one peer.
+
+A frame is the protocol version, then a msgpack list of messages. One connection delivers in order
+and without loss. A peer that reconnects says hello again, and declares all it runs and awaits.
+"""
+
+import enum
+import itertools
+from collections.abc import Sequence
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta, Struct
+
+# Raise this with any change below. It leads each frame, so that all versions can read it.
+VERSION = (4).to_bytes(2)
+
+Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
+BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
+Name = Annotated[str, Meta(max_length=4096)]
+Count = Annotated[int, Meta(ge=0, le=2**62)]
+Amount = Annotated[float, Meta(ge=0, le=1e15)]
+MaybeId = Annotated[bytes, Meta(max_length=16)]
+# Digests of the code and of the globals, as format 2 had them, and of all that it left out.
+Recipe = Annotated[bytes, Meta(max_length=48)]
+Resources = tuple[tuple[Name, Amount], ...]
+
+MAIN = 0  # The attempt number that stands for the main program.
+IDLE_TOPIC = ""  # Its listeners get `Idle` messages.
+
+
+class Record(Struct, array_like=True, gc=False):
+    """A part of a message."""
+
+
+class Value(Record):
+    """A pickle, and every blob that it needs. If `data` is empty, the first blob is the pickle."""
+
+    data: bytes
+    blobs: tuple[BlobId, ...] = ()
+
+
+class GangRank(Record):
+    """A place in a gang."""
+
+    gang: Id
+    rank: Count
+    size: Count
+
+
+class Former(Record):
+    """What format 2 called a result and its checkpoint, so that its entries are still found."""
+
+    key: Id
+    scope: Id
+    sure: bool  # That key told this call from all others. If not, only the user can vouch for it.
+
+
+class Call(Record):
+    """All that is needed to run a thread."""
+
+    uid: Id  # Forks with one uid in one job are one thread.
+    key: Id
+    scope: Id  # Names the explicit checkpoint.
+    function: Name
+    code_id: Id
+    code: Value
+    arguments: Value
+    shared: bool = True  # False for `checkpoint=False`.
+    retries: Count = 0
+    timeout_s: Amount | None = None
+    resources: Resources = ()
+    random: bool = False  # The code reaches a random number generator.
+    stamp: bytes = b""  # Sizes and times of the files that the arguments name.
+    gang_rank: GangRank | None = None
+    recipe: Recipe = b""
+    former: Former | None = None
+    lineage: MaybeId = b""  # Names the call whatever its code, to find an earlier checkpoint.
+    parameters: tuple[Name, ...] = ()
+    checksums: tuple[Count, ...] = ()  # A checksum of the argument for each parameter.
+
+    def blobs(self) -> tuple[bytes, ...]:
+        return self.code.blobs + self.arguments.blobs
+
+    def address(self) -> "Address":
+        return Address(self.scope, self.function, self.lineage, self.recipe, self.former)
+
+
+class Ending(enum.IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    CANCELLED = 2
+    TIMED_OUT = 3
+    CRASHED = 4
+    RECURSED = 5
+    REFUSED = 6  # DOTS could not run the thread, or could not keep its result.
+
+
+class Outcome(Record):
+    """How a thread ended."""
+
+    ending: Ending
+    value: Value | None = None  # The result, or the exception.
+    marked: bool = False  # Valid only in its context, so never recorded.
+    text: str = ""  # What went wrong, readable without unpickling.
+    stamp: bytes = b""  # For a replayed result, the stamp of the call that made it.
+    replayed: bool = False
+
+
+class Checkpoint(Record):
+    """An explicit checkpoint."""
+
+    scope: Id
+    function: Name
+    value: Value
+    marked: bool
+    lineage: MaybeId = b""
+    recipe: Recipe = b""
+
+
+class Address(Record):
+    """Where a call's explicit checkpoint is, and where one from before an edit would be."""
+
+    scope: Id
+    function: Name
+    lineage: MaybeId = b""
+    recipe: Recipe = b""
+    former: Former | None = None
+
+
+class JobInfo(Record):
+    id: Id
+    name: Name  # The script's name; empty in a REPL or notebook.
+    command: Id  # Equal for reruns of one command line.
+    python: Name
+    fresh: bool
+    own_worker: bool  # The program brings a worker of its own.
+    project: Name = ""  # The script's folder, relative to `anchor` if it lies below that.
+    anchor: Name = ""  # The folder that holds the state folder, if the program can see it.
+    at_home: bool = False  # The state folder is the project's own `.dots`.
+    source: MaybeId = b""  # Of the script, its modules and its command line.
+    verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
+
+
+class WorkerInfo(Record):
+    id: Id
+    name: Name
+    python: Name
+    slots: Annotated[int, Meta(ge=1, le=65_536)]
+    resources: Resources = ()
+    only_job: Id | None = None
+    idle_s: Amount | None = None  # It leaves after this long without a thread.
+
+    def gpus(self) -> int:
+        return int(dict(self.resources).get("gpu", 0))
+
+
+class Assignment(Record):
+    attempt: Count
+    depth: Count
+    call: Call
+    expected: Value | None = None  # A recorded result, to compare with the new one.
+
+
+_tags = itertools.count()
+
+
+class Message(Record, tag=lambda _name: next(_tags)):
+    """Tags follow the order of definition."""
+
+
+# From programs and slots.
+
+
+class ProgramHello(Message):
+    job: JobInfo
+
+
+class Fork(Message):
+    parent: Count  # The forking attempt.
+    fork: Count  # Chosen by the caller, and unique in its process.
+    call: Call
+    again: bool = False  # Declared after a reconnection.
+
+
+class Drop(Message):
+    """The caller no longer wants this fork."""
+
+    parent: Count
+    fork: Count
+
+
+class Load(Message):
+    request: Count
+    attempt: Count
+    address: Address
+    held: bool = True  # The attempt becomes its holder, whose saves alone count.
+
+
+class Describe(Message):
+    """What went into a recipe, so that the history can name what changed. See parts.py."""
+
+    recipe: Recipe
+    parts: bytes
+
+
+class Save(Message):
+    request: Count
+    attempt: Count
+    checkpoints: tuple[Checkpoint, ...]
+    held: bool = True
+
+
+class Discard(Message):
+    """Deletes explicit checkpoints whose work is finished."""
+
+    request: Count
+    attempt: Count
+    scopes: tuple[Id, ...]
+    held: bool = True
+
+
+class Bye(Message):
+    request: Count
+    clean: bool
+
+
+class Listen(Message):
+    request: Count
+    topic: Name
+
+
+class Broadcast(Message):
+    """Passed on to the job's listeners."""
+
+    topic: Name
+    sender: Count
+    data: bytes
+
+
+class PinBlob(Message):
+    """Keeps a blob from being swept until it is unpinned, and asks whether it is stored."""
+
+    request: Count
+    blob: BlobId
+
+
+class PinnedBlobs(Message):
+    """The pins of a peer that has reconnected."""
+
+    blobs: tuple[BlobId, ...]
+
+
+class UnpinBlobs(Message):
+    blobs: tuple[BlobId, ...]
+
+
+class Upload(Message):
+    request: Count
+    blob: BlobId
+    offset: Count
+    chunk: bytes
+
+
+class Download(Message):
+    request: Count
+    blob: BlobId
+    offset: Count
+
+
+# From slots.
+
+
+class SlotHello(Message):
+    worker: WorkerInfo
+    job: JobInfo | None = None
+
+
+class Resume(Message):
+    """An attempt that this slot began before it reconnected."""
+
+    assignment: Assignment
+    cancelled: bool = False
+
+
+class Started(Message):
+    attempt: Count
+
+
+class Timing(Message):
+    """The attempt's code is loaded, so its time-out starts now."""
+
+    attempt: Count
+
+
+class Active(Message):
+    """Whether any thread of the slot is running, as opposed to blocked in a join."""
+
+    active: bool
+
+
+class Returned(Message):
+    """Attempts to run anew: prefetched ones that waited too long, and ones that were disturbed."""
+
+    attempts: tuple[Count, ...]
+
+
+class Done(Message):
+    attempt: Count
+    outcome: Outcome
+    seconds: Amount = 0.0  # Running time, without joins.
+    stateful: bool = False  # It may have an explicit checkpoint.
+    started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
+    ended_at: Amount = 0.0
+
+
+class Movable(Message):
+    """Blocked attempts on a draining worker that would lose little by running again."""
+
+    attempts: tuple[Count, ...]
+
+
+class Stopped(Message):
+    """A cancelled attempt is gone."""
+
+    attempt: Count
+
+
+class Exchange(Message):
+    """Answered when all of the gang have sent one, with a msgpack map from rank to data."""
+
+    request: Count
+    attempt: Count
+    data: bytes
+
+
+class Stream(enum.IntEnum):
+    STDOUT = 1
+    STDERR = 2
+    LOG = 3  # A JSON log record.
+    NOTICE = 4  # From the Commander.
+    WARNING = 5  # From the Commander, as a ReuseWarning.
+
+
+class Output(Message):
+    """Passed on to the program."""
+
+    stream: Stream
+    data: bytes
+
+
+# From supervisors.
+
+
+class WorkerHello(Message):
+    worker: WorkerInfo
+    processes: Count = 0
+    # Each with the uid of the thread that it runs, since that may keep it too busy to reconnect.
+    slots: tuple[tuple[Id, Id | None], ...] = ()
+
+
+class SlotExited(Message):
+    slot: Id
+    blamed: Count  # The attempt that was running, or 0.
+    cause: Name
+    output: tuple[Output, ...] = ()
+
+
+class Draining(Message):
+    """The worker is to leave. The Commander also tells this to the supervisor and its slots."""
+
+
+# From commands.
+
+
+class Control(Message):
+    """A hello and a question in one. See control.py."""
+
+    request: bytes
+
+
+# From the Commander.
+
+
+class Aborted(Message):
+    """The job was cancelled from outside."""
+
+    text: str
+
+
+class Welcome(Message):
+    embedded: bool
+    host: str
+    blob_folder: bytes
+    token: bytes  # Whoever reads this in the blob folder may use the folder directly.
+
+
+class Dismissed(Message):
+    """The slot or the worker must exit."""
+
+
+class Ping(Message):
+    """Sending fails once the peer is gone, which is how the Commander finds out."""
+
+    slots: Count = 0  # Of the workers that serve any job.
+    gpus: Count = 0
+
+
+class Reply(Message):
+    request: Count
+    error: str = ""
+    yes: bool = False
+    chunk: bytes = b""
+    checkpoint: Checkpoint | None = None
+
+
+class Finished(Message):
+    fork: Count
+    outcome: Outcome
+
+
+class Reused(Message):
+    """Forks of the job that ran nothing since the last such message."""
+
+    earlier: Count
+    within: Count
+    verified: Count = 0  # These could have been, but run to be compared.
+
+
+class Idle(Message):
+    slots: Count
+
+
+class Serve(Message):
+    job: JobInfo
+
+
+class Run(Message):
+    assignment: Assignment
+
+
+class Cancel(Message):
+    attempt: Count
+
+
+class Lost(Message):
+    """These members of the attempt's gang have ended without returning."""
+
+    attempt: Count
+    ranks: tuple[Count, ...]
+
+
+class Acked(Message):
+    attempt: Count
+
+
+class Resize(Message):
+    """The number of slot processes that the supervisor keeps alive."""
+
+    processes: Count
+
+
+class Kill(Message):
+    slot: Id
+    if_running: tuple[Count, ...] = ()  # Empty: whatever it runs.
+
+
+Hello = ProgramHello | SlotHello | WorkerHello
+BlobRequest = PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download
+ToCommander = (
+    Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
+    | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
+    | Movable | Draining | Control | Describe
+)  # fmt: skip
+FromCommander = (
+    Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
+    | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted
+)  # fmt: skip
+
+
+class Malformed(Exception):
+    """The frame is not a list of messages."""
+
+
+class OtherVersion(Malformed):
+    """The frame comes from another version of the protocol."""
+
+
+_encode = msgspec.msgpack.Encoder().encode
+_to_commander = msgspec.msgpack.Decoder(list[ToCommander])
+_from_commander = msgspec.msgpack.Decoder(list[FromCommander])
+
+
+def encode(messages: Sequence[Message]) -> bytes:
+    return VERSION + _encode(messages)
+
+
+def decode(frame: bytes, *, at_commander: bool) -> Sequence[Message]:
+    """Checks the type and range of every field."""
+    if frame[:2] != VERSION:
+        raise OtherVersion
+    try:
+        return (_to_commander if at_commander else _from_commander).decode(frame[2:])
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise Malformed(str(error)) from None

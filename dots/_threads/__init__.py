@@ -1,1 +1,0 @@
-"""Fork, join and checkpoint, as programs and threads call them."""

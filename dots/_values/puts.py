@@ -1,0 +1,36 @@
+"""A value that is packed once, for any number of forks."""
+
+from typing import Any
+
+from dots._blobs.store import Store
+from dots._errors import DotsError
+from dots._protocol.messages import Value
+from dots._values.pickling import Packed, Pickler, unpack_inner
+
+
+class Put:
+    """A value as it was when it was put. It unpickles as the value itself."""
+
+    _dots_immutable = True
+
+    def __init__(self, packed: Packed, encoded: bytes, code: list[Any], store: Store) -> None:
+        self.packed = packed
+        self.encoded = encoded
+        self.code = code
+        self.store = store
+
+    def __repr__(self) -> str:
+        return "<a value given to dots.put; pass it to a fork, whose thread receives the value>"
+
+    def _dots_key(self) -> tuple[object, ...]:
+        return self.encoded, *self.code
+
+    def _dots_reduce(self, pickler: Pickler) -> tuple[Any, ...]:
+        if pickler.store is not self.store:
+            raise DotsError("this dots.put value belongs to a cluster that was left; put it again")
+        pickler.referred += self.packed.pins
+        return _unpack_put, (self.packed.value.data, self.packed.value.blobs)
+
+
+def _unpack_put(data: bytes, blobs: tuple[bytes, ...]) -> Any:
+    return unpack_inner(Value(data, blobs))

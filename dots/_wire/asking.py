@@ -1,0 +1,55 @@
+"""Asks a Commander one question, as the commands do."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TypeVar
+
+import msgspec
+
+from dots._errors import DotsError
+from dots._protocol import messages as m
+from dots._protocol.control import Request
+from dots._wire.connection import Connection, Unreachable
+
+T = TypeVar("T")
+
+
+def ask(access_file: Path, request: Request, kind: type[T]) -> T:
+    return msgspec.json.decode(ask_for_json(access_file, request), type=kind)
+
+
+def ask_for_json(access_file: Path, request: Request) -> bytes:
+    """Raises Unreachable if no Commander answers."""
+    reply = _Asker(access_file, m.Control(msgspec.json.encode(request))).ask()
+    if reply.error:
+        raise DotsError(reply.error)
+    return reply.chunk
+
+
+class _Asker:
+    def __init__(self, access_file: Path, question: m.Control) -> None:
+        self._connection = Connection(os.urandom(16), access_file, self)
+        self._question = question
+        self._reply: m.Reply
+
+    def ask(self) -> m.Reply:
+        try:
+            self._connection.serve()
+        finally:
+            self._connection.release()
+        return self._reply
+
+    def greeting(self) -> list[m.Message]:
+        return [self._question]
+
+    def handle(self, batch: Sequence[m.Message]) -> None:
+        for message in batch:
+            if type(message) is m.Reply:
+                self._reply, self._connection.closed = message, True
+
+    def tick(self) -> float:
+        return 1.0
+
+    def unreachable(self, error: Unreachable, for_s: float) -> None:
+        raise error

@@ -1,0 +1,129 @@
+"""Switches a slot's process from one thread to another: its globals, settings and surroundings."""
+
+from collections.abc import Callable
+
+from dots._calls.session import OsWaiter
+from dots._code.loaded import Loaded, reseed_generators
+from dots._code.loading import Loader
+from dots._frames.frames import Waiter
+from dots._protocol import messages as m
+from dots._worker.attempt import Attempt
+from dots._worker.habitat import Habitat
+from dots._worker.output import Capture
+from dots._worker.sharing import Sharing
+from dots._worker.status import SlotStatus
+
+
+class Switcher:
+    """The `Process` of a slot's turns. Call all but `start` and `tidy` under the slot's lock."""
+
+    def __init__(
+        self,
+        admit: Callable[[m.Assignment], Attempt],
+        loader: Loader,
+        habitat: Habitat,
+        capture: Capture,
+        status: SlotStatus,
+    ) -> None:
+        self._admit = admit
+        self.disturbed: list[Attempt] = []  # For the slot to give back.
+        self._loader, self._habitat, self._capture, self._status = loader, habitat, capture, status
+        self._usual = habitat.state()
+        self._seeded = False
+
+    def admit(self, assignment: m.Assignment) -> Attempt:
+        return self._admit(assignment)
+
+    def start(self, attempt: Attempt) -> Loaded:
+        """Puts the process into the state that the attempt was forked in. Call on its OS thread."""
+        self._habitat.restore(self._usual)
+        self._habitat.enter()
+        self._capture.reinstall()
+        loads = self._loader.loads
+        loaded = attempt.copy = self._loader.activate(attempt.assignment.call, attempt)
+        self._capture.adopt(loaded.place)
+        if loads != self._loader.loads:  # What an import sets up stays.
+            self._usual = self._habitat.state()
+        if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
+            if self._seeded:
+                reseed_generators()
+            self._seeded = "seed" in loaded.reach.attributes
+        if len(loaded.users) > 1 and loaded.reach.watch.contents:
+            with attempt.session.lock:
+                self._share(attempt, loaded)
+        return loaded
+
+    def tidy(self) -> None:
+        """Call on the OS thread whose attempt has just ended."""
+        self._habitat.leave(self._usual)
+
+    def pause(self, attempt: Attempt) -> None:
+        assert attempt.loaded is not None
+        attempt.globals = attempt.loaded.save(attempt.globals, attempt.borrowed)
+        attempt.habitat = self._habitat.state()
+        if attempt.marked:
+            self._loader.forget_results(attempt.loaded)
+        if attempt.sharings:
+            self.check_sharings(attempt)
+
+    def resume(
+        self, attempt: Attempt, beside: list[Attempt], *, strict: bool, displaced: bool
+    ) -> None:
+        if not (displaced or attempt.borrowed):
+            return
+        loaded, saved = attempt.loaded, attempt.globals
+        assert loaded is not None and saved is not None and attempt.habitat is not None
+        others = {each: each.loaded for each in beside if each.loaded}
+        if not others:
+            self._loader.make_way(loaded)
+        for other, its in others.items():
+            if values := loaded.in_common(saved, its, strict=strict):
+                sharing = Sharing([attempt, other], values, guest=attempt)
+                attempt.sharings.append(sharing)
+                other.sharings.append(sharing)
+        attempt.borrowed = loaded.restore(saved, list(others.values()), strict=strict)
+        self._loader.enter(loaded)
+        if not others:
+            self._habitat.resume(attempt.habitat)
+
+    def conflict(self, attempt: Attempt, running: Attempt, *, strict: bool) -> str | None:
+        if running.loaded is None:
+            return ""
+        assert attempt.loaded is not None and attempt.globals is not None
+        name = attempt.loaded.conflict(attempt.globals, running.loaded, strict=strict)
+        return name or self._habitat.conflict(attempt.habitat)
+
+    def interrupt(self, attempt: Attempt, waiters: list[Waiter]) -> None:
+        attempt.interrupt([each.os_thread for each in waiters if isinstance(each, OsWaiter)])
+
+    def show(self, running: list[Attempt]) -> None:
+        uid = running[-1].assignment.call.uid if running else b""
+        self._status.set_running(uid, [each.attempt for each in reversed(running)])
+
+    def end(self, attempt: Attempt) -> None:
+        if attempt.marked and attempt.loaded:
+            self._loader.forget_results(attempt.loaded)
+        while attempt.sharings:
+            if attempt in (sharing := attempt.sharings.pop()).members:
+                sharing.leave(attempt)
+        if attempt.copy:
+            self._loader.release(attempt.copy, attempt)
+
+    def check_sharings(self, attempt: Attempt) -> None:
+        attempt.sharings = [each for each in attempt.sharings if attempt in each.members]
+        for sharing in attempt.sharings:
+            if names := sharing.changed():
+                self._loader.changed |= names
+                self.disturbed += sharing.disturbed_by(attempt)
+                sharing.members.clear()
+
+    def _share(self, attempt: Attempt, loaded: Loaded) -> None:
+        """For a thread that starts on a copy of the globals that blocked ones have too."""
+        first = loaded.users[0]
+        sharing = next((x for x in first.sharings if x.takes_turns() and x.members), None)
+        if sharing is None:
+            sharing = Sharing(loaded.users[:-1], loaded.shared_by_users(), guest=None)
+            for each in sharing.members:
+                each.sharings.append(sharing)
+        sharing.members.append(attempt)
+        attempt.sharings.append(sharing)
