@@ -53,7 +53,7 @@ class Scope:
 
     def seeds(self) -> bool:
         """Whether the code seeds the global generators, whose state is then part of its own."""
-        return bool(self._reach and self._reach.random and "seed" in self._reach.attributes)
+        return bool(self._reach and self._reach.random and self._reach.seeds)
 
     def check_unused(self, key: Key) -> None:
         if key in self.objects:

@@ -9,7 +9,7 @@ from dots._calls.keying import Keyed, as_given, as_plain, function_name, key_cal
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, OsWaiter
 from dots._errors import DotsError
-from dots._keys import stamps
+from dots._keys import seeds, stamps
 from dots._keys.data import ATOMS, digest, plain
 from dots._protocol.messages import Call, GangRank, Value
 from dots._values.pickling import Packed, Pickler
@@ -41,6 +41,13 @@ def fork_call(
     keyed = key_call(parent, name, function, options, args, kwargs)
     address, code = keyed.address, keyed.code
     key, shared = address.scope, options.checkpoint and not keyed.per_context
+    if (
+        code.reach.global_generator
+        and not code.reach.seeds
+        and (own := parent.reach())
+        and own.seeds
+    ):
+        session.warn(seeds.lost_seed(parent.address.function, name))
     puts: dict[int, Put] = {}
     if keyed.arguments is None:
         packed, shown = Packed(Value(pickle.dumps((args, kwargs), 5))), (args, kwargs)

@@ -11,6 +11,7 @@ from dots._calls import projects
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._code.package import Code
+from dots._keys import views
 from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, plain
 from dots._protocol import limits
 from dots._protocol.messages import Address, Former
@@ -84,7 +85,11 @@ def key_call(
         if references := _references(encoder, code):
             more, sure = more + plain(references), False
             arguments = [each._replace(large=False) for each in arguments]
-        if generators := encoder.generators + encoder.inner_generators * reach.draws:
+        if layout := views.layout(encoder.arrays):
+            more, sure = more + plain(layout), False
+            arguments = [each._replace(large=False) for each in arguments]
+        generators = encoder.generators + encoder.inner_generators * reach.draws
+        if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
             _warn_of_one_generator(parent, name, generators, lineage)
     address = Address(digest(former, more), name, lineage, recipe, Former(former, former, sure))
     return Keyed(address, code, arguments, names[:_NAMED], checksums, per_context)
@@ -193,7 +198,7 @@ def _warn_of_one_generator(parent: Caller, name: str, generators: list[Any], cal
         if before == state and to_call != call:
             text = (
                 f"forks of {name} get copies of one {type(generator).__name__} in one state, and "
-                "draw the same numbers; give each its own seed, or a generator from `spawn`"
+                "would draw the same numbers; give each its own seed, or a generator from `spawn`"
             )
             parent.session.warn(text)
     while len(given) > _GENERATORS:

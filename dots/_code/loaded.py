@@ -144,7 +144,7 @@ class Loaded:
         parent borrows that name, as only its forks read it, and is `strict` at its next fork.
         """
         own = self.reach if strict else self._own
-        if "seed" in own.attributes and own.global_generator and running.reach.random:
+        if own.seeds and own.global_generator and running.reach.random:
             return "the random generator"
         for each, value in zip(self._shared, saved.values, strict=True):
             theirs = running._by_spot.get(each.spot())

@@ -21,7 +21,8 @@ CLASS_NOISE = frozenset(
     "__dict__ __weakref__ __module__ __doc__ __firstlineno__ __slotnames__ __static_attributes__ "
     "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
     "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
-    "__annotate_func__ __annotations_cache__ cache_parameters".split()
+    "__annotate_func__ __annotations_cache__ cache_parameters _prop_handler default_assumptions "
+    "_explicit_class_assumptions".split()
 )
 
 

@@ -33,6 +33,8 @@ class Scan:
     attributes: set[str] = field(default_factory=set)
     texts: dict[str, None] = field(default_factory=dict)  # Its string constants.
     variables: set[str] = field(default_factory=set)
+    keywords: set[str] = field(default_factory=set)  # And the strings in other constant tuples.
+    seeds: bool = False  # It calls something named `seed`.
     reads_any_global: bool = False
     imports_any_module: bool = False
 
@@ -83,6 +85,14 @@ def _constant(value: Any) -> bytes:
 def _collect(code: types.CodeType, into: Scan) -> None:
     steps = [each for each in dis.get_instructions(code) if each.opname not in _NOISE]
     stores = {_start(step) for step in steps if step.opname in _STORES}
+    calls = {_start(step) for step in steps if step.opname.startswith("CALL")}
+    into.seeds |= any(
+        step.argval == "seed" and step.opname != "LOAD_CONST" and _start(step) in calls
+        for step in steps
+    )
+    into.keywords.update(
+        x for each in code.co_consts if type(each) is tuple for x in each if type(x) is str
+    )
     into.attributes.update(code.co_names)
     into.reads_any_global |= not _NAMESPACES.isdisjoint(code.co_names)
     into.variables.update(code.co_varnames, code.co_cellvars, code.co_freevars)

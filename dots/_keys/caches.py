@@ -1,34 +1,38 @@
-"""What a `functools.cache` without arguments holds in the program is a global by another name.
+"""A few objects that a `functools.cache` holds in the program are globals by another name.
 
-Such a function gives the one settings object, or the seed drawn for this run. Other caches stay
-behind, and each slot fills its own.
+Such a function gives the one settings object, or the seed drawn for this run. Plain numbers by
+their arguments, and long tables, stay behind, and each slot fills its own.
 """
 
-import inspect
+import gc
 import types
 import weakref
 from typing import Any
 
 from dots._keys import setups
 from dots._keys.bindings import Outside, Spot
+from dots._keys.data import is_immutable
 from dots._keys.origins import MISSING
 
-# In a slot. What its own threads have cached depends on placement, and so is in no key.
-_carried: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
+Entry = tuple[tuple[Any, ...], dict[str, Any], Any]  # The arguments, and the result.
+
+_ENTRIES = 16
+
+# In a slot, what has travelled. What its own threads cache depends on placement, and is in no key.
+_known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
-def is_singleton(cache: Any) -> bool:
-    function = cache.__wrapped__
-    plain = type(cache).__module__ == "functools" and type(function) is types.FunctionType
-    return plain and not inspect.signature(function, follow_wrapped=False).parameters
+def can_carry(cache: Any) -> bool:
+    plain = type(cache).__module__ == "functools" and type(cache.__wrapped__) is types.FunctionType
+    return plain and not cache.cache_parameters()["typed"]
 
 
 def is_carried(cache: Any) -> bool:
-    return _carried.get(cache, MISSING) is not MISSING
+    return _known.get(cache, MISSING) is not MISSING
 
 
 class Remembered(Outside):
-    """The owner is the cached function. The value is MISSING until the program has called it."""
+    """The owner is the cached function. The value is a tuple of entries, or MISSING."""
 
     __slots__ = ()
 
@@ -36,28 +40,48 @@ class Remembered(Outside):
         return id(self.owner), self.name
 
     def present(self) -> Any:
-        filled = self.owner.cache_info().currsize and (not setups.shipped or is_carried(self.owner))
-        return self.owner() if filled else MISSING
+        cache = self.owner
+        size, known = cache.cache_info().currsize, _known.get(cache, MISSING)
+        if setups.shipped:
+            return known if size else MISSING
+        if not (entries := _entries(cache) if 0 < size <= _ENTRIES else ()):
+            return MISSING
+        if known is MISSING or [id(x[2]) for x in known] != [id(x[2]) for x in entries]:
+            known = _known[cache] = entries
+        return known
 
     def _assign(self, value: Any) -> None:
         """Only a call can fill the cache, so the function has other code for a moment."""
         cache, function = self.owner, self.owner.__wrapped__
         cache.cache_clear()
-        _carried[cache] = value
-        if value is not MISSING:
-            code = function.__code__
-            function.__code__ = _returning(value, code.co_freevars)
-            try:
-                cache()
-            finally:
-                function.__code__ = code
+        _known[cache], code = value, function.__code__
+        try:
+            for args, kwargs, result in () if value is MISSING else value:
+                function.__code__ = _returning(result, code.co_freevars)
+                cache(*args, **kwargs)
+        finally:
+            function.__code__ = code
+
+
+def _entries(cache: Any) -> tuple[Entry, ...]:
+    """A cache shows its keys only to the garbage collector."""
+    size = cache.cache_info().currsize
+    tables = [x for x in gc.get_referents(cache) if type(x) is dict and x is not vars(cache)]
+    found = []
+    for key in list(tables[-1]) if tables and len(tables[-1]) == size else ():
+        items = key if type(key) is tuple else (key,)
+        mark = next((n for n, each in enumerate(items) if type(each) is object), len(items))
+        args, kwargs = items[:mark], dict(zip(items[mark + 1 :: 2], items[mark + 2 :: 2]))  # noqa: B905
+        if all(type(name) is str for name in kwargs):
+            found.append((args, kwargs, cache(*args, **kwargs)))
+    return tuple(each for each in found if not (any(each[:2]) and is_immutable(each[2])))
 
 
 def _returning(value: object, cells: tuple[str, ...]) -> types.CodeType:
     """The code of a function that has those cells, and returns the value."""
     names = ", ".join(cells)
     made: dict[str, Any] = {}
-    exec(f"def outer({names}): return lambda: ['value'.get(0), [{names}]][0]", made)
+    exec(f"def outer({names}): return lambda *_a, **_k: ['value'.get(0), [{names}]][0]", made)
     code: types.CodeType = made["outer"](*cells).__code__
     constants = [{0: value} if each == "value" else each for each in code.co_consts]
     return code.replace(co_consts=tuple(constants))

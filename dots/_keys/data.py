@@ -76,8 +76,10 @@ class Encoder:
         self.per_context = False  # A value is a way to something that others can change.
         self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
         self.individuals: list[Any] = []  # Those of the user's classes that equal only themselves.
+        self.arrays: list[Any] = []
         self.generators: list[Any] = []
         self.inner_generators: list[Any] = []  # In a library's object, such as a fitted model.
+        self.seed_sequences: list[Any] = []
         self.compiled: list[Any] = []  # numba's functions.
         self.opaque: list[Any] = []
         self._leniency = leniency
@@ -239,6 +241,8 @@ class Encoder:
         if self._shares_files and array.base is not None and (window := memmaps.window_of(array)):
             self._add_fields(b"w", kind, *window)
             return
+        if plain_array:
+            self.arrays.append(array)
         if plain_array and not array.flags.forc:
             array = array.copy()
         if plain_array and array.dtype.char in "VgG":
@@ -265,6 +269,8 @@ class Encoder:
             traits, outer = traits_of(kind), self._in_library
             if is_generator(value):
                 (self.inner_generators if outer else self.generators).append(value)
+            elif kind.__name__ == "SeedSequence" and not outer:
+                self.seed_sequences.append(value)
             self._in_library = traits.library and not isinstance(value, _HOLDERS)
             try:
                 return self._add_instance(value, kind, traits)

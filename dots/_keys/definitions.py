@@ -77,11 +77,11 @@ class Definitions(LibraryFindings):
             if users and hasattr(thing, "cache_clear"):
                 self.caches.append(thing)
                 self._visit_attributes(thing, label, vars(thing))
-                if self._setups is not None and caches.is_singleton(thing):
+                if self._setups is not None and caches.can_carry(thing):
                     self._visit_remembered(thing, f"{label}()")
         elif origins.is_library(module):
             self._library(module, used=not is_generator(thing))
-            self._note_draw(thing)
+            self._note_use(thing)
         else:
             self._whole_source([module])
         if type(thing).__module__ in ("typing", "typing_extensions"):
@@ -152,6 +152,7 @@ class Definitions(LibraryFindings):
         under = origins.origin(function.__module__)  # Where its name puts it.
         if origin is Origin.LIBRARY:
             self._library(str(module_name))
+            self._note_use(function)
             if named is function and under is Origin.LIBRARY and not self._is_rewrapped(function):
                 self._visit_dispatcher(function)
                 return
@@ -207,7 +208,7 @@ class Definitions(LibraryFindings):
         for number, thing in enumerate(opaque):
             own = getattr(thing, "__dict__", None)  # This makes the dict, and so comes first.
             if found := _users_code_within(thing):
-                fields = [own, *found]
+                fields = [own if origins.is_users_class(type(thing)) else None, *found]
                 self._more_data[f"{path}!{number}"] = self._describe(
                     f"{path}!{number}", fields, watch=False
                 )
@@ -338,7 +339,9 @@ def _is_compiled_from(named: Any, thing: Any) -> bool:
     """Whether numba has put its own function or class under the name of the user's."""
     if isinstance(named, type):
         return named.__bases__ == (thing,) and remade.call_for_class(named) is not None
-    return hasattr(type(named), "_reduce_states") and getattr(named, "__wrapped__", None) is thing
+    return (
+        type(named).__module__.startswith("numba.") and getattr(named, "__wrapped__", None) is thing
+    )
 
 
 def _by_attrs(members: Mapping[str, Any]) -> bool:

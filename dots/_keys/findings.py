@@ -4,12 +4,15 @@ The descriptions stand in two pairs of tables. `_code` and `_data` are as format
 its key was right, so that its results are still found. `_more_code` and `_more_data` hold the rest.
 """
 
+import contextlib
+import functools
+import inspect
 import re
 import types
 from collections import defaultdict, deque
 from typing import Any
 
-from dots._keys import installs, origins, sources
+from dots._keys import installs, origins, sources, views
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import LOCALS, Encoder, Leniency, digest, is_generator, plain
 from dots._keys.watch import Contents, Watch
@@ -17,6 +20,9 @@ from dots._protocol.parts import Parts
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
 DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
+SEEDS = frozenset({"seed", "random_state", "rng"})
+_UNPICKLERS = frozenset("_pickle cloudpickle dill joblib pandas pickle shelve torch".split())
+_LOADS = frozenset({"load", "loads", "read_pickle", "open"})
 _RANDOM = ("random", "_random", "numpy.random")
 
 
@@ -40,7 +46,10 @@ class Findings:
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
         self.texts: dict[str, None] = {}  # The code's string constants.
         self.doubts: dict[str, None] = {}  # What the program has set that cannot travel.
+        self.keywords: set[str] = set()  # The names of its variables and keyword arguments.
+        self.seeds = False  # It calls something named `seed`.
         self.random = False
+        self._may_draw = self._unpickles = False  # In a library's function.
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
         self.sure = True  # Format 2 would have keyed all that matters.
@@ -54,6 +63,8 @@ class Findings:
         self._queue: deque[tuple[Any, str, str]] = deque()
         self._within = ""  # The user's module through which the walk came here.
         self._changeable: dict[str, list[Any]] = {}  # The objects in each value, by its path.
+        self._arrays: dict[str, list[Any]] = {}
+        self._unsendable: list[tuple[str, str]] = []  # Globals of the user's modules.
         self._opaque: list[Any] = []  # Those in the last value described.
 
     def parts(self) -> Parts:
@@ -100,6 +111,7 @@ class Findings:
             contents = Contents(value, encoded, encoder.code, leniency, self.shares_files)
             self.watch.contents.append(contents)
             self._changeable[path] = encoder.changeable
+            self._arrays[path] = encoder.arrays
             if leniency is not Leniency.ALL:
                 self.individuals |= {(path, n): each for n, each in enumerate(encoder.individuals)}
             if encoder.generators or encoder.inner_generators:
@@ -118,7 +130,12 @@ class Findings:
             ]
             if shared:
                 self._more_data[f"{path}~"] = digest(plain(shared))
+        arrays = {id(x): x for path in sorted(self._arrays) for x in self._arrays[path]}
+        if layout := views.layout(list(arrays.values())):
+            self._more_data["which arrays are views"] = digest(plain(layout))
+            self.sure = False
         self._changeable.clear()
+        self._arrays.clear()
         unique = {id(self.individuals[key]): key for key in sorted(self.individuals, reverse=True)}
         self.individuals = {key: self.individuals[key] for key in unique.values()}
 
@@ -130,8 +147,13 @@ class Findings:
             for library in libraries:
                 self._library(library, used=False)
 
-    def _note_draw(self, thing: object) -> None:
+    def _note_use(self, thing: object) -> None:
+        """Of something in a library."""
         self.global_generator |= is_generator(getattr(thing, "__self__", None))
+        if isinstance(thing, types.FunctionType | types.BuiltinFunctionType):
+            top = str(thing.__module__).partition(".")[0]
+            self._unpickles |= top in _UNPICKLERS and thing.__name__ in _LOADS
+            self._may_draw |= type(thing) is types.FunctionType and _takes_a_seed(thing)
 
     def _library(self, name: str, *, used: bool = True) -> None:
         self.random |= used and any(f"{name}.".startswith(f"{each}.") for each in _RANDOM)
@@ -142,6 +164,13 @@ class Findings:
             if spec and origins.is_library(top) and (install := installs.install_of(top)).digest:
                 self._more_code[f"the package {top}"] = install.digest
                 self.sure &= not install.own_source
+
+
+@functools.lru_cache(1024)
+def _takes_a_seed(function: types.FunctionType) -> bool:
+    with contextlib.suppress(Exception):
+        return not SEEDS.isdisjoint(inspect.signature(function).parameters)
+    return False
 
 
 def _in_words(path: str) -> str:

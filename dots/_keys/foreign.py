@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dots._blobs.folder import hash_buffer, read_file
+from dots._keys import origins
 
 Fields = Callable[[Any], object]
 Steady = Callable[[Any, Any], object]
@@ -23,7 +24,7 @@ def key_fields(kind: type) -> Fields | None:
 
 
 def steady_state(kind: type) -> Steady | None:
-    """What takes out of such an object's pickled state all that a mere look at it fills in."""
+    """What makes such an object's pickled state fit for a key, as by dropping a lazy field."""
     return _entry(_STEADY, kind)
 
 
@@ -162,15 +163,26 @@ def _without_default_fill(array: Any, state: Any) -> object:
     return (*state[:-1], None) if default == array.fill_value else state
 
 
+def _with_modules(_value: Any, state: Any) -> object:
+    """Polars pickles the user's functions into bytes of its own, which name their modules."""
+    names = origins.users_modules() if type(state) is bytes else []
+    named = [x for x in names if len(x) < 256 and b"\x8c%c%s" % (len(x), x.encode()) in state]
+    modules = [sys.modules[x] for x in named if origins.origin(x) is origins.Origin.USER]
+    return (state, modules) if modules else state
+
+
 _STEADY: dict[tuple[str, str], Steady] = {
     ("_io", "BytesIO"): _without_empty_dict,
     ("_io", "StringIO"): _without_empty_dict,
     ("functools", "partial"): _without_empty_dict,
     ("numpy", "MaskedArray"): _without_default_fill,
+    ("polars", "Expr"): _with_modules,
+    ("polars", "LazyFrame"): _with_modules,
 }
 _FIELDS: dict[tuple[str, str], Fields] = {
     ("ctypes", "CDLL"): _c_library,
     ("_ctypes", "CFuncPtr"): _c_function,
+    ("numba", "CFunc"): lambda compiled: (compiled._pyfunc, str(compiled._sig)),
     ("numba", "ReduceMixin"): _numba,
     ("numba", "Type"): lambda kind: re.sub("#[0-9a-f]+", "", str(kind)),
     ("numpy", "longdouble"): _padded_scalar,

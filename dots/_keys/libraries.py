@@ -37,7 +37,7 @@ class LibraryFindings(Findings):
         for name in attributes:
             value = vars(module).get(name)
             if not isinstance(value, types.ModuleType):
-                self._note_draw(value)
+                self._note_use(value)
                 self._visit_dispatcher(value)
                 if self._setups is not None and holds_users_code(value):
                     self._visit_target(Target(module.__name__, name))

@@ -13,7 +13,13 @@ from typing import Any
 OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RUNTIMES = ("_cython_", "cython_runtime", "swig_runtime")  # Extension modules make these.
-_GENERATORS = {"Random": ("random", "_inst"), "RandomState": ("numpy.random.mtrand", "_rand")}
+_PER_PROCESS = {  # By their classes' names. mpmath's state travels as a setting.
+    "Random": ("random", "_inst"),
+    "RandomState": ("numpy.random.mtrand", "_rand"),
+    "MPContext": ("mpmath", "mp"),
+    "FPContext": ("mpmath", "fp"),
+    "MPIntervalContext": ("mpmath", "iv"),
+}
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
 
@@ -180,8 +186,8 @@ def process_object(value: object) -> tuple[str, str] | None:
     """
     if value is os.environ:
         return "os", "environ"
-    if (hidden := _GENERATORS.get(type(value).__name__)) and look_up(*hidden) is value:
-        return hidden
+    if (hidden := _PER_PROCESS.get(type(value).__name__)) and look_up(*hidden) is value:
+        return hidden if is_library(hidden[0]) else None
     for name in ("stdout", "stderr", "stdin"):
         if value is getattr(sys, name) or value is getattr(sys, f"__{name}__"):
             return "sys", name
@@ -204,6 +210,31 @@ def sentinel(value: object) -> tuple[str, str] | None:
             if each is value:
                 return name, attribute
     return None
+
+
+def library_sentinel(value: object) -> tuple[str, str] | None:
+    """The same for a bare `object()` of a library's, such as the default of a parameter."""
+    return _library_sentinels(len(sys.modules)).get(id(value))
+
+
+@functools.lru_cache(1)
+def _library_sentinels(_count: int) -> dict[int, tuple[str, str]]:
+    return {
+        id(each): (name, attribute)
+        for name, module in sorted(sys.modules.copy().items(), reverse=True)
+        if type(module) is types.ModuleType
+        for attribute, each in vars(module).copy().items()
+        if type(each) is object and origin(name) is Origin.LIBRARY
+    }
+
+
+def offered_as(thing: Any) -> tuple[str, str] | None:
+    """For a library's class that was made by a call, as `mpmath.matrix` is."""
+    module, name = str(thing.__module__), thing.__name__
+    if not isinstance(thing, type) or look_up(module, thing.__qualname__) is thing:
+        return None
+    top = module.partition(".")[0]
+    return (top, name) if origin(module) is Origin.LIBRARY and look_up(top, name) is thing else None
 
 
 def library_objects(kind: type) -> dict[int, tuple[str, str]]:

@@ -18,7 +18,7 @@ from dots._keys import bytecode, origins, quoted, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
-from dots._keys.findings import DRAWS
+from dots._keys.findings import DRAWS, SEEDS
 from dots._keys.origins import MISSING, Origin
 from dots._keys.setups import Setups, of_program
 
@@ -55,9 +55,13 @@ class Reach(Definitions):
             self._visit(thing, label)
             if not self._queue:
                 self._visit_introspection()
+                self._visit_picklable()
             if not self._queue:
                 self._visit_libraries()
         self._note_aliases()
+        self._doubt_replaced()
+        if self._may_draw and SEEDS.isdisjoint(self.keywords | self.attributes):
+            self.random = self.global_generator = True
         libraries = sorted((name, version) for name, version in self.libraries.items() if version)
         # Sorted by name, so that with `version=` the data is the same however the code is edited.
         self.code = digest(plain((sorted(self._code.items()), libraries)))
@@ -101,6 +105,36 @@ class Reach(Definitions):
                 self._code[f"{label}<"] = self._describe(f"{label}<", found, watch=False)
                 self.imports.update(each.__module__ for each in found)
 
+    def _visit_picklable(self) -> None:
+        """A pickle that the code loads, such as a saved model, may name any user's class."""
+        if self._unpickles and self._follow_globals and self._functions:
+            script = sources.script_text()
+            names = [
+                name
+                for name in sources.project("__main__")
+                if (found := sources.source(name)) and found.text != script
+                if re.search(rb"^class ", found.text, re.M)
+            ]
+            self._visit_modules(names)
+            self._unpickles = False
+
+    def _visit_modules(self, names: list[str]) -> None:
+        self._whole_source(names)
+        for each in names:
+            self.watch.item(sys.modules, each)
+            if each in sys.modules:
+                self._label(sys.modules[each], each)
+
+    def _doubt_replaced(self) -> None:
+        """A slot has what its own import made, and cannot compare that with a library's object."""
+        for module, name in self._unsendable if self._setups else ():
+            found, pattern = sources.source(module), rf"\bglobal\b.*\b{name}\b".encode()
+            replaced = self._setups and (module, name) in self._setups.targets
+            if name not in self.assigned and (
+                replaced or (found and re.search(pattern, found.text))
+            ):
+                self.doubts[f"a new value of {module}.{name} cannot be sent"] = None
+
     def _visit_names(
         self,
         function: types.FunctionType,
@@ -113,6 +147,8 @@ class Reach(Definitions):
         self.assigned |= scan.assigned
         self.mutated |= scan.mutated
         self.attributes |= scan.attributes
+        self.keywords |= scan.keywords | scan.variables
+        self.seeds |= scan.seeds
         namespace = function.__globals__
         prefix = module.__name__ if module else f"{label}/"
         for chain in scan.chains:
@@ -130,12 +166,7 @@ class Reach(Definitions):
             for each in sources.imported(level, name, members, package):
                 self._visit_import(each)
         if scan.imports_any_module:
-            names = sources.project(prefix)
-            self._whole_source(names)
-            for each in names:
-                self.watch.item(sys.modules, each)
-                if each in sys.modules:
-                    self._label(sys.modules[each], each)
+            self._visit_modules(sources.project(prefix))
 
     def _visit_chain(
         self,
@@ -203,6 +234,7 @@ class Reach(Definitions):
             except Unkeyable as error:
                 if importable and not isinstance(error, TooDeep):
                     self._visit_unsendable(prefix, path, value)
+                    self._unsendable.append((prefix, name))
                 elif optional:
                     self._seen_globals.remove((id(namespace), name))
                 else:

@@ -5,23 +5,32 @@ import re
 import warnings
 
 from dots._errors import ReuseWarning
-from dots._keys import bytecode
+from dots._keys import bytecode, origins, sources
 from dots._keys.reach import Reach
+
+_ADVICE = "pass each fork its own seed as an argument, and make a generator from that"
 
 
 def warn_of_pitfalls(reach: Reach) -> None:
-    if not reach.random or "seed" in reach.attributes:
+    if not reach.random or reach.seeds:
         return
     function = getattr(reach.roots[0], "__qualname__", "the function")
-    advice = "pass each fork its own seed as an argument, and make a generator from that"
     for path, direct in reach.generators.items():
         name = re.split(r"[:/]", path)[-1].strip("=()")
         if name not in reach.assigned and (direct or reach.draws):
             text = f"each thread of {function} draws the same numbers from its copy of `{name}`"
-            warnings.warn(f"{text}; {advice}", ReuseWarning, stacklevel=1)
-    if reach.global_generator and _script_seeds():
-        text = f"a seed set in the program neither reaches {function} nor counts in its key"
-        warnings.warn(f"{text}; {advice}", ReuseWarning, stacklevel=1)
+            warnings.warn(f"{text}; {_ADVICE}", ReuseWarning, stacklevel=1)
+    if reach.global_generator and (_script_seeds() or _an_import_seeds()):
+        warnings.warn(lost_seed("the program", function), ReuseWarning, stacklevel=1)
+
+
+def lost_seed(where: str, function: str) -> str:
+    return f"a seed set in {where} neither reaches {function} nor counts in its key; {_ADVICE}"
+
+
+def _an_import_seeds() -> bool:
+    texts = (found.text for name in origins.users_modules() if (found := sources.source(name)))
+    return any(re.search(rb"^[\w.]*random\.seed\(", text, re.M) for text in texts)
 
 
 def _script_seeds() -> bool:

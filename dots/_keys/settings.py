@@ -188,6 +188,11 @@ def _put_pandas(pandas: Any, changes: dict[str, Any] | None) -> None:
             pandas.set_option(name, value)
 
 
+def _put_assumptions(assume: Any, facts: list[Any] | None) -> None:
+    assume.global_assumptions.clear()
+    assume.global_assumptions.update(facts or ())
+
+
 def _get_polars(polars: Any) -> dict[str, str]:
     names = polars.config._POLARS_CFG_ENV_VARS
     return {name: os.environ[name] for name in sorted(names.intersection(os.environ))}
@@ -298,6 +303,18 @@ SETTINGS = {
         lambda _: _MPMATH,
         lambda mpmath, changes: _set_attributes(mpmath.mp, changes),
     ),
+    "SymPy's assumptions": Setting(
+        "sympy.assumptions.assume",
+        lambda assume: sorted(assume.global_assumptions, key=str),
+        _put_assumptions,
+    ),
+    "SymPy's evaluation": _table(
+        "sympy.core.parameters",
+        lambda module: vars(module.global_parameters),
+        lambda _: {"evaluate": True, "distribute": True, "exp_is_pow": False},
+        lambda module, changes: _set_attributes(module.global_parameters, changes),
+        per_os_thread=True,
+    ),
     "Matplotlib's rcParams": _table(
         "matplotlib",
         lambda matplotlib: dict(dict.items(matplotlib.rcParams)),
@@ -318,8 +335,8 @@ SETTINGS = {
 
 # Calls whose effect travels, through the settings above or otherwise, or cannot change a result.
 KNOWN_CALLS = re.compile(
-    r"(atexit|copyreg|faulthandler|gc|joblib|locale|logging|matplotlib|multiprocessing|os|polars"
+    r"(atexit|bisect|copyreg|faulthandler|gc|joblib|locale|logging|matplotlib|multiprocessing|os|polars"
     r"|seaborn|signal|sys|threading|warnings)\..*|decimal\.setcontext|pandas\.(set_option|api\..*)"
-    r"|numpy\.(seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"
+    r"|numpy\.(add|append|insert|seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"
     r"|torch\.set_default_dtype|.*\.set_num_threads|random\.setstate"
 )

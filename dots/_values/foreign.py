@@ -13,7 +13,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._errors import DotsError
-from dots._keys import bytecode, foreign, memmaps, origins
+from dots._keys import bytecode, foreign, memmaps, origins, remade, views
 
 _C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _VARIANCES = ("covariant", "contravariant", "infer_variance")
@@ -26,7 +26,7 @@ def reduce(value: Any, *, define: bool) -> Any:
         return _c_library, (value._name, foreign.declared_functions(value))
     if isinstance(value, _C_FUNCTION) and (library := foreign.library_of(value)):
         return getattr, (library, value.__name__)
-    if hasattr(value, "_reduce_states"):
+    if hasattr(value, "_reduce_states") or type(value).__name__ == "CFunc":
         return _reduce_compiled(value, define=define)
     return None
 
@@ -62,6 +62,8 @@ def _reduce_compiled(value: Any, *, define: bool) -> Any:
     script = origins.origin(module) is origins.Origin.SCRIPT
     if name and origins.look_up(module, name) is value and not (script and define):
         return getattr, (sys.modules[module], name)
+    if hasattr(value, "_pyfunc") and not hasattr(value, "_reduce_states"):
+        return _c_callback, (value._pyfunc, value._sig, _globals_behind(value._pyfunc, value))
     states = foreign.numba_states(value)
     function = function or states.get("py_func") or states.get("pyfunc")
     # With declared types it is compiled at once, before a thread's globals are bound.
@@ -85,9 +87,47 @@ def _globals_behind(function: Any, but: object) -> dict[Any, Any]:
 
 
 def _compiled(kind: Any, states: dict[str, Any], early: dict[Any, Any]) -> Any:
+    _bind(early)
+    return kind._rebuild(**states)
+
+
+def _c_callback(function: Any, signature: Any, early: dict[Any, Any]) -> Any:
+    _bind(early)
+    return importlib.import_module("numba").cfunc(signature)(function)
+
+
+def _bind(early: dict[Any, Any]) -> None:
     for (module, name), value in early.items():
         setattr(module, name, value)
-    return kind._rebuild(**states)
+
+
+def reduce_as_it_is(value: Any, kind: type) -> Any:
+    """For objects whose pickles would give something else that merely looks alike."""
+    if kind.__name__ in ("Add", "Mul", "Pow") and kind.__module__.startswith("sympy.core"):
+        return _unevaluated, (kind, value.args)
+    if issubclass(kind, dict) and kind.__dictoffset__ and vars(value) is value:
+        return remade.new, (kind,), True, None, iter(dict.items(value)), _be_own_attributes
+    return None
+
+
+def _unevaluated(kind: Any, args: tuple[Any, ...]) -> Any:
+    """SymPy would multiply a factored expression out again."""
+    return kind(*args, evaluate=False) if kind.__name__ == "Pow" else kind._from_args(args)
+
+
+def _be_own_attributes(value: Any, _state: object) -> None:
+    object.__setattr__(value, "__dict__", value)
+
+
+def reduce_view(array: Any, view: views.View) -> Any:
+    place = array.shape, array.dtype, view.offset, array.strides
+    return _view, (view.whole, *place, array.flags.writeable)
+
+
+def _view(whole: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeable: bool) -> Any:
+    array = type(whole)(shape, dtype, whole.ravel("K"), offset, strides)
+    array.flags.writeable = writeable
+    return array
 
 
 def reduce_proxy(proxy: Any) -> Any:

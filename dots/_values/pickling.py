@@ -25,7 +25,7 @@ import cloudpickle
 from dots._blobs.pins import Pin
 from dots._blobs.store import Store
 from dots._errors import DotsError
-from dots._keys import libraries, memmaps, origins, reducing, remade
+from dots._keys import libraries, memmaps, origins, reducing, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
     ATOMS,
@@ -88,13 +88,25 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._shares_files = shares_files
         self._individuals = individuals
         self._references: dict[int, Reference] | None = None
-        self._copied: object = None
+        self._copying = False  # A library's own object, in case the receiver's differs.
+        self._arrays: list[Any] = []
+        self._views: dict[int, views.View] = {}
         self.buffers = buffers
         self.referred: list[Pin] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
 
     def pack(self, value: object, inline_bytes: int = limits.INLINE_BYTES) -> Packed:
         self.dump(value)
+        if len(self._arrays) > 1 and (
+            found := views.find(self._arrays)
+        ):  # Once more, to keep them.
+            self._views, self._cells = found, {}
+            self._stream.seek(0)
+            self._stream.truncate()
+            self.buffers.clear()
+            self.clear_memo()
+            self.dump(value)
+        self._arrays.clear()
         pins = [*self.buffers, *self.referred]
         data = self._stream.getvalue()
         if len(data) > inline_bytes:
@@ -157,6 +169,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         numpy = sys.modules.get("numpy") if self._shares_files is not None else None
         if numpy and isinstance(value, numpy.ndarray) and (window := memmaps.window_of(value)):
             return foreign.reduce_window(value, window, shares_files=bool(self._shares_files))
+        if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+            self._arrays.append(value)
+            return (view := self._views.get(id(value))) and foreign.reduce_view(value, view)
+        if reduced := foreign.reduce_as_it_is(value, kind):
+            return reduced
         if kind.__module__ in ("typing", "typing_extensions") and (reduced := self._typing(value)):
             return reduced
         scripts = self.define and _is_scripts(value, kind)
@@ -187,7 +204,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def _by_identity(self, value: Any, kind: type) -> Any:
         """A bare `object()`, a context variable or a `threading.local`, whose state goes apart."""
         own = origins.sentinel(value) or reducing.traits_of(kind).named.get(id(value))
-        if kind is contextvars.ContextVar:
+        if kind is object:
+            own = own or origins.library_sentinel(value)
+        elif kind is contextvars.ContextVar:
             own = own or libraries.home_of_variable(value)
         if own and not (self.define and origins.origin(own[0]) is Origin.SCRIPT):
             return named, own
@@ -200,7 +219,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _library_object(self, value: Any, own: tuple[str, str]) -> Any:
         """The receiver uses its own, as the plain call would, unless that is in another state."""
-        if value is self._copied or is_immutable(value) or origins.look_up(*own) is not value:
+        if self._copying or is_immutable(value) or origins.look_up(*own) is not value:
             return None
         try:
             if isinstance(
@@ -211,7 +230,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         except (Unkeyable, TypeError, pickle.PicklingError):
             return named, own
         copier = Pickler(self.store, define=self._rewrapped if self.define else None)
-        copier._copied = value
+        copier._copying = True
         try:
             copy = copier.pack(value, 2**62)
         except (TypeError, AttributeError, pickle.PicklingError):
@@ -236,6 +255,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module_name = value.__module__
         importable = origins.origin(module_name) is not Origin.SCRIPT
         importable &= id(value) not in self._rewrapped
+        if offered := origins.offered_as(value):
+            return named, offered
         if isinstance(value, type):
             by_name = importable and origins.look_up(module_name, value.__qualname__) is value
             if not by_name and (call := remade.call_for_class(value)):

@@ -42,12 +42,12 @@ class Switcher:
         loads = self._loader.loads
         loaded = attempt.copy = self._loader.activate(attempt.assignment.call, attempt)
         self._capture.adopt(loaded.place)
-        if loads != self._loader.loads:  # What an import sets up stays.
-            self._usual = self._habitat.state()
+        if loads != self._loader.loads:  # What an import sets up stays, but for a seed.
+            self._usual, self._seeded = self._habitat.state(), True
         if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
             if self._seeded:
                 reseed_generators()
-            self._seeded = "seed" in loaded.reach.attributes
+            self._seeded = loaded.reach.seeds
         if len(loaded.users) > 1 and loaded.reach.watch.contents:
             with attempt.session.lock:
                 self._share(attempt, loaded)

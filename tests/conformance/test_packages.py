@@ -19,6 +19,8 @@ MUTANTS |= {"mpmath": 30, "networkx": 5}  # Each of these takes many seconds.
 # The plain call is made in a copy of the process, where it can neither fill a cache nor hang.
 APP = """
 import json, re, resource
+resource.prlimit(0, resource.RLIMIT_CPU, (45, 45))
+resource.prlimit(0, resource.RLIMIT_AS, (2**31, 2**31))
 {imports}
 
 def use():
@@ -41,7 +43,6 @@ def traced():
 
 if not os.fork():
     resource.prlimit(0, resource.RLIMIT_CPU, (20 if "TRACE" in os.environ else 5,) * 2)
-    resource.prlimit(0, resource.RLIMIT_AS, (2**32, 2**32))
     print(json.dumps(traced()), flush=True)
     os._exit(0)
 if not os.wait()[1]:
@@ -85,7 +86,8 @@ def test_no_mutant_is_stale(project, name):
         if len(project.marks("alive")) == alive:  # It fails to import, or never ends.
             continue
         what = f"{path}:{node.lineno}: {ast.unparse(new)}\n{run.err}"
-        if "\ndots.DotsError: " in run.err:  # It has broken the pickling of the package's globals.
+        if "\ndots.DotsError: " in run.err or run.popen.returncode < 0:
+            # It has broken the pickling of the package's globals, or made that endless.
             refused += 1
             assert refused <= 1 + wanted // 10, what
             continue

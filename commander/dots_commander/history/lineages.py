@@ -5,7 +5,7 @@ checkpoint stays where it is, the user is told, and `history adopt` lets the cal
 """
 
 import shlex
-from collections.abc import Container
+from collections.abc import Callable
 from typing import Any
 
 from sqlalchemy import Connection, false, or_, select
@@ -37,7 +37,9 @@ def adopt(connection: Connection, function: str) -> int:
     return count
 
 
-def inherit(history: History, address: Address, job: JobInfo, held: Container[bytes]) -> str:
+def inherit(
+    history: History, address: Address, job: JobInfo, is_held: Callable[[bytes], bool]
+) -> str:
     """Moves to the address a checkpoint that it may have. Returns what to say of one it may not."""
     former = address.former.scope if address.former else b""
     with history.working() as connection:
@@ -46,7 +48,7 @@ def inherit(history: History, address: Address, job: JobInfo, held: Container[by
             checkpoints.c.lineage == address.lineage if address.lineage else false(),
         )
         rows = connection.execute(_RELATIVES.where(wanted)).all()
-        others = [row for row in rows if row.key != address.scope and row.key not in held]
+        others = [row for row in rows if row.key != address.scope and not is_held(row.key)]
         sure = [r for r in others if r.key == former and address.former and address.former.sure]
         if job.fresh:
             own = [row for row in rows if row.key == address.scope and row.job != job.id]

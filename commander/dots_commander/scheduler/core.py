@@ -104,6 +104,12 @@ class Scheduler:
         """Whether some slot has several threads waiting, so that results are in no hurry."""
         return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 
+    def is_held(self, scope: bytes) -> bool:
+        """Whether a job that is still there works on this checkpoint."""
+        holder = self.state.holders.get(scope)
+        job = holder.job if isinstance(holder, Thread) else holder
+        return job is not None and job not in self.state.abandoned
+
     def blobs_in_use(self) -> Iterator[bytes]:
         for job in self.state.jobs.values():
             for thread in job.threads.values():

@@ -60,7 +60,7 @@ class Core:
         for peer, batch in effects.after_commit.items():
             self._uncommitted[peer] += batch
         for peer, request, address, job in effects.reads:
-            notice = lineages.inherit(history, address, job, scheduler.state.holders)
+            notice = lineages.inherit(history, address, job, scheduler.is_held)
             if notice and job.id in scheduler.state.jobs:
                 scheduler.state.tell(scheduler.state.jobs[job.id], notice)
                 self._send(job.id, scheduler.state.effects.at_once.pop(job.id, []))

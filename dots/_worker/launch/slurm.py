@@ -69,7 +69,7 @@ def _run(command: list[str], script: str = "") -> str:
     # The user's own filters would hide jobs.
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
-        done = subprocess.run(
+        done: subprocess.CompletedProcess[str] = subprocess.run(
             command, env=env, input=script, capture_output=True, text=True, **system.DETACHED
         )
     except FileNotFoundError:

@@ -139,7 +139,10 @@ def adopt(function: str, folder: Path | None, as_json: bool) -> None:
         return print_json(adopted)
     count = adopted.checkpoints
     found = "1 checkpoint" if count == 1 else f"{count:,} checkpoints"
-    click.echo(f"The next run of {as_text(adopted.function)} may resume {found}, edited or not.")
+    click.echo(
+        f"The next run of {as_text(adopted.function)} may resume {found}, if only code has changed "
+        "or a run has already said that it starts over."
+    )
 
 
 def _report(deleted: Deleted, as_json: bool) -> None:

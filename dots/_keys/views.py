@@ -1,0 +1,42 @@
+"""Arrays that are views of another array in the same value. Plain pickles would part them."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+
+class View(NamedTuple):
+    whole: Any
+    offset: int
+
+
+def find(arrays: Iterable[Any]) -> dict[int, View]:
+    """By the view's id."""
+    groups: dict[int, list[Any]] = {}
+    for array in arrays:
+        owner = array
+        while type(owner.base) is type(array):
+            owner = owner.base
+        groups.setdefault(id(owner), [owner]).append(array)
+    found: dict[int, View] = {}
+    for owner, *group in groups.values():
+        whole = next((x for x in group if x.nbytes == owner.nbytes and x.flags.forc), None)
+        if len(group) > 1 and whole is not None and whole.flags.writeable:
+            views = [x for x in group if x is not whole and x.size and not x.dtype.hasobject]
+            found |= {id(x): View(whole, _address(x) - _address(whole)) for x in views}
+    return found
+
+
+def layout(arrays: list[Any]) -> list[tuple[Any, ...]]:
+    """For a key: which of these arrays is what part of which."""
+    if len(arrays) < 2 or not (views := find(arrays)):
+        return []
+    numbers = {id(each): number for number, each in enumerate(arrays)}
+    return [
+        (number, numbers[id(view.whole)], view.offset, each.strides)
+        for number, each in enumerate(arrays)
+        if (view := views.get(id(each)))
+    ]
+
+
+def _address(array: Any) -> int:
+    return int(array.__array_interface__["data"][0])
