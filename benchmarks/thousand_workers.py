@@ -15,14 +15,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from dots._protocol import messages as m
-from dots_commander import server
+from dots_commander.control.queries import Queries
+from dots_commander.server import listener, loop
 
 WORKERS, THREADS = 1000, 30_000
 LATENCY_S = 0.0005
 FRAME_S = 20e-6  # ZeroMQ with CURVE on loopback takes 8 to 15 microseconds for each frame.
 
 
-class Cluster(gate.Gate):
+class Cluster(listener.Listener):
     def __init__(self, server_secret: bytes) -> None:
         super().__init__(server_secret)
         self.skipped_s = -time.perf_counter()
@@ -71,11 +72,11 @@ class Cluster(gate.Gate):
 
 
 clusters: list[Cluster] = []
-server.Gate = Cluster
-server.time = types.SimpleNamespace(
+loop.Listener = Cluster
+loop.time = types.SimpleNamespace(
     time=time.time, monotonic=lambda: clusters[0].now() if clusters else 0.0
 )
-commander = server.Server(Path(".dots").absolute())
+commander = loop.Server(Path(".dots").absolute(), Queries)
 [cluster] = clusters
 for _ in range(WORKERS):
     worker = m.WorkerInfo(os.urandom(16), "worker", "3", 1)

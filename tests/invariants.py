@@ -64,7 +64,7 @@ def _check_worker(state, worker):
             for name, amount in each.resources:
                 used[name] += amount
         spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
-        for job in state.hungry if spare else ():
+        for job in state.hungry if spare and not state.waiting_gangs else ():
             if slot.job in (job, None) and placement.serves(worker, job):
                 waiting = [needs for needs, queue in job.queues.items() if placement.front(queue)]
                 assert not any(capacity.fits(needs, worker.free) for needs in waiting), (

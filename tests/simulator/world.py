@@ -1,13 +1,18 @@
-"""The clock, the network, the disk and the faults, and the promises checked from outside."""
+"""The clock, the network and the faults, and the promises checked from outside."""
 
 import itertools
+import tempfile
 from collections import deque
+from pathlib import Path
 from random import Random
 
+from dots._blobs.service import BlobService
 from dots._protocol import messages as m
 from dots_commander.scheduler import Scheduler, effects
 from dots_commander.scheduler.state import EPOCH_SHIFT
+from dots_commander.server.core import Core
 from invariants import check
+from simulator.disk import Disk
 from simulator.peers import Program, Slot, Supervisor
 from simulator.workload import Workload
 
@@ -23,14 +28,15 @@ class Link:
 
 
 class World:
-    def __init__(self, seed):
+    def __init__(self, seed, folder):
         self.random = Random(seed)
         self.workload = Workload(self.random)
-        self.thread_seconds = self.random.choice([0.0001, 0.0001, 1.0])
-        self.now, self.epoch, self.faulty = 0.0, 0, True
-        self.results, self.checkpoints = {}, {}  # The disk.
-        self.attempts = {}
-        self.links, self.routes, self.losses = [], {}, []
+        self.step_s = self.random.choice([0.0001, 0.0001, 0.01])  # Quick threads are prefetched.
+        self.now, self.faulty = 0.0, True
+        self.overslept = False  # A peer has been away for so long that its pins may have lapsed.
+        self.disk = Disk(folder, self.check_write)
+        self.attempts, self.members, self.exchanges = {}, {}, {}
+        self.links = []
         self._ids = itertools.count(1)
         self.peers = [
             Supervisor(self, self.random.randint(1, 2)) for _ in range(self.random.randint(1, 2))
@@ -49,8 +55,11 @@ class World:
             link.peer.link = None
         self.links, self.routes, self.losses = [], {}, []
         self.latest = {}  # (job, uid) to the last attempt that this Commander began.
-        self.epoch += 1
-        self.scheduler = Scheduler(epoch=self.epoch, now=self.now, grace_s=GRACE_S)
+        self.ping_at = self.now
+        self.history = history = self.disk.open()
+        self.scheduler = Scheduler(epoch=history.epoch, now=self.now, grace_s=GRACE_S)
+        blobs = BlobService(self.disk.blobs, history, self.now, GRACE_S)
+        self.core = Core(self.scheduler, history, blobs, self.post)
 
     def disconnect(self, peer, flush=False):
         if link := peer.link:
@@ -73,9 +82,10 @@ class World:
             self.disconnect(peer)
         elif kind < 0.5:  # A partition, of a whole host if the peer is on one.
             host = getattr(peer, "supervisor", peer)
-            until = self.now + self.random.choice([0.3, 2.0, 3 * GRACE_S])
+            away_s = self.random.choice([0.3, 2.0, 3 * GRACE_S])
+            self.overslept |= away_s > GRACE_S
             for each in (host, *getattr(host, "slots", ())):
-                each.away_until = until
+                each.away_until = self.now + away_s
                 self.disconnect(each)
         elif kind < 0.6:
             batches = peer.link.inward if peer.link else ()
@@ -90,12 +100,12 @@ class World:
                 self.peers.append(Supervisor(self, peer.info.slots))
             if kind < 0.8:
                 peer.draining = True
-                peer.send(m.Draining())
+                peer.send([m.Draining()])
             else:
                 peer.leave()
         else:
-            if self.chance(0.3):  # Ctrl-C.
-                peer.send(*peer.drop_forks(peer), m.Bye(0, False))
+            if self.chance(0.3):
+                peer.interrupt()
             self.kill(peer)
             self.peers.append(Program(self))
 
@@ -105,27 +115,54 @@ class World:
         for peer in list(self.peers):
             if not peer.alive:
                 continue
-            if peer.link is None and getattr(peer, "away_until", 0) <= self.now and roll() < 0.5:
-                peer.link = Link(peer)
-                self.links.append(peer.link)
-                peer.send(*peer.greeting())
+            if peer.link is None and peer.away_until <= self.now:
+                moved = True
+                if roll() < 0.5:
+                    peer.link = Link(peer)
+                    self.links.append(peer.link)
+                    peer.send(peer.greeting())
             while peer.link and peer.link.outward and roll() < 0.8:
                 peer.receive(peer.link.outward.popleft())
+            if peer.alive:
+                peer.tick()
             while peer.alive and peer.can_step():
                 moved = True
-                if roll() < 0.3:
+                if roll() < 0.2:
                     break
                 peer.step()
             if isinstance(peer, Program) and peer.done:
                 self.peers.remove(peer)
                 self.disconnect(peer, flush=True)
         moved |= any(link.inward or link.outward for link in self.links)
-        self.now += 0.01 if moved else 0.3 if self.faulty or self.chance(0.8) else 3.0
+        self.now += self.step_s if moved else 0.3 if self.faulty or self.chance(0.8) else 3.0
         self.turn()
 
     def turn(self):
-        scheduler, roll = self.scheduler, self.random.random
-        scheduler.advance(self.now)
+        self.scheduler.advance(self.now)
+        self.take_events()
+        self.scheduler.run_timers()
+        self.begun = {}  # In this turn, whose saves came before.
+        self.core.decide(before_writing=lambda: None)
+        self.latest |= self.begun
+        check(self.scheduler.state)
+        luck = self.random.random() if self.faulty and self.history.uncommitted else 1
+        if luck < 0.01:
+            return self.restart()
+        self.disk.fill(luck < 0.02)
+        outbox = self.core.commit()
+        self.disk.fill(False)
+        if 0.02 <= luck < 0.03:  # It dies just after the commit, and not just before.
+            return self.restart()
+        for peer, batch in outbox.items():
+            self.post(peer, batch)
+        if self.now >= self.ping_at:
+            self.ping_at = self.now + 0.5
+            self.core.sweep(self.now)
+            for peer in self.routes:
+                self.post(peer, [self.core.ping()])
+
+    def take_events(self):
+        roll = self.random.random
         for link in self.links:
             peer = link.peer.id
             while link.inward and roll() < 0.8:
@@ -137,100 +174,77 @@ class World:
                     self.routes[peer] = link
                 link.greeted = True
                 if self.routes.get(peer) is link:
-                    scheduler.receive(peer, batch)
+                    self.core.receive(peer, batch)
         for link in [link for link in self.losses if not link.inward and roll() < 0.3]:
             if self.routes.get(link.peer.id) is link:
                 del self.routes[link.peer.id]
-                scheduler.lost(link.peer.id)
+                self.core.lost(link.peer.id, self.now)
                 for older in [each for each in self.links if each.peer is link.peer]:
                     if older in self.losses:
                         older.inward.clear()
             self.losses.remove(link), self.links.remove(link)
-        scheduler.run_timers()
-        results, checkpoints = dict(self.results), dict(self.checkpoints)
-        while wanted := scheduler.lookups():
-            self.apply(scheduler.take_writes(), results, checkpoints)
-            scheduler.found(wanted, results)
-        plan = scheduler.plan()
-        self.apply(plan.writes, results, checkpoints)
-        check(scheduler.state)
-        self.post(plan.at_once)
-        for peer, request, address, _ in plan.reads:
-            plan.after_commit[peer].append(
-                m.Reply(request, checkpoint=checkpoints.get(address.scope))
-            )
-        if self.faulty and plan.writes and (luck := roll()) < 0.03:
-            if luck < 0.01:  # The disk is full.
-                effects.refuse(plan.after_commit, "full")
-                self.post(plan.after_commit)
-                return
-            if luck < 0.02:  # It dies just after the commit, and not just before.
-                self.results, self.checkpoints = results, checkpoints
-            self.restart()
-            return
-        self.results, self.checkpoints = results, checkpoints
-        self.post(plan.after_commit)
 
-    def apply(self, writes, results, checkpoints):
-        for write in writes:
-            match write:
-                case effects.RecordResult(job, call, value):
-                    assert call.shared and not value.data[1], "a per-context result was recorded"
-                    results.setdefault(call.key, effects.Found(value, b"", job))
-                case effects.SaveCheckpoint(job, checkpoint):
-                    assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
-                    checkpoints[checkpoint.scope] = checkpoint
-                case effects.DeleteCheckpoint(scope):
-                    checkpoints.pop(scope, None)
+    def post(self, peer, batch):
+        link = self.routes.get(peer)
+        for message in batch:
+            if type(message) is m.Run:
+                self.began(self.scheduler.state.slots[peer].job.info.id, message.assignment)
+        if link and link.peer.link is link:
+            link.outward += batch
+
+    def check_write(self, write, checkpoints):
+        match write:
+            case effects.RecordResult(_, call, value):
+                assert call.shared and not value.data[1], "a per-context result was recorded"
+            case effects.SaveCheckpoint(_, checkpoint):
+                assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
 
     def stale(self, checkpoint, before):
         """An attempt from before a restart may go on, unless its successor has already saved."""
         attempt = int.from_bytes(checkpoint.value.data[1:])
         latest = self.latest.get(self.attempts[attempt], 0)
-        if attempt >> EPOCH_SHIFT == self.epoch:
+        if attempt >> EPOCH_SHIFT == self.history.epoch:
             return attempt < latest
         return before is not None and int.from_bytes(before.value.data[1:]) == latest
-
-    def post(self, outbox):
-        for peer, batch in outbox.items():
-            link = self.routes.get(peer)
-            for message in batch:
-                if type(message) is m.Run:
-                    self.began(self.scheduler.state.slots[peer].job.info.id, message.assignment)
-            if link and link.peer.link is link:
-                link.outward += batch
 
     def began(self, job, assignment):
         assert assignment.attempt not in self.attempts, "an attempt number was used twice"
         self.attempts[assignment.attempt] = job, assignment.call.uid
-        self.latest[job, assignment.call.uid] = assignment.attempt
-        found = self.results.get(assignment.call.key)
-        assert not (found and found.job == job), "a finished thread ran again"
+        self.begun[job, assignment.call.uid] = assignment.attempt
+        assert self.disk.results.get(assignment.call.key) != job, "a finished thread ran again"
 
-    def delivered(self, call, outcome):
-        assert outcome.marked or call.key in self.results, "a result was given before its commit"
-        assert outcome.value.data[0] == self.workload.value(call.arguments.data[0])
-        return outcome.value.data[0]
+    def delivered(self, frame, n):
+        outcome = frame.outcome
+        assert outcome.marked or frame.key in self.disk.results, "a result came before its commit"
+        assert outcome.value.data[0] == self.workload.value(n)
 
 
 def simulate(seed):
-    world = World(seed)
+    with tempfile.TemporaryDirectory(prefix="dots-simulator-") as folder:
+        world = World(seed, Path(folder))
+        try:
+            _run(world)
+        finally:
+            world.disk.close()
+
+
+def _run(world):
     rate = world.random.choice([0.03, 0.1, 0.3])
 
     def unfinished():
         return any(isinstance(peer, Program) for peer in world.peers)
 
-    for _ in range(world.random.randint(10, 80)):
+    for _ in range(world.random.randint(10, 100)):
         world.step()
         if not unfinished():
             break
         if world.chance(rate):
             world.fault()
     world.faulty = False
-    for _ in range(5000):
+    for _ in range(20_000):
         world.step()
         state = world.scheduler.state
-        idle = not any(peer.attempts for peer in world.peers if isinstance(peer, Slot))
+        idle = not any(peer.live for peer in world.peers if isinstance(peer, Slot))
         if not unfinished() and not state.jobs and idle:
             assert not (state.lapsed or state.holders)
             return
