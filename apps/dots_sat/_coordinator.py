@@ -5,7 +5,6 @@ easy formula needs no cluster, and they keep working while a cluster starts.
 """
 
 import contextlib
-import contextvars
 import logging
 import os
 import threading
@@ -13,10 +12,12 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+import xxhash
 
 import dots
-from dots_sat import _kissat
+from dots_sat import _former, _kissat
 from dots_sat._dealer import Dealer
 from dots_sat._formula import Clause, Formula, Literals, flatten
 from dots_sat._paths import Closed, Path, Paths, Split, negated
@@ -47,7 +48,7 @@ class Progress(NamedTuple):
 
 @dataclass
 class Saved:
-    """The checkpoint. Its fields are a stored format: change them only with `_resume`'s version."""
+    """The checkpoint. Its fields are a stored format: change them with the number in its name."""
 
     paths: Paths = field(default_factory=Paths)
     clauses: dict[Clause, None] = field(default_factory=dict)  # Negated cores, and shared clauses.
@@ -56,7 +57,7 @@ class Saved:
 
 
 class Stopped(Exception):
-    """The search ended without an answer. Raising this keeps the checkpoint."""
+    """The search ended without an answer."""
 
 
 class Coordinator:
@@ -82,20 +83,15 @@ class Coordinator:
         self._shipped = self.problem
         self._learned: Literals = flatten([])
         self._dealer = Dealer()
-        # Turns are forked from outside `_resume`, or its checkpoint would hold them as owed.
-        self._outside = contextvars.copy_context()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """What `_resume` is keyed by: the formula's contents, and whether it is being proved."""
-        return tuple, (
-            (self.problem.formula.literals, self.problem.originals, self.problem.proving),
-        )
+        self._store = dots.stored(_name_of(self.problem), affects_result=False)
 
     def run(self) -> None:
         """Returns with a model or with every path closed, or raises Stopped."""
         try:
             if not self._solve_alone():
-                _resume.local(self)
+                saved = self._store.read() or _former.move(self.problem, self._store)
+                self._search_together(saved or Saved())
+                self._store.delete()
         finally:
             if self._kissat:
                 self._kissat.close()
@@ -158,7 +154,7 @@ class Coordinator:
                 model = self._kissat.model() if verdict else None
                 self._take([] if verdict else [Closed((), ())], model, b"")
 
-    def search_together(self, saved: Saved) -> None:
+    def _search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
         if self._proof and not self._proof.resume(saved.proof):
             logging.getLogger("dots_sat").warning(
@@ -193,8 +189,7 @@ class Coordinator:
     def _checkpoint(self) -> None:
         if self._proof:
             self._saved.proof = self._proof.sync()
-        # With `every`, it does not wait for a Commander that is away.
-        if dots.checkpoint(every=0):
+        if self._store.save(self._saved, wait=False):
             self._report(self._progress(resumed=False))
         self._saved_at = time.monotonic()
 
@@ -213,7 +208,7 @@ class Coordinator:
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
-            thread = self._outside.run(search, self._shipped, self._learned, turn)
+            thread = search(self._shipped, self._learned, turn)
             self._threads.add(thread)
             self._turns[thread] = turn
 
@@ -268,7 +263,9 @@ def _start_cluster() -> Future[int]:
     return started
 
 
-@dots.fork(version=1)
-def _resume(coordinator: Coordinator) -> None:
-    """Called locally, for a checkpoint that goes when there is an answer and stays otherwise."""
-    coordinator.search_together(dots.state(Saved()))
+def _name_of(problem: Problem) -> str:
+    """Of its checkpoint: the formula's contents, and whether it is being proved."""
+    digest = xxhash.xxh3_128(f"{len(problem.originals)} {problem.proving}".encode())
+    digest.update(problem.originals.tobytes())
+    digest.update(problem.formula.literals.data)
+    return f"dots-sat 1 {digest.hexdigest()}"

@@ -1,6 +1,5 @@
 """Ranks as a DOTS gang."""
 
-import contextlib
 import logging
 from typing import Any, TypeVar
 
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 import dots
 from dots_mining._found import Finder, Found
 from dots_mining._query import Mode, Query, check_choice, whole
+from dots_mining._ranks import former
 from dots_mining._ranks.algorithm import Order, Outcome, run_rank
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.drills import parse_failures
@@ -74,7 +74,7 @@ def _member(member: dots.Member, order: Order) -> Outcome | None:
 class GangTeam:
     def __init__(self, member: dots.Member, endpoint: Endpoint) -> None:
         self.rank, self.size = member.rank, member.size
-        self.shelf: Shelf = CheckpointShelf()
+        self.shelf: Shelf = StoredShelf()
         self._member, self._endpoint = member, endpoint
         endpoint.addresses = member.exchange(endpoint.address)
         endpoint.greet()
@@ -101,42 +101,16 @@ class GangTeam:
         return leader not in self._member.lost()
 
 
-class CheckpointShelf:
-    """An explicit checkpoint for each name, which any rank can reach."""
+class StoredShelf:
+    """A stored value for each name, which any rank can reach."""
 
     def save(self, name: str, data: bytes) -> None:
-        with contextlib.suppress(_Keep):
-            _shelved.local(_Visit(name, data, keep=True))
+        dots.stored(f"dots-mine {name}").save(data)
 
     def load(self, name: str) -> bytes | None:
-        try:
-            _shelved.local(_Visit(name, None, keep=True))
-        except _Keep as kept:
-            return kept.args[0]  # type: ignore[no-any-return]
-        raise AssertionError
+        store = dots.stored(f"dots-mine {name}")
+        data: bytes | None = store.read() or former.move(name, store)
+        return data
 
     def delete(self, name: str) -> None:
-        _shelved.local(_Visit(name, None, keep=False))
-
-
-class _Visit:
-    def __init__(self, name: str, data: bytes | None, *, keep: bool) -> None:
-        self.name, self.data, self.keep = name, data, keep
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Only the name is in the key."""
-        return str, (self.name,)
-
-
-class _Keep(Exception):
-    """A local call that raises keeps its checkpoint, and one that returns deletes it."""
-
-
-@dots.fork(version=1)
-def _shelved(visit: _Visit) -> None:
-    saved: dict[str, bytes] = dots.state({})
-    if visit.data is not None:
-        saved["data"] = visit.data
-        dots.checkpoint()
-    if visit.keep:
-        raise _Keep(saved.get("data"))
+        dots.stored(f"dots-mine {name}").delete()
