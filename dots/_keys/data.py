@@ -229,8 +229,7 @@ class Encoder:
             self._parts.append(b"K")
         elif self._leniency is Leniency.ALL and _is_opaque(value, kind):
             self.opaque.append(value)
-            inner = [getattr(value, name, None) for name in ("__wrapped__", "func")]
-            self._add_fields(b"O", kind, *(f for f in inner if isinstance(f, types.FunctionType)))
+            self._add_fields(b"O", kind, *_wrapped_functions(value))
         elif numpy and isinstance(value, numpy.ndarray):
             self.mutable = True
             self._add_array(value, kind, plain_array=kind is numpy.ndarray)
@@ -300,7 +299,20 @@ class Encoder:
         state = traits.steady(value, state) if traits.steady else state
         items, pairs = items and list(items), pairs and list(pairs)
         self._add_fields(b"r", maker, arguments, state, items, pairs)
+        if traits.library and callable(value):  # Its pickle may merely name what it wraps.
+            for function in _wrapped_functions(value):
+                if id(function) not in self._code_numbers and _is_users(function):
+                    self._add_code(function)
         return False
+
+
+def _wrapped_functions(value: object) -> list[types.FunctionType]:
+    inner = [getattr(value, name, None) for name in ("__wrapped__", "func")]
+    return [each for each in inner if isinstance(each, types.FunctionType)]
+
+
+def _is_users(function: types.FunctionType) -> bool:
+    return origin(function.__globals__.get("__name__")) is not Origin.LIBRARY
 
 
 def is_generator(value: object) -> bool:

@@ -9,10 +9,10 @@ import types
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from dots._keys import installs, origins
+from dots._keys import installs, origins, overloads
 from dots._keys.bindings import Binding, LibrarySetting, Local, Patch, Registration
 from dots._keys.data import ATOMS, Leniency, Unkeyable, plain
-from dots._keys.findings import Findings
+from dots._keys.findings import Findings, name_of
 from dots._keys.origins import MISSING
 from dots._keys.settings import KNOWN_CALLS, SETTINGS
 from dots._keys.setups import Setups, Target
@@ -61,6 +61,8 @@ class LibraryFindings(Findings):
             for target in _users_additions(top, names, len(sys.modules)):
                 self._visit_target(target)
         self._visit_registrations()
+        if "numba" in named:
+            self._visit_overloads()
         self._visit_calls(named, self._setups)
         self._visit_context(named - _WITH_SETTINGS - sys.stdlib_module_names - origins.OURS)
         for name in list(sys.modules):  # As when the program alone has run `import xml.dom`.
@@ -146,6 +148,17 @@ class LibraryFindings(Findings):
         for cls, reducer in list(copyreg.dispatch_table.items()):
             if id(cls) in reached:
                 self._register(copyreg, cls, reducer)
+
+    def _visit_overloads(self) -> None:
+        if self._first_look(overloads):
+            self.watch.size(overloads.table())
+        for each in overloads.registered():
+            function, chooser = each.owner, each.value[0]
+            users = holds_users_code(function)
+            counts = id(function) in self._labels if users else holds_users_code(chooser)
+            if counts and self._first_look(each.spot()):
+                title = f"the overload {each.name} of {name_of(function)}"
+                self.sure &= not self._carry(each, title, (function, each.value))
 
     def _register(self, owner: Any, cls: type, value: object) -> None:
         if self._first_look((owner, cls)):

@@ -242,7 +242,8 @@ def library_objects(kind: type) -> dict[int, tuple[str, str]]:
     found, module = {}, str(kind.__module__)
     while module not in ("", "builtins") and origin(module) is Origin.LIBRARY:
         for name, each in list(vars(sys.modules[module]).items()):
-            if type(each) is kind and not name.startswith("_"):
+            # A private one that holds nothing is a sentinel.
+            if type(each) is kind and (name[0] != "_" or not getattr(each, "__dict__", True)):
                 found[id(each)] = module, name
         module = module.rpartition(".")[0]
     return found

@@ -57,6 +57,10 @@ def _filled(kind: Any, numba_type: Any, contents: Any) -> Any:
     return container
 
 
+def _curried(kind: Any, function: Any, args: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    return kind(function, *args, **keywords)
+
+
 @functools.lru_cache(256)
 def _jitclass(cls: type, fields: tuple[Any, ...]) -> Any:
     return importlib.import_module("numba.experimental").jitclass(cls, list(fields))
@@ -79,4 +83,5 @@ _CALLS: dict[tuple[str, str], Callable[[Any], Call | None]] = {
     ("numba", "Dict"): _typed,
     ("numba", "List"): _typed,
     ("numpy", "finfo"): lambda x: (type(x), (x.dtype,)),
+    ("toolz", "curry"): lambda x: (_curried, (type(x), x.func, x.args, x.keywords)),
 }

@@ -339,4 +339,5 @@ KNOWN_CALLS = re.compile(
     r"|seaborn|signal|sys|threading|warnings)\..*|decimal\.setcontext|pandas\.(set_option|api\..*)"
     r"|numpy\.(add|append|insert|seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"
     r"|torch\.set_default_dtype|.*\.set_num_threads|random\.setstate"
+    r"|numba\.extending\.(overload|register_jitable)"
 )

@@ -1,7 +1,7 @@
 """Tells quickly whether anything that a walk read has changed, so that few forks need a walk."""
 
 import operator
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from typing import Any, NamedTuple
 
 from dots._keys.data import Encoder, Leniency, Unkeyable
@@ -38,7 +38,7 @@ class Watch:
         self.contents: list[Contents] = []
         self._items: list[tuple[Mapping[str, Any], str, object]] = []
         self._attributes: list[tuple[object, str, object]] = []
-        self._sizes: list[tuple[Mapping[Any, Any], int]] = []
+        self._sizes: list[tuple[Sized, int]] = []
         self._answers: list[tuple[Callable[[], object], object]] = []
         self._kept: list[object] = []
 
@@ -50,7 +50,7 @@ class Watch:
     def attributes(self, owner: object, *names: str) -> None:
         self._attributes += [(owner, name, _attribute(owner, name)) for name in names]
 
-    def size(self, namespace: Mapping[Any, Any]) -> None:
+    def size(self, namespace: Sized) -> None:
         self._sizes.append((namespace, len(namespace)))
 
     def answer(self, ask: Callable[[], Any]) -> Any:

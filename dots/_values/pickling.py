@@ -247,6 +247,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         found = origins.look_up(module, qualname)
         if origins.forked_function(found) is value:
             return named, (module, f"{qualname}.__wrapped__")
+        for part in ("__func__", "fget") if type(value) is _CACHED else ():
+            if getattr(found, part, None) is value:  # Under `classmethod` or `property`.
+                return named, (module, f"{qualname}.{part}")
         if found is value and (origin is Origin.SCRIPT or hasattr(type(value), "_dots_key")):
             return named, (module, qualname)
         return None

@@ -216,6 +216,25 @@ g$n() + $x
 def g$n(): return types.SimpleNamespace(a=0)
 later $m.g$n().a = $k
 g$n().a + $x
+## cached settings of a class
+class C$n:
+    a = 0
+    @classmethod
+    @functools.cache
+    def get(cls): return cls()
+later $m.C$n.get().a = $k
+C$n.get().a + $x
+## cached settings by name
+@functools.cache
+def g$n(name): return [0]
+later $m.g$n("a")[0] = $k; $m.g$n("b")
+g$n("a")[0] + $x
+## dict that is its own attributes
+class C$n(dict):
+    def __init__(self): self.__dict__ = self
+G$n = C$n()
+later $m.G$n.a = $k
+G$n.__setitem__("b", 1) or G$n["a"] + G$n.b + $x
 ## cached list in a closure
 def make$n(a): return functools.cache(lambda: [a])
 g$n = make$n(1)

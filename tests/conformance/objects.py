@@ -69,6 +69,7 @@ np.arange(6.0).reshape(2, 3)
 np.arange(6).reshape(2, 3).T -> (x, x.flags.f_contiguous)
 np.arange(10)[::3]
 np.broadcast_to(1.0, (2, 2))
+[whole := np.arange(6), whole[2:], whole[::-1]] -> [np.shares_memory(x[0], each) for each in x]
 np.array(3)
 np.arange(200_000.0) -> x.sum()
 np.arange(3, dtype=">i4")
@@ -226,18 +227,23 @@ adder(3) -> x(1)
 numba.njit("float64(float64)", fastmath=True)(lambda a: a / 2) -> x(1)
 numba.vectorize(lambda a, b: a + b) -> x(np.arange(2), 1)
 numba.vectorize(["int64(int64)"])(lambda a: a + 1) -> x(np.arange(2))
+numba.cfunc("float64(float64)")(lambda a: a / 2) -> x.ctypes(1)
 numba.float64[:]
 typed.List([1, 2]) -> list(x)
 typed_dict() -> dict(x)
 Box -> x(3).size
 """,
     "sympy": """
-import sympy
+import mpmath, sympy
+class Twice(sympy.Function):
+    @classmethod
+    def eval(cls, a): return 2 * a if a.is_number else None
 a, b = sympy.symbols("a b", positive=True)
 ---
 a -> (x, x.is_real)
 (a + b) ** 2 / 3 -> (x.expand(), x.is_positive)
 sympy.Function("f")(a).diff(a)
+sympy.factor(2 * a + 2) -> x.args
 sympy.Matrix([[a, 1], [2, b]]) -> x.det()
 sympy.Poly(a**2 - 1, a) -> x.factor_list()
 sympy.Rational(1, 3) + sympy.pi
@@ -246,5 +252,9 @@ sympy.Integral(sympy.sin(a), (a, 0, 1)) -> x.doit()
 sympy.Interval(0, 1) | sympy.FiniteSet(2, 3)
 sympy.Eq(a, 2) & (b > 1)
 sympy.lambdify(a, sympy.sin(a) + 1, "math") -> x(1)
+Twice(a) + Twice(1)
+mpmath.mpf(1) / 3
+mpmath.matrix([[1, 2], [3, 4]]) -> mpmath.det(x)
+mpmath.iv.mpf([1, 2]) -> x * 2
 """,
 }

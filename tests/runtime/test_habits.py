@@ -30,12 +30,15 @@ def test_globals_in_a_query_string_are_keyed_and_sent(project):
         ("random.seed(1); from random import gauss", "gauss()", "a seed set in the program"),
         ("rng = np.random.default_rng(1)", "rng.normal()", "its copy of `rng`"),
         ("rng = random.Random(1)", "rng.random()", "its copy of `rng`"),
+        ("import seeded", "random.random()", "a seed set in the program"),
         ("np.random.seed(1)", "np.random.default_rng(n).normal()", None),
+        ("np.random.seed(1)", "np.add(n, 1)", None),
         ("random.seed(1)", "random.seed(n) or random.random()", None),
         ("", "random.random()", None),
     ],
 )
 def test_seeding_that_does_not_reach_a_thread_warns_once(project, start, draw, warning):
+    project.write("seeded.py", "import random\nrandom.seed(1)")
     project.script(f"""
         import random, numpy as np
         {start}
@@ -43,6 +46,40 @@ def test_seeding_that_does_not_reach_a_thread_warns_once(project, start, draw, w
     """)
     err = project.run().err
     assert err.count(warning) == 1 if warning else not err
+
+
+def test_a_seed_that_a_parent_sets_for_its_children_warns(project):
+    project.script("""
+        import random
+        draw = dots.fork(lambda n: random.random())
+        dots.join(dots.fork(lambda: random.seed(1) or dots.join(draw(0)))())
+    """)
+    assert "neither reaches" in project.run().err
+
+
+def test_an_edit_to_the_class_of_a_loaded_pickle_runs_a_thread_again(project):
+    project.write("model.py", "class Model:\n    def predict(self): return 1")
+    project.run("-c", "import model, pickle; pickle.dump(model.Model(), open('saved', 'wb'))")
+    project.script("""
+        import pathlib, pickle
+        saved = pathlib.Path("saved").read_bytes()
+        print(dots.join(dots.fork(lambda: pickle.loads(saved).predict())()))
+    """)
+    assert project.run().out == "1\n"
+    project.edit("model.py", "1", "2")
+    assert project.run().out == "2\n"
+
+
+def test_an_edit_behind_a_function_in_a_polars_expression_runs_a_thread_again(project):
+    project.write("steps.py", "def shift(column): return column + 1")
+    project.script("""
+        import polars as pl, steps
+        step = pl.col("a").map_batches(steps.shift, pl.Int64)
+        print(dots.join(dots.fork(lambda x: pl.DataFrame({"a": [0]}).select(x).item())(step)))
+    """)
+    assert project.run().out == "1\n"
+    project.edit("steps.py", "1", "2")
+    assert project.run().out == "2\n"
 
 
 def test_equal_forks_of_a_frames_sample_warn(project):
