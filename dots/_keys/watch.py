@@ -74,8 +74,8 @@ class Watch:
         for owner, name, value in self._attributes:
             if _attribute(owner, name) is not value:
                 return False
-        for namespace, size in self._sizes:
-            if len(namespace) != size:
+        for sized, size in self._sizes:
+            if len(sized) != size:
                 return False
         for ask, answer in self._answers:
             if (now := ask()) is not answer and now != answer:
