@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
-.PHONY: demo test test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
+.PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
-	$(BIN)/pytest -q -n 2
+	$(BIN)/pytest -q -n 3
+
+test-full: .venv/installed-dev
+	$(BIN)/pytest -q -n 2 -m full
 
 # Needs root, and the Debian packages that .ci/run lists.
 test-cluster: .venv/installed-dev .venv/installed-cluster-tests .venv/installed-postgres .venv/installed-ray
@@ -27,7 +30,7 @@ test-peers: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m peers
 
 test-long: .venv/installed-dev
-	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 tests/conformance
+	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 -m "" tests/system/conformance
 
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev
@@ -39,7 +42,7 @@ test-sanitizers: .venv/installed-dev
 	export PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" && \
 		$(BIN)/python -c 'from dots_mining._kernels import SOURCES; assert SOURCES == "sanitized"' && \
-		$(BIN)/pytest -q -n 2 tests/mining/test_kernels.py tests/mining/test_results.py
+		$(BIN)/pytest -q -n 2 -m "" tests/unit/mining/test_kernels.py tests/unit/mining/test_results.py
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

@@ -19,7 +19,8 @@ from pathlib import Path
 import dots
 import dots_mining
 import harness
-from dots_mining import Baskets, Summary, _search
+from _dots_apps import head_start
+from dots_mining import Baskets, Summary
 from dots_mining._device.device import Device, open_device
 from dots_mining._device.miner import DeviceMiner
 from dots_mining._found import Found
@@ -83,7 +84,7 @@ def main() -> None:
     parser.add_argument("--size", choices=["small", "large"], help="large by default on a card")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
-    device, cores, _search.ALONE_S = find_device(options.device), dots.slot_count(), math.inf
+    device, cores, head_start.ALONE_S = find_device(options.device), dots.slot_count(), math.inf
     print(device.name, "" if device.is_card else "is a processor, so these are not GPU times")
     runs: dict[str, tuple[Callable[..., Summary], object, str]] = {
         **{name: (on_device, device, name) for name in ALGORITHMS},

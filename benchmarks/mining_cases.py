@@ -70,7 +70,7 @@ def watch_memory():
 def ours():
     import dots
     import dots_mining
-    from dots_mining import _search
+    from _dots_apps import head_start
 
     if work == "scale":
         threading.Thread(target=watch_memory, daemon=True).start()
@@ -81,10 +81,10 @@ def ours():
         itemsets = dots_mining.mine(data, min_count=least)
         return lambda: getattr(itemsets.rules(0.5), f"to_{name}")(), len
     stack.enter_context(dots.local(slots=1 if name == "one-slot" else 2))
-    alone_s, _search.ALONE_S = _search.ALONE_S, 0
+    alone_s, head_start.ALONE_S = head_start.ALONE_S, 0
     warming = [[(row + at * at) % 97 for at in range(25)] for row in range(300)]
     dots_mining.mine(warming, min_count=2, target="closed").to_arrow()
-    _search.ALONE_S = 0 if name == "cluster" else alone_s
+    head_start.ALONE_S = 0 if name == "cluster" else alone_s
     options = {"min_count": least, "target": work if work in ("closed", "maximal") else "all"}
     options["algorithm"] = "auto" if name in ("cluster", "one-slot") else name
     if work == "list":

@@ -7,7 +7,16 @@ from hypothesis import HealthCheck, settings
 
 import dots
 import engines
-from support import ROOT, Project
+from dots._protocol.control import Deleted, Request, Usage
+from dots._wire.asking import ask
+from support import ROOT, Project, wait_until
+
+_STAYING = """
+from dots_commander import embedded
+from dots_commander.server.loop import Server
+Server._deserted = lambda *_: False
+embedded.main()
+"""
 
 settings.register_profile(
     "seeded",
@@ -30,6 +39,24 @@ def project(tmp_path):
     project = Project(tmp_path)
     yield project
     project.close()
+
+
+@pytest.fixture(scope="session")
+def standing_state(tmp_path_factory):
+    """A state folder whose embedded Commander outlasts its programs, which saves them its start."""
+    host = Project(tmp_path_factory.mktemp("standing"))
+    host.start("-c", _STAYING, host.access.parent)
+    wait_until(host.access.exists)
+    yield host.access
+    host.close()
+
+
+@pytest.fixture
+def standing(project, standing_state):
+    """The project's programs use that Commander, with an empty history."""
+    for each in ask(standing_state, Request("stats"), list[Usage]):
+        ask(standing_state, Request("forget", each.function), Deleted)
+    project.env["DOTS_DIR"] = str(standing_state.parent)
 
 
 @pytest.fixture(scope="module")

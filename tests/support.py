@@ -150,6 +150,14 @@ class Project:
     def script(self, text, name="app.py"):
         return self.write(name, PRELUDE + textwrap.dedent(text))
 
+    def set_limits(self, **limits):
+        """For every process that is started from now on."""
+        folder = self.root / "site"
+        folder.mkdir()
+        text = f"from dots._protocol import limits\nvars(limits).update({limits!r})\n"
+        (folder / "sitecustomize.py").write_text(text)
+        self.env["PYTHONPATH"] = str(folder)
+
     def spawn(self, *command, cwd=None, stdin=None, **env):
         log = self._logs / str(len(self._started))
         env = {**self.env, **{name: str(value) for name, value in env.items()}}
@@ -163,6 +171,7 @@ class Project:
         return self.start(*arguments, **options).finish(status)
 
     def commander(self, *arguments, prefix=(), **options):
+        self.env.pop("DOTS_DIR", None)  # Of the shared one.
         process = self.spawn(*prefix, BIN / "dots-commander", "start", *arguments, **options)
         wait_until(lambda: "dots-worker join" in process.out or process.popen.poll() is not None)
         assert process.popen.poll() is None, process.err

@@ -13,13 +13,13 @@ import numpy as np
 import xxhash
 
 import dots
+from _dots_apps import head_start
 from dots_mining import _kernels, _parts
 from dots_mining._found import Finder, Found, Progress
 from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
 from dots_mining._query import Query
 from dots_mining._task import Ranking, Task
 
-ALONE_S = 1.0  # The most work that is done without checkpoints, before a cluster is started.
 _AHEAD_PER_SLOT = 4
 _SIZING_S = 2.0  # How long a refused result is counted on, to tell its exact size.
 
@@ -57,22 +57,19 @@ class Search:
 
     def results(self) -> Generator[tuple[Part, Mined], None, None]:
         """In the order in which they finish."""
-        if ALONE_S and self._task.device == "cpu":
+        if head_start.ALONE_S and self._task.device == "cpu":
             yield from self._alone()
         if self._waiting:
             yield from self._on_cluster()
 
     def _alone(self) -> Generator[tuple[Part, Mined], None, None]:
-        deadline = time.monotonic() + ALONE_S
+        alone = head_start.HeadStart()
         cores = min(dots.slot_count(), os.cpu_count() or 1)
         miner = self._task.miner(cores)
         running: dict[Future[Mined], tuple[float, Part]] = {}
-        cluster: Future[int] | None = None
-        with ThreadPoolExecutor(cores + 1) as pool:
+        with ThreadPoolExecutor(cores) as pool:
             while True:
-                while (
-                    self._waiting and len(running) <= cores - 1 and not (cluster and cluster.done())
-                ):
+                while self._waiting and len(running) < cores and not alone.is_over():
                     share, part = self._next()
                     future = pool.submit(mine_here, miner, part, _parts.FIRST_WORK, self.listing)
                     running[future] = share, part
@@ -80,10 +77,10 @@ class Search:
                     break
                 for future in wait(running, return_when=FIRST_COMPLETED).done:
                     yield self._finished(*running.pop(future), future.result())
-                if self._waiting and not cluster and time.monotonic() > deadline:
-                    cluster = pool.submit(dots.idle_slots)
-        if cluster and self._waiting:
-            cluster.result()
+                if self._waiting:
+                    alone.start_cluster_if_due()
+        if self._waiting:
+            alone.check_cluster()
 
     def _on_cluster(self) -> Generator[tuple[Part, Mined], None, None]:
         job = dots.put(Job(_digest(self._task), _kernels.SOURCES, _parts.FIRST_WORK, self._task))

@@ -7,16 +7,15 @@ easy formula needs no cluster, and they keep working while a cluster starts.
 import contextlib
 import logging
 import os
-import threading
 import time
 from collections.abc import Callable
-from concurrent.futures import Future
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import xxhash
 
 import dots
+from _dots_apps.head_start import HeadStart
 from dots_sat import _former, _kissat
 from dots_sat._dealer import Dealer
 from dots_sat._formula import Clause, Formula, Literals, flatten
@@ -26,8 +25,7 @@ from dots_sat._searcher import Searcher, proof_text
 from dots_sat._strategy import Strategy
 from dots_sat._thread import Problem, Report, Turn, channel, search
 
-ALONE_S = 1.0  # How long the caller solves before it starts a cluster.
-_PATIENCE = 5  # It waits this many times as long while a cluster would only add checkpoints.
+_PATIENCE = 5  # It stretches the head start while a cluster would only add checkpoints.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
 _SLOW_TO_LOAD_LITERALS = 30_000
@@ -100,19 +98,18 @@ class Coordinator:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
-        start, formula = time.monotonic(), self.problem.formula
+        head_start, formula = HeadStart(), self.problem.formula
         slots = dots.slot_count()
         if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
             self._start_kissat()
-        cluster: Future[int] | None = None
         stack, strategy = list(self._saved.paths.open), self._saved.strategy
         own = Searcher(formula, proving=self.problem.proving)
         with contextlib.closing(own):
-            while not (cluster and cluster.done()):
-                splitting = time.monotonic() - start > _OWN_RACE_S and strategy.splitters(2)
+            while not head_start.is_over():
+                splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
                 self._work_here(own, stack if splitting else [])
                 # A cluster that is worth having gets Kissat's core to start on.
-                self._poll_kissat(wanted=not cluster or strategy.split_share() < 1)
+                self._poll_kissat(wanted=not head_start.is_ending() or strategy.split_share() < 1)
                 if self._answered():
                     return True
                 if self._should_stop():
@@ -120,11 +117,9 @@ class Coordinator:
                 if slots > 1:
                     self._start_kissat()
                 racing_on_all = strategy.split_share() < 0.5 and slots <= 1 + bool(self._kissat)
-                alone_s = ALONE_S * (_PATIENCE if racing_on_all else 1)
-                if not cluster and time.monotonic() - start >= alone_s:
-                    cluster = _start_cluster()
-                time.sleep(0.003 if cluster else 0)  # Starting it needs the GIL now and then.
-        cluster.result()
+                head_start.start_cluster_if_due(_PATIENCE if racing_on_all else 1)
+                time.sleep(0.003 * head_start.is_ending())  # Starting it needs the GIL at times.
+        head_start.check_cluster()
         return False
 
     def _work_here(self, own: Searcher, stack: list[Path]) -> None:
@@ -247,20 +242,6 @@ class Coordinator:
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.
             by_length = sorted(kept, key=len, reverse=True)
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
-
-
-def _start_cluster() -> Future[int]:
-    """On a thread that nothing waits for, since a Commander may be slow to answer."""
-    started: Future[int] = Future()
-
-    def start() -> None:
-        try:
-            started.set_result(dots.idle_slots())
-        except Exception as error:
-            started.set_exception(error)
-
-    threading.Thread(target=start, daemon=True).start()
-    return started
 
 
 def _name_of(problem: Problem) -> str:

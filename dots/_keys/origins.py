@@ -10,7 +10,7 @@ import types
 from typing import Any
 
 # Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
-OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat"})
+OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat", "_dots_apps"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RUNTIMES = ("_cython_", "cython_runtime", "swig_runtime")  # Extension modules make these.
 _PER_PROCESS = {  # By their classes' names. mpmath's state travels as a setting.

@@ -1,0 +1,161 @@
+"""What the workload's threads do, on the real frames. At a `yield`, an OS thread may pause."""
+
+import msgspec
+
+from dots._blobs.folder import blob_id
+from dots._errors import Stop
+from dots._frames.client import Request, Topic
+from dots._frames.frames import Frame, Parent, Waiter
+from dots._frames.joins import AllOf, AnyOf
+from dots._protocol import messages as m
+from simulation.workload import MEMBER
+
+
+class Failed(Exception):
+    pass
+
+
+class Thread(Parent):
+    def __init__(self, peer, attempt, address):
+        super().__init__(attempt, address)
+        self.peer, self.world, self.client = peer, peer.world, peer.client
+        self.asleep = self.stubborn = False
+        self.pins = []
+
+    def wake(self):
+        assert self.asleep, "a thread was woken twice"
+        self.asleep = False
+
+    def ask(self, make):
+        self.check()
+        number, self.asleep = self.client.new_number(), True
+        self.client.ask(request := Request(number, make(number), self.wake))
+        yield
+        self.check()
+        if request.reply.error:
+            self.marked = True
+            raise Failed
+        return request.reply
+
+    def wait(self, arm):
+        """Returns what `arm` gives for the waiter."""
+        self.check()
+        self.asleep, waiter = True, Waiter(self, self.wake)
+        if (found := arm(waiter)) or waiter.opened:
+            self.asleep = False
+            return found
+        self.peer.block(waiter)
+        yield
+        self.check()
+
+    def fork(self, call):
+        self.client.fork(frame := Frame(self, call, None, 1))
+        return frame
+
+    def join(self, nodes, *, race):
+        """It forks again what a fault has ended, as a careful program would."""
+        group, values = AnyOf(), []
+        for n in nodes:
+            group.add(self.fork(self.world.workload.call(n)), n)
+            yield
+        if not race:
+            frames = list(group.members)
+            yield from self.wait(lambda waiter: AllOf(frames, waiter) and None)
+            ends = [each.outcome and each.outcome.ending for each in frames]
+            assert None not in ends or any(ends), "a join ended early"
+        while group.members and not (race and values):
+            if taken := (yield from self.wait(group.take)):
+                frame, n = taken
+                self.observe(frame)
+                if frame.outcome.ending:
+                    assert frame.outcome.ending in (m.Ending.CRASHED, m.Ending.REFUSED)
+                    group.add(self.fork(self.world.workload.call(n)), n)
+                else:
+                    values.append((yield from self.read(frame, n)))
+        return values
+
+    def read(self, frame, n):
+        value = frame.outcome.value
+        self.world.delivered(frame, n)
+        assert self.marked or not value.data[1], "a per-context result left its parent unmarked"
+        for blob in value.blobs:
+            yield
+            assert self.world.disk.blobs.has(blob) or self.world.overslept, "a blob was swept"
+        return value.data[0]
+
+
+class Attempt(Thread):
+    def __init__(self, peer, assignment):
+        super().__init__(peer, assignment.attempt, assignment.call.address())
+        self.call, self.n = assignment.call, assignment.call.arguments.data[0]
+        self.node = None if self.n == MEMBER else self.world.workload.nodes[self.n]
+        self.steps = self._run()
+
+    def _run(self):
+        try:
+            value = yield from (self._compute() if self.node else self._exchange())
+        except Stop:
+            return m.Outcome(m.Ending.CANCELLED)
+        except Failed:
+            flaky = self.node and self.node.flaky
+            return m.Outcome(m.Ending.RAISED if flaky else m.Ending.REFUSED, marked=True)
+        return m.Outcome(m.Ending.RETURNED, value, self.marked or not self.call.shared)
+
+    def _compute(self):
+        node, world = self.node, self.world
+        if node.talks:
+            yield from self._talk()
+        if node.steps:
+            yield from self._count()
+        if node.gang:
+            yield from self._fork_gang()
+        values = yield from self.join(node.children, race=node.races)
+        if node.flaky and world.faulty and world.chance(0.4):
+            self.stubborn = world.chance(0.2)  # It hangs until its time-out.
+            yield
+            raise Failed
+        marked = self.marked or not node.shared
+        data = bytes([world.workload.combine(self.n, values), marked])
+        return m.Value(data, (yield from self._upload(data)) if node.large else ())
+
+    def _count(self):
+        saved = (yield from self.ask(lambda n: m.Load(n, self.attempt, self.address))).checkpoint
+        self.marked |= bool(saved and saved.marked)
+        for step in range(saved.value.data[0] if saved else 0, self.node.steps):
+            value = m.Value(bytes([step + 1]) + self.attempt.to_bytes(8))
+            saving = (m.Checkpoint(self.address.scope, "", value, self.marked),)
+            yield from self.ask(lambda n, saving=saving: m.Save(n, self.attempt, saving))
+
+    def _upload(self, data):
+        blob = blob_id(data)
+        stored = (yield from self.ask(lambda n: m.PinBlob(n, blob))).yes
+        self.pins.append(self.client.pins.add(blob))
+        if not stored:
+            assert (yield from self.ask(lambda n: m.Upload(n, blob, 0, data))).yes
+        return (blob,)
+
+    def _talk(self):
+        for name in (m.IDLE_TOPIC, "news"):
+            if name not in self.client.topics:
+                self.client.topics[name] = Topic()
+                yield from self.ask(lambda n, name=name: m.Listen(n, name))
+        job = self.peer.turns.job.id
+        self.client.send([m.Broadcast("news", self.attempt, job)])
+        yield
+        assert all(each.data == job for each in self.client.topics["news"].since(0))
+
+    def _fork_gang(self):
+        gang = self.world.new_id()
+        for frame in [self.fork(self.world.workload.member(gang, rank)) for rank in range(2)]:
+            yield from self.wait(lambda waiter, frame=frame: AllOf([frame], waiter) and None)
+            self.observe(frame)
+
+    def _exchange(self):
+        place = self.call.gang_rank
+        assert self.world.members.setdefault((place.gang, place.rank), self) is self, "it ran twice"
+        for number in range(2):
+            reply = yield from self.ask(lambda n: m.Exchange(n, self.attempt, bytes([place.rank])))
+            values = msgspec.msgpack.decode(reply.chunk)
+            assert self.world.exchanges.setdefault((place.gang, number), values) == values
+            assert place.rank in values and self.lost_ranks.isdisjoint([place.rank])
+        return m.Value(b"\0\1")

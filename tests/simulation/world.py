@@ -1,0 +1,251 @@
+"""The clock, the network and the faults, and the promises checked from outside."""
+
+import itertools
+import tempfile
+from collections import deque
+from pathlib import Path
+from random import Random
+
+from dots._blobs.service import BlobService
+from dots._protocol import messages as m
+from dots_commander.scheduler import Scheduler, effects
+from dots_commander.scheduler.state import EPOCH_SHIFT
+from dots_commander.server.core import Core
+from invariants import check
+from simulation.disk import Disk
+from simulation.peers import Program, Slot, Supervisor
+from simulation.workload import Workload
+
+GRACE_S = 5.0
+
+
+class Link:
+    """One connection: in order, and whole until it breaks."""
+
+    def __init__(self, peer):
+        self.peer, self.inward, self.outward = peer, deque(), deque()
+        self.greeted = False
+
+
+class World:
+    def __init__(self, seed, folder):
+        self.random = Random(seed)
+        self.workload = Workload(self.random)
+        self.step_s = self.random.choice([0.0001, 0.0001, 0.01])  # Quick threads are prefetched.
+        self.now, self.faulty = 0.0, True
+        self.overslept = False  # A peer has been away for so long that its pins may have lapsed.
+        self.disk = Disk(folder, self.check_write)
+        self.attempts, self.members, self.exchanges = {}, {}, {}
+        self.links = []
+        self._ids = itertools.count(1)
+        self.peers = [
+            Supervisor(self, self.random.randint(1, 2)) for _ in range(self.random.randint(1, 2))
+        ]
+        self.peers += [Program(self) for _ in range(self.random.choice([1, 1, 2]))]
+        self.restart()
+
+    def new_id(self):
+        return next(self._ids).to_bytes(16)
+
+    def chance(self, probability):
+        return self.random.random() < probability
+
+    def restart(self):
+        for link in self.links:
+            link.peer.link = None
+        self.links, self.routes, self.losses = [], {}, []
+        self.latest = {}  # (job, uid) to the last attempt that this Commander began.
+        self.ping_at = self.now
+        self.history = history = self.disk.open()
+        self.scheduler = Scheduler(epoch=history.epoch, now=self.now, grace_s=GRACE_S)
+        blobs = BlobService(self.disk.blobs, history, self.now, GRACE_S)
+        self.core = Core(self.scheduler, history, blobs, self.post)
+
+    def disconnect(self, peer, flush=False):
+        if link := peer.link:
+            peer.link = None
+            while link.inward and not flush and self.chance(0.5):
+                link.inward.pop()
+            link.outward.clear()
+            self.losses.append(link)
+
+    def kill(self, peer):
+        peer.alive = False
+        self.peers.remove(peer)
+        self.disconnect(peer)
+
+    def fault(self):
+        peer, kind = self.random.choice(self.peers), self.random.random()
+        if kind < 0.15:
+            self.restart()
+        elif kind < 0.35:
+            self.disconnect(peer)
+        elif kind < 0.5:  # A partition, of a whole host if the peer is on one.
+            host = getattr(peer, "supervisor", peer)
+            away_s = self.random.choice([0.3, 2.0, 3 * GRACE_S])
+            self.overslept |= away_s > GRACE_S
+            for each in (host, *getattr(host, "slots", ())):
+                each.away_until = self.now + away_s
+                self.disconnect(each)
+        elif kind < 0.6:
+            batches = peer.link.inward if peer.link else ()
+            if batches and all(
+                isinstance(each, m.Fork | m.Done | m.Save | m.Drop) for each in batches[-1]
+            ):
+                batches.append(batches[-1])
+        elif isinstance(peer, Slot):
+            peer.supervisor.bury(peer, blame=True)
+        elif isinstance(peer, Supervisor):
+            if not peer.draining:
+                self.peers.append(Supervisor(self, peer.info.slots))
+            if kind < 0.8:
+                peer.draining = True
+                peer.send([m.Draining()])
+            else:
+                peer.leave()
+        else:
+            if self.chance(0.3):
+                peer.interrupt()
+            self.kill(peer)
+            self.peers.append(Program(self))
+
+    def step(self):
+        """Moves some peers and messages, then gives the Commander a turn."""
+        moved, roll = False, self.random.random
+        for peer in list(self.peers):
+            if not peer.alive:
+                continue
+            if peer.link is None and peer.away_until <= self.now:
+                moved = True
+                if roll() < 0.5:
+                    peer.link = Link(peer)
+                    self.links.append(peer.link)
+                    peer.send(peer.greeting())
+            while peer.link and peer.link.outward and roll() < 0.8:
+                peer.receive(peer.link.outward.popleft())
+            if peer.alive:
+                peer.tick()
+            while peer.alive and peer.can_step():
+                moved = True
+                if roll() < 0.2:
+                    break
+                peer.step()
+            if isinstance(peer, Program) and peer.done:
+                self.peers.remove(peer)
+                self.disconnect(peer, flush=True)
+        moved |= any(link.inward or link.outward for link in self.links)
+        self.now += self.step_s if moved else 0.3 if self.faulty or self.chance(0.8) else 3.0
+        self.turn()
+
+    def turn(self):
+        self.scheduler.advance(self.now)
+        self.take_events()
+        self.scheduler.run_timers()
+        self.begun = {}  # In this turn, whose saves came before.
+        self.core.decide(before_writing=lambda: None)
+        self.latest |= self.begun
+        check(self.scheduler.state)
+        luck = self.random.random() if self.faulty and self.history.uncommitted else 1
+        if luck < 0.01:
+            return self.restart()
+        self.disk.fill(luck < 0.02)
+        outbox = self.core.commit()
+        self.disk.fill(False)
+        if 0.02 <= luck < 0.03:  # It dies just after the commit, and not just before.
+            return self.restart()
+        for peer, batch in outbox.items():
+            self.post(peer, batch)
+        if self.now >= self.ping_at:
+            self.ping_at = self.now + 0.5
+            self.core.sweep(self.now)
+            for peer in self.routes:
+                self.post(peer, [self.core.ping()])
+
+    def take_events(self):
+        roll = self.random.random
+        for link in self.links:
+            peer = link.peer.id
+            while link.inward and roll() < 0.8:
+                batch = link.inward.popleft()
+                present = self.routes.get(peer)
+                if not link.greeted and (
+                    not present or self.links.index(present) < self.links.index(link)
+                ):
+                    self.routes[peer] = link
+                link.greeted = True
+                if self.routes.get(peer) is link:
+                    self.core.receive(peer, batch)
+        for link in [link for link in self.losses if not link.inward and roll() < 0.3]:
+            if self.routes.get(link.peer.id) is link:
+                del self.routes[link.peer.id]
+                self.core.lost(link.peer.id, self.now)
+                for older in [each for each in self.links if each.peer is link.peer]:
+                    if older in self.losses:
+                        older.inward.clear()
+            self.losses.remove(link), self.links.remove(link)
+
+    def post(self, peer, batch):
+        link = self.routes.get(peer)
+        for message in batch:
+            if type(message) is m.Run:
+                self.began(self.scheduler.state.slots[peer].job.info.id, message.assignment)
+        if link and link.peer.link is link:
+            link.outward += batch
+
+    def check_write(self, write, checkpoints):
+        match write:
+            case effects.RecordResult(_, call, value):
+                assert call.shared and not value.data[1], "a per-context result was recorded"
+            case effects.SaveCheckpoint(_, checkpoint):
+                assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
+
+    def stale(self, checkpoint, before):
+        """An attempt from before a restart may go on, unless its successor has already saved."""
+        attempt = int.from_bytes(checkpoint.value.data[1:])
+        latest = self.latest.get(self.attempts[attempt], 0)
+        if attempt >> EPOCH_SHIFT == self.history.epoch:
+            return attempt < latest
+        return before is not None and int.from_bytes(before.value.data[1:]) == latest
+
+    def began(self, job, assignment):
+        assert assignment.attempt not in self.attempts, "an attempt number was used twice"
+        self.attempts[assignment.attempt] = job, assignment.call.uid
+        self.begun[job, assignment.call.uid] = assignment.attempt
+        assert self.disk.results.get(assignment.call.key) != job, "a finished thread ran again"
+
+    def delivered(self, frame, n):
+        outcome = frame.outcome
+        assert outcome.marked or frame.key in self.disk.results, "a result came before its commit"
+        assert outcome.value.data[0] == self.workload.value(n)
+
+
+def simulate(seed):
+    with tempfile.TemporaryDirectory(prefix="dots-simulator-") as folder:
+        world = World(seed, Path(folder))
+        try:
+            _run(world)
+        finally:
+            world.disk.close()
+
+
+def _run(world):
+    rate = world.random.choice([0.03, 0.1, 0.3])
+
+    def unfinished():
+        return any(isinstance(peer, Program) for peer in world.peers)
+
+    for _ in range(world.random.randint(10, 100)):
+        world.step()
+        if not unfinished():
+            break
+        if world.chance(rate):
+            world.fault()
+    world.faulty = False
+    for _ in range(20_000):
+        world.step()
+        state = world.scheduler.state
+        idle = not any(peer.live for peer in world.peers if isinstance(peer, Slot))
+        if not unfinished() and not state.jobs and idle:
+            assert not (state.lapsed or state.holders)
+            return
+    raise AssertionError("a job never ended" if unfinished() else "something was left behind")

@@ -1,4 +1,0 @@
-"""Drives the real scheduler through seeded faults, with a simulated clock, network and disk.
-
-Run many seeds with `python -m simulator FIRST COUNT`, from the tests folder.
-"""

@@ -1,0 +1,199 @@
+"""`dots-sat` as a user runs it."""
+
+import json
+import re
+import signal
+
+import pytest
+
+from dots_sat._dimacs import read
+from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
+from matrices import matrix
+from support import BIN, DATA, wait_until
+
+SAT = DATA / "sat"
+ENDLESS = dimacs(random_3sat(450, 2050, seed=2))  # Hours of work.
+
+
+def start(project, *arguments, **options):
+    return project.spawn(BIN / "dots-sat", *arguments, **options)
+
+
+def model(out):
+    *literals, end = [
+        int(word) for line in re.findall(r"^v (.*)", out, re.M) for word in line.split()
+    ]
+    assert end == 0
+    return literals
+
+
+def closed(out):
+    return [float(share) for share in re.findall(r"([\d.]+)% of the space", out)]
+
+
+def await_progress(process, percent):
+    wait_until(lambda: max(closed(process.out), default=0) >= percent or process.popen.poll())
+    assert process.popen.poll() is None, process.out + process.err
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not SAT.is_dir(), reason="DOTS_TEST_DATA has no SAT files")
+@pytest.mark.parametrize("standing", [False, True], ids=["embedded", "two workers"])
+def test_real_files_get_the_right_answer(project, standing):
+    if standing:
+        project.commander()
+        project.worker(), project.worker()
+    for case in json.loads((SAT / "answers.json").read_text()):
+        if case["tier"] == "easy" or case["file"] == "uuf250-02.cnf.gz":
+            out = (
+                start(project, SAT / case["file"]).finish(10 if case["answer"] == "SAT" else 20).out
+            )
+            assert f"\ns {case['answer']}ISFIABLE\n" in out
+            if case["answer"] == "SAT":
+                assert [abs(literal) for literal in model(out)] == list(range(1, case["vars"] + 1))
+                assert satisfies(model(out), read(SAT / case["file"]).clauses())
+
+
+@pytest.mark.parametrize(
+    ("text", "status", "out"),
+    [
+        ("p cnf 3 1\n2 0\n", 10, "s SATISFIABLE\nv -1 2 -3 0\n"),
+        ("p cnf 0 0\n", 10, "s SATISFIABLE\nv 0\n"),
+        ("p cnf 1 1\n0\n", 20, "s UNSATISFIABLE\n"),
+        ("p cnf 1 1\nx 0\n", 1, ""),
+    ],
+)
+def test_competition_output_and_no_cluster_for_an_easy_formula(project, text, status, out):
+    run = start(project, "-", "-q", stdin=text).finish(status)
+    assert run.out == out and ("<stdin>:2" in run.err) == (status == 1)
+    assert not (project.folder / ".dots").exists()
+
+
+@pytest.mark.parametrize(
+    "arguments", ["absent.cnf", "f.cnf --slots 0", "f.cnf --proof no/p", "f.cnf --proof f.cnf", ""]
+)
+def test_errors_are_short_and_exit_1(project, arguments):
+    project.write("f.cnf", "p cnf 1 1\n0\n")
+    err = start(project, *arguments.split()).finish(1).err
+    assert "Error: " in err and "Traceback" not in err
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_run_resumes_on_any_number_of_slots(project, number):
+    clauses = random_3sat(300, 1350, seed=1)
+    project.write("f.cnf", dimacs(clauses))
+    first = start(project, "f.cnf", "--proof", "f.drat")
+    await_progress(first, 20)
+    first.popen.send_signal(number)
+    first.finish(-9 if number == signal.SIGKILL else 0)
+    assert first.out.endswith("s UNKNOWN\n") == (number != signal.SIGKILL)
+    slots = {signal.SIGKILL: 3, signal.SIGINT: 1, signal.SIGTERM: 2}[number]
+    out = (
+        start(project, "-", "--proof", "f.drat", "--slots", slots, stdin=dimacs(clauses))
+        .finish(20)
+        .out
+    )
+    assert "resumed" in out and closed(out)[0] >= closed(first.out)[-1]
+    assert not (project.folder / "f.drat.partial").exists()
+
+
+@pytest.mark.full
+def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
+    project.write("f.cnf", dimacs(random_3sat(300, 1350, seed=1)))
+    first = start(project, "f.cnf")
+    await_progress(first, 10)
+    first.kill()
+    wait_until(lambda: not project.processes())
+    project.write("same.cnf", "c Another name.\n" + (project.folder / "f.cnf").read_text())
+    project.write("f.cnf", dimacs(random_3sat(300, 1350, seed=3)))
+    runs = "f.cnf", "same.cnf --dir other", "same.cnf", "same.cnf --fresh"
+    for arguments, resumes in zip(runs, (False, False, True, False), strict=True):
+        run = start(project, *arguments.split())
+        await_progress(run, 10)
+        run.kill()
+        assert ("resumed" in run.out) == resumes
+
+
+def test_a_time_out_gives_unknown(project):
+    out = start(project, "-", "--timeout", "2", stdin=ENDLESS).finish(0).out
+    assert out.endswith("s UNKNOWN\n")
+    wait_until(lambda: not project.processes())
+
+
+# A formula whose proof can be checked quickly is solved quickly too, so this takes small turns,
+# and pauses each time that it has closed another quarter of the space.
+PAUSING = """
+from _dots_apps import head_start
+from dots_sat import _coordinator, _dealer, _dimacs, _solve
+head_start.ALONE_S = _coordinator._CHECKPOINT_S = 0
+_coordinator.Coordinator._work_here = lambda *_: None
+_dealer.Strategy.splitters = lambda self, solvers: solvers
+_dealer.TURN_S = _dealer._FIRST_TURN_S = 0.001
+
+def report(progress):
+    if progress.resumed:
+        print("resumed")
+    if progress.closed_share >= 0.25 * (marks("paused") + 1) and marks("paused") < 2:
+        mark("paused")
+        await_mark("go", marks("paused"))
+
+print(_solve.decide(_dimacs.read("f.cnf"), "f.drat", lambda: False, report).satisfiable)
+"""
+SMALL = random_3sat(210, 950, seed=1)
+
+
+@matrix(damaged=[False, True], quick=1)
+def test_one_valid_proof_spans_several_kills(project, damaged):
+    project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
+    for pauses in (1, 2):
+        program = project.start(DOTS_SLOTS=pauses + 1)
+        project.await_mark("paused", pauses)
+        program.kill()
+        wait_until(lambda: not project.processes())
+        with open(project.folder / "f.drat.partial", "r+b") as partial:
+            partial.seek(0, 0 if damaged and pauses == 2 else 2)
+            partial.write(b"7 torn")
+    assert project.run().out == ("False\n" if damaged else "resumed\nFalse\n")
+    assert refutes(read_proof(project.folder / "f.drat"), SMALL)
+
+
+def test_a_proof_stays_valid_as_workers_and_the_commander_come_and_go(project):
+    project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
+    commander, first = project.commander(), project.worker(slots=2)
+    program = project.start()
+    project.await_mark("paused")
+    first.kill()
+    project.worker(slots=3), project.mark("go")
+    project.await_mark("paused", 2)
+    commander.kill()
+    project.commander(), project.mark("go")
+    assert program.finish().out == "False\n"
+    assert refutes(read_proof(project.folder / "f.drat"), SMALL)
+
+
+def test_two_runs_never_write_one_proof(project):
+    project.write("a.cnf", ENDLESS)
+    first = start(project, "a.cnf", "--proof", "p")
+    wait_until((project.folder / "p.partial").exists)
+    wait_until(lambda: (project.folder / "p.partial").stat().st_size)
+    assert "another run is writing" in start(project, "a.cnf", "--proof", "p").finish(1).err
+    assert first.popen.poll() is None and (project.folder / "p.partial").exists()
+
+
+def test_a_proof_never_replaces_the_formula_on_standard_input(project):
+    formula = project.write("a.cnf", "p cnf 1 2\n1 0\n-1 0\n")
+    run = project.spawn("sh", "-c", f"{BIN}/dots-sat - --proof a.cnf < a.cnf").finish(1)
+    assert "would overwrite" in run.err and formula.read_text().startswith("p cnf")
+
+
+@pytest.mark.parametrize("text", ["p cnf 2 2 2\n1 0\n-1 0\n", "p cnf 2 2\n1 c2 0\n-1 0\n"])
+def test_a_slip_that_would_change_the_answer_is_refused(project, text):
+    assert "expected" in start(project, "-", stdin=text).finish(1).err
+
+
+@pytest.mark.full
+def test_a_time_out_does_not_wait_for_a_frozen_commander_and_says_nothing_was_saved(project):
+    project.commander().popen.send_signal(signal.SIGSTOP)
+    project.write("a.cnf", ENDLESS)
+    assert "saved nothing" in start(project, "a.cnf", "--timeout", 6).finish().out

@@ -1,0 +1,68 @@
+"""`dots_sat.solve`, from this process."""
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pysat.formula import CNF
+from pysat.solvers import Glucose4
+
+from _dots_apps import head_start
+from dots_sat import FormulaError, _coordinator, _kissat, solve
+from dots_sat._cadical import Cadical
+from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
+from matrices import matrix
+
+pytestmark = pytest.mark.usefixtures("cluster")
+literals = st.integers(-7, 7).filter(bool)
+
+
+@given(st.lists(st.lists(literals, max_size=3), max_size=25), st.lists(literals, max_size=2))
+def test_answers_agree_with_brute_force(tmp_path, clauses, assumptions):
+    answer = solve(clauses, assumptions, proof=tmp_path / "proof")
+    everything = clauses + [[literal] for literal in assumptions]
+    assert answer.satisfiable == bool(answer) == brute_force(everything, 7)
+    if answer:
+        assert satisfies(answer.model, everything)
+    else:
+        assert refutes(read_proof(tmp_path / "proof"), everything)
+
+
+@matrix(seed=range(8), proving=[False, True], quick=4)
+def test_threads_alone_find_the_right_answer_and_its_proof(monkeypatch, tmp_path, seed, proving):
+    monkeypatch.setattr(head_start, "ALONE_S", 0)
+    monkeypatch.setattr(_coordinator.Coordinator, "_work_here", lambda *_: None)
+    monkeypatch.setattr(_kissat, "AVAILABLE", False)
+    clauses = [[3 * each for each in clause] for clause in random_3sat(190, 812, seed)]
+    answer = solve(clauses, proof=tmp_path / "proof" if proving else None)
+    with Glucose4(clauses) as oracle:
+        assert answer.satisfiable == oracle.solve()
+    if answer:
+        assert satisfies(answer.model, clauses) and len(answer.model) == 570
+        assert list(tmp_path.iterdir()) == []
+    elif proving:
+        assert refutes(read_proof(tmp_path / "proof"), clauses)
+
+
+def test_python_sats_cnf_keeps_its_declared_variables():
+    formula = CNF(from_clauses=[[1], [-1, -2]])
+    formula.nv = 4
+    assert solve(formula).model == [1, -2, -3, -4]
+
+
+def test_a_time_out_is_no_answer():
+    answer = solve(random_3sat(500, 2150, seed=1), timeout=0)
+    assert (answer.satisfiable, answer.model) == (None, None)
+    with pytest.raises(ValueError, match="timed out"):
+        bool(answer)
+
+
+@pytest.mark.parametrize("clauses", [[[1, 0]], [[1.5]], [["1"]], [1, 2], [[2**40]]])
+def test_bad_clauses_are_named(clauses):
+    with pytest.raises(FormulaError, match="clause 1"):
+        solve(clauses)
+
+
+def test_a_wrong_model_is_never_given(monkeypatch):
+    monkeypatch.setattr(Cadical, "model", lambda self: [-1, 2])
+    with pytest.raises(RuntimeError, match="does not satisfy"):
+        solve([[1], [2]])
