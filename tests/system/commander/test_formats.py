@@ -7,7 +7,9 @@ If a test here fails, the change would discard users' histories: add a format an
 import dataclasses
 import datetime
 import enum
+import json
 import pickle
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -15,11 +17,15 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from baskets import fimi
 from dots._blobs.folder import BlobFolder
 from dots._keys.data import Encoder
 from dots._protocol.control import Request
 from dots_commander.history import History, browsing
 from dots_commander.history.schema import FORMAT
+from drills import BASKETS, EXPECTED, LEAST
+from formulas import dimacs, random_3sat
+from support import BIN
 
 FOLDERS = Path(__file__).with_name("formats")
 
@@ -78,3 +84,26 @@ KNOWN = {
 @pytest.mark.parametrize("name", VALUES)
 def test_data_keeps_its_encoding(name):
     assert Encoder().encode(VALUES[name]).hex() == KNOWN[name]
+
+
+RESUMING = """
+from _dots_apps import head_start
+from dots_sat import _coordinator, _dimacs, _solve
+head_start.ALONE_S = 0
+_coordinator.Coordinator._work_here = lambda *_: None
+report = lambda progress: progress.resumed and print(progress.closed_share > 0.25)
+print(_solve.decide(_dimacs.read("f.cnf"), None, lambda: False, report).satisfiable)
+"""
+
+
+def test_the_apps_resume_their_checkpoints_of_format_2(project):
+    """That folder has a solver that was stopped after a quarter, and a miner after half."""
+    shutil.copytree(FOLDERS / "apps-2", project.folder / ".dots")
+    project.write("f.cnf", dimacs(random_3sat(210, 950, seed=1))), project.script(RESUMING)
+    assert project.run().out == "True\nFalse\n"
+    project.write("in.dat", fimi(BASKETS))
+    options = "--min-count", LEAST, "--summary", "--fault-tolerance", "dft"
+    mined = project.spawn(BIN / "dots-mine", "in.dat", *options).finish()
+    assert json.loads(mined.out)["support_sum"] == sum(EXPECTED.values())
+    assert int(re.search(r"Resumed (\d+) of 40 blocks", mined.err)[1]) >= 20
+    assert not [each for each in project.report("history", "stats") if each["checkpoints"]]

@@ -24,7 +24,9 @@ ON_POSTGRES = [
 ]
 
 
-@pytest.fixture(params=["sqlite", "sqlite, standing", *ON_POSTGRES])
+@pytest.fixture(
+    params=["sqlite", pytest.param("sqlite, standing", marks=pytest.mark.full), *ON_POSTGRES]
+)
 def kept(project, request):
     """The project, with its history in one of the places."""
     options = []

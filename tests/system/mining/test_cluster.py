@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from _dots_apps import head_start
 from baskets import ALGORITHMS, brute_force, fimi, listed, random_baskets
 from dots_mining import _parts, mine

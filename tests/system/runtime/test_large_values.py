@@ -5,7 +5,7 @@ import pytest
 from support import wait_until
 
 
-@pytest.fixture(params=["same host", "other hosts"])
+@pytest.fixture(params=[pytest.param("same host", marks=pytest.mark.full), "other hosts"])
 def hosts(request, project):
     project.commander("--grace", "0.2")
     if request.param == "other hosts":  # Without the token, nobody touches the store directly.
