@@ -15,6 +15,7 @@ from dots._protocol.messages import Call, GangRank, Value
 from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
+_OFTEN = 64  # After this many forks, their code no longer rides with each.
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 
@@ -48,38 +49,36 @@ def fork_call(
         and own.seeds
     ):
         session.warn(seeds.lost_seed(parent.address.function, name))
-    puts: dict[int, Put] = {}
     if keyed.arguments is None:
-        packed, shown = Packed(Value(pickle.dumps((args, kwargs), 5))), (args, kwargs)
+        arguments, pins, shown = Value(pickle.dumps((args, kwargs), 5)), None, (args, kwargs)
     else:
+        puts: dict[int, Put] = {}
         packed = _pack(parent, keyed, args, kwargs, puts)
+        arguments, pins = packed.value, (packed, puts)
         shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    code.forks += 1
+    if code.forks == _OFTEN and session.is_connected():
+        session.packer.set_apart(code)
     call = Call(
-        uid=digest(key, options.encoded) if options.encoded else key,
-        key=key,
-        scope=key,
-        function=name,
-        code_id=code.id,
-        code=code.packed.value,
-        arguments=packed.value,
-        shared=shared,
-        retries=options.retries,
-        timeout_s=options.timeout,
-        resources=options.resources,
-        random=code.reach.random,
-        stamp=stamps.stamp((*args, *kwargs.values(), *code.files)) if shared else b"",
-        gang_rank=gang_rank,
-        recipe=address.recipe,
-        former=address.former,
-        lineage=address.lineage,
-        parameters=keyed.parameters,
-        checksums=keyed.checksums,
+        digest(key, options.encoded) if options.encoded else key,
+        key,
+        key,
+        name,
+        code.id,
+        code.packed.value,
+        arguments,
+        shared,
     )
+    call.retries, call.timeout_s = options.retries, options.timeout
+    call.resources, call.gang_rank, call.random = options.resources, gang_rank, code.reach.random
+    call.recipe, call.former, call.lineage = address.recipe, address.former, address.lineage
+    call.parameters, call.checksums = keyed.parameters, keyed.checksums
+    call.stamp = stamps.stamp((*args, *kwargs.values(), *code.files)) if shared else b""
     if shared and address.recipe not in session.described:
         session.describe(address, code.reach.parts, options.version, sparingly=True)
     origin = Origin(function, options, shown, code.reach.individuals, context.local_call.get())
     disk_bytes = session.store.new_bytes - stored_bytes
-    return start(parent, call, (code.packed, packed, puts), origin, disk_bytes)
+    return start(parent, call, (code.packed, pins) if pins else code.packed, origin, disk_bytes)
 
 
 def start(parent: Caller, call: Call, pins: object, origin: Origin, disk_bytes: int = 0) -> Fork:

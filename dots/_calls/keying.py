@@ -7,6 +7,9 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import xxhash
+from msgspec import Struct
+
 from dots._calls import projects
 from dots._calls.options import Options
 from dots._calls.session import Caller
@@ -35,7 +38,7 @@ class Argument(NamedTuple):
     large: bool
 
 
-class Keyed(NamedTuple):
+class Keyed(Struct):
     address: Address  # Its scope is the key.
     code: Code
     arguments: list[Argument] | None  # None if they are all small atoms.
@@ -59,7 +62,7 @@ def key_call(
     shares_files = not options.checkpoint
     if ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES:
         encoded = plain((shape, values))
-        checksums = tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
+        checksums = tuple([zlib.crc32(plain(each)) for each in values[:_NAMED]])
     else:
         encoder = Encoder(shares_files=shares_files)
         arguments = _encode(name, values, encoder)
@@ -79,7 +82,7 @@ def key_call(
         recipe = digest(plain((name, options.version))) + reach.data + more
         sure &= not project or job.at_home
     former, more = digest(recipe[:32], encoded), recipe[32:]
-    lineage = digest(plain(name), encoded)
+    lineage = xxhash.xxh3_128_digest(plain(name) + encoded)
     if encoder is not None and arguments is not None:
         per_context |= encoder.per_context
         if references := _references(encoder, code):

@@ -8,7 +8,9 @@ import weakref
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
+
+from msgspec import Struct
 
 from dots._blobs.pins import Pin
 from dots._blobs.store import Store
@@ -74,7 +76,7 @@ class LocalCall:
         self.outer = outer
 
 
-class Origin(NamedTuple):
+class Origin(Struct):
     """How a thread was forked."""
 
     function: Callable[..., Any]
@@ -93,7 +95,7 @@ class Fork(Frame):
     def __init__(
         self, parent: Caller, call: m.Call, pins: object, weight_bytes: int, origin: Origin
     ) -> None:
-        super().__init__(parent, call, pins, weight_bytes)
+        Frame.__init__(self, parent, call, pins, weight_bytes)
         self.origin = origin
         self.result: Any = MISSING
 
@@ -149,6 +151,8 @@ class Session:
 
     def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
         """Returns whether the waiter was opened in time. Call without the lock."""
+        with self.lock:
+            self.client.flush()
         return waiter.sleep(timeout_s)
 
     def reclaim_globals(self, parent: Caller) -> None:

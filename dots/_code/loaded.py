@@ -8,7 +8,9 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from dots._code.package import Package
 from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot, cell_contents
@@ -23,7 +25,7 @@ _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state",
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
 
-class SavedGlobals(NamedTuple):
+class SavedGlobals(Struct):
     values: list[Any]
     generators: dict[str, object]
 
@@ -70,6 +72,8 @@ class Loaded:
         self._unpatched = [x for x in patched + own if not x.per_os_thread()]
         own += [each for spot, each in reach.nonlocals.items() if spot not in sent]
         self._all = bindings + own
+        watched = {x.spot() for x in reach.bindings.values() if type(x) is LibrarySetting}
+        self._unwatched = [each for each in self._all if each.spot() not in watched]
         self._shared = [each for each in self._all if not each.per_os_thread()]
         self._by_spot = {each.spot(): each for each in self._shared}
         data = [each for each in self._shared if type(each) in (Binding, Patch, Remembered)]
@@ -86,10 +90,11 @@ class Loaded:
 
     def refresh(self) -> bool:
         """Binds the globals as they were forked. False if a thread has changed one in place."""
-        for each in self._all:
-            each.set(each.value)
-        if self.reach.watch.unchanged():
-            return True
+        for bindings in (self._unwatched, self._all):  # Settings are slow, and seldom differ.
+            for each in bindings:
+                each.set(each.value)
+            if self.reach.watch.unchanged():
+                return True
         now = walk(self.reach.roots, shares_files=self.reach.shares_files)
         if now.recipe != self.reach.recipe:
             return False

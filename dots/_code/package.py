@@ -1,11 +1,14 @@
 """Packs a function with all that was keyed: its globals, and the source of the user's modules."""
 
+import contextlib
 import logging
 import os
 import pickle
 import sys
 import warnings
 from typing import Any, NamedTuple
+
+from msgspec import Struct
 
 from dots._blobs.store import Store
 from dots._errors import DotsError, ReuseWarning
@@ -18,7 +21,7 @@ from dots._values.pickling import Packed, Pickler
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 _CACHED = 1024
-_INLINE_BYTES = 2048  # Code rides with every fork, so all but the smallest goes as a blob.
+_INLINE_BYTES = 2048  # Larger code goes as a blob from its first fork.
 
 
 class Place(NamedTuple):
@@ -46,12 +49,13 @@ class Package(NamedTuple):
     shares_files: bool
 
 
-class Code(NamedTuple):
+class Code(Struct):
     id: bytes
     reach: Reach
     place: Place
     packed: Packed
     files: list[str]  # Those that it names.
+    forks: int = 0
 
 
 class Packer:
@@ -83,6 +87,14 @@ class Packer:
                     text = f"{doubt}, so {_name(reach)} runs without it; set it inside the thread"
                     warnings.warn(text, ReuseWarning, stacklevel=1)
         return code
+
+    def set_apart(self, code: Code) -> None:
+        """Makes a blob of it, which is much less to encrypt and to copy."""
+        value, pins = code.packed
+        if value.data:
+            with contextlib.suppress(DotsError):
+                pin = self._store.put(value.data)
+                code.packed = Packed(Value(b"", (pin.blob, *value.blobs)), (pin, *pins))
 
     def _pack(self, reach: Reach, place: Place) -> Code:
         shipped = self._ship(reach.modules)

@@ -14,6 +14,8 @@ from dots._protocol import messages as m
 
 Send = Callable[[Sequence[m.Message]], None]
 _HEARD = 1024
+_MANY = 256  # Unfinished children of one parent, which keep the cluster busy for a moment.
+_BATCH = 32  # Forks that go together while it is.
 
 
 class Request:
@@ -36,16 +38,28 @@ class Topic:
 
 class Client:
     def __init__(self, send: Send) -> None:
-        self.send = send
+        self._transmit = send
         self.pins = Pins()
         self.topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
         self.cluster = m.Ping()  # The last.
         self.idle_slots = 0
         self.draining = False
+        self.saturated = False  # No slot is idle, so a fork can wait for the next message.
         self.new_number = itertools.count(1).__next__
         self._pending: dict[int, Frame] = {}
         self._requests: dict[int, Request] = {}
+        self._unsent: list[m.Message] = []
+
+    def send(self, batch: Sequence[m.Message]) -> None:
+        if self._unsent:
+            batch, self._unsent = [*self._unsent, *batch], []
+        self._transmit(batch)
+
+    def flush(self) -> None:
+        """Call before a wait."""
+        if self._unsent:
+            self.send(())
 
     def fork(self, frame: Frame) -> None:
         parent = frame.parent
@@ -56,7 +70,9 @@ class Client:
         parent.add_child(frame)
         frame.number = self.new_number()
         self._pending[frame.number] = frame
-        self.send([m.Fork(parent.attempt, frame.number, frame.call)])
+        self._unsent.append(m.Fork(parent.attempt, frame.number, frame.call))
+        if not (self.saturated or len(parent.children) > _MANY) or len(self._unsent) >= _BATCH:
+            self.send(())
         if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
             self.cancel([parent.restored.pop(frame.key)])
 
@@ -83,6 +99,7 @@ class Client:
     def declarations(self) -> list[m.Message]:
         """All that a new connection must be told again."""
         self.draining = False
+        self._unsent.clear()
         forks = [
             m.Fork(frame.parent.attempt, number, frame.call, again=True)
             for number, frame in self._pending.items()
@@ -107,6 +124,7 @@ class Client:
             topic.count += 1
         elif type(message) is m.Ping:
             self.cluster = message
+            self.flush()
             if dropped := self.pins.take_dropped():
                 self.send(dropped)
         elif type(message) is m.Draining:

@@ -166,12 +166,14 @@ class Turns(Generic[P]):
             self._reported_active = bool(self.running)
             self._out.append(m.Active(self._reported_active))
         self.process.show(self.running)
-        if out := self._out:
-            self._out = []
-            if starting and len(out) == 1 == len(self._turns) and not self._unannounced:
-                self._unannounced = out  # The Commander counts a slot with one thread as busy.
-            else:
-                self._send(out)
+        self.client.saturated = bool(self._queue)
+        out, self._out = self._out, []
+        if starting and len(out) == 1 == len(self._turns) and not self._unannounced:
+            self._unannounced = out  # The Commander counts a slot with one thread as busy.
+        elif out:
+            self.client.send(out)
+        else:
+            self.client.flush()
         return starting
 
     def has_queue(self) -> bool:

@@ -92,7 +92,8 @@ class LibraryFindings(Findings):
             relevant = setting.always or setting.module.partition(".")[0] in used
             relevant &= not setting.names or not setting.names.isdisjoint(self.attributes)
             if relevant and self._first_look(title):
-                binding = LibrarySetting("", title, self.watch.answer(setting.read))
+                self.watch.answer(setting.probe or setting.read)
+                binding = LibrarySetting("", title, setting.read())
                 if (keyed := setting.keyed(binding.value)) is None:
                     self.bindings[binding.spot()] = binding
                 else:

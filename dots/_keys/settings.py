@@ -24,6 +24,7 @@ class Setting(NamedTuple):
     always: bool = False  # It matters to any code, and not only to code that uses the module.
     keyed: Callable[[Any], Any] = lambda value: value  # The part that can change a result.
     names: frozenset[str] = frozenset()  # If any, it matters only to code that uses one.
+    probe: Callable[[], object] | None = None  # Quicker than `read`, and changes when that does.
 
     def read(self) -> Any:
         module = sys.modules.get(self.module)
@@ -137,12 +138,11 @@ def _put_locale(_: object, changes: dict[str, str] | None) -> None:
         _locale.setlocale(getattr(_locale, name), value)
 
 
-def _number(module: str, get: str, put: str, usual: int, *, always: bool = False) -> Setting:
+def _number(module: str, get: str, put: str, usual: int) -> Setting:
     return Setting(
         module,
         lambda library: (now := getattr(library, get)()) != usual and (now,),
         lambda library, value: getattr(library, put)(*(value or (usual,))),
-        always=always,
     )
 
 
@@ -237,8 +237,8 @@ SETTINGS = {
         "warnings", _get_filters, _put_filters, always=True, keyed=_raising
     ),
     "the limit on an integer's digits": _number(
-        "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300, always=True
-    ),
+        "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300
+    )._replace(always=True, probe=sys.get_int_max_str_digits),
     "the command's arguments": Setting(
         "sys",
         lambda _: sys.argv[1:],
@@ -251,6 +251,7 @@ SETTINGS = {
         lambda _: _locale_changes(_locale.setlocale(_locale.LC_ALL)),
         _put_locale,
         always=True,
+        probe=functools.partial(_locale.setlocale, _locale.LC_ALL),
     ),
     "csv's field size limit": _number("csv", "field_size_limit", "field_size_limit", 131_072),
     "the decimal context": _table(

@@ -61,7 +61,7 @@ def progress() -> int:
 
 
 def _cells() -> list[str]:
-    cells = vars(sys.modules["__main__"]).get("In")
+    cells = sys.modules["__main__"].__dict__.get("In")
     return cells if type(cells) is list else []
 
 

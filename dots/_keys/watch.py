@@ -1,7 +1,9 @@
 """Tells quickly whether anything that a walk read has changed, so that few forks need a walk."""
 
-import operator
+import types
 from collections.abc import Callable, Mapping, Sized
+from functools import partial
+from operator import call, is_
 from typing import Any, NamedTuple
 
 from dots._keys.data import Encoder, Leniency, Unkeyable
@@ -30,32 +32,35 @@ class Contents(NamedTuple):
             same = encoder.encode(self.value) == self.encoded
         except (Unkeyable, RuntimeError):  # Another OS thread may be changing it right now.
             return False
-        return same and all(map(operator.is_, encoder.code, self.code))
+        return same and all(map(is_, encoder.code, self.code))
 
 
 class Watch:
+    """Checking follows every fork, so it is lists of calls that run without any Python code."""
+
     def __init__(self) -> None:
         self.contents: list[Contents] = []
-        self._items: list[tuple[Mapping[str, Any], str, object]] = []
-        self._attributes: list[tuple[object, str, object]] = []
-        self._sizes: list[tuple[Sized, int]] = []
-        self._answers: list[tuple[Callable[[], object], object]] = []
+        self._getters: list[Callable[[], object]] = []
+        self._objects: list[object] = []
+        self._asks: list[Callable[[], object]] = []
+        self._answers: list[object] = []
         self._kept: list[object] = []
 
     def item(self, namespace: Mapping[str, Any], name: str) -> Any:
-        value = namespace.get(name, MISSING)
-        self._items.append((namespace, name, value))
-        return value
+        return self._object(partial(namespace.get, name, MISSING))
 
     def attributes(self, owner: object, *names: str) -> None:
-        self._attributes += [(owner, name, _attribute(owner, name)) for name in names]
+        for name in names:
+            may_be_empty = type(owner) is types.CellType
+            self._object(partial(_attribute if may_be_empty else getattr, owner, name))
 
     def size(self, namespace: Sized) -> None:
-        self._sizes.append((namespace, len(namespace)))
+        self.answer(partial(len, namespace))
 
     def answer(self, ask: Callable[[], Any]) -> Any:
         """Watches for an unequal answer."""
-        self._answers.append((ask, answer := ask()))
+        self._answers.append(answer := ask())
+        self._asks.append(ask)
         return answer
 
     def objects(self, ask: Callable[[], list[Any]]) -> None:
@@ -68,16 +73,13 @@ class Watch:
         self._kept.append(thing)
 
     def unchanged(self) -> bool:
-        for namespace, name, value in self._items:
-            if namespace.get(name, MISSING) is not value:
-                return False
-        for owner, name, value in self._attributes:
-            if _attribute(owner, name) is not value:
-                return False
-        for sized, size in self._sizes:
-            if len(sized) != size:
-                return False
-        for ask, answer in self._answers:
-            if (now := ask()) is not answer and now != answer:
-                return False
-        return not self.contents or all(map(Contents.unchanged, self.contents))
+        return (
+            all(map(is_, map(call, self._getters), self._objects))
+            and list(map(call, self._asks)) == self._answers
+            and (not self.contents or all(map(Contents.unchanged, self.contents)))
+        )
+
+    def _object(self, get: Callable[[], Any]) -> Any:
+        self._objects.append(found := get())
+        self._getters.append(get)
+        return found

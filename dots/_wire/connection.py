@@ -104,7 +104,7 @@ class Connection:
             return  # The connection has just ended, and `serve` is about to notice.
         # Sending may swallow the edge that would have woken the receiver. Checking costs more than
         # the send, so during a burst the receiver looks for itself instead.
-        self._sends += 1
+        self._sends += len(batch)
         if not self._burst and socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
             self.wake()
 
@@ -205,9 +205,10 @@ class Connection:
                 while socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
                     frames.append(socket.recv())
             if frames:
-                self._peer.handle(
-                    [message for frame in frames for message in _decode(frame, access)]
-                )
+                batch: list[Message] = []
+                for frame in frames:
+                    batch += _decode(frame, access)
+                self._peer.handle(batch)
             if ended:
                 raise Unreachable(f"lost the Commander at {access.address}")
             if not self.closed:

@@ -18,6 +18,8 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, NamedTuple
 
+from msgspec import Struct
+
 from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
 from dots._os import system
@@ -25,7 +27,7 @@ from dots._os import system
 _hooks: Any = warnings
 
 
-class State(NamedTuple):
+class State(Struct):
     """Cheap to take and to compare, since that follows every thread."""
 
     variables: dict[bytes, bytes]
@@ -42,6 +44,7 @@ class Habitat:
     def __init__(self) -> None:
         self._main = threading.current_thread()
         self._handlers: dict[int, Any] = {}
+        self._variables = system.environment.copy()
         self._errands: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = (
             queue.SimpleQueue()
         )
@@ -52,8 +55,10 @@ class Habitat:
         sys.breakpointhook = _refuse_breakpoint
 
     def state(self) -> State:
+        if self._variables != system.environment:
+            self._variables = system.environment.copy()
         return State(
-            system.environment.copy(),
+            self._variables,
             (sys.stdin, sys.stdout, sys.stderr),
             (_hooks.showwarning, _hooks._showwarnmsg_impl),
             logging.root.handlers[:],
@@ -68,8 +73,9 @@ class Habitat:
         _hooks.showwarning, _hooks._showwarnmsg_impl = state.warning_hooks
         if system.environment != state.variables:
             system.restore_environment(state.variables)
-        logging.root.handlers[:] = state.log_handlers
-        if (logging.root.level, logging.root.manager.disable) != state.log_levels:
+        root = logging.root
+        root.handlers[:] = state.log_handlers
+        if (root.level, root.manager.disable) != state.log_levels:
             logging.root.setLevel(state.log_levels[0])
             logging.disable(state.log_levels[1])
         if self._handlers != state.signal_handlers:

@@ -30,6 +30,7 @@ class Switcher:
         self._loader, self._habitat, self._capture, self._status = loader, habitat, capture, status
         self._usual = habitat.state()
         self._seeded = False
+        self._shown: list[Attempt] = []
 
     def admit(self, assignment: m.Assignment) -> Attempt:
         return self._admit(assignment)
@@ -73,7 +74,7 @@ class Switcher:
             return
         loaded, saved = attempt.loaded, attempt.globals
         assert loaded is not None and saved is not None and attempt.habitat is not None
-        others = {each: each.loaded for each in beside if each.loaded}
+        others = {each: each.loaded for each in beside if each.loaded} if beside else {}
         if not others:
             self._loader.make_way(loaded)
         for other, its in others.items():
@@ -97,8 +98,10 @@ class Switcher:
         attempt.interrupt([each.os_thread for each in waiters if isinstance(each, OsWaiter)])
 
     def show(self, running: list[Attempt]) -> None:
-        uid = running[-1].assignment.call.uid if running else b""
-        self._status.set_running(uid, [each.attempt for each in reversed(running)])
+        if running != self._shown:
+            self._shown = running[:]
+            uid = running[-1].assignment.call.uid if running else b""
+            self._status.set_running(uid, [each.attempt for each in reversed(running)])
 
     def end(self, attempt: Attempt) -> None:
         if attempt.marked and attempt.loaded:
