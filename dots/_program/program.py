@@ -72,7 +72,7 @@ class Program(Session):
         return self.client.cluster.gpus + (count_cards() if self._worker else 0)
 
     def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
-        opened = waiter.sleep(timeout_s)
+        opened = super().wait(waiter, timeout_s)
         if self._reused_earlier and not self.job.name and script.interactive():
             self._report_reuse()  # Nobody sees the end of a notebook.
         return opened
