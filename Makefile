@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
 .PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
 
@@ -53,6 +53,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/reliability.py
+	$(BIN)/python benchmarks/footprints.py
 	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/sat.py
 	$(BIN)/python benchmarks/mining.py

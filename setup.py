@@ -1,16 +1,23 @@
-"""Declares the mining kernels. Everything else is in setup.cfg."""
+"""Declares the observer and the mining kernels. Everything else is in setup.cfg."""
 
 import hashlib
 from pathlib import Path
 
 from pybind11.setup_helpers import Pybind11Extension
-from setuptools import setup
+from setuptools import Extension, setup
 
 SOURCES = sorted(Path("apps/dots_mining/kernels").rglob("*.*"))
 DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in SOURCES)).hexdigest()[:16]
 
 setup(
     ext_modules=[
+        # A plain shared library, not a module. Without it DOTS sees fewer reads.
+        Extension(
+            "dots._os._observer",
+            ["dots/_os/observer.c"],
+            libraries=["dl", "pthread"],
+            optional=True,
+        ),
         Pybind11Extension(
             "dots_mining._kernels",
             ["apps/dots_mining/kernels/module.cpp"],
@@ -19,6 +26,6 @@ setup(
             define_macros=[("DOTS_SOURCES", f"sha{DIGEST}")],
             # Without fused multiply-adds, every machine makes the same choices in the search.
             extra_compile_args=["-O3", "-ffp-contract=off"],
-        )
+        ),
     ]
 )

@@ -14,10 +14,10 @@ from dots._adapters.joblib import register_joblib
 from dots._api import stored_names as _stored_names
 from dots._api.channels import Channel, idle_slots
 from dots._api.checkpoints import checkpoint, slot_cache, state
+from dots._api.files import File
 from dots._api.forking import Function, fork
 from dots._api.gangs import Member, gang
 from dots._api.gpus import gpu_count, gpus
-from dots._api.handles import File, put
 from dots._api.joining import Group, cancel, join, race
 from dots._api.paper_names import (
     dots_cancel,
@@ -28,6 +28,7 @@ from dots._api.paper_names import (
     dots_join,
     dots_reg_cpobj,
 )
+from dots._api.putting import put
 from dots._api.stored import stored
 from dots._api.thread import Thread
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning

@@ -9,7 +9,7 @@ import dots
 import engines
 from dots._protocol.control import Deleted, Request, Usage
 from dots._wire.asking import ask
-from support import ROOT, Project, wait_until
+from support import ROOT, UNSEEN, Project, wait_until
 
 _STAYING = """
 from dots_commander import embedded
@@ -68,7 +68,8 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def tally(tmp_path):
-    return Tally(os.fspath(tmp_path / "tally"))
+    (tmp_path / UNSEEN).mkdir(exist_ok=True)
+    return Tally(os.fspath(tmp_path / UNSEEN / "tally"))
 
 
 class Tally:

@@ -17,6 +17,7 @@ BIN = Path(sys.executable).parent
 DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
 DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
 LONG = bool(os.environ.get("DOTS_TEST_LONG"))  # The conformance tests then take an hour.
+UNSEEN = "__pycache__"  # What is in such a folder is in no footprint.
 LOOPBACK_ONLY = (
     *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
     *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
@@ -118,10 +119,10 @@ class Project:
     def __init__(self, root):
         self.root = root
         self.folder, self._marks, self._logs, temporary = (
-            root / name for name in ("project", "marks", "logs", "tmp")
+            root / name for name in ("project", UNSEEN, "logs", "tmp")
         )
         for folder in (self.folder, self._marks, self._logs, temporary):
-            folder.mkdir()
+            folder.mkdir(exist_ok=True)
         self.env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("DOTS_")},
             "MARKS": str(self._marks),
@@ -150,13 +151,16 @@ class Project:
     def script(self, text, name="app.py"):
         return self.write(name, PRELUDE + textwrap.dedent(text))
 
+    def set_up(self, code):
+        """Every process that is started from now on runs this first."""
+        (folder := self.root / "site").mkdir()
+        (folder / "sitecustomize.py").write_text(code)
+        self.env["PYTHONPATH"] = os.pathsep.join(
+            [str(folder), *os.getenv("PYTHONPATH", "").split()]
+        )
+
     def set_limits(self, **limits):
-        """For every process that is started from now on."""
-        folder = self.root / "site"
-        folder.mkdir()
-        text = f"from dots._protocol import limits\nvars(limits).update({limits!r})\n"
-        (folder / "sitecustomize.py").write_text(text)
-        self.env["PYTHONPATH"] = str(folder)
+        self.set_up(f"from dots._protocol import limits\nvars(limits).update({limits!r})")
 
     def spawn(self, *command, cwd=None, stdin=None, **env):
         log = self._logs / str(len(self._started))

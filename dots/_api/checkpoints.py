@@ -6,7 +6,7 @@ from dots._calls.checkpoints import scope_of
 from dots._errors import DotsError
 from dots._keys.data import is_immutable
 from dots._keys.origins import MISSING
-from dots._program.clusters import current_parent, current_session
+from dots._program.clusters import current_parent
 
 T = TypeVar("T")
 
@@ -56,4 +56,4 @@ def slot_cache() -> dict[Any, Any]:
 
     Keep there what is slow to make and does not change results, such as a loaded model.
     """
-    return current_session().slot_cache
+    return current_parent().slot_cache()

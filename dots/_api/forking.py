@@ -132,8 +132,11 @@ class Function(Generic[P, T]):
             cancel(list(ahead))
 
     def _dots_key(self) -> tuple[object, ...]:
-        # A parent's result may rest on these two: a new version of a child is a new parent.
-        return self.__wrapped__, self._options.version, self._options.checkpoint
+        # A parent's result may rest on these: a new version of a child is a new parent.
+        options = self._options
+        footprint = options.max_age, options.ignore_files
+        usual = self.__wrapped__, options.version, options.checkpoint
+        return usual if footprint == (None, ()) else (*usual, *footprint)
 
     def _dots_reduce(self, pickler: Pickler) -> Any:
         return pickler.by_name(self) or self.__reduce__()
@@ -175,7 +178,8 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
     """Make each call of a function fork a thread, which `dots.join` waits for.
 
     A finished thread's result is recorded under a key made of the function, the code that it
-    reaches and its data. An equal fork, in this run or a later one, gets that result.
+    reaches and its data. An equal fork, in this run or a later one, gets that result, unless a
+    file or an environment variable that the thread used has changed.
 
     Options:
         checkpoint: False if the result depends on anything else, such as the time. The call is
@@ -184,6 +188,9 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         retries: How many more attempts follow an exception or a time-out.
         timeout: Seconds from the start of each attempt until it is stopped with TimeoutError.
         resources: What the thread holds of a worker while it lives, such as {"gpu": 1}.
+        max_age: Seconds or a timedelta, after which the result and its ancestors' are computed
+            again. For a thread that reads a database or the web.
+        ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
     """
     if function is not None:
         return as_function(function, choices)

@@ -4,7 +4,7 @@ import sys
 import types
 from typing import Any
 
-from dots._api.handles import _shipped_file
+from dots._api.files import _shipped, _shipped_file
 from dots._calls.keying import _apply
 from dots._calls.options import Options
 from dots._values.puts import _unpack_put
@@ -12,7 +12,7 @@ from dots._values.puts import _unpack_put
 _HOMES: dict[str, list[Any]] = {
     "dots._threads.calls": [_apply],
     "dots._threads.options": [Options],
-    "dots._values.handles": [_shipped_file, _unpack_put],
+    "dots._values.handles": [_shipped, _shipped_file, _unpack_put],
 }
 
 

@@ -97,8 +97,10 @@ class Scope:
                 rows[at.scope] = at, self._stored.get(at.scope, {}) | own
             rows[at.scope][1][key] = value
         packed = [(address, self._pack(row, pins)) for address, row in rows.values()]
+        parent.check()
+        footprint = parent.footprint()
         checkpoints = tuple(
-            m.Checkpoint(at.scope, at.function, each.value, parent.marked, at.lineage, at.recipe)
+            m.Checkpoint(at.scope, at.function, each.value, footprint, at.lineage, at.recipe)
             for at, each in packed
         )
         reply, _ = _ask(self.parent, lambda request: m.Save(request, parent.attempt, checkpoints))
@@ -132,9 +134,13 @@ class Scope:
         if address.recipe:
             parent.session.describe(address, self.parts)
         reply, pins = _ask(self.parent, lambda request: m.Load(request, parent.attempt, address))
+        parent.stateful = True
         if reply.checkpoint is None:
             return {}, ()
-        parent.marked |= reply.checkpoint.marked
+        if reason := parent.resume_from(reply.checkpoint.footprint):
+            parent.session.notify(f"{address.function} starts over, as {reason}")
+            return {}, ()
+        parent.marked |= reply.checkpoint.footprint.marked
         known = parent.individuals(even_changed=True)
         try:
             return unpack(reply.checkpoint.value, parent.session.store, individuals=known), pins
@@ -175,7 +181,7 @@ class Named:
             raise
         except Exception as error:
             raise TypeError(f"cannot pickle {at.function}: {error}; save plain data") from None
-        saved = (m.Checkpoint(at.scope, at.function, packed.value, marked=False),)
+        saved = (m.Checkpoint(at.scope, at.function, packed.value, m.NOTHING),)
         return _ask(parent, lambda number: m.Save(number, parent.attempt, saved, held=False))[0].yes
 
     def delete(self) -> None:

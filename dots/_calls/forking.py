@@ -4,17 +4,23 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
 from dots._calls import context
 from dots._calls.keying import Keyed, as_given, as_plain, function_name, key_call, unpicklable
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, OsWaiter
 from dots._errors import DotsError
-from dots._keys import seeds, stamps
+from dots._frames.joins import AllOf
+from dots._keys import seeds
 from dots._keys.data import ATOMS, digest, plain
 from dots._protocol.messages import Call, GangRank, Value
 from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
+_NO_ARGUMENTS = Value(b"")
+_REUSE_S = 3.0
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
@@ -49,36 +55,51 @@ def fork_call(
         and own.seeds
     ):
         session.warn(seeds.lost_seed(parent.address.function, name))
-    if keyed.arguments is None:
-        arguments, pins, shown = Value(pickle.dumps((args, kwargs), 5)), None, (args, kwargs)
-    else:
-        puts: dict[int, Put] = {}
-        packed = _pack(parent, keyed, args, kwargs, puts)
-        arguments, pins = packed.value, (packed, puts)
-        shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    if shared and address.recipe not in session.described:
+        session.describe(address, code.reach.parts, options.version, sparingly=True)
     code.forks += 1
     if code.forks == _OFTEN and session.is_connected():
         session.packer.set_apart(code)
-    call = Call(
-        digest(key, options.encoded) if options.encoded else key,
-        key,
-        key,
-        name,
-        code.id,
-        code.packed.value,
-        arguments,
-        shared,
-    )
+    # Equal calls in other folders or environments may have other footprints.
+    variables, uid = parent.variables(), key + code.folder + options.encoded
+    uid = xxh3_128_digest(uid + plain(variables) if variables else uid)
+    call = Call(uid, key, key, name, code.id, code.packed.value, _NO_ARGUMENTS, shared)
     call.retries, call.timeout_s = options.retries, options.timeout
     call.resources, call.gang_rank, call.random = options.resources, gang_rank, code.reach.random
     call.recipe, call.former, call.lineage = address.recipe, address.former, address.lineage
     call.parameters, call.checksums = keyed.parameters, keyed.checksums
-    call.stamp = stamps.stamp((*args, *kwargs.values(), *code.files)) if shared else b""
-    if shared and address.recipe not in session.described:
-        session.describe(address, code.reach.parts, options.version, sparingly=True)
-    origin = Origin(function, options, shown, code.reach.individuals, context.local_call.get())
-    disk_bytes = session.store.new_bytes - stored_bytes
-    return start(parent, call, (code.packed, pins) if pins else code.packed, origin, disk_bytes)
+    call.variables, call.max_age_s, call.ignored = variables, options.max_age, options.ignore_files
+    call.for_checkpoint = not shared and parent.saves_footprint()
+    local = context.local_call.get()
+    origin = Origin(function, options, (args, kwargs), code.reach.individuals, local)
+    if keyed.arguments is None:
+        call.arguments = Value(pickle.dumps((args, kwargs), 5))
+        return start(parent, call, code.packed, origin)
+    origin.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    if keyed.copies_files and shared and (reused := _reuse(parent, call, code.packed, origin)):
+        return reused
+    puts: dict[int, Put] = {}
+    packed = _pack(parent, keyed, args, kwargs, puts)
+    call.arguments, disk_bytes = packed.value, session.store.new_bytes - stored_bytes
+    return start(parent, call, (code.packed, packed, puts), origin, disk_bytes)
+
+
+def _reuse(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork | None:
+    """Asks for the recorded result first, so that files are copied only for a thread that runs."""
+    session = parent.session
+    if not session.reuses_first or call.key in parent.restored:
+        return None
+    trial = replace(call, uid=digest(call.uid), retries=0, reuse_only=True)
+    fork, waiter = start(parent, trial, pins, origin), OsWaiter(parent)
+    with session.lock:
+        fork.in_checkpoints = False
+        AllOf([fork], waiter)
+    try:
+        session.reuses_first = session.wait(waiter, _REUSE_S)  # If not, the slots are all busy.
+    finally:
+        with session.lock:
+            session.client.cancel([fork])
+    return fork if fork.outcome and not fork.outcome.ending else None
 
 
 def start(parent: Caller, call: Call, pins: object, origin: Origin, disk_bytes: int = 0) -> Fork:

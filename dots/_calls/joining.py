@@ -10,8 +10,8 @@ from dots._calls import context, unjoined
 from dots._calls.forking import given_arguments
 from dots._calls.session import Caller, Fork, OsWaiter
 from dots._errors import DotsError, ReuseWarning
+from dots._footprints import former
 from dots._frames.joins import AllOf, AnyOf
-from dots._keys import stamps
 from dots._keys.origins import MISSING
 from dots._protocol.messages import Ending, Outcome
 from dots._values import failures
@@ -106,7 +106,7 @@ def result(fork: Fork) -> Any:
     outcome, store = fork.outcome, fork.parent.session.store
     assert outcome is not None
     fork.observed = True
-    if outcome.marked or outcome.ending:
+    if outcome.footprint.marked or outcome.ending:
         joiner = _joiner(fork.parent)
         with joiner.session.lock:
             joiner.observe(fork)
@@ -122,10 +122,11 @@ def result(fork: Fork) -> Any:
                 "or set DOTS_FRESH=1 if an earlier run recorded it"
             ) from error
         fork.drop_value()
-        if outcome.stamp and (name := stamps.changed_file(outcome.stamp)):
+        if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint)):
             text = (
-                f"{fork.function} reuses a result although {name} has changed since; pass "
-                f"dots.File({name!r}) to key the call by the file's contents"
+                f"{fork.function} reuses a result although {name} has changed since; an "
+                "earlier version of DOTS recorded it without its files, so run once with "
+                "DOTS_FRESH=1"
             )
             warnings.warn(text, ReuseWarning, stacklevel=3)
     return fork.result

@@ -45,6 +45,7 @@ class Keyed(Struct):
     parameters: tuple[str, ...]
     checksums: tuple[int, ...]
     per_context: bool
+    copies_files: bool  # Packing the arguments would.
 
 
 def key_call(
@@ -82,9 +83,16 @@ def key_call(
         recipe = digest(plain((name, options.version))) + reach.data + more
         sure &= not project or job.at_home
     former, more = digest(recipe[:32], encoded), recipe[32:]
+    copies_files = False
+    if options.ignore_files:
+        more += plain(options.ignore_files)
     lineage = xxhash.xxh3_128_digest(plain(name) + encoded)
     if encoder is not None and arguments is not None:
         per_context |= encoder.per_context
+        if encoder.files:
+            more += plain([name for name, _ in encoder.files])
+            sure &= not reach.reads_names
+            copies_files = any(copies for _, copies in encoder.files)
         if references := _references(encoder, code):
             more, sure = more + plain(references), False
             arguments = [each._replace(large=False) for each in arguments]
@@ -95,7 +103,7 @@ def key_call(
         if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
             _warn_of_one_generator(parent, name, generators, lineage)
     address = Address(digest(former, more), name, lineage, recipe, Former(former, former, sure))
-    return Keyed(address, code, arguments, names[:_NAMED], checksums, per_context)
+    return Keyed(address, code, arguments, names[:_NAMED], checksums, per_context, copies_files)
 
 
 def as_plain(
@@ -169,6 +177,7 @@ def _encode(name: str, values: Sequence[object], encoder: Encoder) -> list[Argum
     for value in values:
         if type(value) is Put:
             arguments.append(Argument(value, value.encoded, value.code, large=False))
+            encoder.files += value._dots_files()
             continue
         before = encoder.size_bytes
         try:

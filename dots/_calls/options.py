@@ -1,11 +1,15 @@
 """The options of a fork, checked once."""
 
 import math
-from collections.abc import Mapping
+import os
+from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
 
 from dots._keys.data import plain
 from dots._protocol.messages import Resources
+
+Pattern = str | os.PathLike[str]
 
 _LARGEST = 1e12
 
@@ -16,6 +20,8 @@ class Choices(TypedDict, total=False):
     retries: int
     timeout: float | None
     resources: Mapping[str, float]
+    max_age: float | timedelta | None
+    ignore_files: Pattern | Iterable[Pattern]
 
 
 class Options(NamedTuple):
@@ -25,13 +31,15 @@ class Options(NamedTuple):
     timeout: float | None = None
     resources: Resources = ()
     encoded: bytes = b""  # Forks share an execution only if this is equal too.
+    max_age: float | None = None
+    ignore_files: tuple[str, ...] = ()
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
             known = ", ".join(Choices.__annotations__)
             raise TypeError(f"{min(unknown)!r} is not an option of a fork; the options are {known}")
         merged = {**self._asdict(), "resources": dict(self.resources), **choices}
-        checkpoint, version, retries, timeout, resources, _ = merged.values()
+        checkpoint, version, retries, timeout, resources, _, max_age, ignored = merged.values()
         if not isinstance(checkpoint, bool):
             raise TypeError(f"checkpoint must be True or False, not {checkpoint!r}")
         if type(version) not in (str, int, type(None)):
@@ -42,8 +50,22 @@ class Options(NamedTuple):
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         timeout = None if timeout in (None, math.inf) else min(float(timeout), _LARGEST)
         needs = check_resources(resources)
-        encoded = plain((retries, timeout, needs)) if retries or timeout or needs else b""
-        return Options(checkpoint, version, retries, timeout, needs, encoded)
+        seconds = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
+        if seconds is not None and not _is_amount(seconds):
+            raise ValueError(f"max_age must be seconds or a timedelta, 0 or more, not {max_age!r}")
+        seconds = None if seconds in (None, math.inf) else min(float(seconds), _LARGEST)
+        usual = not (retries or timeout or needs) and seconds is None
+        encoded = b"" if usual else plain((retries, timeout, needs, seconds))
+        patterns = _check_patterns(ignored)
+        return Options(checkpoint, version, retries, timeout, needs, encoded, seconds, patterns)
+
+
+def _check_patterns(given: Any) -> tuple[str, ...]:
+    one = isinstance(given, str | os.PathLike) or not isinstance(given, Iterable)
+    patterns = [given] if one else list(given)
+    if not all(isinstance(x, str | os.PathLike) and 0 < len(str(x)) < 4096 for x in patterns):
+        raise TypeError(f'ignore_files must be patterns, such as ["*.log"], not {given!r}')
+    return tuple(sorted({os.path.normpath(each) for each in patterns}))
 
 
 def check_resources(resources: object) -> Resources:

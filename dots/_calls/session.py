@@ -22,6 +22,7 @@ from dots._frames.frames import Frame, Parent, Waiter
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach
+from dots._os.variables import Changes, of_program
 from dots._protocol import limits, parts
 from dots._protocol import messages as m
 from dots._values.pickling import Individuals
@@ -48,6 +49,25 @@ class Caller(Parent):
         if (found := self._parts.get(kind)) is None:
             found = self._parts.setdefault(kind, kind())
         return found  # type: ignore[no-any-return]
+
+    def variables(self) -> Changes:
+        """What it and its parents have done to the environment."""
+        return of_program.changes()
+
+    def slot_cache(self) -> dict[Any, Any]:
+        return self.session.slot_cache
+
+    def saves_footprint(self) -> bool:
+        """Whether it, or an ancestor, has an explicit checkpoint."""
+        return self.stateful
+
+    def footprint(self) -> m.Footprint:
+        """So far, for a checkpoint."""
+        return m.Footprint(self.marked)
+
+    def resume_from(self, footprint: m.Footprint) -> str:
+        """Takes on a checkpoint's footprint, or else says why it cannot."""
+        return ""
 
     def gpus(self) -> tuple[int, ...]:
         return ()
@@ -119,6 +139,7 @@ class OsWaiter(Waiter):
 class Session:
     job: m.JobInfo
     serial = False
+    reuses_first = False  # A fork may wait to hear that its files need not be copied.
 
     def __init__(
         self, client: Client, lock: threading.RLock, access_file: Path, cache: Path | None
@@ -173,6 +194,13 @@ class Session:
     ) -> Fork:
         """In place of a fork, if the session is `serial`."""
         raise NotImplementedError
+
+    def files_folder(self) -> Path | None:
+        """Where a `dots.File` that arrives is copied to, if it must outlast the process."""
+        return None
+
+    def notify(self, text: str) -> None:
+        """Tells the user, once."""
 
     def warn(self, text: str) -> None:
         warnings.warn(text, ReuseWarning, stacklevel=1)

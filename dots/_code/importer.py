@@ -8,12 +8,14 @@ import sys
 import types
 from collections.abc import Sequence
 
+from dots._footprints.watcher import Watcher
 from dots._keys import sources
 from dots._keys.origins import ShippedLoader
 
 
 class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self) -> None:
+    def __init__(self, watcher: Watcher) -> None:
+        self._watcher = watcher
         self.optimize = 0
         sys.meta_path.insert(0, self)
 
@@ -51,7 +53,8 @@ class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader
             code = compile(
                 source.text, source.file, "exec", dont_inherit=True, optimize=self.optimize
             )
-            exec(code, vars(module))
+            with self._watcher.filling(module.__name__):
+                exec(code, vars(module))
 
     def get_resource_reader(self, name: str) -> object:
         """Package data is not shipped, but can be read where the disk is shared."""

@@ -78,7 +78,24 @@ class Loaded:
         self._by_spot = {each.spot(): each for each in self._shared}
         data = [each for each in self._shared if type(each) in (Binding, Patch, Remembered)]
         self.changeable = {each.spot(): each for each in data if can_change(each.value)}
-        self.caches = [(x, Reach((getattr(x, "py_func", x),)).recipe) for x in reach.caches]
+        behind = [(x, Reach((getattr(x, "py_func", x),))) for x in reach.caches]
+        self.caches = [(cache, its.recipe) for cache, its in behind]
+        self.joining = [x for x, its in behind if "dots" in its.libraries]  # Those that may fork.
+
+    @functools.cached_property
+    def modules(self) -> set[str]:
+        """That the code uses."""
+        reach = self.reach
+        return {*reach.modules, *reach.imports, *(x.partition(":")[0] for x in reach.definitions)}
+
+    @functools.cached_property
+    def names(self) -> frozenset[str]:
+        """That the code uses, with the own names of functions that it has under others."""
+        values = [each.value for each in self.reach.bindings.values()]
+        functions = [
+            x for x in values if isinstance(x, types.FunctionType | types.BuiltinFunctionType)
+        ]
+        return frozenset({*self.reach.attributes, *(each.__name__ for each in functions)})
 
     @property
     def exclusive(self) -> bool:
@@ -189,7 +206,8 @@ class Loaded:
             encoded = encoder.encode(value)
         except (Unkeyable, RuntimeError):  # It is changing right now.
             encoded = b""
-        found = Contents(value, encoded, encoder.code, Leniency.ALL, self.reach.shares_files)
+        files = [name for name, _ in encoder.files]
+        found = Contents(value, encoded, encoder.code, Leniency.ALL, self.reach.shares_files, files)
         return found if encoder.mutable else None
 
     def _needs(self, binding: Binding, *, strict: bool) -> bool:

@@ -12,6 +12,8 @@ from dots._code.importer import Importer
 from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
 from dots._errors import DotsError
+from dots._footprints.events import muted
+from dots._footprints.watcher import Watcher
 from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
 from dots._keys.origins import MISSING
@@ -30,12 +32,14 @@ class _Changed(DotsError):
 
 
 class Loader:
-    def __init__(self, store: Store, worker_name: str) -> None:
+    def __init__(self, store: Store, worker_name: str, watcher: Watcher) -> None:
         self.changed: set[Any] = set()  # Globals that threads were found to change in place.
         self.loads = 0
         self._store = store
         self._worker = worker_name
-        self._importer = Importer()
+        self._importer = Importer(watcher)
+        self._watcher = watcher
+        self._folders: dict[bytes, bytes] = {}
         self._loaded: dict[bytes, list[Loaded]] = {}
         self._bound: list[Loaded] = []  # Those whose patches are in force.
         self._live = 0
@@ -71,6 +75,18 @@ class Loader:
         loaded.users.append(user)
         self._live += 1
         return loaded
+
+    def folder_of(self, call: Call) -> bytes:
+        """In which the call would start here. This imports nothing."""
+        if (folder := self._folders.get(call.code_id)) is None:
+            place = unpack(call.code, self._store, again=True).place
+            with muted():
+                found = next(filter(os.path.isdir, (place.folder, self._own_folder, os.sep)))
+                folder = os.fsencode(os.path.realpath(found)).rstrip(b"/")
+            if len(self._folders) >= _CACHED:
+                self._folders.clear()
+            self._folders[call.code_id] = folder
+        return folder
 
     def release(self, loaded: Loaded, user: object) -> None:
         loaded.users.remove(user)
@@ -124,6 +140,7 @@ class Loader:
         for name, level in place.log_levels.items():
             logging.getLogger(name).setLevel(level)
         self._place, self._settled = place, surroundings()
+        self._watcher.move_to(os.fsencode(self._settled[0]))
 
     def _load_checked(self, call: Call) -> Loaded:
         try:
@@ -145,12 +162,17 @@ class Loader:
         self.loads += 1
         package: Package = unpack(call.code, self._store, again=True)
         self._move_to(package.place)
+        with self._watcher.filling(call.code_id):
+            return self._bind(call, package)
+
+    def _bind(self, call: Call, package: Package) -> Loaded:
         if package.sources != self._sources:
             table, *setups.shipped[:] = unpack(package.sources, self._store, again=True)
             if self._importer.install(table):
                 self._forget()
             self._sources = package.sources
-        self._check_installs(call, package)
+        with muted():
+            self._check_installs(call, package)
         # The program has made these imports, and has shown what they warn of.
         LibrarySetting("", "the warning filters", None).set(_QUIET)
         for name in package.imports:

@@ -12,7 +12,8 @@ from msgspec import Struct
 
 from dots._blobs.store import Store
 from dots._errors import DotsError, ReuseWarning
-from dots._keys import installs, origins, seeds, setups, sources, stamps
+from dots._footprints.events import muted
+from dots._keys import installs, origins, seeds, setups, sources
 from dots._keys.bindings import Binding, Patch
 from dots._keys.data import ATOMS, digest, plain
 from dots._keys.reach import Reach, fingerprint, walk
@@ -54,7 +55,7 @@ class Code(Struct):
     reach: Reach
     place: Place
     packed: Packed
-    files: list[str]  # Those that it names.
+    folder: bytes
     forks: int = 0
 
 
@@ -80,7 +81,8 @@ class Packer:
             if len(self._codes) >= _CACHED:
                 self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
             reach = walk(roots, shares_files=shares_files)
-            code = self._codes[ids] = self._pack(reach, place or _here())
+            with muted():
+                code = self._codes[ids] = self._pack(reach, place or _here())
             if place is None:
                 seeds.warn_of_pitfalls(reach)
                 for doubt in reach.doubts:
@@ -118,8 +120,8 @@ class Packer:
         pickler.referred += (*shipped.pins, *contents.pins)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
-        files = stamps.named_files([*(each.value for each in bindings), *reach.texts])
-        return Code(code_id, reach, place, pickler.pack(package, _INLINE_BYTES), files)
+        packed = pickler.pack(package, _INLINE_BYTES)
+        return Code(code_id, reach, place, packed, plain(place.folder))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
         individuals = reach.individuals

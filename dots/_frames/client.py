@@ -83,7 +83,9 @@ class Client:
             if frame.outcome is None:
                 drops.append(m.Drop(frame.parent.attempt, frame.number))
                 text = f"{frame.function} was cancelled"
-                self._finish(frame.number, m.Outcome(m.Ending.CANCELLED, marked=True, text=text))
+                self._finish(
+                    frame.number, m.Outcome(m.Ending.CANCELLED, footprint=m.PER_CONTEXT, text=text)
+                )
         if drops:
             self.send(drops)
 
@@ -137,7 +139,7 @@ class Client:
         self.failure = self.failure or error
         ending = m.Ending.CANCELLED if isinstance(error, Cancelled) else m.Ending.REFUSED
         for number in list(self._pending):
-            self._finish(number, m.Outcome(ending, marked=True, text=str(error)))
+            self._finish(number, m.Outcome(ending, footprint=m.PER_CONTEXT, text=str(error)))
         for number in list(self._requests):
             self.receive(m.Reply(number, str(error)))
 

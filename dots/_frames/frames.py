@@ -9,7 +9,16 @@ from typing import Any
 from dots._errors import Stop
 from dots._keys.data import digest, plain
 from dots._protocol import limits
-from dots._protocol.messages import Address, Call, Ending, Former, Outcome
+from dots._protocol.messages import (
+    NOTHING,
+    PER_CONTEXT,
+    Address,
+    Call,
+    Ending,
+    Footprint,
+    Former,
+    Outcome,
+)
 
 
 class Frame:
@@ -57,7 +66,8 @@ class Frame:
         """Once it has been read."""
         outcome = self.outcome
         assert outcome is not None
-        self.outcome = Outcome(outcome.ending, marked=outcome.marked, replayed=outcome.replayed)
+        footprint = PER_CONTEXT if outcome.footprint.marked else NOTHING
+        self.outcome = Outcome(outcome.ending, None, footprint, "", outcome.replayed)
         self.pins = None
 
 
@@ -128,17 +138,23 @@ class Parent:
 
     def child_finished(self, child: Frame) -> None:
         assert child.outcome is not None
-        if child.outcome.ending is Ending.RETURNED and not child.outcome.marked:
+        footprint = child.outcome.footprint
+        if footprint != NOTHING and footprint != PER_CONTEXT:
+            self.absorb(footprint)
+        if child.outcome.ending is Ending.RETURNED and not footprint.marked:
             self.forget(child)
         self._backlog_bytes -= child.weight_bytes
         while self._throttled and self._backlog_bytes <= limits.BACKLOG_BYTES // 2:
             self._throttled.pop().open()
 
+    def absorb(self, footprint: Footprint) -> None:
+        """Takes in a child's facts. Its mark counts only once its outcome is observed."""
+
     def observe(self, child: Frame) -> None:
         """Takes the outcome of a frame, which may be another parent's."""
         assert child.outcome is not None
         self.check()
-        self.marked |= child.outcome.marked
+        self.marked |= child.outcome.footprint.marked
         child.parent.forget(child)
 
     def forget(self, child: Frame) -> None:

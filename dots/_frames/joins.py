@@ -68,7 +68,8 @@ class AnyOf(Generic[F, T]):
             return None
         frame = self._finished.popleft()
         assert frame.outcome is not None
-        waiter.parent.marked |= frame.outcome.marked  # Even which came first may rest on that.
+        # Even which came first may rest on its context.
+        waiter.parent.marked |= frame.outcome.footprint.marked
         return frame, self.members.pop(frame)
 
     def withdraw(self, waiter: Waiter) -> None:

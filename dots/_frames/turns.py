@@ -126,6 +126,7 @@ class Turns(Generic[P]):
         *,
         stateful: bool,
         span: tuple[float, float],
+        changed: str = "",
     ) -> None:
         """`span` is from its start to its end, by the wall clock."""
         turn, attempt.ended = self._turns[attempt.attempt], True
@@ -138,7 +139,7 @@ class Turns(Generic[P]):
             del self._turns[attempt.attempt]
             self._out.append(m.Stopped(attempt.attempt))
         else:
-            turn.done = m.Done(attempt.attempt, outcome, turn.seconds, stateful, *span)
+            turn.done = m.Done(attempt.attempt, outcome, turn.seconds, stateful, *span, changed)
             self._out.append(turn.done)
 
     def give_back(self, attempts: Iterable[P]) -> None:

@@ -82,6 +82,7 @@ class Encoder:
         self.seed_sequences: list[Any] = []
         self.compiled: list[Any] = []  # numba's functions.
         self.opaque: list[Any] = []
+        self.files: list[tuple[str, bool]] = []  # See `dots.File`.
         self._leniency = leniency
         self._shares_files = shares_files
         self._in_library = False
@@ -256,6 +257,7 @@ class Encoder:
         """Adds what pickle would save. Returns whether that is just a name."""
         if hasattr(kind, "_dots_key"):
             self._add_fields(b"k", kind.__name__, value._dots_key())
+            self.files += value._dots_files() if hasattr(kind, "_dots_files") else ()
         elif isinstance(value, enum.Enum):
             self._add_fields(b"e", kind, value._name_, value._value_)
         elif kind is types.MethodType:

@@ -23,6 +23,7 @@ DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
 SEEDS = frozenset({"seed", "random_state", "rng"})
 _UNPICKLERS = frozenset("_pickle cloudpickle dill joblib pandas pickle shelve torch".split())
 _LOADS = frozenset({"load", "loads", "read_pickle", "open"})
+_NAMING = frozenset("basename name parts splitext stem suffixes with_name with_suffix".split())
 _RANDOM = ("random", "_random", "numpy.random")
 
 
@@ -49,6 +50,7 @@ class Findings:
         self.keywords: set[str] = set()  # The names of its variables and keyword arguments.
         self.seeds = False  # It calls something named `seed`.
         self.random = False
+        self._has_files = False
         self._may_draw = self._unpickles = False  # In a library's function.
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
@@ -82,6 +84,11 @@ class Findings:
         """Whether the code may draw from a generator within a library's object."""
         return not self.attributes.isdisjoint(DRAWS | {"random", "resample"})
 
+    @property
+    def reads_names(self) -> bool:
+        """Whether the code may use the name of a file, and not only its contents."""
+        return not self.attributes.isdisjoint(_NAMING)
+
     def _bind(self, owner: Any, name: str | int, value: Any, *, optional: bool = False) -> None:
         self.bindings[id(owner), name] = Binding(owner, name, value, optional)
 
@@ -106,9 +113,11 @@ class Findings:
         self.size_bytes += encoder.size_bytes
         self.per_context |= encoder.per_context
         self._opaque = encoder.opaque
+        if names := [name for name, _ in encoder.files]:
+            self._more_data[f"{path}~names"], self._has_files = digest(plain(names)), True
         self.caches += [each for each in encoder.compiled if each not in self.caches]
         if watch and encoder.mutable:
-            contents = Contents(value, encoded, encoder.code, leniency, self.shares_files)
+            contents = Contents(value, encoded, encoder.code, leniency, self.shares_files, names)
             self.watch.contents.append(contents)
             self._changeable[path] = encoder.changeable
             self._arrays[path] = encoder.arrays

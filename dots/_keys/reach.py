@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dots._errors import DotsError
+from dots._footprints.events import muted
 from dots._keys import bytecode, origins, quoted, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
@@ -50,14 +51,16 @@ class Reach(Definitions):
         self._hints: list[tuple[types.ModuleType, str]] = []
 
         labels = [self._label(root, f"#{index}") for index, root in enumerate(roots)]
-        while self._queue:
-            thing, label, self._within = self._queue.popleft()
-            self._visit(thing, label)
-            if not self._queue:
-                self._visit_introspection()
-                self._visit_picklable()
-            if not self._queue:
-                self._visit_libraries()
+        with muted():
+            while self._queue:
+                thing, label, self._within = self._queue.popleft()
+                self._visit(thing, label)
+                if not self._queue:
+                    self._visit_introspection()
+                    self._visit_picklable()
+                if not self._queue:
+                    self._visit_libraries()
+        self.sure &= not (self._has_files and self.reads_names)
         self._note_aliases()
         self._doubt_replaced()
         if self._may_draw and SEEDS.isdisjoint(self.keywords | self.attributes):

@@ -1,7 +1,7 @@
 """Tells quickly whether anything that a walk read has changed, so that few forks need a walk."""
 
 import types
-from collections.abc import Callable, Mapping, Sized
+from collections.abc import Callable, Mapping, Sequence, Sized
 from functools import partial
 from operator import call, is_
 from typing import Any, NamedTuple
@@ -25,6 +25,7 @@ class Contents(NamedTuple):
     code: list[Any]
     leniency: Leniency
     shares_files: bool
+    files: Sequence[str] = ()
 
     def unchanged(self) -> bool:
         encoder = Encoder(self.leniency, shares_files=self.shares_files)
@@ -32,6 +33,7 @@ class Contents(NamedTuple):
             same = encoder.encode(self.value) == self.encoded
         except (Unkeyable, RuntimeError):  # Another OS thread may be changing it right now.
             return False
+        same &= [name for name, _ in encoder.files] == list(self.files)
         return same and all(map(is_, encoder.code, self.code))
 
 

@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from dots._errors import DotsError
-from dots._os import system
+from dots._os import preload, system, variables
 
 _MOST_SLOTS = 4096
 _STOP_S = 1.0
@@ -59,8 +59,10 @@ class OwnWorker:
         self._process.wait()
 
     def _start(self) -> subprocess.Popen[bytes]:
+        variables.of_program.changes()  # The worker inherits them, even if they are then undone.
         return subprocess.Popen(
             self._command,
+            env=preload.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             **system.DETACHED,

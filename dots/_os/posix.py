@@ -97,7 +97,7 @@ environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]  # 
 def restore_environment(copy: dict[Any, Any]) -> None:
     for name in environment.keys() - copy.keys():
         del os.environb[name]
-    os.environb.update(copy)
+    os.environb.update(copy.items() - environment.items())
 
 
 # Signals

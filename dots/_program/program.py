@@ -17,7 +17,7 @@ from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import script, terminal
 from dots._program.embedded import EmbeddedCommander
 from dots._protocol import messages as m
-from dots._wire.access import read_access
+from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
 from dots._worker.cards import count_cards
 
@@ -28,6 +28,8 @@ _GOODBYE_S = 1.0
 
 
 class Program(Session):
+    reuses_first = True
+
     def __init__(self, access_file: Path, *, embed: bool, slots: int | None = None) -> None:
         """With `embed`, starts a Commander if none is running beside the access file.
 
@@ -48,7 +50,7 @@ class Program(Session):
         self._welcomed = threading.Event()
         self._leaving = False
         self._said_lost = False
-        self._reused_earlier = self._reused_within = self._verified = 0
+        self._reused_earlier = self._reused_within = self._verified = self._networked = 0
         self._receiver = threading.Thread(target=self._run, name="dots", daemon=True)
         self._receiver.start()
         try:
@@ -70,6 +72,13 @@ class Program(Session):
 
     def gpu_count(self) -> int:
         return self.client.cluster.gpus + (count_cards() if self._worker else 0)
+
+    def files_folder(self) -> Path:
+        beside = self.access_file.parent  # An access file may be a copy, in any folder.
+        return (beside if self.job.anchor else state_folder()) / "files"
+
+    def notify(self, text: str) -> None:
+        terminal.say(text)
 
     def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
         opened = super().wait(waiter, timeout_s)
@@ -108,6 +117,7 @@ class Program(Session):
                 self._reused_earlier += message.earlier
                 self._reused_within += message.within
                 self._verified += message.verified
+                self._networked += message.networked
         with self.lock:
             for message in batch:
                 self.client.receive(message)
@@ -208,6 +218,8 @@ class Program(Session):
             self._verified = 0
         if earlier:
             also = f", and {within} within this one" if within else ""
+            also += f"; {self._networked} had used the network" if self._networked else ""
+            self._networked = 0
             terminal.say(
                 f"reused {_results(earlier)} from earlier runs{also}; DOTS_FRESH=1 recomputes"
             )

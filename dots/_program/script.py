@@ -16,6 +16,8 @@ from dots._calls.session import Caller, Session
 from dots._errors import DotsError
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
+from dots._os import variables
+from dots._program.main import Main
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
 from dots._values.failures import printable
@@ -68,6 +70,7 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
         at_home=state_folder.name == ".dots" and not os.path.isabs(project),
         source=_source() if NAME else b"",
         verify=_share_to_verify(),
+        environment={name: variables.checksum(x) for name, x in variables.INHERITED.items()},
     )
 
 
@@ -87,9 +90,7 @@ def _source() -> bytes:
 
 def main_parent(session: Session) -> Caller:
     former = m.Former(COMMAND, COMMAND, sure=True)
-    parent = Caller(
-        session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former)
-    )
+    parent = Main(session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former))
     parent.part(Own).scope = MainScope(parent, parent.address)
     return parent
 

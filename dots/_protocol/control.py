@@ -73,8 +73,8 @@ class Rerun(Struct):
     function: str
     job: str
     at: float
-    reason: Literal["first", "code", "globals", "arguments"]
-    changed: list[str] = []  # The very functions, globals or arguments, where they are known.
+    reason: Literal["first", "code", "globals", "arguments", "footprint"]
+    changed: list[str] = []  # The very functions, globals, arguments or files, if they are known.
     unstable: bool = False  # They differ although nothing was edited.
 
 

@@ -6,6 +6,7 @@ and without loss. A peer that reconnects says hello again, and declares all it r
 
 import enum
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Annotated
 
@@ -13,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (4).to_bytes(2)
+VERSION = (5).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -71,13 +72,17 @@ class Call(Record):
     timeout_s: Amount | None = None
     resources: Resources = ()
     random: bool = False  # The code reaches a random number generator.
-    stamp: bytes = b""  # Sizes and times of the files that the arguments name.
     gang_rank: GangRank | None = None
     recipe: Recipe = b""
     former: Former | None = None
     lineage: MaybeId = b""  # Names the call whatever its code, to find an earlier checkpoint.
     parameters: tuple[Name, ...] = ()
     checksums: tuple[Count, ...] = ()  # A checksum of the argument for each parameter.
+    variables: tuple[tuple[bytes, bytes | None], ...] = ()  # What its parents have set or deleted.
+    max_age_s: Amount | None = None
+    ignored: tuple[Name, ...] = ()  # Patterns of paths.
+    for_checkpoint: bool = False  # Though it is not shared, an ancestor saves its footprint.
+    reuse_only: bool = False  # It has no arguments, and so cannot run.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -94,6 +99,20 @@ class Ending(enum.IntEnum):
     CRASHED = 4
     RECURSED = 5
     REFUSED = 6  # DOTS could not run the thread, or could not keep its result.
+    MISSED = 7  # There is nothing to reuse for a `reuse_only` call.
+
+
+class Footprint(Struct, array_like=True, gc=False, frozen=True):
+    """What a result rests on beyond its key. It includes those of the thread's children."""
+
+    marked: bool = False  # Its context, so it is never recorded.
+    facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
+    expires_at: float = math.inf  # By the Commander's clock, in seconds since 1970.
+    network: bool = False
+    stamp: bytes = b""  # What format 2 had in place of facts.
+
+
+NOTHING, PER_CONTEXT = Footprint(), Footprint(marked=True)
 
 
 class Outcome(Record):
@@ -101,10 +120,19 @@ class Outcome(Record):
 
     ending: Ending
     value: Value | None = None  # The result, or the exception.
-    marked: bool = False  # Valid only in its context, so never recorded.
+    footprint: Footprint = NOTHING
     text: str = ""  # What went wrong, readable without unpickling.
-    stamp: bytes = b""  # For a replayed result, the stamp of the call that made it.
     replayed: bool = False
+
+
+class Recorded(Record):
+    """A result in the history."""
+
+    value: Value
+    footprint: Footprint
+    job: MaybeId  # The last to record or reuse it.
+    seconds: Amount
+    finished_at: Amount  # 0 if format 2 recorded it.
 
 
 class Checkpoint(Record):
@@ -113,7 +141,7 @@ class Checkpoint(Record):
     scope: Id
     function: Name
     value: Value
-    marked: bool
+    footprint: Footprint
     lineage: MaybeId = b""
     recipe: Recipe = b""
 
@@ -140,6 +168,7 @@ class JobInfo(Record):
     at_home: bool = False  # The state folder is the project's own `.dots`.
     source: MaybeId = b""  # Of the script, its modules and its command line.
     verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
+    environment: dict[bytes, int] = {}  # Checksums of the variables that it was started with.
 
 
 class WorkerInfo(Record):
@@ -159,7 +188,8 @@ class Assignment(Record):
     attempt: Count
     depth: Count
     call: Call
-    expected: Value | None = None  # A recorded result, to compare with the new one.
+    recorded: Recorded | None = None  # To be reused if its facts hold on that slot's host.
+    verify: bool = False  # Or else to be compared with a new result.
 
 
 _tags = itertools.count()
@@ -312,6 +342,7 @@ class Done(Message):
     stateful: bool = False  # It may have an explicit checkpoint.
     started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
     ended_at: Amount = 0.0
+    changed: Name = ""  # What kept the recorded result from being reused.
 
 
 class Movable(Message):
@@ -425,6 +456,7 @@ class Reused(Message):
     earlier: Count
     within: Count
     verified: Count = 0  # These could have been, but run to be compared.
+    networked: Count = 0  # Of the earlier ones, those that had used the network.
 
 
 class Idle(Message):

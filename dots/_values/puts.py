@@ -1,5 +1,6 @@
 """A value that is packed once, for any number of forks."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from dots._blobs.store import Store
@@ -13,17 +14,28 @@ class Put:
 
     _dots_immutable = True
 
-    def __init__(self, packed: Packed, encoded: bytes, code: list[Any], store: Store) -> None:
+    def __init__(
+        self,
+        packed: Packed,
+        encoded: bytes,
+        code: list[Any],
+        store: Store,
+        files: Sequence[str] = (),
+    ) -> None:
         self.packed = packed
         self.encoded = encoded
         self.code = code
         self.store = store
+        self._files = files
 
     def __repr__(self) -> str:
         return "<a value given to dots.put; pass it to a fork, whose thread receives the value>"
 
     def _dots_key(self) -> tuple[object, ...]:
         return self.encoded, *self.code
+
+    def _dots_files(self) -> list[tuple[str, bool]]:
+        return [(name, False) for name in self._files]
 
     def _dots_reduce(self, pickler: Pickler) -> tuple[Any, ...]:
         if pickler.store is not self.store:

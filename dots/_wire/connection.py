@@ -95,11 +95,8 @@ class Connection:
             return
         socket = self._socket
         try:
-            if len(batch) <= _BATCH_MESSAGES:
-                socket.send(messages.encode(batch), _DONTWAIT)
-            else:
-                for start in range(0, len(batch), _BATCH_MESSAGES):
-                    socket.send(messages.encode(batch[start : start + _BATCH_MESSAGES]), _DONTWAIT)
+            for frame in _frames(batch):
+                socket.send(frame, _DONTWAIT)
         except zmq.Again:
             return  # The connection has just ended, and `serve` is about to notice.
         # Sending may swallow the edge that would have woken the receiver. Checking costs more than
@@ -214,6 +211,14 @@ class Connection:
             if not self.closed:
                 longest_s = _BURST_POLL_S if self._burst else _LONGEST_POLL_S
                 ready = self.wakeup.wait(min(self._peer.tick(), longest_s))
+
+
+def _frames(batch: Sequence[Message]) -> list[bytes]:
+    if len(batch) <= _BATCH_MESSAGES:
+        frame = messages.encode(batch)
+        if len(frame) <= limits.FRAME_BYTES // 2 or len(batch) == 1:
+            return [frame]
+    return _frames(batch[: len(batch) // 2]) + _frames(batch[len(batch) // 2 :])
 
 
 def _next_event(monitor: zmq.Socket[bytes]) -> int:

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, NamedTuple, Protocol
+
+from msgspec.structs import replace
 
 from dots._calls import context
 from dots._calls.joining import join_children
@@ -14,11 +17,14 @@ from dots._calls.keying import as_given
 from dots._calls.session import Caller, Session
 from dots._code.loaded import Loaded, SavedGlobals
 from dots._errors import DotsError, Stop, ThreadMisuse
+from dots._footprints import facts
 from dots._keys.reach import Reach, same
+from dots._os.variables import Changes, Environment
 from dots._protocol import messages as m
 from dots._values import failures, foreign
 from dots._values.pickling import Individuals, pack, unpack
 from dots._worker import cards, habitat
+from dots._worker.recording import Recorder, Records
 from dots._worker.sharing import Sharing
 
 
@@ -28,6 +34,15 @@ class Equipment(NamedTuple):
     worker: m.WorkerInfo
     habitat: habitat.Habitat
     cards: cards.Cards
+    records: Records
+
+
+class Stage(Protocol):
+    """Where attempts run: the slot's process."""
+
+    def start(self, attempt: Attempt) -> Loaded: ...
+
+    def setting_of(self, call: m.Call) -> tuple[bytes, Environment]: ...
 
 
 class Attempt(Caller):
@@ -39,6 +54,8 @@ class Attempt(Caller):
         self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.habitat: habitat.State | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
+        self.recorder = Recorder(equipment.records, assignment.call)
+        self.changed = ""  # Since its recorded result was made.
         self.os_thread = 0
         self.started_at = 0.0
         self._equipment = equipment
@@ -60,6 +77,31 @@ class Attempt(Caller):
         if self._cards:
             cards.give_back(self._cards)
 
+    def absorb(self, footprint: m.Footprint) -> None:
+        if not self.ended:
+            self.recorder.absorb(footprint)
+
+    def variables(self) -> Changes:
+        return self.recorder.changes()
+
+    def slot_cache(self) -> dict[Any, Any]:
+        return self.recorder.use_slot_cache()
+
+    def saves_footprint(self) -> bool:
+        return self.stateful or self.assignment.call.for_checkpoint
+
+    def footprint(self) -> m.Footprint:
+        found = self.recorder.footprint(marked=self.marked, final=False)
+        max_age_s = self.assignment.call.max_age_s
+        own = math.inf if max_age_s is None else time.time() + max_age_s
+        return replace(found, expires_at=min(found.expires_at, own))
+
+    def resume_from(self, footprint: m.Footprint) -> str:
+        if footprint.expires_at <= time.time():
+            return "its checkpoint is older than max_age"
+        changed = self.recorder.resume_from(footprint) if footprint != m.NOTHING else ""
+        return changed and f"{changed} changed"
+
     def reach(self) -> Reach | None:
         return self.loaded.reach if self.loaded else None
 
@@ -78,8 +120,10 @@ class Attempt(Caller):
         slot = self.session
         assert self.loaded is not None
         if token not in slot.initialized:
-            left = self.loaded.left_by(function, lambda: function(*args))
+            with self._equipment.records.watcher.filling(token):
+                left = self.loaded.left_by(function, lambda: function(*args))
             slot.initialized[token] = left, self._equipment.habitat.state()
+        self.recorder.use(token)
         bindings, state = slot.initialized[token]
         for each in bindings:
             each.set(each.value)
@@ -98,12 +142,12 @@ class Attempt(Caller):
         if self._interruptible is not None and self._interruptible not in blocked_os_threads:
             habitat.raise_in(self._interruptible, Stop)
 
-    def execute(self, prepare: Callable[[Attempt], Loaded]) -> m.Outcome:
+    def execute(self, stage: Stage) -> m.Outcome:
         context.running.set(self)
         self.started_at, self.os_thread = time.time(), threading.get_ident()
         try:
             try:
-                return self._run(prepare)
+                return self._run(stage)
             finally:
                 with self.session.lock:
                     self._interruptible = None
@@ -113,15 +157,21 @@ class Attempt(Caller):
             # A cancelled attempt's outcome is discarded.
             return m.Outcome(m.Ending.CANCELLED) if self.cancelled else self._failure(error)
 
-    def _run(self, prepare: Callable[[Attempt], Loaded]) -> m.Outcome:
+    def _run(self, stage: Stage) -> m.Outcome:
         slot, call = self.session, self.assignment.call
         step = "load the code of"
         try:
-            loaded = prepare(self)
+            if self.assignment.recorded and (
+                reused := self._reuse(self.assignment.recorded, stage)
+            ):
+                return reused
+            loaded = stage.start(self)
             step = "unpickle the arguments of"
             args, kwargs = self._arguments(loaded)
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
+        if not self._equipment.records.watcher.observer.native:
+            self.recorder.may_read([*args, *kwargs.values()])
         with slot.lock:
             self.loaded, self.place = loaded, loaded.place
             self.check()
@@ -148,9 +198,25 @@ class Attempt(Caller):
             raise TypeError(
                 f"cannot pickle the result of {self.address.function}: {error}; return plain data"
             ) from None
-        if self.assignment.expected:
-            self._compare(value, self.assignment.expected, loaded)
-        return m.Outcome(m.Ending.RETURNED, value, self.marked or not call.shared)
+        footprint = self._final_footprint(marked=self.marked)
+        if self.assignment.recorded and self.assignment.verify and not self.changed:
+            self._compare(value, self.assignment.recorded.value, loaded)
+        return m.Outcome(m.Ending.RETURNED, value, footprint)
+
+    def _reuse(self, recorded: m.Recorded, stage: Stage) -> m.Outcome | None:
+        footprint, call = recorded.footprint, self.assignment.call
+        found = facts.decode(footprint.facts)
+        self.changed, renewed = facts.check(found, *stage.setting_of(call))
+        if self.changed or self.assignment.verify:
+            return m.Outcome(m.Ending.MISSED) if call.reuse_only else None
+        footprint = replace(footprint, facts=facts.encode(found)) if renewed else footprint
+        return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
+
+    def _final_footprint(self, *, marked: bool) -> m.Footprint:
+        call = self.assignment.call
+        if not (call.shared or call.for_checkpoint):
+            return m.PER_CONTEXT
+        return self.recorder.footprint(marked=marked or not call.shared, final=True)
 
     def _arguments(self, loaded: Loaded) -> Any:
         arguments, store = self.assignment.call.arguments, self.session.store
@@ -173,8 +239,8 @@ class Attempt(Caller):
         args, kwargs = self._arguments(loaded)
         call = failures.show_call(self.address.function, as_given(loaded.function, args), kwargs)
         text = (
-            f"{call} now gives {shown}, so it rests on something that is not in its key; the new "
-            "result is used"
+            f"{call} now gives {shown}, so it rests on something that is in neither its key nor "
+            "its footprint; the new result is used"
         )
         self.session.warn(text)
 
@@ -186,7 +252,7 @@ class Attempt(Caller):
         else:
             worker, name = self._equipment.worker.name, self.address.function
             text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
-        return m.Outcome(m.Ending.REFUSED, marked=True, text=failures.printable(text))
+        return m.Outcome(m.Ending.REFUSED, footprint=m.PER_CONTEXT, text=failures.printable(text))
 
     def _failure(self, error: BaseException) -> m.Outcome:
         if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
@@ -202,8 +268,8 @@ class Attempt(Caller):
         error.__traceback__ = frames
         text = failures.describe(error)
         value, self._pins = failures.pack_failure(error, self.session.store) or (None, None)
-        marked = self.marked or not self.assignment.call.shared or failures.is_the_machines(error)
-        return m.Outcome(m.Ending.RAISED, value, marked, text)
+        footprint = self._final_footprint(marked=self.marked or failures.is_the_machines(error))
+        return m.Outcome(m.Ending.RAISED, value, footprint, text)
 
     def _missing_module(self, error: ModuleNotFoundError) -> str:
         return (

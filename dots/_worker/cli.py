@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from dots._command import Commands
+from dots._os import preload
 from dots._os.own_worker import check_slots, default_slots
 from dots._wire.access import find_access
 from dots._worker.launch.cli import launch
@@ -46,6 +47,7 @@ def join(
     in $DOTS_DIR or ./.dots.
     """
     count = default_slots() if slots is None else check_slots(slots, "--slots")
+    preload.restart_if_needed()
     Supervisor(
         find_access(access_file),
         count,

@@ -19,10 +19,12 @@ from concurrent.futures import Future
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
 from dots._os import system
+from dots._os.variables import Changes, changed
 
 _hooks: Any = warnings
 
@@ -45,6 +47,7 @@ class Habitat:
         self._main = threading.current_thread()
         self._handlers: dict[int, Any] = {}
         self._variables = system.environment.copy()
+        self._changed: tuple[Any, ...] = (None,)
         self._errands: queue.SimpleQueue[tuple[Future[Any], Callable[[], Any]]] = (
             queue.SimpleQueue()
         )
@@ -85,6 +88,12 @@ class Habitat:
             self._handlers = state.signal_handlers.copy()
         if gc.isenabled() != state.collects:
             (gc.enable if state.collects else gc.disable)()
+
+    def with_variables(self, state: State, changes: Changes) -> State:
+        if self._changed[0] is not state or self._changed[1] != changes:
+            variables = changed(state.variables, changes)
+            self._changed = state, changes, replace(state, variables=variables)
+        return self._changed[2]  # type: ignore[no-any-return]
 
     def resume(self, state: State) -> None:
         """A new thread gets these last ones from its place."""

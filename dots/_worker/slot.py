@@ -31,6 +31,7 @@ from dots._worker.attempt import Attempt, Equipment
 from dots._worker.cards import Cards
 from dots._worker.habitat import Habitat
 from dots._worker.output import Capture, write_natively
+from dots._worker.recording import Records
 from dots._worker.status import READY, SlotStatus
 from dots._worker.switching import Switcher
 
@@ -54,10 +55,12 @@ class Slot(Session):
         self._connection = connection = Connection(slot_id, access_file, self)
         self._turns: Turns[Attempt] = Turns(worker, connection.send)
         super().__init__(self._turns.client, connection.lock, access_file, cache)
-        self._worker, self._habitat = worker, Habitat()
+        records = Records(self, worker.name, [cache])
+        self._worker, self._watcher, self._habitat = worker, records.watcher, Habitat()
         self._capture = Capture(status, self._emit)
-        equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()))
-        admit, loader = functools.partial(Attempt, self, equipment), Loader(self.store, worker.name)
+        equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()), records)
+        admit = functools.partial(Attempt, self, equipment)
+        loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._habitat, self._capture, status)
         self._turns.process = self._switcher
         self._supervisor_pid = os.getppid()
@@ -70,6 +73,7 @@ class Slot(Session):
     def run(self) -> None:
         def receive() -> None:
             system.take_signals(False)
+            self._watcher.observer.mute(True)
             with _or_exit():
                 self._connection.serve()
             os._exit(1)
@@ -81,6 +85,7 @@ class Slot(Session):
         """In a process that a thread has forked, which must not touch the slot's socket."""
         context.running.set(None)
         self._habitat.detach()
+        self._watcher.detach()
         vars(threading.current_thread()).pop("_dots_parent", None)
         self._connection.connected, self._detached = False, True
 
@@ -140,10 +145,16 @@ class Slot(Session):
                 self._switcher.check_sharings(parent)
                 self._advance()
 
+    def notify(self, text: str) -> None:
+        self._say(m.Stream.NOTICE, text)
+
     def warn(self, text: str) -> None:
+        self._say(m.Stream.WARNING, text)
+
+    def _say(self, stream: m.Stream, text: str) -> None:
         if text not in self._said:
             self._said.add(text)
-            self._emit(m.Output(m.Stream.WARNING, printable(text).encode()))
+            self._emit(m.Output(stream, printable(text).encode()))
 
     # For its connection.
 
@@ -154,6 +165,7 @@ class Slot(Session):
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         with self.lock:
+            self._watcher.drain()  # What a parent has written comes before what its children read.
             now = time.monotonic()
             for message in batch:
                 if type(message) is m.Ping:
@@ -162,6 +174,7 @@ class Slot(Session):
                     self.job = message.job
                 elif type(message) is m.Welcome:
                     self.store.welcome(message)
+                    self._watcher.skip(os.path.realpath(message.blob_folder))
                 elif type(message) is m.Dismissed:
                     os._exit(0)
                 self._turns.receive(message, now)
@@ -202,7 +215,7 @@ class Slot(Session):
             attempt = None
             while True:
                 attempt = attempt or inbox.get()
-                outcome = contextvars.Context().run(attempt.execute, self._switcher.start)
+                outcome = contextvars.Context().run(attempt.execute, self._switcher)
                 self._switcher.tidy()
                 with self.lock:
                     self._end(attempt, outcome)
@@ -216,7 +229,10 @@ class Slot(Session):
             self._give_back_disturbed()
         self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         span = attempt.started_at, time.time()
-        self._turns.end(attempt, outcome, time.monotonic(), stateful=attempt.stateful, span=span)
+        now, stateful = time.monotonic(), attempt.stateful
+        self._turns.end(
+            attempt, outcome, now, stateful=stateful, span=span, changed=attempt.changed
+        )
         self._switcher.end(attempt)
         attempt.close()
 
@@ -246,6 +262,8 @@ _start_os_thread = threading.Thread.start
 def _start_with_parent(thread: threading.Thread) -> None:
     """An OS thread that a DOTS thread starts forks and joins in that thread's name."""
     parent = context.running.get() or getattr(threading.current_thread(), "_dots_parent", None)
+    if isinstance(parent, Attempt):
+        parent.recorder.lingers = True
     thread._dots_parent = parent  # type: ignore[attr-defined]
     _start_os_thread(thread)
 

@@ -6,9 +6,10 @@ from dots._calls.session import OsWaiter
 from dots._code.loaded import Loaded, reseed_generators
 from dots._code.loading import Loader
 from dots._frames.frames import Waiter
+from dots._os.variables import Environment, shown
 from dots._protocol import messages as m
 from dots._worker.attempt import Attempt
-from dots._worker.habitat import Habitat
+from dots._worker.habitat import Habitat, State
 from dots._worker.output import Capture
 from dots._worker.sharing import Sharing
 from dots._worker.status import SlotStatus
@@ -37,14 +38,17 @@ class Switcher:
 
     def start(self, attempt: Attempt) -> Loaded:
         """Puts the process into the state that the attempt was forked in. Call on its OS thread."""
-        self._habitat.restore(self._usual)
+        call = attempt.assignment.call
+        self._habitat.restore(state := self._state_for(call))
         self._habitat.enter()
         self._capture.reinstall()
         loads = self._loader.loads
-        loaded = attempt.copy = self._loader.activate(attempt.assignment.call, attempt)
+        loaded = attempt.copy = self._loader.activate(call, attempt)
         self._capture.adopt(loaded.place)
         if loads != self._loader.loads:  # What an import sets up stays, but for a seed.
-            self._usual, self._seeded = self._habitat.state(), True
+            state, self._seeded = self._habitat.state(), True
+            usual = tuple((name, self._usual.variables.get(name)) for name, _ in call.variables)
+            self._usual = self._habitat.with_variables(state, usual)
         if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
             if self._seeded:
                 reseed_generators()
@@ -52,7 +56,12 @@ class Switcher:
         if len(loaded.users) > 1 and loaded.reach.watch.contents:
             with attempt.session.lock:
                 self._share(attempt, loaded)
+        attempt.recorder.begin(loaded, state.variables)
         return loaded
+
+    def setting_of(self, call: m.Call) -> tuple[bytes, Environment]:
+        """The folder and the environment in which the call would start."""
+        return self._loader.folder_of(call), self._state_for(call).variables
 
     def tidy(self) -> None:
         """Call on the OS thread whose attempt has just ended."""
@@ -62,6 +71,7 @@ class Switcher:
         assert attempt.loaded is not None
         attempt.globals = attempt.loaded.save(attempt.globals, attempt.borrowed)
         attempt.habitat = self._habitat.state()
+        attempt.recorder.pause()
         if attempt.marked:
             self._loader.forget_results(attempt.loaded)
         if attempt.sharings:
@@ -70,6 +80,7 @@ class Switcher:
     def resume(
         self, attempt: Attempt, beside: list[Attempt], *, strict: bool, displaced: bool
     ) -> None:
+        attempt.recorder.resume()
         if not (displaced or attempt.borrowed):
             return
         loaded, saved = attempt.loaded, attempt.globals
@@ -92,6 +103,8 @@ class Switcher:
             return ""
         assert attempt.loaded is not None and attempt.globals is not None
         name = attempt.loaded.conflict(attempt.globals, running.loaded, strict=strict)
+        if attempt.habitat and attempt.habitat.variables != running.recorder.environment:
+            name = name or self._differing_variable(attempt, running)
         return name or self._habitat.conflict(attempt.habitat)
 
     def interrupt(self, attempt: Attempt, waiters: list[Waiter]) -> None:
@@ -104,6 +117,7 @@ class Switcher:
             self._status.set_running(uid, [each.attempt for each in reversed(running)])
 
     def end(self, attempt: Attempt) -> None:
+        attempt.recorder.end()
         if attempt.marked and attempt.loaded:
             self._loader.forget_results(attempt.loaded)
         while attempt.sharings:
@@ -119,6 +133,20 @@ class Switcher:
                 self._loader.changed |= names
                 self.disturbed += sharing.disturbed_by(attempt)
                 sharing.members.clear()
+
+    def _state_for(self, call: m.Call) -> State:
+        usual = self._usual
+        return self._habitat.with_variables(usual, call.variables) if call.variables else usual
+
+    @staticmethod
+    def _differing_variable(attempt: Attempt, running: Attempt) -> str | None:
+        """Of those that forks carry. What imports have set since is the slot's own."""
+        assert attempt.habitat is not None
+        ours, theirs = attempt.habitat.variables, running.recorder.environment
+        own = [name for name, _ in ours.items() ^ attempt.recorder.environment.items()]
+        carried = [name for x in (attempt, running) for name, _ in x.assignment.call.variables]
+        differing = (name for name in own + carried if ours.get(name) != theirs.get(name))
+        return next((f"the variable {shown(name)}" for name in differing), None)
 
     def _share(self, attempt: Attempt, loaded: Loaded) -> None:
         """For a thread that starts on a copy of the globals that blocked ones have too."""

@@ -84,8 +84,8 @@ class _Watched(History):
             results, checkpoints = self.uncommitted
             self._check_write(write, checkpoints)
             match write:
-                case effects.RecordResult(job, call):
-                    results[call.key] = job
+                case effects.RecordResult(call, result):
+                    results[call.key] = result.job
                 case effects.SaveCheckpoint(_, checkpoint):
                     checkpoints[checkpoint.scope] = checkpoint
                 case effects.DeleteCheckpoint(scope):

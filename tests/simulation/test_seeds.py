@@ -19,7 +19,7 @@ def test_every_job_ends_with_the_right_answer_through_any_faults(first):
 
 
 BUGS = {
-    "records a marked result": (threads, "done", "shared and not outcome.marked", "shared"),
+    "records a marked result": (threads, "done", " and not outcome.footprint.marked", ""),
     "answers early": (threads, "finish", "state.send_committed(", "state.send("),
     "keeps claims": (threads, "requeue", "    lapse(state, thread)\n", ""),
     "trusts a stale attempt": (

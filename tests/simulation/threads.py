@@ -89,17 +89,23 @@ class Attempt(Thread):
         super().__init__(peer, assignment.attempt, assignment.call.address())
         self.call, self.n = assignment.call, assignment.call.arguments.data[0]
         self.node = None if self.n == MEMBER else self.world.workload.nodes[self.n]
-        self.steps = self._run()
+        self.recorded, self.steps = assignment.recorded, self._run()
 
     def _run(self):
+        if (recorded := self.recorded) and self.world.chance(0.7):  # Its facts hold.
+            return m.Outcome(m.Ending.RETURNED, recorded.value, recorded.footprint, replayed=True)
         try:
             value = yield from (self._compute() if self.node else self._exchange())
         except Stop:
             return m.Outcome(m.Ending.CANCELLED)
         except Failed:
             flaky = self.node and self.node.flaky
-            return m.Outcome(m.Ending.RAISED if flaky else m.Ending.REFUSED, marked=True)
-        return m.Outcome(m.Ending.RETURNED, value, self.marked or not self.call.shared)
+            return m.Outcome(
+                m.Ending.RAISED if flaky else m.Ending.REFUSED, footprint=m.PER_CONTEXT
+            )
+        facts = b"facts" * bool(self.node and self.node.reads)
+        footprint = m.Footprint(self.marked or not self.call.shared, facts)
+        return m.Outcome(m.Ending.RETURNED, value, footprint)
 
     def _compute(self):
         node, world = self.node, self.world
@@ -120,10 +126,10 @@ class Attempt(Thread):
 
     def _count(self):
         saved = (yield from self.ask(lambda n: m.Load(n, self.attempt, self.address))).checkpoint
-        self.marked |= bool(saved and saved.marked)
+        self.marked |= bool(saved and saved.footprint.marked)
         for step in range(saved.value.data[0] if saved else 0, self.node.steps):
             value = m.Value(bytes([step + 1]) + self.attempt.to_bytes(8))
-            saving = (m.Checkpoint(self.address.scope, "", value, self.marked),)
+            saving = (m.Checkpoint(self.address.scope, "", value, m.Footprint(self.marked)),)
             yield from self.ask(lambda n, saving=saving: m.Save(n, self.attempt, saving))
 
     def _upload(self, data):

@@ -18,6 +18,7 @@ class Node:
     large: bool  # Its result has a blob.
     talks: bool  # On a channel.
     gang: bool  # It also forks a gang of two.
+    reads: bool  # Its result has facts, which a slot must check.
 
 
 class Workload:
@@ -26,7 +27,7 @@ class Workload:
         self.nodes = []
         for n in range(count):
             children = tuple(random.choices(range(n), k=random.randint(0, 3))) if n else ()
-            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06
+            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2
             traits = [random.random() < each for each in shares]
             self.nodes.append(Node(children, random.choice([0, 0, 1, 3]), *traits))
         self.roots = (count - 1, *random.choices(range(count), k=random.randint(0, 3)))

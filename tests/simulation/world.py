@@ -194,8 +194,8 @@ class World:
 
     def check_write(self, write, checkpoints):
         match write:
-            case effects.RecordResult(_, call, value):
-                assert call.shared and not value.data[1], "a per-context result was recorded"
+            case effects.RecordResult(call, result):
+                assert call.shared and not result.value.data[1], "a per-context result was recorded"
             case effects.SaveCheckpoint(_, checkpoint):
                 assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
 
@@ -211,11 +211,14 @@ class World:
         assert assignment.attempt not in self.attempts, "an attempt number was used twice"
         self.attempts[assignment.attempt] = job, assignment.call.uid
         self.begun[job, assignment.call.uid] = assignment.attempt
-        assert self.disk.results.get(assignment.call.key) != job, "a finished thread ran again"
+        finished = self.disk.results.get(assignment.call.key) == job
+        reads = finished and self.workload.nodes[assignment.call.key[0]].reads
+        assert reads or not finished, "a finished thread ran again"
 
     def delivered(self, frame, n):
         outcome = frame.outcome
-        assert outcome.marked or frame.key in self.disk.results, "a result came before its commit"
+        kept = outcome.footprint.marked or frame.key in self.disk.results
+        assert kept, "a result came before its commit"
         assert outcome.value.data[0] == self.workload.value(n)
 
 

@@ -10,7 +10,7 @@ from sqlalchemy import Connection, select
 from dots._protocol import parts
 from dots._protocol.control import Rerun
 from dots_commander.history import schema
-from dots_commander.history.schema import checkpoints, jobs, recipes, samples
+from dots_commander.history.schema import changes, checkpoints, jobs, recipes, samples
 
 _COMPARED = 8  # Of the last job's recipes, among which the nearest is looked for.
 _RELEASED_BYTES = 32  # All that format 2 had of a recipe.
@@ -26,6 +26,7 @@ class _Use:
     source: bytes | None
     clean: bool
     recipes: list[bytes] = field(default_factory=list)
+    footprint: list[str] = field(default_factory=list)  # What had changed in it.
     arguments: dict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -49,7 +50,9 @@ def reruns(connection: Connection, function: str | None) -> list[Rerun]:
         earlier: dict[bytes, _Use] = {}  # The last use of each recipe, the latest last.
         for use in uses.values():
             found.append(rerun := Rerun(name, use.job.hex()[:8], use.at, "first"))
-            if earlier:
+            if use.footprint:
+                rerun.reason, rerun.changed = "footprint", sorted(use.footprint)
+            elif earlier:
                 _explain(rerun, use, earlier, described)
             for recipe in use.recipes:
                 earlier.pop(recipe, None)
@@ -68,6 +71,9 @@ def _uses(connection: Connection, function: str | None) -> dict[str, dict[bytes,
     for row in connection.execute(sampled):
         if row.job in found.get(row.function, ()):
             found[row.function][row.job].arguments[row.parameter].add(row.checksum)
+    for row in connection.execute(select(changes)):
+        if row.job in found.get(row.function, ()):
+            found[row.function][row.job].footprint.append(row.what)
     return found
 
 
@@ -99,10 +105,10 @@ def _explain(
     ]
     if compared:
         latest = [pair for pair in compared if pair[1] is compared[0][1]]
-        changes, last = min(latest, key=lambda pair: sum(map(len, pair[0])))
-        rerun.reason = "code" if changes.code or not changes.data else "globals"
-        rerun.changed = changes.code + changes.data
-        rerun.unstable = bool(changes.data and not changes.code and _unedited(use, last))
+        nearest, last = min(latest, key=lambda pair: sum(map(len, pair[0])))
+        rerun.reason = "code" if nearest.code or not nearest.data else "globals"
+        rerun.changed = nearest.code + nearest.data
+        rerun.unstable = bool(nearest.data and not nearest.code and _unedited(use, last))
 
 
 def _unedited(use: _Use, earlier: _Use) -> bool:

@@ -1,5 +1,6 @@
 """The stored format. A change here needs a new FORMAT, and a migration from each older one."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -20,7 +21,7 @@ from sqlalchemy import (
 )
 from sqlalchemy.schema import CreateColumn
 
-from dots._protocol.messages import Value
+from dots._protocol.messages import Footprint, Value
 
 FORMAT = 3
 
@@ -116,6 +117,15 @@ samples = Table(
     Column("checksum", BigInteger, primary_key=True, autoincrement=False),
 )
 
+# What in their footprints kept each job from reusing a function's results.
+changes = Table(
+    "changes",
+    metadata,
+    Column("function", String, primary_key=True),
+    Column("job", LargeBinary, primary_key=True),
+    Column("what", String, primary_key=True),
+)
+
 
 def _to_format_3(connection: Connection) -> None:
     for table in metadata.sorted_tables:
@@ -142,6 +152,21 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     blobs: tuple[bytes, ...]
     stamp: bytes
     marked: bool
+    # Format 2 ends here.
+    facts: bytes = b""
+    expires_at: float = math.inf
+    network: bool = False
+    finished_at: float = 0.0
+    parameters: tuple[str, ...] = ()
+    arguments: bytes = b""  # The pickle of `(args, kwargs)`, if that is small.
+
+    @classmethod
+    def of(cls, value: Value, footprint: Footprint) -> "Entry":
+        rest = footprint.facts, footprint.expires_at, footprint.network
+        return cls(value.data, value.blobs, footprint.stamp, footprint.marked, *rest)
+
+    def footprint(self) -> Footprint:
+        return Footprint(self.marked, self.facts, self.expires_at, self.network, self.stamp)
 
     def value(self) -> Value:
         return Value(self.data, self.blobs)

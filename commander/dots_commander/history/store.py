@@ -23,13 +23,14 @@ from sqlalchemy import (
 from sqlalchemy.exc import SQLAlchemyError
 
 from dots._blobs.folder import BlobFolder, blob_size
-from dots._protocol.limits import BLOB_BYTES
-from dots._protocol.messages import Call, Checkpoint, Describe, JobInfo, Value
+from dots._protocol.limits import BLOB_BYTES, KEPT_ARGUMENT_BYTES
+from dots._protocol.messages import Call, Checkpoint, Describe, JobInfo, Recorded
 from dots_commander.history import database, eviction
 from dots_commander.history.database import StorageError
 from dots_commander.history.schema import (
     Entry,
     blob_uses,
+    changes,
     checkpoints,
     jobs,
     parts,
@@ -40,7 +41,6 @@ from dots_commander.history.schema import (
     unseal,
 )
 from dots_commander.scheduler import effects
-from dots_commander.scheduler.effects import Found
 
 __all__ = ["History", "StorageError"]
 
@@ -72,7 +72,12 @@ _TOUCH = (
 @functools.lru_cache(32)
 def _insert_sql(dialect: Dialect, table: Table) -> str:
     insert = importlib.import_module(f"sqlalchemy.dialects.{dialect.name}").insert
-    return str(insert(table).on_conflict_do_nothing().compile(dialect=dialect))
+    statement = insert(table)
+    if table is not results:
+        return str(statement.on_conflict_do_nothing().compile(dialect=dialect))
+    new = {each.name: each for each in statement.excluded if each.name != "key"}
+    statement = statement.on_conflict_do_update(index_elements=["key"], set_=new)
+    return str(statement.compile(dialect=dialect))
 
 
 @functools.lru_cache(32)
@@ -114,14 +119,14 @@ class History:
         try:
             for kind, group in itertools.groupby(writes, type):
                 if kind is effects.RecordResult:
-                    self._record(group)  # type: ignore[arg-type]
+                    self._record(list(group))  # type: ignore[arg-type]
                 else:
                     for write in group:
                         self._apply_one(write)
         except self._errors as error:
             self._failure = error
 
-    def results_of(self, calls: Sequence[Call]) -> dict[bytes, Found]:
+    def results_of(self, calls: Sequence[Call]) -> dict[bytes, Recorded]:
         """By key. A result from format 2 moves to its present key when it is first found."""
         found = self.look_up([call.key for call in calls])
         if self._has_former:
@@ -136,7 +141,7 @@ class History:
                     self.move(results, former, missed[former])
         return found
 
-    def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Found]:
+    def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Recorded]:
         found = {}
         try:
             for start in range(0, len(keys), _KEYS_PER_QUERY):
@@ -151,7 +156,8 @@ class History:
                         continue
                     if entry:
                         user = self._reused.get(key, job)
-                        found[key] = Found(entry.value(), entry.stamp, user, seconds)
+                        value, footprint = entry.value(), entry.footprint()
+                        found[key] = Recorded(value, footprint, user, seconds, entry.finished_at)
         except self._errors as error:
             self._failure = error
         return found
@@ -166,9 +172,9 @@ class History:
         except self._errors as error:
             self._failure = error
             return None
-        return (
-            Checkpoint(scope, row.function, entry.value(), entry.marked) if row and entry else None
-        )
+        if not (row and entry):
+            return None
+        return Checkpoint(scope, row.function, entry.value(), entry.footprint())
 
     def note_reuse(self, reused: Iterable[tuple[bytes, bytes]]) -> None:
         self._reused.update(reused)
@@ -225,7 +231,7 @@ class History:
         for table in (results, checkpoints):
             keys = self._connection.scalars(select(table.c.key).where(chosen(table)))
             self.delete(table, keys.all())
-        for table in (recipes, samples):
+        for table in (recipes, samples, changes):
             self._connection.execute(table.delete().where(chosen(table)))
 
     def move(self, table: Table, old: bytes, new: bytes) -> None:
@@ -309,18 +315,30 @@ class History:
             return None
         return entry
 
-    def _record(self, writes: Iterable[effects.RecordResult]) -> None:
+    def _record(self, writes: Sequence[effects.RecordResult]) -> None:
         now, rows, recipe = time.time(), [], None
-        for job, call, value, seconds in writes:
-            rows.append(
-                self._row(results, call.key, call.function, job, now, seconds, value, call.stamp)
+        if replaced := [each.call.key for each in writes if each.replaces]:
+            self.delete(results, replaced)
+        for call, result, computed, _ in writes:
+            job, entry, arguments = (
+                result.job,
+                Entry.of(result.value, result.footprint),
+                call.arguments,
             )
+            entry.finished_at, entry.parameters = result.finished_at, call.parameters
+            if not arguments.blobs and len(arguments.data) <= KEPT_ARGUMENT_BYTES:
+                entry.arguments = arguments.data
+            rows.append(
+                self._row(results, call.key, call.function, job, now, result.seconds, entry)
+            )
+            if not computed:
+                continue
             if recipe != (recipe := (call.recipe, job)):
                 self._note_recipe(job, call, now)
             if self._sampled[job, call.function] < _SAMPLED_CALLS:
                 self._sampled[job, call.function] += 1
-                arguments = zip(call.parameters, call.checksums, strict=False)
-                self._insert(samples, [(call.function, job, *each) for each in arguments])
+                named = zip(call.parameters, call.checksums, strict=False)
+                self._insert(samples, [(call.function, job, *each) for each in named])
         self._insert(results, rows)
 
     def _note_recipe(self, job: bytes, call: Call, now: float) -> None:
@@ -344,26 +362,27 @@ class History:
         job: bytes,
         now: float,
         seconds: float,
-        value: Value,
-        stamp: bytes = b"",
-        marked: bool = False,
+        entry: Entry,
     ) -> tuple[object, ...]:
-        entry = seal(key, Entry(value.data, value.blobs, stamp, marked))
-        size_bytes = len(entry) + _ROW_BYTES
-        if value.blobs:
-            size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in value.blobs)
-            self._unsynced.update(value.blobs)
-            self._insert(blob_uses[table], [(key, blob) for blob in value.blobs])
+        sealed = seal(key, entry)
+        size_bytes = len(sealed) + _ROW_BYTES
+        if entry.blobs:
+            size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in entry.blobs)
+            self._unsynced.update(entry.blobs)
+            self._insert(blob_uses[table], [(key, blob) for blob in entry.blobs])
         self._size_bytes += size_bytes
-        return key, function, job, now, seconds, size_bytes, entry
+        return key, function, job, now, seconds, size_bytes, sealed
 
     def _apply_one(self, write: effects.Write) -> None:
         execute, now = self._connection.execute, time.time()
         match write:
-            case effects.SaveCheckpoint(job, Checkpoint(scope, function, value, marked) as saved):
+            case effects.SaveCheckpoint(job, Checkpoint(scope, function, value) as saved):
                 self.delete(checkpoints, [scope])
-                row = self._row(checkpoints, scope, function, job, now, 0.0, value, marked=marked)
+                entry = Entry.of(value, saved.footprint)
+                row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, False)])
+            case effects.NoteChange(job, function, what):
+                self._insert(changes, [(function, job, what[:500])])
             case Describe(recipe, its_parts):
                 self._insert(parts, [(recipe, its_parts)])
             case effects.DeleteCheckpoint(scope):

@@ -16,7 +16,7 @@ from dots_commander.scheduler import (
     threads,
     timers,
 )
-from dots_commander.scheduler.effects import Effects, Found, Write
+from dots_commander.scheduler.effects import Effects, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 
 _RECOVERY_S = 1.5  # After a restart, how long forks declared again wait for their slots.
@@ -82,7 +82,7 @@ class Scheduler:
         writes, self.state.effects.writes = self.state.effects.writes, []
         return writes
 
-    def found(self, wanted: list[Thread], rows: Mapping[bytes, Found]) -> None:
+    def found(self, wanted: list[Thread], rows: Mapping[bytes, m.Recorded]) -> None:
         for thread in wanted:
             threads.looked_up(self.state, thread, rows.get(thread.call.key))
 
@@ -94,8 +94,8 @@ class Scheduler:
         placement.dispatch(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
-            state.send(job.info.id, m.Reused(job.reused_earlier, job.reused_within, job.verified))
-            job.reused_earlier = job.reused_within = job.verified = 0
+            state.send(job.info.id, job.reused)
+            job.reused = m.Reused(0, 0)
         state.reusing.clear()
         effects, state.effects = state.effects, Effects()
         return effects
@@ -116,8 +116,8 @@ class Scheduler:
                 yield from thread.call.blobs()
                 if thread.outcome and thread.outcome.value:
                     yield from thread.outcome.value.blobs
-                if thread.expected:
-                    yield from thread.expected.blobs
+                if thread.recorded:
+                    yield from thread.recorded.value.blobs
 
     def _hello(self, peer: bytes, message: m.Message) -> None:
         state = self.state
@@ -165,7 +165,10 @@ class Scheduler:
                 deadline = state.now + thread.call.timeout_s
                 heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))
         elif type(message) is m.Output and slot.job is not None:
-            state.send(slot.job.terminal(), message)
+            if message.stream is m.Stream.NOTICE:
+                state.tell(slot.job, message.data.decode(errors="replace"))
+            else:
+                state.send(slot.job.terminal(), message)
         elif isinstance(message, m.Listen | m.Broadcast | m.Describe) and slot.job is not None:
             self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:

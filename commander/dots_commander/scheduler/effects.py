@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from dots._protocol.messages import (
+    PER_CONTEXT,
     Address,
     Call,
     Checkpoint,
@@ -14,16 +15,26 @@ from dots._protocol.messages import (
     JobInfo,
     Message,
     Outcome,
+    Recorded,
     Reply,
-    Value,
 )
 
 
 class RecordResult(NamedTuple):
-    job: bytes
+    """In place of any earlier result with that key."""
+
     call: Call
-    value: Value
-    seconds: float
+    result: Recorded
+    computed: bool = True  # If not, only its footprint's stamps are new.
+    replaces: bool = False  # There is known to be an earlier one, whose blobs it frees.
+
+
+class NoteChange(NamedTuple):
+    """Why a recorded result was not reused."""
+
+    job: bytes
+    function: str
+    what: str
 
 
 class ForgetResult(NamedTuple):
@@ -56,17 +67,8 @@ class FinishJob(NamedTuple):
 
 Write = (
     RecordResult | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe
+    | FinishJob | Describe | NoteChange
 )  # fmt: skip
-
-
-class Found(NamedTuple):
-    """A row of the history table."""
-
-    value: Value
-    stamp: bytes
-    job: bytes  # The last job to record or reuse it.
-    seconds: float = 0.0
 
 
 class ReadCheckpoint(NamedTuple):
@@ -92,7 +94,7 @@ class Effects:
 
 def refuse(outbox: Outbox, reason: str) -> None:
     """After a failed commit, nobody may be given a result or be told that a checkpoint is saved."""
-    refusal = Outcome(Ending.REFUSED, marked=True, text=reason)
+    refusal = Outcome(Ending.REFUSED, footprint=PER_CONTEXT, text=reason)
     for batch in outbox.values():
         for index, message in enumerate(batch):
             if isinstance(message, Reply):

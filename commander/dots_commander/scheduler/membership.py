@@ -184,6 +184,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         if thread.phase is Phase.GONE:
             capacity.stop_attempt(state, slot, attempt)
             return
+    thread.recorded, thread.verify = assignment.recorded, assignment.verify
     capacity.assign(state, thread, slot, attempt)
 
 

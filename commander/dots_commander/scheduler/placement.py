@@ -192,7 +192,8 @@ def _assign(state: State, thread: Thread, slot: Slot) -> None:
     slot.unstarted[thread.attempt] = None
     slot.quick = _seconds(thread) < _SHORT_S
     capacity.recount(state, slot)
-    state.send(slot.id, Run(Assignment(thread.attempt, thread.depth, thread.call, thread.expected)))
+    given = Assignment(thread.attempt, thread.depth, thread.call, thread.recorded, thread.verify)
+    state.send(slot.id, Run(given))
 
 
 def _seconds(thread: Thread) -> float:

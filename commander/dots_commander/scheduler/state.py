@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import heapq
-from collections import deque
+from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,9 +17,10 @@ from dots._protocol.messages import (
     Message,
     Outcome,
     Output,
+    Recorded,
     Resources,
+    Reused,
     Stream,
-    Value,
     WorkerInfo,
 )
 from dots_commander.scheduler.activity import Activity, Lane
@@ -73,7 +74,9 @@ class Thread:
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
-    expected: Value | None = None  # Its recorded result, which it runs to verify.
+    recorded: Recorded | None = None  # For a slot to check.
+    verify: bool = False  # It runs even if that holds.
+    expired: bool = False  # It has a recorded result that is too old.
     parent: int = 0  # The attempt that forked it first.
     placed_at: float = 0.0
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
@@ -123,9 +126,8 @@ class Job:
     allowance_bytes: int = 0
     allowance_until: float = 0.0
     idle_slots: int = 0
-    reused_earlier: int = 0
-    reused_within: int = 0
-    verified: int = 0
+    reused: Reused = field(default_factory=lambda: Reused(0, 0))  # Not yet told.
+    changes: Counter[str] = field(default_factory=Counter)  # Noted, by function.
 
     def terminal(self) -> bytes:
         return self.heir if self.heir and self.expires_at is not None else self.info.id

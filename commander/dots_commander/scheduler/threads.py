@@ -2,22 +2,20 @@
 
 from dots._protocol import limits
 from dots._protocol.messages import (
+    PER_CONTEXT,
     Acked,
-    Call,
     Done,
     Ending,
     Finished,
     Fork,
     Outcome,
-    Stream,
+    Recorded,
 )
-from dots_commander.scheduler import capacity, gangs
+from dots_commander.scheduler import capacity, gangs, reuse
 from dots_commander.scheduler.activity import Failure
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
     ForgetFunction,
-    ForgetResult,
-    Found,
     RecordResult,
 )
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
@@ -27,7 +25,7 @@ _FOLLOWS = -1  # The fork number of a follower's claim on its twin.
 
 
 def error(ending: Ending, text: str) -> Outcome:
-    return Outcome(ending, marked=True, text=text)
+    return Outcome(ending, footprint=PER_CONTEXT, text=text)
 
 
 def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
@@ -64,7 +62,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
         state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
         return
     elif not quiet and thread.wanted():
-        _count_reuse(state, job, call, earlier=False)
+        reuse.count_within(state, job, call)
     _claim(state, Claim(owner, thread, message.fork, peer))
 
 
@@ -107,56 +105,21 @@ def _deepen(state: State, thread: Thread, depth: int, owner: Thread | Job) -> bo
     return True
 
 
-def _count_reuse(state: State, job: Job, call: Call, *, earlier: bool) -> None:
-    state.reusing[job] = None
-    job.activity.reused += 1
-    if earlier:
-        job.reused_earlier += 1
-        return
-    job.reused_within += 1
-    if call.random:
-        text = (
-            f"{call.function} uses random numbers, and equal forks of it share one result; "
-            "give each fork its own seed as an argument, or use checkpoint=False"
-        )
-        state.tell(job, text, Stream.WARNING)
-
-
-def looked_up(state: State, thread: Thread, found: Found | None) -> None:
-    job, call = thread.job, thread.call
-    if thread.phase is not Phase.LOOKUP:
+def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
+    if thread.phase is Phase.LOOKUP:
+        if found and reuse.is_ready(state, thread, found):
+            finish(state, thread, reuse.take(state, thread, found))
+        elif thread.call.reuse_only and (thread.verify or not thread.recorded):
+            finish(state, thread, Outcome(Ending.MISSED))
+        else:
+            release(state, thread)
+    elif found and thread.phase in (Phase.PLACED, Phase.READY):
         # A slot has brought back an attempt from before a restart, which another has overtaken.
-        if found and found.job == job.info.id and thread.phase in (Phase.PLACED, Phase.READY):
+        holds = not (found.footprint.facts or reuse.has_expired(state, thread, found))
+        if holds and found.job == thread.job.info.id:
             if thread.slot is not None:
                 capacity.unassign(state, thread, stop=True)
-            finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp))
-        return
-    if found is None:
-        release(state, thread)
-        return
-    earlier = found.job != job.info.id
-    if earlier and job.info.fresh:
-        state.effects.writes.append(ForgetResult(call.key))
-        release(state, thread)
-        return
-    if earlier and job.info.verify and _lot(job, call) < job.info.verify:
-        thread.expected = found.value
-        job.verified += 1
-        state.reusing[job] = None
-        release(state, thread)
-        return
-    if earlier:
-        state.effects.reused.append((call.key, job.info.id))
-        thread.work_s = found.seconds
-        job.activity.saved_s += found.seconds
-    if earlier or not thread.quiet:
-        _count_reuse(state, job, call, earlier=earlier)
-    finish(state, thread, Outcome(Ending.RETURNED, found.value, stamp=found.stamp, replayed=True))
-
-
-def _lot(job: Job, call: Call) -> float:
-    """From 0 to below 1, and drawn anew for each job."""
-    return (int.from_bytes(call.key[:6]) ^ int.from_bytes(job.info.id[:6])) / 2**48
+            finish(state, thread, reuse.outcome_of(thread, found, replayed=False))
 
 
 def release(state: State, thread: Thread) -> None:
@@ -198,18 +161,23 @@ def done(state: State, slot: Slot, message: Done) -> None:
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
     typical_s = job.seconds.get(call.function, message.seconds)
     job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
-    if thread.expected and not (outcome.ending and outcome.marked):
-        state.effects.writes.append(ForgetResult(call.key))
-        if outcome.ending:
-            text = f"{call.function} raised an error, where an earlier run recorded a result"
-            state.tell(job, text, Stream.WARNING)
+    if thread.recorded and outcome.replayed:
+        finish(state, thread, reuse.confirm(state, thread, thread.recorded, outcome.footprint))
+        return
+    if thread.recorded:
+        reuse.ran_again(state, thread, message)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
     job.activity.finished += 1
     writes = state.effects.writes
-    if call.shared and not outcome.marked:
-        writes.append(RecordResult(job.info.id, call, outcome.value, thread.work_s))
+    result = Recorded(
+        outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
+    )
+    if call.shared and not outcome.footprint.marked:
+        writes.append(RecordResult(call, result, True, bool(thread.recorded) or thread.expired))
+    if call.max_age_s is not None:
+        outcome = reuse.outcome_of(thread, result, replayed=False)
     if message.stateful and state.holders.get(call.scope, thread) is thread:
         writes.append(DeleteCheckpoint(call.scope))
         state.saved.discard(call.scope)
@@ -231,7 +199,7 @@ def fail(state: State, thread: Thread, outcome: Outcome) -> None:
 def finish(state: State, thread: Thread, outcome: Outcome) -> None:
     """Gives the outcome of a thread that is on no slot to all its owners."""
     let_go(state, thread)
-    if outcome.ending:
+    if outcome.ending and not thread.call.reuse_only:
         thread.job.activity.failed += 1
         _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
@@ -245,7 +213,8 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
                 state.send_committed(claim.peer, Finished(claim.fork, outcome))
             else:
                 _stop_following(state, claim)
-    recorded = outcome.ending is Ending.RETURNED and thread.call.shared and not outcome.marked
+    recorded = outcome.ending is Ending.RETURNED and thread.call.shared
+    recorded &= not outcome.footprint.marked
     if thread.owners and not recorded:
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:

@@ -8,6 +8,7 @@ import dataclasses
 import datetime
 import enum
 import json
+import os
 import pickle
 import re
 import shutil
@@ -107,3 +108,15 @@ def test_the_apps_resume_their_checkpoints_of_format_2(project):
     assert json.loads(mined.out)["support_sum"] == sum(EXPECTED.values())
     assert int(re.search(r"Resumed (\d+) of 40 blocks", mined.err)[1]) >= 20
     assert not [each for each in project.report("history", "stats") if each["checkpoints"]]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
+def test_results_of_format_2_on_files_are_reused_and_warn_of_a_change(project):
+    shutil.copytree(FOLDERS / "files-2", project.folder / ".dots")
+    shutil.copy(FOLDERS / "files.py", project.folder)
+    os.utime(project.write("data.txt", "old"), (0, 0))
+    run = project.run("files.py")
+    assert run.out == "3 3 data old\n" and "Warning" not in run.err
+    project.write("data.txt", "newer")
+    run = project.run("files.py")
+    assert run.out.endswith("3 5 data newer\n") and "data.txt has changed" in run.err

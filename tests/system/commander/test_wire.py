@@ -132,7 +132,9 @@ def test_garbage_and_oversize_messages_do_not_disturb_a_running_job(project):
         peer.send_multipart([b"", b"several", b"parts"])
         blob = bytes(16) + b"\xff" * 8
         peer.send(m.encode([m.Upload(1, blob, 2**62, b"x"), m.Download(2, blob, 2**62)]))
-        peer.send(m.encode([m.Save(3, 0, (m.Checkpoint(me, "f", m.Value(b"", (blob,)), False),))]))
+        peer.send(
+            m.encode([m.Save(3, 0, (m.Checkpoint(me, "f", m.Value(b"", (blob,)), m.NOTHING),))])
+        )
         answered = set()
         while answered != {1, 2, 3}:
             batch = m.decode(peer.recv(), at_commander=False)

@@ -94,7 +94,7 @@ def test_equal_forks_of_a_frames_sample_warn(project):
 
 
 @pytest.mark.parametrize("name", ["'data/in.txt'", "config.INPUT", "config.FOLDER / 'in.txt'"])
-def test_a_changed_file_that_the_code_names_warns(project, name):
+def test_a_changed_file_that_the_code_names_is_read_again(project, name):
     project.write("config.py", "from pathlib import Path\nFOLDER = Path('data').absolute()\n")
     project.edit("config.py", "FOLDER =", "INPUT = 'data/in.txt'\nFOLDER =")
     project.write("data/in.txt", "one")
@@ -105,7 +105,7 @@ def test_a_changed_file_that_the_code_names_warns(project, name):
     """)
     assert "Warning" not in project.run().err + project.run().err
     project.write("data/in.txt", "another")
-    assert "in.txt has changed" in project.run().err
+    assert project.run().out == "another\n"
 
 
 def test_an_accessor_counts_when_its_module_is_imported_in_the_function(project):

@@ -355,15 +355,6 @@ def test_reuse_of_a_random_function_within_a_run_warns_once(project):
     assert "seed" in after and "checkpoint=False" in after
 
 
-def test_reuse_after_a_named_file_changed_warns(project):
-    project.script("print(dots.join(dots.fork(lambda name: open(name).read())('data.txt')))")
-    project.write("data.txt", "old")
-    assert "Warning" not in project.run().err + project.run().err
-    project.write("data.txt", "newer")
-    again = project.run()
-    assert again.out == "old\n" and "dots.File('data.txt')" in again.err
-
-
 def test_fresh_recomputes_once_and_then_records(project):
     project.script("""
         @dots.fork

@@ -83,7 +83,8 @@ def test_a_file_is_keyed_by_its_contents_and_is_a_copy(project, hosts):
         def relay(file):
             return dots.join(read(file))
         for n, text in enumerate(["one", "two", "one", ""]):
-            path = pathlib.Path(f"data{n}.csv.gz")
+            path = pathlib.Path(f"{n}/data.csv.gz")
+            path.parent.mkdir()
             path.write_text(text)
             thread = relay(dots.File(path))
             path.unlink()

@@ -120,6 +120,8 @@ def why(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
 def _reason(rerun: Rerun) -> str:
     if not rerun.changed:
         return _REASONS[rerun.reason]
+    if rerun.changed == ["its age"]:
+        return "its result, or one that it rests on, was older than max_age"
     if rerun.unstable:
         return (
             f"{in_words(rerun.changed)} differed, though nothing was edited: such a value comes "

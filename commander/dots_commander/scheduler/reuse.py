@@ -1,0 +1,103 @@
+"""Whether a recorded result may be reused. One with facts goes to a slot first, to be checked."""
+
+from msgspec.structs import replace
+
+from dots._protocol.messages import Call, Done, Ending, Footprint, Outcome, Recorded, Stream
+from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordResult
+from dots_commander.scheduler.state import Job, State, Thread
+
+_CHANGES = 8  # Noted for each function of a job.
+
+
+def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
+    """If not, the thread needs a slot, and may take the result there."""
+    job = thread.job
+    earlier, thread.recorded = found.job != job.info.id, None
+    if earlier and job.info.fresh:
+        state.effects.writes.append(ForgetResult(thread.call.key))
+        return False
+    if has_expired(state, thread, found):
+        thread.expired = True
+        _note_change(state, thread, "its age")
+        return False
+    thread.verify = earlier and bool(job.info.verify) and _lot(job, thread.call) < job.info.verify
+    if thread.verify or found.footprint.facts:
+        thread.recorded = found
+    return thread.recorded is None
+
+
+def has_expired(state: State, thread: Thread, found: Recorded) -> bool:
+    return _expires_at(thread.call, found) <= state.wall_time()
+
+
+def take(state: State, thread: Thread, found: Recorded) -> Outcome:
+    job = thread.job
+    if found.job != job.info.id:
+        state.effects.reused.append((thread.call.key, job.info.id))
+        state.reusing[job], thread.work_s = None, found.seconds
+        job.activity.saved_s += found.seconds
+        job.activity.reused += 1
+        job.reused.earlier += 1
+        job.reused.networked += found.footprint.network
+    elif not thread.quiet:
+        count_within(state, job, thread.call)
+    return outcome_of(thread, found, replayed=True)
+
+
+def confirm(state: State, thread: Thread, found: Recorded, footprint: Footprint) -> Outcome:
+    """A slot has found that its facts hold, and may have newer stamps for them."""
+    if footprint != found.footprint:
+        found = replace(found, footprint=footprint)
+        renewed = replace(found, job=thread.job.info.id)
+        if not thread.call.reuse_only:  # That has no arguments to store.
+            state.effects.writes.append(RecordResult(thread.call, renewed, computed=False))
+    return take(state, thread, found)
+
+
+def ran_again(state: State, thread: Thread, done: Done) -> None:
+    job, call, outcome = thread.job, thread.call, done.outcome
+    if done.changed:
+        _note_change(state, thread, done.changed)
+    elif thread.verify and not (outcome.ending and outcome.footprint.marked):
+        job.reused.verified += 1
+        state.reusing[job] = None
+        state.effects.writes.append(ForgetResult(call.key))
+        if outcome.ending:
+            text = f"{call.function} raised an error, where an earlier run recorded a result"
+            state.tell(job, text, Stream.WARNING)
+
+
+def outcome_of(thread: Thread, result: Recorded, *, replayed: bool) -> Outcome:
+    footprint = result.footprint
+    if thread.call.max_age_s is not None:
+        footprint = replace(footprint, expires_at=_expires_at(thread.call, result))
+    return Outcome(Ending.RETURNED, result.value, footprint, "", replayed)
+
+
+def count_within(state: State, job: Job, call: Call) -> None:
+    state.reusing[job] = None
+    job.activity.reused += 1
+    job.reused.within += 1
+    if call.random:
+        text = (
+            f"{call.function} uses random numbers, and equal forks of it share one result; "
+            "give each fork its own seed as an argument, or use checkpoint=False"
+        )
+        state.tell(job, text, Stream.WARNING)
+
+
+def _expires_at(call: Call, result: Recorded) -> float:
+    below = result.footprint.expires_at
+    return below if call.max_age_s is None else min(below, result.finished_at + call.max_age_s)
+
+
+def _note_change(state: State, thread: Thread, what: str) -> None:
+    job, function = thread.job, thread.call.function
+    if job.changes[function] < _CHANGES:
+        job.changes[function] += 1
+        state.effects.writes.append(NoteChange(job.info.id, function, what))
+
+
+def _lot(job: Job, call: Call) -> float:
+    """From 0 to below 1, and drawn anew for each job."""
+    return (int.from_bytes(call.key[:6]) ^ int.from_bytes(job.info.id[:6])) / 2**48

@@ -1,0 +1,56 @@
+"""What stays in a slot for later threads rests on what was read to make it, and so do they."""
+
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from dots._footprints.facts import Fact
+from dots._footprints.trace import Trace
+
+FILLS = 64  # By threads that read files, after which a slot empties its caches.
+_WIDTH, _DEPTH, _OBJECTS = 64, 4, 2000
+
+
+class Fillers:
+    """The traces of the threads during which one cache has changed."""
+
+    def __init__(self) -> None:
+        self.version = version_of({})
+        self.traces: dict[Trace, bool] = {}  # True if its children's results may be in there too.
+        self._variables: set[Fact] = set()
+
+    def add(self, trace: Trace, *, with_children: bool) -> bool:
+        """Returns whether that is news."""
+        if not with_children and (variables := trace.variables_alone()) is not None:
+            if variables <= self._variables:
+                return False
+            self._variables |= variables
+        new, self.traces[trace] = trace not in self.traces, with_children
+        return new
+
+
+def version_of(cache: Any) -> object:
+    """Changes when something is put into a `functools` cache, or at some depth into a dict."""
+    if type(cache) is not dict:
+        info = cache.cache_info()
+        return info.misses, info.currsize
+    found: list[object] = []
+    level: list[Any] = [cache]
+    for _ in range(_DEPTH):
+        level = [inner for each in level for inner in _within(each, found)][:_OBJECTS]
+    return found
+
+
+def _within(value: Any, found: list[object]) -> Iterable[Any]:
+    kind = type(value)
+    if kind in (int, float, str, bytes, type(None)):
+        found.append(value if kind is not float else repr(value))
+        return ()
+    if not issubclass(kind, dict | list | tuple | set):
+        found.append(id(value))
+        try:
+            value = object.__getattribute__(value, "__dict__")
+        except AttributeError:
+            return ()
+    found.append(len(value))
+    return list(islice(value.values() if isinstance(value, dict) else value, _WIDTH))

@@ -1,0 +1,75 @@
+"""What an observer can see a thread do."""
+
+import os
+from typing import Protocol
+
+from msgspec import Struct
+
+# The numbers are those of _os/observer.c.
+READ, LIST, PROBE = 1, 2, 3
+UPDATE = 4  # Opened for writing, with its contents kept.
+TRY = 5  # The same, as HDF5 does before it replaces a file.
+WRITE = 6  # Made or emptied.
+MOVE = 7  # Made of what the REMOVE before it took away.
+APPEND, REMOVE, GLOB, CONNECT = 8, 9, 10, 11
+START = 12  # Of a subprocess in which the observer works.
+VARIABLE = 13  # With no name, all of them.
+NAMED = 14  # Something that is not observed may read or write this path.
+LOST = 15  # The log was full.
+
+RELATIVE = 1  # Its name was relative to the thread's folder.
+FOREIGN = 2  # In a subprocess.
+JUST_CHANGED = 4  # Within this tick of the clock, so a further change may leave its times alone.
+
+Status = tuple[int, int, int, int, int]  # Mode, inode, size, and the two times of change.
+
+
+class Event(Struct, gc=False):
+    op: int
+    path: bytes = b""  # Absolute.
+    flags: int = 0
+    status: Status | None = None  # Before the call. None if nothing was there.
+    number: int = -1  # The descriptor that it opened, or for START the process.
+
+
+def status_of(path: bytes | int) -> Status | None:
+    try:
+        found = os.stat(path)
+    except (OSError, ValueError):
+        return None
+    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+class Observer(Protocol):
+    native: bool
+
+    def has_events(self) -> bool: ...
+
+    def take(self) -> list[Event]: ...
+
+    def note(self, op: int, name: bytes) -> None: ...
+
+    def mute(self, muted: bool) -> bool:
+        """For this OS thread. Returns how it was."""
+
+    def set_folder(self, folder: bytes) -> None: ...
+
+    def see_libraries(self) -> None:
+        """Logs the shared libraries that are loaded."""
+
+
+observers: list[Observer] = []  # A slot has one.
+
+
+class muted:
+    """What DOTS reads for itself is in no footprint."""
+
+    def __init__(self, on: bool = True) -> None:
+        self._on = on
+
+    def __enter__(self) -> None:
+        self._before = bool(observers) and observers[0].mute(self._on)
+
+    def __exit__(self, *_: object) -> None:
+        if observers:
+            observers[0].mute(self._before)

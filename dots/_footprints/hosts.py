@@ -1,0 +1,50 @@
+"""The paths and variables that belong to a host or a login, and not to a program's data."""
+
+import os
+import re
+import sys
+import sysconfig
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+
+_SYSTEM = "bin etc include lib lib32 lib64 libexec sbin share ssl conda-meta".split()
+_IN_HOME = ".cache .config/matplotlib .duckdb .matplotlib .nv .pyenv .triton .local/lib".split()
+_ANYWHERE = re.compile(
+    rb"/(site-packages|dist-packages|__pycache__|\.dots)(/|$)|-shm$|/pyvenv\.cfg$"
+)
+
+is_volatile = re.compile(
+    rb"_|(OLD)?PWD|SHLVL|HOME|USER|LOGNAME|HOST(NAME)?|DISPLAY|STY|LINES|COLUMNS|TMPDIR|WINDOWID"
+    rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|CUDA_VISIBLE_DEVICES|.*_THREADS"
+    rb"|(DOTS_|LD_|SSH_|SLURM|PBS_|RAY_|XDG_|TERM|TMUX|JPY_|DBUS_|VSCODE_|GPG_|PYTEST_).*"
+).fullmatch
+
+
+def prefixes(private: Iterable[Path]) -> tuple[bytes, ...]:
+    """Of the system, the interpreter, libraries' caches and DOTS, each ending in a slash."""
+    roots = dict.fromkeys(["/", "/usr", "/usr/local", sys.prefix, sys.base_prefix])
+    folders: list[str | Path] = [
+        *("/proc", "/sys", "/run/user", "/run/systemd", "/var/run", "/var/cache", "/dev/fd"),
+        *(os.path.join(root, each) for root in roots for each in _SYSTEM),
+        *(os.path.expanduser(f"~/{each}") for each in _IN_HOME),
+        *filter(None, [os.environ.get("XDG_CACHE_HOME")]),
+        sysconfig.get_path("stdlib"),
+        Path(__file__).parents[1],
+    ]
+    found: list[str | Path] = [
+        *filter(os.path.isdir, folders),
+        os.path.expanduser("~/.cache"),
+        *private,
+    ]
+    return tuple(dict.fromkeys(os.fsencode(each).rstrip(b"/") + b"/" for each in found))
+
+
+def belongs_to_host(path: bytes, skipped: tuple[bytes, ...]) -> bool:
+    if path.startswith(b"/dev/"):
+        return not path.startswith(b"/dev/shm/")
+    return (path + b"/").startswith(skipped) or _ANYWHERE.search(path) is not None
+
+
+def temporary_folder() -> bytes:
+    return os.fsencode(tempfile.gettempdir())

@@ -1,0 +1,48 @@
+"""The paths that values name. They stand in for the reads of whatever cannot be observed."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator
+from itertools import islice
+
+from dots._footprints.events import LIST, NAMED, RELATIVE, Event, status_of
+
+_NAMES = 1024  # Each costs a system call.
+_FOLDERS = 4
+_FILE_NAME = re.compile(rb"[^\s]*[^\s./]\.(?!(py|log)$)[a-zA-Z]\w{0,7}")
+
+
+def events(values: Iterable[object], folder: bytes) -> Iterator[Event]:
+    """Also for `FOLDER / "name.csv"`, and for the files in a folder or of a pattern."""
+    names = list(dict.fromkeys(islice(_names(values, depth=3), _NAMES)))
+    folders = [x for x in names if x.strip(b"./") and os.path.isdir(os.path.join(folder, x))]
+    files = list(filter(_FILE_NAME.fullmatch, names))
+    within = [os.path.join(each, name) for each in folders[:_FOLDERS] for name in files]
+    patterns = [*(glob.escape(each) + b"/*" for each in folders), *files, *within]
+    for pattern in filter(glob.has_magic, patterns):
+        yield _event(LIST, os.path.dirname(pattern), folder)
+        within += islice(glob.iglob(pattern, root_dir=folder, recursive=True), _NAMES)
+    for name in (*names, *within):
+        if name in files or os.path.isfile(os.path.join(folder, name)):
+            yield _event(NAMED, name, folder)
+
+
+def _event(op: int, name: bytes, folder: bytes) -> Event:
+    path = os.path.join(folder, name)
+    return Event(op, path, RELATIVE * (not os.path.isabs(name)), status_of(path))
+
+
+def _names(values: Iterable[object], depth: int) -> Iterator[bytes]:
+    for value in islice(values, _NAMES):
+        if hasattr(type(value), "_dots_key"):
+            continue
+        if isinstance(value, str | os.PathLike):
+            name = os.fsdecode(value).encode(errors="ignore")
+            if 0 < len(name) < 1024 and b"\0" not in name:
+                yield name
+                yield from re.findall(rb"'([^']+)'", name)  # As in a query.
+        elif depth and isinstance(value, list | tuple | dict):
+            yield from _names(value.values() if isinstance(value, dict) else value, depth - 1)
+        elif depth and hasattr(type(value), "__dataclass_fields__"):
+            yield from _names(getattr(value, "__dict__", {}).values(), depth - 1)

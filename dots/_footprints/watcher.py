@@ -1,0 +1,192 @@
+"""Credits a slot's events to the threads that are running. Too much is safe, and too little not."""
+
+import contextlib
+import os
+import re
+import shlex
+import subprocess
+import threading
+from collections.abc import Hashable, Iterable, Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+from dots._footprints import events as e
+from dots._footprints import facts, hooks, hosts, named
+from dots._footprints.audit import AuditObserver
+from dots._footprints.events import Event, Observer
+from dots._footprints.native import NativeObserver
+from dots._footprints.trace import Trace
+from dots._os import system
+
+_UNTIDY = re.compile(rb"/\.?(?=/|$)")
+_EVERYONE = ""
+
+
+class Listener(Protocol):
+    def hear(self, event: Event) -> None: ...
+
+    def wants_variable(self, name: bytes, *, by_user: bool) -> bool: ...
+
+    def started(self, process: subprocess.Popen[Any]) -> None: ...
+
+
+class Watcher:
+    """Before the listeners change, `drain` under the lock."""
+
+    def __init__(self, lock: threading.RLock, private: Iterable[Path]) -> None:
+        self.listeners: list[Listener] = []
+        self.folder = b""
+        self.kept: dict[Hashable, Trace] = {}  # By what it was read for, such as a module.
+        self._lock, self._detached = lock, False
+        self._prefixes = self._skipped = hosts.prefixes(private)
+        self._above: set[bytes] = set()
+        self._filling: list[Trace] = []
+        self.open_files: dict[int, tuple[int, Trace]] = {}  # Left by ended threads; with inodes.
+        self._observed: set[int] = set()  # Subprocesses.
+        self._noted: set[bytes] = set()  # Variables, since the last drain.
+        self.observer: Observer
+        try:
+            always = [x for x in self._prefixes if re.search(rb"^/(proc|sys)/|/lib(64)?/$", x)]
+            self.observer = NativeObserver(always)
+        except (OSError, AttributeError):
+            self.observer = AuditObserver()
+        self.has_events = self.observer.has_events
+        e.observers.append(self.observer)
+        hooks.watch_imports(self._module_found)
+        hooks.watch_variables(self._variable_read)
+        hooks.watch_subprocesses(self._subprocess_started)
+
+    def move_to(self, folder: bytes) -> None:
+        """The folder in which threads start. It is never the host's, wherever it lies."""
+        if folder.rstrip(b"/") == self.folder:
+            return
+        with self._lock:
+            self.drain()
+            self.folder = folder.rstrip(b"/")
+            self.observer.set_folder(folder)
+            self._skipped = tuple(x for x in self._prefixes if not (folder + b"/").startswith(x))
+            with e.muted():
+                ends = [Path(os.fsdecode(each)) for each in (folder, hosts.temporary_folder())]
+            self._above = {os.fsencode(each) for end in ends for each in (end, *end.parents)}
+
+    def skip(self, folder: bytes) -> None:
+        if (prefix := folder + b"/") not in self._prefixes:
+            self._prefixes, self._skipped = (*self._prefixes, prefix), (*self._skipped, prefix)
+
+    def detach(self) -> None:
+        """In a process that a thread has forked, which leaves the log to the slot."""
+        self._detached = True
+
+    def listen(self, listener: Listener) -> None:
+        self.listeners.append(listener)
+        self._noted.clear()
+
+    def stop(self, listener: Listener) -> None:
+        if listener in self.listeners:
+            self.listeners.remove(listener)
+
+    def drain(self) -> None:
+        if not self.has_events():
+            return
+        self._noted.clear()
+        for event in self.observer.take():
+            if event.op == e.START:
+                self._observed.add(event.number)
+            elif event.op >= e.CONNECT or self._is_data(event):
+                for listener in self.listeners:
+                    listener.hear(event)
+                for trace in self._filling:
+                    trace.see(event)
+
+    @contextlib.contextmanager
+    def filling(self, name: Hashable) -> Iterator[None]:
+        """What the block reads is kept under this name."""
+        if self._detached:
+            yield
+            return
+        with self._lock:
+            self.drain()
+            self._noted.clear()
+            self._filling.append(trace := self.kept.get(name) or self._new_trace())
+        try:
+            with e.muted(False):
+                yield
+        finally:
+            with self._lock:
+                self.drain()
+                self._filling.remove(trace)
+                if trace.has_inputs(with_children=False):
+                    self.kept[name] = trace
+
+    def left_behind(self, names: Iterable[Hashable]) -> list[Trace]:
+        """What a thread that uses the things with these names may have from earlier ones."""
+        for descriptor, (inode, _) in list(self.open_files.items()):
+            if not (status := e.status_of(descriptor)) or status[1] != inode:
+                del self.open_files[descriptor]
+        kept = [self.kept[each] for each in (_EVERYONE, *names) if each in self.kept]
+        return [*kept, *(trace for _, trace in self.open_files.values())]
+
+    def keep_open_files(self, trace: Trace) -> None:
+        """Of a thread that has ended. A library may serve later ones from such a file."""
+        for descriptor, event in trace.opened.items():
+            if (now := e.status_of(descriptor)) and event.status and now[1] == event.status[1]:
+                self.open_files[descriptor] = now[1], (its := Trace(trace.folder, {}))
+                its.see(event)
+
+    def unobserved(self, process: subprocess.Popen[Any]) -> bool:
+        seen = process.pid in self._observed
+        self._observed.discard(process.pid)
+        return not seen
+
+    def see_named(self, trace: Trace, values: Iterable[object]) -> None:
+        with e.muted():
+            for event in named.events(values, self.folder):
+                if self._is_data(event):
+                    trace.see(event)
+
+    def _is_data(self, event: Event) -> bool:
+        """It also tidies the path, and notes what concerns the whole slot."""
+        path = event.path = _UNTIDY.sub(b"", event.path) or b"/"
+        if event.op == e.PROBE and path in self._above:
+            return False
+        if hosts.belongs_to_host(os.path.normpath(path) if b".." in path else path, self._skipped):
+            return False
+        if event.number >= 0 and event.status and not event.flags & e.FOREIGN:
+            facts.descriptors[event.number] = event.status[1]
+        return True
+
+    def _new_trace(self) -> Trace:
+        return Trace(self.folder, dict(system.environment))
+
+    def _module_found(self, file: str) -> None:
+        """Once imported it stays, for any later thread."""
+        path = os.fsencode(os.path.abspath(file))
+        if not (self._detached or hosts.belongs_to_host(path, self._skipped)):
+            with self._lock, e.muted():
+                event = Event(e.READ, path, 0, e.status_of(path))
+                self.kept.setdefault(_EVERYONE, self._new_trace()).see(event)
+                for each in self.listeners:
+                    each.hear(event)
+
+    def _variable_read(self, name: bytes, by_user: bool) -> None:
+        if name not in self._noted and (
+            (by_user and self._filling and not hosts.is_volatile(name))
+            or any(each.wants_variable(name, by_user=by_user) for each in self.listeners)
+        ):
+            self.observer.note(e.VARIABLE, name)
+            self._noted.add(name)
+
+    def _subprocess_started(self, process: subprocess.Popen[Any]) -> None:
+        for each in () if self._detached else list(self.listeners):
+            each.started(process)
+
+
+def words_of(process: subprocess.Popen[Any]) -> list[str]:
+    """Of its command, and of any shell command within that."""
+    command: Any = process.args
+    given = list(map(os.fsdecode, command if isinstance(command, list | tuple) else [command]))
+    words = list(given)
+    for each in given:
+        with contextlib.suppress(ValueError):
+            words += shlex.split(each)
+    return [*words, *(each.partition("=")[2] for each in words)]

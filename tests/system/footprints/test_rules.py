@@ -1,0 +1,414 @@
+"""What counts in a footprint, and what does not."""
+
+import os
+import re
+import shutil
+import socket
+import sqlite3
+
+import pytest
+
+from matrices import matrix
+from support import ROOT, wait_until
+
+HEAD = "import functools, glob, sqlite3, subprocess, tempfile\nfrom pathlib import Path\n"
+
+
+@pytest.fixture
+def rerun(project):
+    """Runs the app, and returns what it printed and how many threads marked that they ran."""
+
+    def rerun(*arguments, **env):
+        before = len(project.marks("ran"))
+        out = project.run("app.py", *arguments, **env).out.strip()
+        return out, len(project.marks("ran")) - before
+
+    return rerun
+
+
+def one_thread(project, body, options=""):
+    lines = "".join(f"    {each.strip()}\n" for each in body.split(";"))
+    head = f"{HEAD}@dots.fork({options})\ndef work():\n    mark('ran')\n"
+    project.script(f"{head}{lines}print(dots.join(work()))")
+
+
+LOOKS = {
+    "a listing": ("sorted(os.listdir('data'))", "data/b", "['a']", "['a', 'b']"),
+    "a pattern": ("len(list(Path('.').glob('data/**/*.csv')))", "data/x/y.csv", "0", "1"),
+    "a missing file": ("Path('data/b').exists()", "data/b", "False", "True"),
+    "a missing folder": ("glob.glob('more/*')", "more/b", "[]", "['more/b']"),
+    "a size": ("os.path.getsize('data/a')", "data/a", "1", "3"),
+    "a test in a shell": ("os.system('test -e data/b')", "data/b", "256", "0"),
+}
+
+
+@matrix(look=LOOKS, quick=3)
+def test_what_a_thread_only_looked_at_counts(project, standing, rerun, look):
+    expression, path, before, after = LOOKS[look]
+    project.write("data/a", "1")
+    one_thread(project, f"return {expression}")
+    assert [rerun(), rerun()] == [(before, 1), (before, 0)]
+    project.write(path, "new")
+    assert rerun() == (after, 1)
+
+
+def test_logs_scratch_files_imports_and_unread_contents_do_not_count(project, standing, rerun):
+    project.write("data/a", "1"), project.write("helper.py", "import warnings\nX = 1\n")
+    project.script(f"""
+        {HEAD.replace(chr(10), ";")}
+        @dots.fork
+        def work():
+            mark("ran")
+            import colorsys, helper, logging, traceback
+            logging.basicConfig(filename="run.log", force=True), logging.error("a line")
+            traceback.format_stack()
+            with tempfile.TemporaryDirectory(dir=".") as folder:
+                Path(folder, "a").write_text("2")
+                subprocess.run(["sort", "-o", "b", "a"], cwd=folder)
+                return os.path.exists("data/a"), Path(folder, "b").read_text()
+        print(*dots.join(work()))
+    """)
+    assert rerun() == ("True 2", 1)
+    project.write("data/a", "longer"), project.write("run.log", ""), project.write("new.txt", "")
+    project.edit("helper.py", "X = 1", "X = 1  # A comment."), project.edit("app.py", "@", "\n@")
+    assert rerun() == ("True 2", 0)
+
+
+REWRITING = {
+    "replacing": "p = Path('n'); p.write_text(str(n := int(p.read_text()) + 1)); return n",
+    "in place": "f = open('n', 'r+'); n = int(f.read()) + 1; f.seek(0); print(n, file=f); return n",
+    "appending": "open('list', 'a').write('.'); return len(open('list').read())",
+    "a database": "c = sqlite3.connect('db'); c.execute('create table if not exists t (a)');"
+    "c.execute('insert into t values (1)'); c.commit();"
+    "return len(c.execute('select * from t').fetchall())",
+    "a new file": "n = len(os.listdir('out')) + 1; open(f'out/{n}', 'w').close(); return n",
+}
+
+
+@matrix(how=REWRITING, quick=2)
+def test_a_thread_that_changes_its_own_input_runs_each_time(project, standing, rerun, how):
+    project.write("n", "0"), (project.folder / "out").mkdir()
+    one_thread(project, REWRITING[how])
+    assert [rerun() for _ in range(3)] == [("1", 1), ("2", 1), ("3", 1)]
+
+
+def test_a_thread_that_skips_what_exists_ends_as_a_fresh_run_would(project, standing, rerun):
+    one_thread(project, "old = os.path.exists('out'); old or open('out', 'w').close(); return old")
+    assert [rerun() for _ in range(3)] == [("False", 1), ("True", 1), ("True", 0)]
+
+
+def test_edits_count_within_a_run_and_whatever_the_times_say(project, standing):
+    project.script("""
+        read = dots.fork(lambda: open("in").read())
+        parent = dots.fork(lambda: dots.join(read()))
+        for n in range(100):
+            with open("in", "w") as file:
+                file.write(str(n % 3))
+            os.utime("in", (0, 0))
+            assert dots.join(parent()) == str(n % 3)
+    """)
+    project.run()
+
+
+def test_an_edit_while_the_thread_runs_is_not_taken_for_what_it_read(project, standing, rerun):
+    project.write("in", "old")
+    one_thread(project, "text = open('in').read(); mark('read'); await_mark('go'); return text")
+    program = project.start()
+    project.await_mark("read"), project.write("in", "new"), project.mark("go")
+    assert program.finish().out == "old\n" and rerun() == ("new", 1)
+
+
+def test_a_commit_that_is_still_in_sqlites_log_counts(project, standing, rerun):
+    def connect():
+        return sqlite3.connect(project.folder / "db", isolation_level=None)
+
+    (first := connect()).executescript("pragma journal_mode=wal; create table t as select 1 a")
+    first.close()
+    one_thread(project, "return sqlite3.connect('db').execute('select a from t').fetchone()[0]")
+    assert rerun() == ("1", 1)
+    (writer := connect()).execute("update t set a = 2")
+    assert rerun() == ("2", 1)
+    writer.close()
+
+
+KEEPING = {
+    "a cache": "load = functools.cache(lambda: open('in').read())",
+    "the slot's cache": """
+def load():
+    files = dots.slot_cache().setdefault("files", {})
+    return files.get("in") or files.setdefault("in", open("in").read())""",
+    "an import": "from helper import load",
+}
+
+
+@pytest.mark.parametrize("where", KEEPING)
+def test_a_read_reaches_the_later_threads_that_use_it(project, standing, rerun, where):
+    project.write("helper.py", "import os\nD = os.dup2(os.open('in', 0), 99)\n")
+    project.edit("helper.py", "99)\n", "99)\nload = lambda: os.pread(D, 9, 0).decode()\n")
+    project.script(f"""{HEAD}{KEEPING[where]}
+use = dots.fork(lambda n: mark("ran") or load())
+other = dots.fork(lambda: mark("ran"))
+print(*[dots.join(use(int(n))) for n in sys.argv[1:]], dots.join(other()))""")
+    project.write("in", "old")
+    assert rerun(1, 2, DOTS_SLOTS=1) == ("old old None", 3)
+    project.write("in", "new")
+    assert rerun(2) == ("new None", 1)
+
+
+def test_a_caught_failure_and_a_subprocess_beside_a_join_count(project, standing, rerun):
+    project.script("""
+        import subprocess
+        parse = dots.fork(lambda: int(open("a").read()))
+        wait = dots.fork(lambda: mark("waiting") or await_mark("read"))
+        SHELL = 'cd $MARKS; until [ -e waiting ]; do :; done; cat $OLDPWD/b; echo > read'
+        @dots.fork
+        def work():
+            process = subprocess.Popen(SHELL, shell=True, stdout=subprocess.PIPE, text=True)
+            dots.join(wait())
+            try:
+                return dots.join(parse()), process.communicate()[0]
+            except ValueError:
+                return "bad", process.communicate()[0]
+        print(*dots.join(work()))
+    """)
+    for a, b, out in [("x", "1", "bad 1"), ("x", "2", "bad 2"), ("7", "2", "7 2")]:
+        project.write("a", a), project.write("b", b)
+        assert rerun()[0] == out
+
+
+def test_variables_count_travel_and_are_stored_hashed(project, rerun):
+    project.script("""
+        @dots.fork
+        def read(name):
+            mark("ran")
+            return os.getenv(name)
+        @dots.fork
+        def parent():
+            os.environ["INNER"] = "set"
+            return dots.join([read("INNER"), read("MODE")])
+        threads = []
+        for mode in "ab":
+            os.environ["MODE"] = mode
+            threads.append(read("MODE"))
+        dots.join(threads)
+        del os.environ["MODE"]
+        print(*dots.join(threads), *dots.join(parent()), len(dots.join(read("SECRET"))))
+    """)
+    assert rerun(SECRET="hunter2")[0] == "a b set None 7"
+    assert b"SECRET" in (stored := (project.folder / ".dots/history.sqlite").read_bytes())
+    assert stored.count(b"hunter2") == 1  # The result.
+    assert rerun(SECRET="hunter22", UNREAD=1)[0] == "a b set None 8"
+    assert "the variable SECRET" in project.report("history", "why", "read")[-1]["changed"]
+
+
+def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(project):
+    project.commander(), project.worker()
+    project.script("""
+        os.environ["SET"] = "1"
+        print(dots.join(dots.fork(lambda: (os.getenv("SET"), os.getenv("GIVEN")))()))
+    """)
+    run = project.run(GIVEN=1)
+    assert run.out == "('1', None)\n"
+    assert re.findall(r"reads the variable (\w+)", run.err) == ["GIVEN"]
+
+
+def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(project, rerun):
+    project.script("""
+        import datetime, socket
+        @dots.fork(max_age=datetime.timedelta(seconds=float(sys.argv[1])))
+        def fetch():
+            mark("ran")
+            socket.create_connection(("127.0.0.1", int(os.environ["PORT"]))).close()
+        sibling = dots.fork(lambda: mark("sibling"))
+        dots.join(dots.fork(lambda: mark("ran") or dots.join([fetch(), sibling()]))())
+    """)
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        project.env["PORT"] = str(server.getsockname()[1])
+        assert [rerun(3600)[1], rerun(0)[1], rerun(0)[1]] == [2, 2, 2]
+        assert "older than max_age" in " ".join(project.control("history", "why").out.split())
+        assert (
+            "1 result from earlier runs; 1 had used the network" in project.run("app.py", 3600).err
+        )
+    assert len(project.marks("sibling")) == 1
+
+
+def test_ignored_files_do_not_count_until_the_option_is_gone(project, standing, rerun):
+    project.write("cache/a", "1"), project.write("x/b.tmp", "1"), project.write("c", "1")
+    body = "return ''.join(open(each).read() for each in ('cache/a', 'x/b.tmp', 'c'))"
+    one_thread(project, body, "ignore_files=['cache/', '*.tmp']")
+    assert rerun() == ("111", 1)
+    project.write("cache/a", "2"), project.write("x/b.tmp", "2")
+    assert rerun() == ("111", 0)
+    assert "now gives '221'" in project.run(DOTS_VERIFY=1).err
+    project.write("c", "2")
+    assert rerun() == ("222", 1)
+    project.write("cache/a", "3"), one_thread(project, body)
+    assert rerun() == ("322", 1)
+
+
+def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, rerun):
+    project.write("a", "1"), project.write("b", "1")
+    one_thread(project, "return open('a').read() + open(os.path.abspath('b')).read()")
+    assert rerun() == ("11", 1)
+    copy = shutil.copytree(project.folder, project.root / "copy", copy_function=shutil.copy)
+    assert rerun(cwd=copy) == ("11", 0)
+    (copy / "b").write_text("2")
+    assert [rerun(cwd=copy), rerun()] == [("12", 1), ("11", 0)]
+    assert project.report("history", "why", "--dir", copy / ".dots")[-1]["reason"] == "footprint"
+
+
+def test_a_thread_resumes_over_its_own_outputs_but_not_over_a_changed_input(project, standing):
+    project.script(
+        """
+        import glob
+        @dots.fork
+        def work():
+            s = dots.state([])
+            for name in sorted(glob.glob("data/*.in"))[len(s) :]:
+                with open(name + ".out", "w") as file, open("all", "r+" if s else "w") as total:
+                    file.write(text := open(name).read()), total.seek(0, 2), total.write(text)
+                if name.endswith(sys.argv[1] + ".in"):
+                    raise ValueError
+                s.append(text), mark("step"), dots.checkpoint()
+            return "".join(s)
+        print(dots.join(work()))
+    """.replace("sys.argv[1]", "str(marks('stops'))")
+    )
+    for n in (1, 2, 3):
+        project.write(f"data/{n}.in", str(n))
+    project.mark("stops"), project.mark("stops")
+    project.run(status=1), project.mark("stops"), project.run(status=1)
+    assert len(project.marks("step")) == 2
+    project.write("data/1.in", "9"), project.mark("stops")
+    run = project.run()
+    assert run.out == "923\n" and "starts over, as the file data/1.in changed" in run.err
+    project.write("data/2.in", "8")
+    assert project.run().out == "983\n"
+
+
+def test_a_resumed_thread_still_rests_on_what_it_read_before(project, standing, rerun):
+    project.write("in", "old")
+    project.script("""
+        read = dots.fork(lambda: open("in").read())
+        @dots.fork
+        def work():
+            if not (s := dots.state([])):
+                s.append(dots.join(read())), dots.checkpoint()
+                marks("go") or sys.exit(1)
+            return s[0]
+        print(dots.join(work()))
+    """)
+    project.run(status=1), project.mark("go")
+    assert rerun()[0] == "old"
+    project.write("in", "new")
+    assert rerun()[0] == "new"
+
+
+def test_the_main_program_says_when_it_resumes_over_a_changed_input(project, standing):
+    project.write("in", "old")
+    project.script("""
+        s = dots.state([])
+        s or s.append(dots.join(dots.fork(lambda: open("in").read())()))
+        dots.checkpoint(), sys.exit(1)
+    """)
+    assert "Warning" not in project.run(status=1).err + project.run(status=1).err
+    project.write("in", "new")
+    assert "although the file in has changed" in project.run(status=1).err
+
+
+WITHOUT = """
+from dots._os import preload
+preload.restart_if_needed = lambda: None
+from dots._worker.cli import main
+main()
+"""
+
+
+def test_without_the_native_observer_pythons_reads_and_named_files_count(project):
+    project.commander()
+    worker = project.start("-c", WITHOUT, "join", "--slots", 1)
+    wait_until(lambda: "joined" in worker.err)
+    project.script("""
+        import subprocess
+        @dots.fork
+        def work(name):
+            mark("ran")
+            subprocess.run(["cp", name, "copy.txt"])
+            return open("copy.txt").read() + open(chr(98)).read() + str(len(os.listdir("data")))
+        print(dots.join(work("data/a.txt")))
+    """)
+    for path, text in {"b": "1", "data/a.txt": "1"}.items():
+        project.write(path, text)
+    assert project.run().err.count("lacks the native observer") == 1
+    for path, out in [("b", "121"), ("data/a.txt", "221"), ("data/c", "222")]:
+        project.write(path, "2")
+        assert project.run().out == f"{out}\n"
+    project.run()
+    ran = len(project.marks("ran"))
+    assert project.run().out == "222\n" and len(project.marks("ran")) == ran
+
+
+def test_a_file_keeps_its_name_may_be_a_folder_and_outlives_the_program(project):
+    project.write("data/a.txt", "same"), project.write("data/in/b.txt", "same")
+    (project.folder / "data/empty").mkdir()
+    project.script("""
+        import pathlib, tempfile
+        @dots.fork
+        def tree(file):
+            path = pathlib.Path(file)
+            return path.stem, sorted(str(each.relative_to(path)) for each in path.rglob("*"))
+        @dots.fork
+        def make():
+            with tempfile.TemporaryDirectory() as folder:
+                (path := pathlib.Path(folder, "made.txt")).write_text("kept")
+                return dots.join(dots.fork(lambda file: file)(dots.File(path)))
+        for name in ("data/a.txt", "data/in/b.txt", "data/"):
+            print(*dots.join(tree(dots.File(name))))
+        print(dots.join(make()))
+    """)
+    *lines, made = project.run().out.splitlines()
+    assert lines == ["a []", "b []", "data ['a.txt', 'empty', 'in', 'in/b.txt']"]
+    assert made.endswith("/made.txt") and (project.folder / made).read_text() == "kept"
+    os.remove(project.folder / "data/a.txt"), project.edit("app.py", '"data/a.txt", ', "")
+    assert "data ['empty', 'in', 'in/b.txt']" in project.run().out
+
+
+def test_a_rerun_that_reuses_a_call_does_not_copy_its_file(project):
+    project.write("in.txt", "x" * 1000)
+    project.script("""
+        from dots._blobs.store import Store
+        Store._write = lambda *given, real=Store._write: mark(f"{len(given[2])}") or real(*given)
+        print(dots.join(dots.fork(lambda file: mark("ran") or len(open(file).read()))(
+            dots.File("in.txt")
+        )))
+    """)
+    assert project.run().out == project.run().out == "1000\n"
+    assert len(project.marks("1000")) == len(project.marks("ran")) == 1
+
+
+@pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "away"])
+def test_the_example_pipeline_stays_right(project, where):
+    def run():
+        out = project.run(ROOT / "examples" / "pipeline.py", cwd=program).out.splitlines()
+        assert out[-1] == (folder / "out/report.txt").read_text().strip()
+        return sorted(out[:-1]), out[-1]
+
+    folder = program = project.folder
+    if where == "away":  # Once the program has started, its folder is on no worker.
+        folder, program = project.root / "worker", project.root / "gone"
+        folder.mkdir(), program.mkdir()
+        project.commander(), project.worker(cwd=folder)
+        (project.folder / ".dots/blobs/token").unlink()
+        project.env["DOTS_ACCESS"] = str(project.access)
+        project.set_up("import os\nos.getcwd = lambda: '/only/on/the/laptop'")
+    (folder / "sales").mkdir()
+    for name, amount in ("a", 1), ("b", 20):
+        (folder / f"sales/{name}.csv").write_text(f"item,amount\ntea,{amount}\n")
+    assert run() == (["converted a.csv", "converted b.csv"], "tea: 21")
+    assert run() == ([], "tea: 21")
+    (folder / "sales/a.csv").write_text("item,amount\ntea,2\n")
+    (folder / "sales/c.csv").write_text("item,amount\ntea,300\n")
+    assert run() == (["converted a.csv", "converted c.csv"], "tea: 322")
+    for name in ("out/b.parquet", "out/report.txt", "sales/c.csv"):
+        (folder / name).unlink()
+    assert run() == (["converted b.csv"], "tea: 22")
