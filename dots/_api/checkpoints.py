@@ -52,7 +52,7 @@ def checkpoint(every: float | None = None) -> bool:
 
 
 def slot_cache() -> dict[Any, Any]:
-    """A dict that lives as long as this process serves the job, and is in no key.
+    """A dict that this process keeps for the job's later threads, and that is in no key.
 
     Keep there what is slow to make and does not change results, such as a loaded model.
     """

@@ -102,8 +102,8 @@ def test_an_edit_runs_the_reader_again_and_a_lost_output_its_writer(project, kin
     project.script(text)
     (data := project.folder / "data").mkdir()
     assert run(1) == steps
-    # The copy that one reader leaves behind is an output too, so TMPDIR stays as it is.
-    assert set(run(1)) <= {"read sqlite.db"}  # That may be read in the tick in which it was made.
+    # One may be read in the tick in which it was made. The other's folder has since had new files.
+    assert set(run(1)) <= {"read sqlite.db", "read lazy.csv"}
     for path in data.iterdir():
         os.utime(path)
     assert run(1) == []
