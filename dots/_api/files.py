@@ -1,5 +1,6 @@
 """`dots.File`: a file or folder that is keyed by its contents, and shipped."""
 
+import contextlib
 import os
 import re
 import shutil
@@ -40,6 +41,7 @@ class File(os.PathLike[str]):
             )
         self._name = Path(os.path.normpath(self._path)).name
         self._entries: Entries = {}
+        self._programs: list[str] = []  # The entries that can be run.
         self._stamps: dict[str, int] = {}
         self._pins: tuple[Store | None, dict[bytes, Pin]] = None, {}
         self._copy: Path | None = None
@@ -61,8 +63,13 @@ class File(os.PathLike[str]):
         return self._entries[""], match[0] if (match := _SUFFIXES.search(self._name)) else ""
 
     def _dots_files(self) -> list[tuple[str, bool]]:
-        """Its name, which format 2 left out of the key, and whether sending it means copying."""
-        return [(self._name, self._path is not None and self._pins[0] is None)]
+        """What format 2 left out of its key, and whether sending it means copying."""
+        return [
+            (
+                "\0".join([self._name, *self._programs]),
+                self._path is not None and self._pins[0] is None,
+            )
+        ]
 
     def _dots_reduce(self, pickler: Pickler) -> tuple[Any, ...]:
         if self._path is not None and not self._stamps:  # A fork has just keyed it; a result not.
@@ -75,7 +82,7 @@ class File(os.PathLike[str]):
         }
         self._pins = store, pins
         pickler.referred += pins.values()
-        return _shipped, (self._name, self._entries)
+        return _shipped, (self._name, self._entries, self._programs)
 
     def _hash(self, path: Path) -> None:
         entries, stamps = {}, {}
@@ -89,6 +96,7 @@ class File(os.PathLike[str]):
             else:
                 entries[name] = blob_id(read_file(path / name))
         self._entries, self._stamps = entries, stamps
+        self._programs = sorted(x for x in entries if entries[x] and os.access(path / x, os.X_OK))
 
     def _send(self, name: str, blob: bytes, store: Store) -> Pin:
         if (source := self._path or self._copy) is None:
@@ -100,7 +108,7 @@ class File(os.PathLike[str]):
     def _lay_out(self, session: Session) -> Path:
         """A slot links to the blobs. A program makes copies that last."""
         lasting, store = session.files_folder(), session.store
-        code = digest(plain((self._name, sorted(self._entries.items())))).hex()
+        code = digest(plain((self._name, sorted(self._entries.items()), self._programs))).hex()
         root = (lasting or store.cache().path) / f"file-{code}" / self._name
         try:
             (root.parent if "" in self._entries else root).mkdir(parents=True, exist_ok=True)
@@ -108,7 +116,10 @@ class File(os.PathLike[str]):
                 if not blob:
                     (root / name).mkdir(exist_ok=True)
                 elif not (root / name).exists():
-                    _place(store.path(blob), root / name, lasting=lasting is not None)
+                    runs = name in self._programs
+                    _place(
+                        store.path(blob), root / name, root.parent, lasting=bool(lasting), runs=runs
+                    )
         except OSError as error:
             raise DotsError(f"cannot make a copy of {self!r} in {root.parent}: {error}") from None
         return root
@@ -127,22 +138,23 @@ def _within(folder: Path) -> list[str]:
     return names
 
 
-def _place(blob: Path, target: Path, *, lasting: bool) -> None:
-    part = target.with_name(f".{os.urandom(8).hex()}") if lasting else target
-    try:
-        (part.hardlink_to if lasting else part.symlink_to)(blob)
-    except FileExistsError:
-        return
-    except OSError:
-        if not lasting:
-            raise
-        shutil.copy(blob, part)
+def _place(blob: Path, target: Path, scratch: Path, *, lasting: bool, runs: bool) -> None:
+    """Whole or not at all, since another process may do the same."""
+    part = scratch / os.urandom(8).hex()
+    if not runs:
+        with contextlib.suppress(OSError):  # Not every file system has links.
+            (part.hardlink_to if lasting else part.symlink_to)(blob)
+    if not part.exists():
+        shutil.copyfile(blob, part)
+        part.chmod(0o500 if runs else 0o400)
     part.replace(target)
+    part.unlink(missing_ok=True)
 
 
-def _shipped(name: str, entries: Entries) -> File:
+def _shipped(name: str, entries: Entries, programs: list[str]) -> File:
     file, session = File.__new__(File), current_session()
     file._path, file._copy, file._name, file._entries = None, None, name, entries
+    file._programs = programs
     file._pins = session.store, {x: session.store.pin(x)[1] for x in set(entries.values()) if x}
     if session.files_folder():
         file._copy = file._lay_out(session)
@@ -151,4 +163,4 @@ def _shipped(name: str, entries: Entries) -> File:
 
 def _shipped_file(blob: bytes, suffix: str) -> File:
     """As format 2 pickled it."""
-    return _shipped(f"file-{blob.hex()}{suffix}", {"": blob})
+    return _shipped(f"file-{blob.hex()}{suffix}", {"": blob}, [])

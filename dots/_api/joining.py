@@ -7,7 +7,7 @@ from dots._api.progress import Progress
 from dots._api.thread import Thread, fork_of
 from dots._calls import joining
 from dots._calls.session import Fork
-from dots._frames.joins import AnyOf
+from dots._frames.waits import AnyOf
 
 T = TypeVar("T")
 

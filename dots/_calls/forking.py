@@ -12,7 +12,7 @@ from dots._calls.keying import Keyed, as_given, as_plain, function_name, key_cal
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, OsWaiter
 from dots._errors import DotsError
-from dots._frames.joins import AllOf
+from dots._frames.waits import AllOf
 from dots._keys import seeds
 from dots._keys.data import ATOMS, digest, plain
 from dots._protocol.messages import Call, GangRank, Value
@@ -69,7 +69,7 @@ def fork_call(
     call.recipe, call.former, call.lineage = address.recipe, address.former, address.lineage
     call.parameters, call.checksums = keyed.parameters, keyed.checksums
     call.variables, call.max_age_s, call.ignored = variables, options.max_age, options.ignore_files
-    call.for_checkpoint = not shared and parent.saves_footprint()
+    call.emptied, call.for_checkpoint = parent.emptied(), not shared and parent.saves_footprint()
     local = context.local_call.get()
     origin = Origin(function, options, (args, kwargs), code.reach.individuals, local)
     if keyed.arguments is None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from dots._calls.joining import cancel, result, take_any, wait_for_all
 from dots._calls.session import Caller, Fork
 from dots._errors import Cancelled
-from dots._frames.joins import AnyOf
+from dots._frames.waits import AnyOf
 
 T = TypeVar("T")
 

@@ -11,7 +11,7 @@ from dots._calls.forking import given_arguments
 from dots._calls.session import Caller, Fork, OsWaiter
 from dots._errors import DotsError, ReuseWarning
 from dots._footprints import former
-from dots._frames.joins import AllOf, AnyOf
+from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
 from dots._protocol.messages import Ending, Outcome
 from dots._values import failures

@@ -54,6 +54,10 @@ class Caller(Parent):
         """What it and its parents have done to the environment."""
         return of_program.changes()
 
+    def emptied(self) -> tuple[bytes, ...]:
+        """Files that it and its parents have just written."""
+        return ()
+
     def slot_cache(self) -> dict[Any, Any]:
         return self.session.slot_cache
 

@@ -1,5 +1,5 @@
 """Footprints: the files and variables that a result rests on, beyond its key.
 
-An observer logs events. A thread's trace turns those and its children's footprints into facts, and
+An observer logs events. A thread's trail turns those and its children's footprints into facts, and
 a recorded result is reused only while its facts hold.
 """

@@ -1,6 +1,7 @@
 """The observer for a worker without the native one. It sees only what Python itself opens."""
 
 import contextlib
+import itertools
 import os
 import sys
 import threading
@@ -16,6 +17,7 @@ _OPS = {
     "os.mkdir": e.WRITE,
     "ctypes.dlopen": e.READ,
     "socket.connect": e.CONNECT,
+    **dict.fromkeys(["subprocess.Popen", "os.system"], e.EXEC),
 }
 
 
@@ -26,6 +28,7 @@ class AuditObserver:
         self._events: deque[e.Event] = deque()
         self._local = threading.local()
         self._folder = b""
+        self._commands = itertools.count(1)
         sys.addaudithook(self._hear)
 
     def has_events(self) -> bool:
@@ -54,6 +57,11 @@ class AuditObserver:
         if op == e.CONNECT:
             self._events += [e.Event(op)] * isinstance(arguments[1], tuple)
             return
+        if op == e.EXEC:
+            words, folder = (arguments, None) if name == "os.system" else arguments[1:3]
+            lines = b"\n".join(map(os.fsencode, [os.path.abspath(folder or "."), *words]))
+            self._events.append(e.Event(op, lines, number=-next(self._commands)))
+            return
         if name == "open":
             op = _op_of(arguments[2])
         with contextlib.suppress(TypeError, OSError):  # A descriptor, or a folder that is gone.
@@ -72,6 +80,6 @@ class AuditObserver:
 def _op_of(flags: int) -> int:
     if flags & (os.O_TRUNC | os.O_EXCL):
         return e.WRITE
-    if flags & os.O_WRONLY and flags & os.O_APPEND:
-        return e.APPEND
-    return e.UPDATE if flags & (os.O_WRONLY | os.O_RDWR) else e.READ
+    if flags & os.O_WRONLY:
+        return e.APPEND if flags & os.O_APPEND else e.WRITE
+    return e.UPDATE if flags & os.O_RDWR else e.READ

@@ -5,27 +5,27 @@ from itertools import islice
 from typing import Any
 
 from dots._footprints.facts import Fact
-from dots._footprints.trace import Trace
+from dots._footprints.trail import Trail
 
 FILLS = 64  # By threads that read files, after which a slot empties its caches.
 _WIDTH, _DEPTH, _OBJECTS = 64, 4, 2000
 
 
 class Fillers:
-    """The traces of the threads during which one cache has changed."""
+    """The trails of the threads during which one cache has changed."""
 
     def __init__(self) -> None:
         self.version = version_of({})
-        self.traces: dict[Trace, bool] = {}  # True if its children's results may be in there too.
+        self.trails: dict[Trail, bool] = {}  # True if its children's results may be in there too.
         self._variables: set[Fact] = set()
 
-    def add(self, trace: Trace, *, with_children: bool) -> bool:
+    def add(self, trail: Trail, *, with_children: bool) -> bool:
         """Returns whether that is news."""
-        if not with_children and (variables := trace.variables_alone()) is not None:
+        if not with_children and (variables := trail.variables_alone()) is not None:
             if variables <= self._variables:
                 return False
             self._variables |= variables
-        new, self.traces[trace] = trace not in self.traces, with_children
+        new, self.trails[trail] = trail not in self.trails, with_children
         return new
 
 

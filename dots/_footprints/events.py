@@ -11,11 +11,16 @@ UPDATE = 4  # Opened for writing, with its contents kept.
 TRY = 5  # The same, as HDF5 does before it replaces a file.
 WRITE = 6  # Made or emptied.
 MOVE = 7  # Made of what the REMOVE before it took away.
-APPEND, REMOVE, GLOB, CONNECT = 8, 9, 10, 11
-START = 12  # Of a subprocess in which the observer works.
-VARIABLE = 13  # With no name, all of them.
-NAMED = 14  # Something that is not observed may read or write this path.
-LOST = 15  # The log was full.
+APPEND, REMOVE, GLOB = 8, 9, 10
+RESOLVE = 11  # Asked where its links lead.
+SYMLINK, TARGET = 12, 13  # A new link, and then its text.
+# The rest have no path. The three for a process have its folder and arguments, a line for each.
+CONNECT = 14
+START = 15  # Of a program in which the observer works.
+EXEC, SPAWN = 16, 17  # Before one starts in this process, and after one has in another.
+VARIABLE = 18  # With no name, all of them.
+LOST = 19  # The log was full.
+NAMED = 0  # Something that is not observed may read or write this path.
 
 RELATIVE = 1  # Its name was relative to the thread's folder.
 FOREIGN = 2  # In a subprocess.
@@ -29,7 +34,7 @@ class Event(Struct, gc=False):
     path: bytes = b""  # Absolute.
     flags: int = 0
     status: Status | None = None  # Before the call. None if nothing was there.
-    number: int = -1  # The descriptor that it opened, or for START the process.
+    number: int = -1  # The descriptor that it opened, or the process.
 
 
 def status_of(path: bytes | int) -> Status | None:

@@ -4,9 +4,10 @@ import contextlib
 import enum
 import glob
 import os
+import re
 import stat
 import time
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from hashlib import blake2b
 
 import msgspec
@@ -30,6 +31,8 @@ class Kind(enum.IntEnum):
     OUTPUT = 5  # The contents that the thread left there.
     MATCHES = 6  # Of a pattern.
     VARIABLE = 7
+    LINK = 8  # Its text.
+    APPENDED = 9  # The stamp is its size at the thread's end.
 
 
 class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
@@ -76,8 +79,10 @@ def outline(kind: Kind, status: Status | None) -> bytes:
 
 
 def state_of(kind: Kind, path: bytes, status: Status | None, but: Iterable[bytes] = ()) -> bytes:
-    """A folder's entries leave out those with the extensions in `but`."""
+    """A folder's entries leave out those that fit a pattern in `but`."""
     try:
+        if kind is Kind.LINK:
+            return b">" + os.readlink(path)
         if kind is Kind.MATCHES:
             return xxhash.xxh3_128_digest(
                 b"\0".join(sorted(map(os.path.basename, glob.glob(path))))
@@ -93,11 +98,12 @@ def state_of(kind: Kind, path: bytes, status: Status | None, but: Iterable[bytes
 
 
 def _entries(path: bytes, but: tuple[bytes, ...]) -> bytes:
+    own = re.compile(b"|".join(but)).fullmatch
     with os.scandir(path) as entries:
         names = [
             each.name + b"/" * each.is_dir()
             for each in entries
-            if each.name not in _OWN_ENTRIES and not each.name.endswith(but)
+            if each.name not in _OWN_ENTRIES and not own(each.name)
         ]
     return xxhash.xxh3_128_digest(b"\0".join(sorted(names))) + b"/".join(but)
 
@@ -137,10 +143,16 @@ def of_variable(name: bytes, environment: Environment) -> Fact:
 
 
 def check(
-    facts: list[Fact], folder: bytes, environment: Environment, *, resuming: bool = False
+    facts: list[Fact],
+    folder: bytes,
+    environment: Environment,
+    emptied: Container[bytes] = (),
+    *,
+    resuming: bool = False,
 ) -> tuple[str, bool]:
     """Returns what has changed, in words. If nothing, it also says whether it renewed any stamp.
 
+    What a thread has appended must be appended again to a file that its parent has `emptied`.
     To a thread that is `resuming`, its outputs need only exist, and are not its inputs.
     """
     own = {each.name for each in facts if each.kind is Kind.OUTPUT} if resuming else ()
@@ -150,6 +162,10 @@ def check(
             kind = fact.kind
             if kind is Kind.VARIABLE:
                 if fact != of_variable(fact.name, environment):
+                    return in_words(fact), False
+                continue
+            if kind is Kind.APPENDED:
+                if _places(fact, folder)[0] in emptied:
                     return in_words(fact), False
                 continue
             for path in _places(fact, folder):
@@ -165,6 +181,15 @@ def check(
                         facts[index] = msgspec.structs.replace(fact, stamp=stamp_of(status))
                         renewed = True
     return "", renewed
+
+
+def shrunken(facts: list[Fact], folder: bytes) -> str:
+    """A file that lacks what the thread had appended to it."""
+    with muted():
+        for fact in (each for each in facts if each.kind is Kind.APPENDED):
+            if not (status := status_of(_places(fact, folder)[0])) or status[2] < fact.stamp:
+                return shown(fact.name)
+    return ""
 
 
 STAMPED = frozenset({Kind.CONTENTS, Kind.ENTRIES, Kind.OUTPUT})
@@ -186,5 +211,10 @@ def _places(fact: Fact, folder: bytes) -> list[bytes]:
 def in_words(fact: Fact) -> str:
     if fact.kind is Kind.VARIABLE:
         return f"the variable {shown(fact.name)}" if fact.name else "the environment"
-    nouns = {Kind.ENTRIES: "folder", Kind.OUTPUT: "output", Kind.MATCHES: "list of"}
+    nouns = {
+        Kind.ENTRIES: "folder",
+        Kind.OUTPUT: "output",
+        Kind.MATCHES: "list of",
+        Kind.LINK: "link",
+    }
     return f"the {nouns.get(fact.kind, 'file')} {shown(fact.name)}"

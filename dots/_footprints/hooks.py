@@ -8,7 +8,7 @@ import os
 import subprocess
 import sys
 from collections.abc import Callable
-from importlib.machinery import ExtensionFileLoader, ModuleSpec, SourceFileLoader
+from importlib.machinery import ExtensionFileLoader, SourceFileLoader
 from typing import Any
 
 from dots._footprints import native
@@ -26,24 +26,33 @@ def watch_imports(found: Callable[[str], None]) -> None:
     Neither counts. `found` gets the file of each module that is not among those shipped.
     """
 
+    find, read = vars(importlib._bootstrap)["_find_spec"], linecache.updatecache
+
+    def find_spec(*args: Any) -> Any:
+        with muted():
+            spec = find(*args)
+        if spec and isinstance(spec.loader, _FROM_FILES):
+            found(spec.origin)
+        return spec
+
+    def read_lines(file: Any, *args: Any, **kwargs: Any) -> Any:
+        if not (str(file).endswith(".py") or str(file).startswith("<")):
+            found(file)  # It is data, and stays in that cache.
+        with muted():
+            return read(file, *args, **kwargs)
+
     def quiet(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
             with muted():
-                result = function(*args, **kwargs)
-            if isinstance(result, ModuleSpec) and isinstance(result.loader, _FROM_FILES):
-                found(str(result.origin))
-            return result
+                return function(*args, **kwargs)
 
         return call
 
-    for owner, name in [
-        (importlib._bootstrap, "_find_spec"),
-        (vars(importlib.metadata)["FastPath"], "search"),
-        (linecache, "updatecache"),
-        (linecache, "checkcache"),
-    ]:
-        setattr(owner, name, quiet(getattr(owner, name)))
+    vars(importlib._bootstrap)["_find_spec"] = find_spec
+    vars(linecache).update(updatecache=read_lines, checkcache=quiet(linecache.checkcache))
+    listing = vars(importlib.metadata)["FastPath"]
+    listing.search = quiet(listing.search)
 
 
 def watch_variables(read: Callable[[bytes, bool], None]) -> None:
@@ -78,8 +87,8 @@ def _is_users(file: str) -> bool:
     return not (file.startswith("<frozen") or belongs_to_host(os.fsencode(file), prefixes))
 
 
-def watch_subprocesses(started: Callable[[subprocess.Popen[Any]], None]) -> None:
-    """One with an environment of its own is observed too."""
+def follow_subprocesses() -> None:
+    """Has one that is given an environment of its own observed too."""
     needed = {x: os.environ[x] for x in ("LD_PRELOAD", native.VARIABLE) if x in os.environ}
     start = subprocess.Popen.__init__
 
@@ -91,6 +100,5 @@ def watch_subprocesses(started: Callable[[subprocess.Popen[Any]], None]) -> None
             if "LD_PRELOAD" not in names and all("/" in each for each in preloaded.split(":")):
                 kwargs["env"] = {**needed, **given}
         start(self, *args, **kwargs)
-        started(self)
 
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]

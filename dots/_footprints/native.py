@@ -7,6 +7,7 @@ import struct
 from collections.abc import Iterable
 
 from dots._footprints.events import LOST, Event
+from dots._os import system
 
 VARIABLE = "DOTS_OBSERVER"
 _LOG_BYTES = 32 * 2**20
@@ -22,9 +23,7 @@ class NativeObserver:
         library = self._library = ctypes.PyDLL(None)
         library.dots_begin.restype, library.dots_take.restype = ctypes.c_void_p, ctypes.c_long
         name = f"dots-{os.urandom(8).hex()}"
-        descriptor = os.memfd_create(name)
-        os.ftruncate(descriptor, _LOG_BYTES)
-        os.environ[VARIABLE] = f"/proc/{os.getpid()}/fd/{descriptor} /memfd:{name}"
+        os.environ[VARIABLE] = f"{system.shared_memory(name, _LOG_BYTES)} /memfd:{name}"
         prefixes = b"".join(each + b"\0" for each in skipped)
         if not (address := library.dots_begin(prefixes, ctypes.c_size_t(len(prefixes)))):
             raise OSError("cannot map the observer's log")

@@ -3,22 +3,23 @@
 import contextlib
 import os
 import re
-import shlex
-import subprocess
 import threading
 from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
+
+from msgspec.structs import replace
 
 from dots._footprints import events as e
 from dots._footprints import facts, hooks, hosts, named
 from dots._footprints.audit import AuditObserver
 from dots._footprints.events import Event, Observer
 from dots._footprints.native import NativeObserver
-from dots._footprints.trace import Trace
+from dots._footprints.trail import Trail
 from dots._os import system
 
 _UNTIDY = re.compile(rb"/\.?(?=/|$)")
+_COMPILED = re.compile(rb"(.*)/__pycache__/(.*)\.cpython-[^/]*\.pyc")
 _EVERYONE = ""
 
 
@@ -27,8 +28,6 @@ class Listener(Protocol):
 
     def wants_variable(self, name: bytes, *, by_user: bool) -> bool: ...
 
-    def started(self, process: subprocess.Popen[Any]) -> None: ...
-
 
 class Watcher:
     """Before the listeners change, `drain` under the lock."""
@@ -36,13 +35,13 @@ class Watcher:
     def __init__(self, lock: threading.RLock, private: Iterable[Path]) -> None:
         self.listeners: list[Listener] = []
         self.folder = b""
-        self.kept: dict[Hashable, Trace] = {}  # By what it was read for, such as a module.
+        self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as a module.
         self._lock, self._detached = lock, False
         self._prefixes = self._skipped = hosts.prefixes(private)
         self._above: set[bytes] = set()
-        self._filling: list[Trace] = []
-        self.open_files: dict[int, tuple[int, Trace]] = {}  # Left by ended threads; with inodes.
-        self._observed: set[int] = set()  # Subprocesses.
+        self._filling: list[Trail] = []
+        self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
+        self._sources: dict[bytes, Event] = {}  # Python files that were just probed.
         self._noted: set[bytes] = set()  # Variables, since the last drain.
         self.observer: Observer
         try:
@@ -54,7 +53,7 @@ class Watcher:
         e.observers.append(self.observer)
         hooks.watch_imports(self._module_found)
         hooks.watch_variables(self._variable_read)
-        hooks.watch_subprocesses(self._subprocess_started)
+        hooks.follow_subprocesses()
 
     def move_to(self, folder: bytes) -> None:
         """The folder in which threads start. It is never the host's, wherever it lies."""
@@ -90,13 +89,13 @@ class Watcher:
             return
         self._noted.clear()
         for event in self.observer.take():
-            if event.op == e.START:
-                self._observed.add(event.number)
-            elif event.op >= e.CONNECT or self._is_data(event):
+            if event.path.endswith((b".py", b".pyc")):
+                event = self._as_source(event)
+            if event.op >= e.TARGET or self._is_data(event):
                 for listener in self.listeners:
                     listener.hear(event)
-                for trace in self._filling:
-                    trace.see(event)
+                for trail in self._filling:
+                    trail.see(event)
 
     @contextlib.contextmanager
     def filling(self, name: Hashable) -> Iterator[None]:
@@ -107,42 +106,47 @@ class Watcher:
         with self._lock:
             self.drain()
             self._noted.clear()
-            self._filling.append(trace := self.kept.get(name) or self._new_trace())
+            self._filling.append(trail := self.kept.get(name) or self._new_trail())
         try:
             with e.muted(False):
                 yield
         finally:
             with self._lock:
                 self.drain()
-                self._filling.remove(trace)
-                if trace.has_inputs(with_children=False):
-                    self.kept[name] = trace
+                self._filling.remove(trail)
+                if trail.has_inputs(with_children=False):
+                    self.kept[name] = trail
 
-    def left_behind(self, names: Iterable[Hashable]) -> list[Trace]:
+    def left_behind(self, names: Iterable[Hashable]) -> list[Trail]:
         """What a thread that uses the things with these names may have from earlier ones."""
         for descriptor, (inode, _) in list(self.open_files.items()):
             if not (status := e.status_of(descriptor)) or status[1] != inode:
                 del self.open_files[descriptor]
         kept = [self.kept[each] for each in (_EVERYONE, *names) if each in self.kept]
-        return [*kept, *(trace for _, trace in self.open_files.values())]
+        return [*kept, *(trail for _, trail in self.open_files.values())]
 
-    def keep_open_files(self, trace: Trace) -> None:
+    def keep_open_files(self, trail: Trail) -> None:
         """Of a thread that has ended. A library may serve later ones from such a file."""
-        for descriptor, event in trace.opened.items():
+        for descriptor, event in trail.opened.items():
             if (now := e.status_of(descriptor)) and event.status and now[1] == event.status[1]:
-                self.open_files[descriptor] = now[1], (its := Trace(trace.folder, {}))
+                self.open_files[descriptor] = now[1], (its := Trail(trail.folder, {}))
                 its.see(event)
 
-    def unobserved(self, process: subprocess.Popen[Any]) -> bool:
-        seen = process.pid in self._observed
-        self._observed.discard(process.pid)
-        return not seen
-
-    def see_named(self, trace: Trace, values: Iterable[object]) -> None:
+    def see_named(self, trail: Trail, values: Iterable[object]) -> None:
         with e.muted():
             for event in named.events(values, self.folder):
                 if self._is_data(event):
-                    trace.see(event)
+                    trail.see(event)
+
+    def _as_source(self, event: Event) -> Event:
+        """Python probes a module's source, and then reads the compiled copy in its place."""
+        if event.op == e.PROBE:
+            if len(self._sources) > 100:
+                self._sources.clear()
+            self._sources[event.path] = event
+        found = event.op == e.READ and _COMPILED.fullmatch(event.path)
+        probe = found and self._sources.get(b"%s/%s.py" % found.groups())
+        return replace(probe, op=e.READ) if probe else event
 
     def _is_data(self, event: Event) -> bool:
         """It also tidies the path, and notes what concerns the whole slot."""
@@ -155,16 +159,16 @@ class Watcher:
             facts.descriptors[event.number] = event.status[1]
         return True
 
-    def _new_trace(self) -> Trace:
-        return Trace(self.folder, dict(system.environment))
+    def _new_trail(self) -> Trail:
+        return Trail(self.folder, dict(system.environment))
 
     def _module_found(self, file: str) -> None:
         """Once imported it stays, for any later thread."""
-        path = os.fsencode(os.path.abspath(file))
+        path = os.path.abspath(os.fsencode(file))
         if not (self._detached or hosts.belongs_to_host(path, self._skipped)):
             with self._lock, e.muted():
                 event = Event(e.READ, path, 0, e.status_of(path))
-                self.kept.setdefault(_EVERYONE, self._new_trace()).see(event)
+                self.kept.setdefault(_EVERYONE, self._new_trail()).see(event)
                 for each in self.listeners:
                     each.hear(event)
 
@@ -175,18 +179,3 @@ class Watcher:
         ):
             self.observer.note(e.VARIABLE, name)
             self._noted.add(name)
-
-    def _subprocess_started(self, process: subprocess.Popen[Any]) -> None:
-        for each in () if self._detached else list(self.listeners):
-            each.started(process)
-
-
-def words_of(process: subprocess.Popen[Any]) -> list[str]:
-    """Of its command, and of any shell command within that."""
-    command: Any = process.args
-    given = list(map(os.fsdecode, command if isinstance(command, list | tuple) else [command]))
-    words = list(given)
-    for each in given:
-        with contextlib.suppress(ValueError):
-            words += shlex.split(each)
-    return [*words, *(each.partition("=")[2] for each in words)]

@@ -145,7 +145,7 @@ class Turns(Generic[P]):
     def give_back(self, attempts: Iterable[P]) -> None:
         """Stops attempts that cannot go on, so that they run anew."""
         if numbers := tuple({x.attempt: 0 for x in attempts if not (x.cancelled or x.ended)}):
-            self._out.append(m.Returned(numbers))
+            self._out.append(m.GivenBack(numbers))
             for number in numbers:
                 self._cancel(number)
 
@@ -153,7 +153,7 @@ class Turns(Generic[P]):
         """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
         waited = self._queue and now - self._queued_at > _PREFETCH_WAIT_S
         if waited and (numbers := self._take_queue()):  # Another slot should have them.
-            self._out.append(m.Returned(numbers))
+            self._out.append(m.GivenBack(numbers))
         if self._resumable:
             self._resume_parents(now)
         starting = None

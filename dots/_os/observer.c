@@ -27,7 +27,8 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { READ = 1, LIST, PROBE, UPDATE, TRY, WRITE, MOVE, APPEND, REMOVE, GLOB, CONNECT, START };
+enum { READ = 1, LIST, PROBE, UPDATE, TRY, WRITE, MOVE, APPEND, REMOVE, GLOB, RESOLVE, SYMLINK };
+enum { TARGET = 13, CONNECT, START, EXEC, SPAWN };
 enum { RELATIVE = 1, FOREIGN = 2, JUST_CHANGED = 4 };
 enum { LOG_BYTES = 32 << 20 };
 
@@ -99,7 +100,7 @@ static void begin(struct use *use, int folder, const char *name) {
     } else if (name[0] != '/') {
         char link[32];
         snprintf(link, sizeof link, "/proc/self/fd/%d", folder);
-        length = readlink(link, use->path, PATH_MAX);
+        length = syscall(SYS_readlinkat, AT_FDCWD, link, use->path, PATH_MAX);
     }
     if (length >= 0 && length + strlen(name) + 2 <= PATH_MAX) {
         if (length) use->path[length++] = '/';
@@ -107,7 +108,7 @@ static void begin(struct use *use, int folder, const char *name) {
         if (is_skipped(use->path)) use->path[0] = 0;
     } else {
         use->path[0] = 0;
-        if (length >= 0) shared->used = ROOM + 1;
+        if (length >= 0 && strlen(name) < 1024) shared->used = ROOM + 1;
     }
     errno = error;
 }
@@ -159,7 +160,7 @@ static void opened(struct use *use, int flags, int descriptor) {
     else if (access == O_RDONLY) op = READ;
     else if (access == O_RDWR && !(flags & (O_CREAT | O_CLOEXEC))) op = TRY;
     else if (descriptor < 0) op = PROBE;
-    else if (access == O_WRONLY && (flags & O_APPEND)) op = APPEND;
+    else if (access == O_WRONLY) op = flags & O_APPEND ? APPEND : WRITE;
     after(use, op);
 }
 
@@ -177,6 +178,12 @@ static void probed(int folder, const char *name, int result, const struct stat *
     after(&use, PROBE);
 }
 
+static void *find(const char *name) {
+    /* An older dlsym would give the first version of realpath, which needs a buffer. */
+    void *found = strcmp(name, "realpath") ? NULL : dlvsym(RTLD_NEXT, name, "GLIBC_2.3");
+    return found ? found : dlsym(RTLD_NEXT, name);
+}
+
 /* The wrappers have names of their own in C, since the headers declare the real ones variously. */
 #define WRAP(type, name, parameters, ...)                                                          \
     type wrapped_##name parameters __asm__(#name);                                                 \
@@ -184,7 +191,7 @@ static void probed(int folder, const char *name, int result, const struct stat *
         static type(*real) parameters;                                                             \
         if (!real) {                                                                               \
             int error = errno;                                                                     \
-            real = dlsym(RTLD_NEXT, #name), errno = error;                                         \
+            real = find(#name), errno = error;                                         \
         }                                                                                          \
         type result;                                                                               \
         __VA_ARGS__;                                                                               \
@@ -245,8 +252,23 @@ REMOVE_(unlink) REMOVE_(remove) REMOVE_(rmdir) BOTH(TRUNCATE, truncate)
 WRAP(int, unlinkat, (int at, text path, int flags), CHANGING(REMOVE, at, real(at, path, flags)))
 WRAP(int, mkdir, (text path, mode_t mode), CHANGING(WRITE, AT_FDCWD, real(path, mode)))
 WRAP(int, mkdirat, (int at, text path, mode_t mode), CHANGING(WRITE, at, real(at, path, mode)))
-WRAP(int, symlink, (text old, text path), CHANGING(WRITE, AT_FDCWD, real(old, path)))
-WRAP(int, symlinkat, (text old, int at, text path), CHANGING(WRITE, at, real(old, at, path)))
+WRAP(int, utimensat, (int at, text path, void *times, int flags), CHANGING(WRITE, at, real(at, path, times, flags)))
+WRAP(int, utimes, (text path, void *times), CHANGING(WRITE, AT_FDCWD, real(path, times)))
+
+static void linked(int folder, const char *name, const char *target) {
+    struct use use;
+    begin(&use, folder, name), after(&use, SYMLINK);
+    if (use.path[0]) strcpy(use.path, target), after(&use, TARGET);
+}
+WRAP(int, symlink, (text old, text path), result = real(old, path), result ? seen(PROBE, AT_FDCWD, path) : linked(AT_FDCWD, path, old))
+WRAP(int, symlinkat, (text old, int at, text path), result = real(old, at, path), result ? seen(PROBE, at, path) : linked(at, path, old))
+#define RESOLVING(at, call, done) result = call; if (done) seen(RESOLVE, at, path)
+#define REALPATH(name, parameters, call) WRAP(char *, name, parameters, RESOLVING(AT_FDCWD, call, result && strcmp(result, path)); else if (!result) seen(PROBE, AT_FDCWD, path))
+WRAP(ssize_t, readlink, (text path, char *out, size_t room), RESOLVING(AT_FDCWD, real(path, out, room), result >= 0))
+WRAP(ssize_t, readlinkat, (int at, text path, char *out, size_t room), RESOLVING(at, real(at, path, out, room), result >= 0))
+REALPATH(realpath, (text path, char *out), real(path, out))
+REALPATH(__realpath_chk, (text path, char *out, size_t room), real(path, out, room))
+REALPATH(canonicalize_file_name, (text path), real(path))
 WRAP(int, link, (text old, text path), CHANGING(WRITE, AT_FDCWD, real(old, path)), seen(READ, AT_FDCWD, old))
 WRAP(int, linkat, (int from, text old, int at, text path, int flags), CHANGING(WRITE, at, real(from, old, at, path, flags)), seen(READ, from, old))
 
@@ -279,6 +301,28 @@ static void connected(const struct sockaddr *address) {
 WRAP(int, connect, (int socket, const struct sockaddr *address, socklen_t length),
      result = real(socket, address, length); if (!result || errno == EINPROGRESS) connected(address))
 
+/* Logs a process's folder and arguments, a line for each. */
+static void command(int op, pid_t process, char *const *arguments) {
+    if (!shared || muted) return;
+    int error = errno;
+    char lines[PATH_MAX] = "";
+    syscall(SYS_getcwd, lines, PATH_MAX);
+    for (size_t at = strlen(lines); arguments && *arguments && at + 2 < PATH_MAX; arguments++) {
+        size_t length = strnlen(*arguments, PATH_MAX - at - 2);
+        lines[at] = '\n', memcpy(lines + at + 1, *arguments, length), lines[at += length + 1] = 0;
+    }
+    append(&(struct event){.op = op, .number = process}, lines);
+    errno = error;
+}
+typedef char *const *words;
+#define EXECUTING(call) command(EXEC, getpid(), list), result = call, command(START, getpid(), NULL)
+#define SPAWN_(name) WRAP(int, name, (pid_t *made, text path, void *steps, void *how, words list, words variables), result = real(made, path, steps, how, list, variables); if (!result && made) command(SPAWN, *made, list))
+WRAP(int, execv, (text path, words list), EXECUTING(real(path, list)))
+WRAP(int, execvp, (text path, words list), EXECUTING(real(path, list)))
+WRAP(int, execve, (text path, words list, words variables), EXECUTING(real(path, list, variables)))
+WRAP(int, execvpe, (text path, words list, words variables), EXECUTING(real(path, list, variables)))
+SPAWN_(posix_spawn) SPAWN_(posix_spawnp)
+
 /* A program that was built with AddressSanitizer would refuse to start behind this library. */
 const char *__asan_default_options(void) { return "verify_asan_link_order=0"; }
 
@@ -304,10 +348,10 @@ static int see_library(struct dl_phdr_info *library, size_t size, void *unused) 
 /* The loader opens these by itself. */
 void dots_see_libraries(void) { dl_iterate_phdr(see_library, NULL); }
 
-__attribute__((constructor)) static void start(void) {
+__attribute__((constructor)) static void start(int count, char **arguments) {
     int error = errno;
     if ((shared = attach())) {
-        append(&(struct event){.op = START, .number = getpid()}, "");
+        command(START, getpid(), arguments);
         seen(READ, AT_FDCWD, (const char *)getauxval(AT_EXECFN));
         dots_see_libraries();
     }

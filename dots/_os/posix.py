@@ -239,6 +239,13 @@ def _become_child(
 read_at = os.pread
 
 
+def shared_memory(name: str, size_bytes: int) -> str:
+    """Returns a path by which this process's descendants can map it. Only Linux has this."""
+    descriptor = os.memfd_create(name)
+    os.ftruncate(descriptor, size_bytes)
+    return f"/proc/{os.getpid()}/fd/{descriptor}"
+
+
 def try_lock(file: IO[bytes]) -> bool:
     with contextlib.suppress(BlockingIOError):
         fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

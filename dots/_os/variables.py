@@ -22,7 +22,7 @@ def _inherited() -> dict[bytes, bytes]:
 INHERITED = _inherited()
 
 
-class Tracker:
+class Edits:
     """A name stays among the changes when it is put back, since a worker may have its old value."""
 
     def __init__(self, start: Environment, changes: Changes = ()) -> None:
@@ -50,4 +50,4 @@ def shown(name: bytes) -> str:
     return os.fsdecode(name).encode(errors="replace").decode()
 
 
-of_program = Tracker(INHERITED)
+of_program = Edits(INHERITED)

@@ -4,23 +4,23 @@ import os
 
 from dots._calls.session import Caller
 from dots._footprints import facts
-from dots._footprints.trace import Trace
+from dots._footprints.trail import Trail
 from dots._os import system
 from dots._protocol import limits
 from dots._protocol.messages import Footprint
 
 
 class Main(Caller):
-    _trace: Trace | None = None
+    _trail: Trail | None = None
 
     def absorb(self, footprint: Footprint) -> None:
         if self.stateful:
-            self._trace = self._trace or Trace(os.getcwdb(), {})
-            self._trace.absorb(footprint)
+            self._trail = self._trail or Trail(os.getcwdb(), {})
+            self._trail.absorb(footprint)
 
     def footprint(self) -> Footprint:
         with self.session.lock:
-            found = self._trace.settle((), final=False) if self._trace else []
+            found = self._trail.settle((), final=False) if self._trail else []
         inputs = [each for each in found if each.state and each.kind is not facts.Kind.OUTPUT]
         encoded = facts.encode(inputs) if inputs else b""
         return Footprint(self.marked, encoded if len(encoded) <= limits.FACTS_BYTES else b"")

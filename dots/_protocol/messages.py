@@ -79,6 +79,7 @@ class Call(Record):
     parameters: tuple[Name, ...] = ()
     checksums: tuple[Count, ...] = ()  # A checksum of the argument for each parameter.
     variables: tuple[tuple[bytes, bytes | None], ...] = ()  # What its parents have set or deleted.
+    emptied: tuple[bytes, ...] = ()  # Files that they have just written.
     max_age_s: Amount | None = None
     ignored: tuple[Name, ...] = ()  # Patterns of paths.
     for_checkpoint: bool = False  # Though it is not shared, an ancestor saves its footprint.
@@ -107,7 +108,7 @@ class Footprint(Struct, array_like=True, gc=False, frozen=True):
 
     marked: bool = False  # Its context, so it is never recorded.
     facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
-    expires_at: float = math.inf  # By the Commander's clock, in seconds since 1970.
+    expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
     network: bool = False
     stamp: bytes = b""  # What format 2 had in place of facts.
 
@@ -168,7 +169,7 @@ class JobInfo(Record):
     at_home: bool = False  # The state folder is the project's own `.dots`.
     source: MaybeId = b""  # Of the script, its modules and its command line.
     verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
-    environment: dict[bytes, int] = {}  # Checksums of the variables that it was started with.
+    environment: dict[bytes, Count] = {}  # Checksums of the variables that it was started with.
 
 
 class WorkerInfo(Record):
@@ -329,7 +330,7 @@ class Active(Message):
     active: bool
 
 
-class Returned(Message):
+class GivenBack(Message):
     """Attempts to run anew: prefetched ones that waited too long, and ones that were disturbed."""
 
     attempts: tuple[Count, ...]
@@ -501,7 +502,7 @@ Hello = ProgramHello | SlotHello | WorkerHello
 BlobRequest = PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
-    | Active | Returned | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
+    | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe
 )  # fmt: skip
 FromCommander = (

@@ -24,8 +24,8 @@ from dots._protocol import messages as m
 from dots._values import failures, foreign
 from dots._values.pickling import Individuals, pack, unpack
 from dots._worker import cards, habitat
-from dots._worker.recording import Recorder, Records
 from dots._worker.sharing import Sharing
+from dots._worker.tracking import Tracker, Tracking
 
 
 class Equipment(NamedTuple):
@@ -34,7 +34,7 @@ class Equipment(NamedTuple):
     worker: m.WorkerInfo
     habitat: habitat.Habitat
     cards: cards.Cards
-    records: Records
+    tracking: Tracking
 
 
 class Stage(Protocol):
@@ -54,7 +54,7 @@ class Attempt(Caller):
         self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.habitat: habitat.State | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
-        self.recorder = Recorder(equipment.records, assignment.call)
+        self.tracker = Tracker(equipment.tracking, assignment.call)
         self.changed = ""  # Since its recorded result was made.
         self.os_thread = 0
         self.started_at = 0.0
@@ -79,19 +79,22 @@ class Attempt(Caller):
 
     def absorb(self, footprint: m.Footprint) -> None:
         if not self.ended:
-            self.recorder.absorb(footprint)
+            self.tracker.absorb(footprint)
 
     def variables(self) -> Changes:
-        return self.recorder.changes()
+        return self.tracker.changes()
+
+    def emptied(self) -> tuple[bytes, ...]:
+        return self.tracker.emptied()
 
     def slot_cache(self) -> dict[Any, Any]:
-        return self.recorder.use_slot_cache()
+        return self.tracker.use_slot_cache()
 
     def saves_footprint(self) -> bool:
         return self.stateful or self.assignment.call.for_checkpoint
 
     def footprint(self) -> m.Footprint:
-        found = self.recorder.footprint(marked=self.marked, final=False)
+        found = self.tracker.footprint(marked=self.marked, final=False)
         max_age_s = self.assignment.call.max_age_s
         own = math.inf if max_age_s is None else time.time() + max_age_s
         return replace(found, expires_at=min(found.expires_at, own))
@@ -99,7 +102,7 @@ class Attempt(Caller):
     def resume_from(self, footprint: m.Footprint) -> str:
         if footprint.expires_at <= time.time():
             return "its checkpoint is older than max_age"
-        changed = self.recorder.resume_from(footprint) if footprint != m.NOTHING else ""
+        changed = self.tracker.resume_from(footprint) if footprint != m.NOTHING else ""
         return changed and f"{changed} changed"
 
     def reach(self) -> Reach | None:
@@ -120,10 +123,10 @@ class Attempt(Caller):
         slot = self.session
         assert self.loaded is not None
         if token not in slot.initialized:
-            with self._equipment.records.watcher.filling(token):
+            with self._equipment.tracking.watcher.filling(token):
                 left = self.loaded.left_by(function, lambda: function(*args))
             slot.initialized[token] = left, self._equipment.habitat.state()
-        self.recorder.use(token)
+        self.tracker.use(token)
         bindings, state = slot.initialized[token]
         for each in bindings:
             each.set(each.value)
@@ -170,8 +173,8 @@ class Attempt(Caller):
             args, kwargs = self._arguments(loaded)
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
-        if not self._equipment.records.watcher.observer.native:
-            self.recorder.may_read([*args, *kwargs.values()])
+        if not self._equipment.tracking.watcher.observer.native:
+            self.tracker.may_read([*args, *kwargs.values()])
         with slot.lock:
             self.loaded, self.place = loaded, loaded.place
             self.check()
@@ -206,9 +209,15 @@ class Attempt(Caller):
     def _reuse(self, recorded: m.Recorded, stage: Stage) -> m.Outcome | None:
         footprint, call = recorded.footprint, self.assignment.call
         found = facts.decode(footprint.facts)
-        self.changed, renewed = facts.check(found, *stage.setting_of(call))
+        folder, environment = stage.setting_of(call)
+        self.changed, renewed = facts.check(found, folder, environment, call.emptied)
         if self.changed or self.assignment.verify:
             return m.Outcome(m.Ending.MISSED) if call.reuse_only else None
+        if name := facts.shrunken(found, folder):
+            self.session.notify(
+                f"{call.function} is reused, so {name} lacks what it had appended there; return "
+                "such rows, or write a file for each thread"
+            )
         footprint = replace(footprint, facts=facts.encode(found)) if renewed else footprint
         return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
 
@@ -216,7 +225,7 @@ class Attempt(Caller):
         call = self.assignment.call
         if not (call.shared or call.for_checkpoint):
             return m.PER_CONTEXT
-        return self.recorder.footprint(marked=marked or not call.shared, final=True)
+        return self.tracker.footprint(marked=marked or not call.shared, final=True)
 
     def _arguments(self, loaded: Loaded) -> Any:
         arguments, store = self.assignment.call.arguments, self.session.store

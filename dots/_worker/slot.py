@@ -31,9 +31,9 @@ from dots._worker.attempt import Attempt, Equipment
 from dots._worker.cards import Cards
 from dots._worker.habitat import Habitat
 from dots._worker.output import Capture, write_natively
-from dots._worker.recording import Records
 from dots._worker.status import READY, SlotStatus
 from dots._worker.switching import Switcher
+from dots._worker.tracking import Tracking
 
 _UNSENT_OUTPUTS = 10_000
 _STACK_BYTES = 16 * 2**20
@@ -55,10 +55,10 @@ class Slot(Session):
         self._connection = connection = Connection(slot_id, access_file, self)
         self._turns: Turns[Attempt] = Turns(worker, connection.send)
         super().__init__(self._turns.client, connection.lock, access_file, cache)
-        records = Records(self, worker.name, [cache])
-        self._worker, self._watcher, self._habitat = worker, records.watcher, Habitat()
+        tracking = Tracking(self, worker.name, [cache])
+        self._worker, self._watcher, self._habitat = worker, tracking.watcher, Habitat()
         self._capture = Capture(status, self._emit)
-        equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()), records)
+        equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()), tracking)
         admit = functools.partial(Attempt, self, equipment)
         loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._habitat, self._capture, status)
@@ -263,7 +263,7 @@ def _start_with_parent(thread: threading.Thread) -> None:
     """An OS thread that a DOTS thread starts forks and joins in that thread's name."""
     parent = context.running.get() or getattr(threading.current_thread(), "_dots_parent", None)
     if isinstance(parent, Attempt):
-        parent.recorder.lingers = True
+        parent.tracker.lingers = True
     thread._dots_parent = parent  # type: ignore[attr-defined]
     _start_os_thread(thread)
 

@@ -56,7 +56,7 @@ class Switcher:
         if len(loaded.users) > 1 and loaded.reach.watch.contents:
             with attempt.session.lock:
                 self._share(attempt, loaded)
-        attempt.recorder.begin(loaded, state.variables)
+        attempt.tracker.begin(loaded, state.variables)
         return loaded
 
     def setting_of(self, call: m.Call) -> tuple[bytes, Environment]:
@@ -71,7 +71,7 @@ class Switcher:
         assert attempt.loaded is not None
         attempt.globals = attempt.loaded.save(attempt.globals, attempt.borrowed)
         attempt.habitat = self._habitat.state()
-        attempt.recorder.pause()
+        attempt.tracker.pause()
         if attempt.marked:
             self._loader.forget_results(attempt.loaded)
         if attempt.sharings:
@@ -80,7 +80,7 @@ class Switcher:
     def resume(
         self, attempt: Attempt, beside: list[Attempt], *, strict: bool, displaced: bool
     ) -> None:
-        attempt.recorder.resume()
+        attempt.tracker.resume()
         if not (displaced or attempt.borrowed):
             return
         loaded, saved = attempt.loaded, attempt.globals
@@ -103,7 +103,7 @@ class Switcher:
             return ""
         assert attempt.loaded is not None and attempt.globals is not None
         name = attempt.loaded.conflict(attempt.globals, running.loaded, strict=strict)
-        if attempt.habitat and attempt.habitat.variables != running.recorder.environment:
+        if attempt.habitat and attempt.habitat.variables != running.tracker.environment:
             name = name or self._differing_variable(attempt, running)
         return name or self._habitat.conflict(attempt.habitat)
 
@@ -117,7 +117,7 @@ class Switcher:
             self._status.set_running(uid, [each.attempt for each in reversed(running)])
 
     def end(self, attempt: Attempt) -> None:
-        attempt.recorder.end()
+        attempt.tracker.end()
         if attempt.marked and attempt.loaded:
             self._loader.forget_results(attempt.loaded)
         while attempt.sharings:
@@ -142,8 +142,8 @@ class Switcher:
     def _differing_variable(attempt: Attempt, running: Attempt) -> str | None:
         """Of those that forks carry. What imports have set since is the slot's own."""
         assert attempt.habitat is not None
-        ours, theirs = attempt.habitat.variables, running.recorder.environment
-        own = [name for name, _ in ours.items() ^ attempt.recorder.environment.items()]
+        ours, theirs = attempt.habitat.variables, running.tracker.environment
+        own = [name for name, _ in ours.items() ^ attempt.tracker.environment.items()]
         carried = [name for x in (attempt, running) for name, _ in x.assignment.call.variables]
         differing = (name for name in own + carried if ours.get(name) != theirs.get(name))
         return next((f"the variable {shown(name)}" for name in differing), None)

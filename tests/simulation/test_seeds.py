@@ -5,8 +5,8 @@ import pytest
 
 from dots._frames.client import Client
 from dots._frames.frames import Parent
-from dots._frames.joins import AllOf
 from dots._frames.turns import Turns
+from dots._frames.waits import AllOf
 from dots_commander.scheduler import membership, threads
 from matrices import matrix
 from simulation.world import simulate

@@ -6,7 +6,7 @@ from dots._blobs.folder import blob_id
 from dots._errors import Stop
 from dots._frames.client import Request, Topic
 from dots._frames.frames import Frame, Parent, Waiter
-from dots._frames.joins import AllOf, AnyOf
+from dots._frames.waits import AllOf, AnyOf
 from dots._protocol import messages as m
 from simulation.workload import MEMBER
 

@@ -72,6 +72,8 @@ class Scheduler:
         if state.now >= self._scan_at:
             self._scan_at = state.now + timers.SCAN_S
             timers.scan(state)
+        if state.draining and state.open_workers:
+            draining.move_parents(state)
         return min(self._scan_at, state.deadlines[0][0]) if state.deadlines else self._scan_at
 
     def lookups(self) -> list[Thread]:
@@ -89,8 +91,6 @@ class Scheduler:
     def plan(self) -> Effects:
         """Ends the turn."""
         state = self.state
-        if state.draining and state.open_workers:
-            draining.move_parents(state)
         placement.dispatch(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
@@ -149,7 +149,7 @@ class Scheduler:
             else:
                 refusal = m.Reply(message.request, "this attempt was cancelled or replaced")
                 state.send_committed(slot.id, refusal)
-        elif type(message) is m.Returned:
+        elif type(message) is m.GivenBack:
             slot.quick = False
             for attempt in message.attempts:
                 if thread := slot.threads.get(attempt):

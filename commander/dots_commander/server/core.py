@@ -15,7 +15,7 @@ _BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
 
 
 class Core:
-    """One turn is any events, `decide`, and at some point `commit`. Work is sent at once, but
+    """One pass is any events, `decide`, and at some point `commit`. Work is sent at once, but
     results and replies only from what `commit` returns."""
 
     def __init__(

@@ -31,6 +31,8 @@ def strategy(info, small):
             return st.one_of([strategy(each, small) for each in types])
         case kinds.VarTupleType(item_type=item):
             return st.lists(strategy(item, small), max_size=2).map(tuple)
+        case kinds.DictType(key_type=key, value_type=value):
+            return st.dictionaries(strategy(key, small), strategy(value, small), max_size=2)
         case kinds.TupleType(item_types=items):
             return st.tuples(*(strategy(each, small) for each in items))
         case kinds.BytesType(min_length=16) if small:

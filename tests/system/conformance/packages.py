@@ -145,7 +145,8 @@ def _changes(node):
             yield node, ast.BinOp(left, _SWAPS[type(op)](), right)
         case ast.Compare(left, [op], right) if type(op) in _SWAPS:
             yield node, ast.Compare(left, [_SWAPS[type(op)]()], right)
-        case ast.If(test) | ast.IfExp(test):
+        case ast.If(test) | ast.IfExp(test) if not isinstance(test, ast.Compare):
+            # Negating `a is b` compiles to the same code as swapping its operator.
             yield test, ast.UnaryOp(ast.Not(), test)
         case ast.Call(function, [first, second, *rest], keywords) if first.__class__ is ast.Name:
             yield node, ast.Call(function, [second, first, *rest], keywords)

@@ -39,13 +39,21 @@ LOOKS = {
     "a missing folder": ("glob.glob('more/*')", "more/b", "[]", "['more/b']"),
     "a size": ("os.path.getsize('data/a')", "data/a", "1", "3"),
     "a test in a shell": ("os.system('test -e data/b')", "data/b", "256", "0"),
+    "a time, in a subprocess": (
+        "subprocess.getoutput('date +%s -r data/a') == '0'",
+        "data/a",
+        "True",
+        "False",
+    ),
+    "a line": ("__import__('linecache').getline('data/a', 1)", "data/a", "1", "new"),
+    "no environment": ("subprocess.getoutput('env -i /bin/cat data/a')", "data/a", "1", "new"),
 }
 
 
 @matrix(look=LOOKS, quick=3)
 def test_what_a_thread_only_looked_at_counts(project, standing, rerun, look):
     expression, path, before, after = LOOKS[look]
-    project.write("data/a", "1")
+    os.utime(project.write("data/a", "1"), (0, 0))
     one_thread(project, f"return {expression}")
     assert [rerun(), rerun()] == [(before, 1), (before, 0)]
     project.write(path, "new")
@@ -81,6 +89,9 @@ REWRITING = {
     "a database": "c = sqlite3.connect('db'); c.execute('create table if not exists t (a)');"
     "c.execute('insert into t values (1)'); c.commit();"
     "return len(c.execute('select * from t').fetchall())",
+    "by its size": "n = os.path.getsize('n'); Path('n').write_text('.' * (n + 1)); return n",
+    "HDF5": "import h5py; f = h5py.File('h5', 'a'); n = f.attrs.get('n', 0) + 1; f.close();"
+    "f = h5py.File('h5', 'w'); f.attrs['n'] = n; f.close(); return n",
     "a new file": "n = len(os.listdir('out')) + 1; open(f'out/{n}', 'w').close(); return n",
 }
 
@@ -90,6 +101,102 @@ def test_a_thread_that_changes_its_own_input_runs_each_time(project, standing, r
     project.write("n", "0"), (project.folder / "out").mkdir()
     one_thread(project, REWRITING[how])
     assert [rerun() for _ in range(3)] == [("1", 1), ("2", 1), ("3", 1)]
+
+
+def test_links_count_by_their_text_and_by_what_is_behind_them(project, standing, rerun):
+    project.write("a", "1"), project.write("b", "2"), project.write("c", "3")
+    (link := project.folder / "latest").symlink_to("a")
+    one_thread(
+        project,
+        "t = tempfile.TemporaryDirectory(); os.symlink(os.getcwd(), t.name + '/all');"
+        "staged = subprocess.check_output(map(str, ['cat', 'all/c']), cwd=t.name, text=True);"
+        "return Path('latest').resolve().read_text() + staged",
+    )
+    assert [rerun(), rerun()] == [("13", 1), ("13", 0)]
+    link.unlink(), link.symlink_to("b")
+    assert rerun() == ("23", 1)
+    project.write("c", "4")
+    assert rerun() == ("24", 1)
+
+
+def test_outputs_that_are_probed_touched_or_not_emptied_settle(project, standing, rerun):
+    project.write("a", "1"), project.write("copy", ""), project.write("done", "")
+    one_thread(
+        project,
+        "__import__('shutil').copy(max(['a'], key=os.path.getmtime), 'copy');"
+        "Path('done').touch(); return os.system('sort a -o sorted && cp a b')",
+    )
+    assert [rerun()[0], rerun()[0], rerun()] == ["0", "0", ("0", 0)]
+    (project.folder / "done").unlink()
+    assert rerun() == ("0", 1)
+
+
+def test_a_module_that_is_loaded_by_its_path_counts_in_every_thread(project, rerun):
+    del project.env["PYTHONDONTWRITEBYTECODE"]
+    project.script("""
+        from importlib import util
+        @dots.fork
+        def work(n):
+            spec = util.spec_from_file_location("rates", "conf/rates.py")
+            spec.loader.exec_module(module := util.module_from_spec(spec))
+            return n * module.RATE
+        print(dots.join([work(1), work(2), work(3)]))
+    """)
+    for rate in (1, 100):
+        project.write("conf/rates.py", f"RATE = {rate}")
+        assert rerun(DOTS_SLOTS=1)[0] == str([rate, 2 * rate, 3 * rate])
+
+
+def test_children_append_again_to_a_file_that_their_parent_has_emptied(project, standing, rerun):
+    project.script("""
+        def row(name):
+            with open("rows.csv", "a") as file:
+                file.write(open(name).read())
+        @dots.fork
+        def table():
+            open("rows.csv", "w").close()
+            dots.join([dots.dots_fork(row, each) for each in "ab"])
+            return "".join(sorted(open("rows.csv").read()))
+        print(dots.join(table() if len(sys.argv) == 1 else dots.dots_fork(row, "a")))
+    """)
+    project.write("a", "1"), project.write("b", "2")
+    assert rerun()[0] == "12"
+    project.write("b", "3")
+    assert rerun()[0] == "13"
+    project.write("rows.csv", "")
+    assert "rows.csv lacks what it had appended" in project.run("app.py", "alone").err
+
+
+@pytest.mark.full
+def test_a_cache_in_a_pool_that_outlives_its_thread_counts_for_the_next(project, standing, rerun):
+    project.write(
+        "helper.py", "import functools\nload = functools.cache(lambda: open('in').read())"
+    )
+    project.edit("helper.py", "load =", "def work(): return load()\nload =")
+    project.script("""
+        import helper, multiprocessing
+        @dots.fork
+        def work(n):
+            if "pool" not in (cache := dots.slot_cache()):
+                cache["pool"] = multiprocessing.get_context("spawn").Pool(1)
+            return cache["pool"].apply(helper.work)
+        import joblib
+        @dots.fork
+        def parallel(n):
+            return joblib.Parallel(2)(joblib.delayed(helper.work)() for _ in range(20))[0]
+        if __name__ == "__main__":
+            print(*[dots.join(each(n)) for each in (parallel, work) for n in (1, 2)])
+    """)
+    for text in "ab":
+        project.write("in", text)
+        assert rerun(DOTS_SLOTS=1, LOKY_MAX_CPU_COUNT=2)[0] == " ".join(text * 4)
+
+
+def test_variables_count_in_any_command_and_under_any_name(project, standing, rerun):
+    one_thread(
+        project, "os.system('echo $A > o'); return open('o').read()[0] + os.getenv('RAY' + chr(95))"
+    )
+    assert [rerun(A=a, RAY_=b)[0] for a, b in ("11", "21", "22")] == ["11", "21", "22"]
 
 
 def test_a_thread_that_skips_what_exists_ends_as_a_fresh_run_would(project, standing, rerun):
@@ -258,22 +365,21 @@ def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, r
 
 
 def test_a_thread_resumes_over_its_own_outputs_but_not_over_a_changed_input(project, standing):
-    project.script(
-        """
+    project.script("""
         import glob
         @dots.fork
         def work():
             s = dots.state([])
             for name in sorted(glob.glob("data/*.in"))[len(s) :]:
+                open("data/run.log", "a").close(), os.makedirs(f"data/s{len(s)}", exist_ok=True)
                 with open(name + ".out", "w") as file, open("all", "r+" if s else "w") as total:
                     file.write(text := open(name).read()), total.seek(0, 2), total.write(text)
-                if name.endswith(sys.argv[1] + ".in"):
+                if name.endswith(f"{marks('stops')}.in"):
                     raise ValueError
                 s.append(text), mark("step"), dots.checkpoint()
             return "".join(s)
         print(dots.join(work()))
-    """.replace("sys.argv[1]", "str(marks('stops'))")
-    )
+    """)
     for n in (1, 2, 3):
         project.write(f"data/{n}.in", str(n))
     project.mark("stops"), project.mark("stops")
@@ -371,6 +477,13 @@ def test_a_file_keeps_its_name_may_be_a_folder_and_outlives_the_program(project)
     assert made.endswith("/made.txt") and (project.folder / made).read_text() == "kept"
     os.remove(project.folder / "data/a.txt"), project.edit("app.py", '"data/a.txt", ', "")
     assert "data ['empty', 'in', 'in/b.txt']" in project.run().out
+
+
+def test_a_file_that_can_be_run_can_be_run_in_a_thread(project, standing, rerun):
+    project.write("tool", "#!/bin/sh\necho ran").chmod(0o755)
+    one = "dots.dots_fork(subprocess.check_output, [dots.File('tool')], checkpoint=True)"
+    project.script(f"{HEAD}print(dots.join({one}))")
+    assert rerun()[0] == str(b"ran\n")
 
 
 def test_a_rerun_that_reuses_a_call_does_not_copy_its_file(project):

@@ -6,7 +6,7 @@ MAIN = """
     @dots.fork({options})
     def run():
         s = dots.state({{"resumed": False}})
-        if "STOP" in os.environ:
+        if not marks("go"):
             s["resumed"] = True
             dots.checkpoint()
             raise ValueError
@@ -24,7 +24,7 @@ def test_two_projects_with_one_script_name_keep_their_own_work(project, options)
 
     for name in "ab":
         project.script(MAIN.format(name=name, options=options), f"{name}/main.py")
-    run("a", STOP=1, status=1)
+    run("a", status=1), project.mark("go")
     assert run("b") == run("b", DOTS_FRESH=1) == "b False\n"
     assert run("a") == "a True\n"
 

@@ -1,10 +1,7 @@
 """Makes each attempt's footprint: from what its slot sees, its children, and what it has cached."""
 
-import contextlib
 import os
 import re
-import shutil
-import subprocess
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from types import MappingProxyType
@@ -13,26 +10,29 @@ from typing import Any
 from dots._calls.session import Session
 from dots._code.loaded import Loaded
 from dots._footprints import caches, facts, hosts
-from dots._footprints.events import VARIABLE, Event, muted
-from dots._footprints.trace import Trace
-from dots._footprints.watcher import Watcher, words_of
+from dots._footprints.commands import Commands
+from dots._footprints.events import EXEC, SPAWN, START, VARIABLE, Event, muted
+from dots._footprints.trail import Trail
+from dots._footprints.watcher import Watcher
 from dots._keys.caches import is_carried
 from dots._os import variables
 from dots._protocol import limits
 from dots._protocol import messages as m
 
+_INHERITED_FILES = 16
 _LOADERS = frozenset({"CDLL", "cdll", "PyDLL", "LoadLibrary", "load_library", "dlopen"})
 _HOSTS_OWN = re.compile(rb"PATH|LANG|LC_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 
 
-class Records:
-    """What a slot's recorders share."""
+class Tracking:
+    """What a slot's trackers share."""
 
     def __init__(self, slot: Session, worker: str, private: Iterable[Path]) -> None:
         self.slot, self.worker = slot, worker
         self.watcher = Watcher(slot.lock, private)
         self.fillers: dict[Any, caches.Fillers] = {}  # By cache. None stands for the slot's.
         self.fills = 0
+        self.lasting: list[Trail] = []  # Of threads whose subprocesses have outlived them.
 
     def empty_caches(self) -> None:
         """Or each thread would rest on the files of all before it."""
@@ -45,30 +45,33 @@ class Records:
         self.fills = 0
 
 
-class Recorder:
+class Tracker:
     """One attempt's. Most touch nothing, so it begins as little more than these defaults."""
 
-    trace: Trace | None = None
+    trail: Trail | None = None
     loaded: Loaded | None = None
     environment: variables.Environment = MappingProxyType({})  # As it started.
     lingers = False  # It has an OS thread or a subprocess, which may work on while it waits.
+    _copies = False  # The whole environment, one variable after another.
     _slot_cache: dict[Any, Any] | None = None
-    _tracker: variables.Tracker | None = None
-    _processes: tuple[subprocess.Popen[Any], ...] = ()
+    _edits: variables.Edits | None = None
+    _commands: Commands | None = None
     _versions: tuple[tuple[Any, object], ...] = ()  # Of the caches that it reaches.
 
-    def __init__(self, records: Records, call: m.Call) -> None:
-        self._records, self._watcher, self._call = records, records.watcher, call
+    def __init__(self, tracking: Tracking, call: m.Call) -> None:
+        self._tracking, self._watcher, self._call = tracking, tracking.watcher, call
 
     # Its turns. Call all but `begin` under the slot's lock.
 
     def begin(self, loaded: Loaded, environment: variables.Environment) -> None:
         self.loaded, self.environment, watcher = loaded, environment, self._watcher
         if watcher.has_events():
-            with self._records.slot.lock:
+            with self._tracking.slot.lock:
                 watcher.drain()
         if watcher.kept or watcher.open_files:
             self.use(self._call.code_id, *loaded.modules)
+        if self._call.variables and b"TZ" in dict(self._call.variables):  # The C library reads it.
+            self.hear(Event(VARIABLE, b"TZ"))
         self._listen()
 
     def pause(self) -> None:
@@ -84,21 +87,21 @@ class Recorder:
     def end(self) -> None:
         self._catch_up(ending=True)
         self._watcher.stop(self)
-        if self.trace:
-            self._watcher.keep_open_files(self.trace)
-            if self._records.fills > caches.FILLS and not self._watcher.listeners:
-                self._records.empty_caches()
+        if self.trail:
+            self._watcher.keep_open_files(self.trail)
+            if self._tracking.fills > caches.FILLS and not self._watcher.listeners:
+                self._tracking.empty_caches()
 
     # What it does.
 
     def use(self, *names: Hashable) -> None:
         """It has whatever the slot has kept under these names."""
-        with self._records.slot.lock:
-            if traces := self._watcher.left_behind(names):
-                self._traced().borrowed |= dict.fromkeys(traces, False)
+        with self._tracking.slot.lock:
+            if trails := self._watcher.left_behind(names):
+                self._trail().borrowed |= dict.fromkeys(trails, False)
 
     def use_slot_cache(self) -> dict[Any, Any]:
-        self._slot_cache = self._records.slot.slot_cache
+        self._slot_cache = self._tracking.slot.slot_cache
         return self._slot_cache
 
     def may_read(self, arguments: Iterable[object]) -> None:
@@ -106,39 +109,46 @@ class Recorder:
         assert self.loaded is not None
         reach = self.loaded.reach
         values = [*arguments, *(each.value for each in reach.bindings.values()), *reach.texts]
-        with self._records.slot.lock:
-            self._watcher.see_named(self._traced(), values)
+        with self._tracking.slot.lock:
+            self._watcher.see_named(self._trail(), values)
 
     def absorb(self, footprint: m.Footprint) -> None:
-        self._traced().absorb(footprint)
+        self._trail().absorb(footprint)
 
     def changes(self) -> variables.Changes:
         """To the environment, for its forks."""
-        self._tracker = self._tracker or variables.Tracker(self.environment, self._call.variables)
-        if (changes := self._tracker.changes()) != self._call.variables:
+        self._edits = self._edits or variables.Edits(self.environment, self._call.variables)
+        if (changes := self._edits.changes()) != self._call.variables:
             own = set(changes).difference(self._call.variables)
-            self._traced().set_variables.update(name for name, _ in own)
+            self._trail().set_variables.update(name for name, _ in own)
         return changes
 
+    def emptied(self) -> tuple[bytes, ...]:
+        if self._watcher.has_events() or self.trail:
+            with self._tracking.slot.lock:
+                self._watcher.drain()
+                if self.trail and (own := self.trail.emptied()):
+                    return (*own, *self._call.emptied[:_INHERITED_FILES])
+        return self._call.emptied
+
     def hear(self, event: Event) -> None:
-        self._traced().see(event)
+        trail = self._trail()
+        if event.op not in (START, EXEC, SPAWN):
+            return trail.see(event)
+        self.lingers, self._commands = True, self._commands or Commands()
+        for name in (*self._commands.see(event), *dict(self._call.variables)):
+            if not hosts.is_volatile(name):
+                trail.see(Event(VARIABLE, name))
 
     def wants_variable(self, name: bytes, *, by_user: bool) -> bool:
         assert self.loaded is not None
         if os.fsdecode(name) in self.loaded.reach.texts and name:
             self._compare_with_program(name)
             return True
-        wanted = by_user or name in dict(self._call.variables)
-        return wanted and not hosts.is_volatile(name)
-
-    def started(self, process: subprocess.Popen[Any]) -> None:
-        self.lingers, self._processes = True, (*self._processes[-100:], process)
-        named = re.findall(r"\$\{?([A-Za-z_]\w*)", " ".join(words_of(process)))
-        names = {*map(os.fsencode, named), *dict(self._call.variables)}
-        with self._records.slot.lock:
-            for name in names:
-                if not hosts.is_volatile(name):
-                    self.hear(Event(VARIABLE, name))
+        self._copies |= by_user and not name
+        if by_user and not self._copies:
+            return True
+        return (by_user or name in dict(self._call.variables)) and not hosts.is_volatile(name)
 
     # What comes of it.
 
@@ -148,37 +158,37 @@ class Recorder:
         if loaded and not _LOADERS.isdisjoint(loaded.reach.attributes):
             watcher.observer.see_libraries()
         cached = self._versions or self._slot_cache is not None
-        if self.trace or cached or self._processes or watcher.has_events():
-            with self._records.slot.lock:
+        if self.trail or cached or self._tracking.lasting or watcher.has_events():
+            with self._tracking.slot.lock:
                 self._catch_up(ending=final)
                 self._see_unobserved()
-        if not (trace := self.trace):
+        if not (trail := self.trail):
             return m.PER_CONTEXT if marked else m.NOTHING
         with muted():
             encoded = (
-                facts.encode(found) if (found := trace.settle(self._call.ignored, final)) else b""
+                facts.encode(found) if (found := trail.settle(self._call.ignored, final)) else b""
             )
-        if (trace.is_lost() and "*" not in self._call.ignored) or len(encoded) > limits.FACTS_BYTES:
-            self._records.slot.warn(
+        if (trail.is_lost() and "*" not in self._call.ignored) or len(encoded) > limits.FACTS_BYTES:
+            self._tracking.slot.warn(
                 f"{self._call.function} uses too many files to keep track of, so it is not "
                 "recorded; leave some out with ignore_files="
             )
             return m.PER_CONTEXT
-        return m.Footprint(marked, encoded, trace.expires_at, trace.used_network())
+        return m.Footprint(marked, encoded, trail.expires_at, trail.used_network())
 
     def resume_from(self, footprint: m.Footprint) -> str:
         folder, found = self._watcher.folder, facts.decode(footprint.facts)
         if not (changed := facts.check(found, folder, self.environment, resuming=True)[0]):
-            with self._records.slot.lock:
+            with self._tracking.slot.lock:
                 self._watcher.drain()
-                self._traced().absorb(footprint, resuming=True)
+                self._trail().absorb(footprint, resuming=True)
         return changed
 
-    def _traced(self) -> Trace:
-        if self.trace is None:
+    def _trail(self) -> Trail:
+        if self.trail is None:
             names = self.loaded.names if self.loaded else frozenset()
-            self.trace = Trace(self._watcher.folder, self.environment, names)
-        return self.trace
+            self.trail = Trail(self._watcher.folder, self.environment, names)
+        return self.trail
 
     def _listen(self) -> None:
         self._watcher.listen(self)
@@ -196,33 +206,49 @@ class Recorder:
             )
             for (cache, old), (_, new) in zip(before, self._versions, strict=True):
                 self._share(cache, filled=old != new, with_children=cache in self.loaded.joining)
+        if ending and (self._commands or self._tracking.lasting) and self._keeps_things():
+            self._share_with_subprocesses()
         if self._slot_cache is not None:
             filled = False
-            if self.trace and self.trace.has_inputs(with_children=ending):
-                fillers = self._records.fillers.setdefault(None, caches.Fillers())
+            if self.trail and self.trail.has_inputs(with_children=ending):
+                fillers = self._tracking.fillers.setdefault(None, caches.Fillers())
                 version = caches.version_of(self._slot_cache)
                 filled, fillers.version = version != fillers.version, version
             self._share(None, filled=filled, with_children=ending)
 
     def _share(self, cache: Any, *, filled: bool, with_children: bool) -> None:
-        records, trace = self._records, self.trace
-        if (fillers := records.fillers.get(cache)) and fillers.traces:
-            self._traced().borrowed |= {k: v for k, v in fillers.traces.items() if k is not trace}
-        if filled and trace and trace.has_inputs(with_children=with_children):
-            fillers = records.fillers.setdefault(cache, caches.Fillers())
-            records.fills += fillers.add(trace, with_children=with_children)
+        tracking, trail = self._tracking, self.trail
+        if (fillers := tracking.fillers.get(cache)) and fillers.trails:
+            self._trail().borrowed |= {k: v for k, v in fillers.trails.items() if k is not trail}
+        if filled and trail and trail.has_inputs(with_children=with_children):
+            fillers = tracking.fillers.setdefault(cache, caches.Fillers())
+            tracking.fills += fillers.add(trail, with_children=with_children)
+
+    def _keeps_things(self) -> bool:
+        reach = self.loaded and self.loaded.reach
+        kept = reach and (reach.caches or reach.assigned or reach.mutated)
+        return bool(kept) or self._slot_cache is not None
+
+    def _share_with_subprocesses(self) -> None:
+        """A pool of processes may outlive the thread, with the same caches as the slot has."""
+        trail, lasting = self._trail(), self._tracking.lasting
+        trail.borrowed |= {each: False for each in lasting if each is not trail}
+        with muted():
+            if self._commands and trail not in lasting and self._commands.some_live():
+                lasting += [trail] * trail.reads_beyond(lasting)
 
     def _see_unobserved(self) -> None:
-        processes, self._processes = self._processes, ()
-        native, slot = self._watcher.observer.native, self._records.slot
-        for process in filter(self._watcher.unobserved, processes):
-            words = words_of(process)
-            with muted(), contextlib.suppress(IndexError):
-                self._watcher.see_named(self._traced(), [shutil.which(words[0]), *words])
-                if native and process.poll() is not None and "*" not in self._call.ignored:
+        native, slot = self._watcher.observer.native, self._tracking.slot
+        with muted():
+            unobserved = (
+                self._commands.take_unobserved(self._watcher.folder) if self._commands else ()
+            )
+            for name, ended, words in unobserved:
+                self._watcher.see_named(self._trail(), words)
+                if native and ended and "*" not in self._call.ignored:
                     slot.notify(
-                        f"cannot see what {os.path.basename(words[0])} reads, as it is linked "
-                        "statically or runs elsewhere; only files that its command names count"
+                        f"cannot see what {name} reads, as it is linked statically or has no "
+                        "environment; only files that its command names count"
                     )
         if not native and self.loaded and _may_read_unseen(self.loaded):
             slot.notify(
@@ -233,12 +259,12 @@ class Recorder:
             )
 
     def _compare_with_program(self, name: bytes) -> None:
-        theirs = self._records.slot.job.environment.get(name)
+        theirs = self._tracking.slot.job.environment.get(name)
         if theirs is None or name in dict(self._call.variables):
             return
         differs = theirs != variables.checksum(self.environment.get(name))
         if differs and not (hosts.is_volatile(name) or _HOSTS_OWN(name)):
-            self._records.slot.warn(
+            self._tracking.slot.warn(
                 f"{self._call.function} reads the variable {variables.shown(name)}, which its "
                 "worker does not have as the program has it; pass the value as an argument, or "
                 "start the worker with it"

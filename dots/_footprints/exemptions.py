@@ -1,0 +1,58 @@
+"""What a thread has touched that its result, or its checkpoint, does not rest on."""
+
+import fnmatch
+import os
+import re
+from collections.abc import Collection, Iterable
+
+from dots._footprints import hosts
+from dots._footprints.facts import MISSING, Fact, Kind
+
+is_log = re.compile(rb"(^|[\W_])logs?($|[\W_])", re.I).search
+
+
+def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
+    """Whether it is, or lay in, something that the thread made and removed."""
+    if path in gone:  # But a file that was missing may hold data next time, as SQLite's do.
+        return fact.state != MISSING or fact.kind is not Kind.CONTENTS
+    while len(path := os.path.dirname(path)) > 1:
+        if path in gone:
+            return True
+    return False
+
+
+def is_temporary(fact: Fact, path: bytes) -> bool:
+    outside = bool(fact.folder) and not path.startswith(fact.folder + b"/")
+    return outside and path.startswith(hosts.temporary_folder() + b"/")
+
+
+def is_ignored(fact: Fact, path: bytes, patterns: Collection[str]) -> bool:
+    """A pattern fits a path, its name, or a folder above it; also relative to the thread's."""
+    if not patterns or fact.kind is Kind.VARIABLE:
+        return False
+    if "*" in patterns:
+        return True
+    relative = os.path.relpath(path, fact.folder) if fact.folder else fact.name
+    names = [os.fsdecode(each) for each in (path, relative, os.path.basename(path))]
+    return any(
+        fnmatch.fnmatchcase(name, each) or fnmatch.fnmatchcase(name, f"{each}/*")
+        for each in patterns
+        for name in names
+    )
+
+
+def shapes(outputs: Iterable[bytes], inputs: Collection[bytes]) -> list[bytes]:
+    """Patterns for a folder's names that are like the thread's outputs there, and not its inputs.
+
+    A resumed thread finds more of those, from after its checkpoint.
+    """
+    found: dict[bytes, bool] = {}
+    for name in outputs:
+        extension, exact = os.path.splitext(name)[1], re.escape(name)
+        wide = [b".*" + re.escape(extension)] if extension else []
+        for shape in (*wide, re.sub(rb"\d+", rb"\\d+", exact), exact):
+            if shape not in found:
+                found[shape] = shape == exact or not any(re.fullmatch(shape, x) for x in inputs)
+            if found[shape]:
+                break
+    return sorted(shape for shape, apart in found.items() if apart)
