@@ -4,13 +4,26 @@ import pickle
 from collections.abc import Callable
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from dots._calls import context
-from dots._calls.keying import Keyed, as_given, as_plain, function_name, key_call, unpicklable
+from dots._calls.keying import (
+    Keyed,
+    Stem,
+    are_small,
+    as_given,
+    as_plain,
+    encode_small,
+    function_name,
+    is_positional,
+    key_call,
+    unpicklable,
+)
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, OsWaiter
+from dots._code.package import Code
 from dots._errors import DotsError
 from dots._frames.waits import AllOf
 from dots._keys import seeds
@@ -20,10 +33,21 @@ from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
 _NO_ARGUMENTS = Value(b"")
+_PATTERNS = 64
 _REUSE_S = 3.0
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
+
+
+class Pattern(Struct):
+    """What the forks of one function with one set of options have in common."""
+
+    function: Callable[..., Any]
+    options: Options
+    code: Code
+    stem: Stem
+    call: Call
 
 
 def fork_call(
@@ -36,14 +60,19 @@ def fork_call(
     name: str | None = None,
 ) -> Fork:
     session = parent.session
-    name = name or function_name(function, parent)
     if session.serial:
+        name = name or function_name(function, parent)
         return session.call_plainly(parent, name, function, options, args, kwargs)
     if parent.forks_too_fast() and not gang_rank:  # Half a gang cannot finish.
         _throttle(parent)
     if parent.borrowed:
         session.reclaim_globals(parent)
-    stored_bytes = session.store.new_bytes
+    usual = not (kwargs or gang_rank or name)
+    pattern = session.patterns.get((id(function), id(options), len(args))) if usual else None
+    if pattern and are_small(args) and pattern.code.is_current(parent.place):
+        return _fork_like(pattern, parent, args)
+    name = name or function_name(function, parent)
+    stored_bytes, given = session.store.new_bytes, function
     function, args = as_plain(function, args)
     keyed = key_call(parent, name, function, options, args, kwargs)
     address, code = keyed.address, keyed.code
@@ -60,16 +89,19 @@ def fork_call(
     code.forks += 1
     if code.forks == _OFTEN and session.is_connected():
         session.packer.set_apart(code)
-    # Equal calls in other folders or environments may have other footprints.
-    variables, uid = parent.variables(), key + code.folder + options.encoded
-    uid = xxh3_128_digest(uid + plain(variables) if variables else uid)
-    call = Call(uid, key, key, name, code.id, code.packed.value, _NO_ARGUMENTS, shared)
+    call = Call(key, key, key, name, code.id, code.packed.value, _NO_ARGUMENTS, shared)
     call.retries, call.timeout_s = options.retries, options.timeout
     call.resources, call.gang_rank, call.random = options.resources, gang_rank, code.reach.random
     call.recipe, call.former, call.lineage = address.recipe, address.former, address.lineage
     call.parameters, call.checksums = keyed.parameters, keyed.checksums
-    call.variables, call.max_age_s, call.ignored = variables, options.max_age, options.ignore_files
-    call.emptied, call.for_checkpoint = parent.emptied(), not shared and parent.saves_footprint()
+    call.max_age_s, call.ignored = options.max_age, options.ignore_files
+    usual &= code.forks >= _OFTEN and function is given and not code.reach.global_generator
+    if usual and keyed.arguments is None and is_positional(function, len(args)):
+        if len(session.patterns) >= _PATTERNS:
+            session.patterns.clear()
+        pattern = Pattern(function, options, code, keyed.stem, replace(call))
+        session.patterns[id(function), id(options), len(args)] = pattern
+    _add_surroundings(call, parent, code, options)
     local = context.local_call.get()
     origin = Origin(function, options, (args, kwargs), code.reach.individuals, local)
     if keyed.arguments is None:
@@ -82,6 +114,26 @@ def fork_call(
     packed = _pack(parent, keyed, args, kwargs, puts)
     call.arguments, disk_bytes = packed.value, session.store.new_bytes - stored_bytes
     return start(parent, call, (code.packed, packed, puts), origin, disk_bytes)
+
+
+def _fork_like(pattern: Pattern, parent: Caller, args: tuple[Any, ...]) -> Fork:
+    """The short way, for a function that is forked often, and with small values alone."""
+    call, code = replace(pattern.call), pattern.code
+    encoded, call.checksums = encode_small((), args)
+    call.key, call.lineage, call.former = pattern.stem.complete(encoded)
+    call.scope, call.arguments = call.key, Value(pickle.dumps((args, {}), 5))
+    _add_surroundings(call, parent, code, pattern.options)
+    local = context.local_call.get()
+    origin = Origin(pattern.function, pattern.options, (args, {}), code.reach.individuals, local)
+    return start(parent, call, code.packed, origin)
+
+
+def _add_surroundings(call: Call, parent: Caller, code: Code, options: Options) -> None:
+    """Equal calls in other folders or environments are other threads, with their own footprints."""
+    call.variables, call.emptied = parent.variables(), parent.emptied()
+    call.for_checkpoint = not call.shared and parent.saves_footprint()
+    uid = call.key + code.folder + options.encoded
+    call.uid = xxh3_128_digest(uid + plain(call.variables) if call.variables else uid)
 
 
 def _reuse(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork | None:

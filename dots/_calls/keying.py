@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import xxhash
 from msgspec import Struct
+from xxhash import xxh3_128_digest
 
 from dots._calls import projects
 from dots._calls.options import Options
@@ -38,8 +38,23 @@ class Argument(NamedTuple):
     large: bool
 
 
+class Stem(Struct, gc=False):
+    """All that goes into a key but the encoded arguments."""
+
+    name: bytes
+    recipe: bytes  # As format 2 had it.
+    more: bytes
+    sure: bool
+
+    def complete(self, encoded: bytes) -> tuple[bytes, bytes, Former]:
+        """The key, the lineage, and what format 2 had for the key."""
+        former, lineage = digest(self.recipe, encoded), xxh3_128_digest(self.name + encoded)
+        return digest(former, self.more), lineage, Former(former, former, self.sure)
+
+
 class Keyed(Struct):
     address: Address  # Its scope is the key.
+    stem: Stem
     code: Code
     arguments: list[Argument] | None  # None if they are all small atoms.
     parameters: tuple[str, ...]
@@ -61,9 +76,8 @@ def key_call(
     roots: tuple[Any, ...] = (function,)
     arguments = encoder = None
     shares_files = not options.checkpoint
-    if ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES:
-        encoded = plain((shape, values))
-        checksums = tuple([zlib.crc32(plain(each)) for each in values[:_NAMED]])
+    if are_small(values):
+        encoded, checksums = encode_small(shape, values)
     else:
         encoder = Encoder(shares_files=shares_files)
         arguments = _encode(name, values, encoder)
@@ -82,11 +96,10 @@ def key_call(
         more = digest(plain(project), reach.more_data)
         recipe = digest(plain((name, options.version))) + reach.data + more
         sure &= not project or job.at_home
-    former, more = digest(recipe[:32], encoded), recipe[32:]
+    more = recipe[32:]
     copies_files = False
     if options.ignore_files:
         more += plain(options.ignore_files)
-    lineage = xxhash.xxh3_128_digest(plain(name) + encoded)
     if encoder is not None and arguments is not None:
         per_context |= encoder.per_context
         if encoder.files:
@@ -99,11 +112,31 @@ def key_call(
         if layout := views.layout(encoder.arrays):
             more, sure = more + plain(layout), False
             arguments = [each._replace(large=False) for each in arguments]
+    stem = Stem(plain(name), recipe[:32], more, sure)
+    key, lineage, former = stem.complete(encoded)
+    if encoder is not None:
         generators = encoder.generators + encoder.inner_generators * reach.draws
         if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
             _warn_of_one_generator(parent, name, generators, lineage)
-    address = Address(digest(former, more), name, lineage, recipe, Former(former, former, sure))
-    return Keyed(address, code, arguments, names[:_NAMED], checksums, per_context, copies_files)
+    address = Address(key, name, lineage, recipe, former)
+    return Keyed(
+        address, stem, code, arguments, names[:_NAMED], checksums, per_context, copies_files
+    )
+
+
+def are_small(values: tuple[Any, ...]) -> bool:
+    return ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES
+
+
+def encode_small(shape: tuple[str, ...], values: tuple[Any, ...]) -> tuple[bytes, tuple[int, ...]]:
+    """Also gives each value's checksum."""
+    return plain((shape, values)), tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
+
+
+def is_positional(function: Callable[..., Any], count: int) -> bool:
+    """Whether that many arguments give each of a plain function's parameters its value."""
+    code = function.__code__
+    return count == code.co_argcount and not (code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN)
 
 
 def as_plain(
@@ -146,10 +179,8 @@ def _normalize(
 
     The shape is empty if each parameter has a value.
     """
-    code = function.__code__
-    simple = not (kwargs or code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN)
-    if simple and len(args) == code.co_argcount:
-        return (), code.co_varnames[: len(args)], args
+    if not kwargs and is_positional(function, len(args)):
+        return (), function.__code__.co_varnames[: len(args)], args
     # A decorator may treat keywords differently from the function under it.
     signature = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED)
     try:

@@ -155,6 +155,7 @@ class Session:
         self.store = Store(client.pins, self.ask, cache)
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
+        self.patterns: dict[tuple[int, int, int], Any] = {}  # See forking.py.
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.

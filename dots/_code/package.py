@@ -58,6 +58,10 @@ class Code(Struct):
     folder: bytes
     forks: int = 0
 
+    def is_current(self, place: Place | None) -> bool:
+        same_place = self.place is place if place else _still_at(self.place)
+        return same_place and self.reach.watch.unchanged()
+
 
 class Packer:
     """Keeps recent packages, for as long as nothing that they reach has changed."""
@@ -73,11 +77,7 @@ class Packer:
         # Live threads have their own copies of the globals, and with each, of the place.
         ids = id(place), shares_files, *map(id, roots)
         code = self._codes.get(ids)
-        if (
-            code is None
-            or not (code.place is place if place else _still_at(code.place))
-            or not code.reach.watch.unchanged()
-        ):
+        if code is None or not code.is_current(place):
             if len(self._codes) >= _CACHED:
                 self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
             reach = walk(roots, shares_files=shares_files)

@@ -15,7 +15,7 @@ from dots._protocol import messages as m
 Send = Callable[[Sequence[m.Message]], None]
 _HEARD = 1024
 _MANY = 256  # Unfinished children of one parent, which keep the cluster busy for a moment.
-_BATCH = 32  # Forks that go together while it is.
+_BATCH = 32  # Messages that go together while it is.
 
 
 class Request:
@@ -56,6 +56,12 @@ class Client:
             batch, self._unsent = [*self._unsent, *batch], []
         self._transmit(batch)
 
+    def send_soon(self, batch: Sequence[m.Message]) -> None:
+        """With the next message, or at a flush."""
+        self._unsent += batch
+        if len(self._unsent) >= _BATCH:
+            self.send(())
+
     def flush(self) -> None:
         """Call before a wait."""
         if self._unsent:
@@ -70,9 +76,8 @@ class Client:
         parent.add_child(frame)
         frame.number = self.new_number()
         self._pending[frame.number] = frame
-        self._unsent.append(m.Fork(parent.attempt, frame.number, frame.call))
-        if not (self.saturated or len(parent.children) > _MANY) or len(self._unsent) >= _BATCH:
-            self.send(())
+        send = self.send_soon if self.saturated or len(parent.children) > _MANY else self.send
+        send([m.Fork(parent.attempt, frame.number, frame.call)])
         if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
             self.cancel([parent.restored.pop(frame.key)])
 

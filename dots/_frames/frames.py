@@ -14,7 +14,6 @@ from dots._protocol.messages import (
     PER_CONTEXT,
     Address,
     Call,
-    Ending,
     Footprint,
     Former,
     Outcome,
@@ -141,7 +140,7 @@ class Parent:
         footprint = child.outcome.footprint
         if footprint != NOTHING and footprint != PER_CONTEXT:
             self.absorb(footprint)
-        if child.outcome.ending is Ending.RETURNED and not footprint.marked:
+        if not (child.outcome.ending or footprint.marked):
             self.forget(child)
         self._backlog_bytes -= child.weight_bytes
         while self._throttled and self._backlog_bytes <= limits.BACKLOG_BYTES // 2:

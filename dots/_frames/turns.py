@@ -19,6 +19,7 @@ P = TypeVar("P", bound=Parent)
 
 _PROMPT_S = 0.005  # How long a running thread may keep a parent waiting.
 _PREFETCH_WAIT_S = 0.03  # After this long with nothing new, unstarted threads are given back.
+_BRIEF_S = 0.0002  # The results of such threads go in batches, while more are queued.
 _CONFLICT_NOTICE_S = 5.0
 _MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to leave a worker.
 
@@ -72,6 +73,7 @@ class Turns(Generic[P]):
         self._conflicts: dict[tuple[P, P], tuple[str | None, float]] = {}
         self._last: P | None = None
         self._reported_active = False
+        self._brief = False  # A brief thread has just ended.
         self._out: list[m.Message] = []
         self._unannounced: list[m.Message] = []
 
@@ -141,6 +143,7 @@ class Turns(Generic[P]):
         else:
             turn.done = m.Done(attempt.attempt, outcome, turn.seconds, stateful, *span, changed)
             self._out.append(turn.done)
+            self._brief = turn.seconds < _BRIEF_S
 
     def give_back(self, attempts: Iterable[P]) -> None:
         """Stops attempts that cannot go on, so that they run anew."""
@@ -169,8 +172,11 @@ class Turns(Generic[P]):
         self.process.show(self.running)
         self.client.saturated = bool(self._queue)
         out, self._out = self._out, []
+        brief, self._brief = self._brief, False
         if starting and len(out) == 1 == len(self._turns) and not self._unannounced:
             self._unannounced = out  # The Commander counts a slot with one thread as busy.
+        elif starting and self._queue and brief:
+            self.client.send_soon(out)  # The next `advance` is due in any case.
         elif out:
             self.client.send(out)
         else:

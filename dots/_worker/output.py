@@ -108,7 +108,8 @@ class Capture:
 
     def flush(self, *, native: bool = True) -> None:
         """Call under the slot's lock."""
-        for file in (*self._streams, sys.stdout, sys.stderr):
+        present = [sys.stdout, sys.stderr]
+        for file in present if present == self._streams else self._streams + present:
             try:  # noqa: SIM105 - `suppress` is slower, and this follows every thread.
                 file.flush()
             except Exception:

@@ -85,7 +85,8 @@ class Tracker:
             self._listen()
 
     def end(self) -> None:
-        self._catch_up(ending=True)
+        if self.trail or self._versions or self._watcher.has_events():
+            self._catch_up(ending=True)
         self._watcher.stop(self)
         if self.trail:
             self._watcher.keep_open_files(self.trail)

@@ -149,4 +149,5 @@ def _changes(node):
             # Negating `a is b` compiles to the same code as swapping its operator.
             yield test, ast.UnaryOp(ast.Not(), test)
         case ast.Call(function, [first, second, *rest], keywords) if first.__class__ is ast.Name:
-            yield node, ast.Call(function, [second, first, *rest], keywords)
+            if ast.dump(first) != ast.dump(second):
+                yield node, ast.Call(function, [second, first, *rest], keywords)

@@ -13,7 +13,7 @@ import pytest
 from support import LONG
 from system.conformance import packages
 
-MUTANTS = {"toolz": 165, "attrs": 180, "sortedcontainers": 310, "packaging": 310}
+MUTANTS = {"toolz": 165, "attrs": 180, "sortedcontainers": 270, "packaging": 350}
 MUTANTS |= {"mpmath": 30, "networkx": 5}  # Each of these takes many seconds.
 
 # The plain call is made in a copy of the process, where it can neither fill a cache nor hang.

@@ -354,3 +354,26 @@ def test_misuse_shows_the_right_spelling(misuse, message):
 def test_an_option_out_of_range_is_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):
         echo.options(**option)
+
+
+SCALE = [1]
+
+
+@dots.fork
+def scaled(prefix, n):
+    with open(f"{prefix}-", "a") as file:
+        file.write(".")
+    return n * SCALE[0], os.getenv("SCALED_UNIT")
+
+
+def test_the_short_way_for_frequent_forks_has_the_same_keys_and_sees_changes(
+    cluster, tally, monkeypatch
+):
+    expected = [(n, None) for n in range(200)]
+    assert dots.join([scaled(tally.prefix, n) for n in range(200)]) == expected
+    assert dots.join([scaled(tally.prefix, n=n) for n in range(200)]) == expected
+    assert tally.count() == 200
+    monkeypatch.setenv("SCALED_UNIT", "m")
+    assert dots.join(scaled(tally.prefix, 199)) == (199, "m")
+    SCALE[0] = 2
+    assert dots.join(scaled(tally.prefix, 199)) == (398, "m")
