@@ -134,6 +134,7 @@ class Recorded(Record):
     job: MaybeId  # The last to record or reuse it.
     seconds: Amount
     finished_at: Amount  # 0 if format 2 recorded it.
+    committed: bool = True  # When it was looked up.
 
 
 class Checkpoint(Record):

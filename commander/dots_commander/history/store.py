@@ -112,6 +112,7 @@ class History:
         self._failure: Exception | None = None
         self._reused: dict[bytes, bytes] = {}  # Key to job, not yet written.
         self._unsynced: set[bytes] = set()
+        self._uncommitted: set[bytes] = set()  # Keys of results.
         self.unused_blobs: set[bytes] = set()  # May have lost their last row.
 
     def apply(self, writes: Sequence[effects.Write]) -> None:
@@ -157,7 +158,14 @@ class History:
                     if entry:
                         user = self._reused.get(key, job)
                         value, footprint = entry.value(), entry.footprint()
-                        found[key] = Recorded(value, footprint, user, seconds, entry.finished_at)
+                        found[key] = Recorded(
+                            value,
+                            footprint,
+                            user,
+                            seconds,
+                            entry.finished_at,
+                            key not in self._uncommitted,
+                        )
         except self._errors as error:
             self._failure = error
         return found
@@ -184,6 +192,7 @@ class History:
             return
         failure, self._failure, self._changed = self._failure, None, False
         unsynced, self._unsynced = self._unsynced, set()
+        self._uncommitted.clear()
         try:
             if failure is not None:
                 raise failure
@@ -339,6 +348,7 @@ class History:
                 self._sampled[job, call.function] += 1
                 named = zip(call.parameters, call.checksums, strict=False)
                 self._insert(samples, [(call.function, job, *each) for each in named])
+        self._uncommitted.update([each.call.key for each in writes])
         self._insert(results, rows)
 
     def _note_recipe(self, job: bytes, call: Call, now: float) -> None:

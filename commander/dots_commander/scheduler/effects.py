@@ -25,7 +25,7 @@ class RecordResult(NamedTuple):
 
     call: Call
     result: Recorded
-    computed: bool = True  # If not, only its footprint's stamps are new.
+    computed: bool = True  # If not, at most its footprint's stamps are new.
     replaces: bool = False  # There is known to be an earlier one, whose blobs it frees.
 
 

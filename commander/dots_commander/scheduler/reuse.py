@@ -46,11 +46,11 @@ def take(state: State, thread: Thread, found: Recorded) -> Outcome:
 
 def confirm(state: State, thread: Thread, found: Recorded, footprint: Footprint) -> Outcome:
     """A slot has found that its facts hold, and may have newer stamps for them."""
-    if footprint != found.footprint:
-        found = replace(found, footprint=footprint)
-        renewed = replace(found, job=thread.job.info.id)
-        if not thread.call.reuse_only:  # That has no arguments to store.
-            state.effects.writes.append(RecordResult(thread.call, renewed, computed=False))
+    renewed = footprint != found.footprint and not thread.call.reuse_only  # That has no arguments.
+    found = replace(found, footprint=footprint)
+    if renewed or not found.committed:  # The commit that it was waiting for may have failed.
+        again = replace(found, job=thread.job.info.id)
+        state.effects.writes.append(RecordResult(thread.call, again, computed=False))
     return take(state, thread, found)
 
 
