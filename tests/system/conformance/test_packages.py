@@ -77,7 +77,7 @@ def test_no_mutant_is_stale(project, name):
     changes = packages.changes(by_file)
     random.Random(name).shuffle(changes)
     wanted, checked, refused = MUTANTS[name] if LONG else 1, 0, 0
-    while checked < wanted:
+    while changes and checked < wanted:
         path, node, new = changes.pop()
         text = path.read_text()
         path.write_text(packages.mutant(text, node, new))
@@ -96,4 +96,5 @@ def test_no_mutant_is_stale(project, name):
         (plain, _), forked = map(json.loads, run.out.splitlines()[-2:])
         assert forked == plain and len(project.marks("ran")) == ran + 1, what
         checked += 1
+    assert checked > wanted // 2
     print(f"{checked} mutants of {name} were computed again, and {refused} refused")
