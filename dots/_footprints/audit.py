@@ -55,7 +55,8 @@ class AuditObserver:
         if (op := _OPS.get(name)) is None or vars(self._local).get("muted"):
             return
         if op == e.CONNECT:
-            self._events += [e.Event(op)] * isinstance(arguments[1], tuple)
+            if isinstance(arguments[1], tuple):
+                self._events.append(e.Event(op))
             return
         if op == e.EXEC:
             words, folder = (arguments, None) if name == "os.system" else arguments[1:3]

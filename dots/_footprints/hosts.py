@@ -5,7 +5,6 @@ import re
 import sys
 import sysconfig
 import tempfile
-from collections.abc import Iterable
 from pathlib import Path
 
 _SYSTEM = "bin etc include lib lib32 lib64 libexec sbin share ssl conda-meta".split()
@@ -21,7 +20,7 @@ is_volatile = re.compile(
 ).fullmatch
 
 
-def prefixes(private: Iterable[Path]) -> tuple[bytes, ...]:
+def prefixes(cache: Path) -> tuple[bytes, ...]:
     """Of the system, the interpreter, libraries' caches and DOTS, each ending in a slash."""
     roots = dict.fromkeys(["/", "/usr", "/usr/local", sys.prefix, sys.base_prefix])
     folders: list[str | Path] = [
@@ -35,7 +34,7 @@ def prefixes(private: Iterable[Path]) -> tuple[bytes, ...]:
     found: list[str | Path] = [
         *filter(os.path.isdir, folders),
         os.path.expanduser("~/.cache"),
-        *private,
+        cache,
     ]
     return tuple(dict.fromkeys(os.fsencode(each).rstrip(b"/") + b"/" for each in found))
 

@@ -32,12 +32,12 @@ class Listener(Protocol):
 class Watcher:
     """Before the listeners change, `drain` under the lock."""
 
-    def __init__(self, lock: threading.RLock, private: Iterable[Path]) -> None:
+    def __init__(self, lock: threading.RLock, cache: Path) -> None:
         self.listeners: list[Listener] = []
         self.folder = b""
         self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as a module.
         self._lock, self._detached = lock, False
-        self._prefixes = self._skipped = hosts.prefixes(private)
+        self._prefixes = self._skipped = hosts.prefixes(cache)
         self._above: set[bytes] = set()
         self._filling: list[Trail] = []
         self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
@@ -120,7 +120,7 @@ class Watcher:
     def left_behind(self, names: Iterable[Hashable]) -> list[Trail]:
         """What a thread that uses the things with these names may have from earlier ones."""
         for descriptor, (inode, _) in list(self.open_files.items()):
-            if not (status := e.status_of(descriptor)) or status[1] != inode:
+            if not _is_open_on(descriptor, inode):
                 del self.open_files[descriptor]
         kept = [self.kept[each] for each in (_EVERYONE, *names) if each in self.kept]
         return [*kept, *(trail for _, trail in self.open_files.values())]
@@ -128,8 +128,8 @@ class Watcher:
     def keep_open_files(self, trail: Trail) -> None:
         """Of a thread that has ended. A library may serve later ones from such a file."""
         for descriptor, event in trail.opened.items():
-            if (now := e.status_of(descriptor)) and event.status and now[1] == event.status[1]:
-                self.open_files[descriptor] = now[1], (its := Trail(trail.folder, {}))
+            if event.status and _is_open_on(descriptor, inode := event.status[1]):
+                self.open_files[descriptor] = inode, (its := Trail(trail.folder, {}))
                 its.see(event)
 
     def see_named(self, trail: Trail, values: Iterable[object]) -> None:
@@ -179,3 +179,8 @@ class Watcher:
         ):
             self.observer.note(e.VARIABLE, name)
             self._noted.add(name)
+
+
+def _is_open_on(descriptor: int, inode: int) -> bool:
+    status = e.status_of(descriptor)
+    return status is not None and status[1] == inode

@@ -55,7 +55,7 @@ class Slot(Session):
         self._connection = connection = Connection(slot_id, access_file, self)
         self._turns: Turns[Attempt] = Turns(worker, connection.send)
         super().__init__(self._turns.client, connection.lock, access_file, cache)
-        tracking = Tracking(self, worker.name, [cache])
+        tracking = Tracking(self, cache)
         self._worker, self._watcher, self._habitat = worker, tracking.watcher, Habitat()
         self._capture = Capture(status, self._emit)
         equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()), tracking)

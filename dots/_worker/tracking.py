@@ -27,9 +27,9 @@ _HOSTS_OWN = re.compile(rb"PATH|LANG|LC_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullm
 class Tracking:
     """What a slot's trackers share."""
 
-    def __init__(self, slot: Session, worker: str, private: Iterable[Path]) -> None:
-        self.slot, self.worker = slot, worker
-        self.watcher = Watcher(slot.lock, private)
+    def __init__(self, slot: Session, cache: Path) -> None:
+        self.slot = slot
+        self.watcher = Watcher(slot.lock, cache)
         self.fillers: dict[Any, caches.Fillers] = {}  # By cache. None stands for the slot's.
         self.fills = 0
         self.lasting: list[Trail] = []  # Of threads whose subprocesses have outlived them.
@@ -235,8 +235,9 @@ class Tracker:
         trail, lasting = self._trail(), self._tracking.lasting
         trail.borrowed |= {each: False for each in lasting if each is not trail}
         with muted():
-            if self._commands and trail not in lasting and self._commands.some_live():
-                lasting += [trail] * trail.reads_beyond(lasting)
+            outlived = self._commands and trail not in lasting and self._commands.some_live()
+        if outlived and trail.reads_beyond(lasting):
+            lasting.append(trail)
 
     def _see_unobserved(self) -> None:
         native, slot = self._watcher.observer.native, self._tracking.slot
