@@ -1,7 +1,6 @@
 """What counts in a footprint, and what does not."""
 
 import os
-import re
 import shutil
 import socket
 import sqlite3
@@ -10,27 +9,7 @@ import pytest
 
 from matrices import matrix
 from support import ROOT, wait_until
-
-HEAD = "import functools, glob, sqlite3, subprocess, tempfile\nfrom pathlib import Path\n"
-
-
-@pytest.fixture
-def rerun(project):
-    """Runs the app, and returns what it printed and how many threads marked that they ran."""
-
-    def rerun(*arguments, **env):
-        before = len(project.marks("ran"))
-        out = project.run("app.py", *arguments, **env).out.strip()
-        return out, len(project.marks("ran")) - before
-
-    return rerun
-
-
-def one_thread(project, body, options=""):
-    lines = "".join(f"    {each.strip()}\n" for each in body.split(";"))
-    head = f"{HEAD}@dots.fork({options})\ndef work():\n    mark('ran')\n"
-    project.script(f"{head}{lines}print(dots.join(work()))")
-
+from system.footprints.scripts import HEAD, one_thread
 
 LOOKS = {
     "a listing": ("sorted(os.listdir('data'))", "data/b", "['a']", "['a', 'b']"),
@@ -192,13 +171,6 @@ def test_a_cache_in_a_pool_that_outlives_its_thread_counts_for_the_next(project,
         assert rerun(DOTS_SLOTS=1, LOKY_MAX_CPU_COUNT=2)[0] == " ".join(text * 4)
 
 
-def test_variables_count_in_any_command_and_under_any_name(project, standing, rerun):
-    one_thread(
-        project, "os.system('echo $A > o'); return open('o').read()[0] + os.getenv('RAY' + chr(95))"
-    )
-    assert [rerun(A=a, RAY_=b)[0] for a, b in ("11", "21", "22")] == ["11", "21", "22"]
-
-
 def test_a_thread_that_skips_what_exists_ends_as_a_fresh_run_would(project, standing, rerun):
     one_thread(project, "old = os.path.exists('out'); old or open('out', 'w').close(); return old")
     assert [rerun() for _ in range(3)] == [("False", 1), ("True", 1), ("True", 0)]
@@ -283,42 +255,6 @@ def test_a_caught_failure_and_a_subprocess_beside_a_join_count(project, standing
         assert rerun()[0] == out
 
 
-def test_variables_count_travel_and_are_stored_hashed(project, rerun):
-    project.script("""
-        @dots.fork
-        def read(name):
-            mark("ran")
-            return os.getenv(name)
-        @dots.fork
-        def parent():
-            os.environ["INNER"] = "set"
-            return dots.join([read("INNER"), read("MODE")])
-        threads = []
-        for mode in "ab":
-            os.environ["MODE"] = mode
-            threads.append(read("MODE"))
-        dots.join(threads)
-        del os.environ["MODE"]
-        print(*dots.join(threads), *dots.join(parent()), len(dots.join(read("SECRET"))))
-    """)
-    assert rerun(SECRET="hunter2")[0] == "a b set None 7"
-    assert b"SECRET" in (stored := (project.folder / ".dots/history.sqlite").read_bytes())
-    assert stored.count(b"hunter2") == 1  # The result.
-    assert rerun(SECRET="hunter22", UNREAD=1)[0] == "a b set None 8"
-    assert "the variable SECRET" in project.report("history", "why", "read")[-1]["changed"]
-
-
-def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(project):
-    project.commander(), project.worker()
-    project.script("""
-        os.environ["SET"] = "1"
-        print(dots.join(dots.fork(lambda: (os.getenv("SET"), os.getenv("GIVEN")))()))
-    """)
-    run = project.run(GIVEN=1)
-    assert run.out == "('1', None)\n"
-    assert re.findall(r"reads the variable (\w+)", run.err) == ["GIVEN"]
-
-
 def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(project, rerun):
     project.script("""
         import datetime, socket
@@ -364,64 +300,6 @@ def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, r
     assert project.report("history", "why", "--dir", copy / ".dots")[-1]["reason"] == "footprint"
 
 
-def test_a_thread_resumes_over_its_own_outputs_but_not_over_a_changed_input(project, standing):
-    project.script("""
-        import glob
-        @dots.fork
-        def work():
-            s = dots.state([])
-            for name in sorted(glob.glob("data/*.in"))[len(s) :]:
-                open("data/run.log", "a").close(), os.makedirs(f"data/s{len(s)}", exist_ok=True)
-                with open(name + ".out", "w") as file, open("all", "r+" if s else "w") as total:
-                    file.write(text := open(name).read()), total.seek(0, 2), total.write(text)
-                if name.endswith(f"{marks('stops')}.in"):
-                    raise ValueError
-                s.append(text), mark("step"), dots.checkpoint()
-            return "".join(s)
-        print(dots.join(work()))
-    """)
-    for n in (1, 2, 3):
-        project.write(f"data/{n}.in", str(n))
-    project.mark("stops"), project.mark("stops")
-    project.run(status=1), project.mark("stops"), project.run(status=1)
-    assert len(project.marks("step")) == 2
-    project.write("data/1.in", "9"), project.mark("stops")
-    run = project.run()
-    assert run.out == "923\n" and "starts over, as the file data/1.in changed" in run.err
-    project.write("data/2.in", "8")
-    assert project.run().out == "983\n"
-
-
-def test_a_resumed_thread_still_rests_on_what_it_read_before(project, standing, rerun):
-    project.write("in", "old")
-    project.script("""
-        read = dots.fork(lambda: open("in").read())
-        @dots.fork
-        def work():
-            if not (s := dots.state([])):
-                s.append(dots.join(read())), dots.checkpoint()
-                marks("go") or sys.exit(1)
-            return s[0]
-        print(dots.join(work()))
-    """)
-    project.run(status=1), project.mark("go")
-    assert rerun()[0] == "old"
-    project.write("in", "new")
-    assert rerun()[0] == "new"
-
-
-def test_the_main_program_says_when_it_resumes_over_a_changed_input(project, standing):
-    project.write("in", "old")
-    project.script("""
-        s = dots.state([])
-        s or s.append(dots.join(dots.fork(lambda: open("in").read())()))
-        dots.checkpoint(), sys.exit(1)
-    """)
-    assert "Warning" not in project.run(status=1).err + project.run(status=1).err
-    project.write("in", "new")
-    assert "although the file in has changed" in project.run(status=1).err
-
-
 WITHOUT = """
 from dots._os import preload
 preload.restart_if_needed = lambda: None
@@ -452,51 +330,6 @@ def test_without_the_native_observer_pythons_reads_and_named_files_count(project
     project.run()
     ran = len(project.marks("ran"))
     assert project.run().out == "222\n" and len(project.marks("ran")) == ran
-
-
-def test_a_file_keeps_its_name_may_be_a_folder_and_outlives_the_program(project):
-    project.write("data/a.txt", "same"), project.write("data/in/b.txt", "same")
-    (project.folder / "data/empty").mkdir()
-    project.script("""
-        import pathlib, tempfile
-        @dots.fork
-        def tree(file):
-            path = pathlib.Path(file)
-            return path.stem, sorted(str(each.relative_to(path)) for each in path.rglob("*"))
-        @dots.fork
-        def make():
-            with tempfile.TemporaryDirectory() as folder:
-                (path := pathlib.Path(folder, "made.txt")).write_text("kept")
-                return dots.join(dots.fork(lambda file: file)(dots.File(path)))
-        for name in ("data/a.txt", "data/in/b.txt", "data/"):
-            print(*dots.join(tree(dots.File(name))))
-        print(dots.join(make()))
-    """)
-    *lines, made = project.run().out.splitlines()
-    assert lines == ["a []", "b []", "data ['a.txt', 'empty', 'in', 'in/b.txt']"]
-    assert made.endswith("/made.txt") and (project.folder / made).read_text() == "kept"
-    os.remove(project.folder / "data/a.txt"), project.edit("app.py", '"data/a.txt", ', "")
-    assert "data ['empty', 'in', 'in/b.txt']" in project.run().out
-
-
-def test_a_file_that_can_be_run_can_be_run_in_a_thread(project, standing, rerun):
-    project.write("tool", "#!/bin/sh\necho ran").chmod(0o755)
-    one = "dots.dots_fork(subprocess.check_output, [dots.File('tool')], checkpoint=True)"
-    project.script(f"{HEAD}print(dots.join({one}))")
-    assert rerun()[0] == str(b"ran\n")
-
-
-def test_a_rerun_that_reuses_a_call_does_not_copy_its_file(project):
-    project.write("in.txt", "x" * 1000)
-    project.script("""
-        from dots._blobs.store import Store
-        Store._write = lambda *given, real=Store._write: mark(f"{len(given[2])}") or real(*given)
-        print(dots.join(dots.fork(lambda file: mark("ran") or len(open(file).read()))(
-            dots.File("in.txt")
-        )))
-    """)
-    assert project.run().out == project.run().out == "1000\n"
-    assert len(project.marks("1000")) == len(project.marks("ran")) == 1
 
 
 @pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "away"])

@@ -1,0 +1,48 @@
+"""Environment variables: they count in a footprint, and travel with a fork."""
+
+import re
+
+from system.footprints.scripts import one_thread
+
+
+def test_variables_count_in_any_command_and_under_any_name(project, standing, rerun):
+    one_thread(
+        project, "os.system('echo $A > o'); return open('o').read()[0] + os.getenv('RAY' + chr(95))"
+    )
+    assert [rerun(A=a, RAY_=b)[0] for a, b in ("11", "21", "22")] == ["11", "21", "22"]
+
+
+def test_variables_count_travel_and_are_stored_hashed(project, rerun):
+    project.script("""
+        @dots.fork
+        def read(name):
+            mark("ran")
+            return os.getenv(name)
+        @dots.fork
+        def parent():
+            os.environ["INNER"] = "set"
+            return dots.join([read("INNER"), read("MODE")])
+        threads = []
+        for mode in "ab":
+            os.environ["MODE"] = mode
+            threads.append(read("MODE"))
+        dots.join(threads)
+        del os.environ["MODE"]
+        print(*dots.join(threads), *dots.join(parent()), len(dots.join(read("SECRET"))))
+    """)
+    assert rerun(SECRET="hunter2")[0] == "a b set None 7"
+    assert b"SECRET" in (stored := (project.folder / ".dots/history.sqlite").read_bytes())
+    assert stored.count(b"hunter2") == 1  # The result.
+    assert rerun(SECRET="hunter22", UNREAD=1)[0] == "a b set None 8"
+    assert "the variable SECRET" in project.report("history", "why", "read")[-1]["changed"]
+
+
+def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(project):
+    project.commander(), project.worker()
+    project.script("""
+        os.environ["SET"] = "1"
+        print(dots.join(dots.fork(lambda: (os.getenv("SET"), os.getenv("GIVEN")))()))
+    """)
+    run = project.run(GIVEN=1)
+    assert run.out == "('1', None)\n"
+    assert re.findall(r"reads the variable (\w+)", run.err) == ["GIVEN"]
