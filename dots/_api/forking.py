@@ -1,27 +1,26 @@
 """`@dots.fork`, and the function that it makes."""
 
+import contextlib
 import functools
 import inspect
 import types
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
 
-from dots._api.joining import cancel, join
 from dots._api.progress import Progress
-from dots._api.thread import Thread, fork_of
+from dots._api.thread import Thread
 from dots._calls.checkpoints import call_locally
 from dots._calls.forking import fork_call
+from dots._calls.inline import fork as fork_within
+from dots._calls.mapping import Mapping
 from dots._calls.options import Choices, Options
-from dots._program.clusters import current_parent
+from dots._program.clusters import current_parent, forking_parent
 from dots._values.pickling import Pickler
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
-# Forked but not yet yielded: enough to keep every slot busy behind one slow thread.
-_MAP_THREADS = 256
-_MAP_THREADS_PER_SLOT = 128
+_new = object.__new__
 
 
 class Function(Generic[P, T]):
@@ -30,6 +29,7 @@ class Function(Generic[P, T]):
     __module__ = "dots"
     __wrapped__: Callable[P, T]
     _dots_immutable = True
+    _name: str | None = None
 
     def __init__(self, function: Callable[P, T], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
@@ -49,7 +49,11 @@ class Function(Generic[P, T]):
                 setattr(self.__wrapped__, name, value)
 
     def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Thread[T]:
-        return Thread(fork_call(current_parent(), self.__wrapped__, self._options, args, kwargs))
+        if (child := fork_within(self, args, kwargs)) is None:
+            child = fork_call(forking_parent(), self.__wrapped__, self._options, args, kwargs)
+        thread = _new(Thread)  # Its `__init__` would be a tenth of an inline fork's cost.
+        thread._fork = child
+        return thread
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
         if instance is None:
@@ -84,52 +88,10 @@ class Function(Generic[P, T]):
         An error, or closing the iterator, cancels the rest. With `return_exceptions`, a thread's
         exception is yielded in place of its result. `progress` shows a bar.
         """
-        fork: Callable[[Any], Thread[T]] = self
-        if not progress:
-            yield from self._map(fork, items, return_exceptions)
-            return
-
-        def fork_watched(item: Any) -> Thread[T]:
-            bar.watch(fork_of(thread := fork(item)))
-            return thread
-
-        bar = Progress(len(items) if isinstance(items, Sized) else None)
-        with bar.shown():
-            yield from self._map(fork_watched, items, return_exceptions)
-
-    @staticmethod
-    def _map(
-        fork: Callable[[Any], Thread[T]], items: Iterable[Any], return_exceptions: bool
-    ) -> Iterator[T | Exception]:
-        ahead: deque[Thread[T]] = deque()
-        remaining = iter(items)
-        more = True
-        try:
-            while more or ahead:
-                session = current_parent().session
-                window = _MAP_THREADS + _MAP_THREADS_PER_SLOT * session.slot_count()
-                window = 1 if session.serial else window
-                if more and len(ahead) <= window - window // 8:
-                    for item in remaining:
-                        ahead.append(thread := fork(item))
-                        # What is not taken from a map is cancelled.
-                        fork_of(thread).in_checkpoints = False
-                        if len(ahead) >= window:
-                            break
-                    else:
-                        more = False
-                if ahead:
-                    thread = ahead[0]
-                    try:
-                        result: T | Exception = join(thread)
-                    except Exception as error:
-                        if not return_exceptions:
-                            raise
-                        result = error
-                    ahead.popleft()
-                    yield result
-        finally:
-            cancel(list(ahead))
+        bar = Progress(len(items) if isinstance(items, Sized) else None) if progress else None
+        mapping = Mapping(self, items, forking_parent, bar, return_exceptions=return_exceptions)
+        with bar.shown() if bar else contextlib.nullcontext():
+            yield from mapping.results()
 
     def _dots_key(self) -> tuple[object, ...]:
         # A parent's result may rest on these: a new version of a child is a new parent.
@@ -153,7 +115,7 @@ def plain_parts(function: Any, choices: Choices) -> tuple[Callable[..., Any], Op
 
 def as_function(function: Callable[..., Any], choices: Choices) -> Function[..., Any]:
     if isinstance(function, Function):
-        return function.options(**choices)
+        return function.options(**choices) if choices else function
     if not callable(function):
         raise TypeError(
             f"dots.fork takes a function, not {function!r}; options are keywords, as in "
@@ -191,6 +153,8 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         max_age: Seconds or a timedelta, after which the result and its ancestors' are computed
             again. For a thread that reads a database or the web.
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
+        inline: False makes each fork a thread of the cluster, however quick. Otherwise the forks
+            that a thread makes of a quick function may run within it, for a few microseconds each.
     """
     if function is not None:
         return as_function(function, choices)

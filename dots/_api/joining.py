@@ -4,12 +4,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Generic, TypeVar, overload
 
 from dots._api.progress import Progress
-from dots._api.thread import Thread, fork_of
-from dots._calls import joining
+from dots._api.thread import Thread, child_of, fork_of
+from dots._calls import inline, joining
+from dots._calls.inline import join as join_inline
+from dots._calls.inline import join_all
 from dots._calls.session import Fork
+from dots._calls.stacks import Local
 from dots._frames.waits import AnyOf
 
 T = TypeVar("T")
+
+_are_threads = frozenset({Thread}).issuperset
 
 
 class Group(Generic[T]):
@@ -62,6 +67,14 @@ def join(threads: Any, timeout: float | None = None, *, progress: bool = False) 
     it. After `timeout` seconds this raises TimeoutError, and the threads carry on. `progress`
     shows a bar, in which results from the history count as replayed.
     """
+    if timeout is None and not progress:
+        if (kind := type(threads)) is Thread:
+            child = threads._fork
+            return join_inline(child) if type(child) is Local else inline.join_one(child)
+        if kind is list and _are_threads(map(type, threads)):
+            return join_all(list(map(child_of, threads)))
+        if kind is tuple and _are_threads(map(type, threads)):
+            return tuple(join_all(list(map(child_of, threads))))
     if progress and isinstance(threads, Thread | list | tuple):
         watched = [threads] if isinstance(threads, Thread) else threads
         forks, bar = _forks_of(watched, "dots.join takes a list of"), Progress(len(watched))
@@ -110,14 +123,18 @@ def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
     if isinstance(threads, Thread):
         threads = [threads]
     chosen = list(threads._any.members.values()) if isinstance(threads, Group) else list(threads)
-    joining.cancel(_forks_of(chosen, "dots.cancel takes"))
+    inline.cancel(_children_of(chosen, "dots.cancel takes"))
 
 
 def _forks_of(threads: Sequence[Any], rule: str) -> list[Fork]:
+    return list(map(inline.as_fork, _children_of(threads, rule)))
+
+
+def _children_of(threads: Sequence[Any], rule: str) -> list[inline.Child]:
     for thread in threads:
         if type(thread) is not Thread:
             raise TypeError(
                 f"{rule} threads, not {type(thread).__name__}; fork one by calling a @dots.fork "
                 "function"
             )
-    return list(map(fork_of, threads))
+    return list(map(child_of, threads))

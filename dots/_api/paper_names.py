@@ -8,22 +8,37 @@ from dots._api import checkpoints
 from dots._api.forking import Function, as_function
 from dots._api.joining import Group, cancel, join
 from dots._api.thread import Thread, fork_of
+from dots._calls import inline
 from dots._calls.checkpoints import scope_of
 from dots._errors import DotsError
 from dots._keys.origins import MISSING
-from dots._program.clusters import current_parent
+from dots._program.clusters import current_parent, forking_parent
 
 T = TypeVar("T")
 
 
-class _ByFunction(dict[object, Group[Any]]):
+class _Forked:
+    """Threads enter the group only when it is needed, since those in it cannot run inline."""
+
+    def __init__(self) -> None:
+        self.new: list[Thread[Any]] = []
+        self._group: Group[Any] = Group()
+
+    def group(self) -> Group[Any]:
+        new, self.new = self.new, []
+        for thread in new:
+            self._group.add(thread)
+        return self._group
+
+
+class _ByFunction(dict[object, _Forked]):
     """A parent's threads."""
 
 
 def dots_fork(func: Callable[..., Any], *args: object, checkpoint: bool = True) -> Thread[Any]:
     """Fork `func(*args)`. The function need not be decorated."""
     thread = as_function(func, {} if checkpoint else {"checkpoint": False})(*args)
-    _forked(func).add(thread)
+    _forked(func).new.append(thread)
     return thread
 
 
@@ -31,7 +46,7 @@ def dots_join(target: Any) -> Any:
     """Like `dots.join`. Given a function, joins any thread of it that the caller has forked."""
     if not callable(target):
         return join(target)
-    for thread in _forked(target):
+    for thread in _forked(target).group():
         if not fork_of(thread).observed:
             return join(thread)
     raise DotsError(f"there is no thread of {target!r} left to join; call dots_fork first")
@@ -40,8 +55,8 @@ def dots_join(target: Any) -> Any:
 def dots_cancel(target: Any) -> None:
     """Like `dots.cancel`. Given a function, cancels the caller's threads of it."""
     if callable(target):
-        cancel(_forked(target))
-        del current_parent().part(_ByFunction)[_unwrapped(target)]
+        cancel(_forked(target).group())
+        del inline.part(forking_parent(), _ByFunction)[_unwrapped(target)]
     else:
         cancel(target)
 
@@ -50,8 +65,9 @@ def _unwrapped(func: Callable[..., Any]) -> Callable[..., Any]:
     return func.__wrapped__ if isinstance(func, Function) else func
 
 
-def _forked(func: Callable[..., Any]) -> Group[Any]:
-    return current_parent().part(_ByFunction).setdefault(_unwrapped(func), Group())
+def _forked(func: Callable[..., Any]) -> _Forked:
+    threads, function = inline.part(forking_parent(), _ByFunction), _unwrapped(func)
+    return threads.get(function) or threads.setdefault(function, _Forked())
 
 
 def dots_reg_cpobj(obj: object) -> None:

@@ -1,12 +1,14 @@
 """A progress bar over threads, for a terminal or a notebook."""
 
 import contextlib
+import operator
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
+from dots._calls.batches import Tally
 from dots._calls.session import Fork
 
 _REFRESH_S = 0.2
@@ -18,12 +20,16 @@ class Progress:
         self.total = total
         self._name = "threads"
         self._ran = self._replayed = self._failed = 0
+        self._batched = Tally(0, 0, 0)  # Another OS thread counts these.
         self._started_at = time.monotonic()
 
     def watch(self, fork: Fork) -> None:
         self._name = fork.function.rpartition(".")[2]
         with fork.parent.session.lock:
             fork.watch(self._count)
+
+    def add(self, tally: Tally) -> None:
+        self._batched = Tally(*map(operator.add, self._batched, tally))
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
@@ -54,19 +60,18 @@ class Progress:
 
     def _line(self) -> list[tuple[str, str]]:
         """Pieces of text with their colours."""
-        done, seconds = (
-            self._ran + self._replayed + self._failed,
-            time.monotonic() - self._started_at,
-        )
+        own = self._ran, self._replayed, self._failed
+        ran, replayed, failed = map(operator.add, self._batched, own)
+        done, seconds = ran + replayed + failed, time.monotonic() - self._started_at
         text = f"{done:,}" + (f"/{self.total:,}" if self.total is not None else "")
-        text += f", {self._replayed:,} replayed" * bool(self._replayed)
-        text += f", {self._failed:,} failed" * bool(self._failed)
+        text += f", {replayed:,} replayed" * bool(replayed)
+        text += f", {failed:,} failed" * bool(failed)
         text += f", {timedelta(seconds=int(seconds))}"
         if self.total is None:
             return [(f"{self._name} {text}", "")]
-        if self._ran and done < self.total:  # Replayed results took no time.
-            text += f", {timedelta(seconds=int(seconds / self._ran * (self.total - done)))} left"
-        replayed, filled = (_WIDTH * x // max(self.total, done, 1) for x in (self._replayed, done))
+        if ran and done < self.total:  # Replayed results took no time.
+            text += f", {timedelta(seconds=int(seconds / ran * (self.total - done)))} left"
+        replayed, filled = (_WIDTH * x // max(self.total, done, 1) for x in (replayed, done))
         return [
             (f"{self._name} ", ""),
             ("▒" * replayed, "magenta"),

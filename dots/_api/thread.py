@@ -5,6 +5,7 @@ from collections.abc import Callable, Generator
 from typing import Any, Generic, NoReturn, TypeVar
 
 from dots._calls.futures import as_future
+from dots._calls.inline import Child, as_fork, is_waiting
 from dots._calls.session import Fork
 from dots._errors import ThreadMisuse
 
@@ -17,11 +18,11 @@ class Thread(Generic[T_co]):
     __module__ = "dots"
     __slots__ = ("_fork",)
 
-    def __init__(self, fork: Fork) -> None:
+    def __init__(self, fork: Child) -> None:
         self._fork = fork
 
     def __repr__(self) -> str:
-        outcome = self._fork.outcome
+        outcome = None if is_waiting(self._fork) else as_fork(self._fork).outcome
         state = outcome.ending.name.lower() if outcome else "unfinished"
         return f"<dots.Thread {self._fork.function}, {state}; dots.join(thread) gives its result>"
 
@@ -29,7 +30,7 @@ class Thread(Generic[T_co]):
         """A join that lets the event loop go on. Cancelling the wait cancels the thread."""
         import asyncio
 
-        future: asyncio.Future[T_co] = asyncio.wrap_future(as_future(self._fork))
+        future: asyncio.Future[T_co] = asyncio.wrap_future(as_future(fork_of(self)))
         return future.__await__()
 
     def __eq__(self, other: object) -> bool:
@@ -55,8 +56,14 @@ class Thread(Generic[T_co]):
         )
 
 
-# A function, since an attribute without an underscore would be part of the public surface.
-fork_of: Callable[[Thread[Any]], Fork] = operator.attrgetter("_fork")
+# Functions, since an attribute without an underscore would be part of the public surface.
+child_of: Callable[[Thread[Any]], Child] = operator.attrgetter("_fork")
+
+
+def fork_of(thread: Thread[Any]) -> Fork:
+    """An inline frame becomes a thread of the cluster."""
+    return as_fork(child_of(thread))
+
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"
 _OTHERS = "lt le gt ge neg pos abs invert int float index round bool len iter getitem"

@@ -237,9 +237,10 @@ def call_locally(
             return Scope(parent, parent.address)
         bare, given = as_plain(function, args)
         keyed = key_call(parent, function_name(function, parent), bare, options, given, kwargs)
-        address = keyed.address if options.checkpoint else parent.below(keyed.address, "local")
-        parent.session.describe(address, keyed.code.reach.parts, options.version)
-        return Scope(parent, address, keyed.code.reach, local)
+        address, reach = keyed.address(), keyed.pattern.code.reach
+        address = address if options.checkpoint else parent.below(address, "local")
+        parent.session.describe(address, reach.parts, options.version)
+        return Scope(parent, address, reach, local)
 
     if not options.checkpoint and context.sessions and not context.sessions[-1].closed:
         find_parent().marked = True

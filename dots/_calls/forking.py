@@ -1,53 +1,53 @@
 """Turns a function and its arguments into a call, and forks it."""
 
 import pickle
+import time
+import types
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from dots._calls import context
 from dots._calls.keying import (
     Keyed,
-    Stem,
-    are_small,
+    Pattern,
     as_given,
     as_plain,
-    encode_small,
     function_name,
-    is_positional,
     key_call,
     unpicklable,
 )
 from dots._calls.options import Options
-from dots._calls.session import Caller, Fork, Origin, OsWaiter
-from dots._code.package import Code
+from dots._calls.session import Caller, Fork, LocalCall, Origin, OsWaiter, Session
 from dots._errors import DotsError
 from dots._frames.waits import AllOf
-from dots._keys import seeds
+from dots._keys import seeds, sketches
 from dots._keys.data import ATOMS, digest, plain
+from dots._os.variables import Changes
 from dots._protocol.messages import Call, GangRank, Value
 from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
-_NO_ARGUMENTS = Value(b"")
-_PATTERNS = 64
 _REUSE_S = 3.0
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
+_SLOW_CHECK_S = 0.005
+_SLOW_CHECKS = 16
 
 
-class Pattern(Struct):
-    """What the forks of one function with one set of options have in common."""
+class Surroundings(NamedTuple):
+    """Equal calls in other folders or environments are other threads, with their own footprints."""
 
-    function: Callable[..., Any]
-    options: Options
-    code: Code
-    stem: Stem
-    call: Call
+    variables: Changes
+    emptied: tuple[bytes, ...]
+    local: LocalCall | None
+
+
+def surroundings_of(parent: Caller) -> Surroundings:
+    return Surroundings(parent.variables(), parent.emptied(), context.local_call.get())
 
 
 def fork_call(
@@ -63,77 +63,130 @@ def fork_call(
     if session.serial:
         name = name or function_name(function, parent)
         return session.call_plainly(parent, name, function, options, args, kwargs)
-    if parent.forks_too_fast() and not gang_rank:  # Half a gang cannot finish.
+    get_ready(parent, may_wait=not gang_rank)  # Half a gang cannot finish.
+    fork = prepare(parent, function, options, args, kwargs, name)[1]
+    if fork.call and fork.outcome is None:
+        fork.call.gang_rank = gang_rank
+        send(fork)
+    return fork
+
+
+def get_ready(parent: Caller, *, may_wait: bool = True) -> None:
+    if may_wait and parent.forks_too_fast():
         _throttle(parent)
     if parent.borrowed:
-        session.reclaim_globals(parent)
-    usual = not (kwargs or gang_rank or name)
-    pattern = session.patterns.get((id(function), id(options), len(args))) if usual else None
-    if pattern and are_small(args) and pattern.code.is_current(parent.place):
-        return _fork_like(pattern, parent, args)
-    name = name or function_name(function, parent)
-    stored_bytes, given = session.store.new_bytes, function
-    function, args = as_plain(function, args)
+        parent.session.reclaim_globals(parent)
+
+
+def prepare(
+    parent: Caller,
+    function: Callable[..., Any],
+    options: Options,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    name: str | None = None,
+) -> tuple[Keyed, Fork]:
+    """The fork is yet to be sent, unless it has an outcome."""
+    session = parent.session
+    if type(function) is not types.FunctionType:
+        name = name or function_name(function, parent)
+        function, args = as_plain(function, args)
+    stored_bytes = session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
-    address, code = keyed.address, keyed.code
-    key, shared = address.scope, options.checkpoint and not keyed.per_context
-    if (
-        code.reach.global_generator
-        and not code.reach.seeds
-        and (own := parent.reach())
-        and own.seeds
-    ):
-        session.warn(seeds.lost_seed(parent.address.function, name))
-    if shared and address.recipe not in session.described:
-        session.describe(address, code.reach.parts, options.version, sparingly=True)
+    announce(parent, keyed.pattern)
+    fork = draft(parent, keyed, surroundings_of(parent), args, kwargs)
+    if keyed.arguments is None:
+        return keyed, fork
+    call, origin = fork.call, fork.origin
+    assert call is not None
+    origin.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    if keyed.copies_files and call.shared and (reused := _reuse(parent, call, fork.pins, origin)):
+        return keyed, reused
+    puts: dict[int, Put] = {}
+    packed = _pack(parent, keyed, args, kwargs, puts)
+    call.arguments, fork.pins = packed.value, (fork.pins, packed, puts)
+    disk_bytes = session.store.new_bytes - stored_bytes
+    fork.weight_bytes += len(call.arguments.data) + disk_bytes // _DISK_PER_MEMORY
+    return keyed, fork
+
+
+def announce(parent: Caller, pattern: Pattern) -> None:
+    """Does what is due when a function is forked. It may wait for the Commander."""
+    session, code, call = parent.session, pattern.code, pattern.call
+    reach = code.reach
+    if reach.global_generator and not reach.seeds and (own := parent.reach()) and own.seeds:
+        session.warn(seeds.lost_seed(parent.address.function, call.function))
+    if call.shared and call.recipe not in session.described:
+        session.describe(call.address(), reach.parts, pattern.options.version, sparingly=True)
     code.forks += 1
     if code.forks == _OFTEN and session.is_connected():
         session.packer.set_apart(code)
-    call = Call(key, key, key, name, code.id, code.packed.value, _NO_ARGUMENTS, shared)
-    call.retries, call.timeout_s = options.retries, options.timeout
-    call.resources, call.gang_rank, call.random = options.resources, gang_rank, code.reach.random
-    call.recipe, call.former, call.lineage = address.recipe, address.former, address.lineage
+    elif code.forks == _SLOW_CHECKS and reach.watch.contents:
+        _warn_of_large_globals(session, pattern)
+
+
+def draft(
+    parent: Caller,
+    keyed: Keyed,
+    surroundings: Surroundings,
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+) -> Fork:
+    """It waits for nothing. Only arguments that plain pickle will do for are packed."""
+    pattern = keyed.pattern
+    call, code, options = replace(pattern.call), pattern.code, pattern.options
+    call.key = call.scope = keyed.key
+    call.lineage, call.former, call.code = keyed.lineage, keyed.former, code.packed.value
     call.parameters, call.checksums = keyed.parameters, keyed.checksums
-    call.max_age_s, call.ignored = options.max_age, options.ignore_files
-    usual &= code.forks >= _OFTEN and function is given and not code.reach.global_generator
-    if usual and keyed.arguments is None and is_positional(function, len(args)):
-        if len(session.patterns) >= _PATTERNS:
-            session.patterns.clear()
-        pattern = Pattern(function, options, code, keyed.stem, replace(call))
-        session.patterns[id(function), id(options), len(args)] = pattern
-    _add_surroundings(call, parent, code, options)
-    local = context.local_call.get()
-    origin = Origin(function, options, (args, kwargs), code.reach.individuals, local)
+    small = keyed.arguments is None or not any(each.large for each in keyed.arguments)
+    found = small and len(keyed.values) == pattern.count and sketches.sketch(keyed.values)
+    call.sketch = found.name if found else keyed.key
     if keyed.arguments is None:
         call.arguments = Value(pickle.dumps((args, kwargs), 5))
-        return start(parent, call, code.packed, origin)
-    origin.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
-    if keyed.copies_files and shared and (reused := _reuse(parent, call, code.packed, origin)):
-        return reused
-    puts: dict[int, Put] = {}
-    packed = _pack(parent, keyed, args, kwargs, puts)
-    call.arguments, disk_bytes = packed.value, session.store.new_bytes - stored_bytes
-    return start(parent, call, (code.packed, packed, puts), origin, disk_bytes)
-
-
-def _fork_like(pattern: Pattern, parent: Caller, args: tuple[Any, ...]) -> Fork:
-    """The short way, for a function that is forked often, and with small values alone."""
-    call, code = replace(pattern.call), pattern.code
-    encoded, call.checksums = encode_small((), args)
-    call.key, call.lineage, call.former = pattern.stem.complete(encoded)
-    call.scope, call.arguments = call.key, Value(pickle.dumps((args, {}), 5))
-    _add_surroundings(call, parent, code, pattern.options)
-    local = context.local_call.get()
-    origin = Origin(pattern.function, pattern.options, (args, {}), code.reach.individuals, local)
-    return start(parent, call, code.packed, origin)
-
-
-def _add_surroundings(call: Call, parent: Caller, code: Code, options: Options) -> None:
-    """Equal calls in other folders or environments are other threads, with their own footprints."""
-    call.variables, call.emptied = parent.variables(), parent.emptied()
-    call.for_checkpoint = not call.shared and parent.saves_footprint()
+    call.variables, call.emptied, local = surroundings
+    if keyed.per_context or not call.shared:
+        call.shared, call.for_checkpoint = False, parent.saves_footprint()
     uid = call.key + code.folder + options.encoded
     call.uid = xxh3_128_digest(uid + plain(call.variables) if call.variables else uid)
+    origin = Origin(pattern.function, options, (args, kwargs), code.reach.individuals, local)
+    return Fork(parent, call, code.packed, _weight_bytes(call), origin)
+
+
+def draft_plain(
+    parent: Caller, pattern: Pattern, surroundings: Surroundings, values: tuple[Any, ...]
+) -> Fork:
+    return draft(parent, pattern.key_plain(values), surroundings, values, {})
+
+
+def send(fork: Fork) -> None:
+    session = fork.parent.session
+    with session.lock:
+        session.client.fork(fork)
+
+
+def start(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork:
+    send(fork := Fork(parent, call, pins, _weight_bytes(call), origin))
+    return fork
+
+
+def _weight_bytes(call: Call) -> int:
+    return _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
+
+
+def _warn_of_large_globals(session: Session, pattern: Pattern) -> None:
+    reach, costs = pattern.code.reach, []
+    for contents in reach.watch.contents:
+        started_at = time.thread_time()
+        contents.unchanged()
+        costs.append((time.thread_time() - started_at, contents.value))
+    if (seconds := sum(cost for cost, _ in costs)) > _SLOW_CHECK_S:
+        largest = max(costs, key=lambda pair: pair[0])[1]
+        names = [each.name for each in reach.bindings.values() if each.value is largest]
+        what = f"`{names[0]}`" if names and isinstance(names[0], str) else "its data"
+        session.notify(
+            f"each fork of {pattern.call.function} spends {1000 * seconds:.0f} ms to see whether "
+            f"{what} has changed; pass that as an argument, through dots.put"
+        )
 
 
 def _reuse(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork | None:
@@ -152,14 +205,6 @@ def _reuse(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork | N
         with session.lock:
             session.client.cancel([fork])
     return fork if fork.outcome and not fork.outcome.ending else None
-
-
-def start(parent: Caller, call: Call, pins: object, origin: Origin, disk_bytes: int = 0) -> Fork:
-    weight_bytes = _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
-    fork = Fork(parent, call, pins, weight_bytes + disk_bytes // _DISK_PER_MEMORY, origin)
-    with parent.session.lock:
-        parent.session.client.fork(fork)
-    return fork
 
 
 def _throttle(parent: Caller) -> None:
@@ -201,12 +246,14 @@ def _pack(
     puts: dict[int, Put],
 ) -> Packed:
     """A large argument is put by itself, so that forks which repeat it share one copy."""
-    session, reach = parent.session, keyed.code.reach
+    session, reach = parent.session, keyed.pattern.code.reach
     store, shares_files = session.store, reach.shares_files
     try:
         for value, encoded, code, large in keyed.arguments or ():
             if large:
-                name = encoded + (keyed.code.id if code else b"") + plain(list(map(id, code)))
+                name = (
+                    encoded + (keyed.pattern.code.id if code else b"") + plain(list(map(id, code)))
+                )
                 put = session.puts.get(name)
                 if put is None:
                     alone = Pickler(store, shares_files=shares_files).pack(value)
@@ -220,4 +267,4 @@ def _pack(
     except DotsError:
         raise
     except Exception as error:
-        raise unpicklable(keyed.address.function, error) from None
+        raise unpicklable(keyed.pattern.call.function, error) from None

@@ -87,18 +87,22 @@ def cancel(forks: Sequence[Fork]) -> None:
 def join_children(parent: Caller) -> None:
     """Waits for what an ending parent neither joined nor cancelled, and raises their errors."""
     unjoined.fork_owed(parent)
-    group: AnyOf[Fork, None] = AnyOf()
     while parent.children:
+        join_unjoined(parent, parent.children)
+
+
+def join_unjoined(parent: Caller, forks: Iterable[Fork]) -> None:
+    group: AnyOf[Fork, None] = AnyOf()
+    with parent.session.lock:
+        for child in [each for each in forks if each in parent.children]:
+            group.add(child, None)
+    while group.members:
+        child, _ = take_any(group, None)
+        if not child.observed and child.outcome and child.outcome.ending:
+            result(child)
         with parent.session.lock:
-            for child in list(parent.children):
-                group.add(child, None)
-        while group.members:
-            child, _ = take_any(group, None)
-            if not child.observed and child.outcome and child.outcome.ending:
-                result(child)
-            with parent.session.lock:
-                parent.check()
-                parent.forget(child)
+            parent.check()
+            parent.forget(child)
 
 
 def result(fork: Fork) -> Any:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
 from dots._calls import projects
@@ -17,10 +18,12 @@ from dots._code.package import Code
 from dots._keys import views
 from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, plain
 from dots._protocol import limits
-from dots._protocol.messages import Address, Former
+from dots._protocol.messages import Address, Call, Former, Value
 from dots._values.puts import Put
 
 _SMALL_BYTES = 4096
+_PATTERNS = 256
+_NOTHING = Value(b"")
 _NAMED = 16  # Arguments, for `history why`.
 _GENERATORS = 1024  # Remembered, to tell when two forks get one.
 _NOT_PLAIN = inspect.CO_VARARGS | inspect.CO_VARKEYWORDS
@@ -52,91 +55,143 @@ class Stem(Struct, gc=False):
         return digest(former, self.more), lineage, Former(former, former, self.sure)
 
 
-class Keyed(Struct):
-    address: Address  # Its scope is the key.
-    stem: Stem
+class Pattern(Struct, eq=False):
+    """What the forks of one function with one set of options have in common."""
+
+    function: Callable[..., Any]
+    options: Options
     code: Code
-    arguments: list[Argument] | None  # None if they are all small atoms.
+    stem: Stem
+    call: Call  # Without a key or arguments.
+    count: int  # Of the arguments, if that many in order are all that it takes. If not, -1.
+    site: Any = None  # See sites.py.
+
+    def key_plain(self, values: tuple[Any, ...]) -> "Keyed":
+        """For `count` plain values."""
+        if are_small(values):
+            encoded, checksums = _encode_small((), values)
+        else:
+            arguments = _encode(self.call.function, values, Encoder())
+            encoded, checksums = _encode_others((), arguments, {})
+        return Keyed(self, *self.stem.complete(encoded), values, self.call.parameters, checksums)
+
+    def keys_of_small(self, values: tuple[Any, ...]) -> tuple[bytes, bytes]:
+        """The key, and what format 2 had for it."""
+        former = digest(self.stem.recipe, plain(((), values)))
+        return digest(former, self.stem.more), former
+
+
+class Keyed(Struct):
+    pattern: Pattern
+    key: bytes
+    lineage: bytes
+    former: Former
+    values: tuple[Any, ...]  # The arguments, as the parameters get them.
     parameters: tuple[str, ...]
     checksums: tuple[int, ...]
-    per_context: bool
-    copies_files: bool  # Packing the arguments would.
+    arguments: list[Argument] | None = None  # None if plain pickle will do for them.
+    per_context: bool = False
+    has_files: bool = False
+    copies_files: bool = False  # Packing the arguments would.
+
+    def address(self) -> Address:
+        call = self.pattern.call
+        return Address(self.key, call.function, self.lineage, call.recipe, self.former)
+
+
+def pattern_of(
+    parent: Caller, roots: tuple[Any, ...], options: Options, name: str | None, owner: object = None
+) -> Pattern:
+    """`roots` are a plain function and the code in its arguments. It may apply an `owner`."""
+    session, which = parent.session, (id(parent.place), options, name, *map(id, roots))
+    pattern: Pattern | None = session.patterns.get(which)
+    if pattern and pattern.code.is_current(parent.place):
+        return pattern
+    function = roots[0]
+    name = name or function_name(function, parent)
+    code = session.packer.code(roots, parent.place, shares_files=not options.checkpoint)
+    reach = code.reach
+    recipe, sure = reach.recipe, reach.sure
+    if options.version is not None:
+        module = getattr(function if owner is None else owner, "__module__", None)
+        project = projects.of_module(module or "__main__", session.job)
+        more = digest(plain(project), reach.more_data)
+        recipe = digest(plain((name, options.version))) + reach.data + more
+        sure &= not project or session.job.at_home
+    more = recipe[32:] + (plain(options.ignore_files) if options.ignore_files else b"")
+    shared = options.checkpoint and not reach.per_context
+    call = Call(code.id, code.id, code.id, name, code.id, _NOTHING, _NOTHING, shared)
+    call.retries, call.timeout_s = options.retries, options.timeout
+    call.resources, call.random, call.recipe = options.resources, reach.random, recipe
+    call.max_age_s, call.ignored = options.max_age, options.ignore_files
+    count = _count_of(function)
+    call.parameters = function.__code__.co_varnames[: max(0, min(count, _NAMED))]
+    if len(session.patterns) >= _PATTERNS:
+        session.patterns.clear()
+    stem = Stem(plain(name), recipe[:32], more, sure)
+    pattern = session.patterns[which] = Pattern(function, options, code, stem, call, count)
+    return pattern
 
 
 def key_call(
     parent: Caller,
-    name: str,
+    name: str | None,
     function: Callable[..., Any],
     options: Options,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
 ) -> Keyed:
     """For a plain function."""
-    shape, names, values = _normalize(function, args, kwargs)
-    roots: tuple[Any, ...] = (function,)
-    arguments = encoder = None
-    shares_files = not options.checkpoint
+    if not kwargs and are_small(args) and len(args) == _count_of(function):
+        return pattern_of(parent, (function,), options, name).key_plain(args)
+    shape, names, values = normalize(function, args, kwargs)
+    owner, names = args[0] if function is _apply else None, names[:_NAMED]
     if are_small(values):
-        encoded, checksums = encode_small(shape, values)
-    else:
-        encoder = Encoder(shares_files=shares_files)
-        arguments = _encode(name, values, encoder)
-        found = {id(function): function} | {id(c): c for each in arguments for c in each.code}
-        roots, numbers = tuple(found.values()), {key: n for n, key in enumerate(found)}
-        numbered = [(each.encoded, [numbers[id(c)] for c in each.code]) for each in arguments]
-        encoded = plain((shape, numbered))
-        checksums = tuple(zlib.crc32(each.encoded) for each in arguments[:_NAMED])
-    code = parent.session.packer.code(roots, parent.place, shares_files=shares_files)
-    reach = code.reach
-    recipe, sure, per_context = reach.recipe, reach.sure, reach.per_context
-    if options.version is not None:
-        job = parent.session.job
-        owner = args[0] if function is _apply else function
-        project = projects.of_module(getattr(owner, "__module__", None) or "__main__", job)
-        more = digest(plain(project), reach.more_data)
-        recipe = digest(plain((name, options.version))) + reach.data + more
-        sure &= not project or job.at_home
-    more = recipe[32:]
-    copies_files = False
-    if options.ignore_files:
-        more += plain(options.ignore_files)
-    if encoder is not None and arguments is not None:
-        per_context |= encoder.per_context
-        if encoder.files:
-            more += plain([name for name, _ in encoder.files])
-            sure &= not reach.reads_names
-            copies_files = any(copies for _, copies in encoder.files)
-        if references := _references(encoder, code):
-            more, sure = more + plain(references), False
+        pattern = pattern_of(parent, (function,), options, name, owner)
+        encoded, checksums = _encode_small(shape, values)
+        return Keyed(pattern, *pattern.stem.complete(encoded), values, names, checksums)
+    encoder = Encoder(shares_files=not options.checkpoint)
+    arguments = _encode(name or function_name(function, parent), values, encoder)
+    found = {id(function): function} | {id(c): c for each in arguments for c in each.code}
+    encoded, checksums = _encode_others(shape, arguments, {x: n for n, x in enumerate(found)})
+    pattern = pattern_of(parent, tuple(found.values()), options, name, owner)
+    stem, reach = replace(pattern.stem), pattern.code.reach
+    if encoder.files:
+        stem.more += plain([name for name, _ in encoder.files])
+        stem.sure &= not reach.reads_names
+    for identities in (_references(encoder, pattern.code), views.layout(encoder.arrays)):
+        if identities:
+            stem.more, stem.sure = stem.more + plain(identities), False
             arguments = [each._replace(large=False) for each in arguments]
-        if layout := views.layout(encoder.arrays):
-            more, sure = more + plain(layout), False
-            arguments = [each._replace(large=False) for each in arguments]
-    stem = Stem(plain(name), recipe[:32], more, sure)
-    key, lineage, former = stem.complete(encoded)
-    if encoder is not None:
-        generators = encoder.generators + encoder.inner_generators * reach.draws
-        if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
-            _warn_of_one_generator(parent, name, generators, lineage)
-    address = Address(key, name, lineage, recipe, former)
-    return Keyed(
-        address, stem, code, arguments, names[:_NAMED], checksums, per_context, copies_files
-    )
+    keyed = Keyed(pattern, *stem.complete(encoded), values, names, checksums, arguments)
+    keyed.per_context, keyed.has_files = encoder.per_context, bool(encoder.files)
+    keyed.copies_files = any(copies for _, copies in encoder.files)
+    generators = encoder.generators + encoder.inner_generators * reach.draws
+    if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
+        _warn_of_one_generator(parent, pattern.call.function, generators, keyed.lineage)
+    return keyed
 
 
 def are_small(values: tuple[Any, ...]) -> bool:
     return ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES
 
 
-def encode_small(shape: tuple[str, ...], values: tuple[Any, ...]) -> tuple[bytes, tuple[int, ...]]:
+def _encode_small(shape: tuple[str, ...], values: tuple[Any, ...]) -> tuple[bytes, tuple[int, ...]]:
     """Also gives each value's checksum."""
     return plain((shape, values)), tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
 
 
-def is_positional(function: Callable[..., Any], count: int) -> bool:
-    """Whether that many arguments give each of a plain function's parameters its value."""
+def _encode_others(
+    shape: tuple[str, ...], arguments: list[Argument], numbers: dict[int, int]
+) -> tuple[bytes, tuple[int, ...]]:
+    """`numbers` are those of the code in them, by its id."""
+    numbered = [(each.encoded, [numbers[id(c)] for c in each.code]) for each in arguments]
+    return plain((shape, numbered)), tuple(zlib.crc32(each.encoded) for each in arguments[:_NAMED])
+
+
+def _count_of(function: Callable[..., Any]) -> int:
     code = function.__code__
-    return count == code.co_argcount and not (code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN)
+    return -1 if code.co_kwonlyargcount or code.co_flags & _NOT_PLAIN else code.co_argcount
 
 
 def as_plain(
@@ -172,15 +227,18 @@ def unpicklable(name: str, error: Exception) -> TypeError:
     )
 
 
-def _normalize(
+def normalize(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> tuple[tuple[str, ...], tuple[str, ...], tuple[Any, ...]]:
     """Gives `f(1)` and `f(n=1)` one form: a shape, and values with their names.
 
     The shape is empty if each parameter has a value.
     """
-    if not kwargs and is_positional(function, len(args)):
-        return (), function.__code__.co_varnames[: len(args)], args
+    count = _count_of(function)
+    if len(args) == count and not kwargs:
+        return (), function.__code__.co_varnames[:count], args
+    if len(args) < count and (in_order := _in_order(function, count, args, kwargs)):
+        return (), function.__code__.co_varnames[:count], in_order
     # A decorator may treat keywords differently from the function under it.
     signature = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED)
     try:
@@ -201,6 +259,21 @@ def _normalize(
         else:
             shape.append(f"-{name}")
     return tuple(shape), tuple(name for name, _ in values), tuple(each for _, each in values)
+
+
+def _in_order(
+    function: Callable[..., Any], count: int, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, ...]:
+    """Empty unless each parameter gets one value, and the defaults among those are atoms."""
+    code, defaults, used = function.__code__, function.__defaults__ or (), 0
+    for index in range(len(args), count):
+        if (name := code.co_varnames[index]) in kwargs and index >= code.co_posonlyargcount:
+            args, used = (*args, kwargs[name]), used + 1
+        elif count - index <= len(defaults) and type(defaults[index - count]) in ATOMS:
+            args = *args, defaults[index - count]
+        else:
+            return ()
+    return args if used == len(kwargs) and "__signature__" not in vars(function) else ()
 
 
 def _encode(name: str, values: Sequence[object], encoder: Encoder) -> list[Argument]:

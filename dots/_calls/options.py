@@ -22,6 +22,7 @@ class Choices(TypedDict, total=False):
     resources: Mapping[str, float]
     max_age: float | timedelta | None
     ignore_files: Pattern | Iterable[Pattern]
+    inline: bool
 
 
 class Options(NamedTuple):
@@ -33,15 +34,17 @@ class Options(NamedTuple):
     encoded: bytes = b""  # Forks share an execution only if this is equal too.
     max_age: float | None = None
     ignore_files: tuple[str, ...] = ()
+    inline: bool = True
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
             known = ", ".join(Choices.__annotations__)
             raise TypeError(f"{min(unknown)!r} is not an option of a fork; the options are {known}")
         merged = {**self._asdict(), "resources": dict(self.resources), **choices}
-        checkpoint, version, retries, timeout, resources, _, max_age, ignored = merged.values()
-        if not isinstance(checkpoint, bool):
-            raise TypeError(f"checkpoint must be True or False, not {checkpoint!r}")
+        for name in ("checkpoint", "inline"):
+            if not isinstance(merged[name], bool):
+                raise TypeError(f"{name} must be True or False, not {merged[name]!r}")
+        checkpoint, version, retries, timeout, resources, _, max_age, ignored, _ = merged.values()
         if type(version) not in (str, int, type(None)):
             raise TypeError(f"version must be a string or an integer, not {version!r}")
         if type(retries) is not int or not 0 <= retries <= _LARGEST:
@@ -56,8 +59,11 @@ class Options(NamedTuple):
         seconds = None if seconds in (None, math.inf) else min(float(seconds), _LARGEST)
         usual = not (retries or timeout or needs) and seconds is None
         encoded = b"" if usual else plain((retries, timeout, needs, seconds))
-        patterns = _check_patterns(ignored)
-        return Options(checkpoint, version, retries, timeout, needs, encoded, seconds, patterns)
+        rest = seconds, _check_patterns(ignored), merged["inline"]
+        return Options(checkpoint, version, retries, timeout, needs, encoded, *rest)
+
+    def allow_inline(self) -> bool:
+        return self.inline and self.checkpoint and not (self.encoded or self.ignore_files)
 
 
 def _check_patterns(given: Any) -> tuple[str, ...]:

@@ -50,6 +50,12 @@ class Caller(Parent):
             found = self._parts.setdefault(kind, kind())
         return found  # type: ignore[no-any-return]
 
+    def promote_all(self) -> None:
+        """Makes threads of its inline forks that have not started."""
+
+    def be_itself(self) -> None:
+        """The code that is running needs a caller of its own, which an inline frame is not."""
+
     def variables(self) -> Changes:
         """What it and its parents have done to the environment."""
         return of_program.changes()
@@ -155,7 +161,7 @@ class Session:
         self.store = Store(client.pins, self.ask, cache)
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
-        self.patterns: dict[tuple[int, int, int], Any] = {}  # See forking.py.
+        self.patterns: dict[tuple[Any, ...], Any] = {}  # See keying.py.
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.

@@ -42,6 +42,7 @@ class _TakenUp(set[Child]):
 def gather(parent: Caller, local: LocalCall | None) -> tuple[list[Any], list[Pin]]:
     """The children of the thread, or of one of its local calls, and what keeps their blobs."""
     store = parent.session.store
+    parent.promote_all()
     with parent.session.lock:
         live = [(x.call, x.origin, x.observed, x.pins) for x in parent.children if x.in_checkpoints]
         owed = [each for _, each in parent.owed if context.is_within(each.local, local)]
@@ -95,7 +96,7 @@ def _fork(parent: Caller, owed: Owed) -> Fork:
         options = Options(*fields)
         known = parent.individuals(even_changed=True)
         args, kwargs = unpack(call.arguments, store, again=True, individuals=known)
-        now = key_call(parent, call.function, function, options, args, kwargs).address.recipe
+        now = key_call(parent, call.function, function, options, args, kwargs).pattern.call.recipe
         if now[:16] != call.recipe[:16] or now[16:32] == call.recipe[16:32]:
             thread = fork_call(parent, function, options, args, kwargs, name=call.function)
     if thread is None:

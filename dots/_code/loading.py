@@ -8,6 +8,7 @@ import weakref
 from typing import Any
 
 from dots._blobs.store import Store
+from dots._code import headroom
 from dots._code.importer import Importer
 from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
@@ -134,7 +135,7 @@ class Loader:
         sys.path[:] = dict.fromkeys([*place.path, *self._own_path])
         sys.argv[:] = place.arguments
         self._importer.optimize = place.optimize
-        sys.setrecursionlimit(place.recursion_limit)
+        headroom.set_limit(place.recursion_limit)
         if place.script:  # For `multiprocessing` to find it.
             sys.modules["__main__"].__file__ = place.script
         for name, level in place.log_levels.items():
@@ -263,7 +264,7 @@ def surroundings() -> Surroundings:
         folder = os.getcwd()
     except OSError:  # A thread has deleted the folder that it was in.
         folder = ""
-    return folder, sys.path[:], sys.argv[:], sys.getrecursionlimit()
+    return folder, sys.path[:], sys.argv[:], headroom.limit()
 
 
 def _empty(cache: Any) -> None:

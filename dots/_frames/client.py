@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dots._blobs.pins import Pin, Pins
 from dots._errors import Cancelled, DotsError
 from dots._frames.frames import Frame
+from dots._frames.grains import Grains
 from dots._protocol import messages as m
 
 Send = Callable[[Sequence[m.Message]], None]
@@ -40,6 +41,7 @@ class Client:
     def __init__(self, send: Send) -> None:
         self._transmit = send
         self.pins = Pins()
+        self.grains = Grains()
         self.topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
         self.cluster = m.Ping()  # The last.
@@ -77,7 +79,7 @@ class Client:
         frame.number = self.new_number()
         self._pending[frame.number] = frame
         send = self.send_soon if self.saturated or len(parent.children) > _MANY else self.send
-        send([m.Fork(parent.attempt, frame.number, frame.call)])
+        send([m.Fork(parent.attempt, frame.number, frame.call, False, frame.levels)])
         if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
             self.cancel([parent.restored.pop(frame.key)])
 
@@ -108,7 +110,7 @@ class Client:
         self.draining = False
         self._unsent.clear()
         forks = [
-            m.Fork(frame.parent.attempt, number, frame.call, again=True)
+            m.Fork(frame.parent.attempt, number, frame.call, True, frame.levels)
             for number, frame in self._pending.items()
             if frame.call is not None
         ]
@@ -151,4 +153,5 @@ class Client:
     def _finish(self, number: int, outcome: m.Outcome) -> None:
         pins = self.pins.sent_with(outcome.value)
         if (frame := self._pending.pop(number, None)) is not None:
+            self.grains.add(frame.function, outcome.slack_s)
             frame.finish(outcome, pins)

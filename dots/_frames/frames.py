@@ -24,8 +24,8 @@ class Frame:
     """One fork, as its parent sees it."""
 
     __slots__ = (
-        "_watchers", "call", "function", "in_checkpoints", "key", "number", "observed", "outcome",
-        "parent", "pins", "weight_bytes",
+        "_watchers", "call", "function", "in_checkpoints", "key", "levels", "number", "observed",
+        "outcome", "parent", "pins", "weight_bytes",
     )  # fmt: skip
 
     def __init__(self, parent: Parent, call: Call, pins: object, weight_bytes: int) -> None:
@@ -35,6 +35,7 @@ class Frame:
         self.pins = pins  # First the call's, then the outcome's.
         self.weight_bytes = weight_bytes
         self.number = 0  # Unique in its process.
+        self.levels = 0  # Of inline forks, between its parent's attempt and itself.
         self.outcome: Outcome | None = None
         self.observed = False  # Someone has taken its error, so its parent's end won't raise that.
         self.in_checkpoints = True
@@ -66,7 +67,9 @@ class Frame:
         outcome = self.outcome
         assert outcome is not None
         footprint = PER_CONTEXT if outcome.footprint.marked else NOTHING
-        self.outcome = Outcome(outcome.ending, None, footprint, "", outcome.replayed)
+        self.outcome = Outcome(
+            outcome.ending, None, footprint, "", outcome.replayed, outcome.slack_s
+        )
         self.pins = None
 
 
@@ -104,6 +107,7 @@ class Parent:
         self.marked = False  # Its result is valid only in its context.
         self.cancelled = False
         self.ended = False
+        self.slack_s = 0.0  # Of those children of other functions that were slow.
         self.lost_ranks: frozenset[int] = frozenset()  # Of its gang.
         # Those that its end must account for, each with its number among equal unshared ones.
         self.children: dict[Any, int | None] = {}
@@ -138,6 +142,8 @@ class Parent:
     def child_finished(self, child: Frame) -> None:
         assert child.outcome is not None
         footprint = child.outcome.footprint
+        if child.outcome.slack_s < 0 and child.function != self.address.function:
+            self.slack_s += child.outcome.slack_s
         if footprint != NOTHING and footprint != PER_CONTEXT:
             self.absorb(footprint)
         if not (child.outcome.ending or footprint.marked):

@@ -129,6 +129,7 @@ class Turns(Generic[P]):
         stateful: bool,
         span: tuple[float, float],
         changed: str = "",
+        kept: tuple[m.Keep, ...] = (),
     ) -> None:
         """`span` is from its start to its end, by the wall clock."""
         turn, attempt.ended = self._turns[attempt.attempt], True
@@ -141,7 +142,8 @@ class Turns(Generic[P]):
             del self._turns[attempt.attempt]
             self._out.append(m.Stopped(attempt.attempt))
         else:
-            turn.done = m.Done(attempt.attempt, outcome, turn.seconds, stateful, *span, changed)
+            seconds = turn.seconds
+            turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, changed, kept)
             self._out.append(turn.done)
             self._brief = turn.seconds < _BRIEF_S
 

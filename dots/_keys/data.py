@@ -35,7 +35,7 @@ WEAK = (weakref.WeakKeyDictionary, weakref.WeakValueDictionary, weakref.WeakSet)
 _HOLDERS = (dict, list, deque, functools.partial, types.SimpleNamespace, types.MethodType)
 _EXTRA_FRAMES = 10_000
 _LONG_BYTES = 256
-_MARSHAL_FORMAT = 2  # Later formats record which strings are interned or shared.
+MARSHAL_FORMAT = 2  # Later formats record which strings are interned or shared.
 _IMMUTABLE_MODULES = frozenset(
     {"datetime", "decimal", "fractions", "pathlib", "pathlib._local", "re", "uuid", "zoneinfo"}
 )
@@ -63,7 +63,7 @@ def digest(*parts: bytes) -> bytes:
 
 def plain(value: Any) -> bytes:
     """Self-delimiting bytes for atoms, and for tuples and lists of them."""
-    return marshal.dumps(value, _MARSHAL_FORMAT)
+    return marshal.dumps(value, MARSHAL_FORMAT)
 
 
 class Encoder:

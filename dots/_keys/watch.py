@@ -2,12 +2,14 @@
 
 import types
 from collections.abc import Callable, Mapping, Sequence, Sized
+from dataclasses import dataclass
 from functools import partial
 from operator import call, is_
-from typing import Any, NamedTuple
+from typing import Any
 
 from dots._keys.data import Encoder, Leniency, Unkeyable
 from dots._keys.origins import MISSING
+from dots._keys.snapshots import Snapshot
 
 
 def _attribute(owner: object, name: str) -> object:
@@ -17,7 +19,8 @@ def _attribute(owner: object, name: str) -> object:
         return MISSING
 
 
-class Contents(NamedTuple):
+@dataclass(eq=False, slots=True)
+class Contents:
     """A value that can change in place, as it was once encoded."""
 
     value: object
@@ -26,8 +29,21 @@ class Contents(NamedTuple):
     leniency: Leniency
     shares_files: bool
     files: Sequence[str] = ()
+    snapshot: Snapshot | None = None
+    ordinary: bool = True  # It may have a snapshot.
 
     def unchanged(self) -> bool:
+        try:
+            if self.snapshot and self.snapshot.holds():
+                return True
+            snapshot = Snapshot.of(self.value) if self.ordinary else None
+        except RuntimeError:  # Another OS thread is changing it right now.
+            return False
+        if same := self._encodes_as_before():
+            self.snapshot, self.ordinary = snapshot, snapshot is not None
+        return same
+
+    def _encodes_as_before(self) -> bool:
         encoder = Encoder(self.leniency, shares_files=self.shares_files)
         try:
             same = encoder.encode(self.value) == self.encoded

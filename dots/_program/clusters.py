@@ -23,6 +23,12 @@ _default: list[Program | Serial] = []
 
 
 def current_parent() -> Caller:
+    (parent := forking_parent()).be_itself()
+    return parent
+
+
+def forking_parent() -> Caller:
+    """For an inline frame, this is the thread in which it runs."""
     return running_thread() or current_session().main()
 
 

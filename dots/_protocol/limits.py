@@ -21,7 +21,12 @@ BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
 RECENT_BROADCASTS = 64  # What a new listener hears from before.
 GANG_MEMBERS = 65_536
 EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
+MEMO_BYTES = 64 * MIB  # The results of inline forks that a slot remembers.
+SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
 
+QUICK_S = 0.0005  # What a thread of the cluster costs. A function that takes less may run inline.
+PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
+WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
 SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
 GRACE_S = 20.0  # How long the threads of a lost owner run on.

@@ -14,7 +14,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (5).to_bytes(2)
+VERSION = (6).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -84,9 +84,14 @@ class Call(Record):
     ignored: tuple[Name, ...] = ()  # Patterns of paths.
     for_checkpoint: bool = False  # Though it is not shared, an ancestor saves its footprint.
     reuse_only: bool = False  # It has no arguments, and so cannot run.
+    sketch: MaybeId = b""  # Of its arguments, by which an inline fork knows that it is recorded.
+    batch: bool = False  # Its arguments are those of many calls, which are recorded in its place.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
+
+    def calls(self) -> "Calls":
+        return Calls(self.function, self.recipe, self.parameters, self.random)
 
     def address(self) -> "Address":
         return Address(self.scope, self.function, self.lineage, self.recipe, self.former)
@@ -124,6 +129,7 @@ class Outcome(Record):
     footprint: Footprint = NOTHING
     text: str = ""  # What went wrong, readable without unpickling.
     replayed: bool = False
+    slack_s: float = 0.0  # By how much it was quick; see _frames/grains.py.
 
 
 class Recorded(Record):
@@ -135,6 +141,25 @@ class Recorded(Record):
     seconds: Amount
     finished_at: Amount  # 0 if format 2 recorded it.
     committed: bool = True  # When it was looked up.
+
+
+class Kept(Record):
+    """The result of a call that ran inline, and so has no footprint."""
+
+    key: Id
+    sketch: MaybeId
+    arguments: bytes  # Their pickle, or nothing.
+    value: Value
+    seconds: Amount
+
+
+class Calls(Record):
+    """What some calls have in common."""
+
+    function: Name
+    recipe: Recipe
+    parameters: tuple[Name, ...]
+    random: bool
 
 
 class Checkpoint(Record):
@@ -192,6 +217,8 @@ class Assignment(Record):
     call: Call
     recorded: Recorded | None = None  # To be reused if its facts hold on that slot's host.
     verify: bool = False  # Or else to be compared with a new result.
+    inline: bool = True  # An earlier attempt may have been lost through an inline fork.
+    losses: Count = 0  # Of the job's attempts. Each may have left results that its rerun needs.
 
 
 _tags = itertools.count()
@@ -213,6 +240,7 @@ class Fork(Message):
     fork: Count  # Chosen by the caller, and unique in its process.
     call: Call
     again: bool = False  # Declared after a reconnection.
+    levels: Count = 0  # Of inline forks, between the parent and this one.
 
 
 class Drop(Message):
@@ -220,6 +248,19 @@ class Drop(Message):
 
     parent: Count
     fork: Count
+
+
+class LookUp(Message):
+    """Answered with a msgpack list that has a pickle for each key with a result that is simple.
+
+    It has None if there is no result, and False if only a fork can tell whether it holds.
+    """
+
+    request: Count
+    calls: Calls
+    keys: tuple[Id, ...]
+    formers: tuple[Id, ...]  # Format 2's keys, if those were sure.
+    counts: bool  # As reuse.
 
 
 class Load(Message):
@@ -337,6 +378,22 @@ class GivenBack(Message):
     attempts: tuple[Count, ...]
 
 
+class Keep(Message):
+    """What an attempt's inline forks of one function have come to."""
+
+    attempt: Count
+    calls: Calls
+    results: tuple[Kept, ...]
+    shared: Count = 0  # Forks that got the result of an equal one.
+
+
+class ListSketches(Message):
+    """Answered with the sketches of such calls that are running or were worth recording."""
+
+    request: Count
+    calls: Calls
+
+
 class Done(Message):
     attempt: Count
     outcome: Outcome
@@ -345,6 +402,7 @@ class Done(Message):
     started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
     ended_at: Amount = 0.0
     changed: Name = ""  # What kept the recorded result from being reused.
+    kept: tuple[Keep, ...] = ()
 
 
 class Movable(Message):
@@ -504,7 +562,7 @@ BlobRequest = PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
-    | Movable | Draining | Control | Describe
+    | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize

@@ -30,9 +30,12 @@ def note_call(
     error: BaseException, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
     """Shows the call that failed. The ancestors that the error passes through add nothing."""
-    notes = getattr(error, "__notes__", [])
-    if type(notes) is list and not any(str(each).startswith(_IN_THE_CALL) for each in notes):
+    if type(notes := getattr(error, "__notes__", [])) is list and not has_call(error):
         vars(error)["__notes__"] = [*notes, _IN_THE_CALL + show_call(function, args, kwargs)]
+
+
+def has_call(error: BaseException) -> bool:
+    return any(str(each).startswith(_IN_THE_CALL) for each in getattr(error, "__notes__", ()))
 
 
 def show_call(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -88,6 +91,14 @@ def _trimmed(first: types.TracebackType) -> types.TracebackType:
     while entries[-1].tb_next:
         entries.append(entries[-1].tb_next)
     return entries[-_FRAMES:][0]
+
+
+def skip_frames(error: BaseException, namespace: dict[str, Any]) -> None:
+    """Leaves out the module that called the user's code."""
+    frames = error.__traceback__
+    while frames and frames.tb_next and frames.tb_frame.f_globals is namespace:
+        frames = frames.tb_next
+    error.__traceback__ = frames
 
 
 def describe(error: BaseException) -> str:

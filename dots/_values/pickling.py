@@ -24,7 +24,7 @@ import cloudpickle
 
 from dots._blobs.pins import Pin
 from dots._blobs.store import Store
-from dots._errors import DotsError
+from dots._errors import DotsError, ThreadMisuse
 from dots._keys import libraries, memmaps, origins, reducing, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
@@ -314,6 +314,18 @@ def pack(
     if type(value) in ATOMS and sys.getsizeof(value) < limits.INLINE_BYTES // 4:
         return Packed(Value(pickle.dumps(value, 5)))
     return Pickler(store, individuals=individuals).pack(value)
+
+
+def pack_result(
+    result: object, function: str, store: Store, individuals: Callable[[], Individuals]
+) -> Packed:
+    try:
+        return pack(result, store, individuals)
+    except (DotsError, ThreadMisuse):
+        raise
+    except (Exception, SystemExit) as error:
+        text = f"cannot pickle the result of {function}: {error}; return plain data"
+        raise TypeError(text) from None
 
 
 _unpacking = threading.local()

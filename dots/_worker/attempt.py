@@ -11,19 +11,20 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from dots._calls import context
+from dots._calls import batches, context, inline
 from dots._calls.joining import join_children
 from dots._calls.keying import as_given
 from dots._calls.session import Caller, Session
 from dots._code.loaded import Loaded, SavedGlobals
-from dots._errors import DotsError, Stop, ThreadMisuse
+from dots._errors import DotsError, Stop
 from dots._footprints import facts
 from dots._keys.reach import Reach, same
 from dots._os.variables import Changes, Environment
 from dots._protocol import messages as m
 from dots._values import failures, foreign
-from dots._values.pickling import Individuals, pack, unpack
+from dots._values.pickling import Individuals, pack_result, unpack
 from dots._worker import cards, habitat
+from dots._worker.inlining import Inliner, Inlining
 from dots._worker.sharing import Sharing
 from dots._worker.tracking import Tracker, Tracking
 
@@ -35,6 +36,7 @@ class Equipment(NamedTuple):
     habitat: habitat.Habitat
     cards: cards.Cards
     tracking: Tracking
+    inlining: Inlining
 
 
 class Stage(Protocol):
@@ -55,6 +57,8 @@ class Attempt(Caller):
         self.habitat: habitat.State | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
         self.tracker = Tracker(equipment.tracking, assignment.call)
+        self.inliner = Inliner(equipment.inlining, self, self.tracker, assignment)
+        self.kept: tuple[m.Keep, ...] = ()  # What a batch has to record.
         self.changed = ""  # Since its recorded result was made.
         self.os_thread = 0
         self.started_at = 0.0
@@ -74,12 +78,20 @@ class Attempt(Caller):
 
     def close(self) -> None:
         self._parts.clear()
+        self.inliner.close()
         if self._cards:
             cards.give_back(self._cards)
 
     def absorb(self, footprint: m.Footprint) -> None:
         if not self.ended:
             self.tracker.absorb(footprint)
+
+    def promote_all(self) -> None:
+        if stack := self.inliner.stack:
+            stack.promote_all()
+
+    def be_itself(self) -> None:
+        self.inliner.be_itself()
 
     def variables(self) -> Changes:
         return self.tracker.changes()
@@ -142,8 +154,13 @@ class Attempt(Caller):
 
     def interrupt(self, blocked_os_threads: list[int]) -> None:
         """Raises Stop in the user's code at its next Python instruction. Call under the lock."""
+        if stack := self.inliner.stack:
+            stack.close()
         if self._interruptible is not None and self._interruptible not in blocked_os_threads:
             habitat.raise_in(self._interruptible, Stop)
+
+    def stop_interrupts(self) -> None:
+        self._interruptible = None
 
     def execute(self, stage: Stage) -> m.Outcome:
         context.running.set(self)
@@ -153,7 +170,7 @@ class Attempt(Caller):
                 return self._run(stage)
             finally:
                 with self.session.lock:
-                    self._interruptible = None
+                    self.stop_interrupts()
                     if self.cancelled:
                         self.check()  # An interrupt that is on its way lands here at the latest.
         except BaseException as error:
@@ -181,30 +198,34 @@ class Attempt(Caller):
             self._interruptible = threading.get_ident()
             if call.timeout_s is not None:
                 slot.client.send([m.Timing(self.attempt)])
+        self.inliner.begin(loaded)
+        if call.batch:
+            stack, roots = self.inliner.open_stack(), loaded.reach.roots
+            result, self.kept = batches.run(self, stack, roots, call.function, *args)
+        else:
+            result = self._call(loaded, args, kwargs)
+        if stack := self.inliner.stack:
+            inline.join_unjoined(stack.root)
+        if self.children or self.owed:
+            join_children(self)
+        value, self._pins = pack_result(result, call.function, slot.store, self.individuals)
+        footprint = self._final_footprint(marked=self.marked)
+        if self.assignment.recorded and self.assignment.verify and not self.changed:
+            self._compare(value, self.assignment.recorded.value, loaded)
+        slack_s = self.inliner.slack_s(footprint)
+        return m.Outcome(m.Ending.RETURNED, value, footprint, "", False, slack_s)
+
+    def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Any:
         try:
-            result = loaded.function(*args, **kwargs)
+            return loaded.function(*args, **kwargs)
         except Exception as error:
-            if not call.arguments.blobs:  # As they were, since the call may have changed them.
+            if not self.assignment.call.arguments.blobs:  # The call may have changed them.
                 with contextlib.suppress(Exception):
                     args, kwargs = self._arguments(loaded)
             failures.note_call(
                 error, self.address.function, as_given(loaded.function, args), kwargs
             )
             raise
-        if self.children or self.owed:
-            join_children(self)
-        try:
-            value, self._pins = pack(result, slot.store, self.individuals)
-        except (DotsError, ThreadMisuse):
-            raise
-        except (Exception, SystemExit) as error:
-            raise TypeError(
-                f"cannot pickle the result of {self.address.function}: {error}; return plain data"
-            ) from None
-        footprint = self._final_footprint(marked=self.marked)
-        if self.assignment.recorded and self.assignment.verify and not self.changed:
-            self._compare(value, self.assignment.recorded.value, loaded)
-        return m.Outcome(m.Ending.RETURNED, value, footprint)
 
     def _reuse(self, recorded: m.Recorded, stage: Stage) -> m.Outcome | None:
         footprint, call = recorded.footprint, self.assignment.call
@@ -271,10 +292,7 @@ class Attempt(Caller):
                 "a recorded thread gets a read-only copy of a memmap, as a reused result would "
                 "write nothing; fork with checkpoint=False, or return the values"
             )
-        frames = error.__traceback__
-        while frames and frames.tb_next and frames.tb_frame.f_globals is globals():
-            frames = frames.tb_next
-        error.__traceback__ = frames
+        failures.skip_frames(error, globals())
         text = failures.describe(error)
         value, self._pins = failures.pack_failure(error, self.session.store) or (None, None)
         footprint = self._final_footprint(marked=self.marked or failures.is_the_machines(error))

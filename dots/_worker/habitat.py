@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
+from dots._code import headroom
 from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
 from dots._os import system
@@ -71,6 +72,23 @@ class Habitat:
             surroundings(),
         )
 
+    def is_in(self, state: State) -> bool:
+        root, (folder, path, arguments, limit) = logging.root, state.surroundings
+        try:
+            return (
+                system.environment == state.variables
+                and (sys.stdin, sys.stdout, sys.stderr) == state.streams
+                and (_hooks.showwarning, _hooks._showwarnmsg_impl) == state.warning_hooks
+                and root.handlers == state.log_handlers
+                and (root.level, root.manager.disable) == state.log_levels
+                and self._handlers == state.signal_handlers
+                and gc.isenabled() == state.collects
+                and (sys.path, sys.argv, headroom.limit()) == (path, arguments, limit)
+                and os.getcwd() == folder
+            )
+        except OSError:
+            return False
+
     def restore(self, state: State) -> None:
         sys.stdin, sys.stdout, sys.stderr = state.streams
         _hooks.showwarning, _hooks._showwarnmsg_impl = state.warning_hooks
@@ -100,7 +118,7 @@ class Habitat:
         self.restore(state)
         if surroundings() != state.surroundings:
             folder, sys.path[:], sys.argv[:], limit = state.surroundings
-            sys.setrecursionlimit(limit)
+            headroom.set_limit(limit)
             with contextlib.suppress(OSError):
                 os.chdir(folder)
 

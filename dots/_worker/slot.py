@@ -17,8 +17,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from dots._calls import context
+from dots._calls import context, inline
 from dots._calls.session import Caller, OsWaiter, Session
+from dots._calls.sites import Sites
+from dots._code import headroom
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._frames.turns import Turns
@@ -30,6 +32,8 @@ from dots._wire.connection import Connection, Unreachable
 from dots._worker.attempt import Attempt, Equipment
 from dots._worker.cards import Cards
 from dots._worker.habitat import Habitat
+from dots._worker.heartbeat import Heartbeat
+from dots._worker.inlining import Inlining
 from dots._worker.output import Capture, write_natively
 from dots._worker.status import READY, SlotStatus
 from dots._worker.switching import Switcher
@@ -58,7 +62,12 @@ class Slot(Session):
         tracking = Tracking(self, cache)
         self._worker, self._watcher, self._habitat = worker, tracking.watcher, Habitat()
         self._capture = Capture(status, self._emit)
-        equipment = Equipment(worker, self._habitat, Cards(cache, worker.gpus()), tracking)
+        sites = Sites(self, sees_all=self._watcher.observer.native)
+        self._heartbeat = Heartbeat(self, sites, connection.wake)
+        inlining = Inlining(self._heartbeat, self._habitat, self._give_back)
+        equipment = Equipment(
+            worker, self._habitat, Cards(cache, worker.gpus()), tracking, inlining
+        )
         admit = functools.partial(Attempt, self, equipment)
         loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._habitat, self._capture, status)
@@ -79,11 +88,12 @@ class Slot(Session):
             os._exit(1)
 
         _start_os_thread(threading.Thread(target=receive, name="dots", daemon=True))
-        self._work(self._main_inbox)
+        self._serve(self._main_inbox)
 
     def detach(self) -> None:
         """In a process that a thread has forked, which must not touch the slot's socket."""
         context.running.set(None)
+        inline.here.attempt, inline.here.stack = None, inline.NO_STACK
         self._habitat.detach()
         self._watcher.detach()
         vars(threading.current_thread()).pop("_dots_parent", None)
@@ -113,7 +123,10 @@ class Slot(Session):
             attempt.check()
             if waiter.opened or timeout_s == 0:
                 return waiter.opened
-            self._turns.block(waiter, time.monotonic())
+            if stack := attempt.inliner.stack:
+                waiter.strict |= stack.top is not stack.root  # A child's code is running too.
+            attempt.inliner.pause()
+            self._turns.block(waiter, blocked_at := time.monotonic())
             self._advance()
         if not (in_time := waiter.sleep(timeout_s)):
             with self.lock:
@@ -125,6 +138,7 @@ class Slot(Session):
         attempt.check()
         if waiter.os_thread == attempt.os_thread:
             self._habitat.enter()
+            attempt.inliner.excuse(time.monotonic() - blocked_at)
         return in_time
 
     def reclaim_globals(self, parent: Caller) -> None:
@@ -186,7 +200,11 @@ class Slot(Session):
         if self._turns.next_check_s() < 1:
             with self.lock:
                 self._advance()
-        return self._turns.next_check_s()
+        if not self._heartbeat.is_awake(time.monotonic()):
+            return self._turns.next_check_s()
+        with self.lock:
+            beat_s = self._heartbeat.tick(time.monotonic(), self._turns.running)
+        return max(0.0, min(beat_s, self._turns.next_check_s()))
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         """It tries for as long as its supervisor lives."""
@@ -200,14 +218,24 @@ class Slot(Session):
             return attempt
         if not self._idle:
             self._idle.append(queue.SimpleQueue())
-            work = functools.partial(self._work, self._idle[0])
+            work = functools.partial(self._serve, self._idle[0])
             _start_os_thread(threading.Thread(target=work, name="dots-thread", daemon=True))
         self._idle.pop().put(attempt)
         return None
 
+    def _give_back(self, attempt: Caller) -> None:
+        assert isinstance(attempt, Attempt)
+        with self.lock:
+            attempt.stop_interrupts()
+            self._turns.give_back([attempt])
+            self._advance()
+
     def _give_back_disturbed(self) -> None:
         disturbed, self._switcher.disturbed = self._switcher.disturbed, []
         self._turns.give_back(disturbed)
+
+    def _serve(self, inbox: Inbox) -> None:
+        headroom.call_with_room(lambda: self._work(inbox))
 
     def _work(self, inbox: Inbox) -> None:
         with _or_exit():
@@ -229,9 +257,10 @@ class Slot(Session):
             self._give_back_disturbed()
         self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         span = attempt.started_at, time.time()
-        now, stateful = time.monotonic(), attempt.stateful
+        now, stateful, attempt.ended = time.monotonic(), attempt.stateful, True
+        kept = (*attempt.kept, *attempt.inliner.end())
         self._turns.end(
-            attempt, outcome, now, stateful=stateful, span=span, changed=attempt.changed
+            attempt, outcome, now, stateful=stateful, span=span, changed=attempt.changed, kept=kept
         )
         self._switcher.end(attempt)
         attempt.close()
@@ -263,6 +292,7 @@ def _start_with_parent(thread: threading.Thread) -> None:
     """An OS thread that a DOTS thread starts forks and joins in that thread's name."""
     parent = context.running.get() or getattr(threading.current_thread(), "_dots_parent", None)
     if isinstance(parent, Attempt):
+        parent.be_itself()
         parent.tracker.lingers = True
     thread._dots_parent = parent  # type: ignore[attr-defined]
     _start_os_thread(thread)

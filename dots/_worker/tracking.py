@@ -153,16 +153,15 @@ class Tracker:
 
     # What comes of it.
 
+    def is_blank(self) -> bool:
+        """Whether it has touched nothing so far. Call on its own OS thread."""
+        if self.trail is None:
+            self._look(ending=False)
+        return self.trail is None and not (self.lingers or self._tracking.lasting)
+
     def footprint(self, *, marked: bool, final: bool) -> m.Footprint:
         """Call on its own OS thread."""
-        watcher, loaded = self._watcher, self.loaded
-        if loaded and not _LOADERS.isdisjoint(loaded.reach.attributes):
-            watcher.observer.see_libraries()
-        cached = self._versions or self._slot_cache is not None
-        if self.trail or cached or self._tracking.lasting or watcher.has_events():
-            with self._tracking.slot.lock:
-                self._catch_up(ending=final)
-                self._see_unobserved()
+        self._look(ending=final)
         if not (trail := self.trail):
             return m.PER_CONTEXT if marked else m.NOTHING
         with muted():
@@ -184,6 +183,16 @@ class Tracker:
                 self._watcher.drain()
                 self._trail().absorb(footprint, resuming=True)
         return changed
+
+    def _look(self, *, ending: bool) -> None:
+        watcher, loaded = self._watcher, self.loaded
+        if loaded and not _LOADERS.isdisjoint(loaded.reach.attributes):
+            watcher.observer.see_libraries()
+        cached = self._versions or self._slot_cache is not None
+        if self.trail or cached or self._tracking.lasting or watcher.has_events():
+            with self._tracking.slot.lock:
+                self._catch_up(ending=ending)
+                self._see_unobserved()
 
     def _trail(self) -> Trail:
         if self.trail is None:

@@ -12,6 +12,7 @@ from sqlalchemy import (
     Column,
     Connection,
     Double,
+    Index,
     LargeBinary,
     MetaData,
     String,
@@ -53,7 +54,9 @@ def _entries(name: str, *more: Column[Any]) -> Table:
     )
 
 
-results = _entries("fork_join_history")
+results = _entries("fork_join_history", Column("hint", LargeBinary))  # See hints.py.
+_hinted = results.c.hint.is_not(None)
+Index("hints", results.c.hint, sqlite_where=_hinted, postgresql_where=_hinted)
 checkpoints = _entries(
     "checkpoints",
     Column("lineage", LargeBinary, index=True),  # Equal for one call, whatever its code.

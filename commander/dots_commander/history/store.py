@@ -24,8 +24,8 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from dots._blobs.folder import BlobFolder, blob_size
 from dots._protocol.limits import BLOB_BYTES, KEPT_ARGUMENT_BYTES
-from dots._protocol.messages import Call, Checkpoint, Describe, JobInfo, Recorded
-from dots_commander.history import database, eviction
+from dots._protocol.messages import Call, Calls, Checkpoint, Describe, JobInfo, Keep, Recorded
+from dots_commander.history import database, eviction, hints
 from dots_commander.history.database import StorageError
 from dots_commander.history.schema import (
     Entry,
@@ -46,6 +46,7 @@ __all__ = ["History", "StorageError"]
 
 _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
+_MANY_SKETCHES_BYTES = 2**16
 _RECIPES = 8  # For each function of a job.
 _SAMPLED_CALLS = 32  # Likewise.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
@@ -104,6 +105,7 @@ class History:
         )
         self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
         self._sampled: Counter[tuple[bytes, str]] = Counter()
+        self._sketches: tuple[object, bytes] = None, b""
         self._has_former = "former" in facts
         self.epoch = facts["epoch"]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
@@ -127,15 +129,13 @@ class History:
         except self._errors as error:
             self._failure = error
 
-    def results_of(self, calls: Sequence[Call]) -> dict[bytes, Recorded]:
-        """By key. A result from format 2 moves to its present key when it is first found."""
-        found = self.look_up([call.key for call in calls])
+    def results_of(
+        self, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]]
+    ) -> dict[bytes, Recorded]:
+        """`formers` pairs format 2's keys with these. Such a result moves when it is found."""
+        found = self.look_up(keys)
         if self._has_former:
-            missed = {
-                call.former.key: call.key
-                for call in calls
-                if call.key not in found and call.former and call.former.sure
-            }
+            missed = {former: key for former, key in formers if key not in found}
             for former, result in self.look_up(list(missed)).items():
                 found[missed[former]] = result
                 with self.working():
@@ -168,6 +168,18 @@ class History:
                         )
         except self._errors as error:
             self._failure = error
+        return found
+
+    def sketches(self, calls: Calls, version: object) -> bytes:
+        """A long list is read once for each `version`, as each slot asks for it."""
+        if self._sketches[0] == (calls, version):
+            return self._sketches[1]
+        try:
+            found = hints.sketches(self._connection, calls)
+        except self._errors as error:
+            self._failure, found = error, b""
+        if len(found) > _MANY_SKETCHES_BYTES:
+            self._sketches = (calls, version), found
         return found
 
     def checkpoint(self, scope: bytes, only_job: bytes | None) -> Checkpoint | None:
@@ -337,9 +349,8 @@ class History:
             entry.finished_at, entry.parameters = result.finished_at, call.parameters
             if not arguments.blobs and len(arguments.data) <= KEPT_ARGUMENT_BYTES:
                 entry.arguments = arguments.data
-            rows.append(
-                self._row(results, call.key, call.function, job, now, result.seconds, entry)
-            )
+            row = self._row(results, call.key, call.function, job, now, result.seconds, entry)
+            rows.append((*row, hints.hint(call, call.sketch, result.seconds, result.finished_at)))
             if not computed:
                 continue
             if recipe != (recipe := (call.recipe, job)):
@@ -351,7 +362,20 @@ class History:
         self._uncommitted.update([each.call.key for each in writes])
         self._insert(results, rows)
 
-    def _note_recipe(self, job: bytes, call: Call, now: float) -> None:
+    def _record_kept(self, job: bytes, keep: Keep, finished_at: float) -> None:
+        now, calls, rows = time.time(), keep.calls, []
+        entry = Entry(b"", (), b"", False, finished_at=finished_at, parameters=calls.parameters)
+        for each in keep.results:
+            value, seconds = each.value, each.seconds
+            entry.data, entry.blobs, entry.arguments = value.data, value.blobs, each.arguments
+            row = self._row(results, each.key, calls.function, job, now, seconds, entry)
+            hint = hints.hint(calls, each.sketch, seconds, finished_at) if each.sketch else None
+            rows.append((*row, hint))
+        self._note_recipe(job, calls, now)
+        self._uncommitted.update([each.key for each in keep.results])
+        self._insert(results, rows)
+
+    def _note_recipe(self, job: bytes, call: Call | Calls, now: float) -> None:
         if len(self._recipes) > 10_000:
             self._recipes.clear()
             self._sampled.clear()
@@ -391,6 +415,8 @@ class History:
                 entry = Entry.of(value, saved.footprint)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, False)])
+            case effects.RecordKept(job, keep, finished_at):
+                self._record_kept(job, keep, finished_at)
             case effects.NoteChange(job, function, what):
                 self._insert(changes, [(function, job, what[:500])])
             case Describe(recipe, its_parts):

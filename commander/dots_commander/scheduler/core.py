@@ -13,6 +13,7 @@ from dots_commander.scheduler import (
     gangs,
     membership,
     placement,
+    reuse,
     threads,
     timers,
 )
@@ -149,6 +150,9 @@ class Scheduler:
             else:
                 refusal = m.Reply(message.request, "this attempt was cancelled or replaced")
                 state.send_committed(slot.id, refusal)
+        elif type(message) is m.Keep:
+            if thread := slot.threads.get(message.attempt):
+                reuse.keep(state, thread.job, message)
         elif type(message) is m.GivenBack:
             slot.quick = False
             for attempt in message.attempts:
@@ -169,7 +173,7 @@ class Scheduler:
                 state.tell(slot.job, message.data.decode(errors="replace"))
             else:
                 state.send(slot.job.terminal(), message)
-        elif isinstance(message, m.Listen | m.Broadcast | m.Describe) and slot.job is not None:
+        elif type(message) in _FOR_THE_JOB and slot.job is not None:
             self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:
             if message.assignment.attempt not in slot.threads:
@@ -192,6 +196,8 @@ class Scheduler:
             checkpoints.discard(state, peer, owner, message)
         elif type(message) is m.Describe:
             state.effects.writes.append(message)
+        elif isinstance(message, m.LookUp | m.ListSketches) and isinstance(owner, Job):
+            state.effects.questions.append((peer, owner.info, message))
         elif type(message) is m.Exchange and isinstance(owner, Thread):
             gangs.exchange(state, peer, owner, message)
         elif type(message) is m.Listen and isinstance(owner, Job):
@@ -201,3 +207,4 @@ class Scheduler:
 
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
+_FOR_THE_JOB = frozenset({m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches})

@@ -13,6 +13,9 @@ from dots._protocol.messages import (
     Ending,
     Finished,
     JobInfo,
+    Keep,
+    ListSketches,
+    LookUp,
     Message,
     Outcome,
     Recorded,
@@ -27,6 +30,12 @@ class RecordResult(NamedTuple):
     result: Recorded
     computed: bool = True  # If not, at most its footprint's stamps are new.
     replaces: bool = False  # There is known to be an earlier one, whose blobs it frees.
+
+
+class RecordKept(NamedTuple):
+    job: bytes
+    keep: Keep
+    finished_at: float
 
 
 class NoteChange(NamedTuple):
@@ -67,7 +76,7 @@ class FinishJob(NamedTuple):
 
 Write = (
     RecordResult | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe | NoteChange
+    | FinishJob | Describe | NoteChange | RecordKept
 )  # fmt: skip
 
 
@@ -87,6 +96,7 @@ Outbox = defaultdict[bytes, list[Message]]
 class Effects:
     writes: list[Write] = field(default_factory=list)
     reads: list[ReadCheckpoint] = field(default_factory=list)
+    questions: list[tuple[bytes, JobInfo, LookUp | ListSketches]] = field(default_factory=list)
     reused: list[tuple[bytes, bytes]] = field(default_factory=list)  # (key, job)
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))

@@ -193,6 +193,7 @@ def _assign(state: State, thread: Thread, slot: Slot) -> None:
     slot.quick = _seconds(thread) < _SHORT_S
     capacity.recount(state, slot)
     given = Assignment(thread.attempt, thread.depth, thread.call, thread.recorded, thread.verify)
+    given.inline, given.losses = not thread.disturbed, thread.job.losses + (state.epoch() << 32)
     state.send(slot.id, Run(given))
 
 

@@ -1,12 +1,28 @@
 """Whether a recorded result may be reused. One with facts goes to a slot first, to be checked."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
-from dots._protocol.messages import Call, Done, Ending, Footprint, Outcome, Recorded, Stream
-from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordResult
+from dots._protocol import limits
+from dots._protocol.messages import (
+    NOTHING,
+    Call,
+    Calls,
+    Done,
+    Ending,
+    Footprint,
+    Keep,
+    LookUp,
+    Outcome,
+    Recorded,
+    Stream,
+)
+from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordKept, RecordResult
 from dots_commander.scheduler.state import Job, State, Thread
 
 _CHANGES = 8  # Noted for each function of a job.
+_ANSWER_BYTES = 4 * limits.MIB
 
 
 def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
@@ -33,12 +49,8 @@ def has_expired(state: State, thread: Thread, found: Recorded) -> bool:
 def take(state: State, thread: Thread, found: Recorded) -> Outcome:
     job = thread.job
     if found.job != job.info.id:
-        state.effects.reused.append((thread.call.key, job.info.id))
-        state.reusing[job], thread.work_s = None, found.seconds
-        job.activity.saved_s += found.seconds
-        job.activity.reused += 1
-        job.reused.earlier += 1
-        job.reused.networked += found.footprint.network
+        thread.work_s = found.seconds
+        _count_earlier(state, job, thread.call.key, found)
     elif not thread.quiet:
         count_within(state, job, thread.call)
     return outcome_of(thread, found, replayed=True)
@@ -71,19 +83,64 @@ def outcome_of(thread: Thread, result: Recorded, *, replayed: bool) -> Outcome:
     footprint = result.footprint
     if thread.call.max_age_s is not None:
         footprint = replace(footprint, expires_at=_expires_at(thread.call, result))
-    return Outcome(Ending.RETURNED, result.value, footprint, "", replayed)
+    slack_s = max(0.0, limits.QUICK_S - result.seconds) if footprint == NOTHING else 0.0
+    return Outcome(Ending.RETURNED, result.value, footprint, "", replayed, slack_s)
 
 
-def count_within(state: State, job: Job, call: Call) -> None:
+def keep(state: State, job: Job, message: Keep) -> None:
+    job.activity.finished += len(message.results)
+    if message.results:
+        state.effects.writes.append(RecordKept(job.info.id, message, state.wall_time()))
+    if message.shared:
+        count_within(state, job, message.calls, message.shared)
+
+
+def answer(
+    state: State, job: Job, question: LookUp, rows: Mapping[bytes, Recorded]
+) -> list[bytes | bool | None]:
+    answers: list[bytes | bool | None] = []
+    room_bytes = _ANSWER_BYTES
+    for key in question.keys:
+        if (found := rows.get(key)) is None:
+            answers.append(None)
+            continue
+        earlier, room_bytes = found.job != job.info.id, room_bytes - len(found.value.data)
+        simple = found.footprint == NOTHING and not found.value.blobs and room_bytes > 0
+        if not simple or (earlier and job.info.fresh):
+            answers.append(False)
+            continue
+        answers.append(found.value.data)
+        if question.counts and earlier:
+            _count_earlier(state, job, key, found)
+        elif question.counts:
+            count_within(state, job, question.calls)
+    return answers
+
+
+def running_sketches(state: State, calls: Calls) -> list[bytes]:
+    threads = (each.call for job in state.jobs.values() for each in job.threads.values())
+    return [each.sketch for each in threads if each.recipe == calls.recipe and each.sketch]
+
+
+def count_within(state: State, job: Job, call: Call | Calls, count: int = 1) -> None:
     state.reusing[job] = None
-    job.activity.reused += 1
-    job.reused.within += 1
+    job.activity.reused += count
+    job.reused.within += count
     if call.random:
         text = (
             f"{call.function} uses random numbers, and equal forks of it share one result; "
             "give each fork its own seed as an argument, or use checkpoint=False"
         )
         state.tell(job, text, Stream.WARNING)
+
+
+def _count_earlier(state: State, job: Job, key: bytes, found: Recorded) -> None:
+    state.effects.reused.append((key, job.info.id))
+    state.reusing[job] = None
+    job.activity.saved_s += found.seconds
+    job.activity.reused += 1
+    job.reused.earlier += 1
+    job.reused.networked += found.footprint.network
 
 
 def _expires_at(call: Call, result: Recorded) -> float:

@@ -71,6 +71,7 @@ class Thread:
     crashes: int = 0
     displacements: int = 0  # Times that it lost its slot through another thread's fault.
     rerun: bool = False  # An earlier attempt may have forked.
+    disturbed: bool = False  # An earlier attempt was lost, perhaps through an inline fork.
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
@@ -115,6 +116,7 @@ class Job:
     gangs: dict[bytes, Gang] = field(default_factory=dict)
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
+    losses: int = 0  # Of attempts that had started.
     turn: int = 0  # When it last got a slot.
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)

@@ -36,6 +36,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
         job, depth, quiet = owner, 1, message.again
     else:
         job, depth, quiet = owner.job, owner.depth + 1, message.again or owner.rerun
+        depth += message.levels
     thread = job.threads.get(call.uid)
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
@@ -80,7 +81,7 @@ def _begin(state: State, thread: Thread) -> bool:
         state.effects.writes.append(ForgetFunction(job.info, function))
     if thread.call.gang_rank:
         return gangs.enlist(state, thread)
-    if thread.call.shared:
+    if thread.call.shared and not thread.call.batch:
         state.lookups.append(thread)
     else:
         release(state, thread)
@@ -139,7 +140,8 @@ def release(state: State, thread: Thread) -> None:
 
 
 def _twin(state: State, thread: Thread) -> Thread | None:
-    if not thread.call.shared or thread.job.info.fresh or thread.job in state.abandoned:
+    call = thread.call
+    if call.batch or not call.shared or thread.job.info.fresh or thread.job in state.abandoned:
         return None
     for job in state.abandoned:
         twin = job.threads.get(thread.call.uid)
@@ -161,6 +163,8 @@ def done(state: State, slot: Slot, message: Done) -> None:
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
     typical_s = job.seconds.get(call.function, message.seconds)
     job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
+    for each in message.kept:
+        reuse.keep(state, job, each)
     if thread.recorded and outcome.replayed:
         finish(state, thread, reuse.confirm(state, thread, thread.recorded, outcome.footprint))
         return
@@ -169,12 +173,12 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
-    job.activity.finished += 1
+    job.activity.finished += not call.batch
     writes = state.effects.writes
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
-    if call.shared and not outcome.footprint.marked:
+    if call.shared and not (outcome.footprint.marked or call.batch):
         writes.append(RecordResult(call, result, True, bool(thread.recorded) or thread.expired))
     if call.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
@@ -214,7 +218,7 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
             else:
                 _stop_following(state, claim)
     recorded = outcome.ending is Ending.RETURNED and thread.call.shared
-    recorded &= not outcome.footprint.marked
+    recorded &= not (outcome.footprint.marked or thread.call.batch)
     if thread.owners and not recorded:
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:
@@ -244,6 +248,8 @@ def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) 
         finish(state, thread, _lost(thread, cause))
         return
     thread.rerun |= started
+    thread.disturbed |= started
+    thread.job.losses += started
     lapse(state, thread)
     state.enqueue(thread)
     for claim in [claim for claim in thread.owners if claim.fork == _FOLLOWS]:

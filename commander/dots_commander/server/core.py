@@ -5,10 +5,13 @@ import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
+import msgspec
+
 from dots._blobs.service import BlobService
+from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.history import History, StorageError, lineages
-from dots_commander.scheduler import Scheduler
+from dots_commander.scheduler import Scheduler, reuse
 from dots_commander.scheduler.effects import Outbox, refuse
 
 _BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
@@ -49,7 +52,12 @@ class Core:
         scheduler, history = self._scheduler, self._history
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
-            scheduler.found(wanted, history.results_of([thread.call for thread in wanted]))
+            calls = [thread.call for thread in wanted]
+            formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
+            scheduler.found(wanted, history.results_of([x.key for x in calls], formers))
+        while questions := scheduler.state.effects.questions:
+            history.apply(scheduler.take_writes())
+            self._answer(*questions.pop(0))
         effects = scheduler.plan()
         for peer, batch in effects.at_once.items():
             self._send(peer, batch)
@@ -66,6 +74,21 @@ class Core:
                 self._send(job.id, scheduler.state.effects.at_once.pop(job.id, []))
             checkpoint = history.checkpoint(address.scope, job.id if job.fresh else None)
             self._uncommitted[peer].append(m.Reply(request, checkpoint=checkpoint))
+
+    def _answer(self, peer: bytes, info: m.JobInfo, question: m.LookUp | m.ListSketches) -> None:
+        state, history = self._scheduler.state, self._history
+        if (job := state.jobs.get(info.id)) is None:
+            return
+        if isinstance(question, m.ListSketches):
+            running = reuse.running_sketches(state, question.calls)[: limits.SKETCHES]
+            recorded = history.sketches(question.calls, (info.id, job.losses))
+            state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
+            return
+        formers = zip(question.formers, question.keys, strict=False)
+        rows = history.results_of(question.keys, formers)
+        chunk = msgspec.msgpack.encode(reuse.answer(state, job, question, rows))
+        send = state.send if all(x.committed for x in rows.values()) else state.send_committed
+        send(peer, m.Reply(question.request, chunk=chunk))
 
     def commit(self) -> Outbox:
         outbox, self._uncommitted = self._uncommitted, defaultdict(list)

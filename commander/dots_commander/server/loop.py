@@ -29,7 +29,7 @@ _COMMIT_S = 0.01
 _PING_S = 0.5
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
-_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active})
+_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
 _HELLOS = frozenset(typing.get_args(m.Hello))
 
 
