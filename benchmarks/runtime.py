@@ -11,22 +11,29 @@ CASES = {
     "start": ENGINES,
     "small": ENGINES,
     "nested": ["dots", "ray", "dask"],
+    "map": ["dots", "pool"],
     "cpu": ["dots", "pool"],
     "array": ["dots", "ray"],
 }
 # Each row: its title, its figure, and the peers whose best figure the target is against.
 ROWS = [
-    ("10,000 no-ops (s)", "noops_s", ["ray"], 10.0),
+    ("10,000 no-ops (s)", "noops_s", ["ray"], 15.0),
     ("10,000 no-ops (s)", "noops_s", ["pool"], 1.0),
     ("The same, replayed (s)", "replay_s", ["fresh"], 2.0),
-    ("Nested fib(15) (s)", "fib_s", ["ray", "dask"], 30.0),
+    ("A million through map (us each)", "map_us", ["ray"], 40.0),
+    ("A million through map (us each)", "map_us", ["pool"], 0.0),
+    ("Nested fib(15) (s)", "fib_s", ["ray"], 500.0),
+    ("Nested fib(15) (s)", "fib_s", ["dask"], 100.0),
     ("  processes afterwards", "processes", [], 0.0),
-    ("Round trip (ms)", "round_trip_ms", ["ray"], 1 / 0.6),
-    ("Start, one result, exit (s)", "start_s", ["dask"], 3.0),
+    ("Nested fib(25) (us a fork)", "fork_us", ["pool"], 20.0),
+    ("  of CPU, for a target of 8", "fork_cpu_us", [], 0.0),
+    ("Round trip (ms)", "round_trip_ms", ["ray"], 1 / 0.5),
+    ("Start, one result, exit (s)", "start_s", ["dask"], 1 / 0.3),
     ("200 x 50 ms (s)", "even_s", ["pool"], 1 / 1.05),
     ("Skewed mix (s)", "skewed_s", ["pool"], 1 / 1.05),
     ("Idle memory (MB)", "idle_mb", ["dask"], 1.0),
     ("256 MB array to 20 threads (s)", "array_s", ["ray"], 3.0),
+    ("  put first (s)", "put_s", ["ray"], 0.0),
 ]
 
 
@@ -51,6 +58,9 @@ def main() -> None:
                 figures[key][engine] = figure
     if "dots" in figures["noops_s"]:
         figures["replay_s"]["fresh"] = figures["noops_s"]["dots"]
+    for key, peer in (("map_us", "ray"), ("fork_us", "pool")):  # Beside their single submissions.
+        if figures[key] and peer in figures["submit_us"]:
+            figures[key][peer] = figures["submit_us"][peer]
 
     rows = []
     for title, key, peers, target in ROWS:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import operator
 import sys
 import time
 from collections.abc import Callable, Iterator
@@ -12,6 +13,8 @@ class Engine(NamedTuple):
     prepare: Callable[[Any], Any]  # Turns a function into one that submits.
     gather: Callable[[list[Any]], list[Any]]
     fib: Callable[[int, int], Any] | None
+    put: Callable[[Any], Any] | None = None
+    map: Callable[[Any, range], Iterator[Any]] | None = None
 
 
 def noop(index: int) -> int:
@@ -37,7 +40,7 @@ def with_dots() -> Iterator[Engine]:
     def fib(n: int, path: int) -> int:  # The path makes every call distinct.
         return n if n < 2 else sum(dots.join([fib(n - 1, 2 * path), fib(n - 2, 2 * path + 1)]))
 
-    yield Engine(dots.fork, dots.join, fib)
+    yield Engine(dots.fork, dots.join, fib, dots.put, lambda f, items: dots.fork(f).map(items))
 
 
 @contextlib.contextmanager
@@ -59,18 +62,17 @@ def with_ray() -> Iterator[Engine]:
             return n
         return sum(ray.get([fib.remote(n - 1, 2 * path), fib.remote(n - 2, 2 * path + 1)]))
 
-    yield Engine(lambda function: ray.remote(function).remote, ray.get, fib.remote)
+    yield Engine(lambda function: ray.remote(function).remote, ray.get, fib.remote, ray.put)
     ray.shutdown()
 
 
-def dask_fib(n: int, path: int) -> int:
-    from distributed import worker_client
+def dask_fib(n: int, path: int) -> Any:
+    """The whole graph, made beforehand. That is far quicker than tasks that submit tasks."""
+    from dask import delayed
 
     if n < 2:
-        return n
-    with worker_client() as client:
-        halves = [client.submit(dask_fib, n - 1 - i, 2 * path + i) for i in (0, 1)]
-        return sum(client.gather(halves))
+        return delayed(noop)(n)
+    return delayed(operator.add)(dask_fib(n - 1, 2 * path), dask_fib(n - 2, 2 * path + 1))
 
 
 @contextlib.contextmanager
@@ -83,7 +85,7 @@ def with_dask() -> Iterator[Engine]:
         yield Engine(
             lambda function: lambda *args: client.submit(function, *args),
             client.gather,
-            lambda n, path: client.submit(dask_fib, n, path),
+            lambda n, path: client.compute(dask_fib(n, path)),
         )
 
 
@@ -96,6 +98,7 @@ def with_pool() -> Iterator[Engine]:
             lambda function: lambda *args: pool.submit(function, *args),
             lambda futures: [future.result() for future in futures],
             None,
+            map=lambda function, items: pool.map(function, items, chunksize=2000),
         )
 
 
@@ -113,6 +116,10 @@ def family() -> list[Any]:
     return [psutil.Process(), *psutil.Process().children(recursive=True)]
 
 
+def cpu_s() -> float:
+    return sum(sum(each.cpu_times()[:2]) for each in family())
+
+
 def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
     submit, gather = engine.prepare(noop), engine.gather
     assert gather([submit(-1)]) == [-1]
@@ -125,6 +132,7 @@ def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
         figures["idle_mb"] = sum(each.memory_full_info().pss for each in family()) / 2**20
         many = list(range(10_000))
         figures["noops_s"] = timed(lambda: gather([submit(index) for index in many]), many)
+        figures["submit_us"] = 100 * figures["noops_s"]
         if name == "dots":
             figures["replay_s"] = timed(lambda: gather([submit(index) for index in many]), many)
         few = list(range(10_000, 10_500))
@@ -133,6 +141,14 @@ def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
     elif case == "nested" and (fib := engine.fib):
         figures["fib_s"] = timed(lambda: gather([fib(15, 1)]), [610])
         figures["processes"] = len(family())
+        if name == "dots":
+            before_s, forks = cpu_s(), 242_785
+            wall_s = timed(lambda: gather([fib(25, 2**20)]), [75_025])
+            figures["fork_cpu_us"] = 1e6 * (cpu_s() - before_s) / forks
+            figures["fork_us"] = 1e6 * wall_s / forks
+    elif case == "map" and (apply := engine.map):
+        million = range(10**6)
+        figures["map_us"] = timed(lambda: sum(apply(noop, million)), sum(million))
     elif case == "cpu":
         even = [0.05] * 200
         skewed = [1.0 if index % 70 == 35 else 0.02 for index in range(200)]
@@ -147,6 +163,14 @@ def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
         array, add = numpy.ones(2**25), engine.prepare(total)
         gather([add(index, numpy.ones(1)) for index in range(20)])
         figures["array_s"] = timed(lambda: gather([add(i, array) for i in range(20)]), [512] * 20)
+
+        def put_first() -> list[float]:
+            assert engine.put
+            handle = engine.put(other)
+            return gather([add(index, handle) for index in range(20)])
+
+        other = 2 * array
+        figures["put_s"] = timed(put_first, [1024] * 20)
     return figures
 
 

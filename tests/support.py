@@ -18,6 +18,11 @@ DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
 DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
 LONG = bool(os.environ.get("DOTS_TEST_LONG"))  # The conformance tests then take an hour.
 UNSEEN = "__pycache__"  # What is in such a folder is in no footprint.
+INLINE = {  # Limits for `set_limits`.
+    "on": {"PROOF_S": -1.0, "QUICK_S": 1.0},
+    "off": {"PROOF_S": 1e9},
+    "chosen": {},
+}
 LOOPBACK_ONLY = (
     *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
     *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
@@ -42,6 +47,25 @@ def marks(name):
 def await_mark(name, count=1):
     while marks(name) < count:
         time.sleep(0.005)
+"""
+
+# Importing DOTS this early would hide the script's name from it.
+_SETTING_LIMITS = """
+import importlib.machinery, sys
+
+class Loader(importlib.machinery.SourceFileLoader):
+    def exec_module(self, module):
+        super().exec_module(module)
+        vars(module).update({!r})
+
+class Finder:
+    def find_spec(name, path, target=None):
+        if name == "dots._protocol.limits":
+            spec = importlib.machinery.PathFinder.find_spec(name, path)
+            spec.loader = Loader(name, spec.origin)
+            return spec
+
+sys.meta_path.insert(0, Finder)
 """
 
 
@@ -153,14 +177,14 @@ class Project:
 
     def set_up(self, code):
         """Every process that is started from now on runs this first."""
-        (folder := self.root / "site").mkdir()
+        (folder := self.root / "site").mkdir(exist_ok=True)
         (folder / "sitecustomize.py").write_text(code)
         self.env["PYTHONPATH"] = os.pathsep.join(
             [str(folder), *os.getenv("PYTHONPATH", "").split()]
         )
 
     def set_limits(self, **limits):
-        self.set_up(f"from dots._protocol import limits\nvars(limits).update({limits!r})")
+        self.set_up(_SETTING_LIMITS.format(limits))
 
     def spawn(self, *command, cwd=None, stdin=None, **env):
         log = self._logs / str(len(self._started))

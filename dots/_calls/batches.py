@@ -19,6 +19,7 @@ from dots._frames.waits import AllOf
 from dots._keys.data import ATOMS
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._values import failures
 from dots._values.pickling import Packed, pack, unpack
 
 _RESULT_BYTES = 4 * limits.MIB  # What follows that much is forked alone.
@@ -202,11 +203,9 @@ def run(
     for child, key, given in zip(children, keys, arguments, strict=True):
         try:
             result = inline.join_one(child)
-        except Exception:
-            outcome = inline.as_fork(child).outcome
-            assert outcome is not None
-            simple = outcome.ending and not (outcome.value and outcome.value.blobs)
-            ends.append(replace(outcome, slack_s=0.0) if simple else None)
+        except Exception as error:
+            outcome, pins = failures.outcome_of(error, store)
+            ends.append(None if pins else outcome)
             if stop_at_error:
                 break
             continue
@@ -227,6 +226,8 @@ def run(
     if stack:
         with stack.lock:
             stack.unsent.clear()
+            if site:
+                site.results.clear()
             news += stack.sites.settle(parent.attempt)
             if site:
                 stack.sites.drop(site)

@@ -25,6 +25,7 @@ from dots._keys.sketches import LONGEST_BYTES
 from dots._protocol import limits
 from dots._protocol.limits import WORTH_S
 from dots._protocol.messages import Value
+from dots._values import failures
 from dots._values.pickling import Packed
 
 T = TypeVar("T")
@@ -104,7 +105,7 @@ def join(frame: Local) -> Any:
         frame.result = result
         return result
     function, args = site.function, frame.arguments
-    if frame.depth > stack.room or not outer.site.inert or type(args) is not tuple:
+    if frame.depth > stack.room or not (site.inert and outer.site.inert and type(args) is tuple):
         if (call := stack.begin(frame)) is None:
             return _result(frame)
         function, args = call
@@ -132,6 +133,7 @@ def join(frame: Local) -> Any:
     except BaseException as error:
         if stack.top is not frame:
             raise
+        failures.skip_frames(error, globals())
         stack.fail(frame, error)
     return _result(frame)
 

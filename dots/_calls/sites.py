@@ -1,37 +1,21 @@
 """What a slot knows of each function that it runs inline: its results, and which are recorded."""
 
 import copy
-import sys
-from collections import deque
 from collections.abc import Callable
-from itertools import islice
 from typing import Any
 
 from dots._calls.forking import announce
 from dots._calls.keying import Pattern
+from dots._calls.memos import Memo, Memos
 from dots._calls.session import Caller, Fork, Session
+from dots._frames.grains import NEVER
 from dots._keys.inert import is_inert
 from dots._keys.reach import Reach
 from dots._protocol import limits
 from dots._protocol import messages as m
 
 _SITES = 256
-_ENTRY_BYTES = 130  # What a result costs in a memo, beyond its own size.
-_PATIENCE = 4096
-_PATIENCE_PER_HIT = 16
-_SAMPLES = 64
 _CHECKED_BYTES = 2**16  # Larger globals take longer to check than a thread takes.
-
-
-class Memo:
-    """For one function with one recipe. Both tables go by the sketch of the arguments."""
-
-    def __init__(self) -> None:
-        self.results: dict[bytes, Any] = {}  # An atom, or else a `Value`.
-        self.recorded: set[bytes] = set()  # Or running elsewhere. Such a fork is not inline.
-        self.losses = -1  # The job's, when that was last asked.
-        self.counted = 0
-        self.patience = _PATIENCE  # Calls to go, until it is no use to keep all results.
 
 
 class Site:
@@ -74,7 +58,8 @@ class Site:
 
     def with_own_memo(self) -> "Site":
         other = copy.copy(self)
-        other.results, other.callees, other.memo = {}, {}, Memo()
+        other.memo = Memo()
+        other.results, other.callees, other.keeps_all = other.memo.results, {}, True
         other.calls, other.shared, other.own_s = 0, 0, 0.0
         return other
 
@@ -94,9 +79,8 @@ class Sites:
         """Unless the observer `sees_all`, only code that is proved to read no file is inline."""
         self._session, self._sees_all = session, sees_all
         self._sites: dict[Site, None] = {}
-        self._memos: dict[tuple[str, bytes], Memo] = {}
-        self._spans: deque[tuple[Memo, int, int]] = deque()  # Counts and bytes, oldest first.
-        self._size_bytes = self._losses = 0
+        self._memos = Memos()
+        self._losses = 0
 
     def of(self, parent: Caller, pattern: Pattern) -> Site | None:
         """It may wait for the Commander."""
@@ -117,7 +101,6 @@ class Sites:
         if len(self._sites) >= _SITES:
             self.forget_callees()
             self._sites.clear()
-            self._memos.clear()
         self._sites[site] = None
 
     def credit_s(self, function: str) -> float:
@@ -162,21 +145,16 @@ class Sites:
         """Counts all calls, bounds the memos, and returns what there is to tell of reuse."""
         news = []
         for site in self._sites:
-            if site.calls:
+            memo, shared, site.shared = site.memo, site.shared, 0
+            self._memos.count(memo)
+            if memo.thrashes():  # The history has room for all of its results.
+                self.credit(site, NEVER)
+            elif site.calls:
                 self.credit(site)
-            self._measure(site.memo)
-            if shared := site.shared:
-                site.shared = 0
+            if shared:
                 news.append(m.Keep(attempt, site.pattern.call.calls(), (), shared))
-            memo = site.memo
-            memo.patience = max(0, min(memo.patience + _PATIENCE_PER_HIT * shared, 16 * _PATIENCE))
-            site.keeps_all = memo.patience > 0
-        while self._size_bytes > limits.MEMO_BYTES:
-            memo, count, size_bytes = self._spans.popleft()
-            for sketch in list(islice(memo.results, count)):
-                del memo.results[sketch]
-            memo.counted -= count
-            self._size_bytes -= size_bytes
+            site.keeps_all = memo.is_useful(hits=shared)
+        self._memos.trim()
         return news
 
     def drop(self, site: Site) -> None:
@@ -186,7 +164,7 @@ class Sites:
         call, reach = pattern.call, pattern.code.reach
         if not (call.shared and pattern.options.allow_inline() and may_run_inline(reach)):
             return None
-        site = Site(pattern, self._memos.setdefault((call.function, call.recipe), Memo()))
+        site = Site(pattern, self._memos.of(call.function, call.recipe))
         large = reach.watch.contents and reach.size_bytes > _CHECKED_BYTES
         if not site.inert and (large or not self._sees_all):
             return None
@@ -198,12 +176,3 @@ class Sites:
         found = self._session.ask(lambda request: m.ListSketches(request, calls)).chunk
         site.recorded.update(found[at : at + 16] for at in range(0, len(found), 16))
         site.memo.losses = losses
-
-    def _measure(self, memo: Memo) -> None:
-        if (new := len(memo.results) - memo.counted) > 0:
-            some = list(islice(reversed(memo.results.values()), 0, new, -(-new // _SAMPLES)))
-            sizes = [len(x.data) + 100 if type(x) is m.Value else sys.getsizeof(x) for x in some]
-            size_bytes = new * (_ENTRY_BYTES + sum(sizes) // len(sizes))
-            memo.counted += new
-            self._spans.append((memo, new, size_bytes))
-            self._size_bytes += size_bytes

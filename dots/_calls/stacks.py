@@ -55,8 +55,8 @@ class Host(Protocol):
 
     def start_over(self) -> NoReturn: ...
 
-    def failure(self, error: BaseException) -> tuple[m.Outcome, object]:
-        """With what keeps its blobs."""
+    def show(self, frame: Local) -> None:
+        """Names the frame that is to blame if the slot now crashes."""
 
 
 class Notes:
@@ -126,6 +126,8 @@ class Stack:
                 return None
         if frame.depth > self.room:
             self._make_room(frame.depth)
+        if not site.inert:
+            self.host.show(frame)
         if type(arguments) is not Fork:
             return site.function, _values(arguments)
         try:
@@ -199,9 +201,13 @@ class Stack:
         if (frame.notes and frame.notes.ejected) or (too_deep and self.host.is_plain()):
             return
         frame.site.calls += 1
-        if isinstance(error, Exception):
-            failures.note_call(error, frame.function, *self._given(frame))
-        self._end_as(frame, *self.host.failure(error))
+        if isinstance(error, Exception) and failures.has_call(error):  # It is a copy already.
+            outcome = m.Outcome(m.Ending.RAISED, footprint=failures.footprint_of(error))
+            self._end_as(frame, outcome).result = error
+        else:
+            if isinstance(error, Exception):
+                failures.note_call(error, frame.function, *self._given(frame))
+            self._end_as(frame, *failures.outcome_of(error, self.parent.session.store))
         if not (frame.site.inert or self.host.is_plain()):
             self.close()
 
@@ -329,6 +335,8 @@ class Stack:
         self.top, parent, site = frame.outer, self.parent, frame.site
         if frame.notes and frame.notes.waited_s and frame.outer.depth:
             frame.outer.noted().waited_s += frame.notes.waited_s
+        if not site.inert:
+            self.host.show(frame.outer)
         parent.check()
         if site.inert or (self._has_its_globals(frame) and self.host.is_as_started()):
             return

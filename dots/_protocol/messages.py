@@ -450,11 +450,19 @@ class WorkerHello(Message):
     slots: tuple[tuple[Id, Id | None], ...] = ()
 
 
+class Suspect(Struct, array_like=True, gc=False, frozen=True):
+    """An inline frame."""
+
+    sketch: Id
+    function: Count  # The CRC-32 of its name.
+
+
 class SlotExited(Message):
     slot: Id
     blamed: Count  # The attempt that was running, or 0.
     cause: Name
     output: tuple[Output, ...] = ()
+    frame: Suspect | None = None  # Within that attempt, if it is known.
 
 
 class Draining(Message):

@@ -7,7 +7,7 @@ from typing import Any
 
 from dots._blobs.store import Store
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
-from dots._protocol.messages import Ending, Outcome
+from dots._protocol.messages import NOTHING, PER_CONTEXT, Ending, Footprint, Outcome
 from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
 
@@ -52,7 +52,7 @@ def brief(value: object) -> str:
     return " ".join(line.strip() for line in text.splitlines())
 
 
-def is_the_machines(error: BaseException | None) -> bool:
+def _is_the_machines(error: BaseException | None) -> bool:
     """Whether another host, or a later try, might well not raise it."""
     seen, stack = set(), [error]
     while stack:
@@ -113,7 +113,7 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def pack_failure(error: BaseException, store: Store) -> Packed | None:
+def _pack(error: BaseException, store: Store) -> Packed | None:
     """None if only the text can travel. An exit raised in the joiner would end it silently."""
     if isinstance(error, Exception):
         for lossy in (False, True):  # The second try turns unpicklable parts into text.
@@ -122,6 +122,17 @@ def pack_failure(error: BaseException, store: Store) -> Packed | None:
             except (Exception, SystemExit):
                 continue
     return None
+
+
+def outcome_of(error: BaseException, store: Store) -> tuple[Outcome, object]:
+    """With what keeps its blobs. Its footprint is only what the error itself shows."""
+    text = describe(error)
+    value, pins = _pack(error, store) or (None, None)
+    return Outcome(Ending.RAISED, value, footprint_of(error), text), pins
+
+
+def footprint_of(error: BaseException) -> Footprint:
+    return PER_CONTEXT if _is_the_machines(error) else NOTHING
 
 
 def rebuild(outcome: Outcome, function: str, store: Store) -> BaseException:

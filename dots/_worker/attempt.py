@@ -22,7 +22,7 @@ from dots._keys.reach import Reach, same
 from dots._os.variables import Changes, Environment
 from dots._protocol import messages as m
 from dots._values import failures, foreign
-from dots._values.pickling import Individuals, pack_result, unpack
+from dots._values.pickling import Individuals, Packed, pack_result, unpack
 from dots._worker import cards, habitat
 from dots._worker.inlining import Inliner, Inlining
 from dots._worker.sharing import Sharing
@@ -199,33 +199,32 @@ class Attempt(Caller):
             if call.timeout_s is not None:
                 slot.client.send([m.Timing(self.attempt)])
         self.inliner.begin(loaded)
-        if call.batch:
-            stack, roots = self.inliner.open_stack(), loaded.reach.roots
-            result, self.kept = batches.run(self, stack, roots, call.function, *args)
-        else:
-            result = self._call(loaded, args, kwargs)
-        if stack := self.inliner.stack:
-            inline.join_unjoined(stack.root)
-        if self.children or self.owed:
-            join_children(self)
-        value, self._pins = pack_result(result, call.function, slot.store, self.individuals)
+        try:
+            value, self._pins = self._call(loaded, args, kwargs)
+        except Exception as error:
+            if not call.arguments.blobs:  # As they were, since the call may have changed them.
+                with contextlib.suppress(Exception):
+                    args, kwargs = self._arguments(loaded)
+            failures.note_call(error, call.function, as_given(loaded.function, args), kwargs)
+            raise
         footprint = self._final_footprint(marked=self.marked)
         if self.assignment.recorded and self.assignment.verify and not self.changed:
             self._compare(value, self.assignment.recorded.value, loaded)
         slack_s = self.inliner.slack_s(footprint)
         return m.Outcome(m.Ending.RETURNED, value, footprint, "", False, slack_s)
 
-    def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Any:
-        try:
-            return loaded.function(*args, **kwargs)
-        except Exception as error:
-            if not self.assignment.call.arguments.blobs:  # The call may have changed them.
-                with contextlib.suppress(Exception):
-                    args, kwargs = self._arguments(loaded)
-            failures.note_call(
-                error, self.address.function, as_given(loaded.function, args), kwargs
-            )
-            raise
+    def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Packed:
+        call = self.assignment.call
+        if call.batch:
+            stack, roots = self.inliner.open_stack(), loaded.reach.roots
+            result, self.kept = batches.run(self, stack, roots, call.function, *args)
+        else:
+            result = loaded.function(*args, **kwargs)
+        if stack := self.inliner.stack:
+            inline.join_unjoined(stack.root)
+        if self.children or self.owed:
+            join_children(self)
+        return pack_result(result, call.function, self.session.store, self.individuals)
 
     def _reuse(self, recorded: m.Recorded, stage: Stage) -> m.Outcome | None:
         footprint, call = recorded.footprint, self.assignment.call
@@ -293,10 +292,9 @@ class Attempt(Caller):
                 "write nothing; fork with checkpoint=False, or return the values"
             )
         failures.skip_frames(error, globals())
-        text = failures.describe(error)
-        value, self._pins = failures.pack_failure(error, self.session.store) or (None, None)
-        footprint = self._final_footprint(marked=self.marked or failures.is_the_machines(error))
-        return m.Outcome(m.Ending.RAISED, value, footprint, text)
+        outcome, self._pins = failures.outcome_of(error, self.session.store)
+        outcome.footprint = self._final_footprint(marked=self.marked or outcome.footprint.marked)
+        return outcome
 
     def _missing_module(self, error: ModuleNotFoundError) -> str:
         return (

@@ -5,20 +5,20 @@ from __future__ import annotations
 import time
 from collections import Counter
 from collections.abc import Callable
-from typing import NoReturn
+from typing import NamedTuple, NoReturn
 
 from dots._calls import inline
 from dots._calls.session import Caller
 from dots._calls.sites import may_run_inline
-from dots._calls.stacks import Stack
+from dots._calls.stacks import Local, Stack
 from dots._code.loaded import Loaded
 from dots._errors import Stop
 from dots._frames.grains import NEVER
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots._values import failures
 from dots._worker.habitat import Habitat, State
 from dots._worker.heartbeat import Heartbeat
+from dots._worker.status import SlotStatus
 from dots._worker.tracking import Tracker
 
 _TRIALS = 32  # Quick calls of a function that a slot watches for changes to its process.
@@ -27,14 +27,14 @@ _TOLD_S = 0.05
 _LEVELS_AS_PROOF = 24
 
 
-class Inlining:
+class Inlining(NamedTuple):
     """What a slot's attempts share."""
 
-    def __init__(
-        self, heartbeat: Heartbeat, habitat: Habitat, give_back: Callable[[Caller], None]
-    ) -> None:
-        self.heartbeat, self.habitat, self.give_back = heartbeat, habitat, give_back
-        self.trials: Counter[str] = Counter()
+    heartbeat: Heartbeat
+    habitat: Habitat
+    status: SlotStatus
+    give_back: Callable[[Caller], None]
+    trials: Counter[str]
 
 
 class Inliner:
@@ -148,9 +148,5 @@ class Inliner:
         self._shared.give_back(self._attempt)
         raise Stop
 
-    def failure(self, error: BaseException) -> tuple[m.Outcome, object]:
-        failures.skip_frames(error, vars(inline))
-        text = failures.describe(error)
-        value, pins = failures.pack_failure(error, self._attempt.session.store) or (None, None)
-        footprint = m.PER_CONTEXT if failures.is_the_machines(error) else m.NOTHING
-        return m.Outcome(m.Ending.RAISED, value, footprint, text), pins
+    def show(self, frame: Local) -> None:
+        self._shared.status.set_frame(self._attempt.attempt, frame.site.name, frame.sketch)

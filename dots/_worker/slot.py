@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 import traceback
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -64,7 +64,7 @@ class Slot(Session):
         self._capture = Capture(status, self._emit)
         sites = Sites(self, sees_all=self._watcher.observer.native)
         self._heartbeat = Heartbeat(self, sites, connection.wake)
-        inlining = Inlining(self._heartbeat, self._habitat, self._give_back)
+        inlining = Inlining(self._heartbeat, self._habitat, status, self._give_back, Counter())
         equipment = Equipment(
             worker, self._habitat, Cards(cache, worker.gpus()), tracking, inlining
         )

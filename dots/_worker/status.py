@@ -5,18 +5,23 @@ Messages would not do: a slot that crashes or holds the GIL cannot send the last
 
 import mmap
 import struct
+import zlib
+
+from dots._protocol.messages import Suspect
 
 _ATTEMPTS = 8
 _RUNNING = struct.Struct(f"<16s{_ATTEMPTS}Q")
+_FRAME = struct.Struct("<Q16sI")
 _COUNT = struct.Struct("<Q")
 _NOBODY = (0,) * _ATTEMPTS
 # Counts that follow what is running. 1 and 2 are how much of stdout and stderr has been sent.
 READY = 0
+_FRAME_AT = _RUNNING.size + 3 * _COUNT.size
 
 
 class SlotStatus:
     def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _RUNNING.size + 3 * _COUNT.size)
+        self._memory = mmap.mmap(-1, _FRAME_AT + _FRAME.size)
 
     def set_running(self, uid: bytes, attempts: list[int]) -> None:
         """The attempt that started or resumed last comes first, and `uid` is its thread's."""
@@ -25,6 +30,15 @@ class SlotStatus:
     def running(self) -> tuple[bytes, list[int]]:
         uid, *attempts = _RUNNING.unpack_from(self._memory)
         return uid, [attempt for attempt in attempts if attempt]
+
+    def set_frame(self, attempt: int, function: str, sketch: bytes) -> None:
+        """With no sketch, the attempt runs its own code."""
+        checksum = zlib.crc32(function.encode())
+        _FRAME.pack_into(self._memory, _FRAME_AT, attempt if sketch else 0, sketch, checksum)
+
+    def frame_of(self, attempt: int) -> Suspect | None:
+        whose, sketch, checksum = _FRAME.unpack_from(self._memory, _FRAME_AT)
+        return Suspect(sketch, checksum) if attempt and whose == attempt else None
 
     def __getitem__(self, index: int) -> int:
         return int(_COUNT.unpack_from(self._memory, _RUNNING.size + index * _COUNT.size)[0])

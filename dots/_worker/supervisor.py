@@ -163,6 +163,7 @@ class Supervisor:
         _, running = slot.status.running()
         blamed = running[0] if running and not (slot.killed or self._draining) else 0
         report = m.SlotExited(slot.id, blamed, slot.child.cause(), slot.unsent_output())
+        report.frame = slot.status.frame_of(blamed)
         slot.close()
         failed = slot.child.exit_code == 1 and not slot.status[status.READY]
         self._failed_starts = self._failed_starts + 1 if failed else 0

@@ -201,7 +201,9 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
     if message.blamed or slot.dying:
         for attempt, thread in slot.threads.items():
             thread.displacements += thread is not culprit and attempt not in slot.unstarted
-    if culprit is not None:
+    if culprit is not None and message.frame:  # It is forked as a thread from now on.
+        culprit.job.suspects[message.frame] += 1
+    elif culprit is not None:
         culprit.crashes += 1
         if culprit.crashes >= limits.CRASHES:
             text = (

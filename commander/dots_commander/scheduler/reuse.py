@@ -99,10 +99,10 @@ def answer(
     state: State, job: Job, question: LookUp, rows: Mapping[bytes, Recorded]
 ) -> list[bytes | bool | None]:
     answers: list[bytes | bool | None] = []
-    room_bytes = _ANSWER_BYTES
+    room_bytes, live = _ANSWER_BYTES, {each.key for each in _live(state, question.calls)}
     for key in question.keys:
         if (found := rows.get(key)) is None:
-            answers.append(None)
+            answers.append(False if key in live else None)
             continue
         earlier, room_bytes = found.job != job.info.id, room_bytes - len(found.value.data)
         simple = found.footprint == NOTHING and not found.value.blobs and room_bytes > 0
@@ -117,9 +117,10 @@ def answer(
     return answers
 
 
-def running_sketches(state: State, calls: Calls) -> list[bytes]:
-    threads = (each.call for job in state.jobs.values() for each in job.threads.values())
-    return [each.sketch for each in threads if each.recipe == calls.recipe and each.sketch]
+def sketches_of_threads(state: State, job: Job, calls: Calls) -> list[bytes]:
+    """Of such calls that are threads now, or have to be."""
+    running = [each.sketch for each in _live(state, calls) if len(each.sketch) == 16]
+    return [each.sketch for each in job.suspects] + running
 
 
 def count_within(state: State, job: Job, call: Call | Calls, count: int = 1) -> None:
@@ -132,6 +133,11 @@ def count_within(state: State, job: Job, call: Call | Calls, count: int = 1) -> 
             "give each fork its own seed as an argument, or use checkpoint=False"
         )
         state.tell(job, text, Stream.WARNING)
+
+
+def _live(state: State, calls: Calls) -> list[Call]:
+    threads = (each for job in state.jobs.values() for each in job.threads.values())
+    return [each.call for each in threads if each.call.recipe == calls.recipe]
 
 
 def _count_earlier(state: State, job: Job, key: bytes, found: Recorded) -> None:

@@ -21,6 +21,7 @@ from dots._protocol.messages import (
     Resources,
     Reused,
     Stream,
+    Suspect,
     WorkerInfo,
 )
 from dots_commander.scheduler.activity import Activity, Lane
@@ -117,6 +118,7 @@ class Job:
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
     losses: int = 0  # Of attempts that had started.
+    suspects: Counter[Suspect] = field(default_factory=Counter)  # With their crashes so far.
     turn: int = 0  # When it last got a slot.
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)

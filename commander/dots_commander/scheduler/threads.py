@@ -1,5 +1,7 @@
 """A thread's life: forked, looked up, shared, finished, rerun or cancelled."""
 
+import zlib
+
 from dots._protocol import limits
 from dots._protocol.messages import (
     PER_CONTEXT,
@@ -10,6 +12,7 @@ from dots._protocol.messages import (
     Fork,
     Outcome,
     Recorded,
+    Suspect,
 )
 from dots_commander.scheduler import capacity, gangs, reuse
 from dots_commander.scheduler.activity import Failure
@@ -53,6 +56,8 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
             return
         thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
         thread.parent = message.parent
+        if job.suspects:
+            thread.crashes = job.suspects[Suspect(call.sketch, zlib.crc32(call.function.encode()))]
         if not _begin(state, thread):
             _remove(state, thread)
             state.send_committed(peer, Finished(message.fork, _lost(thread, "with a connection")))
@@ -178,7 +183,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
-    if call.shared and not (outcome.footprint.marked or call.batch):
+    if call.shared and not call.batch and not outcome.footprint.marked:
         writes.append(RecordResult(call, result, True, bool(thread.recorded) or thread.expired))
     if call.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)

@@ -80,7 +80,7 @@ class Core:
         if (job := state.jobs.get(info.id)) is None:
             return
         if isinstance(question, m.ListSketches):
-            running = reuse.running_sketches(state, question.calls)[: limits.SKETCHES]
+            running = reuse.sketches_of_threads(state, job, question.calls)[: limits.SKETCHES]
             recorded = history.sketches(question.calls, (info.id, job.losses))
             state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
             return

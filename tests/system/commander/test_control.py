@@ -141,7 +141,7 @@ def test_sigterm_keeps_its_deadline(project):
 
 def test_a_trace_has_every_thread_in_slices_that_nest(project):
     project.script("""
-        @dots.fork
+        @dots.fork(inline=False)
         def fib(n, path=""):
             return n if n < 2 else sum(dots.join([fib(n - 1, path + "a"), fib(n - 2, path + "b")]))
         print(dots.join(fib(8)))
