@@ -56,7 +56,7 @@ def tree(seed: bytes, depth: int) -> Any:
     state = int.from_bytes(seed[:4])
     for _ in range(WORK):
         state = (state * 1103515245 + 12345) % 2**31
-    children = [hashlib.sha1(seed + bytes([n])).digest() for n in range(state % 6 * (depth < 14))]
+    children = [hashlib.sha1(seed + bytes([n])).digest() for n in range(state % 6 * (depth < 13))]
     return 1 + sum(join([tree(each, depth + 1) for each in children]))
 
 

@@ -1,6 +1,7 @@
 """Many quick calls of one function as one thread, which runs them inline and records each alone."""
 
 import pickle
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -20,8 +21,10 @@ from dots._keys.data import ATOMS
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
-from dots._values.pickling import Packed, pack, unpack
+from dots._values.pickling import pack, unpack
 
+_ARGUMENT_BYTES = limits.MIB
+_ATOM_BYTES = 512
 _RESULT_BYTES = 4 * limits.MIB  # What follows that much is forked alone.
 _TRUST_S = 0.05  # The parent has found the function quick, so the slot begins with this credit.
 _LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
@@ -42,9 +45,7 @@ class Batch:
     def __init__(self, parent: Caller, pattern: Pattern, first: Fork) -> None:
         assert first.call is not None
         self.parent, self.pattern = parent, pattern
-        self.surroundings = forking.Surroundings(
-            first.call.variables, first.call.emptied, first.origin.local
-        )
+        self.surroundings = first.call.variables, first.call.emptied, first.origin.local
         self.keys: list[bytes] = []
         self.formers: list[bytes] = []
         self.arguments: list[bytes] = []
@@ -56,12 +57,14 @@ class Batch:
         self._sent: list[int] = []
         self._thread: Fork | None = None
         self._template = first.call
+        self.add(first)
 
     def accepts(self, pattern: Pattern, fork: Fork) -> bool:
         call, ours = fork.call, self._template
         assert call is not None and call.former and ours.former
         same = (call.variables, call.emptied, fork.origin.local) == self.surroundings
-        return same and pattern is self.pattern and call.former.sure == ours.former.sure
+        same &= pattern is self.pattern and call.former.sure == ours.former.sure
+        return same and self.size_bytes < _ARGUMENT_BYTES
 
     def add(self, fork: Fork) -> None:
         call = fork.call
@@ -71,6 +74,20 @@ class Batch:
         self.formers.append(call.former.key)
         self.arguments.append(call.arguments.data)
         self.size_bytes += len(call.arguments.data)
+
+    def add_atoms(self, items: list[Any]) -> bool:
+        """The quick way, after one item. False unless they are all small atoms."""
+        usual = self.pattern.count == 1 and len(self.pattern.code.reach.roots) == 1
+        sure = self._template.former and self._template.former.sure == self.pattern.stem.sure
+        if not (usual and sure and ATOMS.issuperset(map(type, items))):
+            return False
+        if max(map(sys.getsizeof, items), default=0) > _ATOM_BYTES:
+            return False
+        keys, formers = self.pattern.keys_of_small(calls := list(zip(items)))
+        self.keys += keys
+        self.formers += formers
+        self.arguments += [pickle.dumps((each, {}), 5) for each in calls]
+        return True
 
     def send(self, *, stop_at_error: bool) -> None:
         self._found = found = self._look_up(0, counts=True)
@@ -96,7 +113,7 @@ class Batch:
         joining.cancel([*self._alone.values(), *filter(None, [self._thread])])
 
     def results(self, *, return_exceptions: bool, tell: Callable[[Tally], None]) -> Iterator[Any]:
-        store, individuals = self.parent.session.store, self.pattern.code.reach.individuals
+        loads = _loader(self.parent, self.pattern)
         found, look_s = self._found, _LOOK_S
         tell(Tally(0, sum(type(each) is bytes for each in found), 0))
         for index in range(len(found)):
@@ -105,7 +122,7 @@ class Batch:
                 look_s = min(2 * look_s, _LONGEST_LOOK_S)
             if type(data := found[index]) is bytes:
                 try:
-                    result = unpack(m.Value(data), store, individuals=individuals)
+                    result = loads(data)
                 except (Exception, SystemExit):  # Its own join explains that.
                     self._fork_alone([index])
                 else:
@@ -195,8 +212,7 @@ def run(
     site = stack and _prepare(stack, function, pattern)
     store, individuals = parent.session.store, pattern.code.reach.individuals
     children: list[Any] = [
-        inline.fork(function, *unpack(m.Value(each), store, individuals=individuals))
-        for each in arguments
+        inline.fork(function, *each) for each in map(_loader(parent, pattern), arguments)
     ]
     ends: list[bytes | m.Outcome | None] = []
     kept, size_bytes, last_at = [], 0, time.perf_counter()
@@ -209,7 +225,8 @@ def run(
             if stop_at_error:
                 break
             continue
-        value = _pack(parent, result, individuals).value
+        small = type(result) in ATOMS and len(data := pickle.dumps(result, 5)) < limits.INLINE_BYTES
+        value = m.Value(data) if small else pack(result, store, lambda: individuals).value
         ends.append(None if value.blobs else value.data)
         seconds, last_at = (now := time.perf_counter()) - last_at, now
         ran_inline = type(child) is Local and child.fork is None and not child.stack.closed
@@ -251,7 +268,7 @@ def _prepare(stack: Stack, function: _Function, pattern: Pattern) -> Site | None
     return site
 
 
-def _pack(parent: Caller, result: Any, individuals: Any) -> Packed:
-    if type(result) in ATOMS and len(data := pickle.dumps(result, 5)) < limits.INLINE_BYTES:
-        return Packed(m.Value(data))
-    return pack(result, parent.session.store, lambda: individuals)
+def _loader(parent: Caller, pattern: Pattern) -> Callable[[bytes], Any]:
+    if individuals := pattern.code.reach.individuals:
+        return lambda data: unpack(m.Value(data), parent.session.store, individuals=individuals)
+    return pickle.loads

@@ -4,7 +4,7 @@ import pickle
 import time
 import types
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
@@ -23,7 +23,7 @@ from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, LocalCall, Origin, OsWaiter, Session
 from dots._errors import DotsError
 from dots._frames.waits import AllOf
-from dots._keys import seeds, sketches
+from dots._keys import seeds
 from dots._keys.data import ATOMS, digest, plain
 from dots._os.variables import Changes
 from dots._protocol.messages import Call, GangRank, Value
@@ -38,16 +38,9 @@ _SLOW_CHECK_S = 0.005
 _SLOW_CHECKS = 16
 
 
-class Surroundings(NamedTuple):
-    """Equal calls in other folders or environments are other threads, with their own footprints."""
-
-    variables: Changes
-    emptied: tuple[bytes, ...]
-    local: LocalCall | None
-
-
-def surroundings_of(parent: Caller) -> Surroundings:
-    return Surroundings(parent.variables(), parent.emptied(), context.local_call.get())
+# The variables, the emptied files and the local call. Equal calls in other environments are other
+# threads, with their own footprints.
+Surroundings = tuple[Changes, tuple[bytes, ...], LocalCall | None]
 
 
 def fork_call(
@@ -94,7 +87,8 @@ def prepare(
     stored_bytes = session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
     announce(parent, keyed.pattern)
-    fork = draft(parent, keyed, surroundings_of(parent), args, kwargs)
+    surroundings = parent.variables(), parent.emptied(), context.local_call.get()
+    fork = draft(parent, keyed, surroundings, args, kwargs)
     if keyed.arguments is None:
         return keyed, fork
     call, origin = fork.call, fork.origin
@@ -138,9 +132,7 @@ def draft(
     call.key = call.scope = keyed.key
     call.lineage, call.former, call.code = keyed.lineage, keyed.former, code.packed.value
     call.parameters, call.checksums = keyed.parameters, keyed.checksums
-    small = keyed.arguments is None or not any(each.large for each in keyed.arguments)
-    found = small and len(keyed.values) == pattern.count and sketches.sketch(keyed.values)
-    call.sketch = found.name if found else keyed.key
+    call.sketch = keyed.sketch or keyed.key
     if keyed.arguments is None:
         call.arguments = Value(pickle.dumps((args, kwargs), 5))
     call.variables, call.emptied, local = surroundings

@@ -212,6 +212,8 @@ def _result(frame: Local) -> Any:
 
 def _join_rest(children: list[Child]) -> list[Any]:
     """Threads that follow the last inline frame are waited for together."""
+    if here.stack is NO_STACK:
+        return joining.join_all(list(map(as_fork, children)), None)
     end = len(children)
     while end and (isinstance(last := children[end - 1], Fork) or last.fork):
         end -= 1

@@ -15,14 +15,15 @@ from dots._calls import projects
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._code.package import Code
-from dots._keys import views
-from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, plain
+from dots._keys import sketches, views
+from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, digests, plain
 from dots._protocol import limits
 from dots._protocol.messages import Address, Call, Former, Value
 from dots._values.puts import Put
 
 _SMALL_BYTES = 4096
 _PATTERNS = 256
+_NO_SHAPE = plain(((), None))[:-1]  # What comes before the values, if the shape is empty.
 _NOTHING = Value(b"")
 _NAMED = 16  # Arguments, for `history why`.
 _GENERATORS = 1024  # Remembered, to tell when two forks get one.
@@ -69,16 +70,24 @@ class Pattern(Struct, eq=False):
     def key_plain(self, values: tuple[Any, ...]) -> "Keyed":
         """For `count` plain values."""
         if are_small(values):
-            encoded, checksums = _encode_small((), values)
-        else:
-            arguments = _encode(self.call.function, values, Encoder())
-            encoded, checksums = _encode_others((), arguments, {})
-        return Keyed(self, *self.stem.complete(encoded), values, self.call.parameters, checksums)
+            return self.key_small(values)
+        arguments = _encode(self.call.function, values, Encoder())
+        encoded, checksums = _encode_others((), arguments, {})
+        keys, parameters = self.stem.complete(encoded), self.call.parameters
+        return Keyed(self, *keys, _sketch(self, values), parameters, checksums)
 
-    def keys_of_small(self, values: tuple[Any, ...]) -> tuple[bytes, bytes]:
-        """The key, and what format 2 had for it."""
-        former = digest(self.stem.recipe, plain(((), values)))
-        return digest(former, self.stem.more), former
+    def key_small(self, values: tuple[Any, ...]) -> "Keyed":
+        encoded = _NO_SHAPE + (dumped := plain(values))
+        checksums = tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
+        key, lineage, former = self.stem.complete(encoded)
+        sketch = xxh3_128_digest(dumped)
+        return Keyed(self, key, lineage, former, sketch, self.call.parameters, checksums)
+
+    def keys_of_small(self, calls: list[tuple[Any, ...]]) -> tuple[list[bytes], list[bytes]]:
+        """The keys of many calls, and what format 2 had for them."""
+        start, more = self.stem.recipe + _NO_SHAPE, self.stem.more
+        formers = digests([start + each for each in map(plain, calls)])
+        return digests([each + more for each in formers]), formers
 
 
 class Keyed(Struct):
@@ -86,7 +95,7 @@ class Keyed(Struct):
     key: bytes
     lineage: bytes
     former: Former
-    values: tuple[Any, ...]  # The arguments, as the parameters get them.
+    sketch: bytes  # Empty unless the arguments are plain.
     parameters: tuple[str, ...]
     checksums: tuple[int, ...]
     arguments: list[Argument] | None = None  # None if plain pickle will do for them.
@@ -142,14 +151,15 @@ def key_call(
     kwargs: dict[str, Any],
 ) -> Keyed:
     """For a plain function."""
-    if not kwargs and are_small(args) and len(args) == _count_of(function):
-        return pattern_of(parent, (function,), options, name).key_plain(args)
+    if not kwargs and len(args) == _count_of(function) and are_small(args):
+        return pattern_of(parent, (function,), options, name).key_small(args)
     shape, names, values = normalize(function, args, kwargs)
     owner, names = args[0] if function is _apply else None, names[:_NAMED]
     if are_small(values):
         pattern = pattern_of(parent, (function,), options, name, owner)
-        encoded, checksums = _encode_small(shape, values)
-        return Keyed(pattern, *pattern.stem.complete(encoded), values, names, checksums)
+        keys = pattern.stem.complete(plain((shape, values)))
+        checksums = tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
+        return Keyed(pattern, *keys, _sketch(pattern, values), names, checksums)
     encoder = Encoder(shares_files=not options.checkpoint)
     arguments = _encode(name or function_name(function, parent), values, encoder)
     found = {id(function): function} | {id(c): c for each in arguments for c in each.code}
@@ -159,11 +169,12 @@ def key_call(
     if encoder.files:
         stem.more += plain([name for name, _ in encoder.files])
         stem.sure &= not reach.reads_names
+    sketch = b"" if any(each.large for each in arguments) else _sketch(pattern, values)
     for identities in (_references(encoder, pattern.code), views.layout(encoder.arrays)):
         if identities:
             stem.more, stem.sure = stem.more + plain(identities), False
             arguments = [each._replace(large=False) for each in arguments]
-    keyed = Keyed(pattern, *stem.complete(encoded), values, names, checksums, arguments)
+    keyed = Keyed(pattern, *stem.complete(encoded), sketch, names, checksums, arguments)
     keyed.per_context, keyed.has_files = encoder.per_context, bool(encoder.files)
     keyed.copies_files = any(copies for _, copies in encoder.files)
     generators = encoder.generators + encoder.inner_generators * reach.draws
@@ -176,9 +187,9 @@ def are_small(values: tuple[Any, ...]) -> bool:
     return ATOMS.issuperset(map(type, values)) and sum(map(sys.getsizeof, values)) < _SMALL_BYTES
 
 
-def _encode_small(shape: tuple[str, ...], values: tuple[Any, ...]) -> tuple[bytes, tuple[int, ...]]:
-    """Also gives each value's checksum."""
-    return plain((shape, values)), tuple(map(zlib.crc32, map(plain, values[:_NAMED])))
+def _sketch(pattern: Pattern, values: tuple[Any, ...]) -> bytes:
+    found = len(values) == pattern.count and sketches.sketch(values)
+    return found.name if found else b""
 
 
 def _encode_others(

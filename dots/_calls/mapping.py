@@ -1,6 +1,5 @@
 """Forks a function on each item, a bounded way ahead: in batches, once it has proved quick."""
 
-import pickle
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -8,8 +7,9 @@ from typing import Any, Protocol
 
 from dots._calls import forking, inline
 from dots._calls.batches import Batch, Tally
-from dots._calls.keying import are_small, function_name
+from dots._calls.keying import function_name
 from dots._calls.session import Caller, Fork
+from dots._keys.origins import MISSING
 from dots._protocol import limits
 
 # Forked but not yet yielded: enough to keep every slot busy behind one slow thread.
@@ -17,7 +17,6 @@ _THREADS = 256
 _THREADS_PER_SLOT = 128
 _BATCH_S = 0.02
 _BATCH_CALLS = 2048
-_BATCH_BYTES = limits.MIB
 
 
 class Watcher(Protocol):
@@ -130,40 +129,39 @@ class Mapping:
             self._watcher.watch(inline.as_fork(child))
 
     def _fork_batch(self, parent: Caller, size: int) -> None:
-        function, batch, plain = self._function, None, False
-        for item in self._next(size):
-            if batch and plain and are_small(values := (item,)):
-                key, former = batch.pattern.keys_of_small(values)
-                batch.keys.append(key)
-                batch.formers.append(former)
-                batch.arguments.append(pickle.dumps((values, {}), 5))
-                continue
-            forking.get_ready(parent)
-            keyed, fork = forking.prepare(
-                parent, function.__wrapped__, function._options, (item,), {}
-            )
-            call = fork.call
-            simple = call and call.shared and not (call.arguments.blobs or keyed.has_files)
-            full = batch and batch.size_bytes > _BATCH_BYTES
-            if batch and (full or not simple or not batch.accepts(keyed.pattern, fork)):
-                batch = self._send(batch)
-            if simple:
-                batch = batch or Batch(parent, keyed.pattern, fork)
-                batch.add(fork)
-                alone = keyed.arguments is None and keyed.pattern.count == 1
-                plain = self._runs_no_code and alone
-            else:
-                if fork.outcome is None:
-                    forking.send(fork)
-                self._note(fork)
+        batch, items = None, self._next(size)
+        if self._runs_no_code:  # So the globals are checked once for all.
+            first, *rest = list(items) or [MISSING]
+            batch = None if first is MISSING else self._add(parent, None, first)
+            items = iter(() if batch and batch.add_atoms(rest) else rest)
+        for item in items:
+            batch = self._add(parent, batch, item)
         if batch:
             self._send(batch)
 
-    def _send(self, batch: Batch) -> Batch | None:
+    def _add(self, parent: Caller, batch: Batch | None, item: Any) -> Batch | None:
+        """Returns the batch that is open for more."""
+        function = self._function
+        forking.get_ready(parent)
+        keyed, fork = forking.prepare(parent, function.__wrapped__, function._options, (item,), {})
+        call = fork.call
+        simple = call and call.shared and not (call.arguments.blobs or keyed.has_files)
+        if batch and simple and batch.accepts(keyed.pattern, fork):
+            batch.add(fork)
+            return batch
+        if batch:
+            self._send(batch)
+        if simple:
+            return Batch(parent, keyed.pattern, fork)
+        if fork.outcome is None:
+            forking.send(fork)
+        self._note(fork)
+        return None
+
+    def _send(self, batch: Batch) -> None:
         if len(batch.keys) == 1:
             forking.send(batch.drafts[0])
             self._note(batch.drafts[0])
         else:
             self._ahead.append(batch)
             batch.send(stop_at_error=not self._return_exceptions)
-        return None

@@ -111,7 +111,7 @@ class Stack:
         self.beat_at = 0.0
         self._deepest = min(_DEEPEST, limits.NESTING_DEPTH - assignment.depth)
         call = assignment.call
-        self._surroundings = forking.Surroundings(call.variables, call.emptied, None)
+        self._surroundings = call.variables, call.emptied, None
 
     # On the attempt's own OS thread.
 

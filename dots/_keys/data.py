@@ -61,6 +61,10 @@ def digest(*parts: bytes) -> bytes:
     return blake2b(b"".join(parts), digest_size=16).digest()
 
 
+def digests(parts: list[bytes]) -> list[bytes]:
+    return [blake2b(each, digest_size=16).digest() for each in parts]
+
+
 def plain(value: Any) -> bytes:
     """Self-delimiting bytes for atoms, and for tuples and lists of them."""
     return marshal.dumps(value, MARSHAL_FORMAT)

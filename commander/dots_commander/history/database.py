@@ -130,6 +130,7 @@ def _open_sqlite(folder: Path) -> Connection:
         for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
             connection.execute(f"PRAGMA {pragma}")
         connection.execute("PRAGMA cache_size=-32768")
+        connection.execute("PRAGMA wal_autocheckpoint=16384")  # Pages, of which most are rewrites.
 
     url = URL.create("sqlite", database=str(folder / FILE_NAME))
     engine = create_engine(url, poolclass=NullPool, connect_args={"timeout": 2})

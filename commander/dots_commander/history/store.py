@@ -340,7 +340,7 @@ class History:
         now, rows, recipe = time.time(), [], None
         if replaced := [each.call.key for each in writes if each.replaces]:
             self.delete(results, replaced)
-        for call, result, computed, _ in writes:
+        for call, result, computed, _, hinted in writes:
             job, entry, arguments = (
                 result.job,
                 Entry.of(result.value, result.footprint),
@@ -350,7 +350,8 @@ class History:
             if not arguments.blobs and len(arguments.data) <= KEPT_ARGUMENT_BYTES:
                 entry.arguments = arguments.data
             row = self._row(results, call.key, call.function, job, now, result.seconds, entry)
-            rows.append((*row, hints.hint(call, call.sketch, result.seconds, result.finished_at)))
+            hint = hinted and hints.hint(call, call.sketch, result.seconds, result.finished_at)
+            rows.append((*row, hint or None))
             if not computed:
                 continue
             if recipe != (recipe := (call.recipe, job)):

@@ -102,7 +102,10 @@ class Scheduler:
         return effects
 
     def slots_have_spare_work(self) -> bool:
-        """Whether some slot has several threads waiting, so that results are in no hurry."""
+        """Whether several threads or a batch wait for a slot, so that results are in no hurry."""
+        fronts = (placement.front(job.queues.get((), [])) for job in islice(self.state.hungry, 16))
+        if any(each and each.call.batch for each in fronts):
+            return True
         return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 
     def is_held(self, scope: bytes) -> bool:

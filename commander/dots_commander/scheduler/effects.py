@@ -30,6 +30,7 @@ class RecordResult(NamedTuple):
     result: Recorded
     computed: bool = True  # If not, at most its footprint's stamps are new.
     replaces: bool = False  # There is known to be an earlier one, whose blobs it frees.
+    hinted: bool = True  # Inline forks are to know of it.
 
 
 class RecordKept(NamedTuple):

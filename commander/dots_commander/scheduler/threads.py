@@ -184,7 +184,9 @@ def done(state: State, slot: Slot, message: Done) -> None:
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
     if call.shared and not call.batch and not outcome.footprint.marked:
-        writes.append(RecordResult(call, result, True, bool(thread.recorded) or thread.expired))
+        hinted = thread.depth > 1 or thread.work_s > limits.QUICK_S
+        replaces = bool(thread.recorded) or thread.expired
+        writes.append(RecordResult(call, result, True, replaces, hinted))
     if call.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
     if message.stateful and state.holders.get(call.scope, thread) is thread:

@@ -25,7 +25,7 @@ from dots_commander.server.folder import StateFolder
 from dots_commander.server.listener import CannotListen, Listener
 
 _LOOPBACK = "127.0.0.1"
-_COMMIT_S = 0.01
+_COMMIT_S, _LONGEST_COMMIT_S = 0.01, 0.05  # Between commits, while slots have work.
 _PING_S = 0.5
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
@@ -106,8 +106,10 @@ class Server:
             if not last and now < self._commit_at and self._scheduler.slots_have_spare_work():
                 wake_at = min(wake_at, self._commit_at)
                 continue
+            began_at = time.monotonic()
             outbox = self._core.commit()
-            self._commit_at = time.monotonic() + _COMMIT_S
+            took_s = time.monotonic() - began_at
+            self._commit_at = began_at + took_s + min(max(_COMMIT_S, 4 * took_s), _LONGEST_COMMIT_S)
             self._queries.keep_traces()
             if last:
                 self._close_folder()  # Before the goodbye, so that the next run finds it free.
