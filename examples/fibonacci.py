@@ -1,4 +1,4 @@
-"""Memoized recursion: equal forks share one result, so fib(80) takes 81 threads."""
+"""Memoized recursion: equal forks share one result, so fib(80) takes 81 calls."""
 
 import dots
 

@@ -5,26 +5,17 @@ import sys
 import dots
 
 N = int(sys.argv[1]) if len(sys.argv) > 1 else 10
-FORKED_ROWS = 2  # Below this, a thread does the rest itself.
 
 
-def moves(columns: int, left: int, right: int) -> list[tuple[int, int, int]]:
-    """Each argument is a bit mask of the squares in this row that are under attack."""
-    free = [1 << n for n in range(N) if not (columns | left | right) >> n & 1]
-    return [(columns | bit, (left | bit) << 1, (right | bit) >> 1) for bit in free]
+def is_safe(column: int, placed: tuple[int, ...]) -> bool:
+    return all(abs(column - x) not in (0, len(placed) - row) for row, x in enumerate(placed))
 
 
-def count(columns: int, left: int, right: int) -> int:
-    if columns.bit_count() == N:
+@dots.fork  # At every node. DOTS chooses which forks become threads.
+def queens(placed: tuple[int, ...]) -> int:
+    if len(placed) == N:
         return 1
-    return sum(count(*move) for move in moves(columns, left, right))
+    return sum(dots.join([queens((*placed, x)) for x in range(N) if is_safe(x, placed)]))
 
 
-@dots.fork
-def queens(columns: int, left: int, right: int) -> int:
-    if columns.bit_count() >= min(FORKED_ROWS, N):
-        return count(columns, left, right)
-    return sum(dots.join([queens(*move) for move in moves(columns, left, right)]))
-
-
-print(dots.join(queens(0, 0, 0)))
+print(dots.join(queens(())))

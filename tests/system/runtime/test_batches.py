@@ -64,7 +64,8 @@ def test_items_of_any_kind_give_what_their_forks_give(project):
 
         expected = [repr(plain(each)) for each in items()]
         assert list(map(repr, show.map(items(), return_exceptions=True))) == expected
-        assert list(dots.fork(functools.partial(pow, 2)).map(range(99))) == [2**n for n in range(99)]
+        power = dots.fork(functools.partial(pow, 2))
+        assert list(power.map(range(99))) == [2**n for n in range(99)]
     """)
     project.run()
     assert "from earlier runs" in project.run().err
