@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from dots_commander.scheduler import capacity, placement
+from dots_commander.scheduler import needs, placement
 from dots_commander.scheduler.state import Phase
 
 
@@ -56,7 +56,8 @@ def _check_worker(state, worker):
     used = Counter()
     for slot in worker.slots:
         assert state.slots[slot.id] is slot
-        assert slot.busy == (slot.active or bool(slot.unstarted))
+        assert slot.busy == slot.kept * (slot.active or bool(slot.unstarted))
+        assert all(each.call.cores == slot.cores for each in slot.threads.values())
         assert slot.unstarted.keys() <= slot.threads.keys()
         assert slot.threads.keys().isdisjoint(slot.dying)
         assert all(each.slot is slot and _live(state, each) for each in slot.threads.values())
@@ -64,12 +65,12 @@ def _check_worker(state, worker):
             for name, amount in each.resources:
                 used[name] += amount
         spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
-        for job in state.hungry if spare and not state.waiting_gangs else ():
+        spare &= len(worker.slots) >= worker.processes  # A wide thread may wait for a new process.
+        for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
             if slot.job in (job, None) and placement.serves(worker, job):
-                waiting = [needs for needs, queue in job.queues.items() if placement.front(queue)]
-                assert not any(capacity.fits(needs, worker.free) for needs in waiting), (
-                    "a slot idles"
-                )
+                waiting = filter(None, map(placement.front, job.queues.values()))
+                suited = [each for each in waiting if not slot.job or slot.cores == each.call.cores]
+                assert not any(needs.fits(worker, each) for each in suited), "a slot idles"
     total = dict(worker.info.resources)
     for name, free in worker.free.items():
         assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(

@@ -149,7 +149,10 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         version: Stands for the code in the key, so that edits keep results and checkpoints.
         retries: How many more attempts follow an exception or a time-out.
         timeout: Seconds from the start of each attempt until it is stopped with TimeoutError.
-        resources: What the thread holds of a worker while it lives, such as {"gpu": 1}.
+        cores: How many of a worker's slots the thread takes while it runs. Its BLAS, OpenMP, numba,
+            Arrow and Polars pools have that size.
+        memory: What it holds of a worker's memory while it lives, as "8GB" or in bytes.
+        resources: What else it holds meanwhile, such as {"gpu": 1}.
         max_age: Seconds or a timedelta, after which the result and its ancestors' are computed
             again. For a thread that reads a database or the web.
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.

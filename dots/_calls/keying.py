@@ -131,7 +131,8 @@ def pattern_of(
     shared = options.checkpoint and not reach.per_context
     call = Call(code.id, code.id, code.id, name, code.id, _NOTHING, _NOTHING, shared)
     call.retries, call.timeout_s = options.retries, options.timeout
-    call.resources, call.random, call.recipe = options.resources, reach.random, recipe
+    call.resources, call.cores = options.needs(), options.cores
+    call.random, call.recipe = reach.random, recipe
     call.max_age_s, call.ignored = options.max_age, options.ignore_files
     count = _count_of(function)
     call.parameters = function.__code__.co_varnames[: max(0, min(count, _NAMED))]

@@ -1,17 +1,20 @@
 """The options of a fork, checked once."""
 
 import math
+import numbers
 import os
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
 
 from dots._keys.data import plain
-from dots._protocol.messages import Resources
+from dots._protocol import sizes
+from dots._protocol.messages import MEMORY, Resources
 
 Pattern = str | os.PathLike[str]
 
 _LARGEST = 1e12
+_MOST_CORES = 65_536
 
 
 class Choices(TypedDict, total=False):
@@ -23,6 +26,8 @@ class Choices(TypedDict, total=False):
     max_age: float | timedelta | None
     ignore_files: Pattern | Iterable[Pattern]
     inline: bool
+    cores: int
+    memory: str | float | None
 
 
 class Options(NamedTuple):
@@ -35,6 +40,8 @@ class Options(NamedTuple):
     max_age: float | None = None
     ignore_files: tuple[str, ...] = ()
     inline: bool = True
+    cores: int = 1
+    memory: int | None = None  # In bytes.
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
@@ -44,7 +51,7 @@ class Options(NamedTuple):
         for name in ("checkpoint", "inline"):
             if not isinstance(merged[name], bool):
                 raise TypeError(f"{name} must be True or False, not {merged[name]!r}")
-        checkpoint, version, retries, timeout, resources, _, max_age, ignored, _ = merged.values()
+        checkpoint, version, retries, timeout, resources, _, max_age, ignored, *_ = merged.values()
         if type(version) not in (str, int, type(None)):
             raise TypeError(f"version must be a string or an integer, not {version!r}")
         if type(retries) is not int or not 0 <= retries <= _LARGEST:
@@ -59,11 +66,27 @@ class Options(NamedTuple):
         seconds = None if seconds in (None, math.inf) else min(float(seconds), _LARGEST)
         usual = not (retries or timeout or needs) and seconds is None
         encoded = b"" if usual else plain((retries, timeout, needs, seconds))
-        rest = seconds, _check_patterns(ignored), merged["inline"]
+        if type(cores := merged["cores"]) is not int or not 1 <= cores <= _MOST_CORES:
+            raise ValueError(f"cores must be a whole number, 1 or more, not {cores!r}")
+        if (memory := _check_memory(merged["memory"])) or cores > 1:
+            encoded += plain((cores, memory))
+        rest = seconds, _check_patterns(ignored), merged["inline"], cores, memory
         return Options(checkpoint, version, retries, timeout, needs, encoded, *rest)
+
+    def needs(self) -> Resources:
+        return ((MEMORY, float(self.memory)), *self.resources) if self.memory else self.resources
 
     def allow_inline(self) -> bool:
         return self.inline and self.checkpoint and not (self.encoded or self.ignore_files)
+
+
+def _check_memory(given: Any) -> int | None:
+    if given is None:
+        return None
+    size = sizes.parse(given) if isinstance(given, str) else given
+    if isinstance(size, bool) or not isinstance(size, numbers.Real) or not 0 <= float(size) <= 1e15:
+        raise ValueError(f'memory must be like "8GB", or a number of bytes, not {given!r}')
+    return int(float(size))
 
 
 def _check_patterns(given: Any) -> tuple[str, ...]:

@@ -64,7 +64,7 @@ class Turns(Generic[P]):
         self.client = Client(self._send)
         self.job: m.JobInfo | None = None
         self.running: list[P] = []
-        self._worker, self._transmit = worker, send
+        self._worker, self._transmit, self._cores = worker, send, 1
         self._turns: dict[int, _Turn[P]] = {}
         self._queue: list[tuple[int, int, _Turn[P]]] = []
         self._queued_at = 0.0
@@ -83,7 +83,7 @@ class Turns(Generic[P]):
         self._reported_active = bool(self.running)
         turns = list(self._turns.values())
         return [
-            m.SlotHello(self._worker, self.job),
+            m.SlotHello(self._worker, self.job, self._cores),
             m.Active(self._reported_active),
             *(m.Resume(each.assignment, each.attempt.cancelled) for each in turns),
             *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.call.timeout_s),
@@ -106,7 +106,7 @@ class Turns(Generic[P]):
             if member := self._turns.get(message.attempt):
                 member.attempt.lost_ranks |= set(message.ranks)
         elif type(message) is m.Serve:
-            self.job = message.job
+            self.job, self._cores = message.job, message.cores
         else:
             if type(message) is m.Ping and self.client.draining:
                 self._out.append(self._movable())

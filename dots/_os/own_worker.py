@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from dots._errors import DotsError
-from dots._os import preload, system, variables
+from dots._os import allowance, preload, system, variables
 
 _MOST_SLOTS = 4096
 _STOP_S = 1.0
@@ -17,7 +17,7 @@ _FAILED_STARTS = 3
 
 def default_slots() -> int:
     if not (text := os.environ.get("DOTS_SLOTS", "").strip()):
-        return system.usable_cores()
+        return allowance.cores()
     return check_slots(int(text) if text.isdecimal() and len(text) < 10 else text, "DOTS_SLOTS")
 
 

@@ -33,6 +33,13 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
 
 
+PAGE_BYTES = resource.getpagesize()
+
+
+def memory_bytes() -> int:
+    return PAGE_BYTES * os.sysconf("SC_PHYS_PAGES")
+
+
 def user_id() -> int:
     return os.getuid()
 
@@ -175,12 +182,12 @@ class Child:
         self.exit_code: int | None = None
         parent = os.getpid()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-            self._pid = os.fork()  # The only other OS threads are ZeroMQ's, which it won't use.
-        if self._pid == 0:
+            self.pid = os.fork()  # The only other OS threads are ZeroMQ's, which it won't use.
+        if self.pid == 0:
             _become_child(run, outputs, parent)
 
     def ended(self) -> bool:
-        pid, status = os.waitpid(self._pid, os.WNOHANG)
+        pid, status = os.waitpid(self.pid, os.WNOHANG)
         if pid:
             self.exit_code = os.waitstatus_to_exitcode(status)
         return bool(pid)
@@ -188,19 +195,19 @@ class Child:
     def stopped(self) -> bool:
         flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
         with contextlib.suppress(ChildProcessError, AttributeError):
-            return os.waitid(os.P_PID, self._pid, flags) is not None
+            return os.waitid(os.P_PID, self.pid, flags) is not None
         return False
 
     def kill(self) -> None:
         """Also ends any process that it has started."""
         if self.exit_code is None:
-            os.kill(self._pid, signal.SIGKILL)
+            os.kill(self.pid, signal.SIGKILL)
         with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
 
     def wait(self) -> None:
         if self.exit_code is None:
-            os.waitpid(self._pid, 0)
+            os.waitpid(self.pid, 0)
 
     def cause(self) -> str:
         assert self.exit_code is not None

@@ -29,6 +29,7 @@ class WorkerReport(Struct):
     slots: int
     busy: int
     resources: dict[str, float]
+    memory_bytes: int = 0
 
 
 class JobReport(Struct):

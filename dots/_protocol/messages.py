@@ -26,6 +26,7 @@ MaybeId = Annotated[bytes, Meta(max_length=16)]
 Recipe = Annotated[bytes, Meta(max_length=48)]
 Resources = tuple[tuple[Name, Amount], ...]
 
+MEMORY = ""  # The resource that counts bytes of memory. No user can give that name.
 MAIN = 0  # The attempt number that stands for the main program.
 IDLE_TOPIC = ""  # Its listeners get `Idle` messages.
 
@@ -86,6 +87,7 @@ class Call(Record):
     reuse_only: bool = False  # It has no arguments, and so cannot run.
     sketch: MaybeId = b""  # Of its arguments, by which an inline fork knows that it is recorded.
     batch: bool = False  # Its arguments are those of many calls, which are recorded in its place.
+    cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -347,6 +349,7 @@ class Download(Message):
 class SlotHello(Message):
     worker: WorkerInfo
     job: JobInfo | None = None
+    cores: Count = 1
 
 
 class Resume(Message):
@@ -463,6 +466,7 @@ class SlotExited(Message):
     cause: Name
     output: tuple[Output, ...] = ()
     frame: Suspect | None = None  # Within that attempt, if it is known.
+    peak_bytes: Count = 0  # Its memory, if it was stopped as that ran short.
 
 
 class Draining(Message):
@@ -533,6 +537,7 @@ class Idle(Message):
 
 class Serve(Message):
     job: JobInfo
+    cores: Count = 1  # Of each thread that the slot will run, since its pools keep their size.
 
 
 class Run(Message):

@@ -20,6 +20,7 @@ class SlotProcess:
         self.id = os.urandom(16)
         self.status = SlotStatus()
         self.killed = False
+        self.peak_bytes = 0  # If it was killed for its memory.
         # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
         streams = Stream.STDOUT, Stream.STDERR
         self._files = {stream: tempfile.TemporaryFile() for stream in streams}  # noqa: SIM115

@@ -186,6 +186,7 @@ class Slot(Session):
                     self._capture.flush()
                 elif type(message) is m.Serve:
                     self.job = message.job
+                    self._switcher.serve(message.cores)
                 elif type(message) is m.Welcome:
                     self.store.welcome(message)
                     self._watcher.skip(os.path.realpath(message.blob_folder))

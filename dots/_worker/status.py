@@ -15,8 +15,8 @@ _FRAME = struct.Struct("<Q16sI")
 _COUNT = struct.Struct("<Q")
 _NOBODY = (0,) * _ATTEMPTS
 # Counts that follow what is running. 1 and 2 are how much of stdout and stderr has been sent.
-READY = 0
-_FRAME_AT = _RUNNING.size + 3 * _COUNT.size
+READY, NEED = 0, 3  # That is the running thread's memory, in bytes.
+_FRAME_AT = _RUNNING.size + 4 * _COUNT.size
 
 
 class SlotStatus:

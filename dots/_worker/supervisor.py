@@ -13,10 +13,10 @@ from pathlib import Path
 
 from dots._calls.options import check_resources
 from dots._errors import DotsError
-from dots._os import system
+from dots._os import allowance, system
 from dots._protocol import messages as m
 from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
-from dots._worker import status
+from dots._worker import shortage, status
 from dots._worker.cards import count_cards
 from dots._worker.process import SlotProcess
 from dots._worker.slot import serve_slot
@@ -25,11 +25,6 @@ DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
-_THREAD_LIMITS = [
-    *(f"{each}_NUM_THREADS" for each in "OMP OPENBLAS MKL BLIS NUMEXPR NUMBA RAYON".split()),
-    "VECLIB_MAXIMUM_THREADS",
-    "LOKY_MAX_CPU_COUNT",
-]
 
 
 class Supervisor:
@@ -49,6 +44,8 @@ class Supervisor:
         self._connection = Connection(own_id, access_file, self)
         name = f"{socket.gethostname()}-{tag or os.getpid()}"
         offered = check_resources({"gpu": count_cards(), **(resources or {})})
+        self._memory_bytes, self._look_at = allowance.memory_bytes(), 0.0
+        offered = ((m.MEMORY, float(self._memory_bytes)), *offered)
         self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s)
         self._drain_s, self._leave_at = drain_s, math.inf
         self._draining = False
@@ -66,9 +63,6 @@ class Supervisor:
         signal.signal(signal.SIGINT, self._stop)
         system.on_hang_up(self._stop)
         self._connection.wakeup.wake_on_signals()
-        threads = str(max(1, system.usable_cores() // self.info.slots))
-        for name in _THREAD_LIMITS:
-            os.environ.setdefault(name, threads)
         gc.freeze()
         with tempfile.TemporaryDirectory(prefix="dots-", ignore_cleanup_errors=True) as cache:
             self._cache = Path(cache)
@@ -126,7 +120,12 @@ class Supervisor:
         while len(self._slots) < self._processes and not self._connection.closed:
             slot = SlotProcess(self._serve_slot)
             self._slots[slot.id] = slot
-        return 0.25
+        if time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + shortage.LOOK_S / 2
+            if found := shortage.victim(self._slots.values(), self._memory_bytes):
+                slot, slot.peak_bytes = found
+                slot.kill()
+        return shortage.LOOK_S
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         if self._owner_pid is not None:
@@ -161,9 +160,10 @@ class Supervisor:
     def _bury(self, slot: SlotProcess) -> None:
         del self._slots[slot.id]
         _, running = slot.status.running()
-        blamed = running[0] if running and not (slot.killed or self._draining) else 0
+        by_itself = slot.peak_bytes or not (slot.killed or self._draining)
+        blamed = running[0] if running and by_itself else 0
         report = m.SlotExited(slot.id, blamed, slot.child.cause(), slot.unsent_output())
-        report.frame = slot.status.frame_of(blamed)
+        report.frame, report.peak_bytes = slot.status.frame_of(blamed), slot.peak_bytes
         slot.close()
         failed = slot.child.exit_code == 1 and not slot.status[status.READY]
         self._failed_starts = self._failed_starts + 1 if failed else 0

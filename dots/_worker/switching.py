@@ -8,11 +8,12 @@ from dots._code.loading import Loader
 from dots._frames.frames import Waiter
 from dots._os.variables import Environment, shown
 from dots._protocol import messages as m
+from dots._worker import pools
 from dots._worker.attempt import Attempt
 from dots._worker.habitat import Habitat, State
 from dots._worker.output import Capture
 from dots._worker.sharing import Sharing
-from dots._worker.status import SlotStatus
+from dots._worker.status import NEED, SlotStatus
 
 
 class Switcher:
@@ -33,6 +34,11 @@ class Switcher:
         self._seeded = False
         self._shown: list[Attempt] = []
 
+    def serve(self, cores: int) -> None:
+        """Call before the first attempt."""
+        pools.limit(cores)
+        self._usual = self._habitat.state()
+
     def admit(self, assignment: m.Assignment) -> Attempt:
         return self._admit(assignment)
 
@@ -47,7 +53,8 @@ class Switcher:
         self._capture.adopt(loaded.place)
         if loads != self._loader.loads:  # What an import sets up stays, but for a seed.
             state, self._seeded = self._habitat.state(), True
-            usual = tuple((name, self._usual.variables.get(name)) for name, _ in call.variables)
+            carried = pools.following(call.variables)
+            usual = tuple((name, self._usual.variables.get(name)) for name, _ in carried)
             self._usual = self._habitat.with_variables(state, usual)
         if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
             if self._seeded:
@@ -115,6 +122,9 @@ class Switcher:
             self._shown = running[:]
             uid = running[-1].assignment.call.uid if running else b""
             self._status.set_running(uid, [each.attempt for each in reversed(running)])
+            resources = running[-1].assignment.call.resources if running else ()
+            if resources or self._status[NEED]:
+                self._status[NEED] = int(dict(resources).get(m.MEMORY, 0))
 
     def end(self, attempt: Attempt) -> None:
         attempt.tracker.end()
@@ -135,8 +145,9 @@ class Switcher:
                 sharing.members.clear()
 
     def _state_for(self, call: m.Call) -> State:
-        usual = self._usual
-        return self._habitat.with_variables(usual, call.variables) if call.variables else usual
+        if not call.variables:
+            return self._usual
+        return self._habitat.with_variables(self._usual, pools.following(call.variables))
 
     @staticmethod
     def _differing_variable(attempt: Attempt, running: Attempt) -> str | None:

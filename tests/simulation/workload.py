@@ -19,6 +19,7 @@ class Node:
     talks: bool  # On a channel.
     gang: bool  # It also forks a gang of two.
     reads: bool  # Its result has facts, which a slot must check.
+    wide: bool  # It needs two cores.
 
 
 class Workload:
@@ -27,7 +28,7 @@ class Workload:
         self.nodes = []
         for n in range(count):
             children = tuple(random.choices(range(n), k=random.randint(0, 3))) if n else ()
-            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2
+            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2, 0.1
             traits = [random.random() < each for each in shares]
             self.nodes.append(Node(children, random.choice([0, 0, 1, 3]), *traits))
         self.roots = (count - 1, *random.choices(range(count), k=random.randint(0, 3)))
@@ -50,6 +51,7 @@ class Workload:
             retries=10**6 if node.flaky else 0,
             timeout_s=60.0 if node.flaky else None,
             resources=(("gpu", 1.0),) if node.gpu else (),
+            cores=1 + node.wide,
         )
 
     def member(self, gang, rank):

@@ -38,9 +38,9 @@ class World:
         self.attempts, self.members, self.exchanges = {}, {}, {}
         self.links = []
         self._ids = itertools.count(1)
-        self.peers = [
-            Supervisor(self, self.random.randint(1, 2)) for _ in range(self.random.randint(1, 2))
-        ]
+        widest = 1 + any(each.wide for each in self.workload.nodes)
+        sizes = [self.random.randint(least, 2) for least in (widest, 1)]
+        self.peers = [Supervisor(self, each) for each in sizes[: self.random.randint(1, 2)]]
         self.peers += [Program(self) for _ in range(self.random.choice([1, 1, 2]))]
         self.restart()
 

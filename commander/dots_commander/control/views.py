@@ -7,6 +7,7 @@ from itertools import islice
 from msgspec import Struct
 
 from dots._protocol.control import JobReport, JobState, Status, WorkerReport
+from dots._protocol.messages import MEMORY
 from dots_commander.scheduler import capacity, placement
 from dots_commander.scheduler.activity import Bar, Failure, Saving
 from dots_commander.scheduler.state import Job, Phase, State, Thread, Worker
@@ -63,7 +64,9 @@ def status(state: State, address: str) -> Status:
 
 def worker_report(state: State, worker: Worker) -> WorkerReport:
     info = worker.info
-    report = WorkerReport(info.name, "ready", info.slots, worker.busy, dict(info.resources))
+    resources = dict(info.resources)
+    memory_bytes = int(resources.pop(MEMORY, 0))
+    report = WorkerReport(info.name, "ready", info.slots, worker.busy, resources, memory_bytes)
     if not worker.connected or worker in state.draining:
         report.state = "draining" if worker.connected else "lost"
     return report

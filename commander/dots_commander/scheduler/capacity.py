@@ -38,7 +38,7 @@ def span(thread: Thread, slot: Slot, start: float, end: float, ending: str) -> S
 def assign(state: State, thread: Thread, slot: Slot, attempt: int) -> None:
     thread.placed_at = slot.worker.idle_since = state.now
     thread.phase, thread.slot, thread.attempt = Phase.PLACED, slot, attempt
-    slot.threads[attempt] = thread
+    slot.threads[attempt], slot.kept = thread, thread.cores
     free = slot.worker.free
     for name, amount in thread.call.resources:
         free[name] = free.get(name, 0.0) - amount
@@ -82,10 +82,9 @@ def _give_back(worker: Worker, resources: Resources) -> None:
 
 
 def recount(state: State, slot: Slot) -> None:
-    busy = slot.active or bool(slot.unstarted)
-    if busy != slot.busy:
+    busy = slot.kept if slot.active or slot.unstarted else 0
+    if change := busy - slot.busy:
         slot.busy = busy
-        change = 1 if busy else -1
         slot.worker.busy += change
         if slot.job is not None:
             slot.job.busy += change

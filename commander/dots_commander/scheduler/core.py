@@ -29,8 +29,8 @@ class Scheduler:
     Apply `take_writes` before each lookup, so that it sees the results of the same turn.
     """
 
-    def __init__(self, *, epoch: int, now: float, grace_s: float) -> None:
-        self.state = State(now, grace_s, epoch << EPOCH_SHIFT, now + _RECOVERY_S)
+    def __init__(self, *, epoch: int, now: float, grace_s: float, embedded: bool = False) -> None:
+        self.state = State(now, grace_s, epoch << EPOCH_SHIFT, now + _RECOVERY_S, embedded)
         self._scan_at = now
 
     def advance(self, now: float, wall_offset: float = 0.0) -> None:

@@ -11,13 +11,14 @@ from dots._protocol.messages import (
     Ending,
     JobInfo,
     Kill,
+    Outcome,
     Reply,
     SlotExited,
     SlotHello,
     WorkerHello,
     WorkerInfo,
 )
-from dots_commander.scheduler import capacity, placement, threads
+from dots_commander.scheduler import capacity, needs, placement, threads
 from dots_commander.scheduler.activity import Activity
 from dots_commander.scheduler.effects import BeginJob, FinishJob
 from dots_commander.scheduler.state import (
@@ -102,6 +103,12 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
     placement.resize(state, worker, message.processes)
     capacity.refile(state, worker)
     _stop_awaiting(state, worker)
+    for job in list(state.hungry):
+        for size_class in [each for each in job.queues if each[1:2] == (True,)]:
+            for _, _, thread in job.queues.pop(size_class):
+                if thread.phase is Phase.READY and thread.oversized:
+                    thread.oversized = False
+                    state.enqueue(thread)
     doomed = state.doomed.pop(worker.info.id, set())
     for slot, uid in message.slots:
         if slot in doomed:  # The order was lost with the last connection.
@@ -147,7 +154,7 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
         state.send_committed(slot_id, Draining())
     worker.slots[slot] = None
     if message.job is not None:
-        slot.job = _job(state, message.job)
+        slot.job, slot.cores = _job(state, message.job), message.cores
         slot.job.slots[slot] = None
 
 
@@ -186,6 +193,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
             return
     thread.recorded, thread.verify = assignment.recorded, assignment.verify
     capacity.assign(state, thread, slot, attempt)
+    capacity.recount(state, slot)
 
 
 def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
@@ -198,24 +206,31 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
         for output in message.output:
             state.send(slot.job.terminal(), output)
     culprit, slot.fate = slot.threads.get(message.blamed), message.cause
-    if message.blamed or slot.dying:
+    if (message.blamed or slot.dying) and not message.peak_bytes:
         for attempt, thread in slot.threads.items():
             thread.displacements += thread is not culprit and attempt not in slot.unstarted
-    if culprit is not None and message.frame:  # It is forked as a thread from now on.
-        culprit.job.suspects[message.frame] += 1
-    elif culprit is not None:
-        culprit.crashes += 1
-        if culprit.crashes >= limits.CRASHES:
-            text = (
-                f"{culprit.call.function} killed its slot {culprit.crashes} times, last on worker "
-                f"{slot.worker.info.name} {message.cause}"
-            )
-            # The outcome is kept for a parent on this same slot, so its claim must lapse first.
-            for thread in slot.threads.values():
-                threads.lapse(state, thread)
-            capacity.unassign(state, culprit)
-            threads.finish(state, culprit, threads.error(Ending.CRASHED, text))
+    if culprit is not None and (outcome := _blame(state, culprit, slot, message)):
+        # The outcome is kept for a parent on this same slot, so its claim must lapse first.
+        for thread in slot.threads.values():
+            threads.lapse(state, thread)
+        capacity.unassign(state, culprit)
+        threads.finish(state, culprit, outcome)
     remove_slot(state, slot)
+
+
+def _blame(state: State, thread: Thread, slot: Slot, message: SlotExited) -> Outcome | None:
+    """Returns its outcome, unless it is to run again."""
+    if message.frame:  # That is forked as a thread from now on.
+        thread.job.suspects[message.frame] += not message.peak_bytes
+        return None
+    if message.peak_bytes:
+        return needs.ran_short(state, thread, slot, message.peak_bytes)
+    thread.crashes += 1
+    text = (
+        f"{thread.call.function} killed its slot {thread.crashes} times, last on worker "
+        f"{slot.worker.info.name} {message.cause}"
+    )
+    return threads.error(Ending.CRASHED, text) if thread.crashes >= limits.CRASHES else None
 
 
 def dismiss(state: State, slot: Slot) -> None:

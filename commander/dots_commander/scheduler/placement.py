@@ -1,8 +1,9 @@
 """Which thread runs where.
 
 A free slot goes to the job that has the fewest, on the least loaded worker. A slot process serves
-one job for life, so a worker grows extra processes when jobs take turns on it; no more than its
-slots are given work at once. Calls measured to be short are also sent ahead to busy slots.
+one job and one number of cores for life, so a worker grows extra processes when those take turns on
+it. No more cores than its slots are given work at once. Calls measured to be short are also sent
+ahead to busy slots.
 
 A gang goes first, and the slots that it could use are kept free until there are enough. That stops
 while another gang runs, since its members may hold slots while they wait for those very threads.
@@ -13,7 +14,7 @@ import itertools
 from collections.abc import Iterator
 
 from dots._protocol.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import capacity, gangs
+from dots_commander.scheduler import capacity, gangs, needs, reservations
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
 _SHORT_S = 0.002
@@ -30,6 +31,7 @@ def dispatch(state: State) -> None:
             job.queues.clear()
             del state.hungry[job]
     kept = _place_gangs(state) if state.waiting_gangs else {}
+    _reserve(state, kept)
     jobs = list(state.hungry)
     while jobs and state.open_workers:
         job = min(jobs, key=_rank) if len(jobs) > 1 else jobs[0]
@@ -41,13 +43,13 @@ def dispatch(state: State) -> None:
 
 def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int]:
     """How many members each worker could run, with nothing else or with what it has now."""
-    needs, room = next(iter(gang.members.values())).call.resources, {}
+    call, room = next(iter(gang.members.values())).call, {}
     for worker in state.workers.values():
         if worker.connected and worker not in state.draining and serves(worker, gang.job):
-            count = worker.info.slots - worker.busy * now
+            count = (worker.info.slots - worker.busy * now) // call.cores
             available = worker.free if now else dict(worker.info.resources)
             while count > 0 and not capacity.fits(
-                tuple((n, count * x) for n, x in needs), available
+                tuple((n, count * x) for n, x in call.resources), available
             ):
                 count -= 1
             if count > 0:
@@ -66,21 +68,22 @@ def _place_gangs(state: State) -> dict[Worker, int]:
 
 
 def _place_gang(state: State, gang: Gang) -> bool:
-    room, job = room_for(state, gang, now=True), gang.job
+    room = room_for(state, gang, now=True)
     if sum(room.values()) < len(gang.members):
         return False
     by_host: dict[str, list[list[Worker]]] = {}
     for worker, count in room.items():
         by_host.setdefault(worker.info.name.rpartition("-")[0], []).append([worker] * count)
     chosen = _in_turn([_in_turn(workers) for workers in by_host.values()])[: len(gang.members)]
-    idle = {worker: _idle_slots(worker, job) for worker in chosen}
+    member = next(iter(gang.members.values()))
+    idle = {worker: _idle_slots(worker, member) for worker in chosen}
     if short := [worker for worker, slots in idle.items() if len(slots) < chosen.count(worker)]:
         for worker in short:
             _grow(state, worker)
         return False
     for rank, worker in zip(sorted(gang.members), chosen, strict=True):
         slot = idle[worker].pop()
-        _serve(state, slot, job)
+        _serve(state, slot, member)
         _assign(state, gang.members[rank], slot)
         slot.quick = False
     gangs.started(state, gang)
@@ -91,15 +94,19 @@ def _in_turn(lists: list[list[Worker]]) -> list[Worker]:
     return [worker for turn in itertools.zip_longest(*lists) for worker in turn if worker]
 
 
-def _idle_slots(worker: Worker, job: Job) -> list[Slot]:
+def _idle_slots(worker: Worker, thread: Thread) -> list[Slot]:
     """Without any thread, since losing a member must not take its parent too."""
     return [
         slot
         for slot in worker.slots
         if not (slot.busy or slot.threads or slot.dying)
         and slot.lost_at is None
-        and slot.job in (job, None)
+        and _suits(slot, thread)
     ]
+
+
+def _suits(slot: Slot, thread: Thread) -> bool:
+    return slot.job is None or (slot.job is thread.job and slot.cores == thread.call.cores)
 
 
 def _rank(job: Job) -> tuple[bool, int, int]:
@@ -109,7 +116,7 @@ def _rank(job: Job) -> tuple[bool, int, int]:
 def front(queue: Queue) -> Thread | None:
     while queue:
         thread = queue[0][2]
-        if thread.phase is Phase.READY:
+        if thread.phase is Phase.READY and queue[0][1] == thread.arrival:
             return thread
         heapq.heappop(queue)
     return None
@@ -119,16 +126,31 @@ def serves(worker: Worker, job: Job) -> bool:
     return worker.info.python == job.info.python and worker.info.only_job in (None, job.info.id)
 
 
-def _best_queue(job: Job, worker: Worker) -> Queue | None:
+def _best_queue(state: State, job: Job, worker: Worker) -> Queue | None:
     """The queue whose front thread the worker should run next for this job."""
     if not serves(worker, job):
         return None
     best = None
-    for needs, queue in job.queues.items():
-        fitting = front(queue) and (not needs or capacity.fits(needs, worker.free))
-        if fitting and (best is None or queue[0] < best[0]):
+    for queue in job.queues.values():
+        if not (thread := front(queue)):
+            continue
+        if not needs.fits(worker, thread):
+            reservations.note_passed_over(state, thread, worker)
+        elif (best is None or queue[0] < best[0]) and not reservations.bars(state, worker, thread):
             best = queue
     return best
+
+
+def _reserve(state: State, kept: dict[Worker, int]) -> None:
+    """A thread that has waited long goes first, once there is room for it."""
+    while found := reservations.choose(state):
+        state.reserved, thread = found, found[0]
+        open_workers = [x for x in _open_workers(state) if x not in kept and serves(x, thread.job)]
+        if not any(
+            needs.fits(each, thread) and _place(state, thread, each) for each in open_workers
+        ):
+            return
+    state.reserved = None
 
 
 def _open_workers(state: State) -> Iterator[Worker]:
@@ -140,24 +162,29 @@ def _place_one(state: State, job: Job, kept: dict[Worker, int]) -> bool:
     if not any(job.queues.values()):
         return False
     for worker in _open_workers(state):
-        if worker in kept or (queue := _best_queue(job, worker)) is None:
-            continue
-        shelter = queue[0][2].displacements >= _SHELTER_AFTER
-        if (slot := _idle_slot(worker, job, shelter)) is None:
-            _grow(state, worker)
-            continue
-        _serve(state, slot, job)
-        slot.shelter = shelter
-        job.turn = state.last_attempt
-        _assign(state, heapq.heappop(queue)[2], slot)
-        return True
+        queue = None if worker in kept else _best_queue(state, job, worker)
+        if queue and _place(state, queue[0][2], worker):
+            return True
     return False
 
 
-def _serve(state: State, slot: Slot, job: Job) -> None:
+def _place(state: State, thread: Thread, worker: Worker) -> bool:
+    shelter = thread.displacements >= _SHELTER_AFTER
+    if (slot := _idle_slot(worker, thread, shelter)) is None:
+        _grow(state, worker)
+        return False
+    _serve(state, slot, thread)
+    slot.shelter = shelter
+    thread.job.turn = state.last_attempt
+    _assign(state, thread, slot)
+    state.passed_over.pop(thread, None)
+    return True
+
+
+def _serve(state: State, slot: Slot, thread: Thread) -> None:
     if slot.job is None:
-        slot.job, job.slots[slot] = job, None
-        state.send(slot.id, Serve(job.info))
+        slot.job, slot.cores, thread.job.slots[slot] = thread.job, thread.call.cores, None
+        state.send(slot.id, Serve(thread.job.info, slot.cores))
 
 
 def _grow(state: State, worker: Worker) -> None:
@@ -170,11 +197,11 @@ def resize(state: State, worker: Worker, processes: int) -> None:
     state.send(worker.info.id, Resize(worker.processes))
 
 
-def _idle_slot(worker: Worker, job: Job, shelter: bool) -> Slot | None:
+def _idle_slot(worker: Worker, thread: Thread, shelter: bool) -> Slot | None:
     """Prefers a slot where no blocked parent would have to resume beside the new thread."""
     best, best_cost = None, 0.0
     for slot in worker.slots:
-        if slot.busy or slot.lost_at is not None or slot.job not in (job, None):
+        if slot.busy or slot.lost_at is not None or not _suits(slot, thread):
             continue
         if slot.threads and slot.shelter != shelter:
             continue
@@ -201,12 +228,23 @@ def _seconds(thread: Thread) -> float:
     return thread.job.seconds.get(thread.call.function, _SHORT_S)
 
 
+def _could_use(worker: Worker, thread: Thread) -> bool:
+    """Once its cores are free."""
+    has_room = capacity.fits(thread.call.resources, worker.free)
+    return has_room and thread.cores <= worker.info.slots and serves(worker, thread.job)
+
+
 def _prefetch(state: State, job: Job) -> None:
     queue = job.queues.get(())
     if not queue or not (first := front(queue)) or _seconds(first) >= _SHORT_S:
         return
     room = min(_PREFETCH_THREADS, int(_PREFETCH_S / max(_seconds(first), 1e-6)))
-    rivals = [other for other in state.hungry if _rank(other)[:2] < _rank(job)[:2]]
+    rivals = [
+        thread
+        for other in state.hungry
+        for size_class, its in other.queues.items()
+        if (size_class or _rank(other)[:2] < _rank(job)[:2]) and (thread := front(its))
+    ]
     slots = [
         slot
         for slot in job.slots
@@ -217,7 +255,8 @@ def _prefetch(state: State, job: Job) -> None:
         and slot.worker.connected
         and slot.worker not in state.draining
         and slot.worker.busy <= slot.worker.info.slots
-        and not any(_best_queue(rival, slot.worker) for rival in rivals)
+        and slot.kept == 1 == slot.cores
+        and not any(_could_use(slot.worker, each) for each in rivals)
     ]
     while slots:
         for slot in slots:

@@ -1,8 +1,11 @@
 """Nothing waits silently: says why threads cannot start, and fails those that never will."""
 
-from dots._protocol.messages import Ending, Resources
-from dots_commander.scheduler import capacity, placement, threads
-from dots_commander.scheduler.state import Gang, Job, Phase, State, Thread
+import heapq
+from itertools import islice
+
+from dots._protocol.messages import MEMORY, Ending
+from dots_commander.scheduler import capacity, needs, placement, threads
+from dots_commander.scheduler.state import Gang, Job, Phase, Queue, State, Thread, Worker
 
 _PATIENCE_S = 2.0
 _OWN_WORKER_PATIENCE_S = 15.0
@@ -16,12 +19,49 @@ def explain(state: State) -> None:
         before, job.stalled_since = job.stalled_since, {}
         if job.expires_at is not None:
             continue
-        for needs, queue in list(job.queues.items()):
+        for size_class, queue in list(job.queues.items()):
+            if size_class:
+                _set_aside_oversized(state, job, queue)
             thread = placement.front(queue)
-            if thread and (_no_worker_fits(state, job, needs) or _deadlocked(state, job, needs)):
-                since = job.stalled_since[needs] = before.get(needs, state.now)
+            if thread and (_no_worker_fits(state, thread) or _deadlocked(state, thread)):
+                since = job.stalled_since[size_class] = before.get(size_class, state.now)
                 if state.now - since >= _PATIENCE_S:
-                    _report(state, thread, state.now - since)
+                    _report(state, thread, queue, state.now - since)
+
+
+def _set_aside_oversized(state: State, job: Job, queue: Queue) -> None:
+    """So that they do not hold up smaller ones. On an embedded cluster they fail."""
+    workers = _workers_of(state, job)
+    complete = not job.info.own_worker or any(each.info.only_job for each in workers)
+    if not (workers and complete and state.now >= _recovered_at(state)):
+        return
+    while (thread := placement.front(queue)) and _no_worker_fits(state, thread):
+        if state.embedded:
+            text = _refusal(thread, max(workers, key=lambda each: each.info.slots))
+            threads.finish(state, thread, threads.error(Ending.REFUSED, text))
+        elif thread.oversized:
+            return
+        else:
+            thread.oversized = True
+            state.enqueue(thread)
+
+
+def _recovered_at(state: State) -> float:
+    """By then the workers of the last Commander are back."""
+    again = any(each.again for job in state.hungry for each in islice(job.threads.values(), 1))
+    return state.recovering_until if again else 0.0
+
+
+def _refusal(thread: Thread, worker: Worker) -> str:
+    call = thread.call
+    named = {name.lower().removesuffix("s") for name, _ in call.resources if name != MEMORY}
+    advice = "ask for less, or run `dots-commander start` and join a worker that has it"
+    if named & {"cpu", "core", "mem", "memory"}:
+        advice = 'write such needs as options, as in cores=2, memory="8GB"'
+    return (
+        f"{call.function} needs {needs.in_words(thread.cores, call.resources)}, and worker "
+        f"{worker.info.name} has {needs.offer_in_words(worker)}; {advice}"
+    )
 
 
 def _explain_gang(state: State, gang: Gang) -> None:
@@ -33,7 +73,7 @@ def _explain_gang(state: State, gang: Gang) -> None:
     if room >= len(gang.members):
         state.tell(job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
     elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
-        each = f" with {dict(call.resources)}" if call.resources else ""
+        each = f" with {words}" if (words := needs.in_words(call.cores, call.resources)) else ""
         text = (
             f"a gang of {gang.size} needs that many slots{each}, and the cluster has {room} for "
             f"{call.function}; ask for fewer members, or add slots with `dots-worker join`"
@@ -42,29 +82,26 @@ def _explain_gang(state: State, gang: Gang) -> None:
             threads.finish(state, member, threads.error(Ending.REFUSED, text))
 
 
-def _no_worker_fits(state: State, job: Job, needs: Resources) -> bool:
-    return not any(
-        worker.connected
-        and worker not in state.draining
-        and placement.serves(worker, job)
-        and capacity.fits(needs, dict(worker.info.resources))
-        for worker in state.workers.values()
-    )
+def _workers_of(state: State, job: Job) -> list[Worker]:
+    workers = [x for x in state.workers.values() if x.connected and x not in state.draining]
+    return [each for each in workers if placement.serves(each, job)]
 
 
-def _deadlocked(state: State, job: Job, needs: Resources) -> bool:
+def _no_worker_fits(state: State, thread: Thread) -> bool:
+    return not any(needs.could_hold(each, thread) for each in _workers_of(state, thread.job))
+
+
+def _deadlocked(state: State, thread: Thread) -> bool:
     """Whether the resources are all held by threads that are blocked, with nothing left to run."""
-    if not needs or job.busy:
+    if not thread.call.resources or thread.job.busy:
         return False
     for worker in state.workers.values():
-        if not placement.serves(worker, job) or not capacity.fits(
-            needs, dict(worker.info.resources)
-        ):
+        if not (placement.serves(worker, thread.job) and needs.could_hold(worker, thread)):
             continue
-        if capacity.fits(needs, worker.free):
+        if capacity.fits(thread.call.resources, worker.free):
             return False
         for slot in worker.slots:
-            holds = any(thread.call.resources for thread in slot.threads.values())
+            holds = any(each.call.resources for each in slot.threads.values())
             if slot.dying or (holds and slot.job is not None and not _motionless(state, slot.job)):
                 return False
     return True
@@ -79,19 +116,21 @@ def _motionless(state: State, job: Job) -> bool:
     )
 
 
-def _report(state: State, thread: Thread, waited_s: float) -> None:
+def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None:
     job, call = thread.job, thread.call
-    needs = " ".join(f"--resource {name}={amount:g}" for name, amount in call.resources)
-    if not _no_worker_fits(state, job, call.resources):
+    if not _no_worker_fits(state, thread):
+        waiting = [each for _, _, each in queue if each.phase is Phase.READY]
         # Failing a thread that the main program forked would free nothing.
-        waiting = [each for _, _, each in job.queues[call.resources] if each.phase is Phase.READY]
         nested = [each for each in waiting if any(c.owner is not job for c in each.owners)]
-        if nested:
+        if smaller := next((each for each in waiting if not _deadlocked(state, each)), None):
+            heapq.heappush(queue, (queue[0][0] - 1, smaller.arrival, smaller))
+        elif nested:
             thread = max(nested, key=lambda each: each.depth)
             text = (
-                f"{thread.call.function} can never start: it needs {dict(call.resources)}, which "
-                "threads that are blocked in a join hold. A join keeps its resources, so ask for "
-                "them only in threads that do not wait for others that need them"
+                f"{thread.call.function} can never start: it needs "
+                f"{needs.in_words(1, thread.call.resources)}, which threads that are blocked in a "
+                "join hold. A join keeps its memory and resources, so ask for them only in threads "
+                "that do not wait for others that need them"
             )
             threads.finish(state, thread, threads.error(Ending.REFUSED, text))
             job.stalled_since.clear()
@@ -111,9 +150,12 @@ def _report(state: State, thread: Thread, waited_s: float) -> None:
             f"worker {info.name} runs Python {info.python} but this job runs {job.info.python}; "
             "start the worker from the job's environment"
         )
-        while waiting_thread := placement.front(job.queues[call.resources]):
+        while waiting_thread := placement.front(queue):
             threads.finish(state, waiting_thread, threads.error(Ending.REFUSED, text))
     else:
-        what = f"has {dict(call.resources)}" if needs else "has joined"
-        command = f"dots-worker join {needs}".strip()
+        words = needs.in_words(thread.cores, call.resources)
+        what = f"has {words}" if words else "has joined"
+        flags = [f"--resource {name}={x:g}" for name, x in call.resources if name != MEMORY]
+        flags += [f"--slots {thread.cores}"] * (thread.cores > 1)
+        command = " ".join(["dots-worker join", *flags])
         state.tell(job, f"{call.function} is waiting, as no worker {what}; run `{command}`")

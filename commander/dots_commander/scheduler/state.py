@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 import heapq
+import math
 from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -28,6 +29,8 @@ from dots_commander.scheduler.activity import Activity, Lane
 from dots_commander.scheduler.effects import Effects
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
+
+Class = tuple[object, ...]  # Of needs. Empty for the usual ones.
 
 
 class Phase(enum.Enum):
@@ -80,8 +83,21 @@ class Thread:
     verify: bool = False  # It runs even if that holds.
     expired: bool = False  # It has a recorded result that is too old.
     parent: int = 0  # The attempt that forked it first.
+    arrival: int = 0  # Names its present entry in a queue.
+    cores: int = 0  # Kept for it. More than it asks for, if it has run out of memory.
+    oversized: bool = False  # No worker could hold it.
     placed_at: float = 0.0
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
+
+    def __post_init__(self) -> None:
+        self.cores = self.call.cores
+
+    def size_class(self) -> Class:
+        """Amounts within a factor of two wait in one queue, so that there are few to look at."""
+        if self.cores == 1 and not (self.call.resources or self.oversized):
+            return ()
+        amounts = [(name, math.frexp(amount)[1]) for name, amount in self.call.resources]
+        return self.cores, self.oversized, *amounts
 
     def wanted(self) -> bool:
         return any(claim.expires_at is None for claim in self.owners)
@@ -99,7 +115,7 @@ class Gang:
     offers: dict[int, tuple[bytes, Exchange]] = field(default_factory=dict)  # With their slots.
 
 
-# (priority, order of arrival, thread). Entries of threads no longer READY are skipped.
+# (priority, order of arrival, thread). Entries that are out of date are skipped.
 Queue = list[tuple[int, int, Thread]]
 
 
@@ -113,7 +129,7 @@ class Job:
     forks: dict[int, Claim] = field(default_factory=dict)
     lapsed: dict[Claim, None] | None = None
     scopes: set[bytes] | None = None
-    queues: dict[Resources, Queue] = field(default_factory=dict)
+    queues: dict[Class, Queue] = field(default_factory=dict)
     gangs: dict[bytes, Gang] = field(default_factory=dict)
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
@@ -123,7 +139,7 @@ class Job:
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)
     said: set[str] = field(default_factory=set)
-    stalled_since: dict[Resources, float] = field(default_factory=dict)
+    stalled_since: dict[Class, float] = field(default_factory=dict)
     heir: bytes | None = None  # The rerun that gets this abandoned job's output.
     listeners: dict[str, dict[bytes, None]] = field(default_factory=dict)  # By topic.
     recent: dict[str, deque[Broadcast]] = field(default_factory=dict)
@@ -156,7 +172,9 @@ class Slot:
     dying: dict[int, Dying] = field(default_factory=dict)
     movable: tuple[int, ...] = ()
     active: bool = False
-    busy: bool = False
+    cores: int = 1  # The size of its pools.
+    kept: int = 1  # Cores, for the thread that it was last given.
+    busy: int = 0  # Those that it counts as now.
     quick: bool = False  # What it was last given should end soon.
     shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
     lost_at: float | None = None
@@ -181,11 +199,14 @@ class State:
     grace_s: float
     last_attempt: int
     recovering_until: float
+    embedded: bool = False  # No more workers are to be expected.
     wall_offset: float = 0.0  # From `now` to seconds since 1970.
     effects: Effects = field(default_factory=Effects)
     jobs: dict[bytes, Job] = field(default_factory=dict)
     abandoned: dict[Job, None] = field(default_factory=dict)
     hungry: dict[Job, None] = field(default_factory=dict)  # May have READY threads.
+    passed_over: dict[Thread, tuple[float, Worker]] = field(default_factory=dict)  # Since, and on.
+    reserved: tuple[Thread, Worker] | None = None
     waiting_gangs: dict[Gang, None] = field(default_factory=dict)
     running_gangs: dict[Gang, None] = field(default_factory=dict)
     watching: dict[Job, None] = field(default_factory=dict)  # Told of idle slots.
@@ -232,8 +253,8 @@ class State:
         Reruns go ahead, shallowest first, to claim their running children again in good time.
         """
         thread.phase = Phase.READY
-        self.arrivals += 1
+        thread.arrival = self.arrivals = self.arrivals + 1
         priority = thread.depth - 2**32 if thread.rerun else -thread.depth
-        queue = thread.job.queues.setdefault(thread.call.resources, [])
+        queue = thread.job.queues.setdefault(thread.size_class(), [])
         heapq.heappush(queue, (priority, self.arrivals, thread))
         self.hungry[thread.job] = None

@@ -74,7 +74,9 @@ class Server:
             self.access = self.folder.publish(*self._listen(listen))
             self._listener.admit(self.access.client_public)
             stack.pop_all()
-        self._scheduler = Scheduler(epoch=self._history.epoch, now=now, grace_s=grace_s)
+        self._scheduler = Scheduler(
+            epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded
+        )
         self._core = Core(self._scheduler, self._history, self._blobs, self._listener.send)
         self._queries = queries(
             path, self._history, self._scheduler.state, self.access.address, embedded=embedded

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from dots._protocol import sizes
 from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, Usage
 from dots._protocol.parts import in_words
 from dots_commander.control.cli.asking import (
@@ -21,12 +22,6 @@ from dots_commander.control.cli.asking import (
 )
 
 _AGES = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_SIZES = {
-    f"{prefix}{ending}": 1024**power
-    for power, prefix in enumerate(["", "k", "m", "g", "t"])
-    for ending in ("", "b", "ib")
-    if prefix or ending == "b"
-}
 _REASONS = {
     "first": "nothing of it was recorded",
     "code": "its code changed, or code or a package that it uses",
@@ -39,13 +34,6 @@ _limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, sh
 @click.group()
 def history() -> None:
     """See and delete recorded results and checkpoints, with or without a running Commander."""
-
-
-def _size(size_bytes: int) -> str:
-    for power, unit in reversed(list(enumerate(["KB", "MB", "GB", "TB"], 1))):
-        if size_bytes >= 1024**power:
-            return f"{size_bytes / 1024**power:.1f} {unit}"
-    return f"{size_bytes} B"
 
 
 def _amount(
@@ -78,7 +66,7 @@ def list_entries(function: str, limit: int, folder: Path | None, as_json: bool) 
             x.kind,
             moment(x.used_at),
             duration(x.seconds),
-            _size(x.size_bytes),
+            sizes.shown(x.size_bytes),
         )
         for x in found
     ]
@@ -96,7 +84,7 @@ def stats(folder: Path | None, as_json: bool) -> None:
     if as_json:
         return print_json(found)
     rows = [
-        (x.function, x.results, x.checkpoints, duration(x.longest_s), _size(x.size_bytes))
+        (x.function, x.results, x.checkpoints, duration(x.longest_s), sizes.shown(x.size_bytes))
         for x in found
     ]
     columns = ["Function", ">Results", ">Checkpoints", ">Longest", ">Size"]
@@ -151,7 +139,7 @@ def _report(deleted: Deleted, as_json: bool) -> None:
     if as_json:
         return print_json(deleted)
     entries = "1 entry" if deleted.entries == 1 else f"{deleted.entries:,} entries"
-    click.echo(f"Deleted {entries}, {_size(deleted.size_bytes)}.")
+    click.echo(f"Deleted {entries}, {sizes.shown(deleted.size_bytes)}.")
 
 
 @history.command()
@@ -173,7 +161,7 @@ def forget(function: str, folder: Path | None, as_json: bool) -> None:
 @click.option(
     "--max-size",
     metavar="SIZE",
-    callback=functools.partial(_amount, _SIZES, "500MB or 10GB"),
+    callback=functools.partial(_amount, sizes.UNITS, "500MB or 10GB"),
     help="Delete the least recently used, down to this size, such as 10GB.",
 )
 @folder_option

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+from dots._protocol import sizes
 from dots._protocol.control import JobReport, Request, Status, WorkerReport
 from dots._wire.access import find_access, state_folder
 from dots_commander.control.cli.asking import (
@@ -28,10 +29,13 @@ def _status(folder: Path | None) -> Status:
 
 def _print_workers(found: list[WorkerReport]) -> None:
     rows = [
-        (x.name, x.state, x.busy, x.slots, " ".join(f"{k}={v:g}" for k, v in x.resources.items()))
+        (
+            *(x.name, x.state, x.busy, x.slots, sizes.shown(x.memory_bytes)),
+            " ".join(f"{name}={amount:g}" for name, amount in x.resources.items()),
+        )
         for x in found
     ]
-    print_table(["Worker", "State", ">Busy", ">Slots", "Resources"], rows, "No workers.")
+    print_table(["Worker", "State", ">Busy", ">Slots", ">Memory", "Resources"], rows, "No workers.")
 
 
 def _print_jobs(found: list[JobReport]) -> None:

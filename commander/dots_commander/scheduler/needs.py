@@ -1,0 +1,58 @@
+"""What a thread needs of a worker: cores, memory and named resources."""
+
+from dots._protocol import sizes
+from dots._protocol.messages import MEMORY, PER_CONTEXT, Ending, Outcome, Resources
+from dots_commander.scheduler import capacity
+from dots_commander.scheduler.state import Slot, State, Thread, Worker
+
+_MORE_CORES = 4  # Times as many are kept for it, after each shortage.
+
+
+def could_hold(worker: Worker, thread: Thread) -> bool:
+    """If it ran nothing else."""
+    resources = thread.call.resources
+    offered = not resources or capacity.fits(resources, dict(worker.info.resources))
+    return offered and thread.cores <= worker.info.slots
+
+
+def fits(worker: Worker, thread: Thread) -> bool:
+    resources, has_cores = thread.call.resources, worker.busy + thread.cores <= worker.info.slots
+    return has_cores and (not resources or capacity.fits(resources, worker.free))
+
+
+def in_words(cores: int, resources: Resources) -> str:
+    named = {name: amount for name, amount in resources if name != MEMORY}
+    parts = [f"{cores} cores"] * (cores > 1)
+    parts += [f"{sizes.shown(x)} of memory" for name, x in resources if name == MEMORY]
+    return " and ".join(parts + [str(named)] * bool(named))
+
+
+def offer_in_words(worker: Worker) -> str:
+    one = "1 core and " * (worker.info.slots == 1)
+    return one + (in_words(worker.info.slots, worker.info.resources) or "nothing more")
+
+
+def ran_short(state: State, thread: Thread, slot: Slot, peak_bytes: int) -> Outcome | None:
+    """Gives it more room for its next attempt. Returns its outcome if there is no more."""
+    worker, call = slot.worker, thread.call
+    offered = dict(worker.info.resources).get(MEMORY, 0.0)
+    where = f"{call.function} ran out of memory at {sizes.shown(peak_bytes)}"
+    others = [x for x in state.workers.values() if x.connected and x.info.only_job is None]
+    larger = any(dict(x.info.resources).get(MEMORY, 0.0) >= 1.25 * offered > 0 for x in others)
+    if not call.gang_rank and thread.cores < worker.info.slots:
+        thread.cores = min(_MORE_CORES * thread.cores, worker.info.slots)
+        text = f"{call.function} ran out of memory, and starts again with fewer neighbours; "
+        state.tell(thread.job, text + "give it memory= to avoid that")
+        return None
+    if not call.gang_rank and larger:
+        resources = dict(call.resources)
+        worker.free[MEMORY] -= 1.25 * offered - resources.get(MEMORY, 0.0)  # It gives that back.
+        call.resources = tuple(sorted((resources | {MEMORY: 1.25 * offered}).items()))
+        thread.cores = call.cores
+        return None
+    wanted = sizes.shown(1.5 * max(peak_bytes, offered)).replace(" ", "")
+    text = (
+        f"{where} on worker {worker.info.name}, which has {sizes.shown(offered)}; make it use "
+        f'less, or add a larger worker and set its need, as in memory="{wanted}"'
+    )
+    return Outcome(Ending.CRASHED, footprint=PER_CONTEXT, text=text)

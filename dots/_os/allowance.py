@@ -1,0 +1,86 @@
+"""The cores and memory that this process may use: the host's, within its cgroup and Slurm job."""
+
+import contextlib
+import math
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from dots._os import system
+
+PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
+# For each version of cgroups: the limit, the use, and the part of that which is only a cache.
+_MEMORY_FILES = (
+    ("memory.max", "memory.current", "inactive_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+)
+
+
+def cores() -> int:
+    found = [system.usable_cores(), *_slurm("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE")]
+    for folder in _cgroups("cpu"):
+        quota = _words(folder / "cpu.max") or [
+            word for name in ("quota", "period") for word in _words(folder / f"cpu.cfs_{name}_us")
+        ]
+        if len(quota) == 2 and all(map(str.isdecimal, quota)):
+            found.append(math.ceil(int(quota[0]) / int(quota[1])))
+    return max(1, min(found))
+
+
+def memory_bytes() -> int:
+    megabytes = _slurm("SLURM_MEM_PER_NODE") + [x * cores() for x in _slurm("SLURM_MEM_PER_CPU")]
+    limits = [limit for limit, _ in _cgroup_memory()]
+    return min([system.memory_bytes(), *limits, *(each * 2**20 for each in megabytes)])
+
+
+def spare_bytes() -> float:
+    """What could still be taken before the kernel kills something. Infinite if that is unknown."""
+    host = _table(PROC / "meminfo")
+    spare = 1024 * (host.get("MemAvailable:", math.inf) + host.get("SwapFree:", 0))
+    return min([spare, *(limit - used for limit, used in _cgroup_memory())])
+
+
+def used_bytes(pid: int, *, with_descendants: bool = False) -> int:
+    """Without what it has mapped from files."""
+    pages = _words(PROC / str(pid) / "statm")
+    used = (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
+    with contextlib.suppress(OSError):
+        for children in (PROC / str(pid)).glob("task/*/children") if with_descendants else ():
+            used += sum(used_bytes(int(x), with_descendants=True) for x in _words(children))
+    return used
+
+
+def _cgroup_memory() -> Iterator[tuple[int, int]]:
+    for folder in _cgroups("memory"):
+        for limit_file, use_file, cache in _MEMORY_FILES:
+            limit = "".join(_words(folder / limit_file))
+            if limit.isdecimal() and int(limit) < 2**60:
+                used = int("".join(_words(folder / use_file)) or 0)
+                yield int(limit), used - _table(folder / "memory.stat").get(cache, 0)
+
+
+def _cgroups(controller: str) -> Iterator[Path]:
+    """This process's and those above it. In a container the top one is its own."""
+    for line in _words(PROC / "self" / "cgroup"):
+        controllers, _, path = line.partition(":")[2].partition(":")
+        if not controllers or controller in controllers.split(","):
+            below = Path(path.lstrip("/"))
+            yield from (CGROUPS / controllers / each for each in (below, *below.parents))
+
+
+def _slurm(*names: str) -> list[int]:
+    """The first that is set. Slurm writes 0 for no limit."""
+    texts = [os.environ.get(name, "") for name in names]
+    return [int(each) for each in texts if each.isdecimal() and int(each)][:1]
+
+
+def _table(path: Path) -> dict[str, int]:
+    words = [each for each in _words(path) if each != "kB"]
+    return {k: int(v) for k, v in zip(words[::2], words[1::2], strict=False) if v.isdecimal()}
+
+
+def _words(path: Path) -> list[str]:
+    try:
+        return path.read_text(errors="replace").split()
+    except OSError:
+        return []
