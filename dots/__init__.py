@@ -18,6 +18,7 @@ from dots._api.files import File
 from dots._api.forking import Function, fork
 from dots._api.gangs import Member, gang
 from dots._api.gpus import gpu_count, gpus
+from dots._api.history import history
 from dots._api.joining import Group, cancel, join, race
 from dots._api.paper_names import (
     dots_cancel,
@@ -61,6 +62,7 @@ __all__ = [
     "gang",
     "gpu_count",
     "gpus",
+    "history",
     "idle_slots",
     "join",
     "local",

@@ -4,23 +4,47 @@ import contextlib
 import functools
 import inspect
 import types
-from collections.abc import Callable, Iterable, Iterator, Sized
-from typing import TYPE_CHECKING, Any, Generic, Literal, ParamSpec, TypeVar, Unpack, overload
+from collections import abc
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 from dots._api.progress import Progress
 from dots._api.thread import Thread
+from dots._calls import dataflow
 from dots._calls.checkpoints import call_locally
 from dots._calls.forking import fork_call
 from dots._calls.inline import fork as fork_within
 from dots._calls.mapping import Mapping
 from dots._calls.options import Choices, Options
+from dots._errors import ThreadMisuse
 from dots._program.clusters import current_parent, forking_parent
 from dots._values.pickling import Pickler
 
 P = ParamSpec("P")
 T = TypeVar("T")
+A = TypeVar("A")
+B = TypeVar("B")
+C = TypeVar("C")
+D = TypeVar("D")
+R = TypeVar("R")
+F_co = TypeVar("F_co", covariant=True)
 
 _new = object.__new__
+
+
+class _Of(Protocol[F_co]):
+    @property
+    def __wrapped__(self) -> F_co: ...
 
 
 class Function(Generic[P, T]):
@@ -48,10 +72,43 @@ class Function(Generic[P, T]):
             else:
                 setattr(self.__wrapped__, name, value)
 
-    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Thread[T]:
-        if (child := fork_within(self, args, kwargs)) is None:
-            child = fork_call(forking_parent(), self.__wrapped__, self._options, args, kwargs)
-        thread = _new(Thread)  # Its `__init__` would be a tenth of an inline fork's cost.
+    # A thread may stand for any argument. Typing can say that only for each number of them.
+    @overload
+    def __call__(self, /, *args: P.args, **kwargs: P.kwargs) -> Thread[T]: ...
+    @overload
+    def __call__(self: _Of[Callable[[A], R]], a: A | Thread[A], /) -> Thread[R]: ...
+    @overload
+    def __call__(
+        self: _Of[Callable[[A, B], R]], a: A | Thread[A], b: B | Thread[B], /
+    ) -> Thread[R]: ...
+    @overload
+    def __call__(
+        self: _Of[Callable[[A, B, C], R]], a: A | Thread[A], b: B | Thread[B], c: C | Thread[C], /
+    ) -> Thread[R]: ...
+    @overload
+    def __call__(
+        self: _Of[Callable[[A, B, C, D], R]],
+        a: A | Thread[A],
+        b: B | Thread[B],
+        c: C | Thread[C],
+        d: D | Thread[D],
+        /,
+    ) -> Thread[R]: ...
+    @overload
+    def __call__(self: _Of[Callable[[list[A]], R]], a: Sequence[A | Thread[A]], /) -> Thread[R]: ...
+    @overload
+    def __call__(
+        self: _Of[Callable[[dict[B, A]], R]], a: abc.Mapping[B, A | Thread[A]], /
+    ) -> Thread[R]: ...
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Thread[T]:
+        try:  # As `dataflow.fork_any` does, whose call would be a tenth of an inline fork's cost.
+            child = fork_within(self, args, kwargs) or fork_call(
+                forking_parent(), self.__wrapped__, self._options, args, kwargs
+            )
+        except ThreadMisuse as error:
+            child = dataflow.fork(forking_parent(), self, args, kwargs, error)
+        thread = _new(Thread)  # So would its `__init__`.
         thread._fork = child
         return thread
 
@@ -88,8 +145,36 @@ class Function(Generic[P, T]):
         An error, or closing the iterator, cancels the rest. With `return_exceptions`, a thread's
         exception is yielded in place of its result. `progress` shows a bar.
         """
+        return self._map(items, return_exceptions, progress=progress, star=False)
+
+    @overload
+    def starmap(
+        self,
+        items: Iterable[Iterable[Any]],
+        return_exceptions: Literal[False] = ...,
+        *,
+        progress: bool = ...,
+    ) -> Iterator[T]: ...
+    @overload
+    def starmap(
+        self, items: Iterable[Iterable[Any]], return_exceptions: bool, *, progress: bool = ...
+    ) -> Iterator[T | Exception]: ...
+
+    def starmap(
+        self,
+        items: Iterable[Iterable[Any]],
+        return_exceptions: bool = False,
+        *,
+        progress: bool = False,
+    ) -> Iterator[T | Exception]:
+        """Like `map`, where each item holds the arguments of one call."""
+        return self._map(items, return_exceptions, progress=progress, star=True)
+
+    def _map(
+        self, items: Iterable[Any], lenient: bool, *, progress: bool, star: bool
+    ) -> Iterator[T | Exception]:
         bar = Progress(len(items) if isinstance(items, Sized) else None) if progress else None
-        mapping = Mapping(self, items, forking_parent, bar, return_exceptions=return_exceptions)
+        mapping = Mapping(self, items, forking_parent, bar, return_exceptions=lenient, star=star)
         with bar.shown() if bar else contextlib.nullcontext():
             yield from mapping.results()
 
@@ -138,6 +223,9 @@ def fork(**choices: Unpack[Choices]) -> Callable[[Callable[P, T]], Function[P, T
 
 def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
     """Make each call of a function fork a thread, which `dots.join` waits for.
+
+    A thread may be an argument, alone or within lists, tuples and dicts. The call then starts when
+    that thread has finished, and receives its result.
 
     A finished thread's result is recorded under a key made of the function, the code that it
     reaches and its data. An equal fork, in this run or a later one, gets that result, unless a

@@ -1,10 +1,11 @@
 """Waiting for threads: one, all or any. A wait inside a thread frees its slot."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Generic, TypeVar, overload
+import contextlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, Generic, Literal, TypeVar, overload
 
 from dots._api.progress import Progress
-from dots._api.thread import Thread, child_of, fork_of
+from dots._api.thread import Thread, child_of
 from dots._calls import inline, joining
 from dots._calls.inline import join as join_inline
 from dots._calls.inline import join_all
@@ -12,6 +13,7 @@ from dots._calls.session import Fork
 from dots._calls.stacks import Local
 from dots._frames.waits import AnyOf
 
+K = TypeVar("K")
 T = TypeVar("T")
 
 _are_threads = frozenset({Thread}).issuperset
@@ -46,28 +48,88 @@ class Group(Generic[T]):
 
 
 @overload
-def join(
-    threads: Thread[T] | Group[T], timeout: float | None = None, *, progress: bool = False
+def join(  # type: ignore[overload-overlap]
+    threads: Thread[T] | Group[T],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: Literal[False] = False,
 ) -> T: ...
 @overload
+def join(  # type: ignore[overload-overlap]
+    threads: Thread[T] | Group[T],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: bool,
+) -> T | Exception: ...
+@overload
+def join(  # type: ignore[overload-overlap]
+    threads: Mapping[K, Thread[T]],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: Literal[False] = False,
+) -> dict[K, T]: ...
+@overload
+def join(  # type: ignore[overload-overlap]
+    threads: Mapping[K, Thread[T]],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: bool,
+) -> dict[K, T | Exception]: ...
+@overload
+def join(  # type: ignore[overload-overlap]
+    threads: tuple[Thread[T], ...],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: Literal[False] = False,
+) -> tuple[T, ...]: ...
+@overload
+def join(  # type: ignore[overload-overlap]
+    threads: tuple[Thread[T], ...],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: bool,
+) -> tuple[T | Exception, ...]: ...
+@overload
 def join(
-    threads: list[Thread[T]], timeout: float | None = None, *, progress: bool = False
+    threads: Iterable[Thread[T]],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: Literal[False] = False,
 ) -> list[T]: ...
 @overload
 def join(
-    threads: tuple[Thread[T], ...], timeout: float | None = None, *, progress: bool = False
-) -> tuple[T, ...]: ...
+    threads: Iterable[Thread[T]],
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: bool,
+) -> list[T | Exception]: ...
 
 
-def join(threads: Any, timeout: float | None = None, *, progress: bool = False) -> Any:
+def join(
+    threads: Any,
+    timeout: float | None = None,
+    *,
+    progress: bool = False,
+    return_exceptions: bool = False,
+) -> Any:
     """Wait for threads, and return their results or raise the exception of one.
 
-    A thread gives its result. A list or tuple gives all results in order, or the exception of the
-    first in that order to fail. A group gives the result of whichever finishes first, and removes
-    it. After `timeout` seconds this raises TimeoutError, and the threads carry on. `progress`
-    shows a bar, in which results from the history count as replayed.
+    A thread gives its result. A tuple gives a tuple, a dict a dict, and any other iterable a list,
+    of all results in order; or else the exception of the first in that order to fail. A group gives
+    the result of whichever finishes first, and removes it. With `return_exceptions`, a thread's
+    exception stands in place of its result. After `timeout` seconds this raises TimeoutError, and
+    the threads carry on. `progress` shows a bar, in which results from the history count as
+    replayed.
     """
-    if timeout is None and not progress:
+    if timeout is None and not (progress or return_exceptions):
         if (kind := type(threads)) is Thread:
             child = threads._fork
             return join_inline(child) if type(child) is Local else inline.join_one(child)
@@ -75,27 +137,30 @@ def join(threads: Any, timeout: float | None = None, *, progress: bool = False) 
             return join_all(list(map(child_of, threads)))
         if kind is tuple and _are_threads(map(type, threads)):
             return tuple(join_all(list(map(child_of, threads))))
-    if progress and isinstance(threads, Thread | list | tuple):
-        watched = [threads] if isinstance(threads, Thread) else threads
-        forks, bar = _forks_of(watched, "dots.join takes a list of"), Progress(len(watched))
-        for each in forks:
-            bar.watch(each)
-        with bar.shown():
-            return join(threads, timeout)
-    if type(threads) is Thread:
-        if (fork := fork_of(threads)).outcome is None:
-            joining.wait_for_all([fork], joining.deadline_in(timeout))
-        return joining.result(fork)
+    deadline = joining.deadline_in(timeout)
     if isinstance(threads, Group):
-        return joining.result(fork_of(threads.join_any(timeout)))
-    if not isinstance(threads, list | tuple):
+        threads, progress = threads.join_any(timeout), False
+    if not isinstance(threads, Iterable) or isinstance(threads, str):
         raise TypeError(
-            f"dots.join takes a thread, a list or tuple of threads, or a dots.Group, not "
-            f"{type(threads).__name__}; fork one by calling a @dots.fork function"
+            f"dots.join takes a thread, a dots.Group, or a list, tuple, dict or iterable of "
+            f"threads, not {type(threads).__name__}; fork one by calling a @dots.fork function"
         )
-    forks = _forks_of(threads, "dots.join takes a list of")
-    results = joining.join_all(forks, joining.deadline_in(timeout))
-    return tuple(results) if isinstance(threads, tuple) else results
+    one, named = isinstance(threads, Thread), isinstance(threads, Mapping)
+    given = [threads] if one else list(threads.values() if named else threads)  # type: ignore[attr-defined]
+    children = _children_of(given, "dots.join takes a list of")
+    bar = Progress(len(children)) if progress else None
+    for each in children if bar else ():
+        bar.watch(inline.as_fork(each))  # type: ignore[union-attr]
+    with bar.shown() if bar else contextlib.nullcontext():
+        if return_exceptions:
+            results = joining.join_leniently(list(map(inline.as_fork, children)), deadline)
+        elif deadline is None:
+            results = join_all(children)
+        else:
+            results = joining.join_all(list(map(inline.as_fork, children)), deadline)
+    if named:
+        return dict(zip(threads, results, strict=True))
+    return results[0] if one else tuple(results) if isinstance(threads, tuple) else results
 
 
 def race(threads: Iterable[Thread[T]]) -> T:

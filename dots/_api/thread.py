@@ -4,25 +4,33 @@ import operator
 from collections.abc import Callable, Generator
 from typing import Any, Generic, NoReturn, TypeVar
 
+from dots._calls.dataflow import Handle
 from dots._calls.futures import as_future
-from dots._calls.inline import Child, as_fork, is_waiting
+from dots._calls.inline import Child, as_fork, is_done, is_waiting
 from dots._calls.session import Fork
+from dots._calls.stacks import Local
 from dots._errors import ThreadMisuse
 
 T_co = TypeVar("T_co", covariant=True)
 
 
-class Thread(Generic[T_co]):
+class Thread(Handle, Generic[T_co]):
     """A forked call. `dots.join` waits for it and gives its result."""
 
     __module__ = "dots"
-    __slots__ = ("_fork",)
+    __slots__ = ()
 
     def __init__(self, fork: Child) -> None:
         self._fork = fork
 
+    def done(self) -> bool:
+        """Whether it has returned, raised or been cancelled. It does not wait."""
+        return is_done(self._fork)
+
     def __repr__(self) -> str:
-        outcome = None if is_waiting(self._fork) else as_fork(self._fork).outcome
+        child = self._fork
+        inline = isinstance(child, Local) and not is_waiting(child)
+        outcome = as_fork(child).outcome if inline else getattr(child, "outcome", None)
         state = outcome.ending.name.lower() if outcome else "unfinished"
         return f"<dots.Thread {self._fork.function}, {state}; dots.join(thread) gives its result>"
 
@@ -42,8 +50,8 @@ class Thread(Generic[T_co]):
 
     def _dots_key(self) -> NoReturn:
         raise ThreadMisuse(
-            f"a thread of {self._fork.function} cannot be passed, returned or saved; use its "
-            "result: dots.join(thread)"
+            f"a thread of {self._fork.function} can be an argument of a fork, also within lists, "
+            "tuples and dicts, but nowhere else; use its result: dots.join(thread)"
         )
 
     def __reduce_ex__(self, protocol: object) -> NoReturn:

@@ -1,5 +1,6 @@
 """Many quick calls of one function as one thread, which runs them inline and records each alone."""
 
+import itertools
 import pickle
 import sys
 import time
@@ -24,7 +25,7 @@ from dots._values import failures
 from dots._values.pickling import pack, unpack
 
 _ARGUMENT_BYTES = limits.MIB
-_ATOM_BYTES = 512
+_ATOM_BYTES = 2048
 _RESULT_BYTES = 4 * limits.MIB  # What follows that much is forked alone.
 _TRUST_S = 0.05  # The parent has found the function quick, so the slot begins with this credit.
 _LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
@@ -55,6 +56,7 @@ class Batch:
         self._found: list[Found] = []
         self._alone: dict[int, Fork] = {}
         self._sent: list[int] = []
+        self._lenient = False
         self._thread: Fork | None = None
         self._template = first.call
         self.add(first)
@@ -75,21 +77,23 @@ class Batch:
         self.arguments.append(call.arguments.data)
         self.size_bytes += len(call.arguments.data)
 
-    def add_atoms(self, items: list[Any]) -> bool:
-        """The quick way, after one item. False unless they are all small atoms."""
-        usual = self.pattern.count == 1 and len(self.pattern.code.reach.roots) == 1
-        sure = self._template.former and self._template.former.sure == self.pattern.stem.sure
-        if not (usual and sure and ATOMS.issuperset(map(type, items))):
+    def add_atoms(self, calls: list[tuple[Any, ...]]) -> bool:
+        """The quick way, after one call. False unless their arguments are all small atoms."""
+        pattern, values = self.pattern, list(itertools.chain.from_iterable(calls))
+        usual = {pattern.count}.issuperset(map(len, calls)) and len(pattern.code.reach.roots) == 1
+        sure = self._template.former and self._template.former.sure == pattern.stem.sure
+        if not (usual and sure and ATOMS.issuperset(map(type, values))):
             return False
-        if max(map(sys.getsizeof, items), default=0) > _ATOM_BYTES:
+        if max(map(sys.getsizeof, values), default=0) * pattern.count > _ATOM_BYTES:
             return False
-        keys, formers = self.pattern.keys_of_small(calls := list(zip(items)))
+        keys, formers = pattern.keys_of_small(calls)
         self.keys += keys
         self.formers += formers
         self.arguments += [pickle.dumps((each, {}), 5) for each in calls]
         return True
 
     def send(self, *, stop_at_error: bool) -> None:
+        self._lenient = not stop_at_error
         self._found = found = self._look_up(0, counts=True)
         self._sent = [index for index, each in enumerate(found) if each is None]
         self._fork_alone([index for index, each in enumerate(found) if each is False])
@@ -102,7 +106,7 @@ class Batch:
         call = replace(self._template, code=pattern.code.packed.value, arguments=packed.value)
         call.uid = xxh3_128_digest(b"".join([call.uid, bytes([stop_at_error]), *keys]))
         call.key = call.scope = call.uid
-        call.batch, call.former, call.sketch, call.random = True, None, b"", False
+        call.kind, call.former, call.sketch, call.random = m.Kind.BATCH, None, b"", False
         origin = Origin(pattern.function, pattern.options, ((), {}), {}, None)
         self._thread = Fork(self.parent, call, (pattern.code.packed, packed), 0, origin)
         self._thread.in_checkpoints = False
@@ -112,7 +116,7 @@ class Batch:
     def cancel(self) -> None:
         joining.cancel([*self._alone.values(), *filter(None, [self._thread])])
 
-    def results(self, *, return_exceptions: bool, tell: Callable[[Tally], None]) -> Iterator[Any]:
+    def results(self, tell: Callable[[Tally], None]) -> Iterator[Any]:
         loads = _loader(self.parent, self.pattern)
         found, look_s = self._found, _LOOK_S
         tell(Tally(0, sum(type(each) is bytes for each in found), 0))
@@ -132,7 +136,7 @@ class Batch:
                 result = inline.join_one(fork := self._alone[index])
             except Exception as error:
                 tell(Tally(0, 0, 1))
-                if not return_exceptions:
+                if not self._lenient:
                     raise
                 result = error
             else:
@@ -185,7 +189,7 @@ class Batch:
     def _fork_alone(self, indices: list[int]) -> None:
         for index in indices:
             self._found[index], self._alone[index] = False, (fork := self._draft(index))
-            fork.in_checkpoints = False
+            fork.in_checkpoints, fork.observed = False, self._lenient
             forking.send(fork)
 
     def _draft(self, index: int) -> Fork:

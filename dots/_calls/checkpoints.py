@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from dots._blobs.pins import Pin
-from dots._calls import context, projects, unjoined
+from dots._calls import context, dataflow, projects, unjoined
 from dots._calls.keying import as_plain, function_name, key_call
 from dots._calls.options import Options
 from dots._calls.session import Caller, LocalCall, Question
@@ -85,6 +85,8 @@ class Scope:
         if parent.session.serial:
             self._saved_at = time.monotonic()
             return True
+        if not dataflow.finish_waiting(parent):
+            return False
         parent.session.vouch_for(parent)
         children, pins = unjoined.gather(parent, self._local)
         own: Row = {_CHILDREN: children} if children else {}

@@ -1,9 +1,11 @@
 """Turns a function and its arguments into a call, and forks it."""
 
+import contextlib
+import os
 import pickle
 import time
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from msgspec.structs import replace
@@ -23,7 +25,7 @@ from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, LocalCall, Origin, OsWaiter, Session
 from dots._errors import DotsError
 from dots._frames.waits import AllOf
-from dots._keys import seeds
+from dots._keys import seeds, sketches
 from dots._keys.data import ATOMS, digest, plain
 from dots._os.variables import Changes
 from dots._protocol.messages import Call, GangRank, Value
@@ -34,6 +36,7 @@ _REUSE_S = 3.0
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
 _FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
+_OUTLINED_BYTES = 512
 _SLOW_CHECK_S = 0.005
 _SLOW_CHECKS = 16
 
@@ -99,6 +102,8 @@ def prepare(
     puts: dict[int, Put] = {}
     packed = _pack(parent, keyed, args, kwargs, puts)
     call.arguments, fork.pins = packed.value, (fork.pins, packed, puts)
+    if call.shared and not call.kept_arguments():
+        call.outline = _outline(parent, keyed)
     disk_bytes = session.store.new_bytes - stored_bytes
     fork.weight_bytes += len(call.arguments.data) + disk_bytes // _DISK_PER_MEMORY
     return keyed, fork
@@ -140,7 +145,8 @@ def draft(
         call.shared, call.for_checkpoint = False, parent.saves_footprint()
     uid = call.key + code.folder + options.encoded
     call.uid = xxh3_128_digest(uid + plain(call.variables) if call.variables else uid)
-    origin = Origin(pattern.function, options, (args, kwargs), code.reach.individuals, local)
+    reach = code.reach
+    origin = Origin(pattern.function, options, (args, kwargs), reach.individuals, local, reach)
     return Fork(parent, call, code.packed, _weight_bytes(call), origin)
 
 
@@ -230,6 +236,30 @@ class _Outline(str):
         return value if small else cls(kind.__name__)
 
 
+def _outline(parent: Caller, keyed: Keyed) -> bytes:
+    """The small arguments, a name for each other one, and what shows the code to be the same."""
+    named: dict[str, object] = {}
+    for name, (value, encoded, _, _, size_bytes) in zip(
+        keyed.parameters, keyed.arguments or (), strict=False
+    ):
+        if isinstance(value, os.PathLike):
+            value = os.fspath(value)
+        elif type(value) is Put or size_bytes > _OUTLINED_BYTES or not _is_light(value, keyed):
+            kind = "put value" if type(value) is Put else type(value).__name__
+            value = f"<{kind} {encoded.hex()[:8]}>"
+        named[name] = value
+    roots = keyed.pattern.code.reach.roots[1:]
+    with contextlib.suppress(Exception):
+        outline = (), named, keyed.pattern.call.recipe, roots
+        return Pickler(parent.session.store).pack(outline, 2**62).value.data
+    return b""
+
+
+def _is_light(value: object, keyed: Keyed) -> bool:
+    """Whether it surely holds no file to copy."""
+    return not keyed.has_files or sketches.is_fixed((value,)) is not None
+
+
 def _pack(
     parent: Caller,
     keyed: Keyed,
@@ -240,23 +270,35 @@ def _pack(
     """A large argument is put by itself, so that forks which repeat it share one copy."""
     session, reach = parent.session, keyed.pattern.code.reach
     store, shares_files = session.store, reach.shares_files
-    try:
-        for value, encoded, code, large in keyed.arguments or ():
-            if large:
-                name = (
-                    encoded + (keyed.pattern.code.id if code else b"") + plain(list(map(id, code)))
-                )
-                put = session.puts.get(name)
-                if put is None:
+    for value, encoded, code, large, _ in keyed.arguments or ():
+        if large:
+            name = encoded + (keyed.pattern.code.id if code else b"") + plain(list(map(id, code)))
+            put = session.puts.get(name)
+            if put is None:
+                with _explaining(keyed.pattern):
                     alone = Pickler(store, shares_files=shares_files).pack(value)
-                    put = session.puts[name] = Put(alone, encoded, code, store)
-                puts[id(value)] = put
-        if puts:
-            args = tuple(puts.get(id(each), each) for each in args)
-            kwargs = {name: puts.get(id(each), each) for name, each in kwargs.items()}
-        pickler = Pickler(store, shares_files=shares_files, individuals=lambda: reach.individuals)
+                put = session.puts[name] = Put(alone, encoded, code, store)
+            puts[id(value)] = put
+    if puts:
+        args = tuple(puts.get(id(each), each) for each in args)
+        kwargs = {name: puts.get(id(each), each) for name, each in kwargs.items()}
+    return pack_arguments(parent, keyed.pattern, args, kwargs)
+
+
+def pack_arguments(
+    parent: Caller, pattern: Pattern, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Packed:
+    reach, store = pattern.code.reach, parent.session.store
+    pickler = Pickler(store, shares_files=reach.shares_files, individuals=lambda: reach.individuals)
+    with _explaining(pattern):
         return pickler.pack((args, kwargs))
+
+
+@contextlib.contextmanager
+def _explaining(pattern: Pattern) -> Iterator[None]:
+    try:
+        yield
     except DotsError:
         raise
     except Exception as error:
-        raise unpicklable(keyed.pattern.call.function, error) from None
+        raise unpicklable(pattern.call.function, error) from None

@@ -3,6 +3,7 @@
 The first lines of `fork` and `join` are the whole cost of most frames, and each one counts.
 """
 
+import contextlib
 import marshal
 import pickle
 import threading
@@ -33,6 +34,7 @@ Child = Fork | Local
 
 _FRAME_BYTES = 256
 _CALLEES = 64
+_POLL_S = 0.002
 _are_atoms, _dumps = ATOMS.issuperset, marshal.dumps
 
 
@@ -157,7 +159,7 @@ def join_all(children: list[Child]) -> list[Any]:
 def join_one(child: Child) -> Any:
     if isinstance(child, Local):
         return join(child)
-    if child.outcome is None:
+    if as_fork(child).outcome is None:
         joining.wait_for_all([child], None)
     return joining.result(child)
 
@@ -177,6 +179,7 @@ def cancel(children: Iterable[Child]) -> None:
     forks = []
     for child in children:
         if isinstance(child, Fork):
+            child.revive = None
             forks.append(child)
         elif child.outer.children.pop(child, False):
             child.cancelled = True
@@ -187,12 +190,30 @@ def cancel(children: Iterable[Child]) -> None:
 
 
 def as_fork(child: Child) -> Fork:
-    return child if isinstance(child, Fork) else child.fork or child.stack.as_fork(child)
+    """For someone who wants its outcome."""
+    fork = child if isinstance(child, Fork) else child.fork or child.stack.as_fork(child)
+    if fork.revive:
+        fork.revive()
+    return fork
 
 
 def is_waiting(child: Child) -> bool:
     """For its join, to run inline."""
     return isinstance(child, Local) and child in child.outer.children
+
+
+def is_done(child: Child) -> bool:
+    """A thread that asks gives up its turn for a moment, as the child may need its slot."""
+    if isinstance(child, Local) and (child.cancelled or child.result is not MISSING):
+        return True
+    fork = as_fork(child) if isinstance(child, Local) else child
+    if fork.outcome is None and fork.parent.place is not None:
+        with contextlib.suppress(TimeoutError):  # That marks it, as its result rests on timing.
+            joining.wait_for_all([fork], joining.deadline_in(_POLL_S), reporting=False)
+    elif fork.outcome is None:
+        with fork.parent.session.lock:
+            fork.parent.session.client.flush()
+    return fork.outcome is not None
 
 
 def part(parent: Caller, kind: type[T]) -> T:

@@ -42,8 +42,20 @@ def join_all(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
     return results
 
 
-def wait_for_all(forks: Sequence[Fork], deadline: float | None) -> None:
-    """Or for one to fail."""
+def join_leniently(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
+    """Gives each one's exception in place of its result."""
+    results = []
+    for fork in forks:
+        wait_for_all([fork], deadline, reporting=False)
+        try:
+            results.append(result(fork))
+        except Exception as error:
+            results.append(error)
+    return results
+
+
+def wait_for_all(forks: Sequence[Fork], deadline: float | None, *, reporting: bool = True) -> None:
+    """Or for one to fail. Meanwhile the user hears of other children that fail, if `reporting`."""
     if not forks:
         return
     waiter = OsWaiter(_joiner(forks[0].parent))
@@ -53,9 +65,12 @@ def wait_for_all(forks: Sequence[Fork], deadline: float | None) -> None:
         join = AllOf([each for each in forks if each.parent.session is session], waiter)
     if not join.unfinished:
         return
+    unfinished = cast(list[Fork], join.unfinished)
+    waiter.parent.awaited = unfinished[0] if reporting else None
     try:
-        _wait(waiter, deadline, cast(list[Fork], join.unfinished))
+        _wait(waiter, deadline, unfinished)
     finally:
+        waiter.parent.awaited = None
         if join.is_watching():
             with session.lock:
                 join.close()
@@ -125,7 +140,8 @@ def result(fork: Fork) -> Any:
                 f"cannot unpickle the result of {fork.function}: {error!r}; return plain data, "
                 "or set DOTS_FRESH=1 if an earlier run recorded it"
             ) from error
-        fork.drop_value()
+        if not fork.passed_on:
+            fork.drop_value()
         if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint)):
             text = (
                 f"{fork.function} reuses a result although {name} has changed since; an "
@@ -155,6 +171,10 @@ def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[Fork]) -> No
 
 
 def _error(fork: Fork, outcome: Outcome) -> BaseException:
+    if (cause := fork.cause) and cause.outcome:
+        error = _error(cause, cause.outcome)
+        error.add_note(f"so {fork.function}, which needs the result of {cause.function}, never ran")
+        return error
     if isinstance(fork.result, BaseException):  # From a plain call.
         return fork.result
     error = failures.rebuild(outcome, fork.function, fork.parent.session.store)

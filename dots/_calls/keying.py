@@ -40,6 +40,7 @@ class Argument(NamedTuple):
     encoded: bytes
     code: list[Any]
     large: bool
+    size_bytes: int = 0
 
 
 class Stem(Struct, gc=False):
@@ -300,8 +301,9 @@ def _encode(name: str, values: Sequence[object], encoder: Encoder) -> list[Argum
             encoded = encoder.encode(value)
         except Unkeyable as error:
             raise unpicklable(name, error) from None
-        large = encoder.size_bytes - before >= limits.INLINE_BYTES
-        arguments.append(Argument(value, encoded, encoder.code, large))
+        size_bytes = encoder.size_bytes - before
+        large = size_bytes >= limits.INLINE_BYTES
+        arguments.append(Argument(value, encoded, encoder.code, large, size_bytes))
     # Arguments that share an object must be pickled together, so that they still share it.
     return [each._replace(large=False) for each in arguments] if encoder.shared else arguments
 

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any, Protocol
 
-from dots._calls import forking, inline
+from dots._calls import dataflow, forking, inline
 from dots._calls.batches import Batch, Tally
 from dots._calls.keying import function_name
 from dots._calls.session import Caller, Fork
-from dots._keys.origins import MISSING
+from dots._errors import ThreadMisuse
 from dots._protocol import limits
 
 # Forked but not yet yielded: enough to keep every slot busy behind one slow thread.
@@ -34,11 +34,14 @@ class Mapping:
         watcher: Watcher | None,
         *,
         return_exceptions: bool,
+        star: bool,
     ) -> None:
         self._function, self._find_parent, self._watcher = function, find_parent, watcher
         self._return_exceptions = return_exceptions
-        self._items = iter(items)
+        self._calls: Iterator[tuple[Any, ...]] = map(tuple, items) if star else zip(items)
         self._runs_no_code = type(items) in (list, tuple, range)  # As it gives its items.
+        if star and self._runs_no_code:
+            self._runs_no_code = {tuple}.issuperset(map(type, items))
         self._more = True
         self._ahead: deque[inline.Child | Batch] = deque()
         self._forked = self._yielded = 0
@@ -54,7 +57,7 @@ class Mapping:
                     continue
                 if isinstance(head := ahead[0], Batch):
                     tell = self._watcher.add if self._watcher else lambda _: None
-                    yield from head.results(return_exceptions=lenient, tell=tell)
+                    yield from head.results(tell)
                     self._seconds_each = head.seconds_each or self._seconds_each / 2
                     self._yielded += len(head.keys)
                     ahead.popleft()
@@ -109,41 +112,44 @@ class Mapping:
 
     def _next(self, count: int) -> Iterator[Any]:
         """Each must be forked before the next is taken, which may change it."""
-        for item in islice(self._items, count):
+        for item in islice(self._calls, count):
             count -= 1
             self._forked += 1
             yield item
         self._more = not count
 
-    def _fork_one(self, parent: Caller, item: Any) -> None:
-        function = self._function
-        child = inline.fork(function, (item,), {}) or forking.fork_call(
-            parent, function.__wrapped__, function._options, (item,), {}
-        )
-        self._note(child)
+    def _fork_one(self, parent: Caller, args: tuple[Any, ...]) -> None:
+        self._note(dataflow.fork_any(parent, self._function, args, {}))
 
     def _note(self, child: inline.Child) -> None:
         self._ahead.append(child)
         child.in_checkpoints = False  # What is not taken from a map is cancelled.
+        child.observed |= self._return_exceptions
         if self._watcher:
             self._watcher.watch(inline.as_fork(child))
 
     def _fork_batch(self, parent: Caller, size: int) -> None:
         batch, items = None, self._next(size)
         if self._runs_no_code:  # So the globals are checked once for all.
-            first, *rest = list(items) or [MISSING]
-            batch = None if first is MISSING else self._add(parent, None, first)
+            rest = list(items)
+            batch = self._add(parent, None, rest.pop(0)) if rest else None
             items = iter(() if batch and batch.add_atoms(rest) else rest)
         for item in items:
             batch = self._add(parent, batch, item)
         if batch:
             self._send(batch)
 
-    def _add(self, parent: Caller, batch: Batch | None, item: Any) -> Batch | None:
+    def _add(self, parent: Caller, batch: Batch | None, args: tuple[Any, ...]) -> Batch | None:
         """Returns the batch that is open for more."""
         function = self._function
         forking.get_ready(parent)
-        keyed, fork = forking.prepare(parent, function.__wrapped__, function._options, (item,), {})
+        try:
+            keyed, fork = forking.prepare(parent, function.__wrapped__, function._options, args, {})
+        except ThreadMisuse:
+            if batch:
+                self._send(batch)
+            self._fork_one(parent, args)
+            return None
         call = fork.call
         simple = call and call.shared and not (call.arguments.blobs or keyed.has_files)
         if batch and simple and batch.accepts(keyed.pattern, fork):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import threading
 import warnings
 import weakref
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,11 +25,13 @@ from dots._keys.reach import Reach
 from dots._os.variables import Changes, of_program
 from dots._protocol import limits, parts
 from dots._protocol import messages as m
+from dots._values import failures
 from dots._values.pickling import Individuals
 
 T = TypeVar("T")
 Question = Callable[[int], m.Message]  # Takes the request's number.
 
+_FAILED = 64
 _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
 
 
@@ -42,7 +44,13 @@ class Caller(Parent):
         self.place: Place | None = None  # None for the main program.
         self.borrowed: set[Any] = set()  # See `Loaded.conflict`.
         self.stateful = False  # It may have an explicit checkpoint.
+        self.awaited: Fork | None = None  # What a join of its waits for.
         self._parts: dict[type, Any] = {}
+
+    def child_finished(self, child: Any) -> None:
+        Parent.child_finished(self, child)
+        if child.outcome.ending and child.outcome.ending is not m.Ending.CANCELLED:
+            self.session.failed.append(child)
 
     def part(self, kind: type[T]) -> T:
         """What some feature keeps for this caller. It is made at the first use."""
@@ -114,12 +122,13 @@ class Origin(Struct):
     shown: tuple[tuple[Any, ...], dict[str, Any]]  # Enough of the arguments for a message.
     individuals: Individuals
     local: LocalCall | None
+    reach: Reach | None = None
 
 
 class Fork(Frame):
     """The frame of a Python call."""
 
-    __slots__ = ("origin", "result")
+    __slots__ = ("cause", "origin", "passed_on", "result", "revive")
     parent: Caller
 
     def __init__(
@@ -128,6 +137,10 @@ class Fork(Frame):
         Frame.__init__(self, parent, call, pins, weight_bytes)
         self.origin = origin
         self.result: Any = MISSING
+        # These three are for dataflow.py.
+        self.passed_on = False  # Other calls need its pickle.
+        self.cause: Fork | None = None  # The input that failed.
+        self.revive: Callable[[], None] | None = None  # If it was cancelled only as an input.
 
 
 class OsWaiter(Waiter):
@@ -165,7 +178,9 @@ class Session:
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.
+        self.failed: deque[Fork] = deque(maxlen=_FAILED)
         self._descriptions: Counter[str] = Counter()
+        self._reported: set[str] = set()
 
     def main(self) -> Caller:
         """The parent of forks made outside any thread."""
@@ -215,6 +230,21 @@ class Session:
 
     def warn(self, text: str) -> None:
         warnings.warn(text, ReuseWarning, stacklevel=1)
+
+    def report_failures(self) -> None:
+        """Of threads whose errors wait behind a join of another. Call under the lock."""
+        unseen = [x for x in self.failed if not (x.observed or x.parent.ended) and x.outcome]
+        self.failed.clear()
+        for fork in unseen:
+            awaited, cause = fork.parent.awaited, fork.cause or fork
+            if awaited is None or awaited.outcome:
+                self.failed.append(fork)
+            elif cause.function not in self._reported and cause.outcome:
+                self._reported.add(cause.function)
+                self.notify(
+                    f"{cause.function} has failed, while a join still waits for "
+                    f"{awaited.function}: {failures.headline(cause.outcome.text)}"
+                )
 
     def describe(
         self,

@@ -369,7 +369,7 @@ class Stack:
             by_site.setdefault(site, []).append(kept)
         for each in finished:
             if type(fork := each.arguments) is Fork and fork.call:
-                key, arguments = fork.key, fork.call.arguments.data
+                key, arguments = fork.key, fork.call.kept_arguments()
             else:
                 key = each.site.pattern.key_plain(values := _values(each.arguments)).key
                 arguments = pickle.dumps((values, {}), 5)

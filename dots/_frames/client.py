@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from dots._blobs.pins import Pin, Pins
 from dots._errors import Cancelled, DotsError
-from dots._frames.frames import Frame
+from dots._frames.frames import Frame, Parent
 from dots._frames.grains import Grains
 from dots._protocol import messages as m
 
@@ -69,16 +69,28 @@ class Client:
         if self._unsent:
             self.send(())
 
-    def fork(self, frame: Frame) -> None:
-        parent = frame.parent
-        parent.check()
+    def is_busy(self, parent: Parent) -> bool:
+        """Whether the cluster has enough to do for a fork to wait for the next message."""
+        return self.saturated or len(parent.children) > _MANY
+
+    def hold(self, frame: Frame) -> None:
+        """Makes it a child. If it has no call, it ends by `settle` or `cancel`."""
+        frame.parent.check()
         if self.failure:
             raise self.failure
-        assert frame.call is not None
-        parent.add_child(frame)
+        frame.parent.add_child(frame)
         frame.number = self.new_number()
         self._pending[frame.number] = frame
-        send = self.send_soon if self.saturated or len(parent.children) > _MANY else self.send
+
+    def settle(self, frame: Frame, outcome: m.Outcome, pins: object) -> None:
+        if self._pending.pop(frame.number, None) is not None:
+            frame.finish(outcome, pins)
+
+    def fork(self, frame: Frame, *, soon: bool = False) -> None:
+        assert frame.call is not None
+        self.hold(frame)
+        parent = frame.parent
+        send = self.send_soon if soon or self.is_busy(parent) else self.send
         send([m.Fork(parent.attempt, frame.number, frame.call, False, frame.levels)])
         if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
             self.cancel([parent.restored.pop(frame.key)])

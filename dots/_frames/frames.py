@@ -48,6 +48,9 @@ class Frame:
         else:
             watcher(self)
 
+    def is_watched(self) -> bool:
+        return bool(self._watchers)
+
     def unwatch(self, watcher: Callable[[Any], None]) -> None:
         if watcher in self._watchers:
             self._watchers.remove(watcher)
@@ -133,10 +136,11 @@ class Parent:
 
     def add_child(self, child: Frame) -> None:
         call = child.call
-        assert call is not None
         self._backlog_bytes += child.weight_bytes
-        self.children[child] = None if call.shared else self._name_unshared(call)
-        if call.gang_rank:  # A parent that reruns must not find the members of its earlier gang.
+        self.children[child] = self._name_unshared(call) if call and not call.shared else None
+        if (
+            call and call.gang_rank
+        ):  # A parent that reruns must not find the members of its earlier gang.
             call.uid = digest(call.uid, call.gang_rank.gang)
 
     def child_finished(self, child: Frame) -> None:

@@ -74,6 +74,12 @@ class Reach(Definitions):
         self.recipe = self.code + self.data + digest(self.more_code, self.more_data)
         self.references = {id(each): key for key, each in self.individuals.items()}
 
+    @functools.cached_property
+    def named_definitions(self) -> list[Any]:
+        """The user's classes and functions among them that a pickle refers to by name."""
+        found = sorted((*self._classes, *self._functions), key=lambda pair: pair[1])
+        return [thing for thing, _ in found if thing.__qualname__.isidentifier()]
+
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
         """Validators and `get_type_hints` act on them, even on those written as strings."""
         if annotations := annotations_of(owner):

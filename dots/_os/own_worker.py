@@ -37,12 +37,12 @@ class OwnWorker:
         self._check_at = 0.0
         self._process = self._start()
 
-    def revive(self) -> None:
-        """Replaces a worker that was killed. Raises if it keeps failing by itself."""
+    def revive(self, *, only_if_killed: bool = False) -> None:
+        """Replaces a worker that has gone. Raises if it keeps failing by itself."""
         if time.monotonic() < self._check_at:
             return
         self._check_at = time.monotonic() + 0.1
-        if (status := self._process.poll()) is not None:
+        if (status := self._process.poll()) is not None and (status < 0 or not only_if_killed):
             self._failures += status > 0
             if self._failures >= _FAILED_STARTS:
                 raise DotsError("this program's worker cannot start; its own message is above")

@@ -174,6 +174,33 @@ def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, preexec_fn=lambda: end_with_parent(at_once=False))
 
 
+def start_captured(
+    command: list[bytes], folder: bytes, environment: dict[bytes, bytes]
+) -> subprocess.Popen[bytes]:
+    """It leads a group, and is killed with this process. Reading its `stdout` never waits."""
+    import ctypes  # noqa: F401 - Importing is not safe between fork and exec.
+
+    process = subprocess.Popen(
+        command,
+        bufsize=0,
+        cwd=folder,
+        env=environment,
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        start_new_session=True,
+        preexec_fn=lambda: end_with_parent(at_once=True),
+    )
+    assert process.stdout is not None
+    os.set_blocking(process.stdout.fileno(), False)
+    return process
+
+
+def end_group(leader: int, *, at_once: bool) -> None:
+    with contextlib.suppress(ProcessLookupError, PermissionError):
+        os.killpg(leader, signal.SIGKILL if at_once else signal.SIGTERM)
+
+
 class Child:
     """A copy of this process that runs one function, and ends when this process does."""
 
@@ -202,8 +229,7 @@ class Child:
         """Also ends any process that it has started."""
         if self.exit_code is None:
             os.kill(self.pid, signal.SIGKILL)
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            os.killpg(self.pid, signal.SIGKILL)
+        end_group(self.pid, at_once=True)
 
     def wait(self) -> None:
         if self.exit_code is None:

@@ -44,9 +44,9 @@ def current_session() -> Session:
             if script.is_on("DOTS_SERIAL"):
                 _default.append(Serial())
             elif access := os.environ.get("DOTS_ACCESS"):
-                _default.append(_connect(access))
+                _default.append(_connect(access, is_default=True))
             else:
-                _default.append(Program(state_folder() / FILE_NAME, embed=True))
+                _default.append(Program(state_folder() / FILE_NAME, embed=True, is_default=True))
             sessions.append(_default[-1])
         return sessions[-1]
 
@@ -78,10 +78,10 @@ def connect(access: str | os.PathLike[str]) -> contextlib.AbstractContextManager
     return _using(lambda: _connect(access))
 
 
-def _connect(access: str | os.PathLike[str]) -> Program:
+def _connect(access: str | os.PathLike[str], *, is_default: bool = False) -> Program:
     path = find_access(access)
     read_access(path)
-    return Program(path, embed=False)
+    return Program(path, embed=False, is_default=is_default)
 
 
 @contextlib.contextmanager

@@ -13,9 +13,10 @@ from dots._calls.joining import join_children
 from dots._calls.session import Caller, OsWaiter, Session
 from dots._errors import DotsError
 from dots._frames.client import Client
+from dots._os import submitted
+from dots._os.embedded import EmbeddedCommander
 from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import script, terminal
-from dots._program.embedded import EmbeddedCommander
 from dots._protocol import messages as m
 from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
@@ -30,15 +31,19 @@ _GOODBYE_S = 1.0
 class Program(Session):
     reuses_first = True
 
-    def __init__(self, access_file: Path, *, embed: bool, slots: int | None = None) -> None:
+    def __init__(
+        self, access_file: Path, *, embed: bool, slots: int | None = None, is_default: bool = False
+    ) -> None:
         """With `embed`, starts a Commander if none is running beside the access file.
 
         The program brings a worker of its own if given `slots`, or if its Commander is embedded.
         That worker has this environment, serves only this job, and ends with this process.
+        A submitted program's job is the one on its default cluster.
         """
         self._own_slots = slots or (default_slots() if embed else 0)
         job = script.new_job(access_file.parent, own_worker=embed)
-        self._connection = connection = Connection(job.id, access_file, self)
+        job.id, life = (submitted.take() if is_default else None) or (job.id, 0)
+        self._connection = connection = Connection(job.id, access_file, self, life)
         super().__init__(Client(connection.send), connection.lock, access_file, cache=None)
         self.job = job
         self.pid = os.getpid()
@@ -123,6 +128,9 @@ class Program(Session):
                 self.client.receive(message)
                 if type(message) is m.Welcome:
                     self._welcome(message)
+                elif type(message) is m.Ping:
+                    self.report_failures()
+            self.client.flush()  # Calls that were waiting for these results.
 
     def tick(self) -> float:
         if self._worker and not self._leaving:

@@ -9,6 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dots._calls import context
+from dots._calls.dataflow import substitute
+from dots._calls.inline import join_one
 from dots._calls.joining import join_children
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, Session
@@ -61,7 +63,7 @@ class Serial(Session):
         fork.outcome = m.Outcome(m.Ending.RAISED)
         for _ in range(options.retries + 1):
             try:
-                fork.result = self._call(name, function, args, kwargs)
+                fork.result = self._call(name, function, *substitute((args, kwargs), join_one))
             except Exception as error:
                 if type(error).__name__ == "BdbQuit":
                     raise

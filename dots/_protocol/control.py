@@ -10,17 +10,20 @@ from msgspec import Struct
 from dots._protocol import messages as m
 
 Action = Literal[
-    "status", "view", "trace", "cancel", "drain", "stop",
+    "status", "view", "trace", "cancel", "drain", "stop", "submit", "log",
     "list", "stats", "why", "adopt", "forget", "prune",
 ]  # fmt: skip
-JobState = Literal["running", "abandoned", "finished", "unfinished", "cancelled"]
+JobState = Literal[
+    "running", "abandoned", "finished", "unfinished", "cancelled", "queued", "failed"
+]
 
 
 class Request(Struct):
     action: Action
     name: m.Name = ""  # Of a job, a worker or a function.
-    count: m.Count | None = None  # Of rows to list, or of bytes to keep.
+    count: m.Count | None = None  # Of rows to list, of bytes to keep, or of a log's bytes to skip.
     seconds: m.Amount | None = None
+    submission: m.Submission | None = None
 
 
 class WorkerReport(Struct):
@@ -44,6 +47,14 @@ class JobReport(Struct):
     failed: int = 0
     reused: int = 0
     saved_s: float = 0.0  # What the results from earlier runs took to compute.
+    exit_status: int | None = None  # Of a submitted job that has ended.
+
+
+class Log(Struct):
+    job: JobReport
+    offset: int
+    data: bytes
+    unattended: bool  # Its embedded Commander is gone.
 
 
 class Status(Struct):
@@ -60,6 +71,14 @@ class Entry(Struct):
     used_at: float
     seconds: float
     size_bytes: int
+    arguments: dict[str, str] = {}  # A short `repr` of each.
+
+
+class StoredEntry(Entry):
+    """As the Commander has it."""
+
+    pickled: bytes = b""
+    parameters: list[str] = []
 
 
 class Usage(Struct):

@@ -21,6 +21,7 @@ BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
 RECENT_BROADCASTS = 64  # What a new listener hears from before.
 GANG_MEMBERS = 65_536
 EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
+LOG_BYTES = 16 * MIB  # Of a submitted job.
 MEMO_BYTES = 64 * MIB  # The results of inline forks that a slot remembers.
 SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
 

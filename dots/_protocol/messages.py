@@ -13,6 +13,8 @@ from typing import Annotated
 import msgspec
 from msgspec import Meta, Struct
 
+from dots._protocol.limits import KEPT_ARGUMENT_BYTES
+
 # Raise this with any change below. It leads each frame, so that all versions can read it.
 VERSION = (6).to_bytes(2)
 
@@ -58,6 +60,14 @@ class Former(Record):
     sure: bool  # That key told this call from all others. If not, only the user can vouch for it.
 
 
+class Kind(enum.IntEnum):
+    """All but the first stand for other calls, which are looked up and recorded in their place."""
+
+    CALL = 0
+    BATCH = 1  # See _calls/batches.py.
+    STAGE = 2  # See _calls/dataflow.py.
+
+
 class Call(Record):
     """All that is needed to run a thread."""
 
@@ -86,11 +96,16 @@ class Call(Record):
     for_checkpoint: bool = False  # Though it is not shared, an ancestor saves its footprint.
     reuse_only: bool = False  # It has no arguments, and so cannot run.
     sketch: MaybeId = b""  # Of its arguments, by which an inline fork knows that it is recorded.
-    batch: bool = False  # Its arguments are those of many calls, which are recorded in its place.
+    kind: Kind = Kind.CALL
     cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
+    outline: bytes = b""  # What the history keeps of arguments that are too large for it.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
+
+    def kept_arguments(self) -> bytes:
+        small = not self.arguments.blobs and len(self.arguments.data) <= KEPT_ARGUMENT_BYTES
+        return self.arguments.data if small else self.outline[:KEPT_ARGUMENT_BYTES]
 
     def calls(self) -> "Calls":
         return Calls(self.function, self.recipe, self.parameters, self.random)
@@ -164,6 +179,12 @@ class Calls(Record):
     random: bool
 
 
+class Listed(Record):
+    key: Id
+    result: Recorded
+    arguments: bytes
+
+
 class Checkpoint(Record):
     """An explicit checkpoint."""
 
@@ -211,6 +232,25 @@ class WorkerInfo(Record):
 
     def gpus(self) -> int:
         return int(dict(self.resources).get("gpu", 0))
+
+
+class Submission(Struct):
+    """A program for a worker to run. The state folder keeps this too."""
+
+    id: Id  # Also of its job.
+    name: Name
+    python: bytes
+    arguments: tuple[bytes, ...]
+    folder: bytes
+    environment: tuple[tuple[bytes, bytes], ...]
+    host: Name
+
+
+class Launched(Struct, array_like=True, frozen=True):
+    """One run of a submitted program."""
+
+    job: Id
+    number: Count
 
 
 class Assignment(Record):
@@ -263,6 +303,14 @@ class LookUp(Message):
     keys: tuple[Id, ...]
     formers: tuple[Id, ...]  # Format 2's keys, if those were sure.
     counts: bool  # As reuse.
+
+
+class ListResults(Message):
+    """Answered with the key to go on after, which is empty at the end, and a list of `Listed`."""
+
+    request: Count
+    function: Name
+    after: MaybeId
 
 
 class Load(Message):
@@ -473,6 +521,29 @@ class Draining(Message):
     """The worker is to leave. The Commander also tells this to the supervisor and its slots."""
 
 
+# From those that run submitted programs: supervisors, and an embedded Commander's launcher.
+
+
+class LauncherHello(Message):
+    pass
+
+
+class Hosting(Message):
+    host: Name
+    programs: tuple[Launched, ...]
+
+
+class ProgramOutput(Message):
+    job: Id
+    data: bytes
+
+
+class ProgramEnded(Message):
+    which: Launched
+    status: Annotated[int, Meta(ge=-255, le=255)]  # Below 0 for a signal.
+    refusal: Name = ""  # Why it could not be started.
+
+
 # From commands.
 
 
@@ -570,16 +641,30 @@ class Kill(Message):
     if_running: tuple[Count, ...] = ()  # Empty: whatever it runs.
 
 
-Hello = ProgramHello | SlotHello | WorkerHello
+class Launch(Message):
+    submission: Submission
+    number: Count
+    embedded: bool
+
+
+class StopProgram(Message):
+    """Or forget it, if it has ended."""
+
+    which: Launched
+
+
+Hello = ProgramHello | SlotHello | WorkerHello | LauncherHello
+FromHost = Hosting | ProgramOutput | ProgramEnded
 BlobRequest = PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
-    | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches
+    | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches | ListResults
+    | FromHost
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
-    | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted
+    | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted | Launch | StopProgram
 )  # fmt: skip
 
 

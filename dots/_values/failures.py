@@ -1,5 +1,6 @@
 """Carries an exception from a thread to its joiner: whole if possible, and as text in any case."""
 
+import re
 import reprlib
 import traceback
 import types
@@ -106,6 +107,12 @@ def describe(error: BaseException) -> str:
     if len(text) > _TEXT_CHARACTERS:
         text = f"{text[: _TEXT_CHARACTERS // 2]}\n...\n{text[-_TEXT_CHARACTERS // 2 :]}"
     return printable(text)
+
+
+def headline(text: str) -> str:
+    """The error and its call, from the end of what `describe` gives."""
+    after = re.split(r"(?m)^  .*\n", text)[-1]
+    return "; ".join(after.splitlines())[:500]
 
 
 def printable(text: str) -> str:

@@ -77,7 +77,8 @@ class Peer(Protocol):
 
 
 class Connection:
-    def __init__(self, peer_id: bytes, access_file: Path, peer: Peer) -> None:
+    def __init__(self, peer_id: bytes, access_file: Path, peer: Peer, life: int = 0) -> None:
+        """A process with a later `life` takes over from an earlier one that had the same id."""
         self.lock = threading.RLock()  # A finalizer that prints may run while it is held.
         self.connected = False
         self.closed = False
@@ -85,7 +86,7 @@ class Connection:
         self._id, self._access_file, self._peer = peer_id, access_file, peer
         self._context = new_context()
         self._socket: zmq.Socket[bytes]
-        self._connections = self._sends = 0
+        self._connections, self._sends = min(life, 4095) << 20, 0
         self._burst = False
         self._lost_at = time.monotonic()
 

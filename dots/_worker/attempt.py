@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from dots._calls import batches, context, inline
+from dots._calls import batches, context, dataflow, inline
 from dots._calls.joining import join_children
 from dots._calls.keying import as_given
 from dots._calls.session import Caller, Session
@@ -202,6 +202,8 @@ class Attempt(Caller):
         try:
             value, self._pins = self._call(loaded, args, kwargs)
         except Exception as error:
+            if call.kind:
+                raise
             if not call.arguments.blobs:  # As they were, since the call may have changed them.
                 with contextlib.suppress(Exception):
                     args, kwargs = self._arguments(loaded)
@@ -215,7 +217,9 @@ class Attempt(Caller):
 
     def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Packed:
         call = self.assignment.call
-        if call.batch:
+        if call.kind is m.Kind.STAGE:
+            return dataflow.run(self, loaded.function, call.function, *args)
+        if call.kind is m.Kind.BATCH:
             stack, roots = self.inliner.open_stack(), loaded.reach.roots
             result, self.kept = batches.run(self, stack, roots, call.function, *args)
         else:

@@ -57,7 +57,7 @@ class Inliner:
     def begin(self, loaded: Loaded) -> None:
         """Call on its OS thread, just before the user's code."""
         call, self._loaded = self._assignment.call, loaded
-        may_fork = call.batch or "dots" in loaded.reach.libraries
+        may_fork = call.kind is m.Kind.BATCH or "dots" in loaded.reach.libraries
         if may_fork or self._shared.trials[call.function] < _TRIALS:
             self._started_in = self._shared.habitat.state()
         self._began_at = time.perf_counter()
@@ -119,9 +119,11 @@ class Inliner:
         function = attempt.address.function
         if footprint is not m.NOTHING or self.needs_itself:
             return NEVER
+        if self._assignment.call.kind is m.Kind.STAGE:
+            return 0.0
         if self.stack:
             with attempt.session.lock:
-                if self.stack.sites.has(function) or self._assignment.call.batch:
+                if self.stack.sites.has(function) or self._assignment.call.kind:
                     return min(self.stack.sites.credit_s(function), _TOLD_S)
         slack_s = limits.QUICK_S - self._own_s() + attempt.slack_s
         if slack_s > 0 and self._started_in and trials[function] < _TRIALS:

@@ -184,6 +184,7 @@ class Slot(Session):
             for message in batch:
                 if type(message) is m.Ping:
                     self._capture.flush()
+                    self.report_failures()
                 elif type(message) is m.Serve:
                     self.job = message.job
                     self._switcher.serve(message.cores)

@@ -19,6 +19,7 @@ from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
 from dots._worker import shortage, status
 from dots._worker.cards import count_cards
 from dots._worker.process import SlotProcess
+from dots._worker.programs import Programs
 from dots._worker.slot import serve_slot
 
 DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
@@ -53,6 +54,7 @@ class Supervisor:
         self._processes = slots
         self._slots: dict[bytes, SlotProcess] = {}
         self._unreported: list[m.Message] = []
+        self._programs = Programs(access_file)
         self._failed_starts = 0
         self._joined = self._said_lost = False
         self._cache = Path()
@@ -70,6 +72,7 @@ class Supervisor:
                 self.tick()
                 self._connection.serve()
             finally:
+                self._programs.close()
                 for slot in self._slots.values():
                     slot.kill()
                 for slot in self._slots.values():
@@ -85,10 +88,12 @@ class Supervisor:
             m.WorkerHello(self.info, self._processes, tuple(slots)),
             *unreported,
             *[m.Draining()] * self._draining,
+            *(() if self.info.only_job else self._programs.greeting()),
         ]
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:
+            self._programs.handle(message)
             if type(message) is m.Resize:
                 self._processes = message.processes
             elif type(message) is m.Kill and (slot := self._slots.get(message.slot)):
@@ -125,7 +130,10 @@ class Supervisor:
             if found := shortage.victim(self._slots.values(), self._memory_bytes):
                 slot, slot.peak_bytes = found
                 slot.kill()
-        return shortage.LOOK_S
+        if news := self._programs.poll(connected=self._connection.connected):
+            with self._connection.lock:
+                self._connection.send(news)
+        return 0.0 if self._programs.has_more else shortage.LOOK_S
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         if self._owner_pid is not None:
@@ -133,7 +141,9 @@ class Supervisor:
         if not self._joined and for_s > (1.0 if isinstance(error, WrongKey) else _FIRST_CONTACT_S):
             raise error
         idle_s = math.inf if self.info.idle_s is None else self.info.idle_s
-        working = any(slot.status.running()[1] for slot in self._slots.values())
+        working = bool(self._programs) or any(
+            slot.status.running()[1] for slot in self._slots.values()
+        )
         self._connection.closed |= not working and (self._draining or for_s > idle_s)
         if self._joined and for_s > _NOTICE_S and not self._said_lost:
             self._said_lost = True

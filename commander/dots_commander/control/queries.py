@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from dots._blobs.folder import BlobFolder
 from dots._errors import DotsError
-from dots._protocol.control import JobReport, Request, Status
+from dots._protocol.control import JobReport, Log, Request, Status
 from dots_commander.control import traces, views
 from dots_commander.control.traces import Traces
 from dots_commander.history import History, browsing
@@ -16,6 +17,8 @@ from dots_commander.history.database import has_history
 from dots_commander.scheduler import draining, membership
 from dots_commander.scheduler.state import State
 from dots_commander.server.folder import StateFolder
+from dots_commander.server.restarts import Restarts
+from dots_commander.server.submitted import CANCELLED_STATUS, SubmittedJobs
 
 T = TypeVar("T")
 
@@ -24,20 +27,28 @@ class Queries:
     """Call it between transactions."""
 
     def __init__(
-        self, folder: Path, history: History, state: State, address: str, *, embedded: bool
+        self, folder: Path, history: History, state: State, address: str, restarts: Restarts
     ) -> None:
-        self.stop_asked, self._embedded = False, embedded
+        self.stop_asked, self._restarts = False, restarts
         self._traces, self._history = Traces(folder), history
         self._state, self._address = state, address
 
     def answer(self, request: Request) -> object:
-        state = self._state
+        state, submitted = self._state, self._restarts.jobs
         match request.action:
             case "status":
-                return views.status(state, self._address)
+                status = views.status(state, self._address)
+                status.jobs = self._reports(status.jobs)
+                return status
+            case "submit" if request.submission:
+                added = submitted.add(request.submission, embedded=state.embedded)
+                return views.submitted_report(added, None, running=False)
+            case "log":
+                reports = self._reports(views.status(state, self._address).jobs)
+                return _log(submitted, reports, request, attended=True)
             case "view":
                 return views.view(state, self._address)
-            case "stop" if self._embedded:
+            case "stop" if state.embedded:
                 raise DotsError(
                     "this Commander ends with its programs, which would start another; use "
                     "`dots-commander cancel JOB`"
@@ -46,12 +57,7 @@ class Queries:
                 self.stop_asked = True
                 return None
             case "cancel":
-                jobs = state.jobs.values()
-                job = _pick(
-                    "running job", request.name, jobs, lambda x: _names(views.job_report(x))
-                )
-                membership.cancel_job(state, job)
-                return views.job_report(job)
+                return self._cancel(request.name)
             case "drain":
                 workers = state.workers.values()
                 worker = _pick("worker", request.name, workers, lambda each: [each.info.name])
@@ -64,6 +70,23 @@ class Queries:
                     return traces.of_job(state, live[chosen])
                 return self._traces.load(chosen)
         return browsing.answer(self._history, request, list(state.jobs))
+
+    def _reports(self, known: list[JobReport]) -> list[JobReport]:
+        restarts = self._restarts
+        return views.with_submitted(known, restarts.jobs.all.values(), restarts.is_running)
+
+    def _cancel(self, wanted: str) -> JobReport:
+        state = self._state
+        live = {views.short_id(each): job for each, job in state.jobs.items()}
+        waiting = {views.short_id(x.submission.id): x for x in self._restarts.jobs.unfinished()}
+        reports = self._reports(list(map(views.job_report, live.values())))
+        chosen = [each for each in reports if each.id in live or each.id in waiting]
+        report = _pick("running job", wanted, chosen, _names)
+        if report.id in waiting:
+            self._restarts.cancel(waiting[report.id])
+        else:
+            membership.cancel_job(state, live[report.id])
+        return replace(report, state="cancelled", ended_at=state.wall_time())
 
     def keep_traces(self, *, of_all: bool = False) -> None:
         """Of the jobs that have just ended, or of all if the Commander is stopping."""
@@ -88,12 +111,23 @@ def answer_alone(path: Path, request: Request) -> bytes:
 
 
 def _answer_alone(folder: StateFolder, request: Request) -> object:
-    kept = Traces(folder.path)
-    if request.action == "status":
-        return Status(None, [], kept.jobs())
+    kept, submitted = Traces(folder.path), SubmittedJobs(folder.path)
+    if request.action in ("status", "log", "cancel"):
+        reports = views.with_submitted(kept.jobs(), submitted.all.values(), lambda _: False)
+        waiting = {views.short_id(each.submission.id): each for each in submitted.unfinished()}
+        if request.action == "status":
+            return Status(None, [], reports)
+        if request.action == "log":
+            return _log(submitted, reports, request, attended=False)
+        if waiting:
+            report = _pick(
+                "running job", request.name, [x for x in reports if x.id in waiting], _names
+            )
+            submitted.end(waiting[report.id], "cancelled", CANCELLED_STATUS)
+            return report
     if request.action == "trace":
         return kept.load(_latest(request.name, kept.jobs()))
-    if request.action in ("view", "stop", "cancel", "drain"):
+    if request.action in ("view", "stop", "cancel", "drain", "submit"):
         raise DotsError(f"no Commander is running on {folder.path}")
     blobs = BlobFolder(folder.blobs)
     history = History(folder.path, blobs)
@@ -108,14 +142,24 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
         history.close()
 
 
+def _log(
+    submitted: SubmittedJobs, reports: list[JobReport], request: Request, *, attended: bool
+) -> Log:
+    jobs = {views.short_id(each): job for each, job in submitted.all.items()}
+    ours = {each.id: each for each in reports if each.id in jobs}
+    job = jobs[chosen := _latest(request.name, list(ours.values()), "submitted job")]
+    offset, data = (0, b"") if request.count is None else submitted.read(job, request.count)
+    return Log(ours[chosen], offset, data, job.embedded and not (attended or job.ending))
+
+
 def _names(job: JobReport) -> list[str]:
     return [job.id, job.name, f"{job.name}.py"]
 
 
-def _latest(wanted: str, jobs: list[JobReport]) -> str:
+def _latest(wanted: str, jobs: list[JobReport], kind: str = "job") -> str:
     """A script's name means its latest job."""
     named = [job for job in jobs if wanted in _names(job)]
-    return (named[0] if named else _pick("job", wanted, jobs, _names)).id
+    return (named[0] if named else _pick(kind, wanted, jobs, _names)).id
 
 
 def _pick(kind: str, wanted: str, among: Iterable[T], names: Callable[[T], list[str]]) -> T:

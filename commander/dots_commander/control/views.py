@@ -1,16 +1,18 @@
 """The scheduler's state as people see it. The work is bounded, however many threads there are."""
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from dots._protocol.control import JobReport, JobState, Status, WorkerReport
 from dots._protocol.messages import MEMORY
 from dots_commander.scheduler import capacity, placement
 from dots_commander.scheduler.activity import Bar, Failure, Saving
 from dots_commander.scheduler.state import Job, Phase, State, Thread, Worker
+from dots_commander.server.submitted import Submitted
 
 _JOBS = 20
 _TREE_NODES = 80
@@ -89,6 +91,28 @@ def job_report(job: Job) -> JobReport:
         activity.failed,
         activity.reused,
         activity.saved_s,
+    )
+
+
+def submitted_report(job: Submitted, known: JobReport | None, *, running: bool) -> JobReport:
+    """`known` is what the scheduler or a trace has of its latest run."""
+    state = job.ending or ("running" if running else "queued")
+    report = known or JobReport(short_id(job.submission.id), job.submission.name, state, 0.0)
+    times = {"started_at": job.submitted_at, "ended_at": job.ended_at}
+    return replace(report, state=state, exit_status=job.exit_status, **times)
+
+
+def with_submitted(
+    reports: list[JobReport],
+    submitted: Iterable[Submitted],
+    is_running: Callable[[Submitted], bool],
+) -> list[JobReport]:
+    found = {each.id: each for each in reversed(reports)}
+    for job in submitted:
+        own_id = short_id(job.submission.id)
+        found[own_id] = submitted_report(job, found.get(own_id), running=is_running(job))
+    return sorted(
+        found.values(), key=lambda x: (x.ended_at is not None, -(x.ended_at or x.started_at))
     )
 
 

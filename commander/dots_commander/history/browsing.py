@@ -3,15 +3,16 @@
 import time
 from collections.abc import Iterable
 
-from sqlalchemy import Connection, Table, func, select
+from sqlalchemy import Connection, Table, case, func, select
 
 from dots._errors import DotsError
-from dots._protocol.control import Adopted, Deleted, Entry, Request, Usage
+from dots._protocol.control import Adopted, Deleted, Request, StoredEntry, Usage
 from dots_commander.history import eviction, lineages, reasons
-from dots_commander.history.schema import checkpoints, recipes, results
+from dots_commander.history.schema import checkpoints, recipes, results, unseal
 from dots_commander.history.store import History
 
 _TABLES = results, checkpoints
+_SHOWN_BYTES = 2**20  # A larger entry is not read for its arguments.
 
 
 def answer(history: History, request: Request, running_jobs: list[bytes]) -> object:
@@ -61,19 +62,23 @@ def _function(connection: Connection, wanted: str) -> str:
     return found[0]
 
 
-def _entries(connection: Connection, function: str | None, count: int | None) -> list[Entry]:
-    def latest(table: Table) -> Iterable[Entry]:
+def _entries(connection: Connection, function: str | None, count: int | None) -> list[StoredEntry]:
+    def latest(table: Table) -> Iterable[StoredEntry]:
         columns = (
             table.c.key,
             table.c.function,
             table.c.used_at,
             table.c.seconds,
             table.c.size_bytes,
+            case((func.length(table.c.entry) < _SHOWN_BYTES, table.c.entry)),
         )
         query = select(*columns).order_by(table.c.used_at.desc()).limit(count)
         rows = connection.execute(query.where(table.c.function == function) if function else query)
-        for key, *rest in rows:
-            yield Entry("result" if table is results else "checkpoint", key.hex(), *rest)
+        for key, *rest, stored in rows:
+            found = StoredEntry("result" if table is results else "checkpoint", key.hex(), *rest)
+            if entry := unseal(key, stored):
+                found.pickled, found.parameters = entry.arguments, list(entry.parameters)
+            yield found
 
     return sorted([*latest(results), *latest(checkpoints)], key=lambda x: -x.used_at)[:count]
 

@@ -23,8 +23,17 @@ from sqlalchemy import (
 from sqlalchemy.exc import SQLAlchemyError
 
 from dots._blobs.folder import BlobFolder, blob_size
-from dots._protocol.limits import BLOB_BYTES, KEPT_ARGUMENT_BYTES
-from dots._protocol.messages import Call, Calls, Checkpoint, Describe, JobInfo, Keep, Recorded
+from dots._protocol.limits import BLOB_BYTES, MIB
+from dots._protocol.messages import (
+    Call,
+    Calls,
+    Checkpoint,
+    Describe,
+    JobInfo,
+    Keep,
+    Listed,
+    Recorded,
+)
 from dots_commander.history import database, eviction, hints
 from dots_commander.history.database import StorageError
 from dots_commander.history.schema import (
@@ -47,6 +56,7 @@ __all__ = ["History", "StorageError"]
 _KEYS_PER_QUERY = 512
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _MANY_SKETCHES_BYTES = 2**16
+_PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB
 _RECIPES = 8  # For each function of a job.
 _SAMPLED_CALLS = 32  # Likewise.
 _KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
@@ -169,6 +179,24 @@ class History:
         except self._errors as error:
             self._failure = error
         return found
+
+    def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
+        """A page of a function's results by key, and the key after which the next begins."""
+        columns = results.c.key, results.c.job, results.c.seconds, results.c.entry
+        query = select(*columns).where(results.c.function == function, results.c.key > after)
+        found, size_bytes = [], 0
+        try:
+            with self._connection.execute(query.order_by(results.c.key).limit(_PAGE_ROWS)) as rows:
+                for count, (key, job, seconds, stored) in enumerate(rows, 1):
+                    if (entry := unseal(key, stored)) and not entry.marked:
+                        result = entry.value(), entry.footprint(), job, seconds, entry.finished_at
+                        found.append(Listed(key, Recorded(*result), entry.arguments))
+                        size_bytes += len(stored)
+                    if count == _PAGE_ROWS or size_bytes > _PAGE_BYTES:
+                        return key, found
+        except self._errors as error:
+            self._failure = error
+        return b"", found
 
     def sketches(self, calls: Calls, version: object) -> bytes:
         """A long list is read once for each `version`, as each slot asks for it."""
@@ -341,14 +369,9 @@ class History:
         if replaced := [each.call.key for each in writes if each.replaces]:
             self.delete(results, replaced)
         for call, result, computed, _, hinted in writes:
-            job, entry, arguments = (
-                result.job,
-                Entry.of(result.value, result.footprint),
-                call.arguments,
-            )
+            job, entry = result.job, Entry.of(result.value, result.footprint)
             entry.finished_at, entry.parameters = result.finished_at, call.parameters
-            if not arguments.blobs and len(arguments.data) <= KEPT_ARGUMENT_BYTES:
-                entry.arguments = arguments.data
+            entry.arguments = call.kept_arguments()
             row = self._row(results, call.key, call.function, job, now, result.seconds, entry)
             hint = hinted and hints.hint(call, call.sketch, result.seconds, result.finished_at)
             rows.append((*row, hint or None))

@@ -17,7 +17,7 @@ from dots_commander.scheduler import (
     threads,
     timers,
 )
-from dots_commander.scheduler.effects import Effects, Write
+from dots_commander.scheduler.effects import Effects, Question, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 
 _RECOVERY_S = 1.5  # After a restart, how long forks declared again wait for their slots.
@@ -104,7 +104,7 @@ class Scheduler:
     def slots_have_spare_work(self) -> bool:
         """Whether several threads or a batch wait for a slot, so that results are in no hurry."""
         fronts = (placement.front(job.queues.get((), [])) for job in islice(self.state.hungry, 16))
-        if any(each and each.call.batch for each in fronts):
+        if any(each and each.call.kind is m.Kind.BATCH for each in fronts):
             return True
         return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 
@@ -199,7 +199,7 @@ class Scheduler:
             checkpoints.discard(state, peer, owner, message)
         elif type(message) is m.Describe:
             state.effects.writes.append(message)
-        elif isinstance(message, m.LookUp | m.ListSketches) and isinstance(owner, Job):
+        elif isinstance(message, Question) and isinstance(owner, Job):
             state.effects.questions.append((peer, owner.info, message))
         elif type(message) is m.Exchange and isinstance(owner, Thread):
             gangs.exchange(state, peer, owner, message)
@@ -210,4 +210,6 @@ class Scheduler:
 
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
-_FOR_THE_JOB = frozenset({m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches})
+_FOR_THE_JOB = frozenset(
+    {m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches, m.ListResults}
+)

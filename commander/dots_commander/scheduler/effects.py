@@ -14,6 +14,7 @@ from dots._protocol.messages import (
     Finished,
     JobInfo,
     Keep,
+    ListResults,
     ListSketches,
     LookUp,
     Message,
@@ -90,6 +91,7 @@ class ReadCheckpoint(NamedTuple):
     job: JobInfo
 
 
+Question = LookUp | ListSketches | ListResults
 Outbox = defaultdict[bytes, list[Message]]
 
 
@@ -97,7 +99,7 @@ Outbox = defaultdict[bytes, list[Message]]
 class Effects:
     writes: list[Write] = field(default_factory=list)
     reads: list[ReadCheckpoint] = field(default_factory=list)
-    questions: list[tuple[bytes, JobInfo, LookUp | ListSketches]] = field(default_factory=list)
+    questions: list[tuple[bytes, JobInfo, Question]] = field(default_factory=list)
     reused: list[tuple[bytes, bytes]] = field(default_factory=list)  # (key, job)
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))

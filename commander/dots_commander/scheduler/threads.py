@@ -86,7 +86,7 @@ def _begin(state: State, thread: Thread) -> bool:
         state.effects.writes.append(ForgetFunction(job.info, function))
     if thread.call.gang_rank:
         return gangs.enlist(state, thread)
-    if thread.call.shared and not thread.call.batch:
+    if thread.call.shared and not thread.call.kind:
         state.lookups.append(thread)
     else:
         release(state, thread)
@@ -146,7 +146,7 @@ def release(state: State, thread: Thread) -> None:
 
 def _twin(state: State, thread: Thread) -> Thread | None:
     call = thread.call
-    if call.batch or not call.shared or thread.job.info.fresh or thread.job in state.abandoned:
+    if call.kind or not call.shared or thread.job.info.fresh or thread.job in state.abandoned:
         return None
     for job in state.abandoned:
         twin = job.threads.get(thread.call.uid)
@@ -178,12 +178,12 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
-    job.activity.finished += not call.batch
+    job.activity.finished += not call.kind
     writes = state.effects.writes
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
-    if call.shared and not call.batch and not outcome.footprint.marked:
+    if call.shared and not call.kind and not outcome.footprint.marked:
         hinted = thread.depth > 1 or thread.work_s > limits.QUICK_S
         replaces = bool(thread.recorded) or thread.expired
         writes.append(RecordResult(call, result, True, replaces, hinted))
@@ -210,7 +210,7 @@ def fail(state: State, thread: Thread, outcome: Outcome) -> None:
 def finish(state: State, thread: Thread, outcome: Outcome) -> None:
     """Gives the outcome of a thread that is on no slot to all its owners."""
     let_go(state, thread)
-    if outcome.ending and not thread.call.reuse_only:
+    if outcome.ending and not (thread.call.reuse_only or thread.call.kind):
         thread.job.activity.failed += 1
         _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
@@ -225,7 +225,7 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
             else:
                 _stop_following(state, claim)
     recorded = outcome.ending is Ending.RETURNED and thread.call.shared
-    recorded &= not (outcome.footprint.marked or thread.call.batch)
+    recorded &= not (outcome.footprint.marked or thread.call.kind)
     if thread.owners and not recorded:
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:

@@ -12,7 +12,7 @@ from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.history import History, StorageError, lineages
 from dots_commander.scheduler import Scheduler, reuse
-from dots_commander.scheduler.effects import Outbox, refuse
+from dots_commander.scheduler.effects import Outbox, Question, refuse
 
 _BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
 
@@ -75,7 +75,7 @@ class Core:
             checkpoint = history.checkpoint(address.scope, job.id if job.fresh else None)
             self._uncommitted[peer].append(m.Reply(request, checkpoint=checkpoint))
 
-    def _answer(self, peer: bytes, info: m.JobInfo, question: m.LookUp | m.ListSketches) -> None:
+    def _answer(self, peer: bytes, info: m.JobInfo, question: Question) -> None:
         state, history = self._scheduler.state, self._history
         if (job := state.jobs.get(info.id)) is None:
             return
@@ -83,6 +83,10 @@ class Core:
             running = reuse.sketches_of_threads(state, job, question.calls)[: limits.SKETCHES]
             recorded = history.sketches(question.calls, (info.id, job.losses))
             state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
+            return
+        if isinstance(question, m.ListResults):
+            chunk = msgspec.msgpack.encode(history.listed(question.function, question.after))
+            state.send_committed(peer, m.Reply(question.request, chunk=chunk))
             return
         formers = zip(question.formers, question.keys, strict=False)
         rows = history.results_of(question.keys, formers)

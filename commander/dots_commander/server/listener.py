@@ -108,7 +108,7 @@ class Listener:
             return message.job.id == peer
         if isinstance(message, messages.WorkerHello):
             return message.worker.id == peer
-        return isinstance(message, messages.SlotHello | messages.Control)
+        return isinstance(message, messages.SlotHello | messages.LauncherHello | messages.Control)
 
     def close(self) -> None:
         self._zap.close(0)

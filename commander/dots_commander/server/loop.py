@@ -6,6 +6,7 @@ import os
 import socket
 import time
 import typing
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -20,13 +21,17 @@ from dots._protocol.control import Request
 from dots_commander.history import History
 from dots_commander.scheduler import Scheduler
 from dots_commander.scheduler.state import State
+from dots_commander.server import restarts
 from dots_commander.server.core import Core
 from dots_commander.server.folder import StateFolder
 from dots_commander.server.listener import CannotListen, Listener
+from dots_commander.server.restarts import Restarts
+from dots_commander.server.submitted import SubmittedJobs
 
 _LOOPBACK = "127.0.0.1"
 _COMMIT_S, _LONGEST_COMMIT_S = 0.01, 0.05  # Between commits, while slots have work.
 _PING_S = 0.5
+_RESTARTS_S = 0.05
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
@@ -39,7 +44,7 @@ class Answering(typing.Protocol):
     stop_asked: bool
 
     def __init__(
-        self, folder: Path, history: History, state: State, address: str, *, embedded: bool
+        self, folder: Path, history: History, state: State, address: str, restarts: Restarts
     ) -> None: ...
 
     def answer(self, request: Request) -> object: ...
@@ -78,18 +83,18 @@ class Server:
             epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded
         )
         self._core = Core(self._scheduler, self._history, self._blobs, self._listener.send)
-        self._queries = queries(
-            path, self._history, self._scheduler.state, self.access.address, embedded=embedded
-        )
+        state, access_file = self._scheduler.state, self.folder.access_file
+        self._restarts = Restarts(SubmittedJobs(path), state, access_file, self._listener.send)
+        self._queries = queries(path, self._history, state, self.access.address, self._restarts)
         self._questions: list[tuple[bytes, m.Control]] = []
         self._welcome = m.Welcome(
             embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token
         )
-        self._ping_at = self._maintain_at = self._commit_at = now
+        self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = now
         self._programs: set[bytes] = set()
         self._had_program = False
 
-    def run(self) -> None:
+    def run(self, now_and_then: Callable[[], object] = bool) -> None:
         """Serves until `stopping` is set or, if embedded, until the last program has gone."""
         gc.freeze()
         gc.enable()
@@ -101,6 +106,10 @@ class Server:
             self._scheduler.advance(now, time.time() - now)
             self._take_events(now)
             wake_at = self._scheduler.run_timers()
+            if now >= self._restarts_at:
+                self._restarts_at = now + _RESTARTS_S
+                self._restarts.tick()
+                now_and_then()
             # ZeroMQ's thread may be waiting for this core, with work to send.
             self._core.decide(before_writing=system.yield_core)
             last = self.stopping or self._queries.stop_asked or self._deserted(now)
@@ -147,6 +156,8 @@ class Server:
                 if not _HELLOS.isdisjoint(map(type, batch[1:])) or not self._greet(peer, batch[0]):
                     continue
                 self._take_losses(now)
+            for message in batch if kinds & restarts.MESSAGES else ():
+                self._restarts.receive(peer, message)
             if m.Bye in kinds:
                 self._programs.discard(peer)
             self._core.receive(peer, batch)
@@ -172,6 +183,7 @@ class Server:
             if peer not in self._listener.routes:
                 self._programs.discard(peer)
                 self._core.lost(peer, now)
+                self._restarts.lost(peer)
 
     def _greet(self, peer: bytes, hello: m.Message) -> bool:
         if not self._listener.is_hello(peer, hello):
@@ -185,7 +197,7 @@ class Server:
 
     def _deserted(self, now: float) -> bool:
         waited = self._had_program or now - self._started_at > _FIRST_PROGRAM_S
-        return self._embedded and not self._programs and waited
+        return self._embedded and not self._programs and waited and not self._restarts.ours()
 
     def _close_folder(self) -> None:
         self._core.maintain()

@@ -33,7 +33,7 @@ def test_a_worker_books_no_more_than_it_has(project, small_host):
     project.script(
         BOOKS
         + """
-    wide = [dots.fork(hold, cores=n % 3 + 1, checkpoint=False)("cores", n % 3 + 1) for n in range(30)]
+    wide = [dots.fork(hold, cores=n, checkpoint=False)("cores", n) for n in [1, 2, 3] * 10]
     print(max(dots.join(wide)))
     sizes = [1 + n % 4 for n in range(30)]
     large = [dots.fork(hold, memory=f"{n}00 MB", checkpoint=False)("memory", n) for n in sizes]
@@ -67,7 +67,8 @@ def test_pools_match_the_cores_unless_the_user_has_chosen(project):
         def pools():
             import numba, numpy, polars, pyarrow, threadpoolctl
             blas = {each["num_threads"] for each in threadpoolctl.threadpool_info()}
-            return blas | {numba.config.NUMBA_NUM_THREADS, polars.thread_pool_size(), pyarrow.cpu_count()}
+            others = numba.config.NUMBA_NUM_THREADS, polars.thread_pool_size(), pyarrow.cpu_count()
+            return blas.union(others)
 
         print(*dots.join([dots.fork(pools, cores=n, checkpoint=False)() for n in (1, 2)]))
     """)

@@ -3,10 +3,13 @@
 import click
 
 from dots._command import Commands
-from dots_commander.control.cli import history, starting, steering
+from dots_commander.control.cli import history, starting, steering, submitting
 
 
-@click.group(cls=Commands, commands=[starting.start, history.history, *steering.COMMANDS])
+@click.group(
+    cls=Commands,
+    commands=[starting.start, history.history, *submitting.COMMANDS, *steering.COMMANDS],
+)
 @click.version_option(package_name="dots-threads")
 def main() -> None:
     """Schedule DOTS threads over workers, keep their results, and see what they do."""

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import click
+from msgspec.structs import astuple, replace
 
 from dots._protocol import sizes
-from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, Usage
+from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, StoredEntry, Usage
 from dots._protocol.parts import in_words
+from dots_commander.control.cli import arguments
 from dots_commander.control.cli.asking import (
     as_text,
     ask,
@@ -56,7 +58,12 @@ def _amount(
 @json_option
 def list_entries(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
     """List the entries that were used last."""
-    found = ask(folder, Request("list", function, limit), list[Entry])
+    found = [
+        replace(
+            Entry(*astuple(each)[:-3]), arguments=arguments.shown(each.pickled, each.parameters)
+        )
+        for each in ask(folder, Request("list", function, limit), list[StoredEntry])
+    ]
     if as_json:
         return print_json(found)
     rows = [
@@ -67,12 +74,12 @@ def list_entries(function: str, limit: int, folder: Path | None, as_json: bool) 
             moment(x.used_at),
             duration(x.seconds),
             sizes.shown(x.size_bytes),
+            ", ".join(f"{name}={text}" for name, text in x.arguments.items()),
         )
         for x in found
     ]
-    print_table(
-        ["Key", "Function", "Kind", "Used", ">Took", ">Size"], rows, "The history is empty."
-    )
+    columns = ["Key", "Function", "Kind", "Used", ">Took", ">Size", "Arguments"]
+    print_table(columns, rows, "The history is empty.")
 
 
 @history.command()

@@ -1,5 +1,6 @@
 """`dots-commander start`."""
 
+import functools
 import re
 import shlex
 import signal
@@ -88,7 +89,7 @@ def start(
         f"Run a program:  DOTS_ACCESS={access_file} python app.py"
     )
     try:
-        server.run()
+        server.run(functools.partial(worker.revive, only_if_killed=True) if worker else bool)
     finally:
         if worker:
             worker.stop()

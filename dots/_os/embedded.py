@@ -1,4 +1,4 @@
-"""Starts a Commander for a program that found none."""
+"""Starts a Commander for a program or a command that found none."""
 
 import subprocess
 import sys
