@@ -53,6 +53,7 @@ lint: .venv/installed-dev
 bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/runtime.py
 	$(BIN)/python benchmarks/recursion.py
+	$(BIN)/python benchmarks/pipelines.py
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/footprints.py
 	$(BIN)/python benchmarks/dashboard.py

@@ -101,7 +101,7 @@ class Function(Generic[P, T]):
         self: _Of[Callable[[dict[B, A]], R]], a: abc.Mapping[B, A | Thread[A]], /
     ) -> Thread[R]: ...
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Thread[T]:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Thread[Any]:
         try:  # As `dataflow.fork_any` does, whose call would be a tenth of an inline fork's cost.
             child = fork_within(self, args, kwargs) or fork_call(
                 forking_parent(), self.__wrapped__, self._options, args, kwargs
