@@ -28,7 +28,8 @@ class Progress:
         with fork.parent.session.lock:
             fork.watch(self._count)
 
-    def add(self, tally: Tally) -> None:
+    def add(self, function: str, tally: Tally) -> None:
+        self._name = function.rpartition(".")[2]
         self._batched = Tally(*map(operator.add, self._batched, tally))
 
     @contextlib.contextmanager

@@ -18,7 +18,7 @@ from dots._calls import context, forking, joining, keying
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork
 from dots._calls.sites import Site
-from dots._calls.stacks import Local, Stack
+from dots._calls.stacks import Local, Stack, is_small
 from dots._keys import sketches
 from dots._keys.data import ATOMS, MARSHAL_FORMAT
 from dots._keys.origins import MISSING
@@ -33,6 +33,7 @@ T = TypeVar("T")
 Child = Fork | Local
 
 _FRAME_BYTES = 256
+_FRAMES = limits.BACKLOG_BYTES // 2 // _FRAME_BYTES  # Of one parent.
 _CALLEES = 64
 _POLL_S = 0.002
 _are_atoms, _dumps = ATOMS.issuperset, marshal.dumps
@@ -81,7 +82,7 @@ def fork(function: Forkable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> C
         dumped = _dumps(args, MARSHAL_FORMAT)
         sketch = xxh3_128_digest(dumped)
         children = top.children
-        if sketch not in site.recorded and len(dumped) < 256 and len(children) < 2**18:
+        if sketch not in site.recorded and len(dumped) < _FRAME_BYTES and len(children) < _FRAMES:
             frame = Local(stack, site, sketch, args, top, top.depth + 1)
             children[frame] = True
             return frame
@@ -119,7 +120,7 @@ def join(frame: Local) -> Any:
         result = function(*args)
         seconds = perf_counter() - started_at
         usual = site.inert and not (children or frame.notes or stack.closed)
-        if usual and type(result) in ATOMS and (seconds <= WORTH_S or _is_small(result)):
+        if usual and type(result) in ATOMS and (seconds <= WORTH_S or is_small(result)):
             stack.top = outer
             site.calls += 1
             frame.result = result
@@ -221,10 +222,6 @@ def part(parent: Caller, kind: type[T]) -> T:
     if not (top := here.stack.top).depth:
         return parent.part(kind)
     return top.noted().parts.setdefault(kind, kind())  # type: ignore[no-any-return]
-
-
-def _is_small(atom: object) -> bool:
-    return atom.__sizeof__() <= LONGEST_BYTES
 
 
 def _result(frame: Local) -> Any:

@@ -1,5 +1,7 @@
 """Forks a function on each item, a bounded way ahead: in batches, once it has proved quick."""
 
+import functools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
@@ -22,7 +24,7 @@ _BATCH_CALLS = 2048
 class Watcher(Protocol):
     def watch(self, fork: Fork) -> None: ...
 
-    def add(self, tally: Tally) -> None: ...
+    def add(self, function: str, tally: Tally) -> None: ...
 
 
 class Mapping:
@@ -56,7 +58,8 @@ class Mapping:
                 if not ahead:
                     continue
                 if isinstance(head := ahead[0], Batch):
-                    tell = self._watcher.add if self._watcher else lambda _: None
+                    watcher, name = self._watcher, head.pattern.call.function
+                    tell = functools.partial(watcher.add, name) if watcher else lambda _: None
                     yield from head.results(tell)
                     self._seconds_each = head.seconds_each or self._seconds_each / 2
                     self._yielded += len(head.keys)
@@ -134,8 +137,12 @@ class Mapping:
             rest = list(items)
             batch = self._add(parent, None, rest.pop(0)) if rest else None
             items = iter(() if batch and batch.add_atoms(rest) else rest)
+        send_at = time.monotonic() + _BATCH_S
         for item in items:
             batch = self._add(parent, batch, item)
+            if batch and time.monotonic() > send_at:  # The items are slow to come.
+                self._send(batch)
+                batch, send_at = None, time.monotonic() + _BATCH_S
         if batch:
             self._send(batch)
 

@@ -1,7 +1,9 @@
 """A slot's results of inline frames, within a bound. They keep a dynamic program linear."""
 
+import contextlib
 import sys
 from collections import deque
+from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -41,17 +43,17 @@ class Memo:
         results = self.results
         if (new := len(results) - self._counted) <= 0:
             return 0, 0
-        some = list(islice(reversed(results.values()), 0, new, -(-new // _SAMPLES)))
+        newest = _listed(lambda: islice(reversed(results), new))
+        some = map(results.get, newest[:: -(-new // _SAMPLES)])
         sizes = [len(x.data) + 100 if type(x) is Value else sys.getsizeof(x) for x in some]
         if self._evicted:
-            again = self._evicted.intersection(islice(reversed(results), new))
-            self._recomputed += self._one_in * len(again)
+            self._recomputed += self._one_in * len(self._evicted.intersection(newest))
         self._counted += new
         self._computed += new
         return new, _ENTRY_BYTES + sum(sizes) // len(sizes)
 
     def evict(self, count: int) -> None:
-        sketches = list(islice(self.results, count))
+        sketches = _listed(lambda: islice(self.results, count))
         for sketch in sketches:
             self.results.pop(sketch, None)
         self._counted -= count
@@ -62,6 +64,13 @@ class Memo:
 
     def _sampled_below(self) -> bytes:
         return ((2**128 - 1) // self._one_in).to_bytes(16)
+
+
+def _listed(sketches: Callable[[], Iterable[bytes]]) -> list[bytes]:
+    """Frames add to a memo without a lock, and may do so between the two steps of this."""
+    while True:
+        with contextlib.suppress(RuntimeError):
+            return list(sketches())
 
 
 class Memos:

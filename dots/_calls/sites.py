@@ -1,6 +1,7 @@
 """What a slot knows of each function that it runs inline: its results, and which are recorded."""
 
 import copy
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -15,6 +16,7 @@ from dots._protocol import limits
 from dots._protocol import messages as m
 
 _SITES = 256
+_PATTERNS = 8
 _CHECKED_BYTES = 2**16  # Larger globals take longer to check than a thread takes.
 
 
@@ -80,11 +82,15 @@ class Sites:
         self._session, self._sees_all = session, sees_all
         self._sites: dict[Site, None] = {}
         self._memos = Memos()
+        self._patterns: Counter[str] = Counter()  # By function.
         self._losses = 0
 
     def of(self, parent: Caller, pattern: Pattern) -> Site | None:
         """It may wait for the Commander."""
         if pattern.site is None:
+            self._patterns[name := pattern.call.function] += 1
+            if self._patterns[name] > _PATTERNS and not pattern.code.forks:
+                return None  # Like a closure that is made for each fork, it may not come again.
             pattern.site = self._new(parent, pattern) or False
         if not (site := pattern.site):
             return None

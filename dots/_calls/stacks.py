@@ -146,7 +146,7 @@ class Stack:
         site, notes, packed, fixed = frame.site, frame.notes, None, True
         if notes and notes.forks:
             joining.join_unjoined(self.parent, notes.forks)
-        if type(result) not in ATOMS or sys.getsizeof(result) > sketches.LONGEST_BYTES:
+        if type(result) not in ATOMS or not is_small(result):
             packed, fixed = self._pack(site, result)
         seconds = time.perf_counter() - started_at - (notes.waited_s if notes else 0.0)
         self._leave(frame)
@@ -208,7 +208,8 @@ class Stack:
             if isinstance(error, Exception):
                 failures.note_call(error, frame.function, *self._given(frame))
             self._end_as(frame, *failures.outcome_of(error, self.parent.session.store))
-        if not (frame.site.inert or self.host.is_plain()):
+        of_the_machine = failures.footprint_of(error).marked  # Whoever catches that is per-context.
+        if of_the_machine or not (frame.site.inert or self.host.is_plain()):
             self.close()
 
     def deliver(self, frame: Local, packed: Packed) -> None:
@@ -216,6 +217,7 @@ class Stack:
             frame.result = self._unpack(frame.site, packed.value)
         except (Exception, SystemExit):  # The join tries again, and explains.
             self._end_as(frame, m.Outcome(m.Ending.RETURNED, packed.value), packed.pins)
+            self.close()
 
     def adopt(self, fork: Fork, frame: Local) -> None:
         """Sends a fork that this frame has made."""
@@ -231,6 +233,8 @@ class Stack:
     def eject(self) -> None:
         """If a frame is running, it starts again as a thread, and so will its like."""
         if (frame := self.top).depth:
+            if frame.noted().ejected:  # It has caught that.
+                self.host.start_over()
             frame.noted().ejected = True
             with self.lock:
                 self.sites.credit(frame.site, NEVER)
@@ -415,6 +419,10 @@ class Stack:
             headroom.add_up_to(frames + _LEVELS * _FRAMES_PER_LEVEL)
             if not self.closed:
                 self.room = min(depth + _LEVELS, self._deepest)
+
+
+def is_small(atom: object) -> bool:
+    return sys.getsizeof(atom) <= sketches.LONGEST_BYTES
 
 
 def _values(arguments: tuple[Any, ...] | bytes) -> tuple[Any, ...]:

@@ -7,22 +7,25 @@ again, since a blocked parent may be that deep.
 import sys
 from collections.abc import Callable
 
-_added = 0
+_added = _set = 0
 
 
 def limit() -> int:
-    return sys.getrecursionlimit() - _added
+    """One that a thread has set itself has nothing added."""
+    now = sys.getrecursionlimit()
+    return now - _added if now == _set else now
 
 
 def set_limit(frames: int) -> None:
+    global _set
     sys.setrecursionlimit(frames + _added)
+    _set = frames + _added
 
 
 def add_up_to(frames: int) -> None:
     global _added
-    if frames > _added:
-        before, _added = limit(), frames
-        set_limit(before)
+    before, _added = limit(), max(_added, frames)
+    set_limit(before)
 
 
 def call_with_room(function: Callable[[], None]) -> None:

@@ -328,7 +328,7 @@ def test_the_papers_names_join_any_thread_of_a_function(tally):
         (lambda: echo(1) + 1, r"dots\.join\(thread\)"),
         (lambda: echo(1) == 1, r"dots\.join\(thread\)"),
         (lambda: bool(echo(1)), r"dots\.join\(thread\)"),
-        (lambda: echo([echo(1)]), r"dots\.join\(thread\)"),
+        (lambda: echo({echo(1)}), r"dots\.join\(thread\)"),
         (lambda: dots.join(dots.fork(lambda: echo(1))()), r"dots\.join\(thread\)"),
         (lambda: dots.join(3), "takes a thread"),
         (lambda: dots.join([3]), "not int"),

@@ -237,6 +237,26 @@ def test_errors_are_those_of_a_thread(project, mode):
     ]
 
 
+def test_a_result_that_rests_on_a_failure_of_the_machine_is_not_recorded(inline):
+    inline.script("""
+        @dots.fork
+        def allocate(n):
+            raise MemoryError
+
+        @dots.fork
+        def careful(n):
+            print("ran")
+            time.sleep(0.01)
+            try:
+                return dots.join(allocate(n))
+            except MemoryError:
+                return -1
+
+        print(dots.join(dots.fork(lambda: dots.join(careful(1)))()))
+    """)
+    assert [inline.run().out for _ in range(2)] == ["ran\n-1\n"] * 2
+
+
 def test_cancels_time_outs_and_races_stop_inline_work(inline):
     inline.script(
         FIB.format(options="")
