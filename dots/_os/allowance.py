@@ -9,10 +9,10 @@ from pathlib import Path
 from dots._os import system
 
 PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
-# For each version of cgroups: the limit, the use, and the part of that which is only a cache.
+# For each version of cgroups: the limit, the use, and the parts of that which are a cache.
 _MEMORY_FILES = (
-    ("memory.max", "memory.current", "inactive_file"),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_inactive_file"),
+    ("memory.max", "memory.current", ("active_file", "inactive_file")),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
 )
 
 
@@ -56,7 +56,8 @@ def _cgroup_memory() -> Iterator[tuple[int, int]]:
             limit = "".join(_words(folder / limit_file))
             if limit.isdecimal() and int(limit) < 2**60:
                 used = int("".join(_words(folder / use_file)) or 0)
-                yield int(limit), used - _table(folder / "memory.stat").get(cache, 0)
+                parts = _table(folder / "memory.stat")
+                yield int(limit), used - sum(parts.get(each, 0) for each in cache)
 
 
 def _cgroups(controller: str) -> Iterator[Path]:

@@ -79,6 +79,7 @@ class Thread:
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
+    told: int | None = None  # The attempt that last got that outcome.
     recorded: Recorded | None = None  # For a slot to check.
     verify: bool = False  # It runs even if that holds.
     expired: bool = False  # It has a recorded result that is too old.

@@ -43,7 +43,9 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
     thread = job.threads.get(call.uid)
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
-        if message.again or (quiet and any(claim.owner is owner for claim in thread.owners)):
+        missed = quiet and any(claim.owner is owner for claim in thread.owners)
+        if message.again or (missed and thread.told != message.parent):  # If not, it is a retry.
+            thread.told = message.parent
             state.send_committed(peer, Finished(message.fork, thread.outcome))
             return
         _remove(state, thread)
@@ -122,7 +124,8 @@ def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
     elif found and thread.phase in (Phase.PLACED, Phase.READY):
         # A slot has brought back an attempt from before a restart, which another has overtaken.
         holds = not (found.footprint.facts or reuse.has_expired(state, thread, found))
-        if holds and found.job == thread.job.info.id:
+        info = thread.job.info
+        if holds and (found.job == info.id or not (info.fresh or info.verify)):
             if thread.slot is not None:
                 capacity.unassign(state, thread, stop=True)
             finish(state, thread, reuse.outcome_of(thread, found, replayed=False))

@@ -14,7 +14,7 @@ LAYOUTS = {
             "a/b/memory.max": "max",
             "a/memory.max": 8 * GB,
             "a/memory.current": 7 * GB,
-            "a/memory.stat": f"anon 5\ninactive_file {2 * GB}",
+            "a/memory.stat": f"anon 5\nactive_file {GB}\ninactive_file {GB}",
         },
         3,
         8 * GB,
