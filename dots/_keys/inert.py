@@ -51,6 +51,7 @@ _MAKERS = frozenset(
     "SET_UPDATE".split()
 )
 _LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR")
 
 
@@ -86,7 +87,7 @@ class _Proof:
         scan = bytecode.scan(function.__code__)
         if len(self._functions) > _FUNCTIONS or scan.nonlocals & {*function.__code__.co_freevars}:
             return False
-        held = [*map(cell_contents, function.__closure__ or ()), *(function.__defaults__ or ())]
+        held = [*_enclosed(function), *(function.__defaults__ or ())]
         held += [*(function.__kwdefaults__ or {}).values(), *vars(function).values()]
         held += [_resolve(chain, function.__globals__) for chain in scan.chains]
         codes = _nested(function.__code__)
@@ -103,7 +104,7 @@ class _Proof:
         for index, step in enumerate(steps):
             if step.opname in _FORBIDDEN:
                 return False
-            if step.opname in ("LOAD_ATTR", "LOAD_METHOD"):
+            if step.opname in _ATTRIBUTES:
                 if step.argval.startswith("_") or step.argval in _WAYS_OUT:
                     return False
                 self.writes |= step.argval in _WRITING_METHODS and not is_own(index - 1, index)
@@ -136,6 +137,18 @@ def _nested(code: types.CodeType) -> Iterator[types.CodeType]:
     for each in code.co_consts:
         if isinstance(each, types.CodeType):
             yield from _nested(each)
+
+
+def _enclosed(function: types.FunctionType) -> Iterator[Any]:
+    """What it takes from its closure, as `_resolve` gives that for a global."""
+    contents = map(cell_contents, function.__closure__ or ())
+    cells = dict(zip(function.__code__.co_freevars, contents, strict=True))
+    for code in _nested(function.__code__) if cells else ():
+        steps = list(dis.get_instructions(code))
+        for index, step in enumerate(steps):
+            if step.opname == "LOAD_DEREF" and step.argval in cells:
+                taken = itertools.takewhile(lambda x: x.opname in _ATTRIBUTES, steps[index + 1 :])
+                yield _resolve((step.argval, *(each.argval for each in taken)), cells)
 
 
 def _resolve(chain: tuple[str, ...], namespace: dict[str, Any]) -> Any:

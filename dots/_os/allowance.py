@@ -12,7 +12,11 @@ PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 # For each version of cgroups: the limit, the use, and the parts of that which are a cache.
 _MEMORY_FILES = (
     ("memory.max", "memory.current", ("active_file", "inactive_file")),
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", ("total_active_file", "total_inactive_file")),
+    (
+        "memory.limit_in_bytes",
+        "memory.usage_in_bytes",
+        ("total_active_file", "total_inactive_file"),
+    ),
 )
 
 

@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import itertools
+import textwrap
 
 import numpy as np
 import pytest
@@ -121,3 +122,11 @@ def test_only_code_that_can_change_nothing_is_inert(body):
     namespace = {"__name__": "__main__"}
     exec(f"{HEAD}@dots.fork\ndef f(x):\n {body}", namespace)
     assert is_inert(namespace["f"]) == (body in INERT)
+
+
+@pytest.mark.parametrize("body", INERT + NOT_INERT[1:])
+def test_a_closure_is_judged_as_globals_are(body):
+    namespace = {"__name__": "__main__"}
+    inner = textwrap.indent(f"{HEAD}@dots.fork\ndef f(x):\n {body}\nreturn f", " ")
+    exec(f"def make():{inner}", namespace)
+    assert is_inert(namespace["make"]()) == (body in INERT)
