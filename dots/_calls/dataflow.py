@@ -5,11 +5,10 @@ so it is made only when they are there. The parent makes it if all is small and 
 *stage* goes to a slot, which loads the values, forks the call, and passes its result on unread.
 """
 
-import io
+import functools
 import pickle
 import threading
 import types
-from collections import deque
 from collections.abc import Callable
 from operator import is_not
 from typing import Any
@@ -17,9 +16,11 @@ from typing import Any
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from dots._calls import context, forking, inline, joining, keying
+from dots._calls import context, forking, inline, joining, keying, templates
+from dots._calls.graphs import Graphs, Node, Steps
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin
+from dots._calls.templates import Gap
 from dots._errors import DotsError, ThreadMisuse
 from dots._keys import sketches
 from dots._keys.data import ATOMS, Encoder, Unkeyable, plain
@@ -30,7 +31,6 @@ from dots._values.pickling import Packed, Pickler, unpack
 
 _DEEPEST = 100
 _WAITING_BYTES = 1024
-_loading = threading.local()
 
 
 class Handle:
@@ -40,43 +40,10 @@ class Handle:
     _fork: inline.Child
 
 
-class _Input:
-    """Stands for a thread in the pickle of the arguments, and unpickles as its value."""
-
-    _dots_immutable = True
-
-    def __init__(self, index: int) -> None:
-        self._index = index
-
-    def _dots_key(self) -> tuple[int]:
-        return (self._index,)
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _input, (self._index,)
-
-
-def _input(index: int) -> Any:
-    return _loading.values[index]
-
-
-class _Steps(deque[Callable[[], None]]):
-    """One event may reach a long chain of calls, so its steps queue up instead of nesting."""
-
-    def take(self, step: Callable[[], None]) -> None:
-        self.append(step)
-        if len(self) == 1:
-            try:
-                while self:
-                    self[0]()
-                    self.popleft()
-            finally:
-                self.clear()
-
-
-class Waiting(Fork):
+class Waiting(Node):
     """Its methods run under the session's lock, mostly on the OS thread that receives."""
 
-    __slots__ = ("_direct", "_inner", "_inputs", "_missing", "_stage", "_steps", "_template")
+    __slots__ = ("_inner", "_missing", "_stage")
 
     def __init__(
         self, stage: Fork, template: Packed, inputs: list[Fork], direct: keying.Pattern | None
@@ -84,42 +51,56 @@ class Waiting(Fork):
         assert stage.call is not None
         weight_bytes = _WAITING_BYTES + len(template.value.data)
         super().__init__(stage.parent, stage.call, None, weight_bytes, stage.origin)
-        self.call, self._stage, self._template, self._direct = None, stage, template, direct
-        self._inputs, self._missing = inputs, 0
+        self.call, self._stage, self.template, self.direct = None, stage, template, direct
+        self.inputs, self._missing = inputs, 0
         self._inner: Fork | None = None
-        self._steps = stage.parent.part(_Steps)
+        self.steps = stage.parent.part(Steps)
+        self.surroundings = stage.call.variables, stage.call.emptied, stage.origin.local
+        self.dependents, self.taken, self.alone = [], False, False
 
     def start(self) -> None:
         self.parent.session.client.hold(self)
-        self._missing = len(self._inputs)
-        for each in self._inputs:
+        self._missing = len(self.inputs)
+        for each in self.inputs:
             if each.revive:
                 each.revive()
+            if type(each) is Waiting and each.outcome is None:
+                each.dependents.append(self)
             each.watch(self._arrive)
+
+    def give_back(self) -> None:
+        if self.taken:
+            self.taken, self.alone = False, True
+            if not self._missing:
+                self.steps.take(self._launch)
 
     def finish(self, outcome: m.Outcome, pins: object) -> None:
         super().finish(outcome, pins)
-        self._steps.take(self._end)
+        self.steps.take(self._end)
 
     def _arrive(self, fork: Fork) -> None:
         self._missing -= 1
         if fork.outcome and fork.outcome.ending:
-            self._steps.take(lambda: self._fail(fork))
+            self.steps.take(lambda: self._fail(fork))
         elif not self._missing:
-            self._steps.take(self._launch)
+            self.steps.take(self._launch)
 
     def _fail(self, fork: Fork) -> None:
         if self.outcome is None and fork.outcome:
             self.cause = fork.cause or fork
-            self._settle(replace(fork.outcome, value=None), None)
+            self.settle(replace(fork.outcome, value=None), None)
 
     def _launch(self) -> None:
-        values = [each.outcome.value for each in self._inputs if each.outcome]
-        found = [each for each in values if each]
-        if self.outcome or len(found) < len(self._inputs):
+        if self.outcome or self.taken or self._inner:
             return
+        found = [each.outcome.value for each in self.inputs if each.outcome and each.outcome.value]
+        if len(found) < len(self.inputs) or (
+            not self.alone and self.parent.part(Graphs).offer(self)
+        ):
+            return
+        self.alone = True
         size_bytes = sum(
-            32 + len(x.data) + 32 * len(x.blobs) for x in (self._template.value, *found)
+            32 + len(x.data) + 32 * len(x.blobs) for x in (self.template.value, *found)
         )
         if size_bytes <= sketches.LONGEST_BYTES and (fork := self._draft_directly(found)):
             self._send(fork)
@@ -129,23 +110,20 @@ class Waiting(Fork):
             threading.Thread(target=self._send_large, args=(found,), daemon=True).start()
 
     def _draft_directly(self, values: list[m.Value]) -> Fork | None:
-        if self._direct is None or any(each.blobs for each in (self._template.value, *values)):
+        if self.direct is None or any(each.blobs for each in (self.template.value, *values)):
+            return None
+        args = templates.fill_plain(self.template.value.data, [each.data for each in values])
+        if args is None:
             return None
         try:
-            _loading.values = [_PlainUnpickler(io.BytesIO(each.data)).load() for each in values]
-            args = _PlainUnpickler(io.BytesIO(self._template.value.data)).load()[0]
-            if sketches.is_fixed(args) is None:
-                return None
-            return forking.draft_plain(self.parent, self._direct, self._surroundings(), args)
-        except (pickle.UnpicklingError, RecursionError):
+            return forking.draft_plain(self.parent, self.direct, self.surroundings, args)
+        except RecursionError:
             return None
-        finally:
-            _loading.values = None
 
     def _draft_stage(self, values: list[m.Value]) -> Fork:
         stage, pickler = self._stage, Pickler(self.parent.session.store)
         assert stage.call is not None
-        parts = [(each.data, each.blobs) for each in (self._template.value, *values)]
+        parts = [(each.data, each.blobs) for each in (self.template.value, *values)]
         packed = pickler.pack(((tuple(stage.origin.options), parts), {}))
         blobs = dict.fromkeys([*packed.value.blobs, *(x for _, its in parts for x in its)])
         call = replace(stage.call, arguments=m.Value(packed.value.data, tuple(blobs)))
@@ -159,7 +137,7 @@ class Waiting(Fork):
             fork = self._draft_stage(values)
         except DotsError as error:
             with session.lock:
-                self._settle(m.Outcome(m.Ending.REFUSED, None, m.PER_CONTEXT, str(error)), None)
+                self.settle(m.Outcome(m.Ending.REFUSED, None, m.PER_CONTEXT, str(error)), None)
         else:
             with session.lock:
                 self._send(fork)
@@ -170,44 +148,40 @@ class Waiting(Fork):
         if not (self.outcome or parent.cancelled or parent.ended or client.failure):
             self._inner, fork.observed, fork.in_checkpoints = fork, True, False
             client.fork(fork, soon=True)
-            fork.watch(lambda _: self._steps.take(lambda: self._take(fork)))
+            fork.watch(lambda _: self.steps.take(lambda: self._take(fork)))
 
     def _take(self, fork: Fork) -> None:
         self.parent.forget(fork)
         if self.outcome is None and fork.outcome:
             self.origin = replace(self.origin, shown=fork.origin.shown)
-            self._settle(fork.outcome, fork.pins)
+            self.settle(fork.outcome, fork.pins)
 
-    def _settle(self, outcome: m.Outcome, pins: object) -> None:
+    def settle(self, outcome: m.Outcome, pins: object) -> None:
         """The parent has had the facts already."""
-        ended = [outcome, *(each.outcome for each in self._inputs if each.outcome)]
+        ended = [outcome, *(each.outcome for each in self.inputs if each.outcome)]
         marked = any(each.footprint.marked for each in ended)
         outcome = replace(outcome, footprint=m.PER_CONTEXT if marked else m.NOTHING, slack_s=0.0)
         self.parent.session.client.settle(self, outcome, pins)
 
     def _end(self) -> None:
         parent, inner, self._inner = self.parent, self._inner, None
-        for each in self._inputs:
+        self.taken, self.alone, self.dependents = False, True, []
+        for each in self.inputs:
             each.unwatch(self._arrive)
         if not (self.outcome and self.outcome.ending is m.Ending.CANCELLED and not self.cause):
-            self._inputs = []
-            del self._stage, self._template
+            self.inputs = []
+            del self._stage, self.template
         elif not (parent.cancelled or parent.ended):
-            unwanted = [x for x in self._inputs if x.outcome is None and not x.is_watched()]
+            unwanted = [x for x in self.inputs if x.outcome is None and not x.is_watched()]
             for each in unwanted:
-                each.revive = _Revival(each, self._steps)
+                each.revive = _Revival(each, self.steps)
             parent.session.client.cancel([*unwanted, *filter(None, [inner])])
-
-    def _surroundings(self) -> forking.Surroundings:
-        call = self._stage.call
-        assert call is not None
-        return call.variables, call.emptied, self.origin.local
 
 
 class _Revival:
     """Forks an input again that was cancelled with its callee, when it is wanted after all."""
 
-    def __init__(self, fork: Fork, steps: _Steps) -> None:
+    def __init__(self, fork: Fork, steps: Steps) -> None:
         self._fork, self._steps = fork, steps
 
     def __call__(self) -> None:
@@ -221,13 +195,6 @@ class _Revival:
                 client.flush()
 
 
-class _PlainUnpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        if (module, name) != (__name__, "_input"):
-            raise pickle.UnpicklingError
-        return _input
-
-
 def fork(
     parent: Caller,
     function: inline.Forkable,
@@ -236,7 +203,7 @@ def fork(
     misuse: ThreadMisuse,
 ) -> inline.Child:
     """For arguments that have raised that error. It stands unless a thread is where one may be."""
-    inputs: dict[Fork, _Input] = {}
+    inputs: dict[Fork, Gap] = {}
 
     def stand_in(child: inline.Child) -> Any:
         (each := inline.as_fork(child)).passed_on = True
@@ -244,7 +211,7 @@ def fork(
         if each.parent is not parent or (succeeded and each.result is not MISSING):
             return inline.join_one(each)
         each.observed = True
-        return inputs.setdefault(each, _Input(len(inputs)))
+        return inputs.setdefault(each, Gap(len(inputs)))
 
     parent.be_itself()
     if (given := substitute(before := (args, kwargs), stand_in)) is before:
@@ -310,15 +277,12 @@ def finish_waiting(parent: Caller) -> bool:
 
 def run(
     parent: Caller, function: Any, name: str, options: Any, parts: list[tuple[bytes, Any]]
-) -> Packed:
-    """The slot's end of a stage."""
+) -> tuple[Packed, bool]:
+    """The slot's end of a stage. Also says whether the result was reused."""
     store, individuals = parent.session.store, parent.individuals(even_changed=True)
     template, *values = (m.Value(*each) for each in parts)
-    _loading.values = [unpack(x, store, again=True, individuals=individuals) for x in values]
-    try:
-        args, kwargs = unpack(template, store, again=True, individuals=individuals)
-    finally:
-        _loading.values = None
+    load = functools.partial(unpack, store=store, again=True, individuals=individuals)
+    args, kwargs = templates.fill(load, template, values)
     inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
     del args, kwargs
     joining.wait_for_all([inner], None)
@@ -327,7 +291,7 @@ def run(
         joining.result(inner)
     with parent.session.lock:
         parent.observe(inner)
-    return Packed(inner.outcome.value, inner.pins)  # type: ignore[arg-type]
+    return Packed(inner.outcome.value, inner.pins), inner.outcome.replayed  # type: ignore[arg-type]
 
 
 def _prepare(
@@ -344,7 +308,7 @@ def _prepare(
     shape, _, values = keying.normalize(function, args, kwargs)
     encoder = Encoder(shares_files=not options.checkpoint)
     try:
-        if not {*ATOMS, _Input}.issuperset(map(type, values)):
+        if not {*ATOMS, Gap}.issuperset(map(type, values)):
             encoder.encode(values)
     except Unkeyable as error:
         raise keying.unpicklable(name, error) from None

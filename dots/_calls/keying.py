@@ -67,6 +67,7 @@ class Pattern(Struct, eq=False):
     call: Call  # Without a key or arguments.
     count: int  # Of the arguments, if that many in order are all that it takes. If not, -1.
     site: Any = None  # See sites.py.
+    silent: bool | None = None  # See graphs.py.
 
     def key_plain(self, values: tuple[Any, ...]) -> "Keyed":
         """For `count` plain values."""

@@ -52,6 +52,7 @@ class Client:
         self._pending: dict[int, Frame] = {}
         self._requests: dict[int, Request] = {}
         self._unsent: list[m.Message] = []
+        self.deferred: deque[Callable[[], None]] = deque()  # Until the next flush.
 
     def send(self, batch: Sequence[m.Message]) -> None:
         if self._unsent:
@@ -66,6 +67,8 @@ class Client:
 
     def flush(self) -> None:
         """Call before a wait."""
+        while self.deferred:
+            self.deferred.popleft()()
         if self._unsent:
             self.send(())
 

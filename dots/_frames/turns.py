@@ -173,6 +173,8 @@ class Turns(Generic[P]):
             self._out.append(m.Active(self._reported_active))
         self.process.show(self.running)
         self.client.saturated = bool(self._queue)
+        if self.client.deferred:
+            self.client.flush()
         out, self._out = self._out, []
         brief, self._brief = self._brief, False
         if starting and len(out) == 1 == len(self._turns) and not self._unannounced:

@@ -57,19 +57,29 @@ _ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR")
 
 def is_inert(function: object) -> bool:
     """With all that it reaches, for as long as its globals stay as they are."""
+    return _Proof().holds_for(function)
+
+
+def is_silent(function: object) -> bool:
+    """It is inert, and neither prints nor forks, so nothing shows that a call was made twice."""
     proof = _Proof()
-    return proof.accepts(function) and not (proof.writes and proof.holds_containers)
+    return proof.holds_for(function) and not proof.shows
 
 
 class _Proof:
     def __init__(self) -> None:
         self.writes = False  # To a container that it may not have made.
         self.holds_containers = False  # In a global, a default or a closure.
+        self.shows = False
         self._functions: set[types.FunctionType] = set()
+
+    def holds_for(self, function: object) -> bool:
+        return self.accepts(function) and not (self.writes and self.holds_containers)
 
     def accepts(self, value: Any) -> bool:
         if (forked := origins.forked_function(value)) is not MISSING:
             value = forked
+        self.shows |= forked is not MISSING or value is print
         if (fixed := sketches.is_fixed((value,), _ITEMS)) is not None:
             self.holds_containers |= not fixed
             return True

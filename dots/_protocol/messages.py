@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from dots._protocol.limits import KEPT_ARGUMENT_BYTES
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (6).to_bytes(2)
+VERSION = (7).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -66,6 +66,7 @@ class Kind(enum.IntEnum):
     CALL = 0
     BATCH = 1  # See _calls/batches.py.
     STAGE = 2  # See _calls/dataflow.py.
+    GRAPH = 3  # See _calls/graphs.py.
 
 
 class Call(Record):

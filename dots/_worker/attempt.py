@@ -11,7 +11,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
-from dots._calls import batches, context, dataflow, inline
+from dots._calls import batches, context, dataflow, graphs, inline
 from dots._calls.joining import join_children
 from dots._calls.keying import as_given
 from dots._calls.session import Caller, Session
@@ -64,6 +64,7 @@ class Attempt(Caller):
         self.started_at = 0.0
         self._equipment = equipment
         self._pins: object = None  # Of its outcome.
+        self._replayed = False  # As a stage.
         self._cards: dict[int, IO[bytes]] = {}
         self._interruptible: int | None = None  # The OS thread, while it is in the user's code.
 
@@ -213,12 +214,16 @@ class Attempt(Caller):
         if self.assignment.recorded and self.assignment.verify and not self.changed:
             self._compare(value, self.assignment.recorded.value, loaded)
         slack_s = self.inliner.slack_s(footprint)
-        return m.Outcome(m.Ending.RETURNED, value, footprint, "", False, slack_s)
+        return m.Outcome(m.Ending.RETURNED, value, footprint, "", self._replayed, slack_s)
 
     def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Packed:
         call = self.assignment.call
         if call.kind is m.Kind.STAGE:
-            return dataflow.run(self, loaded.function, call.function, *args)
+            packed, self._replayed = dataflow.run(self, loaded.function, call.function, *args)
+            return packed
+        if call.kind is m.Kind.GRAPH:
+            value, self.kept = graphs.run(self, loaded.function, call.function, *args)
+            return Packed(value)
         if call.kind is m.Kind.BATCH:
             stack, roots = self.inliner.open_stack(), loaded.reach.roots
             result, self.kept = batches.run(self, stack, roots, call.function, *args)

@@ -119,7 +119,7 @@ class Inliner:
         function = attempt.address.function
         if footprint is not m.NOTHING or self.needs_itself:
             return NEVER
-        if self._assignment.call.kind is m.Kind.STAGE:
+        if self._assignment.call.kind in (m.Kind.STAGE, m.Kind.GRAPH):
             return 0.0
         if self.stack:
             with attempt.session.lock:

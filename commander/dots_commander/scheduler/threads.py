@@ -10,6 +10,7 @@ from dots._protocol.messages import (
     Ending,
     Finished,
     Fork,
+    Kind,
     Outcome,
     Recorded,
     Suspect,
@@ -170,7 +171,8 @@ def done(state: State, slot: Slot, message: Done) -> None:
     job, call, outcome = thread.job, thread.call, message.outcome
     # One slow call stops prefetching at once; it takes many quick ones to start it again.
     typical_s = job.seconds.get(call.function, message.seconds)
-    job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
+    if call.kind is not Kind.GRAPH:
+        job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
     for each in message.kept:
         reuse.keep(state, job, each)
     if thread.recorded and outcome.replayed:
