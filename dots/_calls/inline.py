@@ -22,7 +22,7 @@ from dots._calls.stacks import Local, Stack, is_small
 from dots._keys import sketches
 from dots._keys.data import ATOMS, MARSHAL_FORMAT
 from dots._keys.origins import MISSING
-from dots._keys.sketches import LONGEST_BYTES
+from dots._keys.sketches import LONGEST_BYTES, is_fixed
 from dots._protocol import limits
 from dots._protocol.limits import WORTH_S
 from dots._protocol.messages import Value
@@ -78,7 +78,12 @@ def fork(function: Forkable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> C
     stack = here.stack
     top = stack.top
     site = top.site.callees.get(function)
-    if site is not None and len(args) == site.count and not kwargs and _are_atoms(map(type, args)):
+    if (
+        site is not None
+        and len(args) == site.count
+        and not kwargs
+        and (_are_atoms(map(type, args)) or is_fixed(args, _FRAME_BYTES // 4))
+    ):
         dumped = _dumps(args, MARSHAL_FORMAT)
         sketch = xxh3_128_digest(dumped)
         children = top.children
@@ -247,7 +252,7 @@ def _fork_any(
     quick = parent.session.client.grains.is_quick(name or keying.function_name(plain, parent))
     quick = quick and options.allow_inline() and context.local_call.get() is None
     stack = attempt.open_stack() if quick else None
-    if stack and type(plain) is types.FunctionType and sketches.is_fixed(args) is not None:
+    if stack and type(plain) is types.FunctionType and is_fixed(args) is not None:
         site = stack.sites.of(parent, keying.pattern_of(parent, (plain,), options, name))
         if site and stack.allows(site) and (frame := _fork_plain(stack, site, args, kwargs)):
             if (outer := stack.top.site).inert and site.inert and len(outer.callees) < _CALLEES:

@@ -1,6 +1,7 @@
 """What a code object says, and which names it uses, with no regard to lines or comments."""
 
 import dis
+import itertools
 import sys
 import types
 import weakref
@@ -18,6 +19,7 @@ _MUTATORS = frozenset(
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
 _LOCATORS = (("pkgutil", "resolve_name"), ("pydoc", "locate"), ("runpy", "run_module"))
+_CALLEES = frozenset({*_LOADS, *_ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW"})
 _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 
@@ -87,8 +89,9 @@ def _collect(code: types.CodeType, into: Scan) -> None:
     stores = {_start(step) for step in steps if step.opname in _STORES}
     calls = {_start(step) for step in steps if step.opname.startswith("CALL")}
     into.seeds |= any(
-        step.argval == "seed" and step.opname != "LOAD_CONST" and _start(step) in calls
-        for step in steps
+        step.argval == "seed" and step.opname in _CALLEES and _start(step) in calls
+        for step, after in itertools.pairwise(steps)
+        if after.opname not in _ATTRIBUTES
     )
     into.keywords.update(
         x for each in code.co_consts if type(each) is tuple for x in each if type(x) is str

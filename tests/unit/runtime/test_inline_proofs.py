@@ -10,6 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from dots._keys.bytecode import scan
 from dots._keys.data import Encoder, Leniency
 from dots._keys.inert import is_inert
 from dots._keys.sketches import sketch
@@ -130,3 +131,11 @@ def test_a_closure_is_judged_as_globals_are(body):
     inner = textwrap.indent(f"{HEAD}@dots.fork\ndef f(x):\n {body}\nreturn f", " ")
     exec(f"def make():{inner}", namespace)
     assert is_inert(namespace["make"]()) == (body in INERT)
+
+
+@pytest.mark.parametrize(
+    "body",
+    ["[seed + n for n in x]", "seed.to_bytes()", "x(seed)", "seed(1)", "x.random.seed(1)"],
+)
+def test_only_a_call_of_seed_counts_as_seeding(body):
+    assert scan(eval(f"lambda seed, x: {body}").__code__).seeds == body.endswith("(1)")
