@@ -39,7 +39,7 @@ def _check_job(state, job):
     for thread in job.threads.values():
         assert thread.owners, "nobody wants a live thread"
         assert all(_live(state, claim.owner) for claim in thread.owners)
-        assert thread.phase not in (Phase.GONE, Phase.LOOKUP)
+        assert thread.phase is not Phase.GONE
         assert (thread.phase is Phase.PLACED) == (thread.slot is not None)
         assert thread.slot is None or thread.slot.threads[thread.attempt] is thread
         assert thread.slot is None or thread.slot.job is job

@@ -9,7 +9,7 @@ from typing import Any
 
 from dots._blobs.folder import blob_id, read_file
 from dots._blobs.pins import Pin
-from dots._blobs.store import Store
+from dots._blobs.store import Store, check_count, check_size
 from dots._calls.session import Session
 from dots._errors import DotsError
 from dots._footprints.events import status_of
@@ -88,6 +88,7 @@ class File(os.PathLike[str]):
         entries, stamps = {}, {}
         for name in _within(path) if path.is_dir() else [""]:
             stamp = stamps[name] = stamp_of(status_of(os.fsencode(path / name)))
+            check_size(os.path.getsize(path / name))
             if name.endswith("/"):
                 entries[name] = b""
             elif stamp and stamp == self._stamps.get(name):
@@ -129,12 +130,13 @@ def _within(folder: Path) -> list[str]:
     def fail(error: OSError) -> None:
         raise error
 
-    names = []
+    names, count = [], 0
     for inner, folders, files in os.walk(folder, onerror=fail, followlinks=True):
         folders[:] = [each for each in folders if each not in (".dots", "__pycache__")]
         start = "" if inner == str(folder) else f"{Path(inner).relative_to(folder).as_posix()}/"
         names += [f"{start}{each}/" for each in folders]
         names += [start + each for each in files if Path(inner, each).is_file()]
+        check_count(count := count + len(files))
     return names
 
 

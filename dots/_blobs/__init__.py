@@ -1,1 +1,1 @@
-"""Large values, named by their contents: the folder, its service, and a process's way to it."""
+"""Large values, named by their contents: folders of them, and a process's way to them."""

@@ -6,13 +6,16 @@ The Commander's folder is the store of record. Hosts that cannot see it keep ano
 import contextlib
 import mmap
 import os
-from collections.abc import Iterator
+import socket
+import weakref
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import xxhash
 
 from dots._os import system
-from dots._protocol.limits import MIB
+from dots._protocol.limits import CHUNK_BYTES, MIB
+from dots._protocol.messages import Welcome
 
 Buffer = bytes | bytearray | memoryview | mmap.mmap
 TOKEN_FILE = "token"
@@ -20,6 +23,8 @@ TOKEN_FILE = "token"
 # A mapping holds a file descriptor, so only blobs that are worth one are mapped.
 _MAPPED_BYTES = 16 * MIB
 _PIECE_BYTES = 16 * MIB  # Part of the stored format, since it shapes the hash.
+_MAPPED_FILES = 2**15
+_mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def hash_buffer(data: Buffer) -> bytes:
@@ -53,9 +58,27 @@ def blob_size(blob: bytes) -> int:
 def read_file(path: Path | str) -> Buffer:
     """The file's contents. Writing to them changes nothing that others see."""
     with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size < _MAPPED_BYTES:
+        size_bytes, wanted = os.fstat(file.fileno()).st_size, 4 * len(_mapped)
+        if size_bytes < _MAPPED_BYTES:
             return bytearray(file.read())
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY)
+        if len(_mapped) >= _MAPPED_FILES or system.allow_descriptors(wanted) < wanted:
+            data = bytearray(size_bytes)
+            del data[file.readinto(data) :]
+            return data
+        _mapped.add(mapping := mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
+        return mapping
+
+
+def direct_folder(welcome: Welcome) -> "BlobFolder | None":
+    """A shared file system does not count: it may be slow to show another host's new file."""
+    path = Path(os.fsdecode(welcome.blob_folder))
+    with contextlib.suppress(OSError):
+        if (
+            welcome.host == socket.gethostname()
+            and (path / TOKEN_FILE).read_bytes() == welcome.token
+        ):
+            return BlobFolder(path)
+    return None
 
 
 class BlobFolder:
@@ -87,27 +110,44 @@ class BlobFolder:
         self._verified[blob] = version
         return True
 
-    def write(self, blob: bytes, data: Buffer) -> None:
-        with self.receiving(blob) as part:
+    def write(self, blob: bytes, data: Buffer, part: Path) -> None:
+        with self.receiving(blob, part):
             part.write_bytes(data)
 
     @contextlib.contextmanager
-    def receiving(self, blob: bytes) -> Iterator[Path]:
-        """Yields a file to fill, which becomes the blob only if the block ends well."""
-        part = self.part(blob, os.urandom(8))
+    def receiving(self, blob: bytes, part: Path) -> Iterator[None]:
+        """The block fills `part`, which becomes the blob only if the block ends well."""
         try:
-            yield part
+            yield
             part.chmod(0o400)
             part.replace(self.file(blob))
         finally:
             part.unlink(missing_ok=True)
 
-    def part(self, blob: bytes, writer: bytes) -> Path:
-        return self.path / f"{blob.hex()}.{writer.hex()}.part"
+    def vouch_for(self, blob: bytes) -> None:
+        """It has just been hashed."""
+        status = self.file(blob).stat()
+        self._verified[blob] = status.st_ino, status.st_ctime_ns
 
-    def sync(self, blob: bytes) -> None:
-        """Makes the blob and its name survive a power cut."""
-        system.sync(self.file(blob))
+    def part(self, writer: bytes, name: bytes) -> Path:
+        return self.path / f"{writer.hex()}.{name.hex()}.part"
+
+    def parts(self) -> Iterator[tuple[bytes, Path]]:
+        """With their writers."""
+        for path in self.path.glob("*.part"):
+            with contextlib.suppress(ValueError):
+                yield bytes.fromhex(path.name.partition(".")[0]), path
+
+    def chunk(self, blob: bytes, offset: int) -> bytes:
+        """Unchecked, and empty if the blob is not here."""
+        with contextlib.suppress(FileNotFoundError), open(self.file(blob), "rb") as file:
+            return system.read_at(file.fileno(), CHUNK_BYTES, offset)
+        return b""
+
+    def sync(self, blobs: Iterable[bytes]) -> None:
+        """Makes the blobs and their names survive a power cut."""
+        for blob in blobs:
+            system.sync(self.file(blob))
         system.sync(self.path)
 
     def delete(self, blob: bytes) -> None:

@@ -1,65 +1,114 @@
-"""A process's way to the Commander's blobs.
+"""A process's way to blobs.
 
-On the Commander's host it reads and writes the store itself. Elsewhere blobs cross the network in
-chunks, into a cache that a worker's slots share, so that each reaches a host once.
+On the Commander's host it reads and writes the Commander's folder. Elsewhere it has a cache. A
+large blob that a slot makes there stays in that cache, from which other workers fetch it, until a
+result or a checkpoint needs it to last.
 """
 
 import contextlib
 import os
 import socket
-import tempfile
+import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from dots._blobs.folder import TOKEN_FILE, BlobFolder, Buffer, blob_id, blob_size, read_file
+from dots._blobs import transfer
+from dots._blobs.cache import Cache
+from dots._blobs.folder import BlobFolder, Buffer, blob_id, blob_size, direct_folder, read_file
 from dots._blobs.pins import Pin, Pins
 from dots._errors import DotsError
+from dots._os.scratch import Scratch
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._wire.access import Access
+from dots._wire.connection import Unreachable
+from dots._wire.link import Post, link
 
-_CACHE_BYTES = 16 * limits.GIB
+_ALONE_S = 30.0  # After it has failed to reach a worker, a slot asks only the Commander.
+_RETRIES_S = (0.0, 0.2, 0.8)  # A holder may be about to return to a new Commander.
 
-Ask = Callable[[Callable[[int], m.Message]], m.Reply]
+
+class Lost(DotsError):
+    def __init__(self, blob: bytes) -> None:
+        super().__init__(
+            f"the stored value {blob.hex()} is missing or damaged in the Commander's state folder, "
+            "and no worker has it; run the program again to make it afresh"
+        )
+
+
+class Home(NamedTuple):
+    """A slot's worker."""
+
+    worker: bytes
+    cache: Path
+    access: Callable[[], Access]
+
+
+def check_size(size_bytes: int) -> None:
+    if size_bytes > limits.BLOB_BYTES:
+        raise DotsError(
+            f"a value of {size_bytes / limits.GIB:.0f} GiB is over the limit of "
+            f"{limits.BLOB_BYTES // limits.GIB} GiB; split it over several threads"
+        )
+
+
+def check_count(blobs: int) -> None:
+    if blobs > limits.BLOBS_PER_VALUE:
+        raise DotsError(
+            f"a value may hold {limits.BLOBS_PER_VALUE} large arrays or files, and this one holds "
+            "more; join them into fewer"
+        )
 
 
 class Store:
-    def __init__(self, pins: Pins, ask: Ask, cache: Path | None) -> None:
+    def __init__(self, peer: bytes, pins: Pins, post: Post, home: Home | None) -> None:
         self.new_bytes = 0
-        self._pins, self._ask = pins, ask
+        self._peer, self._pins, self._post, self._home = peer, pins, post, home
         self._direct: BlobFolder | None = None
-        self._cache = BlobFolder(cache) if cache else None
-        self._temporary: tempfile.TemporaryDirectory[str] | None = None
+        self._cache = Cache(home.cache, in_slot=True) if home else None
+        self._scratch: Scratch | None = None
         self._put: weakref.WeakValueDictionary[bytes, Pin] = weakref.WeakValueDictionary()
+        self._alone_until = 0.0
 
     def welcome(self, message: m.Welcome) -> None:
-        folder, direct = Path(os.fsdecode(message.blob_folder)), False
-        # A shared file system does not count: it may be slow to show another host's new file.
-        with contextlib.suppress(OSError):
-            direct = (folder / TOKEN_FILE).read_bytes() == message.token
-        self._direct = (
-            BlobFolder(folder) if direct and message.host == socket.gethostname() else None
-        )
+        self._direct = direct_folder(message)
 
-    def put(self, data: Buffer) -> Pin:
-        if len(data) > limits.BLOB_BYTES:
-            raise DotsError(
-                f"a value of {len(data) / limits.GIB:.0f} GiB is over the limit of "
-                f"{limits.BLOB_BYTES // limits.GIB} GiB; split it over several threads"
-            )
+    def forget(self) -> None:
+        """What it has put before is gone."""
+        self._put.clear()
+
+    def put(self, data: Buffer, *, lazily: bool = False) -> Pin:
+        """If `lazily`, it may be lost with this worker, until `keep` is called."""
+        check_size(len(data))
         name = blob_id(data)
         if pin := self._put.get(name):
+            if not lazily and self._direct is None and not self.pin(name)[0]:
+                self._write(name, data)
             return pin
         stored, pin = self.pin(name)
         if not stored:
-            self._write(name, memoryview(data))
+            if not (lazily and self._hold(pin, data)):
+                self._write(name, data)
             self.new_bytes += len(data)
         self._put[name] = pin
         return pin
 
     def pin(self, blob: bytes) -> tuple[bool, Pin]:
         """Also says whether the Commander has the blob."""
-        return self._ask(lambda request: m.PinBlob(request, blob)).yes, self._pins.add(blob)
+        return self._post(lambda request: m.PinBlob(request, blob))().yes, self._pins.add(blob)
+
+    def keep(self, blobs: Sequence[bytes]) -> None:
+        """Returns when they are on the Commander's disk, so that the history may name them."""
+        for last_try in (False, True) if blobs else ():
+            missing = self._post(lambda request: m.KeepBlobs(request, tuple(blobs)))().chunk
+            if not missing:
+                return
+            if last_try:
+                raise Lost(missing[:24])
+            for blob in (missing[at : at + 24] for at in range(0, len(missing), 24)):
+                self._write(blob, self.get(blob, again=True))
 
     def get(self, blob: bytes, *, again: bool) -> Buffer:
         while True:
@@ -67,98 +116,125 @@ class Store:
             with contextlib.suppress(FileNotFoundError):
                 data = read_file(self.path(blob))
                 break
-        if not again and self._direct is None:
-            self.cache().delete(blob)
+        if not (again or self._direct or self._shares(blob)):
+            self.cache().evict(blob)
         return data
 
     def path(self, blob: bytes) -> Path:
         """A file on this host with the blob's contents, checked."""
-        folder = self._direct or self.cache()
+        if self._direct and self._has(self._direct, blob):
+            return self._direct.file(blob)
+        if self._direct and not self._shares(blob):
+            raise Lost(blob)
+        cache = self.cache()
         try:
-            if folder.has(blob):
-                return folder.file(blob)
-            if folder is self._direct:
-                raise _lost(blob)
-            import filelock  # Slow to import, and only needed away from the Commander's host.
-
-            with filelock.FileLock(folder.path / f"{blob[:1].hex()}.lock"):
-                if not folder.has(blob):
-                    self._make_room(folder, blob_size(blob))
-                    self._download(folder, blob)
-        except OSError as error:
-            raise DotsError(
-                f"cannot read {folder.file(blob)} on {socket.gethostname()}: {error.strerror}; "
-                "nothing is lost, so run again once that is mended"
-            ) from None
-        return folder.file(blob)
-
-    def cache(self) -> BlobFolder:
-        if self._cache is None:
-            self._temporary = tempfile.TemporaryDirectory(prefix="dots-")
-            self._cache = BlobFolder(Path(self._temporary.name))
-        return self._cache
-
-    def close(self) -> None:
-        if self._temporary:
-            self._temporary.cleanup()
-
-    def _write(self, blob: bytes, data: memoryview) -> None:
-        if direct := self._direct:
-            try:
-                direct.write(blob, data)
-            except OSError as error:
-                raise DotsError(
-                    f"cannot write {len(data)} bytes to {direct.path}: {error.strerror}; free "
-                    "some disk space, then run again"
-                ) from None
-            return
-        # A Commander that restarts elsewhere has lost the first chunks, and the check fails.
-        for _ in range(3):
-            for offset in range(0, len(data) or 1, limits.CHUNK_BYTES):
-                stored = self._upload(blob, offset, data[offset : offset + limits.CHUNK_BYTES])
-            if stored:
-                return
-        raise DotsError(
-            "a large value changed while it was being sent; don't write to it meanwhile"
-        )
-
-    def _upload(self, blob: bytes, offset: int, chunk: memoryview) -> bool:
-        return self._ask(lambda request: m.Upload(request, blob, offset, bytes(chunk))).yes
-
-    def _download(self, cache: BlobFolder, blob: bytes) -> None:
-        try:
-            with cache.receiving(blob) as part, open(part, "wb") as file:
-                while file.tell() < blob_size(blob):
-                    reply = self._ask(lambda request: m.Download(request, blob, file.tell()))
-                    if not reply.chunk:
-                        raise _lost(blob)
-                    file.write(reply.chunk)
-                file.flush()
-                if blob_id(read_file(part)) != blob:
-                    raise _lost(blob)
+            if not self._has(cache, blob):
+                with cache.turn(blob):
+                    if not self._has(cache, blob):
+                        self._fetch(cache, blob)
         except OSError as error:
             raise DotsError(
                 f"cannot write {blob_size(blob)} bytes to {cache.path} on {socket.gethostname()}: "
                 f"{error.strerror}; free some space, or set TMPDIR to a larger disk"
             ) from None
+        return cache.file(blob)
+
+    def cache(self) -> Cache:
+        if self._cache is None:
+            self._scratch = Scratch()
+            self._cache = Cache(self._scratch.path, in_slot=False)
+        self._cache.path.mkdir(0o700, exist_ok=True)  # Some hosts clear out old temporary files.
+        return self._cache
+
+    def close(self) -> None:
+        if self._scratch:
+            self._scratch.close()
+
+    def _shares(self, blob: bytes) -> bool:
+        """Whether it goes from worker to worker."""
+        return self._home is not None and blob_size(blob) >= limits.PEER_BYTES
 
     @staticmethod
-    def _make_room(cache: BlobFolder, size_bytes: int) -> None:
-        def read_at(blob: bytes) -> float:
-            with contextlib.suppress(OSError):
-                return cache.file(blob).stat().st_atime
-            return 0.0
+    def _has(folder: BlobFolder, blob: bytes) -> bool:
+        try:
+            return folder.has(blob)
+        except OSError as error:
+            raise DotsError(
+                f"cannot read {folder.file(blob)} on {socket.gethostname()}: {error.strerror}; "
+                "nothing is lost, so run again once that is mended"
+            ) from None
 
-        blobs = list(cache)
-        excess_bytes = size_bytes + sum(map(blob_size, blobs)) - _CACHE_BYTES
-        for blob in sorted(blobs, key=read_at) if excess_bytes > 0 else ():
-            cache.delete(blob)
-            if (excess_bytes := excess_bytes - blob_size(blob)) <= 0:
+    def _hold(self, pin: Pin, data: Buffer) -> bool:
+        blob = pin.blob
+        if self._direct or not self._shares(blob):
+            return False
+        try:
+            if not (cache := self.cache()).has(blob):
+                if not cache.make_room(len(data)):
+                    return False
+                cache.write(blob, data, cache.new_part())
+            cache.hold(blob, pin)
+        except OSError:
+            return False
+        self._report(blob, held=True)
+        return True
+
+    def _write(self, blob: bytes, data: Buffer) -> None:
+        if direct := self._direct:
+            try:
+                return direct.write(blob, data, direct.part(self._peer, os.urandom(8)))
+            except OSError as error:
+                advice = "free some disk space, then run again"
+                if isinstance(error, FileNotFoundError):
+                    advice = "it was removed while it was in use, so run again"
+                raise DotsError(
+                    f"cannot write {len(data)} bytes to {direct.path}: {error.strerror}; {advice}"
+                ) from None
+        # A Commander that restarts elsewhere has lost the first chunks, and the check fails.
+        if not any(transfer.upload(self._post, blob, memoryview(data)) for _ in range(3)):
+            raise DotsError(
+                "a large value changed while it was being sent; don't write to it meanwhile"
+            )
+
+    def _fetch(self, cache: Cache, blob: bytes) -> None:
+        cache.make_room(blob_size(blob))
+        source, held, missed = None, False, b""
+        try:
+            with cache.receiving(blob, part := cache.new_part()):
+                source = self._locate(blob)
+                if not (source and self._fetch_from(source, blob, part)):
+                    missed = source.worker if source and self._alone_until == 0 else b""
+                    self._fetch_from_commander(blob, part)
+            cache.vouch_for(blob)
+            held = True
+        finally:
+            if self._shares(blob):
+                self._report(blob, held=held, missed=missed)
+
+    def _locate(self, blob: bytes) -> m.Source | None:
+        if not (self._home and self._shares(blob)) or time.monotonic() < self._alone_until:
+            return None
+        worker, self._alone_until = self._home.worker, 0.0
+        return self._post(lambda request: m.Locate(request, blob, worker))().source
+
+    def _fetch_from(self, source: m.Source, blob: bytes, part: Path) -> bool:
+        assert self._home is not None
+        try:
+            with link(source, self._home.access()) as post:
+                return transfer.download(post, blob, part)
+        except Unreachable:
+            self._alone_until = time.monotonic() + _ALONE_S
+            return False
+
+    def _fetch_from_commander(self, blob: bytes, part: Path) -> None:
+        for pause_s in _RETRIES_S:
+            time.sleep(pause_s)
+            if transfer.download(self._post, blob, part):
                 return
+            self.pin(blob)  # The Commander then checks its copy, and deletes a damaged one.
+        raise Lost(blob)
 
-
-def _lost(blob: bytes) -> DotsError:
-    return DotsError(
-        f"the stored value {blob.hex()} is missing or damaged in the Commander's state folder; "
-        "run the program again to make it afresh"
-    )
+    def _report(self, blob: bytes, *, held: bool, missed: bytes = b"") -> None:
+        assert self._home is not None
+        worker = self._home.worker
+        self._post(lambda request: m.Fetched(request, blob, worker, held, missed))

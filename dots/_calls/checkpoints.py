@@ -1,14 +1,15 @@
 """Explicit checkpoints: the objects that a thread registers, saved together at the Commander."""
 
+import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from dots._blobs.pins import Pin
 from dots._calls import context, dataflow, projects, unjoined
 from dots._calls.keying import as_plain, function_name, key_call
 from dots._calls.options import Options
-from dots._calls.session import Caller, LocalCall, Question
+from dots._calls.session import Caller, LocalCall
 from dots._code.loaded import generator_states, set_generator_states
 from dots._errors import DotsError
 from dots._keys import bytecode
@@ -17,7 +18,8 @@ from dots._keys.origins import MISSING
 from dots._keys.reach import Reach
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
-from dots._values.pickling import Individuals, Packed, Pickler, unpack
+from dots._values.pickling import Individuals, Packed, Pickler, unpack, unpicklable, unreadable
+from dots._wire.link import Question
 
 T = TypeVar("T")
 Key = str | int | None  # The paper's names number their objects.
@@ -99,7 +101,7 @@ class Scope:
                 rows[at.scope] = at, self._stored.get(at.scope, {}) | own
             rows[at.scope][1][key] = value
         packed = [(address, self._pack(row, pins)) for address, row in rows.values()]
-        parent.check()
+        _keep(parent, [blob for _, each in packed for blob in each.value.blobs])
         footprint = parent.footprint()
         checkpoints = tuple(
             m.Checkpoint(at.scope, at.function, each.value, footprint, at.lineage, at.recipe)
@@ -126,10 +128,8 @@ class Scope:
         except DotsError:
             raise
         except Exception as error:
-            raise TypeError(
-                f"cannot pickle the checkpoint of {self._address.function}: {error}; keep such "
-                "objects out of dots.state"
-            ) from None
+            what = f"the checkpoint of {self._address.function}"
+            raise unpicklable(what, error, "keep such objects out of dots.state") from None
 
     def _load(self, address: m.Address) -> tuple[Row, tuple[Pin, ...]]:
         parent = self.parent
@@ -147,10 +147,8 @@ class Scope:
         try:
             return unpack(reply.checkpoint.value, parent.session.store, individuals=known), pins
         except Exception as error:
-            raise DotsError(
-                f"cannot unpickle the checkpoint of {address.function}: {error!r}; restore the "
-                "code that saved it, or set DOTS_FRESH=1 to start over"
-            ) from error
+            advice = "restore the code that saved it, or set DOTS_FRESH=1 to start over"
+            raise unreadable(f"the checkpoint of {address.function}", error, advice) from error
 
 
 class Named:
@@ -169,10 +167,8 @@ class Named:
         try:
             return unpack(reply.checkpoint.value, parent.session.store)
         except Exception as error:
-            raise DotsError(
-                f"cannot unpickle {at.function}: {error!r}; restore the code that saved it, or "
-                "delete it"
-            ) from error
+            advice = "restore the code that saved it, or delete it"
+            raise unreadable(at.function, error, advice) from error
 
     def save(self, value: object) -> bool:
         parent, at = self.parent, self._address
@@ -182,7 +178,8 @@ class Named:
         except DotsError:
             raise
         except Exception as error:
-            raise TypeError(f"cannot pickle {at.function}: {error}; save plain data") from None
+            raise unpicklable(at.function, error, "save plain data") from None
+        _keep(parent, packed.value.blobs)
         saved = (m.Checkpoint(at.scope, at.function, packed.value, m.NOTHING),)
         return _ask(parent, lambda number: m.Save(number, parent.attempt, saved, held=False))[0].yes
 
@@ -192,9 +189,20 @@ class Named:
 
 
 def _ask(parent: Caller, make: Question) -> tuple[m.Reply, tuple[Pin, ...]]:
+    with _asking(parent):
+        return parent.session.ask_pinning(make)
+
+
+def _keep(parent: Caller, blobs: Sequence[bytes]) -> None:
+    with _asking(parent):
+        parent.session.store.keep(blobs)
+
+
+@contextlib.contextmanager
+def _asking(parent: Caller) -> Iterator[None]:
     parent.check()
     try:
-        return parent.session.ask_pinning(make)
+        yield
     except DotsError:
         parent.marked = True
         parent.check()

@@ -9,13 +9,13 @@ from typing import Any, TypeVar, cast
 from dots._calls import context, unjoined
 from dots._calls.forking import given_arguments
 from dots._calls.session import Caller, Fork, OsWaiter
-from dots._errors import DotsError, ReuseWarning
+from dots._errors import ReuseWarning
 from dots._footprints import former
 from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
 from dots._protocol.messages import Ending, Outcome
 from dots._values import failures
-from dots._values.pickling import unpack
+from dots._values.pickling import unpack, unreadable
 
 T = TypeVar("T")
 
@@ -136,10 +136,8 @@ def result(fork: Fork) -> Any:
             fork.result = unpack(outcome.value, store, individuals=fork.origin.individuals)
         except (Exception, SystemExit) as error:
             _joiner(fork.parent).marked = True
-            raise DotsError(
-                f"cannot unpickle the result of {fork.function}: {error!r}; return plain data, "
-                "or set DOTS_FRESH=1 if an earlier run recorded it"
-            ) from error
+            advice = "return plain data, or set DOTS_FRESH=1 if an earlier run recorded it"
+            raise unreadable(f"the result of {fork.function}", error, advice) from error
         if not fork.passed_on:
             fork.drop_value()
         if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint)):

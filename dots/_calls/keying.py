@@ -19,6 +19,7 @@ from dots._keys import sketches, views
 from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, digests, plain
 from dots._protocol import limits
 from dots._protocol.messages import Address, Call, Former, Value
+from dots._values import pickling
 from dots._values.puts import Put
 
 _SMALL_BYTES = 4096
@@ -234,11 +235,9 @@ def function_name(function: Callable[..., Any], parent: Caller) -> str:
     return f"{module}.{getattr(function, '__qualname__', type(function).__qualname__)}"[:1000]
 
 
-def unpicklable(name: str, error: Exception) -> TypeError:
-    return TypeError(
-        f"cannot pickle an argument of {name}: {error}; pass plain data, and create such objects "
-        "inside the thread"
-    )
+def unpicklable(name: str, error: Exception) -> Exception:
+    advice = "pass plain data, and create such objects inside the thread"
+    return pickling.unpicklable(f"an argument of {name}", error, advice)
 
 
 def normalize(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 import warnings
 import weakref
@@ -13,7 +14,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from dots._blobs.pins import Pin
-from dots._blobs.store import Store
+from dots._blobs.store import Home, Store
 from dots._calls.options import Options
 from dots._code.package import Packer, Place
 from dots._errors import DotsError, ReuseWarning
@@ -27,11 +28,12 @@ from dots._protocol import limits, parts
 from dots._protocol import messages as m
 from dots._values import failures
 from dots._values.pickling import Individuals
+from dots._wire.link import Question
 
 T = TypeVar("T")
-Question = Callable[[int], m.Message]  # Takes the request's number.
 
 _FAILED = 64
+_DESCRIPTION_BYTES = 4 * limits.MIB
 _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
 
 
@@ -165,13 +167,18 @@ class Session:
     reuses_first = False  # A fork may wait to hear that its files need not be copied.
 
     def __init__(
-        self, client: Client, lock: threading.RLock, access_file: Path, cache: Path | None
+        self,
+        peer: bytes,
+        client: Client,
+        lock: threading.RLock,
+        access_file: Path,
+        home: Home | None,
     ) -> None:
         self.client = client  # Use it under the lock.
         self.lock = lock
         self.access_file = access_file
         self.closed = False
-        self.store = Store(client.pins, self.ask, cache)
+        self.store = Store(peer, client.pins, self.post, home)
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
         self.patterns: dict[tuple[Any, ...], Any] = {}  # See keying.py.
@@ -264,7 +271,7 @@ class Session:
         found = make()
         if version is not None:
             found = found._replace(code={"its version": digest(plain(version))})
-        if len(encoded := parts.encode(found)) < limits.CHUNK_BYTES:
+        if len(encoded := parts.encode(found)) < _DESCRIPTION_BYTES:
             with self.lock:
                 self.client.send([m.Describe(address.recipe, encoded)])
 
@@ -287,11 +294,24 @@ class Session:
         self, make: Question, timeout_s: float | None = None
     ) -> tuple[m.Reply, tuple[Pin, ...]]:
         """Also returns the pins of the reply's blobs. Requests survive a reconnection."""
+        request, answered = self._request(make)
+        return self._await(request, answered, timeout_s), request.pins
+
+    def post(self, make: Question) -> Callable[[], m.Reply]:
+        """Asks, and returns what waits for the reply."""
+        return functools.partial(self._await, *self._request(make), None)
+
+    def _request(self, make: Question) -> tuple[Request, threading.Event]:
         number, answered = self.client.new_number(), threading.Event()
         request = Request(number, make(number), answered.set)
+        with self.lock:
+            self.client.ask(request)
+        return request, answered
+
+    def _await(
+        self, request: Request, answered: threading.Event, timeout_s: float | None
+    ) -> m.Reply:
         try:
-            with self.lock:
-                self.client.ask(request)
             answered.wait(timeout_s)
         finally:
             self.client.withdraw(request)
@@ -299,4 +319,4 @@ class Session:
             raise DotsError("the Commander did not answer")
         if request.reply.error:
             raise DotsError(request.reply.error)
-        return request.reply, request.pins
+        return request.reply

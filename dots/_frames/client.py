@@ -15,6 +15,7 @@ from dots._protocol import messages as m
 
 Send = Callable[[Sequence[m.Message]], None]
 _HEARD = 1024
+_STRANDINGS = 4
 _MANY = 256  # Unfinished children of one parent, which keep the cluster busy for a moment.
 _BATCH = 32  # Messages that go together while it is.
 
@@ -135,7 +136,8 @@ class Client:
 
     def receive(self, message: m.Message) -> None:
         if type(message) is m.Finished:
-            self._finish(message.fork, message.outcome)
+            if not (message.outcome.ending is m.Ending.STRANDED and self._fork_again(message.fork)):
+                self._finish(message.fork, message.outcome)
         elif type(message) is m.Reply:
             pins = self.pins.sent_with(message.checkpoint.value if message.checkpoint else None)
             if request := self._requests.pop(message.request, None):
@@ -164,6 +166,15 @@ class Client:
             self._finish(number, m.Outcome(ending, footprint=m.PER_CONTEXT, text=str(error)))
         for number in list(self._requests):
             self.receive(m.Reply(number, str(error)))
+
+    def _fork_again(self, number: int) -> bool:
+        """The thread had another parent's blobs, or this one's were out of reach for a moment."""
+        frame = self._pending.get(number)
+        if not (frame and frame.call) or frame.call.gang_rank or frame.strandings >= _STRANDINGS:
+            return False
+        frame.strandings += 1
+        self.send([m.Fork(frame.parent.attempt, number, frame.call, False, frame.levels)])
+        return True
 
     def _finish(self, number: int, outcome: m.Outcome) -> None:
         pins = self.pins.sent_with(outcome.value)

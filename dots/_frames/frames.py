@@ -25,7 +25,7 @@ class Frame:
 
     __slots__ = (
         "_watchers", "call", "function", "in_checkpoints", "key", "levels", "number", "observed",
-        "outcome", "parent", "pins", "weight_bytes",
+        "outcome", "parent", "pins", "strandings", "weight_bytes",
     )  # fmt: skip
 
     def __init__(self, parent: Parent, call: Call, pins: object, weight_bytes: int) -> None:
@@ -36,6 +36,7 @@ class Frame:
         self.weight_bytes = weight_bytes
         self.number = 0  # Unique in its process.
         self.levels = 0  # Of inline forks, between its parent's attempt and itself.
+        self.strandings = 0
         self.outcome: Outcome | None = None
         self.observed = False  # Someone has taken its error, so its parent's end won't raise that.
         self.in_checkpoints = True

@@ -13,6 +13,7 @@ from typing import Generic, Protocol, TypeVar
 
 from dots._frames.client import Client, Send
 from dots._frames.frames import Parent, Waiter
+from dots._protocol import limits
 from dots._protocol import messages as m
 
 P = TypeVar("P", bound=Parent)
@@ -162,6 +163,9 @@ class Turns(Generic[P]):
         if self._resumable:
             self._resume_parents(now)
         starting = None
+        full = len(self._parked) >= limits.BLOCKED_PARENTS
+        if full and not self.running and (numbers := self._take_queue(only_ahead=True)):
+            self._out.append(m.GivenBack(numbers))
         while self._queue and not self.running:
             if not (turn := heapq.heappop(self._queue)[2]).attempt.ended:
                 starting = turn.attempt
@@ -187,6 +191,9 @@ class Turns(Generic[P]):
             self.client.flush()
         return starting
 
+    def has_blocked(self) -> bool:
+        return bool(self._parked)
+
     def has_queue(self) -> bool:
         return bool(self._queue)
 
@@ -199,8 +206,11 @@ class Turns(Generic[P]):
             batch, self._unannounced = [*self._unannounced, *batch], []
         self._transmit(batch)
 
-    def _take_queue(self) -> tuple[int, ...]:
+    def _take_queue(self, *, only_ahead: bool = False) -> tuple[int, ...]:
         queue, self._queue = self._queue, []
+        if only_ahead:
+            self._queue = sorted(each for each in queue if not each[2].assignment.ahead)
+            queue = [each for each in queue if each[2].assignment.ahead]
         numbers = tuple(number for _, number, turn in queue if not turn.attempt.ended)
         for number in numbers:
             del self._turns[number]

@@ -330,7 +330,7 @@ def is_generator(value: object) -> bool:
 def _reduce(value: object, kind: type, traits: Traits | None = None) -> Any:
     try:
         return reduce(value, kind, traits or traits_of(kind))
-    except RecursionError:
+    except (RecursionError, MemoryError):
         raise
     except Exception as error:
         raise Unkeyable(str(error)) from None

@@ -1,12 +1,11 @@
 """The cores and memory that this process may use: the host's, within its cgroup and Slurm job."""
 
-import contextlib
 import math
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from dots._os import system
+from dots._os import processes, system
 
 PROC, CGROUPS = Path("/proc"), Path("/sys/fs/cgroup")
 # For each version of cgroups: the limit, the use, and the parts of that which are a cache.
@@ -46,12 +45,10 @@ def spare_bytes() -> float:
 
 def used_bytes(pid: int, *, with_descendants: bool = False) -> int:
     """Without what it has mapped from files."""
+    if with_descendants:
+        return sum(map(used_bytes, processes.with_descendants([pid])))
     pages = _words(PROC / str(pid) / "statm")
-    used = (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
-    with contextlib.suppress(OSError):
-        for children in (PROC / str(pid)).glob("task/*/children") if with_descendants else ():
-            used += sum(used_bytes(int(x), with_descendants=True) for x in _words(children))
-    return used
+    return (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
 
 
 def _cgroup_memory() -> Iterator[tuple[int, int]]:

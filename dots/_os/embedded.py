@@ -1,19 +1,37 @@
-"""Starts a Commander for a program or a command that found none."""
+"""Starts Commanders for a program or a command that finds none, unless they keep failing."""
 
+import contextlib
+import signal
 import subprocess
 import sys
+import threading
+import time
 from pathlib import Path
 
 from dots._errors import DotsError
 from dots._os import system
 
+LOG_FILE = "commander.log"
+_CRASHES, _CRASHES_S = 3, 600.0
+_KILLS = 10  # With no progress in between.
+_LAST_LINES = 12
 
-class EmbeddedCommander:
-    """It has a session of its own, so it outlives Ctrl-C and serves any other program too."""
+
+class Embedding:
+    """A Commander has a session of its own, so it outlives Ctrl-C and serves other programs too."""
 
     def __init__(self, folder: Path) -> None:
-        self.process: subprocess.Popen[bytes] = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dots_commander.embedded", str(folder)],
+        self.kills = 0  # Set this to 0 at any sign of progress.
+        self._folder = folder
+        self._newest: subprocess.Popen[bytes]
+        self._logs_at: dict[subprocess.Popen[bytes], int] = {}  # Of those that became ready.
+        self._crashed_at: list[float] = []
+
+    def start(self) -> None:
+        for process in [each for each in self._logs_at if each.poll() is not None]:
+            self._count(process.returncode, self._logs_at.pop(process))
+        self._newest = subprocess.Popen(
+            [sys.executable, "-P", "-m", "dots_commander.embedded", str(self._folder)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -22,21 +40,44 @@ class EmbeddedCommander:
 
     def wait_until_ready(self) -> str | None:
         """Returns why not, if another Commander owns the folder. Raises for any other failure."""
-        assert self.process.stdout is not None
-        lines = []
-        with self.process.stdout:
-            for line in self.process.stdout:
+        process, lines = self._newest, []
+        assert process.stdout is not None
+        with process.stdout:
+            for line in process.stdout:
                 verdict, _, reason = line.decode(errors="replace").strip().partition(" ")
                 if verdict == "ready":
+                    self._logs_at[process] = int(reason)
                     return None
                 if verdict in ("busy", "error"):
-                    self.process.wait()
+                    process.wait()
                     if verdict == "error":
                         raise DotsError(reason)
                     return reason
                 lines.append(line)
-        self.process.wait()
-        if self.process.returncode < 0:
-            return "the Commander was killed as it started"
-        output = b"".join(lines[-20:]).decode(errors="replace")
-        raise DotsError(f"the embedded Commander could not start:\n{output}")
+        output = b"".join(lines[-_LAST_LINES:]).decode(errors="replace")
+        if process.wait() >= 0:
+            raise DotsError(f"the embedded Commander could not start:\n{output}")
+        self._count(process.returncode, None, output)
+        return "the Commander was killed as it started"
+
+    def leave(self) -> None:
+        """One may stay for other programs, and is reaped when it goes."""
+        for process in [each for each in self._logs_at if each.poll() is None]:
+            with contextlib.suppress(RuntimeError):  # No thread can start during exit.
+                threading.Thread(target=process.wait, daemon=True).start()
+
+    def _count(self, status: int, log_at: int | None, output: str = "") -> None:
+        now = time.monotonic()
+        if status in (-signal.SIGKILL, -signal.SIGTERM):
+            self.kills += 1
+        elif status:
+            self._crashed_at = [now, *(x for x in self._crashed_at if x > now - _CRASHES_S)]
+        if self.kills < _KILLS and len(self._crashed_at) < _CRASHES:
+            return
+        with contextlib.suppress(OSError), open(self._folder / LOG_FILE, "rb") as log:
+            log.seek(log_at) if log_at is not None else log.seek(0, 2)
+            output += b"".join(log.readlines()[-_LAST_LINES:]).decode(errors="replace")
+        raise DotsError(
+            f"the Commander of {self._folder} keeps ending, last {system.cause_of(status)}; all "
+            f"that was joined is kept\n{output}".rstrip()
+        )

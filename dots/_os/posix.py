@@ -1,6 +1,7 @@
 """Every call that only POSIX has."""
 
 import contextlib
+import errno
 import fcntl
 import os
 import resource
@@ -13,12 +14,12 @@ import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, NoReturn
-
-if TYPE_CHECKING:
-    import filelock
+from typing import IO, Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
+_M_ARENA_MAX = -8
+_PUNCH_HOLE = 3  # And keep the size.
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
 _HINTS = {
@@ -66,6 +67,25 @@ def grow_stack(size_bytes: int) -> None:
     if 0 <= soft < size_bytes:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_STACK, (size_bytes, hard))
+
+
+def limit_arenas() -> None:
+    """Under `ulimit -v`, since glibc reserves 64 MiB for each OS thread that allocates."""
+    if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
+        import ctypes
+
+        with contextlib.suppress(AttributeError):
+            ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def allow_descriptors(wanted: int) -> int:
+    """Raises the limit on open files as far towards that as it may. Returns the limit."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < (allowed := wanted if hard < 0 else min(wanted, hard)):
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (allowed, hard))
+            return allowed
+    return wanted if soft < 0 else soft
 
 
 def after_fork(in_child: Callable[[], object]) -> None:
@@ -141,8 +161,15 @@ class Wakeup:
 
     def watch(self, descriptors: Iterable[int]) -> None:
         self._poller = select.poll()
-        for descriptor in (*descriptors, self._read):
+        self.add((*descriptors, self._read))
+
+    def add(self, descriptors: Iterable[int]) -> None:
+        for descriptor in descriptors:
             self._poller.register(descriptor, select.POLLIN)
+
+    def fileno(self) -> int:
+        """For another's poll, which must be followed by a `wait` of no time."""
+        return self._read
 
     def wait(self, timeout_s: float) -> list[int]:
         ready = [descriptor for descriptor, _ in self._poller.poll(1000 * timeout_s)]
@@ -196,6 +223,26 @@ def start_captured(
     return process
 
 
+def start_after_death(command: list[str]) -> Callable[[], None]:
+    """Runs the command if this process dies before it has called what is returned."""
+    script = 'exec 3<&0; (read -r _ <&3 || exec "$@" 3<&-) >/dev/null 2>&1 &'
+    shell = subprocess.Popen(
+        ["/bin/sh", "-c", script, "sh", *command], stdin=subprocess.PIPE, cwd="/", **DETACHED
+    )
+    shell.wait()
+
+    def call_off() -> None:
+        assert shell.stdin is not None
+        with contextlib.suppress(OSError), shell.stdin:
+            shell.stdin.write(b"\n")
+
+    return call_off
+
+
+def has_reaped_children() -> bool:
+    return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
+
+
 def end_group(leader: int, *, at_once: bool) -> None:
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(leader, signal.SIGKILL if at_once else signal.SIGTERM)
@@ -237,12 +284,16 @@ class Child:
 
     def cause(self) -> str:
         assert self.exit_code is not None
-        if self.exit_code >= 0:
-            return f"by exiting with status {self.exit_code}"
-        with contextlib.suppress(ValueError):
-            number = signal.Signals(-self.exit_code)
-            return f"by {number.name}{_HINTS.get(number, '')}"
-        return f"by signal {-self.exit_code}"
+        return cause_of(self.exit_code)
+
+
+def cause_of(exit_code: int) -> str:
+    if exit_code >= 0:
+        return f"by exiting with status {exit_code}"
+    with contextlib.suppress(ValueError):
+        number = signal.Signals(-exit_code)
+        return f"by {number.name}{_HINTS.get(number, '')}"
+    return f"by signal {-exit_code}"
 
 
 def _become_child(
@@ -279,23 +330,34 @@ def shared_memory(name: str, size_bytes: int) -> str:
     return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
-def try_lock(file: IO[bytes]) -> bool:
-    with contextlib.suppress(BlockingIOError):
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        return True
-    return False
+def discard_start(descriptor: int, size_bytes: int) -> bool:
+    """Frees that much of a file, whose rest stays where it is. False if that cannot be done."""
+    import ctypes
+
+    call = getattr(ctypes.CDLL(None), "fallocate", None)
+    return call is not None and not call(
+        descriptor, _PUNCH_HOLE, *map(ctypes.c_long, (0, size_bytes))
+    )
+
+
+class NoLocks(OSError):
+    """The file system has none."""
+
+
+def try_lock(file: IO[bytes], *, wait: bool = False) -> bool:
+    """It ends with its process, which a mere lock file would not."""
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+    except BlockingIOError:
+        return False
+    except OSError as error:
+        raise NoLocks(*error.args) if error.errno in _NO_LOCKS else error from None
+    return True
 
 
 def unlock(file: IO[bytes]) -> None:
     """Closing would not do, since a forked process shares the lock."""
     fcntl.flock(file, fcntl.LOCK_UN)
-
-
-def kernel_lock(path: Path) -> "filelock.BaseFileLock":
-    """One that ends with its process, which a mere lock file would not."""
-    import filelock  # Slow to import.
-
-    return filelock.UnixFileLock(path, mode=0o600)
 
 
 def sync(path: Path) -> None:
@@ -309,9 +371,16 @@ def sync(path: Path) -> None:
 
 def write_private(path: Path, data: bytes) -> None:
     """Whole or not at all, and for its owner alone."""
-    part = path.with_suffix(".part")
-    with open(part, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-        file.write(data)
-        file.flush()
-        os.fsync(file.fileno())
-    part.replace(path)
+    part = path.with_suffix(f".{os.urandom(4).hex()}.part")
+    try:
+        with open_private(part, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        part.replace(path)
+    finally:
+        part.unlink(missing_ok=True)
+
+
+def open_private(path: Path, mode: str) -> IO[bytes]:
+    return open(path, mode, opener=lambda name, flags: os.open(name, flags, 0o600))

@@ -3,20 +3,22 @@
 import contextlib
 import os
 import socket
-import subprocess
 import threading
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from dots._calls.checkpoints import Own
 from dots._calls.joining import join_children
 from dots._calls.session import Caller, OsWaiter, Session
+from dots._code.package import Packer
 from dots._errors import DotsError
 from dots._frames.client import Client
 from dots._os import submitted
-from dots._os.embedded import EmbeddedCommander
+from dots._os.embedded import Embedding
 from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import script, terminal
+from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
@@ -26,6 +28,7 @@ _FIRST_CONTACT_S = 2.0
 _FOLDER_BUSY_S = 10.0
 _NOTICE_S = 2.0
 _GOODBYE_S = 1.0
+_MUTE_S = 15.0
 
 
 class Program(Session):
@@ -44,14 +47,16 @@ class Program(Session):
         job = script.new_job(access_file.parent, own_worker=embed)
         job.id, life = (submitted.take() if is_default else None) or (job.id, 0)
         self._connection = connection = Connection(job.id, access_file, self, life)
-        super().__init__(Client(connection.send), connection.lock, access_file, cache=None)
+        super().__init__(job.id, Client(connection.send), connection.lock, access_file, None)
         self.job = job
         self.pid = os.getpid()
         self._main = script.main_parent(self)
         self._embed = embed
         self._insists_on_worker = slots is not None
         self._worker: OwnWorker | None = None
-        self._commanders: list[subprocess.Popen[bytes]] = []
+        self._embedding = Embedding(access_file.parent)
+        self._shown_bytes = 0
+        self._mute_s, self._ticked_at = 0.0, time.monotonic()
         self._welcomed = threading.Event()
         self._leaving = False
         self._said_lost = False
@@ -115,9 +120,13 @@ class Program(Session):
         return [m.ProgramHello(self.job), *self.client.declarations()]
 
     def handle(self, batch: Sequence[m.Message]) -> None:
+        self._mute_s = 0.0
         for message in batch:  # Before the results that follow them, and without the lock.
-            if type(message) is m.Output:
+            if type(message) is m.Finished:
+                self._embedding.kills = 0
+            elif type(message) is m.Output:
                 terminal.show(message)
+                self._shown_bytes += message.weight_bytes()
             elif type(message) is m.Reused:
                 self._reused_earlier += message.earlier
                 self._reused_within += message.within
@@ -130,11 +139,22 @@ class Program(Session):
                     self._welcome(message)
                 elif type(message) is m.Ping:
                     self.report_failures()
+            if self._shown_bytes >= limits.OUTPUT_BYTES // 8:
+                self.client.send([m.Shown(self._shown_bytes)])
+                self._shown_bytes = 0
             self.client.flush()  # Calls that were waiting for these results.
 
     def tick(self) -> float:
         if self._worker and not self._leaving:
             self._worker.revive()
+        before, self._ticked_at = self._ticked_at, time.monotonic()
+        if self._connection.connected and self._mute_s < _MUTE_S:
+            self._mute_s += min(self._ticked_at - before, 0.5)  # It may have been frozen itself.
+            if self._mute_s >= _MUTE_S:
+                terminal.say(
+                    f"the Commander has said nothing for {_MUTE_S:g} s, as when its disk or its "
+                    "database is stuck. Waiting for it"
+                )
         return 1.0
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
@@ -165,6 +185,11 @@ class Program(Session):
 
     def _welcome(self, message: m.Welcome) -> None:
         self.store.welcome(message)
+        if self._connection.has_new_history:
+            self.store.forget()
+            self.packer = Packer(self.store)
+            for each in (self.patterns, self.puts, self.described):
+                each.clear()
         # A standing Commander that stops is waited for: one started here would lock it out.
         self._embed &= message.embedded
         if self._embed or self._insists_on_worker:
@@ -185,10 +210,11 @@ class Program(Session):
             self._worker = OwnWorker(self.access_file, self._own_slots, self.job.id)
 
     def _start_commander(self, error: Unreachable, for_s: float) -> None:
-        commander = EmbeddedCommander(self.access_file.parent)
-        self._commanders = [*(p for p in self._commanders if p.poll() is None), commander.process]
+        if self._welcomed.is_set() and not self.access_file.parent.parent.is_dir():
+            raise DotsError(f"the folder {self.access_file.parent.parent} has been removed")
+        self._embedding.start()
         self._start_worker()
-        busy = commander.wait_until_ready()
+        busy = self._embedding.wait_until_ready()
         if self._welcomed.is_set():
             if busy and for_s > _FOLDER_BUSY_S and not self._said_lost:
                 self._said_lost = True
@@ -211,10 +237,7 @@ class Program(Session):
             self._worker.stop()
         self._fail(DotsError("the program has left this cluster"))
         self.store.close()
-        for process in self._commanders:  # It may stay for other programs; reap it when it goes.
-            if process.poll() is None:
-                with contextlib.suppress(RuntimeError):  # No thread can start during exit.
-                    threading.Thread(target=process.wait, daemon=True).start()
+        self._embedding.leave()
         if not self._receiver.is_alive():
             self._connection.release()
 

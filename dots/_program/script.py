@@ -16,7 +16,7 @@ from dots._calls.session import Caller, Session
 from dots._errors import DotsError
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
-from dots._os import variables
+from dots._os import processes, variables
 from dots._program.main import Main
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
@@ -71,6 +71,7 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
         source=_source() if NAME else b"",
         verify=_share_to_verify(),
         environment={name: variables.checksum(x) for name, x in variables.INHERITED.items()},
+        process=processes.identity(os.getpid()),
     )
 
 

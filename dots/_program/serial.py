@@ -30,7 +30,7 @@ class Serial(Session):
     serial = True
 
     def __init__(self) -> None:
-        super().__init__(Client(self._answer), threading.RLock(), Path(), cache=None)
+        super().__init__(_NO_ID, Client(self._answer), threading.RLock(), Path(), None)
         self.job = m.JobInfo(_NO_ID, script.NAME, script.COMMAND, "", False, False)
         self.pid = os.getpid()
         self._main = script.main_parent(self)

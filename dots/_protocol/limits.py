@@ -5,15 +5,20 @@ docs/reliability.md explains them to users; change both together.
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-FRAME_BYTES = 64 * MIB  # ZeroMQ drops a peer that sends more at once.
+FRAME_BYTES = 64 * MIB  # A larger one is dropped.
+PART_BYTES = 128 * KIB  # Frames go in parts. A link must carry one of them within SILENCE_S.
 INLINE_BYTES = 128 * KIB  # Anything larger travels as a blob.
-CHUNK_BYTES = 4 * MIB  # Blobs cross the network in pieces of this size.
+CHUNK_BYTES = MIB  # Blobs cross the network in pieces of this size.
+PEER_BYTES = 4 * MIB  # From this size they go from worker to worker.
 BLOB_BYTES = 64 * GIB
 BLOBS_PER_VALUE = 100_000
 HASHED_FILE_BYTES = GIB  # A larger file counts by its size and time.
 FACTS_BYTES = 24 * MIB  # Of one footprint.
 KEPT_ARGUMENT_BYTES = 4 * KIB  # The history has a call's arguments up to this size.
 NESTING_DEPTH = 10_000  # Each blocked parent holds an OS thread.
+BLOCKED_PARENTS = 64  # A slot with so many takes only threads that are deeper than they are.
+OUTPUT_BYTES = 4 * MIB  # That a program has yet to show, beyond which its threads' prints wait.
+NATIVE_OUTPUT_BYTES = 256 * MIB  # Unsent, of one slot's native code. Older output is dropped.
 BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forking waits.
 CRASHES = 3
 HISTORY_GB = 50.0
@@ -31,3 +36,6 @@ WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked 
 SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
 GRACE_S = 20.0  # How long the threads of a lost owner run on.
+AWAY_S = (
+    3 * 86_400.0
+)  # How long the blobs of a lost program are kept, unless it is known to be dead.

@@ -1,4 +1,4 @@
-"""Every message of the protocol. All traffic is between the Commander and one peer.
+"""Every message of the protocol. All but a blob's transfer is between the Commander and one peer.
 
 A frame is the protocol version, then a msgpack list of messages. One connection delivers in order
 and without loss. A peer that reconnects says hello again, and declares all it runs and awaits.
@@ -124,6 +124,7 @@ class Ending(enum.IntEnum):
     RECURSED = 5
     REFUSED = 6  # DOTS could not run the thread, or could not keep its result.
     MISSED = 7  # There is nothing to reuse for a `reuse_only` call.
+    STRANDED = 8  # A blob of its call was lost with its holder. Each owner forks it again.
 
 
 class Footprint(Struct, array_like=True, gc=False, frozen=True):
@@ -220,6 +221,7 @@ class JobInfo(Record):
     source: MaybeId = b""  # Of the script, its modules and its command line.
     verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
     environment: dict[bytes, Count] = {}  # Checksums of the variables that it was started with.
+    process: Name = ""  # By which its own host can tell that the program has died.
 
 
 class WorkerInfo(Record):
@@ -262,6 +264,15 @@ class Assignment(Record):
     verify: bool = False  # Or else to be compared with a new result.
     inline: bool = True  # An earlier attempt may have been lost through an inline fork.
     losses: Count = 0  # Of the job's attempts. Each may have left results that its rerun needs.
+    ahead: bool = False  # It is prefetched.
+
+
+class Source(Record):
+    """Where a worker serves its blobs."""
+
+    worker: Id
+    address: Name
+    key: Name
 
 
 _tags = itertools.count()
@@ -387,9 +398,24 @@ class Upload(Message):
 
 
 class Download(Message):
+    """Also to a supervisor, from another worker or passed on by the Commander."""
+
     request: Count
     blob: BlobId
     offset: Count
+
+
+class KeepBlobs(Message):
+    """Makes them survive a power cut. Answered with the names of those that are not stored."""
+
+    request: Count
+    blobs: tuple[BlobId, ...]
+
+
+class Shown(Message):
+    """The program has dealt with this much `Output`."""
+
+    size_bytes: Count
 
 
 # From slots.
@@ -399,6 +425,30 @@ class SlotHello(Message):
     worker: WorkerInfo
     job: JobInfo | None = None
     cores: Count = 1
+
+
+class Locate(Message):
+    """Answered when a source is free. If the reply names none, it is the Commander."""
+
+    request: Count
+    blob: BlobId
+    worker: Id
+
+
+class Fetched(Message):
+    """Ends the transfer that a `Locate` began, if any."""
+
+    request: Count
+    blob: BlobId
+    worker: Id
+    held: bool  # That worker now has the blob.
+    missed: MaybeId = b""  # This one did not.
+
+
+class Pace(Message):
+    """Answered when the program has room for more output."""
+
+    request: Count
 
 
 class Resume(Message):
@@ -491,6 +541,9 @@ class Output(Message):
     stream: Stream
     data: bytes
 
+    def weight_bytes(self) -> int:
+        return 256 + len(self.data)
+
 
 # From supervisors.
 
@@ -500,6 +553,13 @@ class WorkerHello(Message):
     processes: Count = 0
     # Each with the uid of the thread that it runs, since that may keep it too busy to reconnect.
     slots: tuple[tuple[Id, Id | None], ...] = ()
+
+
+class Holding(Message):
+    """The large blobs in its cache. With no source, only the Commander can ask for them."""
+
+    source: Source | None
+    blobs: tuple[BlobId, ...]
 
 
 class Suspect(Struct, array_like=True, gc=False, frozen=True):
@@ -568,6 +628,7 @@ class Welcome(Message):
     host: str
     blob_folder: bytes
     token: bytes  # Whoever reads this in the blob folder may use the folder directly.
+    epoch: Count
 
 
 class Dismissed(Message):
@@ -579,6 +640,7 @@ class Ping(Message):
 
     slots: Count = 0  # Of the workers that serve any job.
     gpus: Count = 0
+    addresses: tuple[Name, ...] = ()  # Of this Commander and its standbys, if it has any.
 
 
 class Reply(Message):
@@ -587,6 +649,7 @@ class Reply(Message):
     yes: bool = False
     chunk: bytes = b""
     checkpoint: Checkpoint | None = None
+    source: Source | None = None
 
 
 class Finished(Message):
@@ -637,6 +700,12 @@ class Resize(Message):
     processes: Count
 
 
+class ForgetBlobs(Message):
+    """No job needs them now."""
+
+    blobs: tuple[BlobId, ...]
+
+
 class Kill(Message):
     slot: Id
     if_running: tuple[Count, ...] = ()  # Empty: whatever it runs.
@@ -656,16 +725,20 @@ class StopProgram(Message):
 
 Hello = ProgramHello | SlotHello | WorkerHello | LauncherHello
 FromHost = Hosting | ProgramOutput | ProgramEnded
-BlobRequest = PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download
+BlobRequest = (
+    PinBlob | PinnedBlobs | UnpinBlobs | Upload | Download | KeepBlobs | Locate | Fetched | Holding
+    | Reply
+)  # fmt: skip
 ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches | ListResults
-    | FromHost
+    | FromHost | Pace | Shown
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
     | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted | Launch | StopProgram
+    | Download | ForgetBlobs
 )  # fmt: skip
 
 

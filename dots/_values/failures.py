@@ -20,6 +20,7 @@ _KINDS: dict[Ending, type[Exception]] = {
     Ending.CRASHED: Crashed,
     Ending.RECURSED: RecursionError,
     Ending.REFUSED: DotsError,
+    Ending.STRANDED: DotsError,
 }
 _IN_THE_CALL = "in the thread "
 _brief = reprlib.Repr()
@@ -125,7 +126,9 @@ def _pack(error: BaseException, store: Store) -> Packed | None:
     if isinstance(error, Exception):
         for lossy in (False, True):  # The second try turns unpicklable parts into text.
             try:
-                return _ExceptionPickler(store, lossy=lossy).pack(error)
+                packed = _ExceptionPickler(store, lossy=lossy).pack(error)
+                store.keep(packed.value.blobs)
+                return packed
             except (Exception, SystemExit):
                 continue
     return None

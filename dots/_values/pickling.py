@@ -14,6 +14,7 @@ import importlib
 import io
 import marshal
 import pickle
+import socket
 import sys
 import threading
 import types
@@ -23,7 +24,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from dots._blobs.pins import Pin
-from dots._blobs.store import Store
+from dots._blobs.store import Store, check_count, check_size
 from dots._errors import DotsError, ThreadMisuse
 from dots._keys import libraries, memmaps, origins, reducing, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
@@ -72,12 +73,14 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         False. The `individuals` go by reference to the globals that hold them.
         """
         # The callback must not refer to self, or a large argument would live until a collection.
-        buffers: list[Pin] = []
+        buffers: list[memoryview] = []
 
         def set_apart(buffer: pickle.PickleBuffer) -> bool:
-            if buffer.raw().nbytes < limits.INLINE_BYTES:
+            if (data := buffer.raw()).nbytes < limits.INLINE_BYTES:
                 return True
-            buffers.append(store.put(buffer.raw()))
+            check_size(data.nbytes)
+            check_count(len(buffers) + 1)
+            buffers.append(data)
             return False
 
         self._stream = io.BytesIO()
@@ -91,7 +94,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._copying = False  # A library's own object, in case the receiver's differs.
         self._arrays: list[Any] = []
         self._views: dict[int, views.View] = {}
-        self.buffers = buffers
+        self._buffers = buffers
         self.referred: list[Pin] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
 
@@ -103,20 +106,18 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._views, self._cells = found, {}
             self._stream.seek(0)
             self._stream.truncate()
-            self.buffers.clear()
+            self._buffers.clear()
             self.clear_memo()
             self.dump(value)
         self._arrays.clear()
-        pins = [*self.buffers, *self.referred]
-        data = self._stream.getvalue()
+        data, apart = self._stream.getvalue(), self._buffers
         if len(data) > inline_bytes:
-            pins.insert(0, self.store.put(data))
-            data = b""
-        if len(pins) > limits.BLOBS_PER_VALUE:
-            raise DotsError(
-                f"a value may hold {limits.BLOBS_PER_VALUE} large buffers, and this one holds "
-                f"{len(pins)}; join them into fewer arrays"
-            )
+            apart, data = [memoryview(data), *apart], b""
+        pins = self.referred
+        if apart or pins:
+            check_count(len(apart) + len(pins))
+            pins = [*(self.store.put(each, lazily=True) for each in apart), *pins]
+            self._buffers.clear()
         return Packed(Value(data, tuple(each.blob for each in pins)), tuple(pins))
 
     def reducer_override(self, value: Any) -> Any:
@@ -320,12 +321,39 @@ def pack_result(
     result: object, function: str, store: Store, individuals: Callable[[], Individuals]
 ) -> Packed:
     try:
-        return pack(result, store, individuals)
+        packed = pack(result, store, individuals)
     except (DotsError, ThreadMisuse):
         raise
     except (Exception, SystemExit) as error:
-        text = f"cannot pickle the result of {function}: {error}; return plain data"
-        raise TypeError(text) from None
+        raise unpicklable(f"the result of {function}", error, "return plain data") from None
+    if packed.pins:
+        store.keep(packed.value.blobs)
+    return packed
+
+
+def unpicklable(what: str, error: BaseException, advice: str) -> Exception:
+    if isinstance(error, MemoryError):
+        return out_of_memory(f"pickling {what}")
+    return TypeError(f"cannot pickle {what}: {error}; {advice}")
+
+
+def unreadable(what: str, error: BaseException, advice: str) -> Exception:
+    if isinstance(error, MemoryError):
+        return out_of_memory(f"unpickling {what}")
+    if isinstance(error, DotsError) and not isinstance(error, _Outdated):
+        return DotsError(f"cannot read {what}: {error}")
+    return DotsError(f"cannot unpickle {what}: {error!r}; {advice}")
+
+
+def out_of_memory(doing: str) -> MemoryError:
+    return MemoryError(
+        f"memory ran out on {socket.gethostname()} while {doing}, which takes as much again as "
+        "the value, unless that is in arrays; make it smaller, or allow the process more"
+    )
+
+
+class _Outdated(DotsError):
+    """A stored value no longer fits the program."""
 
 
 _unpacking = threading.local()
@@ -373,7 +401,7 @@ def _individual(path: str, number: int) -> Any:
         return _unpacking.individuals[path, number]
     except (AttributeError, KeyError):
         name = path.rstrip("=").replace(":", ".")
-        raise DotsError(f"it refers to an object in {name}, which is no longer there") from None
+        raise _Outdated(f"it refers to an object in {name}, which is no longer there") from None
 
 
 def _own_or_copy(module: str, name: str, encoded: bytes, copy: bytes) -> Any:

@@ -17,6 +17,7 @@ class Access(msgspec.Struct):
     client_public: str
     client_secret: str
     listen: str | None = None  # The last `--listen`, which the next start repeats.
+    standbys: tuple[str, ...] = ()  # Where else a Commander may take over.
 
 
 def state_folder(chosen: str | os.PathLike[str] | None = None) -> Path:

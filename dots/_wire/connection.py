@@ -1,13 +1,14 @@
 """One end of a connection to the Commander: a program, a supervisor or a slot.
 
 Any OS thread sends directly, under `lock`, so a fork leaves even if its caller then holds the GIL
-for an hour. One OS thread runs `serve`, which receives and reconnects. ZeroMQ's own reconnection
-would lose messages unseen, so each connection gets a new socket and a new greeting.
+for an hour. One OS thread runs `serve`, which receives and reconnects. Each connection gets a
+new socket and a new greeting.
 """
 
 import sys
 import threading
 import time
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
@@ -18,6 +19,7 @@ from dots._errors import DotsError
 from dots._os import system
 from dots._protocol import limits, messages
 from dots._protocol.messages import Message
+from dots._wire import sockets
 from dots._wire.access import Access, read_access
 
 PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
@@ -26,13 +28,9 @@ _HANDSHAKE_S = 5.0
 _LONGEST_POLL_S = 0.25
 _BURST_SENDS = 4
 _BURST_POLL_S = 0.005
-_BATCH_MESSAGES = 100  # Times the largest inline value, this stays under the frame limit.
-_DONTWAIT, _EVENTS, _POLLIN = int(zmq.DONTWAIT), zmq.EVENTS, int(zmq.POLLIN)
-_KEY_FAILURES = (
-    zmq.EVENT_HANDSHAKE_FAILED_AUTH
-    | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
-    | zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
-)
+_DEPOSED_S = 30.0  # A Commander that has been replaced finds that out well within this.
+_NEWS = messages.Ping, messages.Welcome
+_EVENTS, _POLLIN = zmq.EVENTS, int(zmq.POLLIN)
 
 
 class Unreachable(DotsError):
@@ -43,22 +41,20 @@ class WrongKey(Unreachable):
     """Something listens at the address, and refuses the access file's keys."""
 
 
-def new_context() -> zmq.Context[zmq.Socket[bytes]]:
-    context: zmq.Context[zmq.Socket[bytes]] = zmq.Context()
-    if (policy := system.batch_policy()) is not None:
-        # On a busy machine ZeroMQ's thread then waits its turn, and sends many messages in one go,
-        # instead of preempting the sender for each.
-        context.set(zmq.THREAD_SCHED_POLICY, policy)
-    return context
+class _Known:
+    """What a process has learnt of a cluster. Its forked slots start with that."""
+
+    def __init__(self) -> None:
+        self.addresses: tuple[str, ...] = ()
+        self.present = self.lost = ""
+        self.epoch = 0
+
+    def in_order(self, access: Access) -> list[str]:
+        listed = dict.fromkeys([access.address, *access.standbys, *self.addresses])
+        return sorted(listed, key=lambda each: (each == self.lost) - (each == self.present))
 
 
-def tune(socket: zmq.Socket[bytes]) -> None:
-    """Options for both ends. ZeroMQ answers heartbeats without the GIL, if no queue is full."""
-    socket.sndhwm = socket.rcvhwm = 0
-    socket.linger = 0
-    socket.maxmsgsize = limits.FRAME_BYTES
-    socket.heartbeat_ivl = 1000
-    socket.heartbeat_timeout = int(limits.SILENCE_S * 1000)
+_known: defaultdict[Path, _Known] = defaultdict(_Known)
 
 
 class Peer(Protocol):
@@ -84,8 +80,14 @@ class Connection:
         self.closed = False
         self.wakeup = system.Wakeup()
         self._id, self._access_file, self._peer = peer_id, access_file, peer
-        self._context = new_context()
-        self._socket: zmq.Socket[bytes]
+        self.access: Access  # As last read.
+        self.has_new_history = False  # The last `Welcome` does not follow on the one before it.
+        self._token, self._epoch = b"", 0
+        self.endpoint = ""  # The Commander's address, in numbers.
+        self._context, self._known = sockets.new_context(), _known[access_file]
+        self._socket: sockets.Socket
+        self._watched: list[int] = []
+        self._refused_at: float | None = None
         self._connections, self._sends = min(life, 4095) << 20, 0
         self._burst = False
         self._lost_at = time.monotonic()
@@ -95,11 +97,14 @@ class Connection:
         if not self.connected:
             return
         socket = self._socket
-        try:
-            for frame in _frames(batch):
-                socket.send(frame, _DONTWAIT)
-        except zmq.Again:
-            return  # The connection has just ended, and `serve` is about to notice.
+        for frame in sockets.frames(batch):
+            try:
+                sockets.send_frame(socket, frame)
+            except zmq.Again:
+                return  # The connection has just ended, and `serve` is about to notice.
+            except BaseException:  # Such as Ctrl-C. Some parts may have gone.
+                self.connected = len(frame) < limits.PART_BYTES
+                raise
         # Sending may swallow the edge that would have woken the receiver. Checking costs more than
         # the send, so during a burst the receiver looks for itself instead.
         self._sends += len(batch)
@@ -108,6 +113,11 @@ class Connection:
 
     def wake(self) -> None:
         self.wakeup.wake()
+
+    def also_wake_on(self, descriptors: list[int]) -> None:
+        """Call on the OS thread in `serve`."""
+        self._watched += descriptors
+        self.wakeup.add(descriptors)
 
     def serve(self) -> None:
         """Receives until `closed` is set. Raises DotsError when it gives up."""
@@ -127,111 +137,115 @@ class Connection:
 
     def _converse(self) -> None:
         try:
-            access = read_access(self._access_file)
+            self.access = access = read_access(self._access_file)
         except DotsError as error:
             raise Unreachable(str(error)) from None
+        failure = Unreachable(
+            f"no Commander answers at {access.address}, the address in {self._access_file}; "
+            f"run `dots-commander start` on {access.host}, with --listen if that is another host"
+        )
+        for address in self._known.in_order(access):
+            for endpoint in sockets.resolve(address):
+                self.endpoint = endpoint
+                if (accepted := self._try(address, access)) or self.closed:
+                    return
+                if accepted is False:
+                    failure = WrongKey(
+                        f"the server at {address} refuses the keys in {self._access_file}; "
+                        "copy the access file from the running Commander's state folder"
+                    )
+        raise failure
+
+    def _try(self, address: str, access: Access) -> bool | None:
+        """Returns what the handshake gave. After a good one, it serves until it is closed."""
         socket = self._context.socket(zmq.DEALER)
         monitor = socket.get_monitor_socket(addr=f"inproc://monitor-{self._connections}")
         self._connections += 1
+        accepted = None
         try:
             self._dial(socket, access)
-            self._shake_hands(monitor, access)
-            with self.lock:
-                self._socket = socket
-                self.connected = True
-                self.send(self._peer.greeting())
-            self._receive(socket, monitor, access)
+            if accepted := sockets.shake_hands(monitor, _HANDSHAKE_S, self._pause_s):
+                self._known.present, self._known.lost = address, ""
+                with self.lock:
+                    self._socket = socket
+                    self.connected = True
+                    self.send(self._peer.greeting())
+                self._receive(socket, monitor, address)
+            return accepted
+        except Unreachable:
+            self._known.present, self._known.lost = "", address
+            raise
         finally:
             with self.lock:
-                if self.connected:
+                if accepted:
                     self._lost_at = time.monotonic()
                 self.connected = False
                 socket.disable_monitor()
                 monitor.close(0)
                 socket.close(0)
 
-    def _dial(self, socket: zmq.Socket[bytes], access: Access) -> None:
-        tune(socket)
+    def _dial(self, socket: sockets.Socket, access: Access) -> None:
         socket.routing_id = b"p" + self._id + self._connections.to_bytes(4)
-        socket.reconnect_ivl = 3_600_000
-        socket.ipv6 = access.address.startswith("[")
         try:
-            socket.curve_serverkey = access.server_public.encode()
-            socket.curve_publickey = access.client_public.encode()
-            socket.curve_secretkey = access.client_secret.encode()
-            socket.connect(f"tcp://{access.address}")
+            sockets.dial(socket, self.endpoint, access.server_public, access)
         except zmq.ZMQError:
             raise Unreachable(
                 f"the address or a key in {self._access_file} is damaged; "
                 "copy the file from the Commander's state folder again"
             ) from None
 
-    def _shake_hands(self, monitor: zmq.Socket[bytes], access: Access) -> None:
-        deadline = time.monotonic() + _HANDSHAKE_S
-        while time.monotonic() < deadline and not self.closed:
-            if not monitor.poll(int(1000 * min(self._peer.tick(), _LONGEST_POLL_S))):
-                continue
-            event = _next_event(monitor)
-            if event == zmq.EVENT_HANDSHAKE_SUCCEEDED:
-                return
-            if event & (_KEY_FAILURES | zmq.EVENT_DISCONNECTED):
-                raise WrongKey(
-                    f"the server at {access.address} refuses the keys in {self._access_file}; "
-                    "copy the access file from the running Commander's state folder"
-                )
-            if event & (zmq.EVENT_CLOSED | zmq.EVENT_CONNECT_RETRIED):
-                break
-        raise Unreachable(
-            f"no Commander answers at {access.address}, the address in {self._access_file}; "
-            f"run `dots-commander start` on {access.host}, with --listen if that is another host"
-        )
+    def _pause_s(self) -> float:
+        due_s = min(self._peer.tick(), _LONGEST_POLL_S)
+        return -1.0 if self.closed else due_s
 
-    def _receive(
-        self, socket: zmq.Socket[bytes], monitor: zmq.Socket[bytes], access: Access
-    ) -> None:
+    def _receive(self, socket: sockets.Socket, monitor: sockets.Socket, address: str) -> None:
         monitor_descriptor = monitor.fileno()
         with self.lock:
-            self.wakeup.watch([socket.fileno(), monitor_descriptor])
+            self.wakeup.watch([socket.fileno(), monitor_descriptor, *self._watched])
         ready = [monitor_descriptor]
         while not self.closed:
-            ended = False
+            ended = not self.connected
             while monitor_descriptor in ready and monitor.poll(0):
-                ended |= _next_event(monitor) == zmq.EVENT_DISCONNECTED
+                ended |= sockets.next_event(monitor) == zmq.EVENT_DISCONNECTED
             frames = []
             with self.lock:
                 self._burst, self._sends = self._sends > _BURST_SENDS, 0
                 while socket.get(_EVENTS) & _POLLIN:  # type: ignore[operator]
-                    frames.append(socket.recv())
+                    frames.append(sockets.receive_frame(socket))
             if frames:
                 batch: list[Message] = []
                 for frame in frames:
-                    batch += _decode(frame, access)
+                    batch += (its := _decode(frame, address))
+                    if its and type(its[-1]) in _NEWS:
+                        self._learn(its[-1], address)
                 self._peer.handle(batch)
             if ended:
-                raise Unreachable(f"lost the Commander at {access.address}")
+                raise Unreachable(f"lost the Commander at {address}")
             if not self.closed:
                 longest_s = _BURST_POLL_S if self._burst else _LONGEST_POLL_S
                 ready = self.wakeup.wait(min(self._peer.tick(), longest_s))
 
+    def _learn(self, message: Message, address: str) -> None:
+        """A lower epoch that lasts is no replaced Commander's, but that of a restored folder."""
+        known = self._known
+        if type(message) is messages.Ping:
+            known.addresses = message.addresses
+        elif type(message) is messages.Welcome:
+            if message.epoch < known.epoch and known.addresses:
+                self._refused_at = self._refused_at or time.monotonic()
+                if time.monotonic() < self._refused_at + _DEPOSED_S:
+                    raise Unreachable(f"the Commander at {address} has been replaced")
+            other = self._token not in (b"", message.token)
+            self.has_new_history = other and message.epoch <= self._epoch
+            known.epoch = self._epoch = message.epoch
+            self._token, self._refused_at = message.token, None
 
-def _frames(batch: Sequence[Message]) -> list[bytes]:
-    if len(batch) <= _BATCH_MESSAGES:
-        frame = messages.encode(batch)
-        if len(frame) <= limits.FRAME_BYTES // 2 or len(batch) == 1:
-            return [frame]
-    return _frames(batch[: len(batch) // 2]) + _frames(batch[len(batch) // 2 :])
 
-
-def _next_event(monitor: zmq.Socket[bytes]) -> int:
-    # pyzmq's own parser imports asyncio, which would slow every start.
-    return int.from_bytes(monitor.recv_multipart()[0][:2], sys.byteorder)
-
-
-def _decode(frame: bytes, access: Access) -> Sequence[Message]:
+def _decode(frame: bytes, address: str) -> Sequence[Message]:
     try:
         return messages.decode(frame, at_commander=False)
     except messages.Malformed:
         raise DotsError(
-            f"the Commander at {access.address} runs another version of DOTS; "
+            f"the Commander at {address} runs another version of DOTS; "
             "install the same version on every host"
         ) from None

@@ -11,6 +11,7 @@ from typing import IO, Any, NamedTuple, Protocol
 
 from msgspec.structs import replace
 
+from dots._blobs.store import Lost
 from dots._calls import batches, context, dataflow, graphs, inline
 from dots._calls.joining import join_children
 from dots._calls.keying import as_given
@@ -203,6 +204,8 @@ class Attempt(Caller):
         try:
             value, self._pins = self._call(loaded, args, kwargs)
         except Exception as error:
+            if call.kind is m.Kind.STAGE and isinstance(error, Lost):
+                return self._refusal(step, error)
             if call.kind:
                 raise
             if not call.arguments.blobs:  # As they were, since the call may have changed them.
@@ -285,12 +288,16 @@ class Attempt(Caller):
     def _refusal(self, step: str, error: BaseException) -> m.Outcome:
         if isinstance(error, DotsError):
             text = str(error)
+        elif isinstance(error, MemoryError):
+            worker, name = self._equipment.worker.name, self.address.function
+            text = f"worker {worker} has too little memory to {step} {name}"
         elif isinstance(error, ModuleNotFoundError):
             text = self._missing_module(error)
         else:
             worker, name = self._equipment.worker.name, self.address.function
             text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
-        return m.Outcome(m.Ending.REFUSED, footprint=m.PER_CONTEXT, text=failures.printable(text))
+        ending = m.Ending.STRANDED if isinstance(error, Lost) else m.Ending.REFUSED
+        return m.Outcome(ending, footprint=m.PER_CONTEXT, text=failures.printable(text))
 
     def _failure(self, error: BaseException) -> m.Outcome:
         if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:

@@ -3,19 +3,27 @@
 import glob
 import itertools
 import os
+import re
 import time
 from pathlib import Path
 from typing import IO
 
 from dots._os import system
 
+_CARD = re.compile(r"\d+|(GPU|MIG)-.+")  # CUDA ignores all from the first that is no such name.
+
 
 def count_cards() -> int:
+    """Device files show a host's cards also to a batch job that was given none."""
     nvidia = len(glob.glob("/dev/nvidia[0-9]*"))
     if nvidia and (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) is not None:
         names = map(str.strip, visible.split(","))
-        return len(list(itertools.takewhile(lambda name: name and name[0] != "-", names)))
-    return nvidia or len(glob.glob("/dev/dri/renderD*"))
+        return min(nvidia, len(list(itertools.takewhile(_CARD.fullmatch, names))))
+    found = nvidia or len(glob.glob("/dev/dri/renderD*"))
+    if "SLURM_JOB_ID" in os.environ:
+        given = os.environ.get("SLURM_GPUS_ON_NODE", "")
+        return min(found, int(given)) if given.isdecimal() else 0
+    return found
 
 
 class Cards:

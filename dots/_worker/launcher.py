@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from dots._os.embedded import EmbeddedCommander
+from dots._os.embedded import Embedding
 from dots._protocol import messages as m
 from dots._wire.connection import Connection, Unreachable
 from dots._worker.programs import Programs
@@ -22,7 +22,7 @@ class Launcher:
         self._folder, self._programs = access_file.parent, Programs(access_file)
         self._connection = Connection(os.urandom(16), access_file, self)
         self._leave_at = time.monotonic() + _IDLE_S
-        self._embedded = True
+        self._embedded, self._embedding = True, Embedding(self._folder)
 
     def run(self) -> None:
         self._connection.wakeup.wake_on_signals()
@@ -37,7 +37,7 @@ class Launcher:
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:
             if type(message) is m.Welcome:
-                self._embedded = message.embedded
+                self._embedded, self._embedding.kills = message.embedded, 0
             self._programs.handle(message)
 
     def tick(self) -> float:
@@ -53,7 +53,8 @@ class Launcher:
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         self._connection.closed |= not (self._programs and self._folder.is_dir())
         if self._embedded and not self._connection.closed:
-            EmbeddedCommander(self._folder).wait_until_ready()
+            self._embedding.start()
+            self._embedding.wait_until_ready()
 
 
 if __name__ == "__main__":

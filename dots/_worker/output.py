@@ -5,16 +5,20 @@ import json
 import logging
 import os
 import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
 from dots._code.package import Place
 from dots._os import system
-from dots._protocol.limits import INLINE_BYTES, MIB
+from dots._protocol import sizes
+from dots._protocol.limits import INLINE_BYTES, MIB, NATIVE_OUTPUT_BYTES
 from dots._protocol.messages import Output, Stream
+from dots._worker.outlet import Outlet
 from dots._worker.status import SlotStatus
 
 _KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
+_PIECE_BYTES = 64 * 1024
 _STREAMS = (Stream.STDOUT, Stream.STDERR)
 
 
@@ -82,8 +86,10 @@ class _RootHandlers(list[logging.Handler]):
 class Capture:
     """Python's streams send at each line's end. Native code and subprocesses write to files."""
 
-    def __init__(self, status: SlotStatus, emit: Callable[[Output], None]) -> None:
-        self._status = status
+    def __init__(self, status: SlotStatus, emit: Callable[[Output], None], outlet: Outlet) -> None:
+        self.is_behind = False  # With native output.
+        self._status, self._outlet = status, outlet
+        self._discarded = dict.fromkeys(_STREAMS, 0)
         self._emit = emit
         self._flush_c_stdout = system.c_stdout_flusher()
         self._streams = [self._open(stream) for stream in _STREAMS]
@@ -108,22 +114,55 @@ class Capture:
 
     def flush(self, *, native: bool = True) -> None:
         """Call under the slot's lock."""
+        if self._outlet.has_waiters:  # One of them may hold a stream's own lock.
+            self.is_behind = True
+            return
         present = [sys.stdout, sys.stderr]
         for file in present if present == self._streams else self._streams + present:
             try:  # noqa: SIM105 - `suppress` is slower, and this follows every thread.
                 file.flush()
             except Exception:
                 pass
-        if not native:
-            return
-        self._flush_c_stdout()
+        if native:
+            self._flush_c_stdout()
+            self.send_native()
+
+    def send_native(self) -> None:
+        """As much as there is room for. Call under the slot's lock."""
+        self.is_behind = False
         for stream in _STREAMS:
-            while data := system.read_at(stream, 8192, self._status[stream]):
-                self._emit(Output(stream, data))
-                self._status[stream] += len(data)
-                if len(data) < 8192 and self._status[stream] > _KEPT_BYTES:
-                    os.ftruncate(stream, 0)
-                    self._status[stream] = 0
+            while system.read_at(stream, 1, self._status[stream]):
+                if not self._outlet.has_room():
+                    self.is_behind = True
+                    break
+                self._send_piece(stream)
+
+    def catch_up(self, lock: threading.RLock) -> None:
+        """Sends the native output that there is now. Call without the lock."""
+        for stream, end in [(each, os.fstat(each).st_size) for each in _STREAMS]:
+            while self._status[stream] < min(end, os.fstat(stream).st_size):
+                self._outlet.wait()
+                with lock:
+                    self._send_piece(stream)
+
+    def _send_piece(self, stream: Stream) -> None:
+        size_bytes, start = os.fstat(stream).st_size, self._status[stream]
+        if size_bytes - start > NATIVE_OUTPUT_BYTES:  # The supervisor may have freed that part.
+            start = size_bytes - NATIVE_OUTPUT_BYTES // 2
+            text = (
+                "native code prints faster than the program shows it, so what is over "
+                f"{sizes.shown(NATIVE_OUTPUT_BYTES)} behind is dropped; write it to a file"
+            )
+            self._emit(Output(Stream.NOTICE, text.encode()))
+        if data := system.read_at(stream, _PIECE_BYTES, start):
+            self._emit(Output(stream, data))
+        self._status[stream] = sent_bytes = start + len(data)
+        if sent_bytes - self._discarded[stream] > _KEPT_BYTES:
+            if system.discard_start(stream, sent_bytes):
+                self._discarded[stream] = sent_bytes
+            elif sent_bytes >= size_bytes:
+                os.ftruncate(stream, 0)
+                self._status[stream] = self._discarded[stream] = 0
 
 
 def write_natively(output: Output) -> None:

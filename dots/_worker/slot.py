@@ -13,10 +13,11 @@ import sys
 import threading
 import time
 import traceback
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from dots._blobs.store import Home
 from dots._calls import context, inline
 from dots._calls.session import Caller, OsWaiter, Session
 from dots._calls.sites import Sites
@@ -29,17 +30,18 @@ from dots._protocol import messages as m
 from dots._values.failures import printable
 from dots._values.pickling import script_module
 from dots._wire.connection import Connection, Unreachable
+from dots._worker import leftovers
 from dots._worker.attempt import Attempt, Equipment
 from dots._worker.cards import Cards
 from dots._worker.habitat import Habitat
 from dots._worker.heartbeat import Heartbeat
 from dots._worker.inlining import Inlining
+from dots._worker.outlet import Outlet
 from dots._worker.output import Capture, write_natively
-from dots._worker.status import READY, SlotStatus
+from dots._worker.status import BEATS, BLOCKED, READY, SlotStatus
 from dots._worker.switching import Switcher
 from dots._worker.tracking import Tracking
 
-_UNSENT_OUTPUTS = 10_000
 _STACK_BYTES = 16 * 2**20
 
 Inbox = queue.SimpleQueue[Attempt]
@@ -58,10 +60,12 @@ class Slot(Session):
     ) -> None:
         self._connection = connection = Connection(slot_id, access_file, self)
         self._turns: Turns[Attempt] = Turns(worker, connection.send)
-        super().__init__(self._turns.client, connection.lock, access_file, cache)
+        home = Home(worker.id, cache, lambda: connection.access)
+        super().__init__(slot_id, self._turns.client, connection.lock, access_file, home)
+        self._status, self._outlet = status, Outlet(connection, self.client)
         tracking = Tracking(self, cache)
         self._worker, self._watcher, self._habitat = worker, tracking.watcher, Habitat()
-        self._capture = Capture(status, self._emit)
+        self._capture = Capture(status, self._emit, self._outlet)
         sites = Sites(self, sees_all=self._watcher.observer.native)
         self._heartbeat = Heartbeat(self, sites, connection.wake)
         inlining = Inlining(self._heartbeat, self._habitat, status, self._give_back, Counter())
@@ -73,8 +77,8 @@ class Slot(Session):
         self._switcher = Switcher(admit, loader, self._habitat, self._capture, status)
         self._turns.process = self._switcher
         self._supervisor_pid = os.getppid()
-        self._detached = False
-        self._unsent: deque[m.Message] = deque(maxlen=_UNSENT_OUTPUTS)
+        self._detached = self._has_blocked = False
+        self._receiver: threading.Thread
         self._said: set[str] = set()
         self._main_inbox: Inbox = queue.SimpleQueue()
         self._idle = [self._main_inbox]  # Of OS threads. The last is the next to be used.
@@ -87,7 +91,8 @@ class Slot(Session):
                 self._connection.serve()
             os._exit(1)
 
-        _start_os_thread(threading.Thread(target=receive, name="dots", daemon=True))
+        self._receiver = threading.Thread(target=receive, name="dots", daemon=True)
+        _start_os_thread(self._receiver)
         self._serve(self._main_inbox)
 
     def detach(self) -> None:
@@ -173,9 +178,7 @@ class Slot(Session):
     # For its connection.
 
     def greeting(self) -> list[m.Message]:
-        unsent = list(self._unsent)
-        self._unsent.clear()
-        return self._turns.greeting(unsent)
+        return self._turns.greeting(self._outlet.take_unsent())
 
     def handle(self, batch: Sequence[m.Message]) -> None:
         with self.lock:
@@ -189,14 +192,20 @@ class Slot(Session):
                     self.job = message.job
                     self._switcher.serve(message.cores)
                 elif type(message) is m.Welcome:
+                    if self._connection.has_new_history:  # Its attempts' numbers may come again.
+                        self._status.set_running(b"", [])
+                        os._exit(0)
                     self.store.welcome(message)
                     self._watcher.skip(os.path.realpath(message.blob_folder))
                 elif type(message) is m.Dismissed:
                     os._exit(0)
                 self._turns.receive(message, now)
+            if self._capture.is_behind:
+                self._capture.send_native()
             self._advance()
 
     def tick(self) -> float:
+        self._status[BEATS] = int(time.monotonic() * 4)
         if not self._connection.connected and os.getppid() != self._supervisor_pid:
             os._exit(0)
         if self._turns.next_check_s() < 1:
@@ -216,14 +225,31 @@ class Slot(Session):
         if self._switcher.disturbed:
             self._give_back_disturbed()
         attempt = self._turns.advance(time.monotonic())
+        while not (attempt is None or free or self._idle or self._add_os_thread()):
+            text = (
+                f"worker {self._worker.name} cannot start an OS thread for "
+                f"{attempt.address.function} beside the {threading.active_count()} of its slot, "
+                "where each parent that waits in a join holds one; raise `ulimit -v` or "
+                "`ulimit -u`, or nest less deeply"
+            )
+            refusal, now = m.Outcome(m.Ending.REFUSED, None, m.PER_CONTEXT, text), time.time()
+            self._turns.end(attempt, refusal, time.monotonic(), stateful=False, span=(now, now))
+            attempt = self._turns.advance(time.monotonic())
+        if self._has_blocked != self._turns.has_blocked():
+            self._status[BLOCKED] = self._has_blocked = not self._has_blocked
         if attempt is None or free:
             return attempt
-        if not self._idle:
-            self._idle.append(queue.SimpleQueue())
-            work = functools.partial(self._serve, self._idle[0])
-            _start_os_thread(threading.Thread(target=work, name="dots-thread", daemon=True))
         self._idle.pop().put(attempt)
         return None
+
+    def _add_os_thread(self) -> bool:
+        work = functools.partial(self._serve, inbox := Inbox())
+        try:
+            _start_os_thread(threading.Thread(target=work, name="dots-thread", daemon=True))
+        except RuntimeError:
+            return False
+        self._idle.append(inbox)
+        return True
 
     def _give_back(self, attempt: Caller) -> None:
         assert isinstance(attempt, Attempt)
@@ -247,17 +273,23 @@ class Slot(Session):
                 attempt = attempt or inbox.get()
                 outcome = contextvars.Context().run(attempt.execute, self._switcher)
                 self._switcher.tidy()
+                if attempt.cancelled:
+                    leftovers.end_processes(attempt, attempt.started_at)
                 with self.lock:
-                    self._end(attempt, outcome)
-                    if (attempt := self._advance(free=True)) is None:
-                        main_is_next = self._idle and self._idle[-1] is self._main_inbox
-                        self._idle.insert(len(self._idle) - bool(main_is_next), inbox)
+                    # If there is a queue, the end of a later thread sends the native output.
+                    self._capture.flush(native=not self._turns.has_queue())
+                    if attempt.cancelled or not self._capture.is_behind:
+                        attempt = self._end(attempt, outcome, inbox)
+                        continue
+                self._capture.catch_up(self.lock)
+                with self.lock:
+                    attempt = self._end(attempt, outcome, inbox)
 
-    def _end(self, attempt: Attempt, outcome: m.Outcome) -> None:
+    def _end(self, attempt: Attempt, outcome: m.Outcome, inbox: Inbox) -> Attempt | None:
+        """Returns the next for this OS thread."""
         if attempt.sharings:
             self._switcher.check_sharings(attempt)
             self._give_back_disturbed()
-        self._capture.flush(native=not self._turns.has_queue())  # Else a later thread's end will.
         span = attempt.started_at, time.time()
         now, stateful, attempt.ended = time.monotonic(), attempt.stateful, True
         kept = (*attempt.kept, *attempt.inliner.end())
@@ -266,16 +298,16 @@ class Slot(Session):
         )
         self._switcher.end(attempt)
         attempt.close()
+        if (following := self._advance(free=True)) is None:
+            main_is_next = self._idle and self._idle[-1] is self._main_inbox
+            self._idle.insert(len(self._idle) - bool(main_is_next), inbox)
+        return following
 
     def _emit(self, output: m.Output) -> None:
         if self._detached:
             write_natively(output)
-            return
-        with self.lock:
-            if self._connection.connected:
-                self.client.send([output])
-            else:
-                self._unsent.append(output)
+        else:
+            self._outlet.emit(output, may_wait=threading.current_thread() is not self._receiver)
 
 
 @contextlib.contextmanager
@@ -307,6 +339,8 @@ def serve_slot(
     faulthandler.enable(2, all_threads=False)
     threading.stack_size(_STACK_BYTES)
     system.grow_stack(_STACK_BYTES)
+    system.limit_arenas()
+    leftovers.prepare(cache)
     threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
     # The program's script is never run here. Its definitions are put into an empty module.
     del sys.modules["__main__"]

@@ -15,8 +15,11 @@ _FRAME = struct.Struct("<Q16sI")
 _COUNT = struct.Struct("<Q")
 _NOBODY = (0,) * _ATTEMPTS
 # Counts that follow what is running. 1 and 2 are how much of stdout and stderr has been sent.
-READY, NEED = 0, 3  # That is the running thread's memory, in bytes.
-_FRAME_AT = _RUNNING.size + 4 * _COUNT.size
+READY = 0
+NEED = 3  # The running thread's memory, in bytes.
+BLOCKED = 4  # Whether any thread waits in a join.
+BEATS = 5  # It rises while the slot is able to send.
+_FRAME_AT = _RUNNING.size + 6 * _COUNT.size
 
 
 class SlotStatus:

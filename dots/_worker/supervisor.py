@@ -1,12 +1,12 @@
 """A worker's supervisor. It runs no user code, so it can always report, kill and replace a slot."""
 
+import contextlib
 import gc
 import math
 import os
 import signal
 import socket
 import sys
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -14,10 +14,12 @@ from pathlib import Path
 from dots._calls.options import check_resources
 from dots._errors import DotsError
 from dots._os import allowance, system
+from dots._os.scratch import Scratch
 from dots._protocol import messages as m
 from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
 from dots._worker import shortage, status
 from dots._worker.cards import count_cards
+from dots._worker.holder import Holder
 from dots._worker.process import SlotProcess
 from dots._worker.programs import Programs
 from dots._worker.slot import serve_slot
@@ -26,6 +28,8 @@ DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
 _FIRST_CONTACT_S = 5.0
 _NOTICE_S = 2.0
 _FAILED_STARTS = 3
+_HURRY_S = 0.01
+_DESCRIPTORS = 2**16  # Each slot takes two.
 
 
 class Supervisor:
@@ -49,7 +53,7 @@ class Supervisor:
         offered = ((m.MEMORY, float(self._memory_bytes)), *offered)
         self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s)
         self._drain_s, self._leave_at = drain_s, math.inf
-        self._draining = False
+        self._draining = self._hurries = False
         self._owner_pid = owner_pid
         self._processes = slots
         self._slots: dict[bytes, SlotProcess] = {}
@@ -58,6 +62,7 @@ class Supervisor:
         self._failed_starts = 0
         self._joined = self._said_lost = False
         self._cache = Path()
+        self._holder: Holder
 
     def run(self) -> None:
         """Serves until it is drained or interrupted, or until its owner is gone."""
@@ -66,8 +71,14 @@ class Supervisor:
         system.on_hang_up(self._stop)
         self._connection.wakeup.wake_on_signals()
         gc.freeze()
-        with tempfile.TemporaryDirectory(prefix="dots-", ignore_cleanup_errors=True) as cache:
-            self._cache = Path(cache)
+        if (allowed := system.allow_descriptors(_DESCRIPTORS)) < 2 * self.info.slots + 32:
+            raise DotsError(
+                f"{self.info.slots} slots need more than the {allowed} open files allowed; "
+                "raise `ulimit -Hn`, or start more workers with fewer slots"
+            )
+        with contextlib.closing(Scratch()) as scratch:
+            self._cache = scratch.path
+            self._holder = Holder(self.info.id, scratch.path, self._connection)
             try:
                 self.tick()
                 self._connection.serve()
@@ -94,6 +105,7 @@ class Supervisor:
     def handle(self, batch: Sequence[m.Message]) -> None:
         for message in batch:
             self._programs.handle(message)
+            self._holder.handle(message)
             if type(message) is m.Resize:
                 self._processes = message.processes
             elif type(message) is m.Kill and (slot := self._slots.get(message.slot)):
@@ -123,17 +135,20 @@ class Supervisor:
         for slot in [slot for slot in self._slots.values() if slot.child.ended()]:
             self._bury(slot)
         while len(self._slots) < self._processes and not self._connection.closed:
-            slot = SlotProcess(self._serve_slot)
+            slot = SlotProcess(self._serve_slot, self._cache)
             self._slots[slot.id] = slot
         if time.monotonic() >= self._look_at:
-            self._look_at = time.monotonic() + shortage.LOOK_S / 2
+            self._hurries = sum(each.limit_output() for each in self._slots.values()) > 0
+            self._look_at = time.monotonic() + (_HURRY_S if self._hurries else shortage.LOOK_S) / 2
             if found := shortage.victim(self._slots.values(), self._memory_bytes):
                 slot, slot.peak_bytes = found
                 slot.kill()
         if news := self._programs.poll(connected=self._connection.connected):
             with self._connection.lock:
                 self._connection.send(news)
-        return 0.0 if self._programs.has_more else shortage.LOOK_S
+        if self._holder.serve() or self._programs.has_more:
+            return 0.0
+        return _HURRY_S if self._hurries else shortage.LOOK_S
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         if self._owner_pid is not None:

@@ -24,8 +24,8 @@ class _Database(sqlite3.Connection):
 
 
 class _Folder(BlobFolder):
-    def sync(self, blob):
-        self.file(blob).stat()
+    def sync(self, blobs):
+        pass
 
 
 @functools.cache
@@ -35,7 +35,9 @@ def _medium():
     engine = create_engine("sqlite://", creator=lambda: driver, poolclass=StaticPool)
     folder = Path(tempfile.mkdtemp(prefix="dots-simulator-"))
     with mock.patch.object(database, "open_connection", lambda *_: engine.connect()):
-        database.connect(folder, None)[0].close()
+        connection = database.connect(folder, None, None)[0]
+    with connection:
+        connection.commit()
     folder.rmdir()
     return driver, engine
 
@@ -45,7 +47,8 @@ class Disk:
 
     def __init__(self, path, check_write):
         self.results, self.checkpoints = {}, {}
-        self.blobs, self.history = _Folder(path), None
+        (path / "blobs").mkdir()
+        self.blobs, self.history = _Folder(path / "blobs"), None
         self._check_write = check_write
         self._driver, self._engine = _medium()
         self._driver.rollback()
@@ -74,9 +77,12 @@ class Disk:
 
 class _Watched(History):
     def __init__(self, disk, check_write):
-        super().__init__(disk.blobs.path, disk.blobs)
+        super().__init__(disk.blobs.path.parent, disk.blobs)
         self._disk, self._check_write = disk, check_write
         self.uncommitted = None
+
+    def is_surely_ours(self):
+        return self._disk.history is self
 
     def apply(self, writes):
         for write in writes:

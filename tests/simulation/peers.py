@@ -13,6 +13,7 @@ class Peer:
         self.link = None
         self.alive = True
         self.away_until = 0.0
+        self.frozen = 0.0, 0.0  # From and until.
 
     def send(self, batch):
         if self.link:

@@ -68,7 +68,11 @@ class Thread(Parent):
                 frame, n = taken
                 self.observe(frame)
                 if frame.outcome.ending:
-                    assert frame.outcome.ending in (m.Ending.CRASHED, m.Ending.REFUSED)
+                    assert frame.outcome.ending in (
+                        m.Ending.CRASHED,
+                        m.Ending.REFUSED,
+                        m.Ending.STRANDED,
+                    )
                     group.add(self.fork(self.world.workload.call(n)), n)
                 else:
                     values.append((yield from self.read(frame, n)))
@@ -80,7 +84,9 @@ class Thread(Parent):
         assert self.marked or not value.data[1], "a per-context result left its parent unmarked"
         for blob in value.blobs:
             yield
-            assert self.world.disk.blobs.has(blob) or self.world.overslept, "a blob was swept"
+            assert self.world.disk.blobs.has(blob) or blob in self.world.lost_blobs, (
+                "a blob was swept"
+            )
         return value.data[0]
 
 
@@ -94,6 +100,8 @@ class Attempt(Thread):
     def _run(self):
         if (recorded := self.recorded) and self.world.chance(0.7):  # Its facts hold.
             return m.Outcome(m.Ending.RETURNED, recorded.value, recorded.footprint, replayed=True)
+        if self.world.faulty and self.world.chance(0.03):  # Its arguments' holder is lost.
+            return m.Outcome(m.Ending.STRANDED, footprint=m.PER_CONTEXT)
         try:
             value = yield from (self._compute() if self.node else self._exchange())
         except Stop:
@@ -136,8 +144,8 @@ class Attempt(Thread):
         blob = blob_id(data)
         stored = (yield from self.ask(lambda n: m.PinBlob(n, blob))).yes
         self.pins.append(self.client.pins.add(blob))
-        if not stored:
-            assert (yield from self.ask(lambda n: m.Upload(n, blob, 0, data))).yes
+        while not stored or (yield from self.ask(lambda n: m.KeepBlobs(n, (blob,)))).chunk:
+            stored = (yield from self.ask(lambda n: m.Upload(n, blob, 0, data))).yes
         return (blob,)
 
     def _talk(self):

@@ -6,8 +6,11 @@ from collections import deque
 from pathlib import Path
 from random import Random
 
-from dots._blobs.service import BlobService
+from dots._blobs.folder import blob_id
+from dots._protocol import limits
 from dots._protocol import messages as m
+from dots_commander.blobs.errands import Errands
+from dots_commander.blobs.service import BlobService
 from dots_commander.scheduler import Scheduler, effects
 from dots_commander.scheduler.state import EPOCH_SHIFT
 from dots_commander.server.core import Core
@@ -25,6 +28,7 @@ class Link:
     def __init__(self, peer):
         self.peer, self.inward, self.outward = peer, deque(), deque()
         self.greeted = False
+        self.rate = 0.8  # The chance that its next batch moves in a step.
 
 
 class World:
@@ -33,7 +37,8 @@ class World:
         self.workload = Workload(self.random)
         self.step_s = self.random.choice([0.0001, 0.0001, 0.01])  # Quick threads are prefetched.
         self.now, self.faulty = 0.0, True
-        self.overslept = False  # A peer has been away for so long that its pins may have lapsed.
+        self.lost_blobs = set()
+        self.errands = []  # The disk's work, also of Commanders that have been replaced.
         self.disk = Disk(folder, self.check_write)
         self.attempts, self.members, self.exchanges = {}, {}, {}
         self.links = []
@@ -50,7 +55,9 @@ class World:
     def chance(self, probability):
         return self.random.random() < probability
 
-    def restart(self):
+    def restart(self, *, wakes=False):
+        """If it `wakes`, the last Commander was only frozen, and carries on with its errands."""
+        self.errands = self.errands if wakes else []
         for link in self.links:
             link.peer.link = None
         self.links, self.routes, self.losses = [], {}, []
@@ -58,8 +65,9 @@ class World:
         self.ping_at = self.now
         self.history = history = self.disk.open()
         self.scheduler = Scheduler(epoch=history.epoch, now=self.now, grace_s=GRACE_S)
-        blobs = BlobService(self.disk.blobs, history, self.now, GRACE_S)
-        self.core = Core(self.scheduler, history, blobs, self.post)
+        errands = Errands(self.errands.append, wake=lambda: None)
+        self.blobs = BlobService(history, self.scheduler, errands, self.post)
+        self.core = Core(self.scheduler, history, self.blobs, self.post)
 
     def disconnect(self, peer, flush=False):
         if link := peer.link:
@@ -76,14 +84,22 @@ class World:
 
     def fault(self):
         peer, kind = self.random.choice(self.peers), self.random.random()
+        host = getattr(peer, "supervisor", peer)
         if kind < 0.15:
-            self.restart()
-        elif kind < 0.35:
+            self.restart(wakes=self.chance(0.3))
+        elif kind < 0.28:
             self.disconnect(peer)
-        elif kind < 0.5:  # A partition, of a whole host if the peer is on one.
-            host = getattr(peer, "supervisor", peer)
+        elif kind < 0.32:
+            self.lose_blob()
+        elif kind < 0.36:
+            if peer.link:
+                peer.link.rate = 0.05
+        elif kind < 0.42:
+            away_s = self.random.choice([2.0, 12 * GRACE_S])
+            for each in (host, *getattr(host, "slots", ())):
+                each.frozen = self.now, self.now + away_s
+        elif kind < 0.52:  # A partition, of a whole host if the peer is on one.
             away_s = self.random.choice([0.3, 2.0, 3 * GRACE_S])
-            self.overslept |= away_s > GRACE_S
             for each in (host, *getattr(host, "slots", ())):
                 each.away_until = self.now + away_s
                 self.disconnect(each)
@@ -109,11 +125,20 @@ class World:
             self.kill(peer)
             self.peers.append(Program(self))
 
+    def lose_blob(self):
+        if blobs := sorted(self.disk.blobs):
+            self.lost_blobs.add(blob := self.random.choice(blobs))
+            self.disk.blobs.file(blob).unlink()
+
     def step(self):
         """Moves some peers and messages, then gives the Commander a turn."""
         moved, roll = False, self.random.random
         for peer in list(self.peers):
             if not peer.alive:
+                continue
+            if self.now < peer.frozen[1]:
+                if self.now > peer.frozen[0] + limits.SILENCE_S:
+                    self.disconnect(peer)
                 continue
             if peer.link is None and peer.away_until <= self.now:
                 moved = True
@@ -121,7 +146,7 @@ class World:
                     peer.link = Link(peer)
                     self.links.append(peer.link)
                     peer.send(peer.greeting())
-            while peer.link and peer.link.outward and roll() < 0.8:
+            while peer.link and peer.link.outward and roll() < peer.link.rate:
                 peer.receive(peer.link.outward.popleft())
             if peer.alive:
                 peer.tick()
@@ -133,7 +158,11 @@ class World:
             if isinstance(peer, Program) and peer.done:
                 self.peers.remove(peer)
                 self.disconnect(peer, flush=True)
-        moved |= any(link.inward or link.outward for link in self.links)
+        while self.errands and roll() < 0.7:
+            self.errands.pop(self.random.randrange(len(self.errands)))()
+            moved = True
+        awake = [each for each in self.links if self.now >= each.peer.frozen[1]]
+        moved |= any((x.inward or x.outward) and (x.rate > 0.5 or roll() < 0.9) for x in awake)
         self.now += self.step_s if moved else 0.3 if self.faulty or self.chance(0.8) else 3.0
         self.turn()
 
@@ -157,7 +186,7 @@ class World:
             self.post(peer, batch)
         if self.now >= self.ping_at:
             self.ping_at = self.now + 0.5
-            self.core.sweep(self.now)
+            self.blobs.sweep()
             for peer in self.routes:
                 self.post(peer, [self.core.ping()])
 
@@ -165,7 +194,7 @@ class World:
         roll = self.random.random
         for link in self.links:
             peer = link.peer.id
-            while link.inward and roll() < 0.8:
+            while link.inward and roll() < link.rate:
                 batch = link.inward.popleft()
                 present = self.routes.get(peer)
                 if not link.greeted and (
@@ -178,7 +207,7 @@ class World:
         for link in [link for link in self.losses if not link.inward and roll() < 0.3]:
             if self.routes.get(link.peer.id) is link:
                 del self.routes[link.peer.id]
-                self.core.lost(link.peer.id, self.now)
+                self.core.lost(link.peer.id)
                 for older in [each for each in self.links if each.peer is link.peer]:
                     if older in self.losses:
                         older.inward.clear()
@@ -212,8 +241,9 @@ class World:
         self.attempts[assignment.attempt] = job, assignment.call.uid
         self.begun[job, assignment.call.uid] = assignment.attempt
         finished = self.disk.results.get(assignment.call.key) == job
-        reads = finished and self.workload.nodes[assignment.call.key[0]].reads
-        assert reads or not finished, "a finished thread ran again"
+        if finished and not (node := self.workload.nodes[n := assignment.call.key[0]]).reads:
+            lost = node.large and blob_id(bytes([self.workload.value(n), 0])) in self.lost_blobs
+            assert lost, "a finished thread ran again"
 
     def delivered(self, frame, n):
         outcome = frame.outcome

@@ -1,5 +1,6 @@
 """Answers the controlling interface: in a running Commander, or on a folder that has none."""
 
+import contextlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
@@ -14,6 +15,7 @@ from dots_commander.control import traces, views
 from dots_commander.control.traces import Traces
 from dots_commander.history import History, browsing
 from dots_commander.history.database import has_history
+from dots_commander.history.errors import Displaced
 from dots_commander.scheduler import draining, membership
 from dots_commander.scheduler.state import State
 from dots_commander.server.folder import StateFolder
@@ -105,7 +107,12 @@ def answer_alone(path: Path, request: Request) -> bytes:
         raise DotsError(f"{path} is not a state folder; give --dir, or set DOTS_DIR")
     folder = StateFolder(path, wait_s=1.5)
     try:
-        return msgspec.json.encode(_answer_alone(folder, request))
+        with contextlib.ExitStack() as stack:
+            if request.action == "cancel" and folder.is_on_server():  # That makes it the owner.
+                stack.callback(History(path, BlobFolder(folder.blobs)).close)
+            return msgspec.json.encode(_answer_alone(folder, request))
+    except Displaced as error:
+        raise DotsError(str(error)) from None
     finally:
         folder.release()
 

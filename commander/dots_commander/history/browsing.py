@@ -10,6 +10,7 @@ from dots._protocol.control import Adopted, Deleted, Request, StoredEntry, Usage
 from dots_commander.history import eviction, lineages, reasons
 from dots_commander.history.schema import checkpoints, recipes, results, unseal
 from dots_commander.history.store import History
+from dots_commander.history.tenure import STRANGERS
 
 _TABLES = results, checkpoints
 _SHOWN_BYTES = 2**20  # A larger entry is not read for its arguments.
@@ -31,6 +32,7 @@ def answer(history: History, request: Request, running_jobs: list[bytes]) -> obj
         if request.action == "forget" and function:
             history.forget(function)
         if request.action == "prune":
+            history.delete(results, [STRANGERS])
             total_bytes = sum(each.size_bytes for each in before)
             excess_bytes = 0 if request.count is None else total_bytes - request.count
             used_before = 0 if request.seconds is None else time.time() - request.seconds

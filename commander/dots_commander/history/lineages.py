@@ -32,7 +32,7 @@ _RELATIVES = (
 
 def adopt(connection: Connection, function: str) -> int:
     chosen = checkpoints.update().where(checkpoints.c.function == function)
-    if not (count := connection.execute(chosen.values(adopted=True)).rowcount):
+    if not (count := connection.execute(chosen.values(adopted=checkpoints.c.key)).rowcount):
         raise DotsError(f"{function} has no explicit checkpoint, so there is nothing to adopt")
     return count
 
@@ -56,11 +56,12 @@ def inherit(
             return ""
         changes = {row.key: _changes(connection, row, address, job) for row in others}
         edited = [row for row in others if not changes[row.key].data]
-        adopted = [r for r in others if r.adopted and (r in edited or r.heir == address.scope)]
+        adopted = [r for r in others if r.adopted == r.key]
+        adopted = [r for r in adopted if r in edited or r.heir == address.scope]
         has_own = any(row.key == address.scope for row in rows)
         if taken := adopted or ([] if has_own else sure):
             settled = checkpoints.c.key.in_([row.key for row in taken])
-            connection.execute(checkpoints.update().where(settled).values(adopted=False))
+            connection.execute(checkpoints.update().where(settled).values(adopted=None))
             history.move(checkpoints, taken[0].key, address.scope)
             moved = checkpoints.update().where(checkpoints.c.key == address.scope)
             connection.execute(moved.values(lineage=address.lineage, recipe=address.recipe))
@@ -74,7 +75,7 @@ def inherit(
 
 
 def _changes(connection: Connection, row: Any, address: Address, job: JobInfo) -> parts.Changes:
-    if row.recipe is None:
+    if not row.recipe:
         return parts.Changes(["its key in this version of DOTS"], [])
     if row.project != job.project:
         return parts.Changes([], ["the project's folder"])

@@ -1,6 +1,8 @@
 """The stored format. A change here needs a new FORMAT, and a migration from each older one."""
 
 import math
+import struct
+import zlib
 from collections.abc import Callable
 from typing import Any
 
@@ -11,12 +13,14 @@ from sqlalchemy import (
     Boolean,
     Column,
     Connection,
+    Dialect,
     Double,
     Index,
     LargeBinary,
     MetaData,
     String,
     Table,
+    TypeDecorator,
     inspect,
     select,
 )
@@ -28,14 +32,48 @@ FORMAT = 3
 
 metadata = MetaData()
 
+
+class _Checked(TypeDecorator[Any]):
+    """In a damaged SQLite file any column may hold anything. That reads as a harmless value."""
+
+    kind: Any
+    most: float | None = None
+
+    def result_processor(self, dialect: Dialect, coltype: object) -> Callable[[Any], Any] | None:
+        def check(value: Any) -> Any:
+            in_range = self.most is None or (
+                isinstance(value, float | int) and 0 <= value <= self.most
+            )
+            return value if in_range and type(value) is self.kind else self.kind()
+
+        return check if dialect.name == "sqlite" else None
+
+
+class Bytes(_Checked):
+    impl, kind, cache_ok = LargeBinary, bytes, True
+
+
+class Text(_Checked):
+    impl, kind, cache_ok = String, str, True
+
+
+class Whole(_Checked):
+    impl, kind, most, cache_ok = BigInteger, int, 2**63, True
+
+
+class Seconds(_Checked):
+    impl, kind, most, cache_ok = Double, float, 1e11, True
+
+
 # `format`; `epoch`, the number of starts; `size_bytes`, an estimate that is never far too low.
 # `former`, if entries were migrated from format 2, under that format's keys.
+# `history`, a random number; see tenure.py.
 # In PostgreSQL also `folder`, a random number that the state folder has too.
 meta = Table(
     "meta",
     metadata,
-    Column("name", String, primary_key=True),
-    Column("value", BigInteger, nullable=False),
+    Column("name", Text, primary_key=True),
+    Column("value", Whole, nullable=False),
 )
 
 
@@ -43,26 +81,26 @@ def _entries(name: str, *more: Column[Any]) -> Table:
     return Table(
         name,
         metadata,
-        Column("key", LargeBinary, primary_key=True),
-        Column("function", String, nullable=False),
-        Column("job", LargeBinary, nullable=False),  # The last to write or reuse it.
-        Column("used_at", Double, nullable=False),
-        Column("seconds", Double, nullable=False),  # To compute it and all that it forked.
-        Column("size_bytes", BigInteger, nullable=False),
-        Column("entry", LargeBinary, nullable=False),
+        Column("key", Bytes, primary_key=True),
+        Column("function", Text, nullable=False),
+        Column("job", Bytes, nullable=False),  # The last to write or reuse it.
+        Column("used_at", Seconds, nullable=False),
+        Column("seconds", Seconds, nullable=False),  # To compute it and all that it forked.
+        Column("size_bytes", Whole, nullable=False),
+        Column("entry", Bytes, nullable=False),
         *more,
     )
 
 
-results = _entries("fork_join_history", Column("hint", LargeBinary))  # See hints.py.
+results = _entries("fork_join_history", Column("hint", Bytes))  # See hints.py.
 _hinted = results.c.hint.is_not(None)
 Index("hints", results.c.hint, sqlite_where=_hinted, postgresql_where=_hinted)
 checkpoints = _entries(
     "checkpoints",
-    Column("lineage", LargeBinary, index=True),  # Equal for one call, whatever its code.
-    Column("recipe", LargeBinary),
-    Column("heir", LargeBinary),  # The key of the last call that was told that it left this behind.
-    Column("adopted", Boolean),  # The user lets edited code resume it.
+    Column("lineage", Bytes, index=True),  # Equal for one call, whatever its code.
+    Column("recipe", Bytes),
+    Column("heir", Bytes),  # The key of the last call that was told that it left this behind.
+    Column("adopted", Bytes),  # Its key again, if the user lets edited code resume it.
 )
 
 
@@ -70,8 +108,8 @@ def _blob_uses(name: str) -> Table:
     return Table(
         name,
         metadata,
-        Column("key", LargeBinary, primary_key=True),
-        Column("blob", LargeBinary, primary_key=True, index=True),
+        Column("key", Bytes, primary_key=True),
+        Column("blob", Bytes, primary_key=True, index=True),
     )
 
 
@@ -80,13 +118,13 @@ blob_uses = {results: _blob_uses("history_blobs"), checkpoints: _blob_uses("chec
 jobs = Table(
     "jobs",
     metadata,
-    Column("id", LargeBinary, primary_key=True),
-    Column("command", LargeBinary, nullable=False, index=True),
-    Column("name", String, nullable=False),
-    Column("seen_at", Double, nullable=False),
+    Column("id", Bytes, primary_key=True),
+    Column("command", Bytes, nullable=False, index=True),
+    Column("name", Text, nullable=False),
+    Column("seen_at", Seconds, nullable=False),
     Column("finished", Boolean, nullable=False),  # It, or a rerun of it.
-    Column("project", String),
-    Column("source", LargeBinary),
+    Column("project", Text),
+    Column("source", Bytes),
     Column("clean", Boolean),  # It ran to its end itself.
 )
 
@@ -94,39 +132,39 @@ jobs = Table(
 recipes = Table(
     "recipes",
     metadata,
-    Column("function", String, nullable=False, index=True),
-    Column("job", LargeBinary, nullable=False),
-    Column("at", Double, nullable=False),
-    Column("code", LargeBinary, nullable=False),
-    Column("data", LargeBinary, nullable=False),
-    Column("more", LargeBinary),  # Of what format 2 left out of those two.
+    Column("function", Text, nullable=False, index=True),
+    Column("job", Bytes, nullable=False),
+    Column("at", Seconds, nullable=False),
+    Column("code", Bytes, nullable=False),
+    Column("data", Bytes, nullable=False),
+    Column("more", Bytes),  # Of what format 2 left out of those two.
 )
 
 # What went into each recipe, by name.
 parts = Table(
     "parts",
     metadata,
-    Column("recipe", LargeBinary, primary_key=True),
-    Column("parts", LargeBinary, nullable=False),
+    Column("recipe", Bytes, primary_key=True),
+    Column("parts", Bytes, nullable=False),
 )
 
 # Checksums of the arguments of the first calls of a function that each job computed.
 samples = Table(
     "samples",
     metadata,
-    Column("function", String, primary_key=True),
-    Column("job", LargeBinary, primary_key=True),
-    Column("parameter", String, primary_key=True),
-    Column("checksum", BigInteger, primary_key=True, autoincrement=False),
+    Column("function", Text, primary_key=True),
+    Column("job", Bytes, primary_key=True),
+    Column("parameter", Text, primary_key=True),
+    Column("checksum", Whole, primary_key=True, autoincrement=False),
 )
 
 # What in their footprints kept each job from reusing a function's results.
 changes = Table(
     "changes",
     metadata,
-    Column("function", String, primary_key=True),
-    Column("job", LargeBinary, primary_key=True),
-    Column("what", String, primary_key=True),
+    Column("function", Text, primary_key=True),
+    Column("job", Bytes, primary_key=True),
+    Column("what", Text, primary_key=True),
 )
 
 
@@ -162,6 +200,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     finished_at: float = 0.0
     parameters: tuple[str, ...] = ()
     arguments: bytes = b""  # The pickle of `(args, kwargs)`, if that is small.
+    row: int = 0  # From `row_checksum`.
 
     @classmethod
     def of(cls, value: Value, footprint: Footprint) -> "Entry":
@@ -176,6 +215,7 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
 
 
 _encode = msgspec.msgpack.Encoder().encode
+_pack_seconds = struct.Struct("<d").pack
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
@@ -189,3 +229,17 @@ def unseal(key: bytes, stored: object) -> Entry | None:
     if not isinstance(stored, bytes) or stored[:8] != xxhash.xxh3_64_digest(key + stored[8:]):
         return None
     return _decode(stored[8:])
+
+
+def row_checksum(function: str, seconds: float) -> int:
+    """Of the columns that never change and that a reuse depends on."""
+    return zlib.crc32(function.encode() + _pack_seconds(seconds)) + 1
+
+
+def open_row(key: Any, function: Any, job: Any, seconds: Any, stored: Any) -> Entry | None:
+    """None if any of it is damaged."""
+    kinds = type(key), type(function), type(job), type(seconds)
+    if kinds != (bytes, str, bytes, float) or len(job) != 16 or not 0 <= seconds <= 1e15:
+        return None
+    entry = unseal(key, stored)
+    return entry if entry and entry.row in (0, row_checksum(function, seconds)) else None

@@ -20,7 +20,6 @@ from sqlalchemy import (
     select,
     true,
 )
-from sqlalchemy.exc import SQLAlchemyError
 
 from dots._blobs.folder import BlobFolder, blob_size
 from dots._protocol.limits import BLOB_BYTES, MIB
@@ -35,25 +34,29 @@ from dots._protocol.messages import (
     Recorded,
 )
 from dots_commander.history import database, eviction, hints
-from dots_commander.history.database import StorageError
+from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, explain
+from dots_commander.history.postgres import Patience
 from dots_commander.history.schema import (
     Entry,
     blob_uses,
     changes,
     checkpoints,
     jobs,
+    open_row,
     parts,
     recipes,
     results,
+    row_checksum,
     samples,
     seal,
     unseal,
 )
+from dots_commander.history.tenure import Tenure
 from dots_commander.scheduler import effects
 
-__all__ = ["History", "StorageError"]
-
 _KEYS_PER_QUERY = 512
+_CONFIRM_S = 0.5
+_NO_TABLE = "42P01"
 _ROW_BYTES = 100  # What a row costs beyond its entry.
 _MANY_SKETCHES_BYTES = 2**16
 _PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB
@@ -76,6 +79,10 @@ _TOUCH = (
 )
 
 
+def _rows(table: Table) -> Any:
+    return select(*(table.c[name] for name in ("key", "function", "job", "seconds", "entry")))
+
+
 # Every fork meets the next two statements. They are compiled once and given to the driver, which
 # takes a fraction of the time of SQLAlchemy's usual way.
 
@@ -94,36 +101,44 @@ def _insert_sql(dialect: Dialect, table: Table) -> str:
 @functools.lru_cache(32)
 def _look_up_sql(dialect: Dialect, count: int) -> str:
     keys: list[BindParameter[bytes]] = [bindparam(f"key{index}") for index in range(count)]
-    columns = results.c.key, results.c.job, results.c.seconds, results.c.entry
-    return str(select(*columns).where(results.c.key.in_(keys)).compile(dialect=dialect))
+    return str(_rows(results).where(results.c.key.in_(keys)).compile(dialect=dialect))
 
 
 class History:
     """A failed write spoils the transaction. `commit` then raises, so nobody is told it is kept."""
 
     def __init__(
-        self, folder: Path, blobs: BlobFolder, limit_bytes: int = 2**62, url: str | None = None
+        self,
+        folder: Path,
+        blobs: BlobFolder,
+        limit_bytes: int = 2**62,
+        url: str | None = None,
+        patience: Patience | None = None,
     ) -> None:
-        self._folder = folder
-        self._blobs = blobs
-        connection, facts = database.connect(folder, url)
-        self._use(connection)
+        self.folder, self.blobs = folder, blobs
+        connection, facts = database.connect(folder, url, patience or Patience())
+        self._connection, self._dialect = connection, connection.dialect
+        self._driver = cast(Any, connection.connection.driver_connection)
+        self._cursor = self._driver.cursor()
         self._errors: tuple[type[Exception], ...] = (
-            SQLAlchemyError,
-            OSError,
+            *database.ERRORS,
             connection.dialect.loaded_dbapi.Error,
         )
+        try:
+            self._tenure = Tenure(folder, blobs, connection, facts)
+        except self._errors as error:
+            self.close()
+            raise self.explain(error) from None
         self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
         self._sampled: Counter[tuple[bytes, str]] = Counter()
         self._sketches: tuple[object, bytes] = None, b""
         self._has_former = "former" in facts
-        self.epoch = facts["epoch"]
+        self.epoch, self.notice = self._tenure.epoch, self._tenure.notice
         self._limit_bytes = self._evict_above_bytes = limit_bytes
-        self._size_bytes = self._stored_size_bytes = facts["size_bytes"]
+        self._size_bytes = self._stored_size_bytes = facts.get("size_bytes", 0)
         self._changed = False
         self._failure: Exception | None = None
         self._reused: dict[bytes, bytes] = {}  # Key to job, not yet written.
-        self._unsynced: set[bytes] = set()
         self._uncommitted: set[bytes] = set()  # Keys of results.
         self.unused_blobs: set[bytes] = set()  # May have lost their last row.
 
@@ -137,7 +152,7 @@ class History:
                     for write in group:
                         self._apply_one(write)
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
 
     def results_of(
         self, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]]
@@ -160,12 +175,8 @@ class History:
                 count = 1 << (len(some) - 1).bit_length()  # A few sizes serve for all.
                 padded = some + some[:1] * (count - len(some))
                 rows = self._cursor.execute(_look_up_sql(self._dialect, count), padded)
-                for key, job, seconds, stored in rows.fetchall():
-                    try:
-                        entry = self._open(results, key, stored)
-                    except OSError:  # It is computed again, and its row stays.
-                        continue
-                    if entry:
+                for key, function, job, seconds, stored in rows.fetchall():
+                    if entry := self._open(results, key, function, job, seconds, stored):
                         user = self._reused.get(key, job)
                         value, footprint = entry.value(), entry.footprint()
                         found[key] = Recorded(
@@ -177,25 +188,26 @@ class History:
                             key not in self._uncommitted,
                         )
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
         return found
 
     def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
         """A page of a function's results by key, and the key after which the next begins."""
-        columns = results.c.key, results.c.job, results.c.seconds, results.c.entry
-        query = select(*columns).where(results.c.function == function, results.c.key > after)
+        query = _rows(results).where(results.c.function == function, results.c.key > after)
         found, size_bytes = [], 0
         try:
             with self._connection.execute(query.order_by(results.c.key).limit(_PAGE_ROWS)) as rows:
-                for count, (key, job, seconds, stored) in enumerate(rows, 1):
-                    if (entry := unseal(key, stored)) and not entry.marked:
+                for count, (key, _, job, seconds, stored) in enumerate(rows, 1):
+                    if (
+                        entry := open_row(key, function, job, seconds, stored)
+                    ) and not entry.marked:
                         result = entry.value(), entry.footprint(), job, seconds, entry.finished_at
                         found.append(Listed(key, Recorded(*result), entry.arguments))
                         size_bytes += len(stored)
                     if count == _PAGE_ROWS or size_bytes > _PAGE_BYTES:
                         return key, found
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
         return b"", found
 
     def sketches(self, calls: Calls, version: object) -> bytes:
@@ -205,20 +217,20 @@ class History:
         try:
             found = hints.sketches(self._connection, calls)
         except self._errors as error:
-            self._failure, found = error, b""
+            self._fail(error)
+            found = b""
         if len(found) > _MANY_SKETCHES_BYTES:
             self._sketches = (calls, version), found
         return found
 
     def checkpoint(self, scope: bytes, only_job: bytes | None) -> Checkpoint | None:
         try:
-            query = select(checkpoints).where(checkpoints.c.key == scope)
-            row = self._connection.execute(query).first()
-            entry = (
-                row and only_job in (None, row.job) and self._open(checkpoints, scope, row.entry)
-            )
+            row = self._connection.execute(
+                _rows(checkpoints).where(checkpoints.c.key == scope)
+            ).first()
+            entry = row and only_job in (None, row.job) and self._open(checkpoints, scope, *row[1:])
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
             return None
         if not (row and entry):
             return None
@@ -231,19 +243,39 @@ class History:
         if not (self._changed or self._failure):
             return
         failure, self._failure, self._changed = self._failure, None, False
-        unsynced, self._unsynced = self._unsynced, set()
         self._uncommitted.clear()
         try:
             if failure is not None:
                 raise failure
-            for blob in unsynced:
-                self._blobs.sync(blob)
             self._driver.commit()
+            self._tenure.check_files()
         except self._errors as error:
             self._recipes.clear()
             self._sampled.clear()
-            self._roll_back()
+            with contextlib.suppress(*self._errors):
+                self._driver.rollback()
+            self._check_connection(error)
+            with contextlib.suppress(OSError):
+                self._tenure.check_files()
             raise self.explain(error) from None
+
+    def confirm(self) -> None:
+        """Raises Displaced unless the history is still this Commander's. Call it often."""
+        if self._tenure.age_s() >= _CONFIRM_S and not self._failure:
+            try:
+                self._tenure.confirm(self._connection)
+                self._changed |= self._dialect.name != "sqlite"  # It has begun a transaction.
+            except OSError:
+                pass  # That may pass, and whatever needs the folder meanwhile will say so.
+            except self._errors as error:
+                self._check_connection(error)
+                if getattr(getattr(error, "orig", None), "sqlstate", None) == _NO_TABLE:
+                    raise Tenure.displaced("the history in PostgreSQL was removed") from None
+                self._failure = error
+
+    def is_surely_ours(self) -> bool:
+        """For any OS thread."""
+        return self._tenure.is_sure()
 
     @contextlib.contextmanager
     def working(self) -> Iterator[Connection]:
@@ -252,7 +284,7 @@ class History:
         try:
             yield self._connection
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
 
     @contextlib.contextmanager
     def transaction(self) -> Iterator[Connection]:
@@ -261,7 +293,7 @@ class History:
             self._touch()
             yield self._connection
         except self._errors as error:
-            self._failure = error
+            self._fail(error)
         finally:
             self._changed = True
             self.commit()
@@ -319,34 +351,42 @@ class History:
                     query = select(uses.c.blob).where(uses.c.blob.in_(_KEYS))
                     some = {"keys": candidates[start : start + _KEYS_PER_QUERY]}
                     rest.difference_update(self._connection.scalars(query, some))
-        except self._errors:
+        except self._errors as error:
+            self._fail(error)
             return set()
         return rest
 
     def explain(self, error: Exception) -> StorageError:
-        return database.explain(error, self._folder)
+        return explain(error, self.folder)
 
     def close(self) -> None:
-        self._cursor.close()  # Or SQLite would stay open, with its lock.
-        self._connection.close()
+        with contextlib.suppress(*self._errors):
+            self._cursor.close()  # Or SQLite would stay open, with its lock.
+        with contextlib.suppress(*self._errors):
+            self._connection.close()
 
-    def _use(self, connection: Connection) -> None:
-        self._connection, self._dialect = connection, connection.dialect
-        self._driver = cast(Any, connection.connection.driver_connection)
-        self._cursor = self._driver.cursor()
+    def abandon(self) -> None:
+        """In place of `close`, for one that is displaced. The process must end without finalizing.
 
-    def _roll_back(self) -> None:
-        """Also replaces a lost connection to a server, unless another Commander has been there."""
-        try:
-            self._driver.rollback()
-        except self._errors:
-            self._connection.invalidate()
-            with contextlib.suppress(StorageError, *self._errors):
-                connection = database.open_connection(self._folder, self._connection.engine.url)
-                if database.read_facts(connection)["epoch"] == self.epoch:
-                    self._use(connection)
-                else:
-                    connection.close()
+        SQLite's log belongs to the file that was open. It must not be played into another.
+        """
+        if self._dialect.name != "sqlite":
+            return self.close()
+        with contextlib.suppress(*self._errors):
+            if self._tenure.is_overwritten():
+                (log := self.folder / f"{FILE_NAME}-wal").replace(f"{log}.aside")
+            else:
+                self._driver.rollback()
+                self._cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+
+    def _fail(self, error: Exception) -> None:
+        self._check_connection(error)
+        self._failure = error
+
+    def _check_connection(self, error: Exception) -> None:
+        """At once, since a lookup that failed would pass for a miss."""
+        if getattr(self._driver, "closed", False):
+            raise Tenure.disconnected(cause_of(error)) from None
 
     def _touch(self) -> None:
         reused, self._reused = self._reused, {}
@@ -356,12 +396,10 @@ class History:
                 some = keys[start : start + _KEYS_PER_QUERY]
                 self._connection.execute(_TOUCH, {"keys": some, "user": job, "now": time.time()})
 
-    def _open(self, table: Table, key: bytes, stored: object) -> Entry | None:
-        """A damaged row, or one with a damaged blob, is deleted so that it is computed again."""
-        entry = unseal(key, stored)
-        if entry is None or not all(map(self._blobs.has, entry.blobs)):
-            self.delete(table, [key])
-            return None
+    def _open(self, table: Table, key: bytes, *rest: object) -> Entry | None:
+        """A damaged row is deleted, so that it is computed again."""
+        if (entry := open_row(key, *rest)) is None:
+            self.delete(table, [key] if type(key) is bytes else [])
         return entry
 
     def _record(self, writes: Sequence[effects.RecordResult]) -> None:
@@ -422,11 +460,11 @@ class History:
         seconds: float,
         entry: Entry,
     ) -> tuple[object, ...]:
+        entry.row = row_checksum(function, seconds)
         sealed = seal(key, entry)
         size_bytes = len(sealed) + _ROW_BYTES
         if entry.blobs:
             size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in entry.blobs)
-            self._unsynced.update(entry.blobs)
             self._insert(blob_uses[table], [(key, blob) for blob in entry.blobs])
         self._size_bytes += size_bytes
         return key, function, job, now, seconds, size_bytes, sealed
@@ -438,7 +476,7 @@ class History:
                 self.delete(checkpoints, [scope])
                 entry = Entry.of(value, saved.footprint)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
-                self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, False)])
+                self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, None)])
             case effects.RecordKept(job, keep, finished_at):
                 self._record_kept(job, keep, finished_at)
             case effects.NoteChange(job, function, what):

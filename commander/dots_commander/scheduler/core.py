@@ -12,6 +12,7 @@ from dots_commander.scheduler import (
     draining,
     gangs,
     membership,
+    output,
     placement,
     reuse,
     threads,
@@ -114,6 +115,10 @@ class Scheduler:
         job = holder.job if isinstance(holder, Thread) else holder
         return job is not None and job not in self.state.abandoned
 
+    def job_of(self, peer: bytes) -> m.JobInfo | None:
+        job = slot.job if (slot := self.state.slots.get(peer)) else self.state.jobs.get(peer)
+        return job.info if job else None
+
     def blobs_in_use(self) -> Iterator[bytes]:
         for job in self.state.jobs.values():
             for thread in job.threads.values():
@@ -175,7 +180,7 @@ class Scheduler:
             if message.stream is m.Stream.NOTICE:
                 state.tell(slot.job, message.data.decode(errors="replace"))
             else:
-                state.send(slot.job.terminal(), message)
+                output.pass_on(state, slot.job, message)
         elif type(message) in _FOR_THE_JOB and slot.job is not None:
             self._from_owner(slot.id, slot.job, message)
         elif type(message) is m.Resume and message.cancelled:
@@ -197,6 +202,10 @@ class Scheduler:
             checkpoints.save(state, peer, owner, message)
         elif type(message) is m.Discard:
             checkpoints.discard(state, peer, owner, message)
+        elif type(message) is m.Pace and isinstance(owner, Job):
+            output.pace(state, peer, owner, message)
+        elif type(message) is m.Shown and isinstance(owner, Job):
+            output.shown(state, owner, message.size_bytes)
         elif type(message) is m.Describe:
             state.effects.writes.append(message)
         elif isinstance(message, Question) and isinstance(owner, Job):
@@ -211,5 +220,5 @@ class Scheduler:
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
 _FOR_THE_JOB = frozenset(
-    {m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches, m.ListResults}
+    {m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches, m.ListResults, m.Pace}
 )

@@ -18,7 +18,7 @@ from dots._protocol.messages import (
     WorkerHello,
     WorkerInfo,
 )
-from dots_commander.scheduler import capacity, needs, placement, threads
+from dots_commander.scheduler import capacity, needs, output, placement, threads
 from dots_commander.scheduler.activity import Activity
 from dots_commander.scheduler.effects import BeginJob, FinishJob
 from dots_commander.scheduler.state import (
@@ -37,6 +37,7 @@ def program_arrived(state: State, info: JobInfo) -> None:
     job = _job(state, info)
     job.info = info
     threads.lapse(state, job)  # It declares its forks again.
+    output.shown(state, job, job.unshown_bytes)
     job.expires_at = None
     state.abandoned.pop(job, None)
     state.effects.writes.append(BeginJob(info))
@@ -57,6 +58,7 @@ def _abandon(state: State, job: Job) -> None:
 
 def program_lost(state: State, job: Job) -> None:
     _abandon(state, job)
+    output.shown(state, job, job.unshown_bytes)
     unstarted = [c for c in job.forks.values() if c.thread.slot is None and not c.thread.rerun]
     threads.drop(state, *unstarted)
     threads.lapse(state, job)
@@ -78,6 +80,7 @@ def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
     job.ending = ending, state.wall_time()
     state.ended.append(job)
     state.just_ended.append(job)
+    output.shown(state, job, job.unshown_bytes)
     threads.let_go(state, job)
     for slot in list(job.slots):
         dismiss(state, slot)
@@ -203,8 +206,8 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
     if (slot := state.slots.get(message.slot)) is None:
         return
     if slot.job is not None:
-        for output in message.output:
-            state.send(slot.job.terminal(), output)
+        for each in message.output:
+            output.pass_on(state, slot.job, each)
     culprit, slot.fate = slot.threads.get(message.blamed), message.cause
     if (message.blamed or slot.dying) and not message.peak_bytes:
         for attempt, thread in slot.threads.items():

@@ -1,9 +1,9 @@
 """Which thread runs where.
 
-A free slot goes to the job that has the fewest, on the least loaded worker. A slot process serves
-one job and one number of cores for life, so a worker grows extra processes when those take turns on
-it. No more cores than its slots are given work at once. Calls measured to be short are also sent
-ahead to busy slots.
+A free slot goes to the job that has the fewest, on the worker that has the thread's large inputs,
+or else the least loaded. A slot process serves one job and one number of cores for life, so a
+worker grows extra processes when those take turns on it. No more cores than its slots are given
+work at once. Calls measured to be short are also sent ahead to busy slots.
 
 A gang goes first, and the slots that it could use are kept free until there are enough. That stops
 while another gang runs, since its members may hold slots while they wait for those very threads.
@@ -13,8 +13,9 @@ import heapq
 import itertools
 from collections.abc import Iterator
 
+from dots._protocol import limits
 from dots._protocol.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import capacity, gangs, needs, reservations
+from dots_commander.scheduler import capacity, gangs, locality, needs, reservations
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
 _SHORT_S = 0.002
@@ -147,7 +148,8 @@ def _reserve(state: State, kept: dict[Worker, int]) -> None:
         state.reserved, thread = found, found[0]
         open_workers = [x for x in _open_workers(state) if x not in kept and serves(x, thread.job)]
         if not any(
-            needs.fits(each, thread) and _place(state, thread, each) for each in open_workers
+            needs.fits(each, thread) and _place(state, thread, each, anyway=True)
+            for each in open_workers
         ):
             return
     state.reserved = None
@@ -163,16 +165,39 @@ def _place_one(state: State, job: Job, kept: dict[Worker, int]) -> bool:
         return False
     for worker in _open_workers(state):
         queue = None if worker in kept else _best_queue(state, job, worker)
-        if queue and _place(state, queue[0][2], worker):
+        if queue and (
+            (state.copies and _place_near(state, queue[0][2], worker, kept))
+            or _place(state, queue[0][2], worker)
+        ):
             return True
     return False
 
 
-def _place(state: State, thread: Thread, worker: Worker) -> bool:
+def _place_near(state: State, thread: Thread, usual: Worker, kept: dict[Worker, int]) -> bool:
+    """On a worker that has more of its inputs than the usual one, or else it may wait for such."""
+    holders = locality.holders(state, thread)
+    usual_bytes = next((size_bytes for size_bytes, each in holders if each is usual), 0)
+    better = [
+        (size_bytes - usual_bytes, each)
+        for size_bytes, each in holders
+        if size_bytes > usual_bytes and serves(each, thread.job) and needs.could_hold(each, thread)
+    ]
+    for _, each in better:
+        is_open = each.load is not None and each not in kept and needs.fits(each, thread)
+        if is_open and not reservations.bars(state, each, thread) and _place(state, thread, each):
+            return True
+    return bool(better) and locality.hold_back(state, thread, better[0][0])
+
+
+def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False) -> bool:
     shelter = thread.displacements >= _SHELTER_AFTER
-    if (slot := _idle_slot(worker, thread, shelter)) is None:
+    if not (idle := _idle_slots_for(worker, thread, shelter)):
         _grow(state, worker)
         return False
+    if not (idle := [each for each in idle if anyway or _has_room(each, thread)]):
+        return False
+    # Best is one where no blocked parent would have to resume beside the new thread.
+    slot = min(idle, key=lambda each: len(each.threads) if each.job else 0.5)
     _serve(state, slot, thread)
     slot.shelter = shelter
     thread.job.turn = state.last_attempt
@@ -197,21 +222,23 @@ def resize(state: State, worker: Worker, processes: int) -> None:
     state.send(worker.info.id, Resize(worker.processes))
 
 
-def _idle_slot(worker: Worker, thread: Thread, shelter: bool) -> Slot | None:
-    """Prefers a slot where no blocked parent would have to resume beside the new thread."""
-    best, best_cost = None, 0.0
-    for slot in worker.slots:
-        if slot.busy or slot.lost_at is not None or not _suits(slot, thread):
-            continue
-        if slot.threads and slot.shelter != shelter:
-            continue
-        cost = len(slot.threads) if slot.job else 0.5
-        if best is None or cost < best_cost:
-            best, best_cost = slot, cost
-    return best
+def _idle_slots_for(worker: Worker, thread: Thread, shelter: bool) -> list[Slot]:
+    return [
+        slot
+        for slot in worker.slots
+        if not slot.busy and slot.lost_at is None and _suits(slot, thread)
+        if slot.shelter == shelter or not slot.threads
+    ]
 
 
-def _assign(state: State, thread: Thread, slot: Slot) -> None:
+def _has_room(slot: Slot, thread: Thread) -> bool:
+    """Each blocked parent holds an OS thread. What the deepest one waits for can always start."""
+    if len(slot.threads) < limits.BLOCKED_PARENTS or thread.rerun:
+        return True
+    return thread.depth > next(reversed(slot.threads.values())).depth
+
+
+def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) -> None:
     state.last_attempt += 1
     capacity.assign(state, thread, slot, state.last_attempt)
     if not slot.unstarted:
@@ -221,6 +248,7 @@ def _assign(state: State, thread: Thread, slot: Slot) -> None:
     capacity.recount(state, slot)
     given = Assignment(thread.attempt, thread.depth, thread.call, thread.recorded, thread.verify)
     given.inline, given.losses = not thread.disturbed, thread.job.losses + (state.epoch() << 32)
+    given.ahead = ahead
     state.send(slot.id, Run(given))
 
 
@@ -251,6 +279,7 @@ def _prefetch(state: State, job: Job) -> None:
         if slot.busy
         and slot.quick
         and len(slot.unstarted) <= room // 2
+        and len(slot.threads) - len(slot.unstarted) < limits.BLOCKED_PARENTS
         and not (slot.shelter or slot.dying or slot.lost_at is not None)
         and slot.worker.connected
         and slot.worker not in state.draining
@@ -264,5 +293,5 @@ def _prefetch(state: State, job: Job) -> None:
             if not thread or thread.displacements >= _SHELTER_AFTER or _seconds(thread) >= _SHORT_S:
                 return
             heapq.heappop(queue)
-            _assign(state, thread, slot)
+            _assign(state, thread, slot, ahead=True)
         slots = [slot for slot in slots if len(slot.unstarted) < room]

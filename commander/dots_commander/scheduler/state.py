@@ -35,7 +35,7 @@ Class = tuple[object, ...]  # Of needs. Empty for the usual ones.
 
 class Phase(enum.Enum):
     LOOKUP = enum.auto()  # The history may have its result.
-    HELD = enum.auto()  # Declared again after a restart; its slot may be about to return.
+    HELD = enum.auto()  # Its slot may be about to return, or the holder of its inputs to be free.
     FOLLOWING = enum.auto()  # Waits for an equal thread that a killed program left running.
     GATHERING = enum.auto()  # Waits for the rest of its gang, and for slots for them all.
     READY = enum.auto()
@@ -88,6 +88,7 @@ class Thread:
     cores: int = 0  # Kept for it. More than it asks for, if it has run out of memory.
     oversized: bool = False  # No worker could hold it.
     placed_at: float = 0.0
+    held_until: float = 0.0  # Once, for a worker that has its inputs.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
 
     def __post_init__(self) -> None:
@@ -148,10 +149,9 @@ class Job:
     allowance_until: float = 0.0
     idle_slots: int = 0
     reused: Reused = field(default_factory=lambda: Reused(0, 0))  # Not yet told.
+    unshown_bytes: int = 0  # Of output that its program has been sent.
+    paced: list[tuple[bytes, int]] = field(default_factory=list)  # Requests that wait for that.
     changes: Counter[str] = field(default_factory=Counter)  # Noted, by function.
-
-    def terminal(self) -> bytes:
-        return self.heir if self.heir and self.expires_at is not None else self.info.id
 
 
 class Dying(NamedTuple):
@@ -222,6 +222,7 @@ class State:
     saved: set[bytes] = field(default_factory=set)  # Checkpoints newer than any earlier epoch's.
     doomed: dict[bytes, set[bytes]] = field(default_factory=dict)  # Slots to kill, by worker.
     holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
+    copies: dict[bytes, set[bytes]] = field(default_factory=dict)  # The workers that hold a blob.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
     arrivals: int = 0
     draining: dict[Worker, None] = field(default_factory=dict)

@@ -135,8 +135,11 @@ def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
 def release(state: State, thread: Thread) -> None:
     """Lets a thread with no recorded result run, unless it may be running already."""
     uid = thread.call.uid
-    if (thread.again and state.now < state.recovering_until) or (
-        state.awaited and any(uid == running for _, running in state.awaited.values())
+    recovering = thread.again and state.now < state.recovering_until
+    if (
+        recovering
+        or state.now < thread.held_until
+        or (state.awaited and any(uid == running for _, running in state.awaited.values()))
     ):
         thread.phase = Phase.HELD
         state.held.append(thread)
@@ -202,7 +205,10 @@ def done(state: State, slot: Slot, message: Done) -> None:
 
 def fail(state: State, thread: Thread, outcome: Outcome) -> None:
     """Ends an attempt that raised or timed out, and retries if the call allows."""
-    if thread.failures >= thread.call.retries or outcome.ending is Ending.REFUSED:
+    if thread.failures >= thread.call.retries or outcome.ending in (
+        Ending.REFUSED,
+        Ending.STRANDED,
+    ):
         finish(state, thread, outcome)
         return
     _note_failure(state, thread, outcome)

@@ -1,20 +1,31 @@
 """Joins the scheduler to the history and the blobs. The loop and the simulator both drive this."""
 
 import contextlib
+import functools
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 
 import msgspec
 
-from dots._blobs.service import BlobService
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots_commander.blobs.service import BlobService
 from dots_commander.history import History, StorageError, lineages
 from dots_commander.scheduler import Scheduler, reuse
-from dots_commander.scheduler.effects import Outbox, Question, refuse
+from dots_commander.scheduler.effects import (
+    DeleteCheckpoint,
+    ForgetResult,
+    Outbox,
+    Question,
+    ReadCheckpoint,
+    refuse,
+)
+from dots_commander.scheduler.state import Thread
 
-_BLOB_REQUESTS = frozenset(typing.get_args(m.BlobRequest))
+_ABOUT_BLOBS = frozenset(
+    {*typing.get_args(m.BlobRequest), m.SlotHello, m.WorkerHello, m.SlotExited, m.Bye}
+)
 
 
 class Core:
@@ -30,17 +41,19 @@ class Core:
     ) -> None:
         self._scheduler, self._history, self._blobs, self._send = scheduler, history, blobs, send
         self._uncommitted: Outbox = defaultdict(list)
+        # What a check off the loop has found since the last pass. The row is then read again.
+        self._checked: dict[tuple[bytes, ...], bool | OSError] = {}
 
     def receive(self, peer: bytes, batch: Sequence[m.Message]) -> None:
-        if not _BLOB_REQUESTS.isdisjoint(map(type, batch)):
-            for each in batch:
-                if isinstance(each, m.BlobRequest) and (reply := self._blobs.handle(peer, each)):
-                    self._send(peer, [reply])
         self._scheduler.receive(peer, batch)
+        if not _ABOUT_BLOBS.isdisjoint(map(type, batch)):
+            for each in batch:
+                if type(each) in _ABOUT_BLOBS:
+                    self._blobs.handle(peer, each)
 
-    def lost(self, peer: bytes, now: float) -> None:
+    def lost(self, peer: bytes) -> None:
         self._scheduler.lost(peer)
-        self._blobs.peer_lost(peer, now)
+        self._blobs.peer_lost(peer)
 
     def ping(self) -> m.Ping:
         workers = [each for each in self._scheduler.state.workers.values() if each.connected]
@@ -50,11 +63,15 @@ class Core:
     def decide(self, before_writing: Callable[[], None]) -> None:
         """`before_writing` is called if work has been sent and the history is about to be busy."""
         scheduler, history = self._scheduler, self._history
+        self._blobs.errands.collect()
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
             calls = [thread.call for thread in wanted]
             formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
-            scheduler.found(wanted, history.results_of([x.key for x in calls], formers))
+            rows = history.results_of([x.key for x in calls], formers)
+            if any(each.value.blobs for each in rows.values()):
+                wanted = [each for each in wanted if self._is_settled(each, rows)]
+            scheduler.found(wanted, rows)
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
             self._answer(*questions.pop(0))
@@ -67,13 +84,49 @@ class Core:
         history.note_reuse(effects.reused)
         for peer, batch in effects.after_commit.items():
             self._uncommitted[peer] += batch
-        for peer, request, address, job in effects.reads:
-            notice = lineages.inherit(history, address, job, scheduler.is_held)
-            if notice and job.id in scheduler.state.jobs:
-                scheduler.state.tell(scheduler.state.jobs[job.id], notice)
-                self._send(job.id, scheduler.state.effects.at_once.pop(job.id, []))
-            checkpoint = history.checkpoint(address.scope, job.id if job.fresh else None)
-            self._uncommitted[peer].append(m.Reply(request, checkpoint=checkpoint))
+        for read in effects.reads:
+            self._read_checkpoint(read)
+        self._checked.clear()
+
+    def _is_settled(self, thread: Thread, rows: dict[bytes, m.Recorded]) -> bool:
+        """If not, it is looked up again later. It takes out a row that cannot be reused."""
+        state, key = self._scheduler.state, thread.call.key
+        if not (key in rows and rows[key].value.blobs):
+            return True
+        whole = self._check(rows[key].value.blobs, lambda: state.lookups.append(thread))
+        if whole is False:
+            state.effects.writes.append(ForgetResult(key))
+        if whole is not None and whole is not True:  # After an error, the row stays.
+            del rows[key]
+        return whole is not None
+
+    def _read_checkpoint(self, read: ReadCheckpoint) -> None:
+        (peer, request, address, job), state, history = read, self._scheduler.state, self._history
+        notice = lineages.inherit(history, address, job, self._scheduler.is_held)
+        if notice and job.id in state.jobs:
+            state.tell(state.jobs[job.id], notice)
+            self._send(job.id, state.effects.at_once.pop(job.id, []))
+        found = history.checkpoint(address.scope, job.id if job.fresh else None)
+        whole: bool | OSError | None = True
+        if found and found.value.blobs:
+            whole = self._check(found.value.blobs, lambda: state.effects.reads.append(read))
+        if isinstance(whole, OSError):
+            self._uncommitted[peer].append(m.Reply(request, str(history.explain(whole))))
+        elif whole is not None:
+            history.apply([] if whole else [DeleteCheckpoint(address.scope)])
+            self._uncommitted[peer].append(m.Reply(request, checkpoint=found if whole else None))
+
+    def _check(self, blobs: tuple[bytes, ...], again: Callable[[], None]) -> bool | OSError | None:
+        """Whether they are whole. None if that is not known yet."""
+        if blobs not in self._checked:
+            self._blobs.check(blobs, functools.partial(self._note_check, blobs, again))
+        return self._checked.get(blobs)
+
+    def _note_check(
+        self, blobs: tuple[bytes, ...], again: Callable[[], None], whole: bool | OSError
+    ) -> None:
+        self._checked[blobs] = whole
+        again()
 
     def _answer(self, peer: bytes, info: m.JobInfo, question: Question) -> None:
         state, history = self._scheduler.state, self._history
@@ -107,6 +160,3 @@ class Core:
     def maintain(self) -> None:
         with contextlib.suppress(StorageError):  # The next result reports a lasting fault.
             self._history.maintain(self._scheduler.state.jobs)
-
-    def sweep(self, now: float) -> None:
-        self._blobs.sweep(now, self._scheduler.blobs_in_use)

@@ -1,30 +1,32 @@
 """The state folder: one owner at a time, and the access file that it publishes."""
 
+import contextlib
 import os
 import socket
+import time
 from pathlib import Path
 
-import filelock
 import msgspec
 import zmq
 
 from dots._errors import DotsError
 from dots._os import system
 from dots._wire.access import FILE_NAME, Access, read_access
-from dots_commander.history.database import explain
+from dots_commander.history.errors import URL_FILE, Busy, explain
 
-
-class FolderBusy(DotsError):
-    """Another Commander owns the folder."""
+_STANDBYS = 8
 
 
 class StateFolder:
-    def __init__(self, path: Path, wait_s: float) -> None:
-        """Creates the folder if need be, and waits up to `wait_s` to own it."""
+    def __init__(self, path: Path, wait_s: float, *, on_server: bool = False) -> None:
+        """Creates the folder if need be, and waits up to `wait_s` to own it.
+
+        With its history on a server, whoever has the database's lock owns it instead.
+        """
         self.path = path
         self.access_file = path / FILE_NAME
         self.blobs = path / "blobs"
-        self._lock = system.kernel_lock(path / "lock")
+        self._lock = contextlib.ExitStack()
         try:
             if not path.is_dir():
                 path.mkdir(0o700, parents=True, exist_ok=True)
@@ -32,53 +34,73 @@ class StateFolder:
                 path.chmod(path.stat().st_mode & 0o700)
                 (path / ".gitignore").write_text("*\n")
             self.blobs.mkdir(0o700, exist_ok=True)
-            self._lock.acquire(timeout=wait_s, poll_interval=0.01)
-        except filelock.Timeout:
-            raise FolderBusy(
-                f"another Commander{self._owner()} is running on {path}; stop it, or choose "
-                "another folder with --dir or DOTS_DIR"
-            ) from None
-        except OSError as error:
-            raise explain(error, path) from None
-        self.last_access = self._read_access()
-        try:
+            self._acquire(wait_s, on_server)
             self.server_secret = self._server_secret()
-        except OSError as error:
+        except BaseException as error:
             self.release()
-            raise explain(error, path) from None
+            raise explain(error, path) if isinstance(error, OSError) else error from None
+
+    def is_on_server(self) -> bool:
+        return (self.path / URL_FILE).exists()
 
     def publish(self, address: str, listen: str | None) -> Access:
         """Writes the access file, with the keys that it had before."""
-        if self.last_access:
-            public, secret = self.last_access.client_public, self.last_access.client_secret
+        if last := self.last_access():
+            public, secret = last.client_public, last.client_secret
         else:
             public, secret = (key.decode() for key in zmq.curve_keypair())
         server_public = zmq.curve_public(self.server_secret).decode()
         access = Access(address, socket.gethostname(), server_public, public, secret, listen)
-        if access != self.last_access:
-            try:
-                system.write_private(
-                    self.access_file, msgspec.json.format(msgspec.json.encode(access))
-                )
-            except OSError as error:
-                raise explain(error, self.path) from None
+        if last and last.standbys:  # The last leader may come back as one.
+            others = dict.fromkeys([last.address, *last.standbys])
+            access.standbys = tuple(each for each in others if each != address)[:_STANDBYS]
+        if access != last:
+            _write(self.path, access)
         return access
 
-    def release(self) -> None:
-        self._lock.release()
-
-    def _read_access(self) -> Access | None:
+    def last_access(self) -> Access | None:
         try:
             return read_access(self.access_file)
         except DotsError:
             return None
 
-    def _owner(self) -> str:
-        access = self._read_access()
-        return f" (on {access.host}, at {access.address})" if access else ""
+    def release(self) -> None:
+        self._lock.close()
+
+    def _acquire(self, wait_s: float, on_server: bool) -> None:
+        file = self._lock.enter_context(system.open_private(self.path / "lock", "ab"))
+        give_up_at = time.monotonic() + wait_s
+        with contextlib.suppress(*[system.NoLocks] * on_server):
+            while not (self.is_on_server() or system.try_lock(file)):
+                if time.monotonic() > give_up_at:
+                    access = self.last_access()
+                    owner = f" (on {access.host}, at {access.address})" if access else ""
+                    raise Busy(
+                        f"another Commander{owner} is running on {self.path}; stop it, or choose "
+                        "another folder with --dir or DOTS_DIR"
+                    )
+                time.sleep(0.01)
 
     def _server_secret(self) -> bytes:
         path = self.path / "commander.key"
-        if not path.exists() or path.stat().st_size != 40:
-            system.write_private(path, zmq.curve_keypair()[1])
-        return path.read_bytes()
+        with contextlib.suppress(FileNotFoundError, zmq.ZMQError, ValueError):
+            if len(secret := path.read_bytes()) == 40 and zmq.curve_public(secret):
+                return secret
+        system.write_private(path, secret := zmq.curve_keypair()[1])
+        return secret
+
+
+def add_standby(path: Path, address: str) -> None:
+    """If the leader writes the file at the same moment, the next call mends that."""
+    with contextlib.suppress(DotsError):
+        access = read_access(path / FILE_NAME)
+        if address not in (access.address, *access.standbys):
+            access.standbys = (address, *access.standbys)[:_STANDBYS]
+            _write(path, access)
+
+
+def _write(path: Path, access: Access) -> None:
+    try:
+        system.write_private(path / FILE_NAME, msgspec.json.format(msgspec.json.encode(access)))
+    except OSError as error:
+        raise explain(error, path) from None

@@ -3,37 +3,45 @@
 import contextlib
 import gc
 import os
-import socket
+import sys
 import time
 import typing
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 
 from dots._blobs.folder import BlobFolder
-from dots._blobs.service import BlobService
 from dots._errors import DotsError
 from dots._os import system
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._protocol.control import Request
+from dots._wire.door import Door
+from dots_commander.blobs.errands import Errands
+from dots_commander.blobs.service import BlobService
 from dots_commander.history import History
+from dots_commander.history.errors import Displaced
+from dots_commander.history.postgres import Patience
 from dots_commander.scheduler import Scheduler
 from dots_commander.scheduler.state import State
-from dots_commander.server import restarts
+from dots_commander.server import addresses, restarts
 from dots_commander.server.core import Core
 from dots_commander.server.folder import StateFolder
-from dots_commander.server.listener import CannotListen, Listener
+from dots_commander.server.listener import Listener
 from dots_commander.server.restarts import Restarts
 from dots_commander.server.submitted import SubmittedJobs
 
-_LOOPBACK = "127.0.0.1"
 _COMMIT_S, _LONGEST_COMMIT_S = 0.01, 0.05  # Between commits, while slots have work.
 _PING_S = 0.5
+_PINGED_SLOTS = 1000  # At a time. Their supervisors tell of most losses.
 _RESTARTS_S = 0.05
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
+_DISK_THREADS = 8
+_DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 48
 _EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
 _HELLOS = frozenset(typing.get_args(m.Hello))
 
@@ -63,45 +71,77 @@ class Server:
         url: str | None = None,
         grace_s: float = limits.GRACE_S,
         history_gb: float = limits.HISTORY_GB,
+        patience: Patience | None = None,
     ) -> None:
         self.stopping = False
         self._embedded = embedded
+        self._descriptors = system.allow_descriptors(_DESCRIPTORS)
         with contextlib.ExitStack() as stack:
-            self.folder = StateFolder(path, wait_s=0.1 if embedded else 1.5)
+            self.folder = StateFolder(path, 0.1 if embedded else 1.5, on_server=bool(url))
             stack.callback(self.folder.release)
             blobs = BlobFolder(self.folder.blobs)
-            self._history = History(path, blobs, int(history_gb * limits.GIB), url)
+            self._history = History(path, blobs, int(history_gb * limits.GIB), url, patience)
             stack.callback(self._history.close)
+            self._door = door = Door(self.folder.server_secret)
+            stack.callback(door.close)
+            self._listener = Listener(door)
             now = self._started_at = time.monotonic()
-            self._blobs = BlobService(blobs, self._history, now, grace_s)
-            self._listener = Listener(self.folder.server_secret)
-            stack.callback(self._listener.close)
-            self.access = self.folder.publish(*self._listen(listen))
-            self._listener.admit(self.access.client_public)
+            self._scheduler = Scheduler(
+                epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded
+            )
+            self._wakeup, self._disk = system.Wakeup(), ThreadPoolExecutor(_DISK_THREADS)
+            stack.callback(self._wakeup.close)
+            door.wake_on(self._wakeup.fileno())
+            errands = Errands(self._disk.submit, self._wakeup.wake)
+            self._blobs = BlobService(self._history, self._scheduler, errands, self._listener.send)
+            where = addresses.listen(door, listen, self.folder.last_access(), embedded=embedded)
+            self.access = self.folder.publish(*where)
+            door.admit(self.access.client_public)
             stack.pop_all()
-        self._scheduler = Scheduler(
-            epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded
-        )
+        self.notice = self._history.notice  # For the first program too.
         self._core = Core(self._scheduler, self._history, self._blobs, self._listener.send)
         state, access_file = self._scheduler.state, self.folder.access_file
-        self._restarts = Restarts(SubmittedJobs(path), state, access_file, self._listener.send)
+        self._restarts = Restarts(
+            SubmittedJobs(path, self._history.confirm), state, access_file, self._listener.send
+        )
         self._queries = queries(path, self._history, state, self.access.address, self._restarts)
         self._questions: list[tuple[bytes, m.Control]] = []
         self._welcome = m.Welcome(
-            embedded, self.access.host, os.fsencode(blobs.path), self._blobs.token
+            embedded,
+            self.access.host,
+            os.fsencode(blobs.path),
+            self._blobs.token,
+            self._history.epoch,
         )
         self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = now
         self._programs: set[bytes] = set()
-        self._had_program = False
+        self._had_program = self._said_full = False
+        self._unpinged: deque[bytes] = deque()
 
     def run(self, now_and_then: Callable[[], object] = bool) -> None:
-        """Serves until `stopping` is set or, if embedded, until the last program has gone."""
+        """Serves until `stopping` is set or, if embedded, until the last program has gone.
+
+        Raises Displaced, after it has told its programs.
+        """
+        try:
+            self._serve(now_and_then)
+        except Displaced as error:
+            self._disk.shutdown(wait=False, cancel_futures=True)
+            self._history.abandon()
+            self.folder.release()
+            self._tell_programs(str(error))
+            self._door.close()
+            raise
+
+    def _serve(self, now_and_then: Callable[[], object]) -> None:
         gc.freeze()
         gc.enable()
         gc.set_threshold(50_000, 20, 100)  # Collections would rescan every queued thread.
         wake_at = 0.0
         while True:
-            self._listener.wait(wake_at - time.monotonic())
+            if self._wakeup.fileno() in self._door.wait(wake_at - time.monotonic()):
+                self._wakeup.wait(0)
+            self._history.confirm()
             now = time.monotonic()
             self._scheduler.advance(now, time.time() - now)
             self._take_events(now)
@@ -128,7 +168,7 @@ class Server:
                 only_acks = all(type(message) is m.Acked for message in batch)
                 (self._listener.send_later if only_acks else self._listener.send)(peer, batch)
             if last:
-                self._listener.close()
+                self._door.close()
                 return
             while self._questions:
                 self._answer(*self._questions.pop(0))
@@ -136,14 +176,15 @@ class Server:
             if now >= self._maintain_at:
                 self._maintain_at = now + _MAINTAIN_S
                 self._core.maintain()
-                self._core.sweep(now)
+                self._blobs.sweep()
+                self._look_around()
 
     def _take_events(self, now: float) -> None:
         listener, scheduler = self._listener, self._scheduler
         if now >= self._ping_at:
             self._ping_at = now + _PING_S
-            self._ping(list(listener.routes))
-        self._take_losses(now)
+            self._ping(self._next_to_ping())
+        self._take_losses()
         for peer, batch in listener.receive():
             kinds = set(map(type, batch))
             if kinds <= _EVERYDAY:
@@ -155,7 +196,7 @@ class Server:
             if not kinds.isdisjoint(_HELLOS):
                 if not _HELLOS.isdisjoint(map(type, batch[1:])) or not self._greet(peer, batch[0]):
                     continue
-                self._take_losses(now)
+                self._take_losses()
             for message in batch if kinds & restarts.MESSAGES else ():
                 self._restarts.receive(peer, message)
             if m.Bye in kinds:
@@ -172,17 +213,42 @@ class Server:
             reply = m.Reply(0, str(error))
         self._listener.send(peer, [reply])
 
+    def _look_around(self) -> None:
+        if self.folder.is_on_server() and (access := self.folder.last_access()):
+            self.access.standbys = access.standbys
+        peers = len(self._listener.routes)
+        if peers + _SPARE_DESCRIPTORS > self._descriptors and not self._said_full:
+            self._said_full = True
+            text = (
+                f"the Commander has {peers} connections, one for each slot, and may open only "
+                f"{self._descriptors} files, so no more can join; raise `ulimit -Hn` for it"
+            )
+            print(text, file=sys.stderr, flush=True)
+            self._tell_programs(text)
+
+    def _tell_programs(self, text: str) -> None:
+        for peer in self._programs:
+            self._listener.send(peer, [m.Output(m.Stream.NOTICE, os.fsencode(text))])
+
+    def _next_to_ping(self) -> list[bytes]:
+        routes, slots = self._listener.routes, self._scheduler.state.slots
+        if not self._unpinged:
+            self._unpinged.extend(each for each in routes if each in slots)
+        some = [self._unpinged.popleft() for _ in range(min(_PINGED_SLOTS, len(self._unpinged)))]
+        return some + [each for each in routes if each not in slots]
+
     def _ping(self, peers: list[bytes]) -> None:
-        ping = self._core.ping()
+        ping, standbys = self._core.ping(), self.access.standbys
+        ping.addresses = (self.access.address, *standbys) if standbys else ()
         for peer in peers:
             self._listener.send(peer, [ping])
 
-    def _take_losses(self, now: float) -> None:
+    def _take_losses(self) -> None:
         while self._listener.lost:
             peer = self._listener.lost.pop()
             if peer not in self._listener.routes:
                 self._programs.discard(peer)
-                self._core.lost(peer, now)
+                self._core.lost(peer)
                 self._restarts.lost(peer)
 
     def _greet(self, peer: bytes, hello: m.Message) -> bool:
@@ -193,6 +259,9 @@ class Server:
             self._ping(list(self._programs))  # It may be the rerun of one just killed.
             self._had_program = True
         self._listener.send(peer, [self._welcome])
+        if self.notice and self._programs:
+            self._tell_programs(self.notice)
+            self.notice = ""
         return True
 
     def _deserted(self, now: float) -> bool:
@@ -204,27 +273,6 @@ class Server:
         self._queries.keep_traces(of_all=True)
         if self._embedded and self._had_program and not self._scheduler.state.jobs:
             self._blobs.sweep_all()
+        self._disk.shutdown(wait=False, cancel_futures=True)
         self._history.close()
         self.folder.release()
-
-    def _listen(self, chosen: str | None) -> tuple[str, str | None]:
-        """Binds, and returns the address to publish and the one for the next start to repeat."""
-        last = self.folder.last_access
-        remembered = last.listen if last else None
-        last_port = last.address.rpartition(":")[2] if last else "0"
-        if self._embedded or not (chosen or remembered):
-            try:
-                port = self._listener.listen(f"{_LOOPBACK}:{last_port}")
-            except CannotListen:
-                port = self._listener.listen(f"{_LOOPBACK}:0")
-            address = f"{_LOOPBACK}:{port}"
-            return address, remembered if self._embedded else address
-        host, _, wanted_port = (chosen or remembered or "").rpartition(":")
-        try:
-            port = self._listener.listen(f"{host}:{wanted_port}")
-        except CannotListen as error:
-            if chosen or not last or last.host == socket.gethostname():
-                raise
-            raise DotsError(f"{error}. The folder was last used on {last.host}") from None
-        public_host = socket.gethostname() if host in ("0.0.0.0", "[::]") else host
-        return f"{public_host}:{port}", f"{host}:{port}"

@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import msgspec
@@ -11,7 +12,7 @@ from dots._os import system
 from dots._protocol import limits
 from dots._protocol.control import JobState
 from dots._protocol.messages import Submission
-from dots_commander.history.database import explain
+from dots_commander.history.errors import explain
 
 _ENDED = 100  # That are kept.
 _UNFINISHED = 1000
@@ -34,8 +35,9 @@ class Submitted(msgspec.Struct):
 class SubmittedJobs:
     """Only the folder's owner may make one."""
 
-    def __init__(self, state_folder: Path) -> None:
-        self._folder = state_folder / "submitted"
+    def __init__(self, state_folder: Path, confirm: Callable[[], object] = bool) -> None:
+        """`confirm` raises if the folder has another owner by now."""
+        self._folder, self._confirm = state_folder / "submitted", confirm
         found = []
         for path in self._folder.glob("*.json"):
             with contextlib.suppress(OSError, msgspec.MsgspecError):  # It is left as it is.
@@ -64,6 +66,7 @@ class SubmittedJobs:
                 self._path(old, suffix).unlink(missing_ok=True)
 
     def save(self, job: Submitted) -> None:
+        self._confirm()
         try:
             self._folder.mkdir(0o700, exist_ok=True)
             system.write_private(self._path(job, ".json"), msgspec.json.encode(job))
@@ -73,6 +76,7 @@ class SubmittedJobs:
 
     def log(self, job: Submitted, data: bytes) -> None:
         """A full log loses its older half. On a full disk, the job matters more than its log."""
+        self._confirm()
         path = self._path(job, ".log")
         with contextlib.suppress(OSError, DotsError):
             with open(path, "ab") as file:

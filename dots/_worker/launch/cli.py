@@ -85,6 +85,7 @@ def ray(workers: int, gpus: int, address: str, **given: Any) -> None:
         raise DotsError(
             "this needs Ray; run `pip install '.[ray]'` in DOTS's source folder"
         ) from None
+    given["resources"] = {"gpu": gpus, **given["resources"]}  # A task sees its node's other cards.
     access_file, options, drain_s = _prepare(given)
     engine = Ray(access_file, options, drain_s, address, given["slots"], gpus)
     fleet.maintain(engine, access_file, workers)

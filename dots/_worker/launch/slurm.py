@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import shlex
 import subprocess
 import time
@@ -13,6 +14,8 @@ from dots._os import system
 from dots._worker.launch.fleet import join_command
 
 _QUEUE_S = 5.0  # Between questions to Slurm, whose controller is shared.
+_JOB = re.compile(r"^\s*(?:Submitted batch job )?(\d+)(?:;(\S+))?\s*$", re.M)  # Sites add banners.
+_PATIENCE_S = 120
 
 
 class Slurm:
@@ -38,7 +41,9 @@ class Slurm:
         # With `exec`, the worker is the batch process, which alone gets the warning.
         command = shlex.join(join_command(self._access_file, self._options, tag))
         script = f'#!/bin/sh\nexport DOTS_SLOTS="$SLURM_CPUS_ON_NODE"\nexec {command}\n'
-        job, _, cluster = _run(self._sbatch, script).strip().partition(";")
+        if not (found := _JOB.findall(answer := _run(self._sbatch, script))):
+            raise DotsError(f"sbatch gave no job's number, but {answer.strip()[-300:]!r}")
+        job, cluster = found[-1]
         self._jobs[tag], self._cluster = job, [f"--clusters={cluster}"] if cluster else []
         self._queued.add(job)
         return f"Slurm job {job}"
@@ -70,10 +75,18 @@ def _run(command: list[str], script: str = "") -> str:
     env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
     try:
         done: subprocess.CompletedProcess[str] = subprocess.run(
-            command, env=env, input=script, capture_output=True, text=True, **system.DETACHED
+            command,
+            env=env,
+            input=script,
+            capture_output=True,
+            errors="replace",
+            timeout=_PATIENCE_S,
+            **system.DETACHED,
         )
     except FileNotFoundError:
         raise DotsError(f"{command[0]} was not found; run this on a Slurm login node") from None
+    except subprocess.TimeoutExpired:
+        raise DotsError(f"{command[0]} gave no answer in {_PATIENCE_S} s") from None
     if done.returncode:
         raise DotsError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout

@@ -34,13 +34,13 @@ def ask(folder: Path | None, request: Request, kind: type[T]) -> T:
     except Unreachable:
         from dots_commander.control.queries import answer_alone  # SQLAlchemy is slow to import.
         from dots_commander.history.database import has_history
-        from dots_commander.server.folder import FolderBusy
+        from dots_commander.history.errors import Busy
 
         if not folder and os.environ.get("DOTS_ACCESS") and not has_history(access_file.parent):
             raise
         try:
             answer = answer_alone(access_file.parent, request)
-        except FolderBusy:  # One has just started.
+        except Busy:  # One has just started.
             answer = ask_for_json(access_file, request)
     return msgspec.json.decode(answer, type=kind)
 

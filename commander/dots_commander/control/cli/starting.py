@@ -1,17 +1,12 @@
 """`dots-commander start`."""
 
-import functools
 import re
-import shlex
-import signal
 from pathlib import Path
 
 import click
 
-from dots._os.own_worker import OwnWorker
 from dots._protocol import limits
 from dots._wire.access import state_folder
-from dots_commander.control import dashboard
 from dots_commander.control.cli.asking import folder_option
 
 
@@ -36,6 +31,12 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     metavar="URL",
     help="Keep the history in PostgreSQL, as postgresql+psycopg://USER@HOST/DATABASE.  "
     "[default: as last time, else SQLite in the state folder]",
+)
+@click.option(
+    "--standby",
+    is_flag=True,
+    help="Wait, and take over when the folder's Commander is lost. Its history must be in "
+    "PostgreSQL.",
 )
 @click.option(
     "--dashboard-port",
@@ -66,30 +67,15 @@ def start(
     listen: str | None,
     slots: int,
     db: str | None,
+    standby: bool,
     dashboard_port: int,
     grace: float,
     history_gb: float,
 ) -> None:
     """Run a Commander in the foreground, until Ctrl-C."""
-    # These are slow to import, and the other commands need neither.
-    from dots_commander.control.queries import Queries
-    from dots_commander.server.loop import Server
+    # It is slow to import, and the other commands do not need it.
+    from dots_commander.control.standing import Standing
 
-    path = state_folder(folder)
-    server = Server(path, Queries, listen=listen, url=db, grace_s=grace, history_gb=history_gb)
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: setattr(server, "stopping", True))
-    page = dashboard.start(server.folder.access_file, server.folder.server_secret, dashboard_port)
-    access_file = shlex.quote(str(server.folder.access_file))
-    worker = OwnWorker(server.folder.access_file, slots) if slots else None
-    click.echo(
-        f"Commander listening on {server.access.address}, with state in {path}\n"
-        f"Dashboard:      {page}\n"
-        f"Join a worker:  dots-worker join {access_file}\n"
-        f"Run a program:  DOTS_ACCESS={access_file} python app.py"
+    Standing(state_folder(folder), listen, db, grace, history_gb).run(
+        slots, dashboard_port, standby=standby
     )
-    try:
-        server.run(functools.partial(worker.revive, only_if_killed=True) if worker else bool)
-    finally:
-        if worker:
-            worker.stop()

@@ -108,12 +108,13 @@ def drain(worker: str, folder: Path | None, wait: bool) -> None:
 @folder_option
 def stop(folder: Path | None) -> None:
     """Stop the Commander. Its workers and programs wait for the next one."""
-    from dots_commander.server.folder import FolderBusy, StateFolder
+    from dots_commander.history.errors import Busy
+    from dots_commander.server.folder import StateFolder
 
     ask(folder, Request("stop"), type(None))
     path = state_folder(folder) if folder else find_access().parent
-    if (path / "lock").exists():
-        with contextlib.suppress(FolderBusy):  # A program has started another.
+    if (path / "lock").exists():  # With PostgreSQL, the next one waits for its lock by itself.
+        with contextlib.suppress(Busy):  # A program has started another.
             StateFolder(path, wait_s=_STOPPING_S).release()
     click.echo("The Commander has stopped.")
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import click
 
-from dots._os.embedded import EmbeddedCommander
+from dots._os.embedded import Embedding
 from dots._protocol.control import JobReport, Log, Request
 from dots._protocol.messages import Submission
 from dots._wire.access import FILE_NAME, find_access, state_folder
@@ -46,19 +46,20 @@ def submit(folder: Path | None, script: str, arguments: tuple[str, ...]) -> None
         host=socket.gethostname(),
     )
     access_file, give_up_at = _access_file(folder), time.monotonic() + _START_S
-    request = Request("submit", submission=submission)
+    request, embedding = Request("submit", submission=submission), Embedding(access_file.parent)
     while True:
         try:
             return click.echo(ask_commander(access_file, request, JobReport).id)
         except Unreachable:
             if time.monotonic() > give_up_at or (not folder and os.environ.get("DOTS_ACCESS")):
                 raise
-        EmbeddedCommander(access_file.parent).wait_until_ready()
+        embedding.start()
+        embedding.wait_until_ready()
 
 
 def _follow(folder: Path | None, job: str, offset: int | None) -> Iterator[Log]:
     """Until the job has ended and its log is read. With no offset, the log is not read."""
-    pause_s, seen = _POLL_S, False
+    pause_s, seen, embedding = _POLL_S, False, Embedding(_access_file(folder).parent)
     while True:
         try:
             found, seen = ask(folder, Request("log", job, offset), Log), True
@@ -74,7 +75,8 @@ def _follow(folder: Path | None, job: str, offset: int | None) -> Iterator[Log]:
             if found.job.exit_status is not None:
                 return
             if found.unattended:  # As after the machine has restarted.
-                EmbeddedCommander(_access_file(folder).parent).wait_until_ready()
+                embedding.start()
+                embedding.wait_until_ready()
         time.sleep(pause_s := min(1.2 * pause_s, _LONGEST_POLL_S))
 
 

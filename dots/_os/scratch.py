@@ -1,0 +1,57 @@
+"""A temporary folder that ends with its process, even if that is killed.
+
+A worker's has a folder for each slot, which names what the slot's threads must not leave behind.
+`python -m dots._os.scratch FOLDER` does the clearing up after a kill.
+"""
+
+import contextlib
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+from dots._os import processes, system
+
+LEFTOVER = ".leftover"  # Ends the name of a link to a temporary file or folder.
+
+
+class Scratch:
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="dots-"))
+        command = [sys.executable, "-P", "-m", __name__, str(self.path)]
+        self._call_off = system.start_after_death(command)
+
+    def close(self) -> None:
+        shutil.rmtree(self.path, ignore_errors=True)
+        self._call_off()
+
+
+def slot_folder(scratch: Path, pid: int) -> Path:
+    return scratch / f"slot-{pid}"
+
+
+def slot_mark(scratch: Path, pid: int) -> str:
+    return f"{scratch.name} {pid} "
+
+
+def clear_slot(scratch: Path, pid: int, *, strays_too: bool) -> None:
+    """For one that has ended. A stray is a process that has left the slot's group."""
+    if strays_too:
+        processes.kill(processes.marked(slot_mark(scratch, pid)))
+    for link in (folder := slot_folder(scratch, pid)).glob(f"*{LEFTOVER}"):
+        with contextlib.suppress(OSError):
+            path = link.readlink()
+            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else os.unlink(path)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+def _clear(scratch: Path) -> None:
+    for folder in scratch.glob("slot-*"):
+        system.end_group(pid := int(folder.name.partition("-")[2]), at_once=True)
+        clear_slot(scratch, pid, strays_too=True)
+    shutil.rmtree(scratch, ignore_errors=True)
+
+
+if __name__ == "__main__":
+    _clear(Path(sys.argv[1]))

@@ -1,0 +1,60 @@
+"""Keeps a thread's processes and temporary files from outliving it when it is stopped."""
+
+import contextlib
+import functools
+import os
+import tempfile
+import threading
+import weakref
+from pathlib import Path
+from typing import Any
+
+from dots._os import processes, scratch, system
+
+
+def prepare(cache: Path) -> None:
+    """Call as a slot starts. Only files that Python itself would have removed are noted."""
+    folder, pid = scratch.slot_folder(cache, os.getpid()), os.getpid()
+    folder.mkdir(parents=True, exist_ok=True)
+    os.environ[processes.MARK] = scratch.slot_mark(cache, pid)
+
+    def forget(link: Path) -> None:
+        if os.getpid() == pid:
+            link.unlink(missing_ok=True)
+
+    def note_instances(kind: Any) -> None:
+        original = kind.__init__
+
+        @functools.wraps(original)
+        def init(self: Any, *args: Any, **kwargs: Any) -> None:
+            original(self, *args, **kwargs)
+            own = vars(self)
+            if (
+                getattr(own["_closer"], "delete", False)
+                if "_closer" in own
+                else own.get("_delete", True)
+            ):
+                with contextlib.suppress(OSError, TypeError):
+                    link = folder / f"{os.urandom(8).hex()}{scratch.LEFTOVER}"
+                    os.symlink(os.path.abspath(self.name), link)
+                    weakref.finalize(self, forget, link).atexit = False
+
+        kind.__init__ = init
+
+    note_instances(tempfile.TemporaryDirectory)
+    note_instances(tempfile._TemporaryFileWrapper)
+
+
+def end_processes(attempt: object, started_at: float) -> None:
+    """Call on the OS thread of a cancelled attempt, when its own code has had its chance."""
+    pid, own = os.getpid(), threading.current_thread()
+    threads = [
+        x for x in threading.enumerate() if x is own or vars(x).get("_dots_parent") is attempt
+    ]
+    children = [each for x in threads for each in processes.children(pid, x.native_id)]
+    found = [x for x in children if processes.started_at(x) >= started_at - processes.TICK_S]
+    if system.has_reaped_children():  # One of those may have left others behind.
+        strays = set(processes.marked(os.environ.get(processes.MARK, "?")))
+        strays.difference_update(processes.with_descendants([pid]))
+        found += [x for x in strays if processes.started_at(x) >= started_at - processes.TICK_S]
+    processes.kill(found)
