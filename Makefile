@@ -29,8 +29,9 @@ test-install: .venv/installed-dev
 test-peers: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m peers
 
-test-long: .venv/installed-dev
-	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 -m "" tests/system/conformance
+# Needs what test-cluster does.
+test-long: .venv/installed-dev .venv/installed-postgres
+	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 -m "" tests/system/conformance tests/system/runtime/test_hosts.py
 
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev
@@ -55,6 +56,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/recursion.py
 	$(BIN)/python benchmarks/pipelines.py
 	$(BIN)/python benchmarks/reliability.py
+	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/footprints.py
 	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/sat.py

@@ -1,4 +1,4 @@
-"""What surviving costs: kills, explicit checkpoints, a million threads and a thousand workers."""
+"""What surviving costs: kills, explicit checkpoints and a million threads."""
 
 import argparse
 import contextlib
@@ -84,7 +84,6 @@ PARTS = {
     "kills": kills,
     "checkpoint": lambda _: harness.run_fresh(CASES, "checkpoint", "8"),
     "million": million,
-    "workers": lambda _: harness.run_fresh(CASES.with_name("thousand_workers.py")),
 }
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Kills and freezes real processes at random during a nested job: `python chaos.py FAULTS SEED`."""
+"""Kills and freezes processes, and damages blobs, during a job: `python chaos.py FAULTS SEED`."""
 
 import contextlib
 import random
@@ -10,7 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from support import BIN, Project, wait_until
+from damage import spoil
+from support import BIN, Project, large_files, wait_until
 
 JOB = """
 import hashlib
@@ -44,11 +45,17 @@ def expected(path):
 def forest(first):
     return dots.join([tree((n,)) for n in (first, first + 1)])
 
+@dots.fork
+def large(n):
+    return bytes([n]) * 1_100_000
+
 rounds = 0
 while not rounds or not marks("calm"):
     try:
         assert dots.join(forest(2 * rounds)) == [expected((2 * rounds + n,)) for n in (0, 1)]
-    except dots.Crashed:
+        assert dots.join(large(rounds % 3)) == bytes([rounds % 3]) * 1_100_000
+    except dots.DotsError as error:  # Or the damage came between a result and its reading.
+        assert isinstance(error, dots.Crashed) or "missing or damaged" in str(error)
         continue
     rounds += 1
     mark("round")
@@ -58,6 +65,7 @@ print("exact")
 
 def run(project, faults, seed):
     chance = random.Random(seed)
+    project.set_limits(SILENCE_S=3.0)  # So that many of the freezes outlast it.
     project.script(JOB)
     commander = project.commander()
     workers = [project.worker(slots=2) for _ in range(2)]
@@ -66,20 +74,24 @@ def run(project, faults, seed):
     frozen = []
     for count in range(faults):
         time.sleep(chance.uniform(0, 0.6))
-        part = chance.choice(["slot", "slot", "worker", "commander"])
+        part = chance.choice(["slot", "slot", "worker", "commander", "program"])
         pids = {
+            "program": [program.pid],
             "slot": [slot.pid for slot in project.slots()],
             "worker": [worker.pid for worker in workers],
             "commander": [commander.pid],
         }[part]
         with contextlib.suppress(psutil.Error, IndexError):
             victim = psutil.Process(chance.choice(pids))
-            if chance.random() < 0.3:
+            if part == "program" or chance.random() < 0.3:
                 victim.suspend()
-                frozen.append((count + chance.choice([1, 2, 3, 45]), victim))
+                frozen.append((count + chance.choice([1, 2, 15, 45]), victim))
             else:
                 victim.kill()
                 wait_until(lambda v=victim: not v.is_running() or v.status() == "zombie")
+        if chance.random() < 0.3 and (blobs := large_files(project.folder)):
+            with contextlib.suppress(FileNotFoundError):
+                spoil(chance.choice(sorted(blobs)), chance)
         thaw([each for until, each in frozen if until == count])
         if commander.popen.poll() is not None:
             assert commander.popen.returncode == -signal.SIGKILL, commander.err

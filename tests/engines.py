@@ -9,34 +9,53 @@ from pathlib import Path
 
 
 class Postgres:
-    def __init__(self, folder):
-        self.folder, self._databases = folder, 0
+    def __init__(self, folder, prefix, host):
+        self.folder, self._databases, self._prefix, self._host = folder, 0, prefix, host
         self._bin = max(Path("/usr/lib/postgresql").glob("*/bin"))
-        self._run("initdb", "--auth=trust", "--no-sync", "--username=dots", "data")
+        self._run(
+            "initdb", "--auth=trust", "--no-sync", "--username=dots", "--locale=C", "-EUTF8", "data"
+        )
+        with open(f"{folder}/data/pg_hba.conf", "a") as file:
+            file.write("host all all samenet trust\n")
 
     def start(self):
-        self._run("pg_ctl", "start", "-D", "data", "-l", "log", "-o", f"-h '' -k {self.folder}")
+        self._run(
+            "pg_ctl",
+            "start",
+            "-D",
+            "data",
+            "-l",
+            "log",
+            "-o",
+            f"-h '{self._host}' -k {self.folder}",
+        )
 
     def stop(self):
         self._run("pg_ctl", "stop", "-D", "data", "-m", "immediate")
 
-    def new_url(self):
+    def sql(self, url, text):
+        self._run("psql", url.replace("+psycopg", ""), "-c", text)
+
+    def new_url(self, *options):
         self._databases += 1
-        self._run("createdb", "-h", self.folder, "-U", "dots", name := f"db{self._databases}")
-        return f"postgresql+psycopg://dots@/{name}?host={self.folder}"
+        self._run(
+            "createdb", "-h", self.folder, "-U", "dots", *options, name := f"db{self._databases}"
+        )
+        return f"postgresql+psycopg://dots@/{name}?host={self._host or self.folder}"
 
     def _run(self, program, *arguments):
-        user = None if os.geteuid() else "postgres"
-        command = self._bin / program, *arguments
-        subprocess.run(command, cwd=self.folder, user=user, check=True, stdout=subprocess.DEVNULL)
+        user = () if os.geteuid() else ("runuser", "-u", "postgres", "--")
+        command = *self._prefix, *user, self._bin / program, *arguments
+        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
 
 @contextlib.contextmanager
-def postgres():
+def postgres(prefix=(), host=""):
+    """With a `host`, it listens there too. Give the `prefix` of a private network then."""
     with tempfile.TemporaryDirectory() as folder:
         if not os.geteuid():  # It refuses to run as root.
             shutil.chown(folder, "postgres")
-        server = Postgres(folder)
+        server = Postgres(folder, prefix, host)
         server.start()
         try:
             yield server

@@ -139,6 +139,27 @@ class Process:
         os.killpg(self.pid, signal.SIGINT)
 
 
+@contextlib.contextmanager
+def frozen(process):
+    """With all that it has started, as when its host sleeps."""
+    family = [first := psutil.Process(process.pid), *first.children(recursive=True)]
+    try:
+        for each in family:
+            with contextlib.suppress(psutil.Error):
+                each.suspend()
+        yield
+    finally:
+        for each in family:
+            with contextlib.suppress(psutil.Error):
+                each.resume()
+
+
+def large_files(folder):
+    """A blob's name ends with its size, so one that is swept meanwhile needs no `stat`."""
+    names = (Path(inner, name) for inner, _, files in os.walk(folder) for name in files)
+    return [x for x in names if len(x.name) == 48 and int(x.name[32:], 16) > 10**6]
+
+
 class Project:
     def __init__(self, root):
         self.root = root
@@ -202,6 +223,13 @@ class Project:
         self.env.pop("DOTS_DIR", None)  # Of the shared one.
         process = self.spawn(*prefix, BIN / "dots-commander", "start", *arguments, **options)
         wait_until(lambda: "dots-worker join" in process.out or process.popen.poll() is not None)
+        assert process.popen.poll() is None, process.err
+        return process
+
+    def standby(self, *arguments, prefix=(), **options):
+        command = BIN / "dots-commander", "start", "--standby", *arguments
+        process = self.spawn(*prefix, *command, **options)
+        wait_until(lambda: "Standing by" in process.err or process.popen.poll() is not None)
         assert process.popen.poll() is None, process.err
         return process
 

@@ -75,6 +75,10 @@ class Store:
     def welcome(self, message: m.Welcome) -> None:
         self._direct = direct_folder(message)
 
+    def stand_alone(self) -> None:
+        """With no Commander, the cache is where blobs are stored."""
+        self._direct = self.cache()
+
     def forget(self) -> None:
         """What it has put before is gone."""
         self._put.clear()

@@ -19,6 +19,7 @@ from typing import IO, Any, NoReturn
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
 _PUNCH_HOLE = 3  # And keep the size.
+_SYNCED_BYTES, _AND_WAIT = 2**21, 7
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
@@ -364,9 +365,23 @@ def sync(path: Path) -> None:
     """Makes a file's contents, or a folder's names, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        if (size_bytes := os.fstat(descriptor).st_size) > _SYNCED_BYTES:
+            _write_back(descriptor, size_bytes)
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def _write_back(descriptor: int, size_bytes: int) -> None:
+    """Piece by piece, since other files' syncs wait behind all that is on its way to the disk."""
+    import ctypes
+
+    call = getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
+    for start in range(0, size_bytes, _SYNCED_BYTES):
+        if call is None or call(descriptor, *map(ctypes.c_long, (start, _SYNCED_BYTES)), _AND_WAIT):
+            if call and (number := ctypes.get_errno()) in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
+                raise OSError(number, os.strerror(number))  # The sync would not tell of it again.
+            return
 
 
 def write_private(path: Path, data: bytes) -> None:

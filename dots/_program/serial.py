@@ -25,7 +25,7 @@ _NO_ID = bytes(16)
 
 
 class Serial(Session):
-    """It has no Commander, and answers every request with a yes and nothing more."""
+    """It has no Commander, and answers its own requests."""
 
     serial = True
 
@@ -94,7 +94,9 @@ class Serial(Session):
                 self.listen(message.topic)
                 self.client.receive(message)
             elif (request := getattr(message, "request", None)) is not None:
-                self.client.receive(m.Reply(request, yes=True, checkpoint=found))
+                if pins := type(message) is m.PinBlob:
+                    self.store.stand_alone()
+                self.client.receive(m.Reply(request, yes=not pins, checkpoint=found))
 
     def _call(
         self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]

@@ -47,11 +47,10 @@ def prepare(cache: Path) -> None:
 
 def end_processes(attempt: object, started_at: float) -> None:
     """Call on the OS thread of a cancelled attempt, when its own code has had its chance."""
-    pid, own = os.getpid(), threading.current_thread()
-    threads = [
-        x for x in threading.enumerate() if x is own or vars(x).get("_dots_parent") is attempt
-    ]
-    children = [each for x in threads for each in processes.children(pid, x.native_id)]
+    pid = os.getpid()
+    helpers = [x.native_id for x in threading.enumerate() if vars(x).get("_dots_parent") is attempt]
+    threads = threading.get_native_id(), *helpers
+    children = [each for x in threads if x for each in processes.children(pid, x)]
     found = [x for x in children if processes.started_at(x) >= started_at - processes.TICK_S]
     if system.has_reaped_children():  # One of those may have left others behind.
         strays = set(processes.marked(os.environ.get(processes.MARK, "?")))

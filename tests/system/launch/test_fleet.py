@@ -1,5 +1,8 @@
 """`dots-worker launch`, with stand-ins for Slurm's commands."""
 
+import pytest
+
+from dots._worker.launch import slurm
 from support import BIN, wait_until
 
 
@@ -19,3 +22,10 @@ def test_a_refused_job_does_not_end_the_others(project):
 
 def test_workers_that_never_join_end_the_launch(project):
     assert "keep ending before they join" in launch(project, "echo $$", "true").finish(1).err
+
+
+@pytest.mark.parametrize("line", ["501", "501;north"])
+def test_a_banner_on_sbatchs_output_is_not_the_jobs_number(monkeypatch, tmp_path, line):
+    answer = f"-----\n  Welcome to node 4\n--> Checking 2 queues...OK\n{line}\nBye\n"
+    monkeypatch.setattr(slurm, "_run", lambda *_: answer)
+    assert slurm.Slurm(tmp_path / "access.json", [], 1, []).start("a") == "Slurm job 501"

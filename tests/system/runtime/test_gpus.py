@@ -17,6 +17,7 @@ from dots._worker import cards
         ({"nvidia": 4}, "2, 3", 2),
         ({"nvidia": 4}, "GPU-ab,-1,3", 1),
         ({"nvidia": 4, "dri": 4}, "", 0),
+        ({"nvidia": 4}, "NoDevFiles", 0),
         ({"dri": 2}, None, 2),
     ],
 )
@@ -26,9 +27,12 @@ def test_a_worker_counts_the_cards_that_it_may_use(monkeypatch, nodes, visible, 
 
     monkeypatch.setattr(cards.glob, "glob", found)
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    monkeypatch.delenv("SLURM_JOB_ID", raising=False)
     if visible is not None:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
     assert cards.count_cards() == count
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    assert cards.count_cards() == (0 if visible is None else count)
 
 
 def test_threads_side_by_side_have_different_cards_even_after_a_kill(project):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import wait_until
+from support import large_files, wait_until
 
 
 @pytest.fixture(params=[pytest.param("same host", marks=pytest.mark.full), "other hosts"])
@@ -12,11 +12,6 @@ def hosts(request, project):
         (project.folder / ".dots" / "blobs" / "token").unlink()
     project.worker(slots=2)
     return request.param
-
-
-def large_files(folder):
-    """A blob's name ends with its size, so one that is swept meanwhile needs no `stat`."""
-    return [x for x in folder.rglob("*") if len(x.name) == 48 and int(x.name[32:], 16) > 10**6]
 
 
 def test_a_large_argument_is_stored_once_and_seen_as_it_was_at_the_fork(project, hosts):
@@ -194,3 +189,71 @@ def test_a_result_that_a_neighbour_clears_from_the_cache_is_fetched_again(projec
         print(*dots.join(use()))
     """)
     assert project.run().out == f"500000 {hosts == 'other hosts'}\n"
+
+
+def test_too_many_arrays_or_too_large_a_file_are_refused_before_any_is_stored(project):
+    project.set_limits(BLOBS_PER_VALUE=5, BLOB_BYTES=10**7)
+    project.script("""
+        import numpy as np
+        with open("sparse", "wb") as file:
+            file.truncate(10**12)
+        os.mkdir("many")
+        for n in range(6):
+            open(f"many/{n}", "w").close()
+        arrays = [np.full(200_000, n) for n in range(6)]
+        files = map(dots.File, ["sparse", "many"])
+        for value in arrays, [arrays[0], np.ones(2 * 10**6)], *files:
+            try:
+                dots.fork(len)([value])
+            except dots.DotsError as error:
+                print(error)
+        assert all(os.path.getsize(each) < 10**6 for each in os.scandir(".dots/blobs"))
+    """)
+    lines = project.run().out.splitlines()
+    assert ["over the limit" in each for each in lines] == [False, True, True, False]
+
+
+def test_many_mapped_results_need_no_more_descriptors_than_there_are(project):
+    project.script("""
+        import resource, numpy as np
+        from dots._blobs import folder
+        results = [dots.fork(np.full)(20_000, n) for n in range(300)]
+        dots.join(results[0])
+        folder._MAPPED_BYTES = 1
+        resource.setrlimit(resource.RLIMIT_NOFILE, (100, 200))
+        print(sum(each[-1] for each in dots.join(results)))
+    """)
+    assert project.run().out == "44850\n"
+
+
+def test_a_restarted_commander_deletes_old_checkpoints_and_half_written_blobs(project):
+    project.commander().kill()
+    project.commander("--slots", 1, "--grace", 0.2)
+    project.script("""
+        @dots.fork
+        def work():
+            from pathlib import Path
+            state = dots.state({})
+            for n in range(5):
+                state["data"] = bytes([n]) * 2 * 10**6
+                dots.checkpoint()
+            if not marks("crashed"):
+                mark("crashed")
+                Path.chmod = lambda *_: os._exit(1)
+                return bytes(3 * 10**6)
+            mark("saved"), await_mark("go")
+        dots.join(work())
+    """)
+    program, blobs = project.start(), project.folder / ".dots" / "blobs"
+    project.await_mark("saved")
+    wait_until(lambda: len(large_files(blobs)) == 1 and not list(blobs.glob("*.part")))
+    project.mark("go")
+    program.finish()
+
+
+def test_serial_mode_keeps_large_stored_and_put_values(project):
+    project.script("""
+        dots.stored("large").save(data := b"!" * 10**6)
+        print(dots.stored("large").read() == data, dots.join(dots.fork(len)(dots.put(data))))
+    """)
+    assert project.run(DOTS_SERIAL=1).out == "True 1000000\n"

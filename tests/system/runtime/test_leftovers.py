@@ -1,0 +1,76 @@
+"""A thread that is stopped takes its processes and temporary files with it, and no others."""
+
+import os
+import signal
+
+from matrices import matrix
+from support import alive, wait_until
+
+APP = """
+import subprocess, tempfile
+MARK = 'echo $$ >> "$MARKS/{}"; exec sleep 600'
+
+@dots.fork
+def untidy(how):
+    if marks("ready"):
+        return
+    kept = tempfile.mkdtemp(prefix="kept-")
+    folder = tempfile.TemporaryDirectory(prefix="own-")
+    file = tempfile.NamedTemporaryFile(prefix="own-")
+    subprocess.Popen(["sh", "-c", MARK.format("child")])
+    subprocess.Popen(["sh", "-c", MARK.format("child")], start_new_session=True)
+    subprocess.run(["sh", "-c", 'setsid sh -c "$0" &', MARK.format("child")])
+    await_mark("child", 3)
+    mark("ready")
+    with folder, file:
+        time.sleep(600) if how == "stuck" else await_mark("never")
+
+thread = untidy(sys.argv[1])
+await_mark("ready")
+if sys.argv[1] in ("cancel", "stuck"):
+    dots.cancel(thread)
+await_mark("go")
+"""
+
+
+@matrix(how=["cancel", "worker", "slot", "stuck", "program"], quick=2)
+def test_nothing_is_left_of_it(project, how):
+    project.script(APP)
+    program = project.start("app.py", how)
+    [slot] = project.await_mark("ready")
+    victims = {"slot": slot, "worker": project.supervisors()[0].pid, "program": program.pid}
+    if how in victims:
+        os.kill(victims[how], signal.SIGKILL)
+    temporary = project.root / "tmp"
+    wait_until(lambda: not any(map(alive, project.marks("child"))), "its processes to end")
+    wait_until(lambda: not list(temporary.glob("own-*")), "its files to go")
+    project.mark("go")
+    program.finish(None)
+    wait_until(lambda: [x.name[:5] for x in temporary.iterdir()] == ["kept-"])
+
+
+def test_a_cancel_spares_the_processes_of_a_parent_on_the_same_slot(project):
+    project.script("""
+        import subprocess
+
+        @dots.fork
+        def loser():
+            subprocess.Popen(["sh", "-c", 'echo $$ >> "$MARKS/child"; exec sleep 600'])
+            await_mark("never")
+
+        @dots.fork
+        def parent():
+            own, thread = subprocess.Popen(["sleep", "600"]), loser()
+            while not marks("child"):
+                thread.done()
+            dots.cancel(thread)
+            dots.join(dots.fork(await_mark)("gone"))
+            return own.poll()
+
+        print(dots.join(parent()))
+    """)
+    program = project.start(DOTS_SLOTS=1)
+    [child] = project.await_mark("child")
+    wait_until(lambda: not alive(child))
+    project.mark("gone")
+    assert program.finish().out == "None\n"
