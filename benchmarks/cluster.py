@@ -94,10 +94,17 @@ def parents() -> dict[str, float]:
     return harness.run_fresh(CASES, "parents")
 
 
-def slots(count: int) -> dict[str, float]:
+def slots(count: int, seconds: float) -> dict[str, float]:
     with site() as here:
         commander = psutil.Process(here.commander().pid)
-        return here.figures(HERE / "many_slots.py", count, commander.pid)
+        return here.figures(HERE / "many_slots.py", count, seconds, commander.pid)
+
+
+def await_rounds(log: Path) -> None:
+    log.touch()
+    wanted = log.read_text().count("\n") + 35
+    while log.read_text().count("\n") < wanted:
+        time.sleep(0.01)
 
 
 def failover(url: str, kills: int) -> dict[str, float]:
@@ -108,10 +115,10 @@ def failover(url: str, kills: int) -> dict[str, float]:
         for kill in range(kills):
             listen = "--listen", f"127.0.0.1:{7420 + kill % 2}"
             standby = here.commander("--standby", *listen, until="Standing by")
-            time.sleep(0.3)
+            await_rounds(here.folder / "runs")
             leader.kill(), times.append(time.time())
             read_until(leader := standby, "dots-worker join")
-        time.sleep(2)
+        await_rounds(here.folder / "runs")
         (here.folder / "part").write_text(json.dumps(times))
         os.rename(here.folder / "part", here.folder / "kills")
         return figures_of(program)
@@ -123,11 +130,12 @@ def main() -> None:
     parser.add_argument("--cases", nargs="*", choices=names, default=names)
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--slots", type=int, default=10_000)
+    parser.add_argument("--seconds", type=float, default=2.0, help="Of those slots' threads.")
     parser.add_argument("--db", metavar="URL", help="An empty database, to measure failover too.")
     options = parser.parse_args()
 
     def measure(name: str) -> dict[str, float]:
-        return slots(options.slots) if name == "slots" else globals()[name]()  # type: ignore[no-any-return]
+        return globals()[name](*(options.slots, options.seconds) if name == "slots" else ())  # type: ignore[no-any-return]
 
     found = harness.medians(options.cases, measure, options.rounds)
     if options.db:

@@ -1,7 +1,8 @@
-"""Simulated slots with 2 s threads, on a real Commander: `many_slots.py SLOTS COMMANDER_PID`.
+"""Simulated slots on a real Commander: `many_slots.py SLOTS THREAD_SECONDS COMMANDER_PID`.
 
 Each slot and each worker of 50 has its own encrypted connection, with heartbeats. Two processes
-have half each, and one is also the program. They share the cores with the Commander, which a real cluster would not.
+have half each, and one is also the program. They share the cores with the Commander, which a real
+cluster would not.
 """
 
 import heapq
@@ -21,7 +22,7 @@ from dots._protocol import messages as m
 from dots._wire import sockets
 from dots._wire.access import find_access, read_access
 
-SLOTS, commander = int(sys.argv[1]), psutil.Process(int(sys.argv[2]))
+SLOTS, SECONDS, commander = int(sys.argv[1]), float(sys.argv[2]), psutil.Process(int(sys.argv[3]))
 PER_WORKER, WARM_UP_S, MEASURED_S = 50, 6.0, 10.0
 
 if system.allow_descriptors(wanted := SLOTS + SLOTS // 10 + 100) < wanted:
@@ -29,7 +30,7 @@ if system.allow_descriptors(wanted := SLOTS + SLOTS // 10 + 100) < wanted:
 ours, theirs = multiprocessing.Pipe()
 leads = os.fork()
 other = ours if leads else theirs
-access, context = read_access(find_access()), sockets.new_context()
+access, context = read_access(find_access()), sockets.new_context(8)
 context.set(zmq.MAX_SOCKETS, 2 * SLOTS)
 poller, by_descriptor = select.epoll(), {}
 due: list[tuple[float, int, sockets.Socket]] = []
@@ -58,7 +59,7 @@ def receive(socket: sockets.Socket) -> None:
         for message in m.decode(sockets.receive_frame(socket), at_commander=False):
             if type(message) is m.Run:
                 now = time.monotonic()
-                runs.append((now, end := now + chance.uniform(1.5, 2.5)))
+                runs.append((now, end := now + SECONDS * chance.uniform(0.75, 1.25)))
                 heapq.heappush(due, (end, message.assignment.attempt, socket))
             welcomed += type(message) is m.Welcome
             finished += type(message) is m.Finished
@@ -75,7 +76,7 @@ def turn() -> None:
     for _ in range(500):
         if due and due[0][0] <= time.monotonic():
             _, attempt, socket = heapq.heappop(due)
-            send(socket, m.Started(attempt), m.Done(attempt, outcome, 2.0), m.Active(False))
+            send(socket, m.Started(attempt), m.Done(attempt, outcome, SECONDS), m.Active(False))
 
 
 for _ in range(SLOTS // 2 // PER_WORKER):

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import fcntl
+import functools
 import os
 import resource
 import select
@@ -19,7 +20,8 @@ from typing import IO, Any, NoReturn
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
 _PUNCH_HOLE = 3  # And keep the size.
-_SYNCED_BYTES, _AND_WAIT = 2**21, 7
+_SYNCED_BYTES = 2**21
+_WRITE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
@@ -365,23 +367,30 @@ def sync(path: Path) -> None:
     """Makes a file's contents, or a folder's names, survive a power cut."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        if (size_bytes := os.fstat(descriptor).st_size) > _SYNCED_BYTES:
-            _write_back(descriptor, size_bytes)
+        # Piece by piece, since other files' syncs wait behind all that is on its way to the disk.
+        for start in range(0, os.fstat(descriptor).st_size - _SYNCED_BYTES, _SYNCED_BYTES):
+            write_back(descriptor, start, _SYNCED_BYTES, wait=True)
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
 
 
-def _write_back(descriptor: int, size_bytes: int) -> None:
-    """Piece by piece, since other files' syncs wait behind all that is on its way to the disk."""
+def write_back(descriptor: int, start: int, size_bytes: int, *, wait: bool) -> None:
+    """Sends part of a file on its way to the disk, if the system can."""
     import ctypes
 
-    call = getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None)
-    for start in range(0, size_bytes, _SYNCED_BYTES):
-        if call is None or call(descriptor, *map(ctypes.c_long, (start, _SYNCED_BYTES)), _AND_WAIT):
-            if call and (number := ctypes.get_errno()) in (errno.EIO, errno.ENOSPC, errno.EDQUOT):
-                raise OSError(number, os.strerror(number))  # The sync would not tell of it again.
-            return
+    failed = (call := _sync_file_range()) and call(descriptor, start, size_bytes, 7 if wait else 2)
+    if failed and (number := ctypes.get_errno()) in _WRITE_ERRORS:
+        raise OSError(number, os.strerror(number))  # A sync would not tell of it again.
+
+
+@functools.cache
+def _sync_file_range() -> Any:
+    import ctypes
+
+    if call := getattr(ctypes.CDLL(None, use_errno=True), "sync_file_range", None):
+        call.argtypes = ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint
+    return call
 
 
 def write_private(path: Path, data: bytes) -> None:

@@ -6,7 +6,7 @@ docs/reliability.md explains them to users; change both together.
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
 FRAME_BYTES = 64 * MIB  # A larger one is dropped.
-PART_BYTES = 128 * KIB  # Frames go in parts. A link must carry one of them within SILENCE_S.
+PART_BYTES = 128 * KIB  # Frames go in parts. A link must carry one well within SILENCE_S.
 INLINE_BYTES = 128 * KIB  # Anything larger travels as a blob.
 CHUNK_BYTES = MIB  # Blobs cross the network in pieces of this size.
 PEER_BYTES = 4 * MIB  # From this size they go from worker to worker.
@@ -33,7 +33,7 @@ SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
 QUICK_S = 0.0005  # What a thread of the cluster costs. A function that takes less may run inline.
 PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
 WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
-SILENCE_S = 10.0  # A host that answers no heartbeat for this long is lost.
+SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
 GRACE_S = 20.0  # How long the threads of a lost owner run on.
 AWAY_S = (

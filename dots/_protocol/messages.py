@@ -764,6 +764,6 @@ def decode(frame: bytes, *, at_commander: bool) -> Sequence[Message]:
     if frame[:2] != VERSION:
         raise OtherVersion
     try:
-        return (_to_commander if at_commander else _from_commander).decode(frame[2:])
+        return (_to_commander if at_commander else _from_commander).decode(memoryview(frame)[2:])
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         raise Malformed(str(error)) from None

@@ -24,8 +24,8 @@ class CannotListen(DotsError):
 class Door:
     """A route names one connection."""
 
-    def __init__(self, server_secret: bytes) -> None:
-        self._context = sockets.new_context()
+    def __init__(self, server_secret: bytes, io_threads: int = 1) -> None:
+        self._context = sockets.new_context(io_threads)
         # Without a ZAP handler, CURVE would admit anyone who knows the server's public key.
         self._zap = self._context.socket(zmq.REP)
         self._zap.bind("inproc://zeromq.zap.01")

@@ -1,4 +1,4 @@
-"""A passing connection to another worker, for one blob."""
+"""A passing connection to another worker, for one blob. It answers with bare chunks."""
 
 import contextlib
 import itertools
@@ -28,11 +28,9 @@ def link(source: m.Source, access: Access) -> Iterator[Post]:
         return reply
 
     def reply() -> m.Reply:
-        if socket in dict(poller.poll(_REPLY_MS)):
-            match m.decode(sockets.receive_frame(socket), at_commander=False):
-                case [m.Reply() as found]:
-                    return found
-        raise lost
+        if socket not in dict(poller.poll(_REPLY_MS)):
+            raise lost
+        return m.Reply(0, chunk=sockets.receive_frame(socket))
 
     context = sockets.new_context()
     try:
@@ -47,7 +45,7 @@ def link(source: m.Source, access: Access) -> Iterator[Post]:
             yield post
         finally:
             socket.disable_monitor()
-    except (zmq.ZMQError, m.Malformed):
+    except zmq.ZMQError:
         raise lost from None
     finally:
         context.destroy(0)

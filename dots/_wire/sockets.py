@@ -25,8 +25,9 @@ _REFUSALS = (
 )
 
 
-def new_context() -> zmq.Context[Socket]:
-    context: zmq.Context[Socket] = zmq.Context()
+def new_context(io_threads: int = 1) -> zmq.Context[Socket]:
+    """Each heartbeat makes an I/O thread search the timers of all of its connections."""
+    context: zmq.Context[Socket] = zmq.Context(io_threads)
     if (policy := system.batch_policy()) is not None:
         # On a busy machine ZeroMQ's thread then waits its turn, and sends many messages in one go,
         # instead of preempting the sender for each.
@@ -39,8 +40,8 @@ def tune(socket: Socket) -> None:
     socket.sndhwm = socket.rcvhwm = 0
     socket.linger = 0
     socket.maxmsgsize = limits.FRAME_BYTES
-    socket.heartbeat_ivl = 1000
-    socket.heartbeat_timeout = int(limits.SILENCE_S * 1000)
+    socket.heartbeat_ivl = int(limits.SILENCE_S * 250)
+    socket.heartbeat_timeout = int(limits.SILENCE_S * 750)
 
 
 def resolve(address: str) -> list[str]:

@@ -49,7 +49,7 @@ class Holder:
             with contextlib.suppress(m.Malformed):
                 match m.decode(frame, at_commander=True):
                     case [m.Download() as question]:
-                        self._door.send(route, m.encode([self._answer(question)]))
+                        self._door.send(route, self._answer(question).chunk)
         return True
 
     def _blobs(self) -> tuple[bytes, ...]:

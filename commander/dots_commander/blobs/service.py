@@ -12,6 +12,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 
 from dots._blobs.folder import TOKEN_FILE, BlobFolder, blob_size
+from dots._os import system
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.blobs.errands import Errands
@@ -185,6 +186,7 @@ def _store(folder: BlobFolder, peer: bytes, message: m.Upload) -> m.Reply:
         with open(os.open(part, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
             file.seek(message.offset)
             file.write(message.chunk)
+            system.write_back(file.fileno(), message.offset, len(message.chunk), wait=False)
     except OSError:
         part.unlink(missing_ok=True)
         raise

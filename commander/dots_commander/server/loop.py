@@ -40,7 +40,7 @@ _PINGED_SLOTS = 1000  # At a time. Their supervisors tell of most losses.
 _RESTARTS_S = 0.05
 _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
-_DISK_THREADS = 8
+_DISK_THREADS, _IO_THREADS = 8, 16
 _DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 48
 _EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
 _HELLOS = frozenset(typing.get_args(m.Hello))
@@ -75,6 +75,7 @@ class Server:
     ) -> None:
         self.stopping = False
         self._embedded = embedded
+        system.limit_arenas()
         self._descriptors = system.allow_descriptors(_DESCRIPTORS)
         with contextlib.ExitStack() as stack:
             self.folder = StateFolder(path, 0.1 if embedded else 1.5, on_server=bool(url))
@@ -82,7 +83,7 @@ class Server:
             blobs = BlobFolder(self.folder.blobs)
             self._history = History(path, blobs, int(history_gb * limits.GIB), url, patience)
             stack.callback(self._history.close)
-            self._door = door = Door(self.folder.server_secret)
+            self._door = door = Door(self.folder.server_secret, 1 if embedded else _IO_THREADS)
             stack.callback(door.close)
             self._listener = Listener(door)
             now = self._started_at = time.monotonic()
