@@ -117,7 +117,7 @@ def test_a_commander_and_a_worker_raise_their_limits_on_open_files(project):
 
 
 def test_a_hard_limit_on_open_files_is_named(project):
-    commander = project.commander(prefix=limited("-n 56"))
+    commander = project.commander(prefix=limited("-n 88"))
     project.worker(slots=10)
     wait_until(lambda: "ulimit -Hn" in commander.err)
     command = *limited("-n 56"), BIN / "dots-worker", "join", "--slots", 20
