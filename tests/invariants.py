@@ -65,6 +65,7 @@ def _check_worker(state, worker):
             for name, amount in each.resources:
                 used[name] += amount
         spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
+        spare &= not slot.retired
         spare &= len(worker.slots) >= worker.processes  # A wide thread may wait for a new process.
         for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
             if slot.job in (job, None) and placement.serves(worker, job):

@@ -10,7 +10,7 @@ import os
 import socket
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -79,6 +79,12 @@ class Store:
         """With no Commander, the cache is where blobs are stored."""
         self._direct = self.cache()
 
+    def keep_only(self, blobs: Container[bytes]) -> None:
+        """For one that stands alone."""
+        for blob in self._direct or ():
+            if blob not in blobs:
+                self.cache().evict(blob)
+
     def forget(self) -> None:
         """What it has put before is gone."""
         self._put.clear()
@@ -117,8 +123,9 @@ class Store:
     def get(self, blob: bytes, *, again: bool) -> Buffer:
         while True:
             # Another reader may clear it from the cache at any moment. It is then fetched anew.
+            path = self.path(blob)
             with contextlib.suppress(FileNotFoundError):
-                data = read_file(self.path(blob))
+                data = read_file(path)
                 break
         if not (again or self._direct or self._shares(blob)):
             self.cache().evict(blob)
@@ -147,7 +154,8 @@ class Store:
         if self._cache is None:
             self._scratch = Scratch()
             self._cache = Cache(self._scratch.path, in_slot=False)
-        self._cache.path.mkdir(0o700, exist_ok=True)  # Some hosts clear out old temporary files.
+        with contextlib.suppress(OSError):  # Some hosts clear out old temporary files.
+            self._cache.path.mkdir(0o700, parents=True, exist_ok=True)
         return self._cache
 
     def close(self) -> None:

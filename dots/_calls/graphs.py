@@ -11,6 +11,7 @@ import pickle
 import time
 from collections import deque
 from collections.abc import Callable
+from itertools import islice, takewhile
 from typing import Any
 
 from msgspec.structs import replace
@@ -95,16 +96,17 @@ class Graphs:
         return True
 
     def _send_all(self) -> None:
-        ready, self._ready = self._ready, deque()
+        """Calls leave the queue last, so that Ctrl-C in a notebook strands none."""
         most = max(_FEWEST, min(_MOST, int(_GRAPH_S / self._seconds_each)))
-        while ready:
-            calls = [first := ready.popleft()]
-            while ready and len(calls) < most and _alike(first, ready[0]):
-                calls.append(ready.popleft())
+        if ready := self._ready:
+            (first := ready[0]).parent.session.client.deferred.append(self._send_all)
+            calls = list(takewhile(functools.partial(_alike, first), islice(ready, most)))
             places, nodes = _gather(first, calls, most)
             worth = len(nodes) >= _FEWEST and self._send(first, list(places), nodes)
-            for call in [each for each in calls if not (worth and each in places)]:
-                call.give_back()
+            for call in calls:
+                if not (worth and call in places):
+                    call.give_back()
+                ready.popleft()
 
     def _send(self, first: Node, calls: list[Node], nodes: list[Work]) -> bool:
         parent, pattern, client = first.parent, first.direct, first.parent.session.client

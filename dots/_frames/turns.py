@@ -73,7 +73,7 @@ class Turns(Generic[P]):
         self._resumable: deque[Waiter] = deque()
         self._conflicts: dict[tuple[P, P], tuple[str | None, float]] = {}
         self._last: P | None = None
-        self._reported_active = False
+        self._reported_active = self._retired = False
         self._brief = False  # A brief thread has just ended.
         self._out: list[m.Message] = []
         self._unannounced: list[m.Message] = []
@@ -86,6 +86,7 @@ class Turns(Generic[P]):
         return [
             m.SlotHello(self._worker, self.job, self._cores),
             m.Active(self._reported_active),
+            *[m.Retiring()] * self._retired,
             *(m.Resume(each.assignment, each.attempt.cancelled) for each in turns),
             *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.call.timeout_s),
             *outputs,
@@ -155,9 +156,14 @@ class Turns(Generic[P]):
             for number in numbers:
                 self._cancel(number)
 
+    def retire(self) -> None:
+        """Its process is no longer fit for a new thread."""
+        self._retired = True
+        self._out.append(m.Retiring())
+
     def advance(self, now: float) -> P | None:
         """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
-        waited = self._queue and now - self._queued_at > _PREFETCH_WAIT_S
+        waited = self._queue and (self._retired or now - self._queued_at > _PREFETCH_WAIT_S)
         if waited and (numbers := self._take_queue()):  # Another slot should have them.
             self._out.append(m.GivenBack(numbers))
         if self._resumable:

@@ -19,7 +19,9 @@ _MUTATORS = frozenset(
 )
 _IMPORTERS = frozenset({"import_module", "__import__"})
 _LOCATORS = (("pkgutil", "resolve_name"), ("pydoc", "locate"), ("runpy", "run_module"))
-_CALLEES = frozenset({*_LOADS, *_ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_BORROW"})
+_CALLEES = frozenset(
+    {*_LOADS, *_ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
+)
 _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 

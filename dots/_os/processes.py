@@ -22,6 +22,9 @@ def has_died(its_identity: str) -> bool:
     """False if that cannot be seen from here."""
     place, _, rest = its_identity.partition(" ")
     pid = rest.partition(" ")[0]
+    host, here = place.partition("/")[0], _here().partition("/")[0]
+    if host and host == here and place.split("/")[1:2] != _here().split("/")[1:2]:
+        return True  # The host has restarted since.
     if not (place and place == _here() and pid.isdecimal() and len(pid) < 10):
         return False
     try:
@@ -83,9 +86,14 @@ def _signal(pids: Iterable[int], number: int) -> None:
 
 @functools.cache
 def _here() -> str:
+    """The host, its boot, and the space of process ids."""
     with contextlib.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return boot + os.readlink("/proc/self/ns/pid")
+        machine = Path("/etc/machine-id")
+        host = machine.exists() and machine.read_text().strip()
+        return "/".join(
+            [f"{host}@{os.uname()[1]}" if host else "", boot, os.readlink("/proc/self/ns/pid")]
+        )
     return ""
 
 

@@ -35,11 +35,12 @@ def slot_mark(scratch: Path, pid: int) -> str:
     return f"{scratch.name} {pid} "
 
 
-def clear_slot(scratch: Path, pid: int, *, strays_too: bool) -> None:
-    """For one that has ended. A stray is a process that has left the slot's group."""
-    if strays_too:
+def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:
+    """For one that has ended. What an idle one has left, outside its group, was meant to stay."""
+    folder = slot_folder(scratch, pid)
+    if was_working:
         processes.kill(processes.marked(slot_mark(scratch, pid)))
-    for link in (folder := slot_folder(scratch, pid)).glob(f"*{LEFTOVER}"):
+    for link in folder.glob(f"*{LEFTOVER}") if was_working else ():
         with contextlib.suppress(OSError):
             path = link.readlink()
             shutil.rmtree(path, ignore_errors=True) if path.is_dir() else os.unlink(path)
@@ -49,7 +50,7 @@ def clear_slot(scratch: Path, pid: int, *, strays_too: bool) -> None:
 def _clear(scratch: Path) -> None:
     for folder in scratch.glob("slot-*"):
         system.end_group(pid := int(folder.name.partition("-")[2]), at_once=True)
-        clear_slot(scratch, pid, strays_too=True)
+        clear_slot(scratch, pid, was_working=True)
     shutil.rmtree(scratch, ignore_errors=True)
 
 

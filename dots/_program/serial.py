@@ -90,6 +90,9 @@ class Serial(Session):
                 self._saved |= {each.scope: each for each in message.checkpoints}
             for scope in message.scopes if type(message) is m.Discard else ():
                 self._saved.pop(scope, None)
+            if isinstance(message, m.Save | m.Discard):
+                saved = (blob for each in self._saved.values() for blob in each.value.blobs)
+                self.store.keep_only({*saved, *self.client.pins.declaration().blobs})
             if type(message) is m.Broadcast:
                 self.listen(message.topic)
                 self.client.receive(message)

@@ -513,6 +513,10 @@ class Movable(Message):
     attempts: tuple[Count, ...]
 
 
+class Retiring(Message):
+    """The slot finishes what it has begun, and gives back all else."""
+
+
 class Stopped(Message):
     """A cancelled attempt is gone."""
 
@@ -733,7 +737,7 @@ ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches | ListResults
-    | FromHost | Pace | Shown
+    | FromHost | Pace | Shown | Retiring
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize

@@ -62,7 +62,7 @@ class Attempt(Caller):
         self.kept: tuple[m.Keep, ...] = ()  # What a batch has to record.
         self.changed = ""  # Since its recorded result was made.
         self.os_thread = 0
-        self.started_at = 0.0
+        self.started_at = self.resumed_at = 0.0
         self._equipment = equipment
         self._pins: object = None  # Of its outcome.
         self._replayed = False  # As a stage.

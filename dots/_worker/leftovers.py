@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dots._os import processes, scratch, system
+from dots._worker.attempt import Attempt
 
 
 def prepare(cache: Path) -> None:
@@ -28,6 +29,8 @@ def prepare(cache: Path) -> None:
         @functools.wraps(original)
         def init(self: Any, *args: Any, **kwargs: Any) -> None:
             original(self, *args, **kwargs)
+            if os.getpid() != pid:
+                return
             own = vars(self)
             if (
                 getattr(own["_closer"], "delete", False)
@@ -45,15 +48,17 @@ def prepare(cache: Path) -> None:
     note_instances(tempfile._TemporaryFileWrapper)
 
 
-def end_processes(attempt: object, started_at: float) -> None:
-    """Call on the OS thread of a cancelled attempt, when its own code has had its chance."""
-    pid = os.getpid()
+def end_processes(attempt: Attempt) -> bool:
+    """Call on a cancelled one's OS thread, after its own code. Returns whether there were any."""
+    pid, since = os.getpid(), attempt.started_at - processes.TICK_S
     helpers = [x.native_id for x in threading.enumerate() if vars(x).get("_dots_parent") is attempt]
     threads = threading.get_native_id(), *helpers
     children = [each for x in threads if x for each in processes.children(pid, x)]
-    found = [x for x in children if processes.started_at(x) >= started_at - processes.TICK_S]
+    found = [each for each in children if processes.started_at(each) >= since]
     if system.has_reaped_children():  # One of those may have left others behind.
         strays = set(processes.marked(os.environ.get(processes.MARK, "?")))
         strays.difference_update(processes.with_descendants([pid]))
-        found += [x for x in strays if processes.started_at(x) >= started_at - processes.TICK_S]
+        # One from before its last join may be that of another thread.
+        found += [x for x in strays if processes.started_at(x) >= max(since, attempt.resumed_at)]
     processes.kill(found)
+    return bool(found)

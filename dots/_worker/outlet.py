@@ -13,7 +13,7 @@ _UNSENT_BYTES = 16 * MIB  # While the Commander is away.
 
 class Outlet:
     def __init__(self, connection: Connection, client: Client) -> None:
-        self.has_waiters = False
+        self.waiters: set[int] = set()  # OS threads.
         self._connection, self._client = connection, client
         self._unsent: list[m.Message] = []
         self._owed_bytes = self._asked_bytes = 0
@@ -38,10 +38,12 @@ class Outlet:
     def wait(self) -> None:
         """Not under the lock, without which no answer can arrive."""
         while not (self.has_room() or self._connection.lock._is_owned()):  # type: ignore[attr-defined]
-            self.has_waiters = True
-            self._answered.wait(0.1)
-            self._answered.clear()
-            self.has_waiters = False
+            try:
+                self.waiters.add(threading.get_ident())
+                self._answered.wait(0.1)
+                self._answered.clear()
+            finally:
+                self.waiters.discard(threading.get_ident())
 
     def take_unsent(self) -> list[m.Message]:
         unsent, self._unsent = self._unsent, []

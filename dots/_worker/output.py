@@ -114,7 +114,7 @@ class Capture:
 
     def flush(self, *, native: bool = True) -> None:
         """Call under the slot's lock."""
-        if self._outlet.has_waiters:  # One of them may hold a stream's own lock.
+        if self._outlet.waiters:  # One of them may hold a stream's own lock.
             self.is_behind = True
             return
         present = [sys.stdout, sys.stderr]

@@ -75,8 +75,7 @@ class SlotProcess:
         for file in self._files.values():
             file.close()
         processes.resume(self._paused)
-        scratch.clear_slot(self._cache, self.child.pid, strays_too=self._is_working())
+        scratch.clear_slot(self._cache, self.child.pid, was_working=self._is_working())
 
     def _is_working(self) -> bool:
-        """If not, a process that has left its group was meant to stay."""
         return bool(self.status.running()[1] or self.status[BLOCKED])

@@ -140,6 +140,7 @@ class Slot(Session):
                 self._advance()
             self._connection.wake()
             waiter.sleep(None)
+        attempt.resumed_at = time.time()
         attempt.check()
         if waiter.os_thread == attempt.os_thread:
             self._habitat.enter()
@@ -273,9 +274,10 @@ class Slot(Session):
                 attempt = attempt or inbox.get()
                 outcome = contextvars.Context().run(attempt.execute, self._switcher)
                 self._switcher.tidy()
-                if attempt.cancelled:
-                    leftovers.end_processes(attempt, attempt.started_at)
+                killed = attempt.cancelled and leftovers.end_processes(attempt)
                 with self.lock:
+                    if killed:  # A cache may hold a pool of those processes.
+                        self._turns.retire()
                     # If there is a queue, the end of a later thread sends the native output.
                     self._capture.flush(native=not self._turns.has_queue())
                     if attempt.cancelled or not self._capture.is_behind:

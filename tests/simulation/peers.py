@@ -142,6 +142,8 @@ class Slot(Peer):
             next(attempt.steps)
         except StopIteration as end:
             self.live.remove(attempt)
+            if attempt.cancelled and self.world.faulty and self.world.chance(0.2):
+                self.turns.retire()
             stateful = bool(attempt.node and attempt.node.steps)
             self.turns.end(attempt, end.value, self.world.now, stateful=stateful, span=(0, 0))
             assert not attempt.children, "a child outlived its parent"

@@ -32,17 +32,18 @@ class _Note:
     seen_at: float  # In seconds since 1970.
     inherited: bool = False
     left: bool = False
+    heard: bool = False  # By this Commander.
 
 
 class Pins:
     def __init__(
-        self, notes: Path, job_of: Callable[[bytes], JobInfo | None], grace_s: float
+        self, folder: Path, job_of: Callable[[bytes], JobInfo | None], grace_s: float
     ) -> None:
         self.released: set[bytes] = set()  # For the sweep to take.
-        self._folder, self._job_of, self._grace_s = notes, job_of, grace_s
+        self._folder, self._job_of, self._grace_s = folder / "jobs", job_of, grace_s
         self._peers: dict[bytes, _Peer] = {}
         self._notes: dict[bytes, _Note] = {}
-        for path in notes.glob("*"):
+        for path in self._folder.glob("*"):
             with contextlib.suppress(OSError, ValueError):
                 note = _Note(path.read_text(errors="replace"), path.stat().st_mtime, True)
                 self._notes[bytes.fromhex(path.name)] = note
@@ -87,9 +88,9 @@ class Pins:
     def knows(self, peer: bytes) -> bool:
         return peer in self._peers
 
-    def any_job(self, *, inherited: bool = False) -> bool:
-        """Whether there is one that may have pins, or else pins that were never declared here."""
-        return any(each.inherited or not inherited for each in self._notes.values())
+    def any_job(self, *, inherited: bool) -> bool:
+        """Whether one may have pins. Those of an `inherited` one may never have been declared."""
+        return any(each.inherited if inherited else each.heard for each in self._notes.values())
 
     def expire(self, now: float, running: Container[bytes], *, settled: bool) -> set[bytes]:
         """`settled` says that earlier peers have had time to return. Returns those that went."""
@@ -117,8 +118,15 @@ class Pins:
 
     def _note(self, job: JobInfo) -> None:
         note = self._notes.setdefault(job.id, _Note("?", time.time()))
+        note.heard = True
         if note.process != job.process:  # A submitted job has one for each run.
             note.process, note.left = job.process, False
             with contextlib.suppress(OSError):
                 self._folder.mkdir(0o700, exist_ok=True)
                 (self._folder / job.id.hex()).write_text(job.process)
+
+
+def are_possible(folder: Path) -> bool:
+    """Whether a job may have pins in a state folder that has no Commander."""
+    (pins := Pins(folder, lambda _: None, 0)).expire(0, (), settled=True)
+    return pins.any_job(inherited=True)

@@ -32,7 +32,7 @@ class BlobService:
         self.errands, self.token = errands, os.urandom(16)
         self._history, self._scheduler, self._send = history, scheduler, send
         self._folder, self._state = history.blobs, scheduler.state
-        self._pins = Pins(history.folder / "jobs", scheduler.job_of, self._state.grace_s)
+        self._pins = Pins(history.folder, scheduler.job_of, self._state.grace_s)
         self._sources = Sources(self._state.copies, send)
         self._candidates: set[bytes] = set()
         self._settled_at = self._state.now + 3 * self._state.grace_s
@@ -133,11 +133,15 @@ class BlobService:
     def sweep_all(self) -> None:
         """For when every program has gone, so that only the history and frozen ones need blobs."""
         self._pins.expire(self._state.now, (), settled=True)
-        if not self._pins.any_job():
-            with contextlib.suppress(OSError):
-                for blob in self._history.unreferenced(self._folder):
-                    self._delete(blob)
-                self._remove_parts(lambda _: True)
+        if self._pins.any_job(inherited=False):
+            return
+        with contextlib.suppress(OSError):
+            spares_old = self._pins.any_job(inherited=True)
+            for blob in self._history.unreferenced(
+                (self._new or ()) if spares_old else self._folder
+            ):
+                self._delete(blob)
+            self._remove_parts(self._pins.knows if spares_old else lambda _: True)
 
     def _answer(self, peer: bytes, request: int, blob: bytes, work: Callable[[], m.Reply]) -> None:
         def then(reply: m.Reply | OSError) -> None:

@@ -27,6 +27,10 @@ class _Spread:
     waiting: deque[tuple[bytes, m.Locate]] = field(default_factory=deque)
     moved_at: float = 0.0
 
+    def leave(self, peer: bytes) -> None:
+        self.fetching.pop(peer, None)
+        self.waiting = deque(each for each in self.waiting if each[0] != peer)
+
 
 class Sources:
     def __init__(self, copies: dict[bytes, set[bytes]], send: Send) -> None:
@@ -54,7 +58,7 @@ class Sources:
             self._copies.setdefault(message.blob, set()).add(message.worker)
         self._drop(message.blob, message.missed)
         if spread := self._spreads.get(message.blob):
-            spread.fetching.pop(peer, None)
+            spread.leave(peer)
             spread.moved_at = self.now
             self._answer(message.blob)
         self._send(peer, [m.Reply(message.request)])
@@ -84,8 +88,7 @@ class Sources:
             for number in [number for number, each in self._relays.items() if each[0] == peer]:
                 self.relayed(m.Reply(number))
         for spread in self._spreads.values():
-            spread.fetching.pop(peer, None)
-            spread.waiting = deque(each for each in spread.waiting if each[0] != peer)
+            spread.leave(peer)
         self.answer_all()
 
     def forget(self, blobs: Iterable[bytes]) -> None:

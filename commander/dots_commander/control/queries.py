@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from dots._blobs.folder import BlobFolder
 from dots._errors import DotsError
 from dots._protocol.control import JobReport, Log, Request, Status
+from dots_commander.blobs import pins
 from dots_commander.control import traces, views
 from dots_commander.control.traces import Traces
 from dots_commander.history import History, browsing
@@ -140,7 +141,9 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
     history = History(folder.path, blobs)
     try:
         answer = browsing.answer(history, request, [])
-        for blob in history.unreferenced(history.unused_blobs):
+        for blob in (
+            () if pins.are_possible(folder.path) else history.unreferenced(history.unused_blobs)
+        ):
             blobs.delete(blob)
         if request.action in ("forget", "prune"):
             history.shrink()

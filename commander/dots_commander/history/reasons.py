@@ -36,7 +36,7 @@ def parts_of(connection: Connection, recipe: bytes) -> parts.Parts | None:
 
 
 def drop_unused_parts(connection: Connection) -> None:
-    used = {row.code + row.data + row.more for row in connection.execute(select(recipes))}
+    used = {row.code + row.data + (row.more or b"") for row in connection.execute(select(recipes))}
     used.update(connection.scalars(select(checkpoints.c.recipe)))
     table = schema.parts
     for recipe in set(connection.scalars(select(table.c.recipe))) - used:
@@ -66,7 +66,7 @@ def _uses(connection: Connection, function: str | None) -> dict[str, dict[bytes,
     found: dict[str, dict[bytes, _Use]] = defaultdict(dict)
     for row in connection.execute(query.order_by(recipes.c.at)):
         use = found[row.function].setdefault(row.job, _Use(row.job, row.at, row.source, row.clean))
-        use.recipes.append(row.code + row.data + row.more)
+        use.recipes.append(row.code + row.data + (row.more or b""))
     sampled = select(samples).where(samples.c.function == function) if function else select(samples)
     for row in connection.execute(sampled):
         if row.job in found.get(row.function, ()):

@@ -167,6 +167,8 @@ class Scheduler:
                 if thread := slot.threads.get(attempt):
                     started = attempt not in slot.unstarted
                     threads.requeue(state, thread, started=started, stop=started)
+        elif type(message) is m.Retiring:
+            slot.retired = True
         elif type(message) is m.Movable:
             slot.movable = message.attempts
         elif type(message) is m.Stopped:

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from dots._protocol import limits
 from dots._protocol.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import capacity, gangs, locality, needs, reservations
+from dots_commander.scheduler import capacity, crowding, gangs, locality, needs, reservations
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
 _SHORT_S = 0.002
@@ -107,7 +107,8 @@ def _idle_slots(worker: Worker, thread: Thread) -> list[Slot]:
 
 
 def _suits(slot: Slot, thread: Thread) -> bool:
-    return slot.job is None or (slot.job is thread.job and slot.cores == thread.call.cores)
+    ours = slot.job is thread.job and slot.cores == thread.call.cores
+    return (slot.job is None or ours) and not slot.retired
 
 
 def _rank(job: Job) -> tuple[bool, int, int]:
@@ -194,7 +195,8 @@ def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False
     if not (idle := _idle_slots_for(worker, thread, shelter)):
         _grow(state, worker)
         return False
-    if not (idle := [each for each in idle if anyway or _has_room(each, thread)]):
+    if not (idle := [each for each in idle if anyway or crowding.has_room(each, thread)]):
+        state.crowded = True
         return False
     # Best is one where no blocked parent would have to resume beside the new thread.
     slot = min(idle, key=lambda each: len(each.threads) if each.job else 0.5)
@@ -229,13 +231,6 @@ def _idle_slots_for(worker: Worker, thread: Thread, shelter: bool) -> list[Slot]
         if not slot.busy and slot.lost_at is None and _suits(slot, thread)
         if slot.shelter == shelter or not slot.threads
     ]
-
-
-def _has_room(slot: Slot, thread: Thread) -> bool:
-    """Each blocked parent holds an OS thread. What the deepest one waits for can always start."""
-    if len(slot.threads) < limits.BLOCKED_PARENTS or thread.rerun:
-        return True
-    return thread.depth > next(reversed(slot.threads.values())).depth
 
 
 def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) -> None:
@@ -280,7 +275,7 @@ def _prefetch(state: State, job: Job) -> None:
         and slot.quick
         and len(slot.unstarted) <= room // 2
         and len(slot.threads) - len(slot.unstarted) < limits.BLOCKED_PARENTS
-        and not (slot.shelter or slot.dying or slot.lost_at is not None)
+        and not (slot.shelter or slot.dying or slot.retired or slot.lost_at is not None)
         and slot.worker.connected
         and slot.worker not in state.draining
         and slot.worker.busy <= slot.worker.info.slots

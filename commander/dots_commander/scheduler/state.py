@@ -76,6 +76,7 @@ class Thread:
     displacements: int = 0  # Times that it lost its slot through another thread's fault.
     rerun: bool = False  # An earlier attempt may have forked.
     disturbed: bool = False  # An earlier attempt was lost, perhaps through an inline fork.
+    pressing: bool = False  # See crowding.py.
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
@@ -178,6 +179,7 @@ class Slot:
     busy: int = 0  # Those that it counts as now.
     quick: bool = False  # What it was last given should end soon.
     shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
+    retired: bool = False  # It takes no new threads.
     lost_at: float | None = None
     fate: str = "with its connection"  # Or how its process ended.
 
@@ -225,6 +227,7 @@ class State:
     copies: dict[bytes, set[bytes]] = field(default_factory=dict)  # The workers that hold a blob.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
     arrivals: int = 0
+    crowded: bool = False  # A thread has found only slots that are full of blocked parents.
     draining: dict[Worker, None] = field(default_factory=dict)
     ended: deque[Job] = field(default_factory=lambda: deque(maxlen=10))
     just_ended: deque[Job] = field(default_factory=lambda: deque(maxlen=100))
@@ -256,7 +259,7 @@ class State:
         """
         thread.phase = Phase.READY
         thread.arrival = self.arrivals = self.arrivals + 1
-        priority = thread.depth - 2**32 if thread.rerun else -thread.depth
+        priority = thread.depth - 2**32 if thread.rerun or thread.pressing else -thread.depth
         queue = thread.job.queues.setdefault(thread.size_class(), [])
         heapq.heappush(queue, (priority, self.arrivals, thread))
         self.hungry[thread.job] = None

@@ -4,7 +4,7 @@ import heapq
 from itertools import islice
 
 from dots._protocol.messages import Ending, Kill
-from dots_commander.scheduler import capacity, draining, membership, stalls, threads
+from dots_commander.scheduler import capacity, crowding, draining, membership, stalls, threads
 from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 
@@ -56,6 +56,7 @@ def scan(state: State) -> None:
             for at, attempt, slot in sorted(state.deadlines)
             if slot in state.slots and attempt in state.slots[slot].threads
         ]
+    crowding.press(state)
     stalls.explain(state)
     draining.scan(state)
     _sample(state)

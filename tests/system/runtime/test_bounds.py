@@ -172,3 +172,27 @@ if "dots_commander.embedded" in sys.orig_argv:
 """)
     error = project.run("-c", "import dots; dots.join(dots.fork(abs)(1))", status=1).err
     assert "keeps ending" in error and words in error
+
+
+def test_slots_full_of_parents_still_run_what_a_holder_of_their_need_waits_for(project):
+    project.commander(), project.worker("--resource", "licence=1", slots=2)
+    project.script("""
+        licensed = dots.fork(resources={"licence": 1})
+
+        @licensed
+        def train():
+            mark("holds"), await_mark("trial", 60)
+            return dots.join(dots.fork(abs)(-1))
+
+        def trial(n):
+            mark("trial")
+            return dots.join(licensed(abs)(n))
+
+        def sweep():
+            return sum(dots.join([dots.fork(trial)(n) for n in range(200)]))
+
+        trained = train()
+        await_mark("holds")
+        print(dots.join([dots.fork(sweep)(), trained]))
+    """)
+    assert project.run().out == "[19900, 1]\n"

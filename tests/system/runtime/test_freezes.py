@@ -60,6 +60,8 @@ def test_a_stopped_program_outlasts_its_embedded_commander_and_other_programs(pr
     program.popen.send_signal(signal.SIGSTOP)
     wait_until(lambda: not project.commanders())
     project.run("-c", "import dots; dots.join(dots.fork(abs)(1))")
+    project.run("-c", "import dots; dots.put(bytes(3 * 10**6))")
+    assert len(large_files(project.folder)) == 1
     program.popen.send_signal(signal.SIGCONT)
     project.mark("go")
     assert program.finish().out == "4000000\n"

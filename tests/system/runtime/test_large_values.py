@@ -253,7 +253,9 @@ def test_a_restarted_commander_deletes_old_checkpoints_and_half_written_blobs(pr
 
 def test_serial_mode_keeps_large_stored_and_put_values(project):
     project.script("""
-        dots.stored("large").save(data := b"!" * 10**6)
+        for n in range(5):
+            dots.stored("large").save(data := bytes([n]) * 10**6)
+        assert sum(len(files) for _, _, files in os.walk(os.environ["TMPDIR"])) == 1
         print(dots.stored("large").read() == data, dots.join(dots.fork(len)(dots.put(data))))
     """)
     assert project.run(DOTS_SERIAL=1).out == "True 1000000\n"

@@ -74,3 +74,38 @@ def test_a_cancel_spares_the_processes_of_a_parent_on_the_same_slot(project):
     wait_until(lambda: not alive(child))
     project.mark("gone")
     assert program.finish().out == "None\n"
+
+
+def test_no_later_thread_gets_a_cached_pool_that_a_cancel_has_killed(project):
+    project.script("""
+        import multiprocessing
+
+        @dots.fork
+        def use(n):
+            if "pool" not in (cache := dots.slot_cache()):
+                cache["pool"] = multiprocessing.get_context("fork").Pool(1)
+            mark("made"), n or await_mark("never")
+            return cache["pool"].apply(abs, (n,))
+
+        thread = use(0)
+        await_mark("made")
+        dots.cancel(thread)
+        print(dots.join([use(-1), use(-2)]))
+    """)
+    assert project.run(DOTS_SLOTS=1).out == "[1, 2]\n"
+
+
+def test_a_file_that_took_a_temporary_ones_name_stays(project):
+    project.script("""
+        import tempfile
+
+        @dots.fork
+        def write():
+            with tempfile.NamedTemporaryFile(dir=".") as file:
+                dots.slot_cache()["file"] = file
+            open(file.name, "w").close()
+            return file.name
+
+        print(dots.join(write()), end="")
+    """)
+    assert os.path.exists(project.run().out)

@@ -1,5 +1,7 @@
 """Large values between workers that cannot see the state folder."""
 
+import shutil
+
 import psutil
 import pytest
 
@@ -149,3 +151,10 @@ dots.join(on("a", parent)())
     workers(project, "ab")
     program.finish()
     assert len(project.marks("ran")) == 1
+
+
+def test_a_worker_outlasts_the_removal_of_its_temporary_folder(project, commander):
+    workers(project, "a")
+    shutil.rmtree(project.root / "tmp")
+    project.script("print(dots.join(dots.fork(len)(bytes(10**6))))")
+    assert project.run().out == "1000000\n"
