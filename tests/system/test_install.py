@@ -25,7 +25,9 @@ def test_the_wheel_works_away_from_the_checkout(project):
     run(sys.executable, "-m", "build", "--sdist", "--outdir", "dist", ROOT)
     run(os.environ.get("DOTS_TEST_PYTHON", sys.executable), "-m", "venv", "venv")
     run(tools / "pip", "wheel", "-q", "--no-deps", "-w", "dist", *project.root.glob("dist/*.gz"))
-    run(tools / "pip", "install", "-q", *project.root.glob("dist/*.whl"))
+    lowest = re.findall(r"msgspec>(=\S+)", (ROOT / "setup.cfg").read_text())
+    lowest = [] if "DOTS_TEST_PYTHON" in os.environ else [f"msgspec={each}" for each in lowest]
+    run(tools / "pip", "install", "-q", *project.root.glob("dist/*.whl"), *lowest)
 
     commander = project.spawn(tools / "dots-commander", "start")
     address = wait_until(lambda: re.search(r"http://\S+", commander.out))[0]

@@ -13,7 +13,7 @@ from dots._os import system
 from dots_commander.history import postgres
 from dots_commander.history.errors import FILE_NAME, URL_FILE, StorageError, damaged, explain
 from dots_commander.history.postgres import Patience
-from dots_commander.history.schema import FORMAT, MIGRATIONS, meta, metadata
+from dots_commander.history.schema import FORMAT, HINTS_INDEX, MIGRATIONS, meta, metadata
 
 ERRORS = SQLAlchemyError, OSError, UnicodeDecodeError  # SQLite may quote damaged text.
 
@@ -114,6 +114,7 @@ def _create(connection: Connection) -> dict[str, int]:
     facts = {"format": FORMAT, "epoch": 0, "size_bytes": 0}
     _begin(connection)
     metadata.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(HINTS_INDEX)
     connection.execute(meta.insert(), [{"name": k, "value": v} for k, v in facts.items()])
     return facts
 

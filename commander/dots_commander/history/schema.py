@@ -15,7 +15,6 @@ from sqlalchemy import (
     Connection,
     Dialect,
     Double,
-    Index,
     LargeBinary,
     MetaData,
     String,
@@ -93,8 +92,8 @@ def _entries(name: str, *more: Column[Any]) -> Table:
 
 
 results = _entries("fork_join_history", Column("hint", Bytes))  # See hints.py.
-_hinted = results.c.hint.is_not(None)
-Index("hints", results.c.hint, sqlite_where=_hinted, postgresql_where=_hinted)
+# As an `Index`, this would import PostgreSQL's dialect at every start.
+HINTS_INDEX = "CREATE INDEX IF NOT EXISTS hints ON fork_join_history (hint) WHERE hint IS NOT NULL"
 checkpoints = _entries(
     "checkpoints",
     Column("lineage", Bytes, index=True),  # Equal for one call, whatever its code.
@@ -178,6 +177,7 @@ def _to_format_3(connection: Connection) -> None:
                 connection.exec_driver_sql(f"ALTER TABLE {table.name} ADD COLUMN {definition}")
         for index in table.indexes:
             index.create(connection, checkfirst=True)
+    connection.exec_driver_sql(HINTS_INDEX)
     if any(connection.scalar(select(table.c.key).limit(1)) for table in (results, checkpoints)):
         connection.execute(meta.insert(), {"name": "former", "value": 1})
 
