@@ -45,12 +45,16 @@ class Program(Peer):
 
     def step(self):
         if next(self._steps, self) is self:
-            self.send([m.Bye(0, True)])
+            self.say_goodbye(clean=True)
             self.done, self.alive = True, False
 
     def interrupt(self):
         self.client.cancel(list(self.main.children))
-        self.send([m.Bye(0, False)])
+        self.say_goodbye(clean=False)
+
+    def say_goodbye(self, *, clean):
+        self.world.ended_jobs.add(self.id)
+        self.send([m.Bye(0, clean)])
 
 
 class Supervisor(Peer):

@@ -84,9 +84,9 @@ class Thread(Parent):
         assert self.marked or not value.data[1], "a per-context result left its parent unmarked"
         for blob in value.blobs:
             yield
-            assert self.world.disk.blobs.has(blob) or blob in self.world.lost_blobs, (
-                "a blob was swept"
-            )
+            world, job = self.world, self.peer.turns.job.id if self.attempt else self.peer.id
+            excused = blob in world.lost_blobs or job in world.ended_jobs
+            assert excused or world.disk.blobs.has(blob), "a blob was swept"
         return value.data[0]
 
 

@@ -37,7 +37,7 @@ class World:
         self.workload = Workload(self.random)
         self.step_s = self.random.choice([0.0001, 0.0001, 0.01])  # Quick threads are prefetched.
         self.now, self.faulty = 0.0, True
-        self.lost_blobs = set()
+        self.lost_blobs, self.ended_jobs = set(), set()
         self.errands = []  # The disk's work, also of Commanders that have been replaced.
         self.disk = Disk(folder, self.check_write)
         self.attempts, self.members, self.exchanges = {}, {}, {}

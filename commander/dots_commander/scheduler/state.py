@@ -77,6 +77,7 @@ class Thread:
     rerun: bool = False  # An earlier attempt may have forked.
     disturbed: bool = False  # An earlier attempt was lost, perhaps through an inline fork.
     pressing: bool = False  # See crowding.py.
+    checking: bool = False  # The blobs of its recorded result are being checked.
     again: bool = False
     quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
     outcome: Outcome | None = None
@@ -257,6 +258,9 @@ class State:
 
         Reruns go ahead, shallowest first, to claim their running children again in good time.
         """
+        if thread.checking:
+            thread.phase = Phase.LOOKUP
+            return
         thread.phase = Phase.READY
         thread.arrival = self.arrivals = self.arrivals + 1
         priority = thread.depth - 2**32 if thread.rerun or thread.pressing else -thread.depth

@@ -21,7 +21,7 @@ from dots_commander.scheduler.effects import (
     ReadCheckpoint,
     refuse,
 )
-from dots_commander.scheduler.state import Thread
+from dots_commander.scheduler.state import Phase, Thread
 
 _ABOUT_BLOBS = frozenset(
     {*typing.get_args(m.BlobRequest), m.SlotHello, m.WorkerHello, m.SlotExited, m.Bye}
@@ -69,7 +69,7 @@ class Core:
             calls = [thread.call for thread in wanted]
             formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
             rows = history.results_of([x.key for x in calls], formers)
-            if any(each.value.blobs for each in rows.values()):
+            if self._checked or any(each.value.blobs for each in rows.values()):
                 wanted = [each for each in wanted if self._is_settled(each, rows)]
             scheduler.found(wanted, rows)
         while questions := scheduler.state.effects.questions:
@@ -90,7 +90,7 @@ class Core:
 
     def _is_settled(self, thread: Thread, rows: dict[bytes, m.Recorded]) -> bool:
         """If not, it is looked up again later. It takes out a row that cannot be reused."""
-        state, key = self._scheduler.state, thread.call.key
+        state, key, thread.checking = self._scheduler.state, thread.call.key, False
         if not (key in rows and rows[key].value.blobs):
             return True
         whole = self._check(rows[key].value.blobs, lambda: state.lookups.append(thread))
@@ -98,7 +98,10 @@ class Core:
             state.effects.writes.append(ForgetResult(key))
         if whole is not None and whole is not True:  # After an error, the row stays.
             del rows[key]
-        return whole is not None
+        thread.checking = whole is None
+        if thread.checking and thread.phase is Phase.READY:  # An attempt had come back with it.
+            thread.phase = Phase.LOOKUP
+        return not thread.checking
 
     def _read_checkpoint(self, read: ReadCheckpoint) -> None:
         (peer, request, address, job), state, history = read, self._scheduler.state, self._history
