@@ -1,4 +1,4 @@
-"""Declares the observer and the mining kernels. Everything else is in setup.cfg."""
+"""Declares the observer, Kissat's arena and the mining kernels. Everything else is in setup.cfg."""
 
 import hashlib
 from pathlib import Path
@@ -18,6 +18,8 @@ setup(
             libraries=["dl", "pthread"],
             optional=True,
         ),
+        # Likewise. Without it dots-sat has no Kissat.
+        Extension("dots_sat._arena", ["apps/dots_sat/arena.c"], libraries=["dl"], optional=True),
         Pybind11Extension(
             "dots_mining._kernels",
             ["apps/dots_mining/kernels/module.cpp"],

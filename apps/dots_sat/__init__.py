@@ -3,5 +3,6 @@
 from dots_sat._dimacs import HeaderWarning
 from dots_sat._formula import FormulaError
 from dots_sat._solve import Answer, solve
+from dots_sat._solver import Solver
 
-__all__ = ["Answer", "FormulaError", "HeaderWarning", "solve"]
+__all__ = ["Answer", "FormulaError", "HeaderWarning", "Solver", "solve"]

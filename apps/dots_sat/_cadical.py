@@ -23,14 +23,16 @@ _address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
 
 
 class Cadical:
-    def __init__(self) -> None:
+    def __init__(self, *, with_lemmas: bool = True) -> None:
         self._solver = pysolvers.cadical195_new()
-        self._proof = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-        # python-sat opens a C stream on the descriptor, and never closes it. So the stream gets a
-        # descriptor of its own, which stays open for as long as the stream does.
-        with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
-            self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
-        self.close = weakref.finalize(self, _free, self._solver, self._stream, self._proof)
+        if with_lemmas:
+            self._proof = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            # python-sat opens a C stream on the descriptor, and never closes it. So the stream gets
+            # a descriptor of its own, which stays open for as long as the stream does.
+            with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
+                self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
+        tracing = (self._stream, self._proof) if with_lemmas else None
+        self.close = weakref.finalize(self, _free, self._solver, tracing)
         self.close.atexit = False
 
     def configure(self, options: Mapping[str, int]) -> None:
@@ -86,10 +88,11 @@ class Propagator:
         return bool(consistent), implied or []
 
 
-def _free(solver: object, stream: object, proof: io.FileIO) -> None:
-    pysolvers.cadical195_del(solver, proof)
-    ctypes.CDLL(None).fclose(ctypes.c_void_p(_address(stream, None)))
-    proof.close()
+def _free(solver: object, tracing: tuple[object, io.FileIO] | None) -> None:
+    pysolvers.cadical195_del(solver, tracing[1] if tracing else None)
+    if tracing:
+        ctypes.CDLL(None).fclose(ctypes.c_void_p(_address(tracing[0], None)))
+        tracing[1].close()
 
 
 def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> Literals:

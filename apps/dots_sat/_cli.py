@@ -26,7 +26,8 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", required=False)
+@click.argument("proof_file", metavar="[PROOF]", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--slots",
     type=click.IntRange(1, 4096),
@@ -40,6 +41,9 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 )
 @click.option("--proof", type=click.Path(path_type=Path), help="Write a DRAT proof if UNSAT.")
 @click.option(
+    "--seed", type=click.IntRange(0, 10**9), default=0, help="Varies the solvers' random choices."
+)
+@click.option(
     "--dir",
     "folder",
     type=click.Path(file_okay=False),
@@ -49,15 +53,19 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 @click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
 @click.version_option(package_name="dots-threads")
 def command(
-    file: str,
+    file: str | None,
+    proof_file: Path | None,
     slots: int | None,
     timeout: float | None,
     proof: Path | None,
+    seed: int,
     folder: str | None,
     fresh: bool,
     quiet: bool,
 ) -> int:
-    """Solve a DIMACS CNF FILE, which may be compressed, or - for standard input.
+    """Solve a DIMACS CNF FILE, which may be compressed, or else standard input.
+
+    PROOF is the same as --proof. It is compressed as its name says, and may be a pipe or -.
 
     Exits 10 if it is satisfiable, 20 if not, 0 if stopped, and 1 on an error. After a time-out,
     Ctrl-C or a kill, run it again to carry on.
@@ -66,6 +74,11 @@ def command(
     deadline = start + (math.inf if timeout is None else timeout)
     if math.isnan(deadline):
         raise click.BadParameter("it must be a number", param_hint="--timeout")
+    if proof and proof_file:
+        raise click.UsageError("give the proof's file once, with --proof or without")
+    if file is None and sys.stdin.isatty():
+        raise click.UsageError("give a FILE, or a formula on standard input")
+    file, proof = file or "-", proof or proof_file
     check_apart(proof, os.stat(0 if file == "-" else file))
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
@@ -95,7 +108,7 @@ def command(
             show(progress)
 
         with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
-            answer = decide(formula, proof, should_stop, report)
+            answer = decide(formula, proof, should_stop, report, seed=seed, sum_up=comment)
     if answer.satisfiable is None and reports:
         comment("stopped; run the same command again to carry on")
     elif answer.satisfiable is None:

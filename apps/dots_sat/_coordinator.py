@@ -16,16 +16,20 @@ import xxhash
 
 import dots
 from _dots_apps.head_start import HeadStart
-from dots_sat import _former, _kissat
+from dots_sat import _former
 from dots_sat._dealer import Dealer
 from dots_sat._formula import Clause, Formula, Literals, flatten
 from dots_sat._paths import Closed, Path, Paths, Split, negated
 from dots_sat._proof import Mark, Proof
+from dots_sat._racer import Racer
 from dots_sat._searcher import Searcher, proof_text
 from dots_sat._strategy import Strategy
 from dots_sat._thread import Problem, Report, Turn, channel, search
 
-_PATIENCE = 5  # It stretches the head start while a cluster would only add checkpoints.
+# Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
+# may be waiting, which makes all work until then a waste.
+_PATIENCE, _PATIENCE_WITH_STATE = 0.5, 0.15
+_LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
 _SLOW_TO_LOAD_LITERALS = 30_000
@@ -65,19 +69,20 @@ class Coordinator:
         proof: Proof | None,
         should_stop: Callable[[], bool],
         report: Callable[[Progress], None],
+        seed: int,
     ) -> None:
         compact, originals = formula.compacted()
-        self.problem = Problem(os.urandom(8).hex(), compact, originals, proof is not None)
+        self.problem = Problem(os.urandom(8).hex(), compact, originals, proof is not None, seed)
         self.model: list[int] | None = None
         self._proof = proof
         self._should_stop = should_stop
         self._report = report
         self._saved = Saved()
-        self._kissat: _kissat.Kissat | None = None
+        self._racer = Racer(compact, seed, _name_of(self.problem))
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
-        self._forked_at = self._learned_at = self._saved_at = self._polled_at = 0.0
+        self._forked_at = self._learned_at = self._saved_at = 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
         self._dealer = Dealer()
@@ -89,21 +94,28 @@ class Coordinator:
             if not self._solve_alone():
                 saved = self._store.read() or _former.move(self.problem, self._store)
                 self._search_together(saved or Saved())
+                self._racer.delete()
                 self._store.delete()
         finally:
-            if self._kissat:
-                self._kissat.close()
+            self._racer.close()
+
+    def summary(self) -> str:
+        strategy = self._saved.strategy
+        return (
+            f"{strategy.race_s:.1f} seconds of racing and {strategy.split_s:.1f} of splitting over "
+            f"all runs, {len(self._saved.clauses)} short clauses kept"
+        )
 
     def _answered(self) -> bool:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
         head_start, formula = HeadStart(), self.problem.formula
-        slots = dots.slot_count()
+        slots, patience = dots.slot_count(), _PATIENCE_WITH_STATE if _has_state() else _PATIENCE
         if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
             self._start_kissat()
         stack, strategy = list(self._saved.paths.open), self._saved.strategy
-        own = Searcher(formula, proving=self.problem.proving)
+        own = Searcher(formula, self.problem.seed, proving=self.problem.proving)
         with contextlib.closing(own):
             while not head_start.is_over():
                 splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
@@ -112,12 +124,11 @@ class Coordinator:
                 self._poll_kissat(wanted=not head_start.is_ending() or strategy.split_share() < 1)
                 if self._answered():
                     return True
-                if self._should_stop():
+                head_start.start_cluster_if_due(patience)
+                if self._should_stop() and not head_start.wait(_LAST_CHANCE_S):
                     raise Stopped
                 if slots > 1:
                     self._start_kissat()
-                racing_on_all = strategy.split_share() < 0.5 and slots <= 1 + bool(self._kissat)
-                head_start.start_cluster_if_due(_PATIENCE if racing_on_all else 1)
                 time.sleep(0.003 * head_start.is_ending())  # Starting it needs the GIL at times.
         head_start.check_cluster()
         return False
@@ -136,18 +147,14 @@ class Coordinator:
             strategy.race_s += time.monotonic() - start
 
     def _start_kissat(self) -> None:
-        if _kissat.AVAILABLE and not self._kissat and not self._proof:
-            self._kissat = _kissat.Kissat(self.problem.formula.literals.data)
-            self._polled_at = time.monotonic()
+        if not self._proof:
+            self._racer.start()
 
     def _poll_kissat(self, *, wanted: bool) -> None:
-        if self._kissat:
-            self._kissat.run_if(wanted)
-            before, self._polled_at = self._polled_at, time.monotonic()
-            self._saved.strategy.race_s += wanted * (self._polled_at - before)
-            if (verdict := self._kissat.verdict()) is not None:
-                model = self._kissat.model() if verdict else None
-                self._take([] if verdict else [Closed((), ())], model, b"")
+        self._saved.strategy.race_s += self._racer.run_if(wanted)
+        verdict, model = self._racer.answer()
+        if verdict is not None:
+            self._take([] if verdict else [Closed((), ())], model, b"")
 
     def _search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
@@ -161,7 +168,8 @@ class Coordinator:
             vars(saved).update(vars(self._saved))
         self._saved = saved
         self._keep(early)
-        self._start_kissat()
+        if not self._proof:
+            self._racer.resume()
         self._shipped = dots.put(self.problem)
         clauses = channel(self.problem)
         self._report(self._progress(resumed=resumed))
@@ -175,7 +183,9 @@ class Coordinator:
                 self._collect(_SETTLE_S)
                 if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
+                self._racer.save_if_due()
         except Stopped:
+            self._racer.save()
             self._checkpoint()
             raise
         finally:
@@ -198,7 +208,7 @@ class Coordinator:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
         saved = self._saved
-        self._dealer.has_kissat = bool(self._kissat and self._kissat.alive())
+        self._dealer.has_kissat = self._racer.is_alive()
         for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
@@ -242,6 +252,10 @@ class Coordinator:
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.
             by_length = sorted(kept, key=len, reverse=True)
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
+
+
+def _has_state() -> bool:
+    return "DOTS_ACCESS" in os.environ or os.path.isdir(os.environ.get("DOTS_DIR") or ".dots")
 
 
 def _name_of(problem: Problem) -> str:

@@ -1,5 +1,6 @@
 """Reads DIMACS CNF as it is found. Python never loops over lines, so large files load quickly."""
 
+import contextlib
 import io
 import os
 import re
@@ -14,6 +15,7 @@ from dots_sat._formula import MAX_VARIABLES, Formula, FormulaError
 
 MAX_BYTES = 4 * 2**30
 MAX_CLAUSES = 2 * 10**9
+_LOOKED_AT_BYTES = 2**24
 
 _PREAMBLE = re.compile(rb"(?:\s+|[cC][^\r\n]*)*+")
 _HEADER = re.compile(
@@ -37,6 +39,14 @@ def read(source: str | os.PathLike[str] | BinaryIO) -> Formula:
         with open(source, "rb") as file:
             return parse(_decompress(file, os.fspath(source)), os.fspath(source))
     return parse(_decompress(source, "<stdin>"), "<stdin>")
+
+
+def is_formula(path: os.PathLike[str]) -> bool:
+    """Whether the file begins as one, in any dialect. No proof has a line that starts with `p`."""
+    with open(path, "rb") as file, contextlib.suppress(Exception):  # It may be cut short.
+        text = xopen(file, "rb", threads=0).read(_LOOKED_AT_BYTES).removeprefix(BOM_UTF8)
+        return re.search(rb"(?im)^[ \t]*p[ \t]+\w*cnf", text.replace(b"\r", b"\n")) is not None
+    return False
 
 
 def _decompress(file: BinaryIO, name: str) -> bytes:

@@ -77,6 +77,9 @@ def rename(literals: Literals, numbers: Literals) -> Literals:
 def check_literals(literals: Iterable[object], where: str) -> list[int]:
     checked = []
     for literal in literals:
+        if type(literal) is int and 0 < abs(literal) <= MAX_VARIABLES:
+            checked.append(literal)
+            continue
         integer = isinstance(literal, int | np.integer) and not isinstance(literal, bool)
         if not integer or not 0 < abs(int(literal)) <= MAX_VARIABLES:  # type: ignore[call-overload]
             raise FormulaError(
@@ -88,7 +91,9 @@ def check_literals(literals: Iterable[object], where: str) -> list[int]:
 
 
 def from_clauses(clauses: Iterable[Iterable[int]]) -> Formula:
-    """Also takes python-sat's CNF, which iterates over its clauses and declares `nv` variables."""
+    """Also takes a flat array, and python-sat's CNF, which declares `nv` variables."""
+    if isinstance(clauses, np.ndarray) and clauses.ndim == 1 and clauses.dtype != object:
+        return _from_flat(clauses)
     if getattr(clauses, "atmosts", None) or hasattr(clauses, "soft"):
         raise FormulaError("only plain CNF is supported; encode other constraints as clauses")
     literals: list[int] = []
@@ -100,3 +105,11 @@ def from_clauses(clauses: Iterable[Iterable[int]]) -> Formula:
     array = np.array(literals, np.int32)
     declared = min(getattr(clauses, "nv", 0), MAX_VARIABLES)
     return Formula(max(declared, int(np.abs(array).max(initial=0))), array)
+
+
+def _from_flat(array: NDArray[np.int64]) -> Formula:
+    if len(array) and (array.dtype.kind not in "iu" or array[-1]):
+        raise FormulaError("a flat array must hold integers, with a 0 after each clause")
+    largest = max(int(array.max(initial=0)), -int(array.min(initial=0)))
+    check_literals([largest or 1], "the array")
+    return Formula(largest, array.astype(np.int32))

@@ -1,75 +1,119 @@
-"""Kissat, racing on the whole formula in a process of its own.
+"""Kissat, racing on the whole formula in a process of its own, from which it can be saved.
 
-It is the strongest solver at hand on structured formulas, but python-sat's binding cannot solve in
-slices, under assumptions or with a proof. So it is no thread: it is paused and ended by signals.
-That process runs this file as a script, which is why it imports so little.
+It is the strongest solver at hand on structured formulas, but cannot solve under assumptions. Its
+image is all of its memory, and fits only the very binaries that made it.
 """
 
 import array
-import ctypes
+import functools
+import importlib.util
+import mmap
 import os
 import signal
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
+from typing import NamedTuple
 
-AVAILABLE = sys.platform == "linux"  # Elsewhere nothing would end it with a killed parent.
-_PR_SET_PDEATHSIG = 1
-_SATISFIABLE, _UNSATISFIABLE = 10, 20
+import xxhash
+
+from dots_sat._formula import Formula
+
+_SCRIPT = Path(__file__).with_name("_kissat_process.py")
+_LIBRARIES = [
+    spec.origin
+    for name in ("dots_sat._arena", "pysolvers")
+    if (spec := importlib.util.find_spec(name)) and spec.origin
+]
+AVAILABLE = sys.platform == "linux" and len(_LIBRARIES) == 2
+_VERDICTS = {10: True, 20: False}
+_CONTROL_BYTES = 4096
+_WANTED, _END = 0, 1  # Words of the control page; see arena.c.
+
+
+class Image(NamedTuple):
+    """A stored format."""
+
+    checksum: bytes  # Also of the binaries.
+    memory: bytes
+
+    @classmethod
+    def of(cls, memory: bytes) -> "Image":
+        return cls(xxhash.xxh3_128_digest(memory) + _binaries(), memory)
+
+    def fits(self) -> bool:
+        return self.checksum == Image.of(self.memory).checksum
 
 
 class Kissat:
-    def __init__(self, literals: memoryview) -> None:
-        """Takes 32-bit literals, with 0 after each clause."""
-        self._model = tempfile.TemporaryFile()  # noqa: SIM115
-        with tempfile.TemporaryFile() as formula:
-            formula.write(literals)
-            formula.seek(0)
+    def __init__(self, formula: Formula, seed: int, memory: bytes = b"") -> None:
+        """With the `memory` of an image, it carries on from there."""
+        self._model, self._image = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
+        self._image.write(bytes(_CONTROL_BYTES))
+        self._image.write(memory)
+        self._image.flush()
+        self._control = memoryview(mmap.mmap(self._image.fileno(), _CONTROL_BYTES)).cast("Q")
+        self._control[_END] = len(memory) and _CONTROL_BYTES + len(memory)
+        self.is_resumed = bool(memory)
+        self._asked = self._paused = False
+        numbers = self._image.fileno(), formula.variables, seed
+        with tempfile.TemporaryFile() as literals:
+            literals.write(b"" if memory else formula.literals.data)
+            literals.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-P", __file__, str(os.getpid())],
-                stdin=formula,
+                [sys.executable, "-IS", _SCRIPT, str(os.getpid()), *_LIBRARIES, *map(str, numbers)],
+                stdin=literals,
                 stdout=self._model,
                 stderr=subprocess.DEVNULL,
+                pass_fds=[self._image.fileno()],
+                process_group=0,  # Ctrl-C must leave it there to be saved.
             )
 
     def alive(self) -> bool:
         return self._process.poll() is None
 
     def run_if(self, wanted: bool) -> None:
-        self._process.send_signal(signal.SIGCONT if wanted else signal.SIGSTOP)
+        """It also runs while it owes an image."""
+        if self._paused != (paused := not (wanted or self._control[_WANTED])):
+            self._paused = paused
+            self._process.send_signal(signal.SIGSTOP if paused else signal.SIGCONT)
 
     def verdict(self) -> bool | None:
         """None while it runs, and also if it has failed: the others then carry on without it."""
-        return {_SATISFIABLE: True, _UNSATISFIABLE: False}.get(self._process.poll() or 0)
+        return _VERDICTS.get(self._process.poll() or 0)
 
     def model(self) -> list[int]:
         self._model.seek(0)
         return array.array("i", self._model.read()).tolist()
 
+    def ask_for_image(self) -> None:
+        """It is written before the next decision."""
+        if not self._asked:
+            self._asked, self._control[_WANTED] = True, 1
+            self.run_if(True)
+
+    def owes_image(self) -> bool:
+        return bool(self._control[_WANTED]) and self.alive()
+
+    def take_image(self) -> Image | None:
+        """None until it is there, and if it could not be written."""
+        if not self._asked or self._control[_WANTED]:
+            return None
+        self._asked, end = False, self._control[_END]
+        if not end:
+            return None
+        with mmap.mmap(self._image.fileno(), end, access=mmap.ACCESS_READ) as file:
+            return Image.of(file[_CONTROL_BYTES:])
+
     def close(self) -> None:
         self._process.kill()
         self._process.wait()
+        self._control.release()
         self._model.close()
+        self._image.close()
 
 
-def _solve(parent: int) -> int:
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-    if os.getppid() != parent:
-        return 1
-    from pysat.solvers import Kissat404
-
-    solver, literals, start = Kissat404(), array.array("i", sys.stdin.buffer.read()), 0
-    while start < len(literals):
-        end = literals.index(0, start)
-        solver.add_clause(literals[start:end])
-        start = end + 1
-    satisfiable = solver.solve()
-    if satisfiable:
-        sys.stdout.buffer.write(array.array("i", solver.get_model()))
-        sys.stdout.flush()
-    return {True: _SATISFIABLE, False: _UNSATISFIABLE}[satisfiable]
-
-
-if __name__ == "__main__":
-    os._exit(_solve(int(sys.argv[1])))
+@functools.cache
+def _binaries() -> bytes:
+    return xxhash.xxh3_128_digest(b"".join(Path(x).read_bytes() for x in [_SCRIPT, *_LIBRARIES]))

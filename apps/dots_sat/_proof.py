@@ -3,13 +3,23 @@
 Each solver's lemmas follow by unit propagation from the formula and its own earlier lemmas. With
 deletions left out they stay valid in any interleaving, and the closed paths join them at the root.
 The proof grows in FILE.partial. A checkpoint holds its length and checksum, so a rerun can go on.
+One for a pipe grows in a temporary file instead.
 """
 
 import fcntl
 import os
+import shutil
+import sys
+import tempfile
 import zlib
 from pathlib import Path
-from typing import NamedTuple
+from typing import IO, NamedTuple
+
+from xopen import xopen
+
+from dots_sat import _dimacs
+
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 
 
 class Mark(NamedTuple):
@@ -24,8 +34,18 @@ def check_apart(proof: str | os.PathLike[str] | None, formula: os.stat_result) -
 
 class Proof:
     def __init__(self, path: Path) -> None:
-        if path.is_dir() or (path.exists() and not path.is_file()):
-            raise OSError(f"cannot write the proof to {path}: it is not a regular file")
+        if path.is_dir():
+            raise OSError(f"cannot write the proof to {path}: it is a folder")
+        self._renamed = False
+        self._mark: Mark | None = None
+        self._early: list[bytes] = []  # Lemmas from before the checkpoint was loaded.
+        self._path, self._suffix = path, path.suffix.lower()
+        self._partial: Path | None = None
+        if str(path) == "-" or (path.exists() and not path.is_file()):
+            self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
+            return
+        if path.exists() and _dimacs.is_formula(path):
+            raise OSError(f"the proof {path} would overwrite a formula")
         self._path = path = path.resolve()
         self._partial = path.with_name(f"{path.name}.partial")
         self._file = open(self._partial, "a+b")  # noqa: SIM115
@@ -36,9 +56,6 @@ class Proof:
         except (BlockingIOError, FileNotFoundError):
             self._file.close()
             raise OSError(f"another run is writing the proof {path}; choose another name") from None
-        self._finished = False
-        self._mark: Mark | None = None
-        self._early: list[bytes] = []  # Lemmas from before the checkpoint was loaded.
 
     def resume(self, mark: Mark) -> bool:
         """Keeps what the checkpoint covers. If that is not there, starts afresh and says False."""
@@ -71,10 +88,26 @@ class Proof:
         if self._mark is None:
             self.resume(Mark())
         self.sync()
-        self._partial.replace(self._path)
-        self._finished = True
+        self._file.seek(0)
+        if self._partial is None:
+            sys.stdout.flush()
+            target = sys.stdout.fileno() if str(self._path) == "-" else self._path
+            with open(target, "wb", closefd=not isinstance(target, int)) as pipe:
+                shutil.copyfileobj(self._file, pipe)
+        elif self._suffix in _COMPRESSED:
+            packed = self._partial.with_name(self._partial.name + self._suffix)
+            try:
+                with xopen(packed, "wb", threads=0) as file:
+                    shutil.copyfileobj(self._file, file)
+                packed.replace(self._path)
+            finally:
+                packed.unlink(missing_ok=True)
+        else:
+            self._partial.replace(self._path)
+            self._renamed = True
 
     def close(self, *, keep: bool) -> None:
         with self._file:
-            if not self._finished and not (keep and os.fstat(self._file.fileno()).st_size):
+            wanted = self._renamed or (keep and os.fstat(self._file.fileno()).st_size)
+            if self._partial and not wanted:
                 self._partial.unlink(missing_ok=True)

@@ -35,11 +35,11 @@ _SPLITTER |= {"reduceint": 50, "reducetarget": 90, "reducetier2glue": 3}
 
 
 class Searcher:
-    def __init__(self, formula: Formula, *, proving: bool) -> None:
+    def __init__(self, formula: Formula, seed: int, *, proving: bool) -> None:
         self.id = os.urandom(8)
         self.turns = 0
         self.model: list[int] | None = None
-        self._formula = formula
+        self._formula, self._seed = formula, seed
         self._proving = proving
         self._solver = Cadical()
         self._solver.add(formula.clauses())
@@ -56,7 +56,7 @@ class Searcher:
 
     def configure(self, racer: int | None) -> None:
         options = _SPLITTER if racer is None else _RACERS[racer % len(_RACERS)]
-        self._solver.configure(options | {"seed": racer or 0})
+        self._solver.configure(options | {"seed": self._seed + (racer or 0)})
 
     def race(self, seconds: float) -> list[Closed]:
         """One slice on the whole formula."""

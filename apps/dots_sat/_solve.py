@@ -5,25 +5,31 @@ import math
 import os
 import time
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from dots_sat import _dimacs
 from dots_sat._coordinator import Coordinator, Progress, Stopped
-from dots_sat._formula import Formula, check_literals, from_clauses
+from dots_sat._formula import Formula, Literals, check_literals, from_clauses
 from dots_sat._proof import Proof, check_apart
+
+Given = Iterable[Iterable[int]] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
 class Answer:
-    """`satisfiable` is None after a time-out. A model has a literal for each variable."""
+    """`satisfiable` is None after a time-out. A model has a literal for each variable.
+
+    A core has assumptions that together contradict the formula. It need not be the smallest.
+    """
 
     __module__ = "dots_sat"
 
     satisfiable: bool | None
     model: list[int] | None = None
+    core: list[int] | None = field(default=None, compare=False)
 
     def __bool__(self) -> bool:
         if self.satisfiable is None:
@@ -32,59 +38,75 @@ class Answer:
 
 
 def solve(
-    formula: Iterable[Iterable[int]] | str | os.PathLike[str],
+    formula: Given,
     assumptions: Iterable[int] = (),
     timeout: float | None = None,
     proof: str | os.PathLike[str] | None = None,
 ) -> Answer:
     """Decide a formula on the program's DOTS cluster. Every model is checked against it.
 
-    The formula is a DIMACS file's path, clauses such as `[[1, -2], [2]]`, or python-sat's CNF.
-    Assumptions are literals that must hold. After `timeout` seconds, or a crash, a later call with
-    the same clauses and assumptions carries on from the last checkpoint.
-    For an unsatisfiable formula, the file `proof` gets
-    a DRAT proof, in which assumptions count as unit clauses.
+    The formula is a DIMACS file's path, clauses such as `[[1, -2], [2]]`, python-sat's CNF, or a
+    flat NumPy array with a 0 after each clause. Assumptions are literals that must hold. After
+    `timeout` seconds, or a crash, a later call with the same clauses and assumptions carries on
+    from the last checkpoint. For an unsatisfiable formula, the file `proof` gets a DRAT proof, in
+    which assumptions count as unit clauses.
     """
-    if timeout is not None and not timeout >= 0:
-        raise ValueError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
-    deadline = time.monotonic() + (math.inf if timeout is None else timeout)
+    deadline = deadline_in(timeout)
     if isinstance(formula, str | os.PathLike):
         check_apart(proof, os.stat(formula))
-        clauses = _dimacs.read(formula)
-    else:
-        clauses = from_clauses(formula)
-    clauses = clauses.assuming(check_literals(assumptions, "`assumptions`"))
-    return decide(clauses, proof, lambda: time.monotonic() >= deadline, lambda _: None)
+    clauses, assumed = load(formula), check_literals(assumptions, "`assumptions`")
+    answer = decide(clauses.assuming(assumed), proof, lambda: time.monotonic() >= deadline)
+    return Answer(False, None, [*dict.fromkeys(assumed)]) if answer.satisfiable is False else answer
+
+
+def deadline_in(timeout: float | None) -> float:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError(f"timeout must be a number of seconds, 0 or more, not {timeout!r}")
+    return time.monotonic() + (math.inf if timeout is None else timeout)
+
+
+def load(formula: Given) -> Formula:
+    return (
+        _dimacs.read(formula) if isinstance(formula, str | os.PathLike) else from_clauses(formula)
+    )
 
 
 def decide(
     formula: Formula,
     proof_path: str | os.PathLike[str] | None,
     should_stop: Callable[[], bool],
-    report: Callable[[Progress], None],
+    report: Callable[[Progress], None] = lambda _: None,
+    *,
+    seed: int = 0,
+    sum_up: Callable[[str], None] = lambda _: None,
 ) -> Answer:
     proof = Proof(Path(proof_path)) if proof_path else None
     answer = Answer(None)
     try:
+        coordinator = Coordinator(formula, proof, should_stop, report, seed)
         with contextlib.suppress(Stopped):
-            coordinator = Coordinator(formula, proof, should_stop, report)
             coordinator.run()
             if coordinator.model is not None:
-                answer = Answer(True, _checked(formula, coordinator))
+                answer = Answer(
+                    True, checked(formula, coordinator.model, coordinator.problem.originals)
+                )
             else:
                 if proof:
                     proof.finish()
                 answer = Answer(False)
+        sum_up(coordinator.summary())
     finally:
         if proof:
             proof.close(keep=answer.satisfiable is None)
     return answer
 
 
-def _checked(formula: Formula, coordinator: Coordinator) -> list[int]:
-    model = np.array(coordinator.model, np.int64)
+def checked(formula: Formula, found: list[int], originals: Literals | None = None) -> list[int]:
+    """A solver's model, with a literal for each of the formula's variables."""
+    model = np.array(found, np.int64)
     values = np.zeros(formula.variables + 1, np.bool_)
-    values[coordinator.problem.originals[model[model > 0]]] = True
+    true = model[model > 0]
+    values[true if originals is None else originals[true]] = True
     if not formula.satisfied_by(values):
         raise RuntimeError("a solver's model does not satisfy the formula; please report this bug")
     variables = np.arange(1, formula.variables + 1)

@@ -16,6 +16,7 @@ class Problem(NamedTuple):
     formula: Formula
     originals: Literals
     proving: bool
+    seed: int
 
 
 class Turn(NamedTuple):
@@ -75,7 +76,7 @@ def _warm_searcher(problem: Problem, learned: Literals, turn: Turn) -> Searcher:
     if name != (problem.run, turn.generation):
         if searcher:
             searcher.close()
-        searcher = Searcher(problem.formula, proving=problem.proving)
+        searcher = Searcher(problem.formula, problem.seed, proving=problem.proving)
         searcher.learn(map(tuple, Formula(0, learned).clauses()))
     cache[place] = (problem.run, turn.generation), searcher
     assert isinstance(searcher, Searcher)

@@ -1,6 +1,9 @@
 """`dots-sat` as a user runs it."""
 
+import gzip
 import json
+import lzma
+import os
 import re
 import signal
 
@@ -197,3 +200,36 @@ def test_a_time_out_does_not_wait_for_a_frozen_commander_and_says_nothing_was_sa
     project.commander().popen.send_signal(signal.SIGSTOP)
     project.write("a.cnf", ENDLESS)
     assert "saved nothing" in start(project, "a.cnf", "--timeout", 6).finish().out
+
+
+TINY = [[1, 2], [-1, 2], [1, -2], [-1, -2]]
+
+
+@matrix(name=["p.xz", "-", "p", "p.gz", "pipe"], quick=2)
+def test_a_proof_is_written_as_its_name_says(project, name):
+    project.write("f.cnf", dimacs(TINY))
+    if name == "pipe":
+        os.mkfifo(project.folder / name)
+    run = start(project, "f.cnf", name, "-q")
+    if name == "pipe":
+        text = (project.folder / name).read_text()
+    out = run.finish(20).out.removesuffix("s UNSATISFIABLE\n")
+    if name != "pipe":
+        opener = {"p.xz": lzma.open, "p.gz": gzip.open, "p": open}.get(name)
+        text = out
+        if opener:
+            with opener(project.folder / name, "rt") as file:
+                text = file.read()
+    assert refutes([list(map(int, line.split()))[:-1] for line in text.splitlines()], TINY)
+    assert {each.name for each in project.folder.iterdir()} == {"f.cnf", name} - {"-"}
+
+
+def test_a_second_formula_is_not_taken_for_the_proof(project):
+    project.write("a.cnf", dimacs(TINY))
+    (other := project.folder / "b.cnf.gz").write_bytes(data := gzip.compress(b"c x\np cnf 0 0\n"))
+    assert "would overwrite a formula" in start(project, "a.cnf", other).finish(1).err
+    assert other.read_bytes() == data
+
+
+def test_standard_input_needs_no_name_and_a_run_is_summed_up(project):
+    assert "seconds of racing" in start(project, "--seed", 7, stdin=dimacs(TINY)).finish(20).out

@@ -1,5 +1,8 @@
 """`dots_sat.solve`, from this process."""
 
+import itertools
+
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -7,7 +10,7 @@ from pysat.formula import CNF
 from pysat.solvers import Glucose4
 
 from _dots_apps import head_start
-from dots_sat import FormulaError, _coordinator, _kissat, solve
+from dots_sat import FormulaError, Solver, _coordinator, _kissat, _solver, solve
 from dots_sat._cadical import Cadical
 from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
 from matrices import matrix
@@ -66,3 +69,38 @@ def test_a_wrong_model_is_never_given(monkeypatch):
     monkeypatch.setattr(Cadical, "model", lambda self: [-1, 2])
     with pytest.raises(RuntimeError, match="does not satisfy"):
         solve([[1], [2]])
+
+
+@given(st.lists(st.tuples(st.lists(literals, max_size=3), st.lists(literals, max_size=4))))
+def test_a_kept_solver_agrees_with_brute_force_and_its_cores_contradict(steps):
+    clauses = []
+    with Solver() as solver:
+        for clause, assumptions in steps:
+            solver.add_clause(clause), clauses.append(clause)
+            answer, units = solver.solve(assumptions), [[each] for each in assumptions]
+            assert answer.satisfiable == brute_force(clauses + units, 7)
+            if answer:
+                assert satisfies(answer.model, clauses + units) and answer.core is None
+            else:
+                assert set(answer.core) <= set(assumptions)
+                assert not brute_force(clauses + [[each] for each in answer.core], 7)
+    with pytest.raises(ValueError, match="closed"):
+        solver.solve()
+
+
+def test_a_hard_call_of_a_kept_solver_goes_on_together(monkeypatch):
+    monkeypatch.setattr(_solver, "_ALONE_S", 0)
+    monkeypatch.setattr(_solver, "_SLICE_CONFLICTS", 1)
+    solver = Solver([[*clause, 200] for clause in random_3sat(150, 700, seed=1)])
+    assert solver.solve([-200], timeout=0).satisfiable is None
+    assert solver.solve([-200, 201]).core == [-200, 201]
+    assert len(solver.solve().model) == 201
+
+
+def test_a_flat_array_is_its_clauses():
+    clauses = random_3sat(50, 150, seed=1)
+    flat = np.array(list(itertools.chain.from_iterable([*each, 0] for each in clauses)))
+    assert satisfies(solve(flat).model, clauses) and satisfies(Solver(flat).solve().model, clauses)
+    for bad in flat[:-1], flat / 1, flat * 2**32:
+        with pytest.raises(FormulaError, match="array"):
+            solve(bad)
