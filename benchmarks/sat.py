@@ -6,6 +6,7 @@ costs it nothing. Each seed shuffles the clauses and renames the variables, alik
 
 import argparse
 import json
+import math
 import random
 import re
 import statistics
@@ -16,6 +17,7 @@ import time
 from pathlib import Path
 
 import harness
+from dots_sat import Solver
 from dots_sat._dimacs import read
 
 PEERS = {"cadical": "Cadical300", "kissat": "Kissat404"}
@@ -136,6 +138,59 @@ def kills(options: argparse.Namespace) -> None:
                 print(f"Killed at {share:.0%}: {(before_s + after_s) / whole_s:.2f}x, target 1.2x")
 
 
+def copies(name: str, count: int) -> tuple[int, list[list[int]]]:
+    """Renamed copies of a file, each behind a selector, of which one must hold."""
+    formula = read(harness.DATA / "sat" / f"{name}.cnf.gz")
+    step = formula.variables + 1
+    clauses = [
+        [*(x + n * step * (1 if x > 0 else -1) for x in clause), -(n + 1) * step]
+        for n in range(count)
+        for clause in formula.clauses()
+    ]
+    return count * step, [*clauses, [(n + 1) * step for n in range(count)]]
+
+
+def resumes(options: argparse.Namespace) -> None:
+    def total_s(limits_s: list[float], *, kill: bool) -> float:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            write(Path(folder, "f.cnf"), *copies(name, int(count)))
+            spent_s = 0.0
+            for limit_s in limits_s:
+                _, took_s, out = run_dots(folder, limit_s, kill)
+                spent_s += took_s
+                if "s UNSATISFIABLE" in out:
+                    return spent_s
+        return math.inf
+
+    for name, count in (each.split(":") for each in options.copies):
+        whole_s = total_s([300], kill=False)
+        killed = total_s([0.7 * whole_s, 3 * whole_s], kill=True) / whole_s
+        stopped = total_s([5] * int(0.6 * whole_s + 1), kill=False) / whole_s
+        print(
+            f"{count} copies of {name}: {whole_s:.1f} s. Killed at 70%: {killed:.2f}x, target"
+            f" 1.15x. Stopped every 5 s: {stopped:.2f}x, target 1.5x",
+            flush=True,
+        )
+
+
+def calls(_: argparse.Namespace) -> None:
+    from pysat.solvers import Cadical195
+
+    clauses, generator = random_3sat(200, 760), random.Random(2)
+    questions = [
+        [x * generator.choice((1, -1)) for x in generator.sample(range(1, 201), 12)]
+        for _ in range(1000)
+    ]
+    start, theirs = time.perf_counter(), Cadical195(clauses)
+    right = [
+        bool(theirs.get_model()) if theirs.solve(x) else not theirs.get_core() for x in questions
+    ]
+    middle, ours = time.perf_counter(), Solver(clauses)
+    assert [bool(ours.solve(each)) for each in questions] == right
+    ratio = (time.perf_counter() - middle) / (middle - start)
+    print(f"1,000 calls: {ratio:.2f}x python-sat's {middle - start:.2f} s, target 1.5x")
+
+
 def load(_: argparse.Namespace) -> None:
     block = random_3sat(1_000_000, 100_000)
     with tempfile.TemporaryDirectory() as folder:
@@ -149,15 +204,28 @@ def load(_: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"hard": hard, "easy": easy, "kills": kills, "load": load}
+    parts = {
+        "hard": hard,
+        "easy": easy,
+        "kills": kills,
+        "resumes": resumes,
+        "calls": calls,
+        "load": load,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=12.0, help="seconds for each run")
     parser.add_argument("--variables", type=int, default=360, help="of the formula that is killed")
+    parser.add_argument(
+        "--copies",
+        nargs="+",
+        default=["2bitadd_10:3", "cmu-bmc-longmult15:5"],
+        metavar="FILE:COUNT",
+    )
     options = parser.parse_args()
     for part in options.parts:
-        if part in ("kills", "load") or (harness.DATA / "sat").is_dir():
+        if part in ("kills", "calls", "load") or (harness.DATA / "sat").is_dir():
             parts[part](options)
     print(f"Two busy processes do {harness.two_process_ceiling():.2f}x the work of one.")
 

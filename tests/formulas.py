@@ -2,6 +2,8 @@
 
 import itertools
 import random
+import re
+from pathlib import Path
 
 from pysat.solvers import Minisat22
 
@@ -33,27 +35,45 @@ def satisfies(model, clauses):
 
 
 def refutes(lemmas, clauses):
-    """Whether each lemma follows by unit propagation, up to the empty clause.
+    """Whether each lemma follows by unit propagation, or is blocked, up to the empty clause.
 
     MiniSat only propagates here. A literal that no clause is without keeps it from simplifying.
     """
-    guard = 1 + max(abs(literal) for clause in [*clauses, [1]] for literal in clause)
+    clauses, lemmas = list(clauses), list(lemmas)
+    guard = 1 + max(abs(literal) for clause in [*clauses, *lemmas, [1]] for literal in clause)
     with Minisat22() as checker:
+
+        def follows(clause):
+            return not checker.propagate([*(-literal for literal in clause), guard])[0]
+
         for clause in clauses:
             checker.add_clause([*clause, -guard])
         for lemma in lemmas:
-            consistent, _ = checker.propagate([*(-literal for literal in lemma), guard])
-            if consistent:
-                return False
+            if not follows(lemma):
+                others = [each for each in clauses if lemma and -lemma[0] in each]
+                rests = ([x for x in each if x != -lemma[0]] for each in others)
+                if not (lemma and all(follows(lemma + each) for each in rests)):
+                    return False
             if not lemma:
                 return True
-            checker.add_clause([*lemma, -guard])
+            checker.add_clause([*lemma, -guard]), clauses.append(lemma)
     return False
 
 
-def read_proof(path):
-    with open(path) as file:
-        for line in file:
-            *lemma, end = map(int, line.split())
+def read_proof(path, *, binary=False):
+    return lemmas_of(Path(path).read_bytes(), binary=binary)
+
+
+def lemmas_of(proof, *, binary=False):
+    """Without the deletions."""
+    for step in proof.split(b"\0")[:-1] if binary else proof.splitlines():
+        if binary:
+            assert step[0] in b"ad"
+            groups = re.findall(rb"[\x80-\xff]*[\0-\x7f]", step[1:])
+            numbers = [sum((x & 127) << 7 * n for n, x in enumerate(each)) for each in groups]
+            lemma = [(each >> 1) * (-1) ** (each & 1) for each in numbers]
+        else:
+            *lemma, end = map(int, step.removeprefix(b"d").split())
             assert end == 0
+        if not step.startswith(b"d"):
             yield lemma

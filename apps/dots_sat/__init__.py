@@ -2,7 +2,8 @@
 
 from dots_sat._dimacs import HeaderWarning
 from dots_sat._formula import FormulaError
+from dots_sat._models import count, models
 from dots_sat._solve import Answer, solve
 from dots_sat._solver import Solver
 
-__all__ = ["Answer", "FormulaError", "HeaderWarning", "Solver", "solve"]
+__all__ = ["Answer", "FormulaError", "HeaderWarning", "Solver", "count", "models", "solve"]

@@ -31,7 +31,7 @@ class Cadical:
             # a descriptor of its own, which stays open for as long as the stream does.
             with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
                 self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
-        tracing = (self._stream, self._proof) if with_lemmas else None
+        tracing = (self._stream, its_own, self._proof) if with_lemmas else None
         self.close = weakref.finalize(self, _free, self._solver, tracing)
         self.close.atexit = False
 
@@ -88,11 +88,12 @@ class Propagator:
         return bool(consistent), implied or []
 
 
-def _free(solver: object, tracing: tuple[object, io.FileIO] | None) -> None:
+def _free(solver: object, tracing: tuple[object, io.FileIO, io.FileIO] | None) -> None:
+    """python-sat drops a reference to the file that it is given, having kept one to `its_own`."""
     pysolvers.cadical195_del(solver, tracing[1] if tracing else None)
     if tracing:
         ctypes.CDLL(None).fclose(ctypes.c_void_p(_address(tracing[0], None)))
-        tracing[1].close()
+        tracing[2].close()
 
 
 def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> Literals:

@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 import dots
-from dots_sat import _dimacs
+from dots_sat import _dimacs, _models
 from dots_sat._coordinator import Progress
 from dots_sat._formula import Formula, FormulaError
 from dots_sat._proof import check_apart
@@ -40,6 +40,14 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
     help="Save a checkpoint and give up after this long.",
 )
 @click.option("--proof", type=click.Path(path_type=Path), help="Write a DRAT proof if UNSAT.")
+@click.option("--binary", is_flag=True, help="Write the proof in binary.")
+@click.option(
+    "--cubes-out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="If it is stopped, write the formula and its open cubes as iCNF.",
+)
+@click.option("--count", is_flag=True, help="Count the models, over any `c p show` variables.")
+@click.option("--all", "listing", is_flag=True, help="Also list them, one on each line.")
 @click.option(
     "--seed", type=click.IntRange(0, 10**9), default=0, help="Varies the solvers' random choices."
 )
@@ -58,12 +66,16 @@ def command(
     slots: int | None,
     timeout: float | None,
     proof: Path | None,
+    binary: bool,
+    cubes_out: Path | None,
+    count: bool,
+    listing: bool,
     seed: int,
     folder: str | None,
     fresh: bool,
     quiet: bool,
 ) -> int:
-    """Solve a DIMACS CNF FILE, which may be compressed, or else standard input.
+    """Solve a DIMACS CNF or iCNF FILE, which may be compressed, or else standard input.
 
     PROOF is the same as --proof. It is compressed as its name says, and may be a pipe or -.
 
@@ -79,7 +91,11 @@ def command(
     if file is None and sys.stdin.isatty():
         raise click.UsageError("give a FILE, or a formula on standard input")
     file, proof = file or "-", proof or proof_file
-    check_apart(proof, os.stat(0 if file == "-" else file))
+    if (count or listing) and (proof or cubes_out):
+        raise click.UsageError("counting gives no proof and no cubes")
+    check_apart(proof, source := os.stat(0 if file == "-" else file))
+    if cubes_out and cubes_out.exists() and os.path.samestat(cubes_out.stat(), source):
+        raise click.UsageError(f"the cubes in {cubes_out} would overwrite the formula")
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
     if folder:
@@ -92,7 +108,7 @@ def command(
             click.echo(f"c {text}")
 
     signals: list[int] = []
-    answer, reports = Answer(None), 0
+    answer, reports, found = Answer(None), 0, None
     with contextlib.suppress(KeyboardInterrupt):
         _on_signals(signal.default_int_handler)  # There is nothing to save yet.
         formula = _read(file)
@@ -107,8 +123,18 @@ def command(
             reports += 1
             show(progress)
 
-        with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
-            answer = decide(formula, proof, should_stop, report, seed=seed, sum_up=comment)
+        if count or listing:
+            reports = 1
+            with contextlib.suppress(TimeoutError):
+                found = _count(formula, deadline, listing=listing)
+                answer = Answer(found > 0)
+        else:
+            with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
+                answer = decide(
+                    formula, proof, should_stop, report, binary=binary, seed=seed, sum_up=comment
+                )
+        if cubes_out and answer.cubes is not None:
+            _dimacs.write_cubes(cubes_out, formula, answer.cubes)
     if answer.satisfiable is None and reports:
         comment("stopped; run the same command again to carry on")
     elif answer.satisfiable is None:
@@ -116,6 +142,9 @@ def command(
     comment(f"{time.monotonic() - start:.2f} seconds")
     verdict, status = _VERDICTS[answer.satisfiable]
     click.echo(f"s {verdict}")
+    if found is not None:
+        sys.set_int_max_str_digits(0)
+        click.echo(f"s mc {found}")
     if answer.model is not None:
         literals = [*answer.model, 0]
         for first in range(0, len(literals), _LITERALS_PER_LINE):
@@ -123,6 +152,16 @@ def command(
             sys.stdout.write(f"v {line}\n")
     sys.stdout.flush()
     return status
+
+
+def _count(formula: Formula, deadline: float, *, listing: bool) -> int:
+    over, found = _models.shown_variables(formula, None), 0
+    if not listing:
+        return _models.count_until(formula, over, deadline)
+    for model in _models.models_until(formula, over, deadline):
+        sys.stdout.write(" ".join(["v", *map(str, model), "0\n"]))
+        found += 1
+    return found
 
 
 def _on_signals(handler: Callable[..., object]) -> None:

@@ -8,23 +8,25 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
 import dots
 from _dots_apps.head_start import HeadStart
-from dots_sat import _former
+from dots_sat import _former, _kissat
 from dots_sat._dealer import Dealer
-from dots_sat._formula import Clause, Formula, Literals, flatten
+from dots_sat._formula import Clause, Formula, Literals, flatten, rename
 from dots_sat._paths import Closed, Path, Paths, Split, negated
+from dots_sat._problem import Problem
 from dots_sat._proof import Mark, Proof
 from dots_sat._racer import Racer
-from dots_sat._searcher import Searcher, proof_text
+from dots_sat._searcher import Searcher
 from dots_sat._strategy import Strategy
-from dots_sat._thread import Problem, Report, Turn, channel, search
+from dots_sat._thread import Report, Turn, channel, race, search
 
 # Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
 # may be waiting, which makes all work until then a waste.
@@ -50,12 +52,13 @@ class Progress(NamedTuple):
 
 @dataclass
 class Saved:
-    """The checkpoint. Its fields are a stored format: change them with the number in its name."""
+    """The checkpoint. It is a stored format, so it may only gain fields that have defaults."""
 
     paths: Paths = field(default_factory=Paths)
     clauses: dict[Clause, None] = field(default_factory=dict)  # Negated cores, and shared clauses.
     strategy: Strategy = field(default_factory=Strategy)
     proof: Mark = field(default_factory=Mark)
+    kissats: int = 1  # That may have an image.
 
 
 class Stopped(Exception):
@@ -70,23 +73,27 @@ class Coordinator:
         should_stop: Callable[[], bool],
         report: Callable[[Progress], None],
         seed: int,
+        first_splits: list[int],
     ) -> None:
         compact, originals = formula.compacted()
-        self.problem = Problem(os.urandom(8).hex(), compact, originals, proof is not None, seed)
-        self.model: list[int] | None = None
+        binary, first = bool(proof and proof.binary), np.searchsorted(originals, first_splits)
+        run, proving = os.urandom(8).hex(), proof is not None
+        name = _name_of(compact, originals, proof)
+        self.problem = Problem(run, name, compact, originals, proving, binary, seed, first.tolist())
+        self.model: list[int] | None = None  # In the input's numbers.
         self._proof = proof
         self._should_stop = should_stop
         self._report = report
         self._saved = Saved()
-        self._racer = Racer(compact, seed, _name_of(self.problem))
+        self.racer = Racer(self.problem, 0, proof)
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
         self._forked_at = self._learned_at = self._saved_at = 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
-        self._dealer = Dealer()
-        self._store = dots.stored(_name_of(self.problem), affects_result=False)
+        self._dealer = Dealer(more_kissats=_kissat.AVAILABLE and not proof)
+        self._store = dots.stored(name, affects_result=False)
 
     def run(self) -> None:
         """Returns with a model or with every path closed, or raises Stopped."""
@@ -94,10 +101,11 @@ class Coordinator:
             if not self._solve_alone():
                 saved = self._store.read() or _former.move(self.problem, self._store)
                 self._search_together(saved or Saved())
-                self._racer.delete()
+                for number in range(self._saved.kissats):
+                    Racer(self.problem, number).delete()
                 self._store.delete()
         finally:
-            self._racer.close()
+            self.racer.close()
 
     def summary(self) -> str:
         strategy = self._saved.strategy
@@ -106,6 +114,12 @@ class Coordinator:
             f"all runs, {len(self._saved.clauses)} short clauses kept"
         )
 
+    def open_paths(self) -> list[list[int]]:
+        return [self._as_given(each) for each in self._saved.paths.open]
+
+    def _as_given(self, literals: Sequence[int]) -> list[int]:
+        return rename(np.array(literals, np.int32), self.problem.originals).tolist()  # type: ignore[no-any-return]
+
     def _answered(self) -> bool:
         return self.model is not None or not self._saved.paths.open
 
@@ -113,9 +127,9 @@ class Coordinator:
         head_start, formula = HeadStart(), self.problem.formula
         slots, patience = dots.slot_count(), _PATIENCE_WITH_STATE if _has_state() else _PATIENCE
         if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
-            self._start_kissat()
+            self.racer.start()
         stack, strategy = list(self._saved.paths.open), self._saved.strategy
-        own = Searcher(formula, self.problem.seed, proving=self.problem.proving)
+        own = Searcher(self.problem)
         with contextlib.closing(own):
             while not head_start.is_over():
                 splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
@@ -128,7 +142,7 @@ class Coordinator:
                 if self._should_stop() and not head_start.wait(_LAST_CHANCE_S):
                     raise Stopped
                 if slots > 1:
-                    self._start_kissat()
+                    self.racer.start()
                 time.sleep(0.003 * head_start.is_ending())  # Starting it needs the GIL at times.
         head_start.check_cluster()
         return False
@@ -140,21 +154,17 @@ class Coordinator:
         own.configure(None if splitting else 0)
         steps = own.advance(stack, split_now=False) if splitting else own.race(_OWN_SLICE_S)
         self._keep(own.take_short_clauses())
-        self._take(steps, own.model, own.take_proof(self.problem.originals))
+        self._take(steps, own.model, own.take_proof())
         if splitting:
             strategy.note_split(time.monotonic() - start, self._saved.paths.open_share())
         else:
             strategy.race_s += time.monotonic() - start
 
-    def _start_kissat(self) -> None:
-        if not self._proof:
-            self._racer.start()
-
     def _poll_kissat(self, *, wanted: bool) -> None:
-        self._saved.strategy.race_s += self._racer.run_if(wanted)
-        verdict, model = self._racer.answer()
-        if verdict is not None:
-            self._take([] if verdict else [Closed((), ())], model, b"")
+        self._saved.strategy.race_s += self.racer.run_if(wanted)
+        steps, model = self.racer.answer()
+        if steps or model is not None:
+            self._take(steps, model, b"")
 
     def _search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
@@ -168,8 +178,7 @@ class Coordinator:
             vars(saved).update(vars(self._saved))
         self._saved = saved
         self._keep(early)
-        if not self._proof:
-            self._racer.resume()
+        self.racer.resume()
         self._shipped = dots.put(self.problem)
         clauses = channel(self.problem)
         self._report(self._progress(resumed=resumed))
@@ -183,9 +192,9 @@ class Coordinator:
                 self._collect(_SETTLE_S)
                 if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
-                self._racer.save_if_due()
+                self.racer.save_if_due()
         except Stopped:
-            self._racer.save()
+            self.racer.save()
             self._checkpoint()
             raise
         finally:
@@ -208,12 +217,16 @@ class Coordinator:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
         saved = self._saved
-        self._dealer.has_kissat = self._racer.is_alive()
+        self._dealer.has_kissat = self.racer.is_alive()
         for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
-            thread = search(self._shipped, self._learned, turn)
+            if turn.kissat:
+                saved.kissats = max(saved.kissats, turn.kissat + 1)
+                thread = race(self._shipped, turn)
+            else:
+                thread = search(self._shipped, self._learned, turn)
             self._threads.add(thread)
             self._turns[thread] = turn
 
@@ -240,11 +253,12 @@ class Coordinator:
     def _take(
         self, steps: list[Split | Closed] | list[Closed], model: list[int] | None, proof: bytes
     ) -> None:
-        self.model = self.model if model is None else model
+        if model is not None:
+            self.model = self._as_given(model)
         lemmas = [lemma for step in steps for lemma in self._saved.paths.apply(step)]
         self._keep([negated(step.core) for step in steps if isinstance(step, Closed)])
         if self._proof:
-            self._proof.append(proof + proof_text(flatten(lemmas), self.problem.originals))
+            self._proof.append(proof + self.problem.proof_of(flatten(lemmas)))
 
     def _keep(self, clauses: list[Clause]) -> None:
         kept = self._saved.clauses
@@ -258,9 +272,9 @@ def _has_state() -> bool:
     return "DOTS_ACCESS" in os.environ or os.path.isdir(os.environ.get("DOTS_DIR") or ".dots")
 
 
-def _name_of(problem: Problem) -> str:
-    """Of its checkpoint: the formula's contents, and whether it is being proved."""
-    digest = xxhash.xxh3_128(f"{len(problem.originals)} {problem.proving}".encode())
-    digest.update(problem.originals.tobytes())
-    digest.update(problem.formula.literals.data)
-    return f"dots-sat 1 {digest.hexdigest()}"
+def _name_of(formula: Formula, originals: Literals, proof: Proof | None) -> str:
+    """Of its checkpoint: the formula's contents, and how it is being proved."""
+    digest = xxhash.xxh3_128(f"{len(originals)} {proof is not None}".encode())
+    digest.update(originals.tobytes())
+    digest.update(formula.literals.data)
+    return f"dots-sat 1 {digest.hexdigest()}" + " binary" * bool(proof and proof.binary)

@@ -8,11 +8,13 @@ from dots_sat._thread import Turn
 
 TURN_S = 1.0  # Also the most work that a kill loses on each slot.
 _FIRST_TURN_S = 0.3  # Short, so that the strategy soon has evidence.
+_LONGEST_TURN_S = 10.0  # Within the time that a worker has to drain.
 _PATHS_PER_TURN = 64
 
 
 class Dealer:
-    def __init__(self) -> None:
+    def __init__(self, *, more_kissats: bool) -> None:
+        self._more_kissats = more_kissats
         self.slots = 0
         self.has_kissat = False
         self.kissat_runs = True  # A slot is then left idle, so that Kissat has its core.
@@ -41,4 +43,11 @@ class Dealer:
         ]
         more = min(free - hands, self.slots - splitters - self.kissat_runs - len(racers))
         unused = [number for number in range(self.slots) if number not in racers]
-        return turns + [Turn([], n, TURN_S, 0, self.generation) for n in unused[: max(0, more)]]
+        return turns + [self._race(n, strategy) for n in unused[: max(0, more)]]
+
+    def _race(self, number: int, strategy: Strategy) -> Turn:
+        """Every other racer is a Kissat, whose turns are longer since each loads an image."""
+        if self._more_kissats and number % 2:
+            seconds = min(_LONGEST_TURN_S, TURN_S + strategy.race_s / self.slots / 4)
+            return Turn([], number, seconds, 0, self.generation, (number + 1) // 2)
+        return Turn([], number, TURN_S, 0, self.generation)

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import os
 import re
 import warnings
@@ -23,6 +24,9 @@ _HEADER = re.compile(
 )
 # Within a line, "c2" is a slip of the finger and no comment.
 _COMMENTS = [re.compile(rb"%c(?<!\S.)(?!(?<=[ \t].)-?\d)[^\r\n]*" % letter) for letter in b"cC"]
+_INCREMENTAL = re.compile(rb"p[ \t]+inccnf(?!\S)", re.IGNORECASE)
+_CUBE = re.compile(rb"(?<!\S)[aA](?!\S)")
+_SHOWN = re.compile(rb"c[ \t]+(?:p[ \t]+show|ind)((?:[ \t]+\d{1,8})+)[ \t]*(?![^\r\n])")
 _TRAILER = re.compile(rb"%\s*(?:0\s*)?")
 _BAD_TOKEN = re.compile(rb"(?<!\S)(?!(?:-0*[1-9]\d*|\d+)(?!\S))\S+")
 _LONG_NUMBER = re.compile(rb"\d{8,}")
@@ -39,6 +43,15 @@ def read(source: str | os.PathLike[str] | BinaryIO) -> Formula:
         with open(source, "rb") as file:
             return parse(_decompress(file, os.fspath(source)), os.fspath(source))
     return parse(_decompress(source, "<stdin>"), "<stdin>")
+
+
+def write_cubes(path: os.PathLike[str], formula: Formula, cubes: list[list[int]]) -> None:
+    """As iCNF, in which no cubes would mean no condition."""
+    with xopen(path, "w", threads=0) as file:
+        file.write("p inccnf\n")
+        for start, rows in (([], formula.clauses()), (["a"], cubes)):
+            file.writelines(" ".join([*start, *map(str, row), "0\n"]) for row in rows)
+        file.write("" if cubes else "0\n")
 
 
 def is_formula(path: os.PathLike[str]) -> bool:
@@ -80,11 +93,12 @@ def parse(text: bytes, name: str) -> Formula:
     def fail(line: int, problem: str) -> NoReturn:
         raise FormulaError(f"{name}:{line}: {problem}")
 
-    if (header := _HEADER.match(text, preamble.end())) is None:
+    incremental = _INCREMENTAL.match(text, preamble.end())
+    if (header := incremental or _HEADER.match(text, preamble.end())) is None:
         found = text[preamble.end() : preamble.end() + 40].splitlines()[:1]
         seen = _quote(found[0]) if found else "the end of the file"
         fail(header_line, f"expected a header like 'p cnf 3 2', but found {seen}")
-    variables, clauses = int(header[1]), int(header[2])
+    variables, clauses = (0, 0) if incremental else (int(header[1]), int(header[2]))
     if variables > MAX_VARIABLES or clauses > MAX_CLAUSES:
         limits = f"{MAX_VARIABLES:,} variables and {MAX_CLAUSES:,} clauses"
         fail(header_line, f"the header declares more than the limits of {limits}")
@@ -94,6 +108,8 @@ def parse(text: bytes, name: str) -> Formula:
         body = comment.sub(b"", body)
     if (percent := body.find(b"%")) >= 0 and _TRAILER.fullmatch(body, percent):
         body = body[:percent]  # SATLIB ends files with "%" and "0", which is not an empty clause.
+    starts = [each.start() for each in _CUBE.finditer(body)] if incremental else []
+    body = _CUBE.sub(b" ", body) if starts else body
     if not _only_numbers(body):
         bad = _BAD_TOKEN.search(body)
         assert bad is not None
@@ -105,12 +121,19 @@ def parse(text: bytes, name: str) -> Formula:
         bad = next(m for m in _LONG_NUMBER.finditer(body) if float(m[0]) > MAX_VARIABLES)
         line = header_line + _line(body, bad.start()) - 1
         fail(line, f"variable {_quote(bad[0])} is over the limit of {MAX_VARIABLES:,}")
-    literals = numbers.astype(np.int32)
+    cubes, shown = [], [int(x) for line in _SHOWN.findall(text) for x in line.split()]
+    for start, end in itertools.pairwise([*starts, len(body)]):
+        if (cube := list(map(int, body[start:end].split()))).count(0) != 1 or cube[-1]:
+            line = header_line + _line(body, start) - 1
+            fail(line, "a cube must end with one 0, and only cubes may follow it")
+        cubes.append(cube[:-1])
+    literals = numbers[: len(numbers) - sum(map(len, cubes)) - len(cubes)].astype(np.int32)
     if len(literals) and literals[-1]:
         literals = np.append(literals, np.int32(0))
 
-    formula = Formula(max(variables, largest), literals)
-    if largest > variables or formula.clause_count() != clauses:
+    over = list(filter(None, shown)) if shown else None
+    formula = Formula(max(variables, largest), literals, cubes or None, over)
+    if not incremental and (largest > variables or formula.clause_count() != clauses):
         warnings.warn(
             f"{name}:{header_line}: the header declares {variables} variables and {clauses} "
             f"clauses, but there are {formula.variables} and {formula.clause_count()}; using all",

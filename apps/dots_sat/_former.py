@@ -3,7 +3,7 @@
 from typing import Any
 
 import dots
-from dots_sat._thread import Problem
+from dots_sat._problem import Problem
 
 
 class _Key:

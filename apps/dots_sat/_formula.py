@@ -23,6 +23,9 @@ class FormulaError(ValueError):
 class Formula(NamedTuple):
     variables: int
     literals: Literals  # Each clause ends with 0.
+    # A file may give these too.
+    cubes: list[list[int]] | None = None
+    shown: list[int] | None = None  # The variables to count over.
 
     def clause_count(self) -> int:
         return int(np.count_nonzero(self.literals == 0))
@@ -47,9 +50,18 @@ class Formula(NamedTuple):
         return bool(np.all(np.diff(true_so_far, prepend=0) > 0))
 
     def assuming(self, assumptions: Sequence[int]) -> "Formula":
-        units = flatten((literal,) for literal in assumptions)
-        variables = max([self.variables, *map(abs, assumptions)])
-        return Formula(variables, np.concatenate([self.literals, units])) if assumptions else self
+        return self.with_clauses(flatten((x,) for x in assumptions)) if assumptions else self
+
+    def with_clauses(self, more: Literals) -> "Formula":
+        variables = max(self.variables, int(np.abs(more).max(initial=0)))
+        return self._replace(variables=variables, literals=np.concatenate([self.literals, more]))
+
+    def with_cubes(self, cubes: Iterable[Iterable[int]]) -> "Formula":
+        if self.cubes is not None:
+            raise FormulaError("the file has cubes of its own, so no others may be given")
+        checked = [check_literals(each, f"cube {number}") for number, each in enumerate(cubes, 1)]
+        largest = max((abs(literal) for each in checked for literal in each), default=0)
+        return self._replace(variables=max(self.variables, largest), cubes=checked)
 
     def compacted(self) -> tuple["Formula", Literals]:
         """Numbers the variables in use from 1, since a solver allocates up to the largest.
@@ -60,7 +72,7 @@ class Formula(NamedTuple):
         used[np.abs(self.literals)] = used[0] = True
         originals = np.flatnonzero(used).astype(np.int32)
         if len(originals) == len(used):
-            return self, originals
+            return Formula(self.variables, self.literals), originals
         numbers = np.cumsum(used, dtype=np.int32) - 1
         return Formula(len(originals) - 1, rename(self.literals, numbers)), originals
 
@@ -75,6 +87,8 @@ def rename(literals: Literals, numbers: Literals) -> Literals:
 
 
 def check_literals(literals: Iterable[object], where: str) -> list[int]:
+    if not isinstance(literals, Iterable):
+        raise FormulaError(f"{where} is {literals!r}; write it as a list of literals, like [1, -2]")
     checked = []
     for literal in literals:
         if type(literal) is int and 0 < abs(literal) <= MAX_VARIABLES:
@@ -98,8 +112,6 @@ def from_clauses(clauses: Iterable[Iterable[int]]) -> Formula:
         raise FormulaError("only plain CNF is supported; encode other constraints as clauses")
     literals: list[int] = []
     for number, clause in enumerate(clauses, 1):
-        if not isinstance(clause, Iterable):
-            raise FormulaError(f"clause {number} is {clause!r}; write clauses like [[1, -2], [2]]")
         literals += check_literals(clause, f"clause {number}")
         literals.append(0)
     array = np.array(literals, np.int32)

@@ -19,8 +19,9 @@ from typing import NamedTuple
 import xxhash
 
 from dots_sat._formula import Formula
+from dots_sat._proof import Mark, Partial
 
-_SCRIPT = Path(__file__).with_name("_kissat_process.py")
+_SCRIPT = str(Path(__file__).with_name("_kissat_process.py"))
 _LIBRARIES = [
     spec.origin
     for name in ("dots_sat._arena", "pysolvers")
@@ -29,7 +30,7 @@ _LIBRARIES = [
 AVAILABLE = sys.platform == "linux" and len(_LIBRARIES) == 2
 _VERDICTS = {10: True, 20: False}
 _CONTROL_BYTES = 4096
-_WANTED, _END = 0, 1  # Words of the control page; see arena.c.
+_WANTED, _END, _PROOF_BYTES = 0, 1, 2  # Words of the control page; see arena.c.
 
 
 class Image(NamedTuple):
@@ -37,6 +38,7 @@ class Image(NamedTuple):
 
     checksum: bytes  # Also of the binaries.
     memory: bytes
+    proof: Mark = Mark()  # What it had written of its own.
 
     @classmethod
     def of(cls, memory: bytes) -> "Image":
@@ -47,7 +49,9 @@ class Image(NamedTuple):
 
 
 class Kissat:
-    def __init__(self, formula: Formula, seed: int, memory: bytes = b"") -> None:
+    def __init__(
+        self, formula: Formula, seed: int, memory: bytes = b"", proof: Partial | None = None
+    ) -> None:
         """With the `memory` of an image, it carries on from there."""
         self._model, self._image = tempfile.TemporaryFile(), tempfile.TemporaryFile()  # noqa: SIM115
         self._image.write(bytes(_CONTROL_BYTES))
@@ -57,7 +61,9 @@ class Kissat:
         self._control[_END] = len(memory) and _CONTROL_BYTES + len(memory)
         self.is_resumed = bool(memory)
         self._asked = self._paused = False
-        numbers = self._image.fileno(), formula.variables, seed
+        self.proof, files = proof, [self._image, *([proof.file] if proof else [])]
+        proving = (proof.file.fileno(), int(proof.binary)) if proof else (-1, 0)
+        numbers = self._image.fileno(), formula.variables, seed, *proving
         with tempfile.TemporaryFile() as literals:
             literals.write(b"" if memory else formula.literals.data)
             literals.seek(0)
@@ -66,7 +72,7 @@ class Kissat:
                 stdin=literals,
                 stdout=self._model,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[self._image.fileno()],
+                pass_fds=[each.fileno() for each in files],
                 process_group=0,  # Ctrl-C must leave it there to be saved.
             )
 
@@ -104,7 +110,12 @@ class Kissat:
         if not end:
             return None
         with mmap.mmap(self._image.fileno(), end, access=mmap.ACCESS_READ) as file:
-            return Image.of(file[_CONTROL_BYTES:])
+            image = Image.of(file[_CONTROL_BYTES:])
+        return (
+            image._replace(proof=self.proof.sync(self._control[_PROOF_BYTES]))
+            if self.proof
+            else image
+        )
 
     def close(self) -> None:
         self._process.kill()

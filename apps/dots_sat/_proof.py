@@ -1,9 +1,9 @@
-"""One DRAT proof from many solvers.
+"""One DRAT proof, from Kissat alone or from all the other solvers together.
 
-Each solver's lemmas follow by unit propagation from the formula and its own earlier lemmas. With
+Each of those has lemmas that follow by unit propagation from the formula and its earlier ones. With
 deletions left out they stay valid in any interleaving, and the closed paths join them at the root.
-The proof grows in FILE.partial. A checkpoint holds its length and checksum, so a rerun can go on.
-One for a pipe grows in a temporary file instead.
+Both proofs grow in files beside the final one, or in temporary files if that is a pipe. A
+checkpoint holds their lengths and checksums, so a rerun can go on.
 """
 
 import fcntl
@@ -15,11 +15,14 @@ import zlib
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import numpy as np
 from xopen import xopen
 
 from dots_sat import _dimacs
+from dots_sat._formula import Literals
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_BLOCK_BYTES = 2**24
 
 
 class Mark(NamedTuple):
@@ -32,82 +35,132 @@ def check_apart(proof: str | os.PathLike[str] | None, formula: os.stat_result) -
         raise OSError(f"the proof {os.fspath(proof)} would overwrite the formula")
 
 
-class Proof:
-    def __init__(self, path: Path) -> None:
-        if path.is_dir():
-            raise OSError(f"cannot write the proof to {path}: it is a folder")
-        self._renamed = False
-        self._mark: Mark | None = None
-        self._early: list[bytes] = []  # Lemmas from before the checkpoint was loaded.
-        self._path, self._suffix = path, path.suffix.lower()
-        self._partial: Path | None = None
-        if str(path) == "-" or (path.exists() and not path.is_file()):
-            self._file: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115
-            return
-        if path.exists() and _dimacs.is_formula(path):
-            raise OSError(f"the proof {path} would overwrite a formula")
-        self._path = path = path.resolve()
-        self._partial = path.with_name(f"{path.name}.partial")
-        self._file = open(self._partial, "a+b")  # noqa: SIM115
-        try:
-            fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            if not os.path.samestat(os.fstat(self._file.fileno()), self._partial.stat()):
-                raise BlockingIOError  # The other run has just renamed it.
-        except (BlockingIOError, FileNotFoundError):
-            self._file.close()
-            raise OSError(f"another run is writing the proof {path}; choose another name") from None
+def encode(lemmas: Literals, *, binary: bool) -> bytes:
+    """A binary lemma is `a`, 2 * variable + sign for each literal in 7-bit groups, and 0."""
+    if not binary:
+        return "".join([f"{each} " if each else "0\n" for each in lemmas.tolist()]).encode()
+    numbers = 2 * np.abs(lemmas) + (lemmas < 0)
+    rests = numbers[:, None] >> np.arange(0, 35, 7)
+    rests = np.insert(rests, 0, ord("a"), axis=1)
+    groups = rests & 127 | (rests > 127) << 7
+    wanted = rests > 0
+    wanted[:, 0], wanted[:, 1] = np.roll(lemmas == 0, 1), True
+    return bytes(groups[wanted].astype(np.uint8))
+
+
+class Partial:
+    """A file that a proof grows in."""
+
+    def __init__(self, path: Path | None, *, binary: bool) -> None:
+        self.path, self.binary = path, binary
+        self.file: IO[bytes] = open(path, "a+b") if path else tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self._mark = Mark()
 
     def resume(self, mark: Mark) -> bool:
-        """Keeps what the checkpoint covers. If that is not there, starts afresh and says False."""
-        self._file.seek(0)
-        checksum = 0
-        while block := self._file.read(min(2**24, mark.size_bytes - self._file.tell())):
-            checksum = zlib.crc32(block, checksum)
-        intact = (self._file.tell(), checksum) == mark
-        self._mark = mark if intact else Mark()
-        self._file.truncate(self._mark.size_bytes)
-        early, self._early = self._early, []
-        self.append(b"".join(early))
+        """Keeps what the mark covers. If that is not there, empties the file and says False."""
+        self._mark = Mark()
+        if not (intact := self._read_until(mark.size_bytes) == mark):
+            self._mark = Mark()
+        self.file.truncate(self._mark.size_bytes)
         return intact
 
-    def append(self, text: bytes) -> None:
-        if self._mark is None:
-            self._early.append(text)
-        else:
-            self._file.write(text)
-            size_bytes, checksum = self._mark
-            self._mark = Mark(size_bytes + len(text), zlib.crc32(text, checksum))
+    def sync(self, size_bytes: int = 2**62) -> Mark:
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        return self._read_until(size_bytes)
 
-    def sync(self) -> Mark:
-        assert self._mark is not None
-        self._file.flush()
-        os.fsync(self._file.fileno())
+    def move(self, path: Path | None) -> None:
+        if self.path and path:
+            self.path = self.path.replace(path)
+
+    def _read_until(self, end: int) -> Mark:
+        size_bytes, checksum = self._mark
+        while block := os.pread(
+            self.file.fileno(), min(_BLOCK_BYTES, end - size_bytes), size_bytes
+        ):
+            size_bytes, checksum = size_bytes + len(block), zlib.crc32(block, checksum)
+        self._mark = Mark(size_bytes, checksum)
         return self._mark
 
-    def finish(self) -> None:
-        if self._mark is None:
+
+class Proof:
+    def __init__(self, path: Path, *, binary: bool) -> None:
+        if path.is_dir():
+            raise OSError(f"cannot write the proof to {path}: it is a folder")
+        self.binary, self._suffix = binary, path.suffix.lower()
+        self._is_pipe = str(path) == "-" or (path.exists() and not path.is_file())
+        if not self._is_pipe and path.exists() and _dimacs.is_formula(path):
+            raise OSError(f"the proof {path} would overwrite a formula")
+        self._path = path if self._is_pipe else path.resolve()
+        self._joint = joint = Partial(self._beside("partial"), binary=binary)
+        try:
+            fcntl.flock(joint.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if joint.path and not os.path.samestat(
+                os.fstat(joint.file.fileno()), joint.path.stat()
+            ):
+                raise BlockingIOError  # The other run has just renamed it.
+        except (BlockingIOError, FileNotFoundError):
+            joint.file.close()
+            raise OSError(f"another run is writing the proof {path}; choose another name") from None
+        self._partials = [joint]
+        self._early: list[bytes] | None = []  # Lemmas from before the checkpoint was loaded.
+
+    def resume(self, mark: Mark) -> bool:
+        intact, early, self._early = self._joint.resume(mark), self._early, None
+        self.append(b"".join(early or ()))
+        return intact
+
+    def append(self, lemmas: bytes) -> None:
+        (self._joint.file.write if self._early is None else self._early.append)(lemmas)
+
+    def sync(self) -> Mark:
+        return self._joint.sync()
+
+    def for_kissat(self, mark: Mark | None = None) -> Partial | None:
+        """The one that an image has marked, if that is there. With no mark, a new one."""
+        path = self._beside("kissat.partial" if mark else "new.partial")
+        if path and not mark:
+            path.unlink(missing_ok=True)
+        self._partials.append(partial := Partial(path, binary=self.binary))
+        return partial if partial.resume(mark or Mark()) else None
+
+    def keep_for_kissat(self, partial: Partial) -> None:
+        """For the next run."""
+        partial.move(self._beside("kissat.partial"))
+
+    def finish(self, kissats: Partial | None) -> None:
+        if self._early is not None and not kissats:
             self.resume(Mark())
-        self.sync()
-        self._file.seek(0)
-        if self._partial is None:
+        (partial := kissats or self._joint).file.flush()
+        os.fsync(partial.file.fileno())
+        partial.file.seek(0)
+        if self._is_pipe:
             sys.stdout.flush()
             target = sys.stdout.fileno() if str(self._path) == "-" else self._path
             with open(target, "wb", closefd=not isinstance(target, int)) as pipe:
-                shutil.copyfileobj(self._file, pipe)
-        elif self._suffix in _COMPRESSED:
-            packed = self._partial.with_name(self._partial.name + self._suffix)
+                shutil.copyfileobj(partial.file, pipe)
+        elif self._suffix in _COMPRESSED and (packed := self._beside(f"partial{self._suffix}")):
             try:
                 with xopen(packed, "wb", threads=0) as file:
-                    shutil.copyfileobj(self._file, file)
+                    shutil.copyfileobj(partial.file, file)
                 packed.replace(self._path)
             finally:
                 packed.unlink(missing_ok=True)
         else:
-            self._partial.replace(self._path)
-            self._renamed = True
+            self._remove(*["new.partial", "kissat.partial"] * (not kissats))
+            partial.move(self._path)
 
     def close(self, *, keep: bool) -> None:
-        with self._file:
-            wanted = self._renamed or (keep and os.fstat(self._file.fileno()).st_size)
-            if self._partial and not wanted:
-                self._partial.unlink(missing_ok=True)
+        if self._joint.path != self._path:  # Or else another run may have these names by now.
+            self._remove("new.partial")
+            self._remove("kissat.partial", "partial", only_empty=keep)
+        for each in reversed(self._partials):
+            each.file.close()
+
+    def _remove(self, *endings: str, only_empty: bool = False) -> None:
+        for path in filter(None, map(self._beside, endings)):
+            if path.exists() and not (only_empty and path.stat().st_size):
+                path.unlink()
+
+    def _beside(self, ending: str) -> Path | None:
+        return None if self._is_pipe else self._path.with_name(f"{self._path.name}.{ending}")

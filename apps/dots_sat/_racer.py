@@ -1,35 +1,46 @@
-"""The coordinator's Kissat, and its image in the state folder."""
+"""One Kissat of a search, and its image in the state folder. Number 0 is the coordinator's own."""
 
 import time
 
 import dots
 from dots_sat import _kissat
-from dots_sat._formula import Formula
+from dots_sat._formula import Formula, rename
 from dots_sat._kissat import Image, Kissat
+from dots_sat._paths import Closed
+from dots_sat._problem import Problem
+from dots_sat._proof import Partial, Proof
 
+_VARIANTS = 4
 _IMAGE_S = 1.0
 _PER_SAVING = 25  # It runs at least this many times as long as an image takes to save.
 _LAST_IMAGE_S = 2.0  # Kissat may be in a long simplification.
 
 
 class Racer:
-    def __init__(self, formula: Formula, seed: int, name: str) -> None:
-        self._formula, self._seed = formula, seed
-        self._store = dots.stored(f"{name} kissat", affects_result=False)
+    def __init__(self, problem: Problem, number: int, proof: Proof | None = None) -> None:
+        self._formula, self._originals, self._proof = problem.formula, problem.originals, proof
+        if proof:  # That must have the input's numbers.
+            literals = rename(problem.formula.literals, problem.originals)
+            self._formula = Formula(int(problem.originals[-1]), literals)
+        self._seed = (_VARIANTS * problem.seed + number) % 2**31
+        self._store = dots.stored(f"{problem.name} kissat {number}", affects_result=False)
+        self.refutation: Partial | None = None
         self._kissat: Kissat | None = None
         self._polled_at = self._unsaved_s = 0.0
         self._interval_s = _IMAGE_S
 
-    def start(self, memory: bytes = b"") -> None:
-        if _kissat.AVAILABLE and (memory or not self._kissat):
-            self.close()
-            self._kissat = Kissat(self._formula, self._seed, memory)
-            self._polled_at, self._unsaved_s = time.monotonic(), 0.0
+    def start(self) -> None:
+        if _kissat.AVAILABLE and not self._kissat:
+            self._begin(b"", self._proof.for_kissat() if self._proof else None)
 
     def resume(self) -> None:
         """From the stored image, if there is one that fits."""
         image = self._store.read() if _kissat.AVAILABLE else None
-        self.start(image.memory if isinstance(image, Image) and image.fits() else b"")
+        if isinstance(image, Image) and image.fits():
+            partial = self._proof.for_kissat(image.proof) if self._proof else None
+            if partial or not self._proof:
+                self._begin(image.memory, partial)
+        self.start()
 
     def is_alive(self) -> bool:
         return bool(self._kissat and self._kissat.alive())
@@ -47,14 +58,25 @@ class Racer:
         self._unsaved_s += (seconds := wanted * (self._polled_at - before))
         return seconds
 
-    def answer(self) -> tuple[bool | None, list[int] | None]:
-        verdict = self._kissat.verdict() if self._kissat else None
-        return verdict, self._kissat.model() if self._kissat and verdict else None
+    def answer(self) -> tuple[list[Closed], list[int] | None]:
+        """The whole space as a closed path, or a model, or neither."""
+        if self._kissat is None or (verdict := self._kissat.verdict()) is None:
+            return [], None
+        if not verdict:
+            self.refutation = self._kissat.proof
+            return [Closed((), ())], None
+        model = self._kissat.model()
+        if self._proof:
+            used = enumerate(self._originals[1:].tolist(), 1)
+            model = [new if model[old - 1] > 0 else -new for new, old in used]
+        return [], model
 
-    def save_if_due(self) -> None:
+    def save_if_due(self) -> bool:
+        """Returns whether nothing is unsaved."""
         if self._kissat and self._unsaved_s >= self._interval_s:
             self._kissat.ask_for_image()
             self._save(self._kissat)
+        return not self._unsaved_s
 
     def save(self) -> None:
         if self._kissat and self._unsaved_s:
@@ -72,10 +94,17 @@ class Racer:
             self._kissat.close()
             self._kissat = None
 
+    def _begin(self, memory: bytes, partial: Partial | None) -> None:
+        self.close()
+        self._kissat = Kissat(self._formula, self._seed, memory, partial)
+        self._polled_at, self._unsaved_s = time.monotonic(), 0.0
+
     def _save(self, kissat: Kissat) -> None:
         began_at = time.monotonic()
         if not kissat.owes_image():
             if image := kissat.take_image():
+                if self._proof and kissat.proof:
+                    self._proof.keep_for_kissat(kissat.proof)
                 self._store.save(image, wait=False)
             self._unsaved_s = 0.0
             self._interval_s = max(_IMAGE_S, _PER_SAVING * (time.monotonic() - began_at))

@@ -7,9 +7,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from dots_sat._cadical import Cadical
-from dots_sat._formula import Clause, Formula, Literals, rename
+from dots_sat._formula import Clause, Literals
 from dots_sat._lookahead import Lookahead
 from dots_sat._paths import Closed, Path, Split
+from dots_sat._problem import Problem
 
 SHARED_LITERALS = 6
 _SHARED_PER_SLICE = 200
@@ -35,14 +36,13 @@ _SPLITTER |= {"reduceint": 50, "reducetarget": 90, "reducetier2glue": 3}
 
 
 class Searcher:
-    def __init__(self, formula: Formula, seed: int, *, proving: bool) -> None:
+    def __init__(self, problem: Problem) -> None:
         self.id = os.urandom(8)
         self.turns = 0
         self.model: list[int] | None = None
-        self._formula, self._seed = formula, seed
-        self._proving = proving
+        self._problem, self._formula = problem, problem.formula
         self._solver = Cadical()
-        self._solver.add(formula.clauses())
+        self._solver.add(self._formula.clauses())
         self._lookahead: Lookahead | None = None
         self._conflicts_per_s = 5000.0
         self._closing_depth = 0.0
@@ -56,7 +56,7 @@ class Searcher:
 
     def configure(self, racer: int | None) -> None:
         options = _SPLITTER if racer is None else _RACERS[racer % len(_RACERS)]
-        self._solver.configure(options | {"seed": self._seed + (racer or 0)})
+        self._solver.configure(options | {"seed": self._problem.seed + (racer or 0)})
 
     def race(self, seconds: float) -> list[Closed]:
         """One slice on the whole formula."""
@@ -71,8 +71,7 @@ class Searcher:
         worth_trying = not split_now and len(path) >= self._closing_depth
         if worth_trying and (verdict := self._solve(path, conflicts)) is not None:
             return [] if verdict else self._closed(stack)
-        self._lookahead = self._lookahead or Lookahead(self._formula)
-        literal = self._lookahead.choose(path) if len(path) < _DEEPEST else None
+        literal = self._choose(path)
         if literal is None:
             return self._closed(stack) if self._solve(path, conflicts) is False else []
         stack[-1:] = [(*path, -literal), (*path, literal)]
@@ -85,7 +84,7 @@ class Searcher:
 
     def take_short_clauses(self) -> list[Clause]:
         """What is worth sharing of the last slices. A proof takes all, and shares nothing."""
-        if self._proving:
+        if self._problem.proving:
             self._lemmas.append(self._solver.take_lemmas())
             return []
         literal_bytes = -(-(2 * self._formula.variables + 1).bit_length() // 7)
@@ -103,10 +102,16 @@ class Searcher:
         self._remember(new)
         return new
 
-    def take_proof(self, originals: Literals) -> bytes:
-        """DRAT text for all that was derived since the last call, in the input's numbering."""
+    def take_proof(self) -> bytes:
+        """DRAT for all that was derived since the last call, in the input's numbering."""
         lemmas, self._lemmas = self._lemmas, []
-        return b"".join(proof_text(each, originals) for each in lemmas)
+        return b"".join(map(self._problem.proof_of, lemmas))
+
+    def _choose(self, path: Path) -> int | None:
+        if len(path) < len(self._problem.first_splits):
+            return self._problem.first_splits[len(path)]
+        self._lookahead = self._lookahead or Lookahead(self._formula)
+        return self._lookahead.choose(path) if len(path) < _DEEPEST else None
 
     def _remember(self, clauses: list[Clause]) -> None:
         if len(self._known) > _REMEMBERED:
@@ -132,8 +137,3 @@ class Searcher:
         elif verdict:
             self.model = self._solver.model()
         return verdict
-
-
-def proof_text(lemmas: Literals, originals: Literals) -> bytes:
-    words = [f"{literal} " if literal else "0\n" for literal in rename(lemmas, originals).tolist()]
-    return "".join(words).encode()

@@ -1,6 +1,5 @@
 """`solve`: from clauses or a file to a checked answer."""
 
-import contextlib
 import math
 import os
 import time
@@ -10,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from dots_sat import _dimacs
+from dots_sat import _cubes, _dimacs
 from dots_sat._coordinator import Coordinator, Progress, Stopped
-from dots_sat._formula import Formula, Literals, check_literals, from_clauses
+from dots_sat._formula import Formula, FormulaError, check_literals, from_clauses
 from dots_sat._proof import Proof, check_apart
 
 Given = Iterable[Iterable[int]] | str | os.PathLike[str]
@@ -23,6 +22,7 @@ class Answer:
     """`satisfiable` is None after a time-out. A model has a literal for each variable.
 
     A core has assumptions that together contradict the formula. It need not be the smallest.
+    After a time-out, `cubes` are the parts of the space that are still open.
     """
 
     __module__ = "dots_sat"
@@ -30,6 +30,7 @@ class Answer:
     satisfiable: bool | None
     model: list[int] | None = None
     core: list[int] | None = field(default=None, compare=False)
+    cubes: list[list[int]] | None = field(default=None, compare=False, repr=False)
 
     def __bool__(self) -> bool:
         if self.satisfiable is None:
@@ -42,6 +43,9 @@ def solve(
     assumptions: Iterable[int] = (),
     timeout: float | None = None,
     proof: str | os.PathLike[str] | None = None,
+    *,
+    binary_proof: bool = False,
+    cubes: Iterable[Iterable[int]] | None = None,
 ) -> Answer:
     """Decide a formula on the program's DOTS cluster. Every model is checked against it.
 
@@ -49,13 +53,14 @@ def solve(
     flat NumPy array with a 0 after each clause. Assumptions are literals that must hold. After
     `timeout` seconds, or a crash, a later call with the same clauses and assumptions carries on
     from the last checkpoint. For an unsatisfiable formula, the file `proof` gets a DRAT proof, in
-    which assumptions count as unit clauses.
+    which assumptions count as unit clauses. With `cubes`, a model must agree with one of them.
     """
     deadline = deadline_in(timeout)
     if isinstance(formula, str | os.PathLike):
         check_apart(proof, os.stat(formula))
     clauses, assumed = load(formula), check_literals(assumptions, "`assumptions`")
-    answer = decide(clauses.assuming(assumed), proof, lambda: time.monotonic() >= deadline)
+    clauses = (clauses if cubes is None else clauses.with_cubes(cubes)).assuming(assumed)
+    answer = decide(clauses, proof, lambda: time.monotonic() >= deadline, binary=binary_proof)
     return Answer(False, None, [*dict.fromkeys(assumed)]) if answer.satisfiable is False else answer
 
 
@@ -77,22 +82,29 @@ def decide(
     should_stop: Callable[[], bool],
     report: Callable[[Progress], None] = lambda _: None,
     *,
+    binary: bool = False,
     seed: int = 0,
     sum_up: Callable[[str], None] = lambda _: None,
 ) -> Answer:
-    proof = Proof(Path(proof_path)) if proof_path else None
+    if proof_path and formula.cubes is not None:
+        raise FormulaError("refuting cubes proves nothing of the formula, so there is no proof")
+    whole, bits = (formula, []) if formula.cubes is None else _cubes.encode(formula, formula.cubes)
+    proof = Proof(Path(proof_path), binary=binary) if proof_path else None
     answer = Answer(None)
     try:
-        coordinator = Coordinator(formula, proof, should_stop, report, seed)
-        with contextlib.suppress(Stopped):
+        coordinator = Coordinator(whole, proof, should_stop, report, seed, bits)
+        try:
             coordinator.run()
+        except Stopped:
+            cubes = [[]] if formula.cubes is None else formula.cubes
+            paths = coordinator.open_paths()
+            answer = Answer(None, cubes=_cubes.still_open(cubes, formula.variables, bits, paths))
+        else:
             if coordinator.model is not None:
-                answer = Answer(
-                    True, checked(formula, coordinator.model, coordinator.problem.originals)
-                )
+                answer = Answer(True, checked(whole, coordinator.model)[: formula.variables])
             else:
                 if proof:
-                    proof.finish()
+                    proof.finish(coordinator.racer.refutation)
                 answer = Answer(False)
         sum_up(coordinator.summary())
     finally:
@@ -101,12 +113,11 @@ def decide(
     return answer
 
 
-def checked(formula: Formula, found: list[int], originals: Literals | None = None) -> list[int]:
+def checked(formula: Formula, found: list[int]) -> list[int]:
     """A solver's model, with a literal for each of the formula's variables."""
     model = np.array(found, np.int64)
     values = np.zeros(formula.variables + 1, np.bool_)
-    true = model[model > 0]
-    values[true if originals is None else originals[true]] = True
+    values[model[model > 0]] = True
     if not formula.satisfied_by(values):
         raise RuntimeError("a solver's model does not satisfy the formula; please report this bug")
     variables = np.arange(1, formula.variables + 1)

@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from dots_sat._cadical import Cadical
-from dots_sat._formula import Formula, check_literals
+from dots_sat._formula import Formula, FormulaError, check_literals
 from dots_sat._solve import Answer, Given, checked, deadline_in, decide, load
 
 _ALONE_S = 1.0
@@ -26,6 +26,8 @@ class Solver:
 
     def __init__(self, formula: Given = ()) -> None:
         self._formula = load(formula)
+        if self._formula.cubes is not None:
+            raise FormulaError("a Solver takes no cubes; give each one as assumptions")
         self._added = array.array("i")
         self._variables = self._formula.variables
         self._cadical = Cadical(with_lemmas=False)

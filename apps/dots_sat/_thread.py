@@ -1,22 +1,18 @@
-"""The DOTS thread: one turn of a slot's solver, on some guiding paths or on the whole formula."""
+"""The DOTS threads: one turn of a solver, on some guiding paths or on the whole formula."""
 
+import contextlib
 import time
 from typing import NamedTuple
 
 import dots
 from dots_sat._formula import Clause, Formula, Literals
 from dots_sat._paths import Closed, Path, Split
+from dots_sat._problem import Problem
+from dots_sat._racer import Racer
 from dots_sat._searcher import Searcher
 
 _RACE_SLICE_S = 0.5
-
-
-class Problem(NamedTuple):
-    run: str  # Names this call of `solve`, so that another's solvers and clauses are not used.
-    formula: Formula
-    originals: Literals
-    proving: bool
-    seed: int
+_POLL_S = 0.01
 
 
 class Turn(NamedTuple):
@@ -25,6 +21,7 @@ class Turn(NamedTuple):
     seconds: float
     spared: int  # If more slots than this are idle, it ends early so that its paths are dealt out.
     generation: int  # A slot's solver from an earlier generation is replaced.
+    kissat: int = 0  # The number of a racer that is a Kissat.
 
 
 class Report(NamedTuple):
@@ -64,9 +61,26 @@ def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
         if finished or time.monotonic() - start >= turn.seconds:
             break
         time.sleep(0.0003)  # The solver holds the GIL, so this is when the slot gets its messages.
-    proof = searcher.take_proof(problem.originals)
+    proof = searcher.take_proof()
     seconds = time.monotonic() - start
     return Report(steps, searcher.model, seconds, searcher.id, searcher.turns, proof)
+
+
+@dots.fork(checkpoint=False, version=1)
+def race(problem: Problem, turn: Turn) -> Report:
+    """It starts from its image and ends with a new one, so any worker may take the next turn."""
+    start, model = time.monotonic(), None
+    steps: list[Closed] = []
+    with contextlib.closing(Racer(problem, turn.kissat)) as racer:
+        racer.resume()
+        while not steps and model is None:
+            time.sleep(_POLL_S)
+            racer.run_if(True)
+            alive = racer.is_alive()
+            steps, model = racer.answer()
+            if (racer.save_if_due() or not alive) and time.monotonic() - start >= turn.seconds:
+                break
+    return Report([*steps], model, time.monotonic() - start, b"", 0, b"")
 
 
 def _warm_searcher(problem: Problem, learned: Literals, turn: Turn) -> Searcher:
@@ -76,7 +90,7 @@ def _warm_searcher(problem: Problem, learned: Literals, turn: Turn) -> Searcher:
     if name != (problem.run, turn.generation):
         if searcher:
             searcher.close()
-        searcher = Searcher(problem.formula, problem.seed, proving=problem.proving)
+        searcher = Searcher(problem)
         searcher.learn(map(tuple, Formula(0, learned).clauses()))
     cache[place] = (problem.run, turn.generation), searcher
     assert isinstance(searcher, Searcher)

@@ -27,9 +27,18 @@ typedef struct block {
     size_t padding;
 } block;
 
+/* As Kissat has it. */
+typedef struct {
+    FILE *stream;
+    bool close, reading, compressed;
+    const char *path;
+    uint64_t bytes;
+} kissat_file;
+
 typedef struct {
     char *top;
     void *solver;
+    kissat_file proof;
     block *free[62];
 } arena;
 
@@ -37,7 +46,7 @@ static arena *const heap = (arena *)BASE;
 static char *mapped = BASE;
 
 /* The first page of the image's file. Its owner sets `wanted`, and writing it clears that. */
-static volatile struct { uint64_t wanted, end; } *control;
+static volatile struct { uint64_t wanted, end, proof_bytes; } *control;
 static FILE *image;
 static bool (*is_reducing)(void *);
 
@@ -121,6 +130,21 @@ char *kissat_strdup(void *solver, const char *text) {
 
 void kissat_freestr(void *solver, char *text) { kissat_free(solver, text, 0); }
 
+/* After `dots_begin`. Returns what Kissat takes for a file. */
+void *dots_open_proof(int descriptor) {
+    if (!(heap->proof.stream = fdopen(descriptor, "ab")))
+        _exit(1);
+    return &heap->proof;
+}
+
+bool dots_flush_proof(void) {
+    FILE *stream = heap->proof.stream;
+    if (stream && (fflush(stream) || ferror(stream)))
+        return false;
+    control->proof_bytes = stream ? lseek(fileno(stream), 0, SEEK_END) : 0;
+    return true;
+}
+
 bool kissat_reducing(void *solver) {
     if (control->wanted) {
         heap->solver = solver;
@@ -129,7 +153,7 @@ bool kissat_reducing(void *solver) {
         fwrite(heap, sizeof(arena), 1, image);
         for (block *each = (block *)(heap + 1); (char *)each < heap->top; each = after(each))
             fwrite(each, sizeof(block) + each->size, 1, image);
-        control->end = fflush(image) || ferror(image) ? 0 : ftell(image);
+        control->end = fflush(image) || ferror(image) || !dots_flush_proof() ? 0 : ftell(image);
         __sync_synchronize();
         control->wanted = 0;
     }

@@ -10,7 +10,7 @@ import signal
 import pytest
 
 from dots_sat._dimacs import read
-from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
+from formulas import dimacs, lemmas_of, random_3sat, read_proof, refutes, satisfies
 from matrices import matrix
 from support import BIN, DATA, wait_until
 
@@ -128,7 +128,8 @@ def test_a_time_out_gives_unknown(project):
 # and pauses each time that it has closed another quarter of the space.
 PAUSING = """
 from _dots_apps import head_start
-from dots_sat import _coordinator, _dealer, _dimacs, _solve
+from dots_sat import _coordinator, _dealer, _dimacs, _kissat, _solve
+_kissat.AVAILABLE = False
 head_start.ALONE_S = _coordinator._CHECKPOINT_S = 0
 _coordinator.Coordinator._work_here = lambda *_: None
 _dealer.Strategy.splitters = lambda self, solvers: solvers
@@ -205,22 +206,17 @@ def test_a_time_out_does_not_wait_for_a_frozen_commander_and_says_nothing_was_sa
 TINY = [[1, 2], [-1, 2], [1, -2], [-1, -2]]
 
 
-@matrix(name=["p.xz", "-", "p", "p.gz", "pipe"], quick=2)
-def test_a_proof_is_written_as_its_name_says(project, name):
+@matrix(name=["p.xz", "-", "p", "p.gz", "pipe"], binary=[False, True], quick=3)
+def test_a_proof_is_written_as_its_name_says(project, name, binary):
     project.write("f.cnf", dimacs(TINY))
     if name == "pipe":
         os.mkfifo(project.folder / name)
-    run = start(project, "f.cnf", name, "-q")
-    if name == "pipe":
-        text = (project.folder / name).read_text()
-    out = run.finish(20).out.removesuffix("s UNSATISFIABLE\n")
-    if name != "pipe":
-        opener = {"p.xz": lzma.open, "p.gz": gzip.open, "p": open}.get(name)
-        text = out
-        if opener:
-            with opener(project.folder / name, "rt") as file:
-                text = file.read()
-    assert refutes([list(map(int, line.split()))[:-1] for line in text.splitlines()], TINY)
+    run = start(project, "f.cnf", name, "-q", *["--binary"] * binary)
+    proof = (project.folder / name).read_bytes() if name == "pipe" else b""
+    proof += run.finish(20).out.removesuffix("s UNSATISFIABLE\n").encode()
+    if unpack := {"p.xz": lzma.decompress, "p.gz": gzip.decompress, "p": bytes}.get(name):
+        proof = unpack((project.folder / name).read_bytes())
+    assert refutes(lemmas_of(proof, binary=binary), TINY)
     assert {each.name for each in project.folder.iterdir()} == {"f.cnf", name} - {"-"}
 
 
@@ -233,3 +229,26 @@ def test_a_second_formula_is_not_taken_for_the_proof(project):
 
 def test_standard_input_needs_no_name_and_a_run_is_summed_up(project):
     assert "seconds of racing" in start(project, "--seed", 7, stdin=dimacs(TINY)).finish(20).out
+
+
+def test_cubes_come_in_as_icnf_and_the_open_ones_go_out(project):
+    assert model(start(project, stdin="p inccnf\n1 2 0\na -1 -2 0\na -1 3 0\n").finish(10).out) == [
+        -1,
+        2,
+        3,
+    ]
+    assert ":3: a cube" in start(project, stdin="p inccnf\n1 0\na 1 0\n-1 0\n").finish(1).err
+    start(project, "--timeout", 1.5, "--cubes-out", "open.icnf.gz", stdin=ENDLESS).finish(0)
+    written = read(project.folder / "open.icnf.gz")
+    assert written.cubes and dimacs(list(written.clauses())) == ENDLESS
+
+
+def test_models_are_counted_and_listed_over_the_shown_variables(project):
+    text = "p cnf 90 1\n1 2 0\n"
+    assert (
+        start(project, "-q", "--count", stdin=text).finish(10).out.endswith(f"s mc {3 * 2**88}\n")
+    )
+    lines = (
+        start(project, "-q", "--all", stdin=text + "c p show 2 3 0\n").finish(10).out.splitlines()
+    )
+    assert sorted(lines[:-2]) == ["v -2 -3 0", "v -2 3 0", "v 2 -3 0", "v 2 3 0"]

@@ -8,7 +8,8 @@ from pysat.solvers import Glucose4
 from _dots_apps import head_start
 from dots_sat import _coordinator, _kissat, solve
 from dots_sat._formula import from_clauses
-from formulas import dimacs, random_3sat, satisfies
+from dots_sat._proof import Partial
+from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
 from matrices import matrix
 from support import BIN, alive, wait_until
 
@@ -42,16 +43,17 @@ def test_kissat_ends_with_a_killed_run(project):
     wait_until(lambda: not alive(kissat.pid))
 
 
-def solve_with_kills(formula, chance):
+def solve_with_kills(formula, chance, partial):
     """Returns the last process, and how many were killed."""
-    memory = b""
+    image = _kissat.Image.of(b"")
     for kills in range(10**6):
-        kissat = _kissat.Kissat(formula, chance.randrange(9), memory)
+        assert partial.resume(image.proof)
+        kissat = _kissat.Kissat(formula, chance.randrange(9), image.memory, partial)
         for _ in range(chance.randint(1, 20) if kills < 8 else 0):
             kissat.ask_for_image()
             while kissat.owes_image():
                 pass
-            memory = image.memory if (image := kissat.take_image()) else memory
+            image = kissat.take_image() or image
         if kills >= 8:
             wait_until(lambda kissat=kissat: not kissat.alive())
         if kissat.verdict() is not None:
@@ -61,14 +63,19 @@ def solve_with_kills(formula, chance):
 
 
 @matrix(first=range(0, 200, 10), quick=1)
-def test_kills_and_resumes_at_random_points_change_no_answer(first):
+def test_kills_and_resumes_at_random_points_change_no_answer_and_spoil_no_proof(tmp_path, first):
     resumed = 0
     for seed in range(first, first + 10):
         clauses = random_3sat(size := 120 + 10 * (seed % 8), int(4.26 * size), seed)
-        kissat, kills = solve_with_kills(from_clauses(clauses), random.Random(seed))
+        partial = Partial(tmp_path / "proof", binary=seed % 2)
+        with partial.file:
+            kissat, kills = solve_with_kills(from_clauses(clauses), random.Random(seed), partial)
         with Glucose4(clauses) as oracle:
             assert kissat.verdict() == oracle.solve()
-        assert not kissat.verdict() or satisfies(kissat.model(), clauses)
+        if kissat.verdict():
+            assert satisfies(kissat.model(), clauses)
+        else:
+            assert refutes(read_proof(partial.path, binary=partial.binary), clauses)
         kissat.close()
         resumed += kills
     assert resumed
@@ -86,9 +93,9 @@ import dots_sat
 from dots_sat import _kissat
 start = _kissat.Kissat.__init__
 
-def noting(self, formula, seed, memory=b""):
+def noting(self, formula, seed, memory=b"", proof=None):
     mark("resumed" if memory else "fresh")
-    start(self, formula, seed, memory[: 5000 if sys.argv[2:] else None])
+    start(self, formula, seed, memory[: 5000 if sys.argv[2:] else None], proof)
 
 _kissat.Kissat.__init__ = noting
 print(dots_sat.solve("f.cnf", timeout=float(sys.argv[1])).satisfiable)
@@ -104,3 +111,63 @@ def test_a_run_of_a_second_saves_and_loads_and_a_bad_image_gives_a_fresh_kissat(
     wait_until(
         lambda: [x for x in project.processes("_kissat_process.py") if x.cpu_times().user > 1]
     )
+
+
+PROVING = """
+from _dots_apps import head_start
+from dots_sat import _coordinator, _dealer, _kissat, _racer, solve
+head_start.ALONE_S, _racer._IMAGE_S = 0, 0.01
+_coordinator.Coordinator._work_here = lambda *_: None
+_dealer.Dealer.deal = lambda *_: []
+start, save, resume = _racer.Racer.start, _racer.Racer._save, _racer.Racer.resume
+_racer.Racer.start = lambda self: hasattr(self, "late") and start(self)
+_racer.Racer.resume = lambda self: setattr(self, "late", True) or resume(self)
+
+def saving(self, kissat):
+    save(self, kissat)
+    mark(f"resumed {kissat.is_resumed}")
+    if not self._unsaved_s and sys.argv[1:]:
+        os.kill(os.getpid(), 9)
+
+_racer.Racer._save = saving
+print(solve("f.cnf", proof="p").satisfiable)
+"""
+
+
+@matrix(damaged=[False, True], quick=1)
+def test_kissats_own_proof_spans_kills(project, damaged):
+    clauses = [[3 * each for each in clause] for clause in random_3sat(210, 950, seed=1)]
+    project.write("f.cnf", dimacs(clauses)), project.script(PROVING)
+    project.run("app.py", "kill", status=-9)
+    if damaged:
+        (project.folder / "p.kissat.partial").unlink()
+    assert project.run().out == "False\n"
+    assert refutes(read_proof(project.folder / "p"), clauses)
+    assert "\nd " in (project.folder / "p").read_text()
+    assert damaged or project.marks("resumed True")
+    assert not list(project.folder.glob("*partial"))
+
+
+RACING = """
+from _dots_apps import head_start
+from dots_sat import _coordinator, _dealer, _thread, solve
+head_start.ALONE_S = 0
+_coordinator.Coordinator._work_here = lambda *_: None
+_coordinator.Coordinator._poll_kissat = lambda self, wanted: self.racer.close()
+turn = _thread.Turn([], 1, 1e9, 0, 0, kissat=1)
+_dealer.Dealer.deal = lambda self, paths, strategy, running, free: [turn] * (not running)
+print(solve("f.cnf").satisfiable)
+"""
+
+
+@pytest.mark.full
+def test_a_kissat_on_a_worker_moves_to_another_with_its_image(project):
+    project.write("f.cnf", dimacs(random_3sat(260, 1140, seed=1))), project.script(RACING)
+    project.commander()
+    first, program = project.worker(), project.start()
+    wait_until(lambda: "kissat 1" in project.control("history", "list").out or program.out)
+    first.kill()
+    wait_until(lambda: not project.processes("_kissat_process.py"))
+    project.worker()
+    assert program.finish().out == "False\n"
+    assert not any(each["checkpoints"] for each in project.report("history", "stats"))

@@ -2,7 +2,10 @@
 
 import contextlib
 import ctypes
+import gc
+import io
 import os
+import sys
 
 import numpy as np
 import pytest
@@ -57,3 +60,14 @@ def test_lemmas_that_were_never_taken_reach_no_other_file(tmp_path, closed):
     with open(tmp_path / "first", "wb"), open(tmp_path / "second", "wb"):
         ctypes.CDLL(None).fflush(None)
     assert [each.read_bytes() for each in tmp_path.iterdir()] == [b"", b""]
+
+
+def test_closing_frees_what_python_sat_holds_and_nothing_else():
+    def files():
+        return sum(type(each) is io.FileIO for each in gc.get_objects())
+
+    before, solver = files(), Cadical()
+    own = solver._proof
+    solver.close()
+    del solver
+    assert sys.getrefcount(own) == 2 and files() <= before + 1

@@ -1,0 +1,151 @@
+"""Counts and lists models. Each guiding path is a thread that lists its models, or else splits.
+
+No clock decides anything, so a rerun walks the same tree, and finds its finished paths recorded.
+"""
+
+import contextlib
+import itertools
+import time
+from collections import deque
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+import dots
+from dots_sat._cadical import Cadical
+from dots_sat._formula import Formula, FormulaError, Literals, check_literals
+from dots_sat._paths import Path
+from dots_sat._solve import Given, checked, deadline_in, load
+
+_MODELS = 1000  # A path that has more is split.
+_CONFLICTS = 20_000  # So is one on which a model takes more.
+_AHEAD_PER_SLOT = 8
+
+
+class Part(NamedTuple):
+    """A path's models: each row, with any values for the variables that are in neither."""
+
+    variables: Literals
+    rows: NDArray[np.bool_]
+
+
+def count(formula: Given, over: Iterable[int] | None = None, timeout: float | None = None) -> int:
+    """The number of models, told apart by the variables `over`.
+
+    Those are by default a file's `c p show` variables, or else all. It lists the models to count
+    them, in parallel. After a crash or a TimeoutError, the same call carries on.
+    """
+    deadline, clauses = deadline_in(timeout), load(formula)
+    return count_until(clauses, shown_variables(clauses, over), deadline)
+
+
+def models(
+    formula: Given, over: Iterable[int] | None = None, timeout: float | None = None
+) -> Iterator[list[int]]:
+    """Each model once, as a literal for each of the variables `over`, in rising order of those.
+
+    It works as `count` does, and a rerun yields all of them again, in the same order.
+    """
+    deadline, clauses = deadline_in(timeout), load(formula)
+    return models_until(clauses, shown_variables(clauses, over), deadline)
+
+
+def shown_variables(formula: Formula, over: Iterable[int] | None) -> Literals:
+    if formula.cubes is not None:
+        raise FormulaError("a formula with cubes cannot be counted")
+    if (over := formula.shown if over is None else over) is None:
+        return np.arange(1, formula.variables + 1, dtype=np.int32)
+    if min(variables := check_literals(over, "`over`"), default=1) < 0:
+        raise FormulaError("`over` takes variables, which are positive")
+    return np.unique(np.array(variables, np.int32))
+
+
+def count_until(formula: Formula, over: Literals, deadline: float) -> int:
+    return sum(
+        len(part.rows) << (len(over) - len(path) - len(part.variables))
+        for path, part in _parts(formula, over, deadline)
+    )
+
+
+def models_until(formula: Formula, over: Literals, deadline: float) -> Iterator[list[int]]:
+    for path, part in _parts(formula, over, deadline):
+        model, places = over.copy(), np.searchsorted(over, part.variables)
+        model[fixed := np.searchsorted(over, np.abs(path))] = path
+        free = np.setdiff1d(np.arange(len(over)), [*fixed, *places]).astype(np.intp)
+        for row in part.rows:
+            model[places] = np.where(row, part.variables, -part.variables)
+            for signs in itertools.product((-1, 1), repeat=len(free)):
+                _check_time(deadline)
+                model[free] = over[free] * signs
+                yield model.tolist()
+
+
+def _parts(formula: Formula, over: Literals, deadline: float) -> Iterator[tuple[Path, Part]]:
+    """An easy formula needs no cluster."""
+    _check_time(deadline)
+    problem = formula.literals, over
+    if isinstance(found := _explore(problem, (), patient=False), Part):
+        yield (), found
+        return
+    shipped, explore = dots.put(problem), dots.fork(_explore, inline=False)
+    paths: deque[Path] = deque([(found,), (-found,)] if found else [()])
+    ahead: deque[tuple[Path, dots.Thread[Part | int]]] = deque()
+    try:
+        while paths or ahead:
+            while paths and len(ahead) < _AHEAD_PER_SLOT * dots.slot_count():
+                ahead.append((paths[0], explore(shipped, paths.popleft(), patient=True)))
+            path, thread = ahead[0]
+            found = dots.join(thread, timeout=_check_time(deadline))
+            ahead.popleft()
+            if isinstance(found, Part):
+                yield path, found
+            else:
+                paths += (*path, found), (*path, -found)
+    finally:
+        dots.cancel([thread for _, thread in ahead])
+
+
+def _check_time(deadline: float) -> float | None:
+    if (left_s := deadline - time.monotonic()) <= 0:
+        raise TimeoutError("the time is up; the same call carries on from here")
+    return left_s if left_s < np.inf else None
+
+
+def _explore(problem: tuple[Literals, Literals], path: Path, *, patient: bool) -> Part | int:
+    """The path's models, or a variable to split at. If it has none and is not `patient`, 0."""
+    rest, originals = _under(problem[0], path).compacted()
+    shown = np.flatnonzero(np.isin(originals, problem[1])).astype(np.int32)
+    rows: list[NDArray[np.bool_]] = []
+    with contextlib.closing(Cadical(with_lemmas=False)) as solver:
+        solver.add(rest.clauses())
+        while (verdict := solver.solve((), _CONFLICTS)) is not False:
+            if verdict and len(rows) < _MODELS:
+                model = np.array(checked(rest, solver.model()), np.int32)[shown - 1]
+                rows.append(model > 0)
+                solver.add([(-model).tolist()])
+            elif len(shown):
+                return int(originals[_busiest(rest, shown)])
+            elif not patient:
+                return 0
+    return Part(originals[shown], np.array(rows, np.bool_).reshape(len(rows), len(shown)))
+
+
+def _under(literals: Literals, path: Path) -> Formula:
+    """What is left of the clauses."""
+    ends = literals == 0
+    clause_of, true = np.cumsum(ends) - ends, np.array(path, np.int32)
+    satisfied = np.bincount(clause_of, np.isin(literals, true)) > 0
+    left = literals[~satisfied[clause_of] & ~np.isin(literals, -true)]
+    return Formula(int(np.abs(left).max(initial=0)), left)
+
+
+def _busiest(formula: Formula, among: Literals) -> int:
+    """The variable that is in most clauses, of which short ones count more. A unit's is forced."""
+    ends = formula.literals == 0
+    clause_of = np.cumsum(ends) - ends
+    lengths = np.bincount(clause_of) - 1
+    weights = np.where(lengths == 1, 0.0, 0.5 ** np.minimum(lengths, 40))
+    scores = np.bincount(np.abs(formula.literals), weights[clause_of])
+    return int(among[np.argmax(scores[among])])

@@ -1,0 +1,20 @@
+"""What every solver of one search is given."""
+
+from typing import NamedTuple
+
+from dots_sat import _proof
+from dots_sat._formula import Formula, Literals, rename
+
+
+class Problem(NamedTuple):
+    run: str  # Names this call of `solve`, so that another's solvers and clauses are not used.
+    name: str  # Of its checkpoint.
+    formula: Formula
+    originals: Literals  # The input's number for each of its variables.
+    proving: bool
+    binary: bool
+    seed: int
+    first_splits: list[int]  # Variables to split at before any other.
+
+    def proof_of(self, lemmas: Literals) -> bytes:
+        return _proof.encode(rename(lemmas, self.originals), binary=self.binary)
