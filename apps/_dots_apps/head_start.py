@@ -2,7 +2,7 @@
 
 import threading
 import time
-from concurrent.futures import Future, wait
+from concurrent.futures import Future
 
 import dots
 
@@ -28,10 +28,6 @@ class HeadStart:
 
     def is_over(self) -> bool:
         return self._cluster is not None and self._cluster.done()
-
-    def wait(self, timeout_s: float) -> bool:
-        """For a cluster that has begun to start. Returns whether the head start is over."""
-        return self._cluster is not None and bool(wait([self._cluster], timeout_s).done)
 
     def check_cluster(self) -> None:
         """Raises whatever kept it from starting."""

@@ -17,7 +17,7 @@ import dots
 from dots_sat import _dimacs, _models
 from dots_sat._coordinator import Progress
 from dots_sat._formula import Formula, FormulaError
-from dots_sat._proof import check_apart
+from dots_sat._proof import check_apart, is_standard_output
 from dots_sat._solve import Answer, decide
 
 _LITERALS_PER_LINE = 10
@@ -94,8 +94,10 @@ def command(
     if (count or listing) and (proof or cubes_out):
         raise click.UsageError("counting gives no proof and no cubes")
     check_apart(proof, source := os.stat(0 if file == "-" else file))
-    if cubes_out and cubes_out.exists() and os.path.samestat(cubes_out.stat(), source):
-        raise click.UsageError(f"the cubes in {cubes_out} would overwrite the formula")
+    if cubes_out:
+        _check_cubes_file(cubes_out, source)
+    if proof and is_standard_output(proof):  # The proof must stand alone there.
+        sys.stdout = sys.stderr
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
     if folder:
@@ -118,6 +120,10 @@ def command(
             _on_signals(lambda number, _: signals.append(number))
             return bool(signals) or time.monotonic() >= deadline
 
+        def sum_up(text: str) -> None:
+            _on_signals(signal.default_int_handler)  # Writing a proof may take long.
+            comment(text)
+
         def report(progress: Progress) -> None:
             nonlocal reports
             reports += 1
@@ -131,7 +137,7 @@ def command(
         else:
             with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
                 answer = decide(
-                    formula, proof, should_stop, report, binary=binary, seed=seed, sum_up=comment
+                    formula, proof, should_stop, report, binary=binary, seed=seed, sum_up=sum_up
                 )
         if cubes_out and answer.cubes is not None:
             _dimacs.write_cubes(cubes_out, formula, answer.cubes)
@@ -152,6 +158,14 @@ def command(
             sys.stdout.write(f"v {line}\n")
     sys.stdout.flush()
     return status
+
+
+def _check_cubes_file(path: Path, source: os.stat_result) -> None:
+    same = path.exists() and os.path.samestat(path.stat(), source)
+    if same or _dimacs.dialect(path) not in (b"", b"inccnf"):
+        raise click.UsageError(f"the cubes in {path} would overwrite a formula")
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not path.is_file()):
+        raise click.UsageError(f"cannot write the cubes to {path}")
 
 
 def _count(formula: Formula, deadline: float, *, listing: bool) -> int:

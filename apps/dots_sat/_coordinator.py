@@ -31,6 +31,7 @@ from dots_sat._thread import Report, Turn, channel, race, search
 # Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
 # may be waiting, which makes all work until then a waste.
 _PATIENCE, _PATIENCE_WITH_STATE = 0.5, 0.15
+_WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
 _LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
@@ -90,6 +91,7 @@ class Coordinator:
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
         self._forked_at = self._learned_at = self._saved_at = 0.0
+        self._began_at, self._asked_at, self._loaded_at = time.monotonic(), 0.0, 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
         self._dealer = Dealer(more_kissats=_kissat.AVAILABLE and not proof)
@@ -101,11 +103,26 @@ class Coordinator:
             if not self._solve_alone():
                 saved = self._store.read() or _former.move(self.problem, self._store)
                 self._search_together(saved or Saved())
-                for number in range(self._saved.kissats):
-                    Racer(self.problem, number).delete()
-                self._store.delete()
         finally:
             self.racer.close()
+
+    def forget(self) -> None:
+        """Deletes the checkpoint, once the answer and its proof are safe."""
+        if self._loaded_at:
+            for number in range(self._saved.kissats):
+                Racer(self.problem, number).delete()
+            self._store.delete()
+
+    def _must_stop(self) -> bool:
+        """A run that is long enough first does some work from its checkpoint, so reruns advance."""
+        if not self._should_stop():
+            return False
+        self._asked_at = self._asked_at or time.monotonic()
+        if self._asked_at - self._began_at < _WORTH_SAVING_S:
+            return True
+        if self._loaded_at:
+            return time.monotonic() >= self._loaded_at + _LEAST_WORK_S
+        return time.monotonic() >= self._asked_at + _LAST_CHANCE_S
 
     def summary(self) -> str:
         strategy = self._saved.strategy
@@ -139,7 +156,7 @@ class Coordinator:
                 if self._answered():
                     return True
                 head_start.start_cluster_if_due(patience)
-                if self._should_stop() and not head_start.wait(_LAST_CHANCE_S):
+                if self._must_stop():
                     raise Stopped
                 if slots > 1:
                     self.racer.start()
@@ -180,11 +197,11 @@ class Coordinator:
         self._keep(early)
         self.racer.resume()
         self._shipped = dots.put(self.problem)
-        clauses = channel(self.problem)
+        clauses, self._loaded_at = channel(self.problem), time.monotonic()
         self._report(self._progress(resumed=resumed))
         try:
             while not self._answered():
-                if self._should_stop():
+                if self._must_stop():
                     raise Stopped
                 self._deal()
                 self._poll_kissat(wanted=self._dealer.kissat_runs)

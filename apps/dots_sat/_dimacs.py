@@ -7,6 +7,7 @@ import os
 import re
 import warnings
 from codecs import BOM_UTF8
+from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import numpy as np
@@ -24,9 +25,11 @@ _HEADER = re.compile(
 )
 # Within a line, "c2" is a slip of the finger and no comment.
 _COMMENTS = [re.compile(rb"%c(?<!\S.)(?!(?<=[ \t].)-?\d)[^\r\n]*" % letter) for letter in b"cC"]
-_INCREMENTAL = re.compile(rb"p[ \t]+inccnf(?!\S)", re.IGNORECASE)
+_INCREMENTAL = re.compile(
+    rb"p[ \t]+inccnf(?:[ \t]+\d+){0,2}(?=[ \t]*(?:[\r\n]|$)|[ \t]+c)", re.IGNORECASE
+)
 _CUBE = re.compile(rb"(?<!\S)[aA](?!\S)")
-_SHOWN = re.compile(rb"c[ \t]+(?:p[ \t]+show|ind)((?:[ \t]+\d{1,8})+)[ \t]*(?![^\r\n])")
+_SHOWN = re.compile(rb"c(?<![^\r\n]c)[ \t]+(?:p[ \t]+show|ind)(?!\S)([^\r\n]*)")
 _TRAILER = re.compile(rb"%\s*(?:0\s*)?")
 _BAD_TOKEN = re.compile(rb"(?<!\S)(?!(?:-0*[1-9]\d*|\d+)(?!\S))\S+")
 _LONG_NUMBER = re.compile(rb"\d{8,}")
@@ -45,21 +48,27 @@ def read(source: str | os.PathLike[str] | BinaryIO) -> Formula:
     return parse(_decompress(source, "<stdin>"), "<stdin>")
 
 
-def write_cubes(path: os.PathLike[str], formula: Formula, cubes: list[list[int]]) -> None:
-    """As iCNF, in which no cubes would mean no condition."""
-    with xopen(path, "w", threads=0) as file:
+def write_cubes(path: Path, formula: Formula, cubes: list[list[int]]) -> None:
+    """Whole or not at all, as iCNF, in which no cubes would mean no condition."""
+    part = path.with_name(f"{path.name}.partial{path.suffix}")
+    with xopen(part, "w", threads=0) as file:
         file.write("p inccnf\n")
         for start, rows in (([], formula.clauses()), (["a"], cubes)):
             file.writelines(" ".join([*start, *map(str, row), "0\n"]) for row in rows)
         file.write("" if cubes else "0\n")
+    part.replace(path)
 
 
-def is_formula(path: os.PathLike[str]) -> bool:
-    """Whether the file begins as one, in any dialect. No proof has a line that starts with `p`."""
-    with open(path, "rb") as file, contextlib.suppress(Exception):  # It may be cut short.
-        text = xopen(file, "rb", threads=0).read(_LOOKED_AT_BYTES).removeprefix(BOM_UTF8)
-        return re.search(rb"(?im)^[ \t]*p[ \t]+\w*cnf", text.replace(b"\r", b"\n")) is not None
-    return False
+def dialect(path: Path) -> bytes:
+    """That of the formula in the file, such as `cnf`. Empty if it holds none."""
+    if not path.is_file():
+        return b""
+    with open(path, "rb") as file:
+        text = file.read(_LOOKED_AT_BYTES)
+    with contextlib.suppress(Exception), xopen(io.BytesIO(text), "rb", threads=0) as stream:
+        text = stream.read(_LOOKED_AT_BYTES // 4)
+    found = re.search(rb"(?i)(?<![^\r\n])[ \t]*p[ \t]+(\w*cnf)", text.removeprefix(BOM_UTF8))
+    return found[1].lower() if found else b""
 
 
 def _decompress(file: BinaryIO, name: str) -> bytes:
@@ -121,7 +130,7 @@ def parse(text: bytes, name: str) -> Formula:
         bad = next(m for m in _LONG_NUMBER.finditer(body) if float(m[0]) > MAX_VARIABLES)
         line = header_line + _line(body, bad.start()) - 1
         fail(line, f"variable {_quote(bad[0])} is over the limit of {MAX_VARIABLES:,}")
-    cubes, shown = [], [int(x) for line in _SHOWN.findall(text) for x in line.split()]
+    cubes = []
     for start, end in itertools.pairwise([*starts, len(body)]):
         if (cube := list(map(int, body[start:end].split()))).count(0) != 1 or cube[-1]:
             line = header_line + _line(body, start) - 1
@@ -131,8 +140,8 @@ def parse(text: bytes, name: str) -> Formula:
     if len(literals) and literals[-1]:
         literals = np.append(literals, np.int32(0))
 
-    over = list(filter(None, shown)) if shown else None
-    formula = Formula(max(variables, largest), literals, cubes or None, over)
+    shown = _shown(text, name, max(variables, largest))
+    formula = Formula(max(variables, largest), literals, cubes or None, shown)
     if not incremental and (largest > variables or formula.clause_count() != clauses):
         warnings.warn(
             f"{name}:{header_line}: the header declares {variables} variables and {clauses} "
@@ -141,6 +150,19 @@ def parse(text: bytes, name: str) -> Formula:
             stacklevel=4,
         )
     return formula
+
+
+def _shown(text: bytes, name: str, variables: int) -> list[int] | str | None:
+    """Unless models are counted, such a line is only a comment, and so cannot be wrong."""
+    found: list[int] = []
+    lines = list(_SHOWN.finditer(text))
+    for line in lines:
+        words = line[1].split()
+        for word in (x for x in words if not (x.isdigit() and float(x) <= variables)):
+            where = f"{name}:{_line(text, line.start())}"
+            return f"{where}: expected a variable up to {variables}, but found {_quote(word)}"
+        found += filter(None, map(int, words))
+    return found if lines else None
 
 
 def _only_numbers(body: bytes) -> bool:

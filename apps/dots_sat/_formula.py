@@ -25,7 +25,7 @@ class Formula(NamedTuple):
     literals: Literals  # Each clause ends with 0.
     # A file may give these too.
     cubes: list[list[int]] | None = None
-    shown: list[int] | None = None  # The variables to count over.
+    shown: list[int] | str | None = None  # The variables to count over, or what is wrong with them.
 
     def clause_count(self) -> int:
         return int(np.count_nonzero(self.literals == 0))

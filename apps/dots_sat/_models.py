@@ -1,12 +1,11 @@
 """Counts and lists models. Each guiding path is a thread that lists its models, or else splits.
 
-No clock decides anything, so a rerun walks the same tree, and finds its finished paths recorded.
+No clock shapes the tree, so a rerun walks the same one, and finds its finished paths recorded.
 """
 
 import contextlib
 import itertools
 import time
-from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -19,9 +18,11 @@ from dots_sat._formula import Formula, FormulaError, Literals, check_literals
 from dots_sat._paths import Path
 from dots_sat._solve import Given, checked, deadline_in, load
 
-_MODELS = 1000  # A path that has more is split.
+_MOST_MODELS, _MODEL_LITERALS = 1000, 10**7  # A path that has more is split; sooner if it is large.
 _CONFLICTS = 20_000  # So is one on which a model takes more.
 _AHEAD_PER_SLOT = 8
+_ALONE_S = 0.5
+_TIME_IS_UP = "the time is up; the same call carries on from here"
 
 
 class Part(NamedTuple):
@@ -55,7 +56,9 @@ def models(
 def shown_variables(formula: Formula, over: Iterable[int] | None) -> Literals:
     if formula.cubes is not None:
         raise FormulaError("a formula with cubes cannot be counted")
-    if (over := formula.shown if over is None else over) is None:
+    if over is None and isinstance(formula.shown, str):
+        raise FormulaError(formula.shown)
+    if (over := formula.shown if over is None else over) is None:  # type: ignore[assignment]
         return np.arange(1, formula.variables + 1, dtype=np.int32)
     if min(variables := check_literals(over, "`over`"), default=1) < 0:
         raise FormulaError("`over` takes variables, which are positive")
@@ -90,45 +93,59 @@ def _parts(formula: Formula, over: Literals, deadline: float) -> Iterator[tuple[
         yield (), found
         return
     shipped, explore = dots.put(problem), dots.fork(_explore, inline=False)
-    paths: deque[Path] = deque([(found,), (-found,)] if found else [()])
-    ahead: deque[tuple[Path, dots.Thread[Part | int]]] = deque()
+    # The open paths in depth-first order, with the next one last. Those near it are forked.
+    paths: list[Path] = [(-found,), (found,)] if found else [()]
+    parts: dict[Path, Part | None] = {}
+    threads: dots.Group[Part | int] = dots.Group()
+    forked: dict[dots.Thread[Part | int], Path] = {}
     try:
-        while paths or ahead:
-            while paths and len(ahead) < _AHEAD_PER_SLOT * dots.slot_count():
-                ahead.append((paths[0], explore(shipped, paths.popleft(), patient=True)))
-            path, thread = ahead[0]
-            found = dots.join(thread, timeout=_check_time(deadline))
-            ahead.popleft()
+        while paths:
+            for path in reversed(paths[-_AHEAD_PER_SLOT * dots.slot_count() :]):
+                if path not in parts:
+                    threads.add(thread := explore(shipped, path, patient=True))
+                    parts[path], forked[thread] = None, path
+            if (part := parts[paths[-1]]) is not None:
+                del parts[paths[-1]]
+                yield paths.pop(), part
+                continue
+            try:
+                thread = threads.join_any(_check_time(deadline))
+            except TimeoutError:
+                raise TimeoutError(_TIME_IS_UP) from None
+            path, found = forked.pop(thread), dots.join(thread)
             if isinstance(found, Part):
-                yield path, found
+                parts[path] = found
             else:
-                paths += (*path, found), (*path, -found)
+                del parts[path]
+                paths[(at := paths.index(path)) : at + 1] = (*path, -found), (*path, found)
     finally:
-        dots.cancel([thread for _, thread in ahead])
+        dots.cancel(threads)
 
 
 def _check_time(deadline: float) -> float | None:
     if (left_s := deadline - time.monotonic()) <= 0:
-        raise TimeoutError("the time is up; the same call carries on from here")
+        raise TimeoutError(_TIME_IS_UP)
     return left_s if left_s < np.inf else None
 
 
 def _explore(problem: tuple[Literals, Literals], path: Path, *, patient: bool) -> Part | int:
-    """The path's models, or a variable to split at. If it has none and is not `patient`, 0."""
+    """The path's models, or a variable to split at. If not `patient`, it may give up with 0."""
     rest, originals = _under(problem[0], path).compacted()
     shown = np.flatnonzero(np.isin(originals, problem[1])).astype(np.int32)
+    most = min(_MOST_MODELS, 16 + _MODEL_LITERALS // (len(rest.literals) + 1))
     rows: list[NDArray[np.bool_]] = []
+    give_up_at = np.inf if patient else time.monotonic() + _ALONE_S
     with contextlib.closing(Cadical(with_lemmas=False)) as solver:
         solver.add(rest.clauses())
         while (verdict := solver.solve((), _CONFLICTS)) is not False:
-            if verdict and len(rows) < _MODELS:
+            if time.monotonic() > give_up_at:
+                return 0
+            if verdict and len(rows) < most:
                 model = np.array(checked(rest, solver.model()), np.int32)[shown - 1]
                 rows.append(model > 0)
                 solver.add([(-model).tolist()])
             elif len(shown):
                 return int(originals[_busiest(rest, shown)])
-            elif not patient:
-                return 0
     return Part(originals[shown], np.array(rows, np.bool_).reshape(len(rows), len(shown)))
 
 

@@ -6,6 +6,7 @@ Both proofs grow in files beside the final one, or in temporary files if that is
 checkpoint holds their lengths and checksums, so a rerun can go on.
 """
 
+import contextlib
 import fcntl
 import os
 import shutil
@@ -33,6 +34,12 @@ class Mark(NamedTuple):
 def check_apart(proof: str | os.PathLike[str] | None, formula: os.stat_result) -> None:
     if proof and os.path.exists(proof) and os.path.samestat(os.stat(proof), formula):
         raise OSError(f"the proof {os.fspath(proof)} would overwrite the formula")
+
+
+def is_standard_output(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return str(path) == "-" or os.path.samestat(path.stat(), os.fstat(1))
+    return False
 
 
 def encode(lemmas: Literals, *, binary: bool) -> bytes:
@@ -88,8 +95,8 @@ class Proof:
         if path.is_dir():
             raise OSError(f"cannot write the proof to {path}: it is a folder")
         self.binary, self._suffix = binary, path.suffix.lower()
-        self._is_pipe = str(path) == "-" or (path.exists() and not path.is_file())
-        if not self._is_pipe and path.exists() and _dimacs.is_formula(path):
+        self._is_pipe = is_standard_output(path) or (path.exists() and not path.is_file())
+        if not self._is_pipe and _dimacs.dialect(path):
             raise OSError(f"the proof {path} would overwrite a formula")
         self._path = path if self._is_pipe else path.resolve()
         self._joint = joint = Partial(self._beside("partial"), binary=binary)
@@ -136,7 +143,7 @@ class Proof:
         partial.file.seek(0)
         if self._is_pipe:
             sys.stdout.flush()
-            target = sys.stdout.fileno() if str(self._path) == "-" else self._path
+            target = 1 if is_standard_output(self._path) else self._path
             with open(target, "wb", closefd=not isinstance(target, int)) as pipe:
                 shutil.copyfileobj(partial.file, pipe)
         elif self._suffix in _COMPRESSED and (packed := self._beside(f"partial{self._suffix}")):
@@ -151,6 +158,9 @@ class Proof:
             partial.move(self._path)
 
     def close(self, *, keep: bool) -> None:
+        if self._is_pipe and self._path.is_fifo():  # A reader that waits must see the end.
+            with contextlib.suppress(OSError):
+                os.close(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK))
         if self._joint.path != self._path:  # Or else another run may have these names by now.
             self._remove("new.partial")
             self._remove("kissat.partial", "partial", only_empty=keep)

@@ -97,16 +97,17 @@ def decide(
             coordinator.run()
         except Stopped:
             cubes = [[]] if formula.cubes is None else formula.cubes
-            paths = coordinator.open_paths()
-            answer = Answer(None, cubes=_cubes.still_open(cubes, formula.variables, bits, paths))
+            left = _cubes.still_open(cubes, formula.variables, bits, coordinator.open_paths())
+            return Answer(None, cubes=left)
+        finally:
+            sum_up(coordinator.summary())
+        if coordinator.model is not None:
+            answer = Answer(True, checked(whole, coordinator.model)[: formula.variables])
         else:
-            if coordinator.model is not None:
-                answer = Answer(True, checked(whole, coordinator.model)[: formula.variables])
-            else:
-                if proof:
-                    proof.finish(coordinator.racer.refutation)
-                answer = Answer(False)
-        sum_up(coordinator.summary())
+            if proof:
+                proof.finish(coordinator.racer.refutation)
+            answer = Answer(False)
+        coordinator.forget()
     finally:
         if proof:
             proof.close(keep=answer.satisfiable is None)

@@ -31,23 +31,30 @@ class Solver:
         self._added = array.array("i")
         self._variables = self._formula.variables
         self._cadical = Cadical(with_lemmas=False)
-        self._cadical.add(self._formula.clauses())
+        # It allocates up to its largest variable, so those in use get the lowest numbers.
+        compact, originals = self._formula.compacted()
+        self._originals = array.array("i", originals.tobytes())
+        self._numbers = {old: new for new, old in enumerate(self._originals)}
+        self._cadical.add(compact.clauses())
 
     def add_clause(self, clause: Iterable[int]) -> None:
         literals = self._take(clause, "the clause")
         self._added.extend([*literals, 0])
-        self._cadical.add([literals])
+        self._cadical.add([self._inner(literals)])
 
     def solve(self, assumptions: Iterable[int] = (), timeout: float | None = None) -> Answer:
         """The assumptions hold for this call only. Every model is checked."""
         deadline, assumed = deadline_in(timeout), self._take(assumptions, "`assumptions`")
+        inner = self._inner(assumed)
         alone_until = min(deadline, time.monotonic() + _ALONE_S)
-        while (verdict := self._cadical.solve(assumed, _SLICE_CONFLICTS)) is None:
+        while (verdict := self._cadical.solve(inner, _SLICE_CONFLICTS)) is None:
             if time.monotonic() >= alone_until:
                 return self._solve_together(assumed, deadline)
         if not verdict:
-            return Answer(False, None, [*dict.fromkeys(self._cadical.core(assumed))])
-        return Answer(True, checked(self._whole().assuming(assumed), self._cadical.model()))
+            return Answer(False, None, [*dict.fromkeys(self._outer(self._cadical.core(inner)))])
+        return Answer(
+            True, checked(self._whole().assuming(assumed), self._outer(self._cadical.model()))
+        )
 
     def close(self) -> None:
         """Frees its memory, as dropping it does too."""
@@ -66,6 +73,18 @@ class Solver:
         self._variables = max([self._variables, *map(abs, literals)])
         return literals
 
+    def _inner(self, literals: list[int]) -> list[int]:
+        numbers = self._numbers
+        for variable in map(abs, literals):
+            if variable not in numbers:
+                numbers[variable] = len(self._originals)
+                self._originals.append(variable)
+        return [numbers[each] if each > 0 else -numbers[-each] for each in literals]
+
+    def _outer(self, literals: list[int]) -> list[int]:
+        originals = self._originals
+        return [originals[each] if each > 0 else -originals[-each] for each in literals]
+
     def _whole(self) -> Formula:
         literals = self._formula.literals
         if self._added:
@@ -75,9 +94,9 @@ class Solver:
 
     def _solve_together(self, assumed: list[int], deadline: float) -> Answer:
         if time.monotonic() >= deadline:
-            return Answer(None)
+            return Answer(None, cubes=[[]])
         answer = decide(self._whole().assuming(assumed), None, lambda: time.monotonic() >= deadline)
         if answer.satisfiable is not False:
             return answer
-        self._cadical.add([[-each for each in assumed]])
+        self._cadical.add([[-each for each in self._inner(assumed)]])
         return Answer(False, None, [*dict.fromkeys(assumed)])

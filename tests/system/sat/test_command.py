@@ -5,6 +5,7 @@ import json
 import lzma
 import os
 import re
+import select
 import signal
 
 import pytest
@@ -213,7 +214,7 @@ def test_a_proof_is_written_as_its_name_says(project, name, binary):
         os.mkfifo(project.folder / name)
     run = start(project, "f.cnf", name, "-q", *["--binary"] * binary)
     proof = (project.folder / name).read_bytes() if name == "pipe" else b""
-    proof += run.finish(20).out.removesuffix("s UNSATISFIABLE\n").encode()
+    proof += run.finish(20).out.encode() * (name == "-")
     if unpack := {"p.xz": lzma.decompress, "p.gz": gzip.decompress, "p": bytes}.get(name):
         proof = unpack((project.folder / name).read_bytes())
     assert refutes(lemmas_of(proof, binary=binary), TINY)
@@ -252,3 +253,17 @@ def test_models_are_counted_and_listed_over_the_shown_variables(project):
         start(project, "-q", "--all", stdin=text + "c p show 2 3 0\n").finish(10).out.splitlines()
     )
     assert sorted(lines[:-2]) == ["v -2 -3 0", "v -2 3 0", "v 2 -3 0", "v 2 3 0"]
+
+
+def test_the_reader_of_a_pipe_sees_the_end_when_there_is_no_proof(project):
+    os.mkfifo(pipe := project.folder / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+        start(project, "-", pipe, stdin="p cnf 0 0\n").finish(10)
+        assert select.select([file], [], [], 0)[0]
+
+
+@pytest.mark.parametrize("option", ["--proof", "--cubes-out"])
+def test_no_output_replaces_a_formula_whatever_its_name(project, option):
+    project.write("plain.cnf.gz", dimacs(TINY))
+    run = start(project, option, "plain.cnf.gz", stdin=dimacs(TINY)).finish(1)
+    assert "would overwrite a formula" in run.err

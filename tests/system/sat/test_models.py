@@ -90,3 +90,8 @@ def test_a_killed_count_carries_on(project):
     project.run(status=-9)
     run = project.run()
     assert int(run.out) == len(all_models(clauses, 17)) and "from earlier runs" in run.err
+
+
+def test_the_first_model_does_not_wait_for_the_others():
+    clauses = [[n, n + 1] for n in range(1, 26)]
+    assert satisfies(next(models(clauses)), clauses)

@@ -6,7 +6,7 @@ import lzma
 import pytest
 
 from dots_sat import FormulaError, HeaderWarning
-from dots_sat._dimacs import read
+from dots_sat._dimacs import parse, read
 
 CLEAN = b"p cnf 4 3\n1 -2 0\n2 3 -1 0\n-3 0\n"
 CLAUSES = [[1, -2], [2, 3, -1], [-3]]
@@ -74,3 +74,22 @@ def test_anything_else_is_an_error_with_file_and_line(tmp_path, text, message):
     (tmp_path / "bad.cnf").write_bytes(text)
     with pytest.raises(FormulaError, match=f"bad.cnf.*{message}"):
         read(tmp_path / "bad.cnf")
+
+
+def test_counts_in_an_icnf_header_are_no_clause():
+    assert list(parse(b"p inccnf 3 2\n1 0\n-1 0\n", "f").clauses()) == [[1], [-1]]
+
+
+@pytest.mark.parametrize(
+    ("lines", "shown"),
+    [
+        (b"c ind 1 0\nc p show 3 0", [1, 3]),
+        (b"c c ind 1 0", None),
+        (b"c index", None),
+        (b"c ind 0", []),
+        (b"c\nc ind 7 0", "f:2: expected a variable up to 3, but found '7'"),
+        (b"c ind 1 0 inputs", "f:1: expected a variable up to 3, but found 'inputs'"),
+    ],
+)
+def test_the_variables_to_count_over_come_from_whole_lines(lines, shown):
+    assert parse(lines + b"\np cnf 3 0\n", "f").shown == shown
