@@ -14,10 +14,10 @@ from pathlib import Path
 import click
 
 import dots
-from dots_sat import _dimacs
+from dots_sat import _dimacs, _models
 from dots_sat._coordinator import Progress
 from dots_sat._formula import Formula, FormulaError
-from dots_sat._proof import check_apart
+from dots_sat._proof import check_apart, is_standard_output
 from dots_sat._solve import Answer, decide
 
 _LITERALS_PER_LINE = 10
@@ -26,7 +26,8 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 
 
 @click.command()
-@click.argument("file")
+@click.argument("file", required=False)
+@click.argument("proof_file", metavar="[PROOF]", required=False, type=click.Path(path_type=Path))
 @click.option(
     "--slots",
     type=click.IntRange(1, 4096),
@@ -39,6 +40,17 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
     help="Save a checkpoint and give up after this long.",
 )
 @click.option("--proof", type=click.Path(path_type=Path), help="Write a DRAT proof if UNSAT.")
+@click.option("--binary", is_flag=True, help="Write the proof in binary.")
+@click.option(
+    "--cubes-out",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="If it is stopped, write the formula and its open cubes as iCNF.",
+)
+@click.option("--count", is_flag=True, help="Count the models, over any `c p show` variables.")
+@click.option("--all", "listing", is_flag=True, help="Also list them, one on each line.")
+@click.option(
+    "--seed", type=click.IntRange(0, 10**9), default=0, help="Varies the solvers' random choices."
+)
 @click.option(
     "--dir",
     "folder",
@@ -49,15 +61,23 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
 @click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
 @click.version_option(package_name="dots-threads")
 def command(
-    file: str,
+    file: str | None,
+    proof_file: Path | None,
     slots: int | None,
     timeout: float | None,
     proof: Path | None,
+    binary: bool,
+    cubes_out: Path | None,
+    count: bool,
+    listing: bool,
+    seed: int,
     folder: str | None,
     fresh: bool,
     quiet: bool,
 ) -> int:
-    """Solve a DIMACS CNF FILE, which may be compressed, or - for standard input.
+    """Solve a DIMACS CNF or iCNF FILE, which may be compressed, or else standard input.
+
+    PROOF is the same as --proof. It is compressed as its name says, and may be a pipe or -.
 
     Exits 10 if it is satisfiable, 20 if not, 0 if stopped, and 1 on an error. After a time-out,
     Ctrl-C or a kill, run it again to carry on.
@@ -66,7 +86,18 @@ def command(
     deadline = start + (math.inf if timeout is None else timeout)
     if math.isnan(deadline):
         raise click.BadParameter("it must be a number", param_hint="--timeout")
-    check_apart(proof, os.stat(0 if file == "-" else file))
+    if proof and proof_file:
+        raise click.UsageError("give the proof's file once, with --proof or without")
+    if file is None and sys.stdin.isatty():
+        raise click.UsageError("give a FILE, or a formula on standard input")
+    file, proof = file or "-", proof or proof_file
+    if (count or listing) and (proof or cubes_out):
+        raise click.UsageError("counting gives no proof and no cubes")
+    check_apart(proof, source := os.stat(0 if file == "-" else file))
+    if cubes_out:
+        _check_cubes_file(cubes_out, source)
+    if proof and is_standard_output(proof):  # The proof must stand alone there.
+        sys.stdout = sys.stderr
     if slots:
         os.environ["DOTS_SLOTS"] = str(slots)
     if folder:
@@ -79,7 +110,7 @@ def command(
             click.echo(f"c {text}")
 
     signals: list[int] = []
-    answer, reports = Answer(None), 0
+    answer, reports, found = Answer(None), 0, None
     with contextlib.suppress(KeyboardInterrupt):
         _on_signals(signal.default_int_handler)  # There is nothing to save yet.
         formula = _read(file)
@@ -89,13 +120,27 @@ def command(
             _on_signals(lambda number, _: signals.append(number))
             return bool(signals) or time.monotonic() >= deadline
 
+        def sum_up(text: str) -> None:
+            _on_signals(signal.default_int_handler)  # Writing a proof may take long.
+            comment(text)
+
         def report(progress: Progress) -> None:
             nonlocal reports
             reports += 1
             show(progress)
 
-        with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
-            answer = decide(formula, proof, should_stop, report)
+        if count or listing:
+            reports = 1
+            with contextlib.suppress(TimeoutError):
+                found = _count(formula, deadline, listing=listing)
+                answer = Answer(found > 0)
+        else:
+            with _progress(comment, live=not quiet and sys.stderr.isatty()) as show:
+                answer = decide(
+                    formula, proof, should_stop, report, binary=binary, seed=seed, sum_up=sum_up
+                )
+        if cubes_out and answer.cubes is not None:
+            _dimacs.write_cubes(cubes_out, formula, answer.cubes)
     if answer.satisfiable is None and reports:
         comment("stopped; run the same command again to carry on")
     elif answer.satisfiable is None:
@@ -103,6 +148,9 @@ def command(
     comment(f"{time.monotonic() - start:.2f} seconds")
     verdict, status = _VERDICTS[answer.satisfiable]
     click.echo(f"s {verdict}")
+    if found is not None:
+        sys.set_int_max_str_digits(0)
+        click.echo(f"s mc {found}")
     if answer.model is not None:
         literals = [*answer.model, 0]
         for first in range(0, len(literals), _LITERALS_PER_LINE):
@@ -110,6 +158,24 @@ def command(
             sys.stdout.write(f"v {line}\n")
     sys.stdout.flush()
     return status
+
+
+def _check_cubes_file(path: Path, source: os.stat_result) -> None:
+    same = path.exists() and os.path.samestat(path.stat(), source)
+    if same or _dimacs.dialect(path) not in (b"", b"inccnf"):
+        raise click.UsageError(f"the cubes in {path} would overwrite a formula")
+    if not os.access(path.parent, os.W_OK) or (path.exists() and not path.is_file()):
+        raise click.UsageError(f"cannot write the cubes to {path}")
+
+
+def _count(formula: Formula, deadline: float, *, listing: bool) -> int:
+    over, found = _models.shown_variables(formula, None), 0
+    if not listing:
+        return _models.count_until(formula, over, deadline)
+    for model in _models.models_until(formula, over, deadline):
+        sys.stdout.write(" ".join(["v", *map(str, model), "0\n"]))
+        found += 1
+    return found
 
 
 def _on_signals(handler: Callable[..., object]) -> None:

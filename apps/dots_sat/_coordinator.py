@@ -8,24 +8,31 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
 import dots
 from _dots_apps.head_start import HeadStart
 from dots_sat import _former, _kissat
 from dots_sat._dealer import Dealer
-from dots_sat._formula import Clause, Formula, Literals, flatten
+from dots_sat._formula import Clause, Formula, Literals, flatten, rename
 from dots_sat._paths import Closed, Path, Paths, Split, negated
+from dots_sat._problem import Problem
 from dots_sat._proof import Mark, Proof
-from dots_sat._searcher import Searcher, proof_text
+from dots_sat._racer import Racer
+from dots_sat._searcher import Searcher
 from dots_sat._strategy import Strategy
-from dots_sat._thread import Problem, Report, Turn, channel, search
+from dots_sat._thread import Report, Turn, channel, race, search
 
-_PATIENCE = 5  # It stretches the head start while a cluster would only add checkpoints.
+# Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
+# may be waiting, which makes all work until then a waste.
+_PATIENCE, _PATIENCE_WITH_STATE = 0.5, 0.15
+_WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
+_LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
 _OWN_SLICE_S = 0.1
 _SLOW_TO_LOAD_LITERALS = 30_000
@@ -46,12 +53,13 @@ class Progress(NamedTuple):
 
 @dataclass
 class Saved:
-    """The checkpoint. Its fields are a stored format: change them with the number in its name."""
+    """The checkpoint. It is a stored format, so it may only gain fields that have defaults."""
 
     paths: Paths = field(default_factory=Paths)
     clauses: dict[Clause, None] = field(default_factory=dict)  # Negated cores, and shared clauses.
     strategy: Strategy = field(default_factory=Strategy)
     proof: Mark = field(default_factory=Mark)
+    kissats: int = 1  # That may have an image.
 
 
 class Stopped(Exception):
@@ -65,23 +73,29 @@ class Coordinator:
         proof: Proof | None,
         should_stop: Callable[[], bool],
         report: Callable[[Progress], None],
+        seed: int,
+        first_splits: list[int],
     ) -> None:
         compact, originals = formula.compacted()
-        self.problem = Problem(os.urandom(8).hex(), compact, originals, proof is not None)
-        self.model: list[int] | None = None
+        binary, first = bool(proof and proof.binary), np.searchsorted(originals, first_splits)
+        run, proving = os.urandom(8).hex(), proof is not None
+        name = _name_of(compact, originals, proof)
+        self.problem = Problem(run, name, compact, originals, proving, binary, seed, first.tolist())
+        self.model: list[int] | None = None  # In the input's numbers.
         self._proof = proof
         self._should_stop = should_stop
         self._report = report
         self._saved = Saved()
-        self._kissat: _kissat.Kissat | None = None
+        self.racer = Racer(self.problem, 0, proof)
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
-        self._forked_at = self._learned_at = self._saved_at = self._polled_at = 0.0
+        self._forked_at = self._learned_at = self._saved_at = 0.0
+        self._began_at, self._asked_at, self._loaded_at = time.monotonic(), 0.0, 0.0
         self._shipped = self.problem
         self._learned: Literals = flatten([])
-        self._dealer = Dealer()
-        self._store = dots.stored(_name_of(self.problem), affects_result=False)
+        self._dealer = Dealer(more_kissats=_kissat.AVAILABLE and not proof)
+        self._store = dots.stored(name, affects_result=False)
 
     def run(self) -> None:
         """Returns with a model or with every path closed, or raises Stopped."""
@@ -89,21 +103,50 @@ class Coordinator:
             if not self._solve_alone():
                 saved = self._store.read() or _former.move(self.problem, self._store)
                 self._search_together(saved or Saved())
-                self._store.delete()
         finally:
-            if self._kissat:
-                self._kissat.close()
+            self.racer.close()
+
+    def forget(self) -> None:
+        """Deletes the checkpoint, once the answer and its proof are safe."""
+        if self._loaded_at:
+            for number in range(self._saved.kissats):
+                Racer(self.problem, number).delete()
+            self._store.delete()
+
+    def _must_stop(self) -> bool:
+        """A run that is long enough first does some work from its checkpoint, so reruns advance."""
+        if not self._should_stop():
+            return False
+        self._asked_at = self._asked_at or time.monotonic()
+        if self._asked_at - self._began_at < _WORTH_SAVING_S:
+            return True
+        if self._loaded_at:
+            return time.monotonic() >= self._loaded_at + _LEAST_WORK_S
+        return time.monotonic() >= self._asked_at + _LAST_CHANCE_S
+
+    def summary(self) -> str:
+        strategy = self._saved.strategy
+        return (
+            f"{strategy.race_s:.1f} seconds of racing and {strategy.split_s:.1f} of splitting over "
+            f"all runs, {len(self._saved.clauses)} short clauses kept"
+        )
+
+    def open_paths(self) -> list[list[int]]:
+        return [self._as_given(each) for each in self._saved.paths.open]
+
+    def _as_given(self, literals: Sequence[int]) -> list[int]:
+        return rename(np.array(literals, np.int32), self.problem.originals).tolist()  # type: ignore[no-any-return]
 
     def _answered(self) -> bool:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
         head_start, formula = HeadStart(), self.problem.formula
-        slots = dots.slot_count()
+        slots, patience = dots.slot_count(), _PATIENCE_WITH_STATE if _has_state() else _PATIENCE
         if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
-            self._start_kissat()
+            self.racer.start()
         stack, strategy = list(self._saved.paths.open), self._saved.strategy
-        own = Searcher(formula, proving=self.problem.proving)
+        own = Searcher(self.problem)
         with contextlib.closing(own):
             while not head_start.is_over():
                 splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
@@ -112,12 +155,11 @@ class Coordinator:
                 self._poll_kissat(wanted=not head_start.is_ending() or strategy.split_share() < 1)
                 if self._answered():
                     return True
-                if self._should_stop():
+                head_start.start_cluster_if_due(patience)
+                if self._must_stop():
                     raise Stopped
                 if slots > 1:
-                    self._start_kissat()
-                racing_on_all = strategy.split_share() < 0.5 and slots <= 1 + bool(self._kissat)
-                head_start.start_cluster_if_due(_PATIENCE if racing_on_all else 1)
+                    self.racer.start()
                 time.sleep(0.003 * head_start.is_ending())  # Starting it needs the GIL at times.
         head_start.check_cluster()
         return False
@@ -129,25 +171,17 @@ class Coordinator:
         own.configure(None if splitting else 0)
         steps = own.advance(stack, split_now=False) if splitting else own.race(_OWN_SLICE_S)
         self._keep(own.take_short_clauses())
-        self._take(steps, own.model, own.take_proof(self.problem.originals))
+        self._take(steps, own.model, own.take_proof())
         if splitting:
             strategy.note_split(time.monotonic() - start, self._saved.paths.open_share())
         else:
             strategy.race_s += time.monotonic() - start
 
-    def _start_kissat(self) -> None:
-        if _kissat.AVAILABLE and not self._kissat and not self._proof:
-            self._kissat = _kissat.Kissat(self.problem.formula.literals.data)
-            self._polled_at = time.monotonic()
-
     def _poll_kissat(self, *, wanted: bool) -> None:
-        if self._kissat:
-            self._kissat.run_if(wanted)
-            before, self._polled_at = self._polled_at, time.monotonic()
-            self._saved.strategy.race_s += wanted * (self._polled_at - before)
-            if (verdict := self._kissat.verdict()) is not None:
-                model = self._kissat.model() if verdict else None
-                self._take([] if verdict else [Closed((), ())], model, b"")
+        self._saved.strategy.race_s += self.racer.run_if(wanted)
+        steps, model = self.racer.answer()
+        if steps or model is not None:
+            self._take(steps, model, b"")
 
     def _search_together(self, saved: Saved) -> None:
         resumed = saved.strategy.race_s + saved.strategy.split_s > 0
@@ -161,13 +195,13 @@ class Coordinator:
             vars(saved).update(vars(self._saved))
         self._saved = saved
         self._keep(early)
-        self._start_kissat()
+        self.racer.resume()
         self._shipped = dots.put(self.problem)
-        clauses = channel(self.problem)
+        clauses, self._loaded_at = channel(self.problem), time.monotonic()
         self._report(self._progress(resumed=resumed))
         try:
             while not self._answered():
-                if self._should_stop():
+                if self._must_stop():
                     raise Stopped
                 self._deal()
                 self._poll_kissat(wanted=self._dealer.kissat_runs)
@@ -175,7 +209,9 @@ class Coordinator:
                 self._collect(_SETTLE_S)
                 if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
+                self.racer.save_if_due()
         except Stopped:
+            self.racer.save()
             self._checkpoint()
             raise
         finally:
@@ -198,12 +234,16 @@ class Coordinator:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
         saved = self._saved
-        self._dealer.has_kissat = bool(self._kissat and self._kissat.alive())
+        self._dealer.has_kissat = self.racer.is_alive()
         for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
-            thread = search(self._shipped, self._learned, turn)
+            if turn.kissat:
+                saved.kissats = max(saved.kissats, turn.kissat + 1)
+                thread = race(self._shipped, turn)
+            else:
+                thread = search(self._shipped, self._learned, turn)
             self._threads.add(thread)
             self._turns[thread] = turn
 
@@ -230,11 +270,12 @@ class Coordinator:
     def _take(
         self, steps: list[Split | Closed] | list[Closed], model: list[int] | None, proof: bytes
     ) -> None:
-        self.model = self.model if model is None else model
+        if model is not None:
+            self.model = self._as_given(model)
         lemmas = [lemma for step in steps for lemma in self._saved.paths.apply(step)]
         self._keep([negated(step.core) for step in steps if isinstance(step, Closed)])
         if self._proof:
-            self._proof.append(proof + proof_text(flatten(lemmas), self.problem.originals))
+            self._proof.append(proof + self.problem.proof_of(flatten(lemmas)))
 
     def _keep(self, clauses: list[Clause]) -> None:
         kept = self._saved.clauses
@@ -244,9 +285,13 @@ class Coordinator:
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
 
 
-def _name_of(problem: Problem) -> str:
-    """Of its checkpoint: the formula's contents, and whether it is being proved."""
-    digest = xxhash.xxh3_128(f"{len(problem.originals)} {problem.proving}".encode())
-    digest.update(problem.originals.tobytes())
-    digest.update(problem.formula.literals.data)
-    return f"dots-sat 1 {digest.hexdigest()}"
+def _has_state() -> bool:
+    return "DOTS_ACCESS" in os.environ or os.path.isdir(os.environ.get("DOTS_DIR") or ".dots")
+
+
+def _name_of(formula: Formula, originals: Literals, proof: Proof | None) -> str:
+    """Of its checkpoint: the formula's contents, and how it is being proved."""
+    digest = xxhash.xxh3_128(f"{len(originals)} {proof is not None}".encode())
+    digest.update(originals.tobytes())
+    digest.update(formula.literals.data)
+    return f"dots-sat 1 {digest.hexdigest()}" + " binary" * bool(proof and proof.binary)
