@@ -30,7 +30,7 @@ def leads(commander, times=1):
 
 def test_a_submitted_job_moves_over_with_an_access_file_from_before_the_standby(project, postgres):
     project.script(APP)
-    leader = project.commander("--db", postgres.new_url())
+    leader = project.commander("--db", postgres.new_url(), "--grace", 1)
     project.worker(access=shutil.copy(project.access, project.root))
     standby = project.standby()
     project.control("submit", "app.py")
@@ -38,7 +38,7 @@ def test_a_submitted_job_moves_over_with_an_access_file_from_before_the_standby(
     wait_until(lambda: json.loads(project.access.read_text())["standbys"])
     # A sweep shows that the leader has looked around since, and a result that it has pinged.
     project.run("-c", "import dots; dots.put(bytes(3 * 10**6))")
-    wait_until(lambda: len(large_files(project.folder)) <= 2)
+    wait_until(lambda: all(int(x.name[32:], 16) < 3 * 10**6 for x in large_files(project.folder)))
     project.run("-c", "import dots, time; dots.join(dots.fork(time.sleep)(1))")
     leader.kill()
     leads(standby)

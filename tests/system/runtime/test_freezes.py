@@ -60,11 +60,16 @@ def test_a_stopped_program_outlasts_its_embedded_commander_and_other_programs(pr
     program.popen.send_signal(signal.SIGSTOP)
     wait_until(lambda: not project.commanders())
     project.run("-c", "import dots; dots.join(dots.fork(abs)(1))")
-    project.run("-c", "import dots; dots.put(bytes(3 * 10**6))")
-    assert len(large_files(project.folder)) == 1
     program.popen.send_signal(signal.SIGCONT)
     project.mark("go")
     assert program.finish().out == "4000000\n"
+
+
+def test_a_job_that_may_be_frozen_elsewhere_keeps_no_later_blobs_on_disk(project):
+    project.run("-c", "import dots; dots.put(1)")
+    project.write(f".dots/jobs/{'00' * 16}", "another host")
+    project.run("-c", "import dots; dots.put(bytes(3 * 10**6))")
+    assert not large_files(project.folder)
 
 
 def test_a_killed_programs_blobs_are_deleted(project):

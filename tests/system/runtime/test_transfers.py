@@ -79,11 +79,12 @@ print(set(dots.join([on(name, total)(array, name) for name in "abcde"])))
 
 
 def test_a_pipeline_stays_where_its_values_are(project, commander):
-    workers(project, "abc")
+    for _ in range(3):  # With slots to spare, the holder is never busy.
+        project.worker(slots=3)
     project.script(f"""{HEAD}
 @dots.fork
 def step(array):
-    mark("step")
+    mark(f"on {{os.getppid()}}")
     return np.zeros(SIZE, "u1") if array is None else array + 1
 
 array = None
@@ -92,7 +93,7 @@ for _ in range(4):
 print(dots.join(dots.fork(total)(array)))
 """)
     assert project.run().out == f"{3 * SIZE}\n"
-    assert len(set(project.marks("step") + project.marks("ran"))) == 1
+    assert sorted(len(project.marks(f"on {x.pid}")) for x in project.supervisors()) == [0, 0, 4]
 
 
 def test_a_result_outlives_its_holder(project, commander):
