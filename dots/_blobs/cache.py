@@ -3,13 +3,12 @@
 import contextlib
 import os
 import shutil
-import weakref
 from collections.abc import Iterator
 from pathlib import Path
 
 from dots._blobs.folder import BlobFolder, blob_size
 from dots._os import system
-from dots._os.scratch import slot_folder
+from dots._os.scratch import slot_folder, unlink_with
 from dots._protocol import limits
 
 _CACHE_BYTES = 16 * limits.GIB
@@ -29,7 +28,7 @@ class Cache(BlobFolder):
     def hold(self, blob: bytes, owner: object) -> None:
         """It is not evicted while the owner lives, as it may be the only copy."""
         (link := self.new_part()).hardlink_to(self.file(blob))
-        weakref.finalize(owner, _unlink, link, os.getpid()).atexit = False
+        unlink_with(owner, link)
 
     @contextlib.contextmanager
     def turn(self, blob: bytes) -> Iterator[None]:
@@ -70,8 +69,3 @@ class Cache(BlobFolder):
         with contextlib.suppress(OSError):
             return self.file(blob).stat().st_atime
         return 0.0
-
-
-def _unlink(link: Path, pid: int) -> None:
-    if pid == os.getpid():  # And not in a process that a thread has forked.
-        link.unlink(missing_ok=True)

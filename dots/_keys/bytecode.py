@@ -11,7 +11,7 @@ from typing import Any
 from dots._keys.data import ATOMS, digest, plain
 
 _LOADS = frozenset({"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"})
-_ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
+ATTRIBUTES = frozenset({"LOAD_ATTR", "LOAD_METHOD"})
 _NOISE = frozenset({"EXTENDED_ARG", "PUSH_NULL"})
 _STORES = frozenset({"STORE_SUBSCR", "DELETE_SUBSCR", "STORE_SLICE", "STORE_ATTR"})
 _MUTATORS = frozenset(
@@ -20,7 +20,7 @@ _MUTATORS = frozenset(
 _IMPORTERS = frozenset({"import_module", "__import__"})
 _LOCATORS = (("pkgutil", "resolve_name"), ("pydoc", "locate"), ("runpy", "run_module"))
 _CALLEES = frozenset(
-    {*_LOADS, *_ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
+    {*_LOADS, *ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
 )
 _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
@@ -93,7 +93,7 @@ def _collect(code: types.CodeType, into: Scan) -> None:
     into.seeds |= any(
         step.argval == "seed" and step.opname in _CALLEES and _start(step) in calls
         for step, after in itertools.pairwise(steps)
-        if after.opname not in _ATTRIBUTES
+        if after.opname not in ATTRIBUTES
     )
     into.keywords.update(
         x for each in code.co_consts if type(each) is tuple for x in each if type(x) is str
@@ -115,7 +115,7 @@ def _collect(code: types.CodeType, into: Scan) -> None:
         elif step.opname == "IMPORT_NAME":
             level, names = steps[index - 2].argval, steps[index - 1].argval
             into.imports[level, step.argval, names or ()] = None
-        elif step.opname in _ATTRIBUTES and step.argval in _IMPORTERS:
+        elif step.opname in ATTRIBUTES and step.argval in _IMPORTERS:
             into.imports_any_module |= steps[index - 1].opname not in _LOADS
     for constant in code.co_consts:
         if isinstance(constant, types.CodeType):
@@ -129,14 +129,14 @@ def _start(step: dis.Instruction) -> object:
 
 def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> tuple[str, ...]:
     end = start + 1
-    while steps[end].opname in _ATTRIBUTES:
+    while steps[end].opname in ATTRIBUTES:
         end += 1
     chain = tuple(step.argval for step in steps[start:end])
     after = steps[end : end + 2]
     if after[0].opname in ("STORE_ATTR", "DELETE_ATTR"):
         into.assigned.add(after[0].argval)
         chain += ("",)
-    elif after[0].opname == "COPY" and after[1].opname in _ATTRIBUTES:  # As in `a.b += 1`.
+    elif after[0].opname == "COPY" and after[1].opname in ATTRIBUTES:  # As in `a.b += 1`.
         into.assigned.add(after[1].argval)
     into.chains[chain] = None
     if chain in (("globals",), ("eval",), ("exec",)):

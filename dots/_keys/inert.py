@@ -51,7 +51,6 @@ _MAKERS = frozenset(
     "SET_UPDATE".split()
 )
 _LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK")
-_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
 _ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR")
 
 
@@ -114,7 +113,7 @@ class _Proof:
         for index, step in enumerate(steps):
             if step.opname in _FORBIDDEN:
                 return False
-            if step.opname in _ATTRIBUTES:
+            if step.opname in bytecode.ATTRIBUTES:
                 if step.argval.startswith("_") or step.argval in _WAYS_OUT:
                     return False
                 self.writes |= step.argval in _WRITING_METHODS and not is_own(index - 1, index)
@@ -157,7 +156,9 @@ def _enclosed(function: types.FunctionType) -> Iterator[Any]:
         steps = list(dis.get_instructions(code))
         for index, step in enumerate(steps):
             if step.opname == "LOAD_DEREF" and step.argval in cells:
-                taken = itertools.takewhile(lambda x: x.opname in _ATTRIBUTES, steps[index + 1 :])
+                taken = itertools.takewhile(
+                    lambda x: x.opname in bytecode.ATTRIBUTES, steps[index + 1 :]
+                )
                 yield _resolve((step.argval, *(each.argval for each in taken)), cells)
 
 

@@ -9,6 +9,7 @@ import os
 import shutil
 import sys
 import tempfile
+import weakref
 from pathlib import Path
 
 from dots._os import processes, system
@@ -33,6 +34,16 @@ def slot_folder(scratch: Path, pid: int) -> Path:
 
 def slot_mark(scratch: Path, pid: int) -> str:
     return f"{scratch.name} {pid} "
+
+
+def unlink_with(owner: object, link: Path) -> None:
+    """Removes the link when its owner is collected."""
+    weakref.finalize(owner, _unlink, link, os.getpid()).atexit = False
+
+
+def _unlink(link: Path, pid: int) -> None:
+    if pid == os.getpid():  # And not in a process that a thread has forked.
+        link.unlink(missing_ok=True)
 
 
 def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:

@@ -36,6 +36,5 @@ WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked 
 SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
 GRACE_S = 20.0  # How long the threads of a lost owner run on.
-AWAY_S = (
-    3 * 86_400.0
-)  # How long the blobs of a lost program are kept, unless it is known to be dead.
+# How long the blobs of a lost program are kept, unless it is known to be dead.
+AWAY_S = 3 * 86_400.0

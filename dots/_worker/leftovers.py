@@ -5,7 +5,6 @@ import functools
 import os
 import tempfile
 import threading
-import weakref
 from pathlib import Path
 from typing import Any
 
@@ -18,10 +17,6 @@ def prepare(cache: Path) -> None:
     folder, pid = scratch.slot_folder(cache, os.getpid()), os.getpid()
     folder.mkdir(parents=True, exist_ok=True)
     os.environ[processes.MARK] = scratch.slot_mark(cache, pid)
-
-    def forget(link: Path) -> None:
-        if os.getpid() == pid:
-            link.unlink(missing_ok=True)
 
     def note_instances(kind: Any) -> None:
         original = kind.__init__
@@ -40,7 +35,7 @@ def prepare(cache: Path) -> None:
                 with contextlib.suppress(OSError, TypeError):
                     link = folder / f"{os.urandom(8).hex()}{scratch.LEFTOVER}"
                     os.symlink(os.path.abspath(self.name), link)
-                    weakref.finalize(self, forget, link).atexit = False
+                    scratch.unlink_with(self, link)
 
         kind.__init__ = init
 
