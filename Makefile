@@ -45,7 +45,7 @@ test-sanitizers: .venv/installed-dev
 		$(BIN)/python -c 'from dots_mining._kernels import SOURCES; assert SOURCES == "sanitized"' && \
 		$(BIN)/pytest -q -n 2 -m "" tests/unit/mining/test_kernels.py tests/unit/mining/test_results.py
 
-lint: .venv/installed-dev
+lint: .venv/installed-dev .venv/installed-postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict dots commander apps
