@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c apps/dots_sat/arena.c $(wildcard apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c $(wildcard apps/dots_sat/hooks/* apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
 .PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
 

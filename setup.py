@@ -1,4 +1,4 @@
-"""Declares the observer, Kissat's arena and the mining kernels. Everything else is in setup.cfg."""
+"""Declares the observer, the SAT solvers' hooks and the mining kernels. Everything else is in setup.cfg."""
 
 import hashlib
 from pathlib import Path
@@ -18,8 +18,14 @@ setup(
             libraries=["dl", "pthread"],
             optional=True,
         ),
-        # Likewise. Without it dots-sat has no Kissat.
-        Extension("dots_sat._arena", ["apps/dots_sat/arena.c"], libraries=["dl"], optional=True),
+        # Likewise. Without it dots-sat has no Kissat, and a slower way to drive CaDiCaL.
+        Extension(
+            "dots_sat._hooks",
+            [f"apps/dots_sat/hooks/{name}.c" for name in ("arena", "trade", "tracer")],
+            depends=["apps/dots_sat/hooks/kissat.h"],
+            libraries=["dl"],
+            optional=True,
+        ),
         Pybind11Extension(
             "dots_mining._kernels",
             ["apps/dots_mining/kernels/module.cpp"],

@@ -1,54 +1,68 @@
-"""CaDiCaL and MiniSat from python-sat. All use of its internals is in this file.
+"""CaDiCaL and MiniSat through python-sat's extension module, on any system.
 
 python-sat cannot export learned clauses, but it can write a binary DRAT proof, which lists them.
-Its own methods also jump out of the solver on Ctrl-C, leaving it broken, so those are bypassed.
+Its classes jump out of the solver on Ctrl-C, leaving it broken, so those are bypassed.
 """
 
 import ctypes
 import io
+import math
 import os
 import tempfile
+import time
 import weakref
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pysolvers
 
-from dots_sat._formula import Literals
+from dots_sat._formula import Formula, Literals, flatten
 
+ANY_LENGTH = ANY_CONFLICTS = 2**31 - 1
 _NO_SIGNAL_HANDLER = 0
-_address = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+_STEP_CONFLICTS = 3000  # Between two looks at the clock.
+address_in = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
+class Lemmas(NamedTuple):
+    added: Literals
+    deleted: Literals  # Only lemmas of its own that it will never need again.
+
+
 class Cadical:
-    def __init__(self, *, with_lemmas: bool = True) -> None:
-        self._solver = pysolvers.cadical195_new()
-        if with_lemmas:
-            self._proof = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            # python-sat opens a C stream on the descriptor, and never closes it. So the stream gets
-            # a descriptor of its own, which stays open for as long as the stream does.
-            with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
-                self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
-        tracing = (self._stream, its_own, self._proof) if with_lemmas else None
-        self.close = weakref.finalize(self, _free, self._solver, tracing)
+    def __init__(self, longest_lemma: int = 0) -> None:
+        """It keeps lemmas to be taken, at least those of up to that many literals."""
+        self._solver, self._longest = pysolvers.cadical195_new(), longest_lemma
+        self.close = self._connect()
         self.close.atexit = False
 
     def configure(self, options: Mapping[str, int]) -> None:
         for name, value in options.items():
             pysolvers.cadical195_set(self._solver, name, value)
 
-    def add(self, clauses: Iterable[Sequence[int]]) -> None:
-        solver, add = self._solver, pysolvers.cadical195_add_cl
-        for clause in clauses:
-            add(solver, clause)
+    def add(self, clauses: Literals) -> None:
+        for clause in Formula(0, clauses).clauses():
+            self.add_clause(clause)
 
-    def solve(self, assumptions: Sequence[int], conflicts: int) -> bool | None:
-        """None if the budget ran out. It holds the GIL throughout."""
-        pysolvers.cadical195_cbudget(self._solver, conflicts)
-        status = pysolvers.cadical195_solve_lim(self._solver, assumptions, _NO_SIGNAL_HANDLER)
-        return None if status == 0 else bool(status > 0)
+    def add_clause(self, clause: Sequence[int]) -> None:
+        pysolvers.cadical195_add_cl(self._solver, clause)
+
+    def solve(
+        self, assumptions: Sequence[int], conflicts: int = ANY_CONFLICTS, seconds: float = math.inf
+    ) -> bool | None:
+        """None if either budget ran out."""
+        deadline = time.monotonic() + seconds
+        for left in range(conflicts, 0, -_STEP_CONFLICTS):
+            pysolvers.cadical195_cbudget(self._solver, min(left, _STEP_CONFLICTS))
+            status = pysolvers.cadical195_solve_lim(self._solver, assumptions, _NO_SIGNAL_HANDLER)
+            if status:
+                return bool(status > 0)
+            if time.monotonic() >= deadline:
+                break
+        return None
 
     def model(self) -> list[int]:
         return pysolvers.cadical195_model(self._solver) or []
@@ -57,15 +71,25 @@ class Cadical:
         """The assumptions that the last, unsatisfiable call needed."""
         return pysolvers.cadical195_core(self._solver, list(assumptions)) or []
 
-    def take_lemmas(self, longest_bytes: int | None = None) -> Literals:
-        """The clauses derived since the last call, each ending with 0. This empties the file."""
+    def take_lemmas(self) -> Lemmas:
+        """Those since the last call. This empties the file, whose deletions are of no safe use."""
         pysolvers.flushpr(self._stream)
-        descriptor = self._proof.fileno()
         self._proof.seek(0)
         data = np.frombuffer(self._proof.readall(), np.uint8)
-        os.ftruncate(descriptor, 0)
+        self._proof.truncate(0)
         self._proof.seek(0)
-        return _additions(data, longest_bytes)
+        return Lemmas(_additions(data, 5 * self._longest), flatten([]))
+
+    def _connect(self) -> "weakref.finalize[..., Cadical]":
+        """Returns what frees the solver."""
+        if not self._longest:
+            return weakref.finalize(self, _free, self._solver, None)
+        self._proof = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+        # python-sat opens a C stream on the descriptor, and never closes it. So the stream gets
+        # a descriptor of its own, which stays open for as long as the stream does.
+        with open(os.dup(self._proof.fileno()), "wb", buffering=0, closefd=False) as its_own:
+            self._stream = pysolvers.cadical195_tracepr(self._solver, its_own)
+        return weakref.finalize(self, _free, self._solver, (self._stream, its_own, self._proof))
 
 
 class Propagator:
@@ -92,18 +116,16 @@ def _free(solver: object, tracing: tuple[object, io.FileIO, io.FileIO] | None) -
     """python-sat drops a reference to the file that it is given, having kept one to `its_own`."""
     pysolvers.cadical195_del(solver, tracing[1] if tracing else None)
     if tracing:
-        ctypes.CDLL(None).fclose(ctypes.c_void_p(_address(tracing[0], None)))
+        ctypes.CDLL(None).fclose(ctypes.c_void_p(address_in(tracing[0], None)))
         tracing[2].close()
 
 
-def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int | None) -> Literals:
+def _additions(data: np.typing.NDArray[np.uint8], longest_bytes: int) -> Literals:
     """A step is `a` or `d`, then 2 * variable + sign for each literal in 7-bit groups, then 0."""
     ends = np.flatnonzero(data == 0)
     lengths = np.diff(ends, prepend=-1) - 1
     starts = ends - lengths
-    kept = data[starts] == ord("a")
-    if longest_bytes is not None:
-        kept &= lengths <= longest_bytes + 1
+    kept = (data[starts] == ord("a")) & (lengths <= longest_bytes + 1)
     starts, lengths = starts[kept] + 1, lengths[kept]
     if not len(starts):
         return np.zeros(0, np.int32)

@@ -8,7 +8,7 @@ import contextlib
 import logging
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,14 +19,15 @@ import dots
 from _dots_apps.head_start import HeadStart
 from dots_sat import _former, _kissat
 from dots_sat._dealer import Dealer
-from dots_sat._formula import Clause, Formula, Literals, flatten, rename
+from dots_sat._exchange import Exchange
+from dots_sat._formula import Clause, Formula, Literals, flatten, rename, shortest
 from dots_sat._paths import Closed, Path, Paths, Split, negated
 from dots_sat._problem import Problem
 from dots_sat._proof import Mark, Proof
 from dots_sat._racer import Racer
-from dots_sat._searcher import Searcher
+from dots_sat._searcher import Searcher, short_clauses
 from dots_sat._strategy import Strategy
-from dots_sat._thread import Report, Turn, channel, race, search
+from dots_sat._thread import Report, Turn, race, search
 
 # Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
 # may be waiting, which makes all work until then a waste.
@@ -37,8 +38,10 @@ _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether spl
 _OWN_SLICE_S = 0.1
 _SLOW_TO_LOAD_LITERALS = 30_000
 _CHECKPOINT_S = 0.5
+_FIRST_IMAGE_S = 0.05  # The wait for an image, from which the other Kissats begin.
 _SETTLE_S = 0.01  # Until the count of idle slots reflects the last forks.
 _KEPT_CLAUSES = 10_000
+_KEPT_PER_TRADE = 300  # Literals.
 _LEARNED_S = 10.0
 
 
@@ -170,7 +173,8 @@ class Coordinator:
         splitting = bool(stack)
         own.configure(None if splitting else 0)
         steps = own.advance(stack, split_now=False) if splitting else own.race(_OWN_SLICE_S)
-        self._keep(own.take_short_clauses())
+        self.racer.give(short := own.take_short_clauses())
+        self._keep(short_clauses(short))
         self._take(steps, own.model, own.take_proof())
         if splitting:
             strategy.note_split(time.monotonic() - start, self._saved.paths.open_share())
@@ -195,9 +199,10 @@ class Coordinator:
             vars(saved).update(vars(self._saved))
         self._saved = saved
         self._keep(early)
-        self.racer.resume()
+        self.racer.resume(flatten(saved.clauses))
+        self.racer.save(_FIRST_IMAGE_S)
         self._shipped = dots.put(self.problem)
-        clauses, self._loaded_at = channel(self.problem), time.monotonic()
+        exchange, self._loaded_at = Exchange(self.problem), time.monotonic()
         self._report(self._progress(resumed=resumed))
         try:
             while not self._answered():
@@ -205,7 +210,8 @@ class Coordinator:
                     raise Stopped
                 self._deal()
                 self._poll_kissat(wanted=self._dealer.kissat_runs)
-                self._keep([clause for message in clauses.receive() for clause in message])
+                if exchange.is_due():
+                    self._trade(exchange)
                 self._collect(_SETTLE_S)
                 if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
                     self._checkpoint()
@@ -216,6 +222,12 @@ class Coordinator:
             raise
         finally:
             dots.cancel(self._threads)
+
+    def _trade(self, exchange: Exchange) -> None:
+        others = exchange.trade(own := self.racer.take_clauses())
+        self.racer.give(others)
+        both = np.concatenate([own, others])
+        self._keep(short_clauses(shortest(both, len(both), _KEPT_PER_TRADE)))
 
     def _checkpoint(self) -> None:
         if self._proof:
@@ -241,7 +253,7 @@ class Coordinator:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
             if turn.kissat:
                 saved.kissats = max(saved.kissats, turn.kissat + 1)
-                thread = race(self._shipped, turn)
+                thread = race(self._shipped, self._learned, turn)
             else:
                 thread = search(self._shipped, self._learned, turn)
             self._threads.add(thread)
@@ -277,7 +289,7 @@ class Coordinator:
         if self._proof:
             self._proof.append(proof + self.problem.proof_of(flatten(lemmas)))
 
-    def _keep(self, clauses: list[Clause]) -> None:
+    def _keep(self, clauses: Iterable[Clause]) -> None:
         kept = self._saved.clauses
         kept.update(dict.fromkeys(clauses))
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.

@@ -46,8 +46,8 @@ class Dealer:
         return turns + [self._race(n, strategy) for n in unused[: max(0, more)]]
 
     def _race(self, number: int, strategy: Strategy) -> Turn:
-        """Every other racer is a Kissat, whose turns are longer since each loads an image."""
-        if self._more_kissats and number % 2:
-            seconds = min(_LONGEST_TURN_S, TURN_S + strategy.race_s / self.slots / 4)
-            return Turn([], number, seconds, 0, self.generation, (number + 1) // 2)
+        """A Kissat's turns are longer, since each loads an image."""
+        if self._more_kissats:
+            seconds = min(_LONGEST_TURN_S, TURN_S + strategy.race_s / self.slots / 2)
+            return Turn([], number, seconds, 0, self.generation, number + 1)
         return Turn([], number, TURN_S, 0, self.generation)

@@ -81,6 +81,23 @@ def flatten(clauses: Iterable[Clause]) -> Literals:
     return np.array([literal for clause in clauses for literal in (*clause, 0)], np.int32)
 
 
+def clause_numbers(literals: Literals) -> NDArray[np.intp]:
+    """For each literal, and each 0, the number of its clause."""
+    ends = literals == 0
+    numbers: NDArray[np.intp] = np.cumsum(ends) - ends
+    return numbers
+
+
+def shortest(clauses: Literals, longest: int, room: int) -> Literals:
+    """Those of up to `longest` literals. If they exceed the room, the shortest and then the latest."""
+    sizes = np.diff(np.flatnonzero(clauses == 0), prepend=-1)
+    kept = sizes <= longest + 1
+    if len(clauses) > room:
+        best = len(sizes) - 1 - np.argsort(sizes[::-1], kind="stable")
+        kept[best[np.cumsum(sizes[best]) > room]] = False
+    return clauses[np.repeat(kept, sizes)]
+
+
 def rename(literals: Literals, numbers: Literals) -> Literals:
     renamed: Literals = np.sign(literals) * numbers[np.abs(literals)]
     return renamed

@@ -5,32 +5,35 @@ image is all of its memory, and fits only the very binaries that made it.
 """
 
 import array
+import contextlib
 import functools
-import importlib.util
 import mmap
 import os
+import select
 import signal
+import socket
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import xxhash
 
-from dots_sat._formula import Formula
+from dots_sat._formula import Formula, Literals
+from dots_sat._libraries import HOOKS, SOLVERS
 from dots_sat._proof import Mark, Partial
 
 _SCRIPT = str(Path(__file__).with_name("_kissat_process.py"))
-_LIBRARIES = [
-    spec.origin
-    for name in ("dots_sat._arena", "pysolvers")
-    if (spec := importlib.util.find_spec(name)) and spec.origin
-]
-AVAILABLE = sys.platform == "linux" and len(_LIBRARIES) == 2
+AVAILABLE = bool(HOOKS)
+# As it comes, it alternates between two modes. Its best partner stays in the stable one.
+VARIANTS = [[], ["stable=2"], ["stable=0"], ["target=2", "restartint=50"], ["phase=0", "stable=2"]]
+MESSAGE_LITERALS = 16384  # As in trade.c.
 _VERDICTS = {10: True, 20: False}
 _CONTROL_BYTES = 4096
-_WANTED, _END, _PROOF_BYTES = 0, 1, 2  # Words of the control page; see arena.c.
+_WANTED, _END, _PROOF_BYTES = 0, 1, 2  # Words of the control page; see hooks/arena.c.
 
 
 class Image(NamedTuple):
@@ -61,23 +64,35 @@ class Kissat:
         self._control[_END] = len(memory) and _CONTROL_BYTES + len(memory)
         self.is_resumed = bool(memory)
         self._asked = self._paused = False
-        self.proof, files = proof, [self._image, *([proof.file] if proof else [])]
-        proving = (proof.file.fileno(), int(proof.binary)) if proof else (-1, 0)
-        numbers = self._image.fileno(), formula.variables, seed, *proving
-        with tempfile.TemporaryFile() as literals:
+        self._socket, peer = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        self._socket.setblocking(False)
+        # A proof could not account for others' clauses.
+        self.proof, other = proof, proof.file.fileno() if proof else peer.fileno()
+        outputs = (-1, other, int(proof.binary)) if proof else (other, -1, 0)
+        numbers = self._image.fileno(), formula.variables, *outputs
+        options = f"seed={seed}", *VARIANTS[seed % len(VARIANTS)]
+        command = _SCRIPT, os.getpid(), HOOKS, SOLVERS, *numbers, *options
+        with peer, tempfile.TemporaryFile() as literals:
             literals.write(b"" if memory else formula.literals.data)
             literals.seek(0)
             self._process = subprocess.Popen(
-                [sys.executable, "-IS", _SCRIPT, str(os.getpid()), *_LIBRARIES, *map(str, numbers)],
+                [sys.executable, "-IS", *map(str, command)],
                 stdin=literals,
                 stdout=self._model,
                 stderr=subprocess.DEVNULL,
-                pass_fds=[each.fileno() for each in files],
+                pass_fds=[self._image.fileno(), other],
                 process_group=0,  # Ctrl-C must leave it there to be saved.
             )
 
     def alive(self) -> bool:
         return self._process.poll() is None
+
+    def wait(self, seconds: float) -> None:
+        """Or until it ends, which closes its end of the socket."""
+        poll = select.poll()
+        poll.register(self._socket, 0)
+        if poll.poll(1000 * seconds):
+            time.sleep(0.001)
 
     def run_if(self, wanted: bool) -> None:
         """It also runs while it owes an image."""
@@ -92,6 +107,20 @@ class Kissat:
     def model(self) -> list[int]:
         self._model.seek(0)
         return array.array("i", self._model.read()).tolist()
+
+    def give(self, clauses: Literals) -> None:
+        """At most a message's length. It takes them within some conflicts, unless too many wait."""
+        if len(clauses):
+            with contextlib.suppress(OSError):
+                self._socket.send(clauses.data, socket.MSG_NOSIGNAL)
+
+    def take_clauses(self) -> Literals:
+        """The best that it has learned since the last call."""
+        rounds = []
+        with contextlib.suppress(OSError):
+            while data := self._socket.recv(4 * MESSAGE_LITERALS):
+                rounds.append(data)
+        return np.frombuffer(b"".join(rounds), np.int32)
 
     def ask_for_image(self) -> None:
         """It is written before the next decision."""
@@ -121,10 +150,11 @@ class Kissat:
         self._process.kill()
         self._process.wait()
         self._control.release()
+        self._socket.close()
         self._model.close()
         self._image.close()
 
 
 @functools.cache
 def _binaries() -> bytes:
-    return xxhash.xxh3_128_digest(b"".join(Path(x).read_bytes() for x in [_SCRIPT, *_LIBRARIES]))
+    return xxhash.xxh3_128_digest(b"".join(Path(x).read_bytes() for x in [_SCRIPT, HOOKS, SOLVERS]))

@@ -1,7 +1,8 @@
-"""Kissat's process: `_kissat_process.py PARENT ARENA KISSAT IMAGE VARIABLES SEED PROOF BINARY`.
+"""Kissat's process: `_kissat_process.py PARENT HOOKS KISSAT IMAGE VARIABLES PEER PROOF BINARY ...`.
 
-It runs as a script, and imports little. Literals come on standard input unless the image has a
-solver, and a model goes to standard output. All use of Kissat's internals is here and in arena.c.
+It runs as a script, and imports little. Options follow as `NAME=VALUE`. Literals come on standard
+input unless the image has a solver, and a model goes to standard output. All use of Kissat's
+internals is here and in hooks/.
 """
 
 import array
@@ -13,35 +14,34 @@ from ctypes import c_size_t, c_void_p
 
 _PR_SET_PDEATHSIG = 1
 _SATISFIABLE = 10
-# By the seed's remainder: as it comes, for unsatisfiable formulas, for satisfiable ones, another.
-_VARIANTS: list[dict[str, int]] = [{}, {"stable": 0}, {"target": 2, "restartint": 50}, {"phase": 0}]
+_DONE_ONCE = ["luckyearly=0", "luckylate=0", "preprocess=0"]
 
 
 def main() -> int:
-    arena_file, kissat_file = sys.argv[2:4]
-    parent, image, variables, seed, proof, binary = map(int, [sys.argv[1], *sys.argv[4:]])
+    hooks_file, kissat_file, options = *sys.argv[2:4], sys.argv[9:]
+    parent, image, variables, peer, proof, binary = map(int, [sys.argv[1], *sys.argv[4:9]])
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     if os.getppid() != parent:
         return 1
-    arena = ctypes.CDLL(arena_file, ctypes.RTLD_GLOBAL)  # First, so that its names are chosen.
+    hooks = ctypes.CDLL(hooks_file, ctypes.RTLD_GLOBAL)  # First, so that its names are chosen.
     kissat = ctypes.CDLL(kissat_file)
-    arena.dots_begin.restype = arena.dots_open_proof.restype = kissat.kissat_init.restype = c_void_p
-    arena.dots_flush_proof.restype = ctypes.c_bool
-    solver = c_void_p(arena.dots_begin(c_void_p(kissat._handle), image))
-    proof_file = c_void_p(arena.dots_open_proof(proof) if proof >= 0 else None)
-    if solver:
-        for done_once in (b"luckyearly", b"luckylate", b"preprocess"):
-            kissat.kissat_set_option(solver, done_once, 0)
-        kissat.kissat_backtrack_propagate_and_flush_trail(solver)
-        kissat.kissat_reset_search_of_queue(solver)  # It starts in the mode that uses the queue.
+    hooks.dots_begin.restype = hooks.dots_open_proof.restype = kissat.kissat_init.restype = c_void_p
+    hooks.dots_flush_proof.restype = ctypes.c_bool
+    loaded = hooks.dots_begin(c_void_p(kissat._handle), image)
+    hooks.dots_trade(c_void_p(kissat._handle), peer, variables)
+    proof_file = c_void_p(hooks.dots_open_proof(proof) if proof >= 0 else None)
+    solver = c_void_p(loaded or kissat.kissat_init())
+    for name, value in (each.split("=") for each in options + _DONE_ONCE * bool(loaded)):
+        kissat.kissat_set_option(solver, name.encode(), int(value))
+    if loaded:
+        stable = kissat.kissat_get_option(solver, b"stable")
+        hooks.dots_carry_on(solver, stable, kissat.kissat_switch_search_mode)
     else:
-        solver, literals = c_void_p(kissat.kissat_init()), sys.stdin.buffer.read()
-        for name, value in {"seed": seed, **_VARIANTS[seed % len(_VARIANTS)]}.items():
-            kissat.kissat_set_option(solver, name.encode(), value)
+        literals = sys.stdin.buffer.read()
         if proof_file:
             kissat.kissat_init_proof(solver, proof_file, binary)
         kissat.kissat_reserve(solver, min(variables, len(literals) // 4))
-        arena.dots_add(kissat.kissat_add, solver, literals, c_size_t(len(literals) // 4))
+        hooks.dots_each(kissat.kissat_add, solver, literals, c_size_t(len(literals) // 4))
         del literals
     status: int = kissat.kissat_search(solver)
     if status == _SATISFIABLE:
@@ -50,7 +50,7 @@ def main() -> int:
         sys.stdout.flush()
     elif proof_file:
         kissat.kissat_release_proof(solver)
-        return status if arena.dots_flush_proof() else 1
+        return status if hooks.dots_flush_proof() else 1
     return status
 
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dots_sat._cadical import Propagator
-from dots_sat._formula import Clause, Formula
+from dots_sat._formula import Clause, Formula, clause_numbers
 
 _CANDIDATES = 24
 
@@ -24,7 +24,7 @@ class Lookahead:
             if len(clause) == 1:
                 self._units.append(clause[0])
         ends = formula.literals == 0
-        self._clause_of = (np.cumsum(ends) - ends)[~ends]
+        self._clause_of = clause_numbers(formula.literals)[~ends]
         self._literals = formula.literals[~ends].astype(np.intp)
         self._cells = self._literals % (2 * self._variables + 1)
 

@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 import dots
-from dots_sat._cadical import Cadical
-from dots_sat._formula import Formula, FormulaError, Literals, check_literals
+from dots_sat._cadical_direct import new_cadical
+from dots_sat._formula import Formula, FormulaError, Literals, check_literals, clause_numbers
 from dots_sat._paths import Path
 from dots_sat._solve import Given, checked, deadline_in, load
 
@@ -135,15 +135,15 @@ def _explore(problem: tuple[Literals, Literals], path: Path, *, patient: bool) -
     most = min(_MOST_MODELS, 16 + _MODEL_LITERALS // (len(rest.literals) + 1))
     rows: list[NDArray[np.bool_]] = []
     give_up_at = np.inf if patient else time.monotonic() + _ALONE_S
-    with contextlib.closing(Cadical(with_lemmas=False)) as solver:
-        solver.add(rest.clauses())
+    with contextlib.closing(new_cadical()) as solver:
+        solver.add(rest.literals)
         while (verdict := solver.solve((), _CONFLICTS)) is not False:
             if time.monotonic() > give_up_at:
                 return 0
             if verdict and len(rows) < most:
                 model = np.array(checked(rest, solver.model()), np.int32)[shown - 1]
                 rows.append(model > 0)
-                solver.add([(-model).tolist()])
+                solver.add_clause((-model).tolist())
             elif len(shown):
                 return int(originals[_busiest(rest, shown)])
     return Part(originals[shown], np.array(rows, np.bool_).reshape(len(rows), len(shown)))
@@ -151,8 +151,7 @@ def _explore(problem: tuple[Literals, Literals], path: Path, *, patient: bool) -
 
 def _under(literals: Literals, path: Path) -> Formula:
     """What is left of the clauses."""
-    ends = literals == 0
-    clause_of, true = np.cumsum(ends) - ends, np.array(path, np.int32)
+    clause_of, true = clause_numbers(literals), np.array(path, np.int32)
     satisfied = np.bincount(clause_of, np.isin(literals, true)) > 0
     left = literals[~satisfied[clause_of] & ~np.isin(literals, -true)]
     return Formula(int(np.abs(left).max(initial=0)), left)
@@ -160,8 +159,7 @@ def _under(literals: Literals, path: Path) -> Formula:
 
 def _busiest(formula: Formula, among: Literals) -> int:
     """The variable that is in most clauses, of which short ones count more. A unit's is forced."""
-    ends = formula.literals == 0
-    clause_of = np.cumsum(ends) - ends
+    clause_of = clause_numbers(formula.literals)
     lengths = np.bincount(clause_of) - 1
     weights = np.where(lengths == 1, 0.0, 0.5 ** np.minimum(lengths, 40))
     scores = np.bincount(np.abs(formula.literals), weights[clause_of])

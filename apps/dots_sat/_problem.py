@@ -16,5 +16,5 @@ class Problem(NamedTuple):
     seed: int
     first_splits: list[int]  # Variables to split at before any other.
 
-    def proof_of(self, lemmas: Literals) -> bytes:
-        return _proof.encode(rename(lemmas, self.originals), binary=self.binary)
+    def proof_of(self, lemmas: Literals, *, deleted: bool = False) -> bytes:
+        return _proof.encode(rename(lemmas, self.originals), binary=self.binary, deleted=deleted)

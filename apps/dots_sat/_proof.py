@@ -1,7 +1,7 @@
 """One DRAT proof, from Kissat alone or from all the other solvers together.
 
-Each of those has lemmas that follow by unit propagation from the formula and its earlier ones. With
-deletions left out they stay valid in any interleaving, and the closed paths join them at the root.
+Each of those has lemmas that follow by unit propagation from the formula and its earlier ones. Each
+deletes only lemmas of its own, so they stay valid in any interleaving, and the closed paths join them at the root.
 Both proofs grow in files beside the final one, or in temporary files if that is a pipe. A
 checkpoint holds their lengths and checksums, so a rerun can go on.
 """
@@ -42,13 +42,14 @@ def is_standard_output(path: Path) -> bool:
     return False
 
 
-def encode(lemmas: Literals, *, binary: bool) -> bytes:
-    """A binary lemma is `a`, 2 * variable + sign for each literal in 7-bit groups, and 0."""
+def encode(lemmas: Literals, *, binary: bool, deleted: bool = False) -> bytes:
+    """A binary step is `a` or `d`, 2 * variable + sign for each literal in 7-bit groups, and 0."""
     if not binary:
-        return "".join([f"{each} " if each else "0\n" for each in lemmas.tolist()]).encode()
+        text = "".join([f"{each} " if each else "0\n" for each in lemmas.tolist()])
+        return ("d " + text.replace("\n", "\nd ")).encode()[:-2] if deleted else text.encode()
     numbers = 2 * np.abs(lemmas) + (lemmas < 0)
     rests = numbers[:, None] >> np.arange(0, 35, 7)
-    rests = np.insert(rests, 0, ord("a"), axis=1)
+    rests = np.insert(rests, 0, ord("d" if deleted else "a"), axis=1)
     groups = rests & 127 | (rests > 127) << 7
     wanted = rests > 0
     wanted[:, 0], wanted[:, 1] = np.roll(lemmas == 0, 1), True

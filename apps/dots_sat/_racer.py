@@ -4,13 +4,12 @@ import time
 
 import dots
 from dots_sat import _kissat
-from dots_sat._formula import Formula, rename
+from dots_sat._formula import Formula, Literals, flatten, rename, shortest
 from dots_sat._kissat import Image, Kissat
 from dots_sat._paths import Closed
 from dots_sat._problem import Problem
 from dots_sat._proof import Partial, Proof
 
-_VARIANTS = 4
 _IMAGE_S = 1.0
 _PER_SAVING = 25  # It runs at least this many times as long as an image takes to save.
 _LAST_IMAGE_S = 2.0  # Kissat may be in a long simplification.
@@ -22,8 +21,12 @@ class Racer:
         if proof:  # That must have the input's numbers.
             literals = rename(problem.formula.literals, problem.originals)
             self._formula = Formula(int(problem.originals[-1]), literals)
-        self._seed = (_VARIANTS * problem.seed + number) % 2**31
-        self._store = dots.stored(f"{problem.name} kissat {number}", affects_result=False)
+        self._seed = (len(_kissat.VARIANTS) * problem.seed + number) % 2**31
+        self._stores = [  # Its own, and that of the one that has run longest.
+            dots.stored(f"{problem.name} kissat {each}", affects_result=False)
+            for each in dict.fromkeys([number, 0])
+        ]
+        self._store = self._stores[0]
         self.refutation: Partial | None = None
         self._kissat: Kissat | None = None
         self._polled_at = self._unsaved_s = 0.0
@@ -33,14 +36,26 @@ class Racer:
         if _kissat.AVAILABLE and not self._kissat:
             self._begin(b"", self._proof.for_kissat() if self._proof else None)
 
-    def resume(self) -> None:
-        """From the stored image, if there is one that fits."""
-        image = self._store.read() if _kissat.AVAILABLE else None
-        if isinstance(image, Image) and image.fits():
+    def resume(self, learned: Literals) -> None:
+        """From a stored image, if there is one that fits, or else with the others' clauses."""
+        images = (store.read() for store in self._stores if _kissat.AVAILABLE)
+        if image := next((x for x in images if isinstance(x, Image) and x.fits()), None):
             partial = self._proof.for_kissat(image.proof) if self._proof else None
             if partial or not self._proof:
                 self._begin(image.memory, partial)
         self.start()
+        if self._kissat and not self._kissat.is_resumed:
+            self.give(shortest(learned, len(learned), _kissat.MESSAGE_LITERALS))
+
+    def give(self, clauses: Literals) -> None:
+        if self._kissat:
+            self._kissat.give(clauses)
+
+    def take_clauses(self) -> Literals:
+        return self._kissat.take_clauses() if self._kissat else flatten([])
+
+    def wait(self, seconds: float) -> None:
+        (self._kissat.wait if self._kissat and self._kissat.alive() else time.sleep)(seconds)
 
     def is_alive(self) -> bool:
         return bool(self._kissat and self._kissat.alive())
@@ -78,10 +93,10 @@ class Racer:
             self._save(self._kissat)
         return not self._unsaved_s
 
-    def save(self) -> None:
+    def save(self, patience_s: float = _LAST_IMAGE_S) -> None:
         if self._kissat and self._unsaved_s:
             self._kissat.ask_for_image()
-            give_up_at = time.monotonic() + _LAST_IMAGE_S
+            give_up_at = time.monotonic() + patience_s
             while self._kissat.owes_image() and time.monotonic() < give_up_at:
                 time.sleep(0.002)
             self._save(self._kissat)

@@ -1,19 +1,16 @@
 """One warm solver, run in slices so that it can share clauses, split, and be stopped."""
 
 import os
-import time
-from collections.abc import Iterable
 
-import numpy as np
-
-from dots_sat._cadical import Cadical
-from dots_sat._formula import Clause, Literals
+from dots_sat._cadical import ANY_CONFLICTS, ANY_LENGTH, Lemmas
+from dots_sat._cadical_direct import new_cadical
+from dots_sat._formula import Clause, Formula, Literals, flatten, shortest
 from dots_sat._lookahead import Lookahead
-from dots_sat._paths import Closed, Path, Split
+from dots_sat._paths import Closed, Path, Split, negated
 from dots_sat._problem import Problem
 
 SHARED_LITERALS = 6
-_SHARED_PER_SLICE = 200
+_SHARED_PER_SLICE = 1200  # Literals.
 _REMEMBERED = 200_000
 _PATH_CONFLICTS = 3000  # A path that takes more is split.
 _SLOWEST_PATH_S = 0.4
@@ -41,13 +38,12 @@ class Searcher:
         self.turns = 0
         self.model: list[int] | None = None
         self._problem, self._formula = problem, problem.formula
-        self._solver = Cadical()
-        self._solver.add(self._formula.clauses())
+        self._solver = new_cadical(ANY_LENGTH if problem.proving else SHARED_LITERALS)
+        self._solver.add(self._formula.literals)
         self._lookahead: Lookahead | None = None
-        self._conflicts_per_s = 5000.0
         self._closing_depth = 0.0
         self._known: set[Clause] = set()
-        self._lemmas: list[Literals] = []
+        self._lemmas: list[Lemmas] = []
 
     def close(self) -> None:
         self._solver.close()
@@ -60,52 +56,40 @@ class Searcher:
 
     def race(self, seconds: float) -> list[Closed]:
         """One slice on the whole formula."""
-        verdict = self._solve((), int(self._conflicts_per_s * seconds))
+        verdict = self._solve((), ANY_CONFLICTS, seconds)
         return [Closed((), ())] if verdict is False else []
 
     def advance(self, stack: list[Path], *, split_now: bool) -> list[Split | Closed]:
         """Closes the last path or splits it, and leaves what is still open on the stack."""
         path = stack[-1]
-        conflicts = min(_PATH_CONFLICTS, int(self._conflicts_per_s * _SLOWEST_PATH_S))
         # Above the depth at which paths close, a try would be wasted.
         worth_trying = not split_now and len(path) >= self._closing_depth
-        if worth_trying and (verdict := self._solve(path, conflicts)) is not None:
+        if worth_trying and (verdict := self._solve(path)) is not None:
             return [] if verdict else self._closed(stack)
         literal = self._choose(path)
         if literal is None:
-            return self._closed(stack) if self._solve(path, conflicts) is False else []
+            return self._closed(stack) if self._solve(path) is False else []
         stack[-1:] = [(*path, -literal), (*path, literal)]
         return [Split(path, literal)]
 
-    def learn(self, clauses: Iterable[Clause]) -> None:
-        new = [clause for clause in clauses if clause not in self._known]
-        self._remember(new)
-        self._solver.add(new)
+    def learn(self, clauses: Literals) -> None:
+        """Of these it takes only short ones, since it can never drop them."""
+        self._solver.add(self._new(clauses))
 
-    def take_short_clauses(self) -> list[Clause]:
+    def take_short_clauses(self) -> Literals:
         """What is worth sharing of the last slices. A proof takes all, and shares nothing."""
         if self._problem.proving:
-            self._lemmas.append(self._solver.take_lemmas())
-            return []
-        literal_bytes = -(-(2 * self._formula.variables + 1).bit_length() // 7)
-        lemmas = self._solver.take_lemmas(SHARED_LITERALS * literal_bytes)
-        ends = np.flatnonzero(lemmas == 0)
-        lengths = np.diff(ends, prepend=-1) - 1
-        # The shortest, and of those the latest.
-        best = np.lexsort((-ends, lengths))[:_SHARED_PER_SLICE]
-        clauses = {
-            tuple(sorted(lemmas[end - length : end].tolist()))
-            for end, length in zip(ends[best].tolist(), lengths[best].tolist(), strict=True)
-            if 0 < length <= SHARED_LITERALS
-        }
-        new = list(clauses - self._known)
-        self._remember(new)
-        return new
+            return flatten([])
+        return self._new(
+            shortest(self._solver.take_lemmas().added, SHARED_LITERALS, _SHARED_PER_SLICE)
+        )
 
     def take_proof(self) -> bytes:
         """DRAT for all that was derived since the last call, in the input's numbering."""
-        lemmas, self._lemmas = self._lemmas, []
-        return b"".join(map(self._problem.proof_of, lemmas))
+        if self._problem.proving:
+            self._lemmas.append(self._solver.take_lemmas())
+        lemmas, self._lemmas, proof_of = self._lemmas, [], self._problem.proof_of
+        return b"".join(proof_of(x.added) + proof_of(x.deleted, deleted=True) for x in lemmas)
 
     def _choose(self, path: Path) -> int | None:
         if len(path) < len(self._problem.first_splits):
@@ -113,27 +97,36 @@ class Searcher:
         self._lookahead = self._lookahead or Lookahead(self._formula)
         return self._lookahead.choose(path) if len(path) < _DEEPEST else None
 
-    def _remember(self, clauses: list[Clause]) -> None:
+    def _new(self, clauses: Literals) -> Literals:
         if len(self._known) > _REMEMBERED:
             self._known.clear()
-        self._known.update(clauses)
+        new = short_clauses(clauses) - self._known
+        self._known |= new
+        return flatten(new)
 
     def _closed(self, stack: list[Path]) -> list[Split | Closed]:
         path = stack[-1]
         core = set(self._solver.core(path))
+        if self._problem.proving:  # This rests on lemmas that a later slice may delete.
+            self._lemmas += (
+                self._solver.take_lemmas(),
+                Lemmas(flatten([negated((*core,))]), flatten([])),
+            )
         stack[:] = [each for each in stack if not core.issubset(each)]
         self._closing_depth = min(len(path) - 0.75, self._closing_depth + 0.25)
         return [Closed(path, tuple(sorted(core)))]
 
-    def _solve(self, path: Path, conflicts: int) -> bool | None:
-        conflicts, start = max(conflicts, 10), time.perf_counter()
-        verdict = self._solver.solve(path, conflicts)
+    def _solve(
+        self, path: Path, conflicts: int = _PATH_CONFLICTS, seconds: float = _SLOWEST_PATH_S
+    ) -> bool | None:
+        verdict = self._solver.solve(path, conflicts, seconds)
         if verdict is None:
-            rate = conflicts / (time.perf_counter() - start)
-            self._conflicts_per_s = min(
-                2 * self._conflicts_per_s, (self._conflicts_per_s + rate) / 2
-            )
             self._solver.configure({"lucky": 0})  # Guesses that failed once would fail each slice.
         elif verdict:
             self.model = self._solver.model()
         return verdict
+
+
+def short_clauses(clauses: Literals) -> set[Clause]:
+    short = Formula(0, shortest(clauses, SHARED_LITERALS, len(clauses)))
+    return {tuple(sorted(clause)) for clause in short.clauses() if clause}

@@ -7,12 +7,12 @@ from typing import Self
 
 import numpy as np
 
-from dots_sat._cadical import Cadical
+from dots_sat._cadical_direct import new_cadical
 from dots_sat._formula import Formula, FormulaError, check_literals
 from dots_sat._solve import Answer, Given, checked, deadline_in, decide, load
 
 _ALONE_S = 1.0
-_SLICE_CONFLICTS = 5000
+_SLICE_S = 0.1  # Python sees Ctrl-C only between two.
 
 
 class Solver:
@@ -30,24 +30,24 @@ class Solver:
             raise FormulaError("a Solver takes no cubes; give each one as assumptions")
         self._added = array.array("i")
         self._variables = self._formula.variables
-        self._cadical = Cadical(with_lemmas=False)
+        self._cadical = new_cadical()
         # It allocates up to its largest variable, so those in use get the lowest numbers.
         compact, originals = self._formula.compacted()
         self._originals = array.array("i", originals.tobytes())
         self._numbers = {old: new for new, old in enumerate(self._originals)}
-        self._cadical.add(compact.clauses())
+        self._cadical.add(compact.literals)
 
     def add_clause(self, clause: Iterable[int]) -> None:
         literals = self._take(clause, "the clause")
         self._added.extend([*literals, 0])
-        self._cadical.add([self._inner(literals)])
+        self._cadical.add_clause(self._inner(literals))
 
     def solve(self, assumptions: Iterable[int] = (), timeout: float | None = None) -> Answer:
         """The assumptions hold for this call only. Every model is checked."""
         deadline, assumed = deadline_in(timeout), self._take(assumptions, "`assumptions`")
         inner = self._inner(assumed)
         alone_until = min(deadline, time.monotonic() + _ALONE_S)
-        while (verdict := self._cadical.solve(inner, _SLICE_CONFLICTS)) is None:
+        while (verdict := self._cadical.solve(inner, seconds=_SLICE_S)) is None:
             if time.monotonic() >= alone_until:
                 return self._solve_together(assumed, deadline)
         if not verdict:
@@ -98,5 +98,5 @@ class Solver:
         answer = decide(self._whole().assuming(assumed), None, lambda: time.monotonic() >= deadline)
         if answer.satisfiable is not False:
             return answer
-        self._cadical.add([[-each for each in self._inner(assumed)]])
+        self._cadical.add_clause([-each for each in self._inner(assumed)])
         return Answer(False, None, [*dict.fromkeys(assumed)])

@@ -5,14 +5,14 @@ import time
 from typing import NamedTuple
 
 import dots
-from dots_sat._formula import Clause, Formula, Literals
+from dots_sat._exchange import TRADE_S, Exchange
+from dots_sat._formula import Literals
 from dots_sat._paths import Closed, Path, Split
 from dots_sat._problem import Problem
 from dots_sat._racer import Racer
 from dots_sat._searcher import Searcher
 
 _RACE_SLICE_S = 0.5
-_POLL_S = 0.01
 
 
 class Turn(NamedTuple):
@@ -33,48 +33,42 @@ class Report(NamedTuple):
     proof: bytes
 
 
-def channel(problem: Problem) -> dots.Channel[list[Clause]]:
-    # A learned clause follows from the formula, so it can change only the time taken.
-    return dots.Channel(f"clauses {problem.run}", affects_result=False)
-
-
 @dots.fork(checkpoint=False, version=1)
 def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
     searcher = _warm_searcher(problem, learned, turn)
     searcher.turns += 1
     searcher.configure(turn.racer)
-    clauses, stack, start = channel(problem), list(turn.paths), time.monotonic()
+    exchange, stack, start = Exchange(problem), list(turn.paths), time.monotonic()
     steps: list[Split | Closed] = []
     while searcher.model is None:
         wanted = bool(stack) and dots.idle_slots() > turn.spared
         if wanted and len(stack) > 1 and steps:
             break
-        for message in clauses.receive():
-            searcher.learn(message)
         if turn.racer is None:
             steps += searcher.advance(stack, split_now=wanted and len(stack) == 1 and bool(steps))
         else:
             steps += searcher.race(_RACE_SLICE_S)
-        if short := searcher.take_short_clauses():
-            clauses.send(short)
+        if exchange.is_due():
+            searcher.learn(exchange.trade(searcher.take_short_clauses()))
         finished = not stack if turn.racer is None else bool(steps)
         if finished or time.monotonic() - start >= turn.seconds:
             break
-        time.sleep(0.0003)  # The solver holds the GIL, so this is when the slot gets its messages.
+        time.sleep(0)  # A solver that holds the GIL would keep the slot from its messages.
     proof = searcher.take_proof()
     seconds = time.monotonic() - start
     return Report(steps, searcher.model, seconds, searcher.id, searcher.turns, proof)
 
 
 @dots.fork(checkpoint=False, version=1)
-def race(problem: Problem, turn: Turn) -> Report:
+def race(problem: Problem, learned: Literals, turn: Turn) -> Report:
     """It starts from its image and ends with a new one, so any worker may take the next turn."""
-    start, model = time.monotonic(), None
+    start, model, exchange = time.monotonic(), None, Exchange(problem)
     steps: list[Closed] = []
     with contextlib.closing(Racer(problem, turn.kissat)) as racer:
-        racer.resume()
+        racer.resume(learned)
         while not steps and model is None:
-            time.sleep(_POLL_S)
+            racer.wait(TRADE_S)
+            racer.give(exchange.trade(racer.take_clauses()))
             racer.run_if(True)
             alive = racer.is_alive()
             steps, model = racer.answer()
@@ -91,7 +85,7 @@ def _warm_searcher(problem: Problem, learned: Literals, turn: Turn) -> Searcher:
         if searcher:
             searcher.close()
         searcher = Searcher(problem)
-        searcher.learn(map(tuple, Formula(0, learned).clauses()))
+        searcher.learn(learned)
     cache[place] = (problem.run, turn.generation), searcher
     assert isinstance(searcher, Searcher)
     return searcher

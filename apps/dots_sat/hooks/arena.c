@@ -6,9 +6,8 @@
  */
 
 #define _GNU_SOURCE
+#include "kissat.h"
 #include <dlfcn.h>
-#include <stdbool.h>
-#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,6 +48,8 @@ static char *mapped = BASE;
 static volatile struct { uint64_t wanted, end, proof_bytes; } *control;
 static FILE *image;
 static bool (*is_reducing)(void *);
+static void (*set_limits)(void *);
+static void *as_loaded;
 
 static void map_until(char *end) {
     if (end <= mapped)
@@ -157,12 +158,31 @@ bool kissat_reducing(void *solver) {
         __sync_synchronize();
         control->wanted = 0;
     }
-    return is_reducing(solver);
+    return dots_has_received() || is_reducing(solver);
+}
+
+/* Call just before a loaded solver searches. Its options may differ from the image's. */
+void dots_carry_on(kissat *solver, int stable_option, void (*switch_mode)(kissat *)) {
+    if (stable_option != 1 && solver->is_stable != (stable_option == 2))
+        switch_mode(solver);
+    size_t size = ((block *)solver - 1)->size;
+    if (!(as_loaded = malloc(size)))
+        _exit(1);
+    memcpy(as_loaded, solver, size);
+}
+
+/* The last step in setting up a search. For a loaded solver, this undoes all of them. */
+void kissat_init_limits(void *solver) {
+    if (as_loaded)
+        memcpy(solver, as_loaded, ((block *)solver - 1)->size);
+    else
+        set_limits(solver);
 }
 
 /* Call first. Returns the solver of the image in that file, or NULL if it has none. */
-void *dots_begin(void *kissat, int descriptor) {
-    is_reducing = (bool (*)(void *))dlsym(kissat, "kissat_reducing");
+void *dots_begin(void *library, int descriptor) {
+    is_reducing = dlsym(library, "kissat_reducing");
+    set_limits = dlsym(library, "kissat_init_limits");
     control = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (!is_reducing || control == MAP_FAILED || !(image = fdopen(descriptor, "r+b")))
         _exit(1);
@@ -180,7 +200,8 @@ void *dots_begin(void *kissat, int descriptor) {
     return heap->solver;
 }
 
-void dots_add(void (*add)(void *, int), void *solver, const int *literals, size_t count) {
+/* For either solver. A loop in Python takes ten times as long. */
+void dots_each(void (*take)(void *, int), void *solver, const int *literals, size_t count) {
     for (size_t index = 0; index < count; index++)
-        add(solver, literals[index]);
+        take(solver, literals[index]);
 }
