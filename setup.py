@@ -1,4 +1,4 @@
-"""Declares the observer, the SAT solvers' hooks and the mining kernels. Everything else is in setup.cfg."""
+"""Declares the observer, the SAT hooks and the mining kernels. Everything else is in setup.cfg."""
 
 import hashlib
 from pathlib import Path

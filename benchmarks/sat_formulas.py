@@ -1,4 +1,4 @@
-"""Generated formulas of four families. Each takes Kissat some tens of seconds at the size in LONG."""
+"""Generated formulas of four families. Those in LONG take Kissat 20 to 120 seconds."""
 
 import itertools
 import random
@@ -80,4 +80,13 @@ def random_sat(variables: int, clauses: int, length: int = 3) -> Clauses:
 
 
 # All are unsatisfiable, since the time to a model is mostly luck.
-LONG: dict[str, Callable[[], Clauses]] = {}
+LONG: dict[str, Callable[[], Clauses]] = {
+    "a*b = b*a, 9 by 9 bits": lambda: commuting(9, 9),
+    "a*(b+c) = a*b+a*c, 7 by 6 bits": lambda: distributing(7, 6),
+    "factoring a 41-bit prime": lambda: factoring(1649267441681),
+    "factoring a 42-bit prime": lambda: factoring(3298534883417),
+    "4 colours, 200 nodes": lambda: colouring(200, 980, 4),
+    "5 colours, 120 nodes": lambda: colouring(120, 885, 5),
+    "random 3-SAT, 316 variables": lambda: random_sat(316, 1440),
+    "random 4-SAT, 110 variables": lambda: random_sat(110, 1160, 4),
+}

@@ -35,7 +35,7 @@ _PATIENCE, _PATIENCE_WITH_STATE = 0.5, 0.15
 _WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
 _LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
-_OWN_SLICE_S = 0.1
+_OWN_SLICE_S = 0.03
 _SLOW_TO_LOAD_LITERALS = 30_000
 _CHECKPOINT_S = 0.5
 _FIRST_IMAGE_S = 0.05  # The wait for an image, from which the other Kissats begin.
@@ -153,9 +153,13 @@ class Coordinator:
         with contextlib.closing(own):
             while not head_start.is_over():
                 splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
-                self._work_here(own, stack if splitting else [])
-                # A cluster that is worth having gets Kissat's core to start on.
-                self._poll_kissat(wanted=not head_start.is_ending() or strategy.split_share() < 1)
+                # A cluster starts on the core of the solver that has the worse prospects.
+                starting, promising = head_start.is_ending(), strategy.split_share() == 1
+                if starting and not promising and self.racer.is_alive():
+                    self.racer.wait(_SETTLE_S)
+                else:
+                    self._work_here(own, stack if splitting else [])
+                self._poll_kissat(wanted=not (starting and promising))
                 if self._answered():
                     return True
                 head_start.start_cluster_if_due(patience)
@@ -163,7 +167,7 @@ class Coordinator:
                     raise Stopped
                 if slots > 1:
                     self.racer.start()
-                time.sleep(0.003 * head_start.is_ending())  # Starting it needs the GIL at times.
+                time.sleep(0.003 * starting)  # Starting it needs the GIL, which a solver may hold.
         head_start.check_cluster()
         return False
 

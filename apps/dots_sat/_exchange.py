@@ -25,7 +25,7 @@ class Exchange:
         return time.monotonic() - self._traded_at >= TRADE_S
 
     def trade(self, own: Literals) -> Literals:
-        """Returns the others' clauses. Each way it is a message's length, however many solvers run."""
+        """Returns the others' clauses. The volume is bounded, however many solvers run."""
         self._traded_at = time.monotonic()
         if len(own):
             self._channel.send(_fitting(own).tobytes())

@@ -89,7 +89,7 @@ def clause_numbers(literals: Literals) -> NDArray[np.intp]:
 
 
 def shortest(clauses: Literals, longest: int, room: int) -> Literals:
-    """Those of up to `longest` literals. If they exceed the room, the shortest and then the latest."""
+    """Those of up to `longest` literals. If room is short, the shortest and then the latest."""
     sizes = np.diff(np.flatnonzero(clauses == 0), prepend=-1)
     kept = sizes <= longest + 1
     if len(clauses) > room:

@@ -1,4 +1,4 @@
-"""Where the compiled libraries are: python-sat's solvers, and the hooks that are built with DOTS."""
+"""The compiled libraries: python-sat's solvers, and the hooks that are built with DOTS."""
 
 import importlib.util
 import sys

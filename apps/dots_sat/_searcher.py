@@ -41,7 +41,7 @@ class Searcher:
         self._solver = new_cadical(ANY_LENGTH if problem.proving else SHARED_LITERALS)
         self._solver.add(self._formula.literals)
         self._lookahead: Lookahead | None = None
-        self._closing_depth = 0.0
+        self._closing_depth, self._has_closed = 0.0, False
         self._known: set[Clause] = set()
         self._lemmas: list[Lemmas] = []
 
@@ -66,6 +66,8 @@ class Searcher:
         worth_trying = not split_now and len(path) >= self._closing_depth
         if worth_trying and (verdict := self._solve(path)) is not None:
             return [] if verdict else self._closed(stack)
+        if worth_trying and not self._has_closed:  # The sooner one closes, the sooner it is judged.
+            self._closing_depth = 1.25 * len(path) + 2
         literal = self._choose(path)
         if literal is None:
             return self._closed(stack) if self._solve(path) is False else []
@@ -114,6 +116,7 @@ class Searcher:
             )
         stack[:] = [each for each in stack if not core.issubset(each)]
         self._closing_depth = min(len(path) - 0.75, self._closing_depth + 0.25)
+        self._has_closed = True
         return [Closed(path, tuple(sorted(core)))]
 
     def _solve(

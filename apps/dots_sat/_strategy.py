@@ -2,14 +2,15 @@
 
 Splitting wins on random and arithmetic formulas, and loses badly on some structured ones. So it
 gets every slot while its recent rate would close the space within a modest multiple of the time
-spent so far, and otherwise keeps only a share, to notice if that changes.
+spent so far, and otherwise a share that falls with its prospects, to notice if they change.
 """
 
+import math
 from dataclasses import dataclass, field
 
 _PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
-_HOPEFUL = 200.0
 _TRIAL_S = 0.5
+_TRYING = 0.35  # However hopeless, it gets this times the square root of the seconds spent.
 _SAMPLES = 200
 
 
@@ -36,11 +37,12 @@ class Strategy:
         affordable = (then_open - still_open) * (self.split_s + self.race_s)
         if needed <= _PROMISING * affordable:
             return 1.0
-        return 0.5 if needed <= _HOPEFUL * affordable else 0.125
+        return math.sqrt(_PROMISING * max(0.0, affordable) / needed)
 
     def splitters(self, solvers: int) -> int:
         """How many of the solvers should split now."""
         share = self.split_share()
         whole = int(share * solvers)
-        behind = self.split_s < max(_TRIAL_S, share * (self.split_s + self.race_s))
-        return whole + (whole < share * solvers and behind)
+        spent_s = self.split_s + self.race_s
+        due_s = max(_TRIAL_S, _TRYING * math.sqrt(spent_s), share * spent_s)
+        return min(solvers, whole + (self.split_s < due_s))
