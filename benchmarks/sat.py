@@ -5,6 +5,7 @@ costs it nothing. Each seed shuffles the clauses and renames the variables, alik
 """
 
 import argparse
+import contextlib
 import json
 import math
 import random
@@ -17,8 +18,11 @@ import time
 from pathlib import Path
 
 import harness
-from dots_sat import Solver
+import sat_formulas
+from dots_sat import Solver, _kissat
 from dots_sat._dimacs import read
+from dots_sat._proof import Partial
+from sat_formulas import random_sat
 
 PEERS = {"cadical": "Cadical300", "kissat": "Kissat404"}
 PEER = """
@@ -37,14 +41,6 @@ def write(path: Path, variables: int, clauses: list[list[int]]) -> None:
     path.write_text("\n".join([f"p cnf {variables} {len(clauses)}", *lines, ""]))
 
 
-def random_3sat(variables: int, clauses: int) -> list[list[int]]:
-    generator = random.Random(1)
-    return [
-        [each * generator.choice((1, -1)) for each in generator.sample(range(1, variables + 1), 3)]
-        for _ in range(clauses)
-    ]
-
-
 def shuffle(source: Path, target: Path, seed: int) -> None:
     """Seed 0 keeps the file's own order."""
     formula, generator = read(source), random.Random(seed)
@@ -55,8 +51,10 @@ def shuffle(source: Path, target: Path, seed: int) -> None:
     write(target, formula.variables, renamed)
 
 
-def run_dots(folder: str, limit_s: float | None, kill: bool = False) -> tuple[int, float, str]:
-    command = [str(DOTS_SAT), "f.cnf", "--slots", "2"]
+def run_dots(
+    folder: str, limit_s: float | None, kill: bool = False, *more: str
+) -> tuple[int, float, str]:
+    command = [str(DOTS_SAT), "f.cnf", "--slots", "2", *more]
     if limit_s:
         stop = ["timeout", "--foreground", "-s", "KILL" if kill else "TERM", str(limit_s)]
         command = [*stop, *command]
@@ -81,38 +79,91 @@ def seconds(solver: str, folder: str, satisfiable: bool, limit_s: float) -> floa
     return min(float(took_s), limit_s)
 
 
-def compare(tier: str, solvers: list[str], seeds: int, limit_s: float) -> dict[str, list[float]]:
+def files(tier: str) -> list[tuple[str, Path, bool]]:
+    return [
+        (x["file"].removesuffix(".cnf.gz"), harness.DATA / "sat" / x["file"], x["answer"] == "SAT")
+        for x in json.loads((harness.DATA / "sat" / "answers.json").read_text())
+        if x["tier"] == tier
+    ]
+
+
+def compare(
+    cases: list[tuple[str, Path, bool]], solvers: list[str], seeds: int, limit_s: float
+) -> dict[str, list[float]]:
     table = {}
-    for case in json.loads((harness.DATA / "sat" / "answers.json").read_text()):
-        if case["tier"] == tier:
-            times: dict[str, list[float]] = {solver: [] for solver in solvers}
-            for seed in range(seeds):
-                with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                    shuffle(harness.DATA / "sat" / case["file"], Path(folder, "f.cnf"), seed)
-                    for solver, each in times.items():
-                        each.append(seconds(solver, folder, case["answer"] == "SAT", limit_s))
-            name = f"{case['file'].removesuffix('.cnf.gz')} {case['answer']}"
-            table[name] = [statistics.geometric_mean(each) for each in times.values()]
-            print(name, *(f"{each:.2f}" for each in table[name]), file=sys.stderr, flush=True)
+    for name, path, satisfiable in cases:
+        times: dict[str, list[float]] = {solver: [] for solver in solvers}
+        for seed in range(seeds):
+            with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+                shuffle(path, Path(folder, "f.cnf"), seed)
+                for solver, each in times.items():
+                    each.append(seconds(solver, folder, satisfiable, limit_s))
+        name += " SAT" if satisfiable else " UNSAT"
+        table[name] = [statistics.geometric_mean(each) for each in times.values()]
+        print(name, *(f"{each:.2f}" for each in table[name]), file=sys.stderr, flush=True)
     return table
 
 
-def hard(options: argparse.Namespace) -> None:
-    table = compare("hard", ["dots", *PEERS], options.seeds, options.limit)
-    table["Geometric mean"] = list(
-        map(statistics.geometric_mean, zip(*table.values(), strict=True))
-    )
+def show(table: dict[str, list[float]], peers: list[str]) -> None:
+    means = list(map(statistics.geometric_mean, zip(*table.values(), strict=True)))
     harness.show(
-        ["File", "dots-sat (s)", *PEERS, *(f"x {peer}" for peer in PEERS)],
+        ["Formula", "dots-sat (s)", *peers, *(f"x {peer}" for peer in peers)],
         (
-            [name, *(f"{each:.2f}" for each in [*row, row[1] / row[0], row[2] / row[0]])]
-            for name, row in table.items()
+            [name, *(f"{each:.2f}" for each in [ours, *theirs, *(x / ours for x in theirs)])]
+            for name, (ours, *theirs) in [*table.items(), ("Geometric mean", means)]
         ),
     )
 
 
+def hard(options: argparse.Namespace) -> None:
+    solvers = ["dots", *options.peers]
+    show(compare(files("hard"), solvers, options.seeds, options.limit), options.peers)
+
+
+def long(options: argparse.Namespace) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        cases = [(x, Path(folder, str(n)), False) for n, x in enumerate(sat_formulas.LONG)]
+        for name, path, _ in cases:
+            clauses = sat_formulas.LONG[name]()
+            write(path, max(abs(x) for clause in clauses for x in clause), clauses)
+        show(compare(cases, ["dots", "kissat"], options.seeds, 150), ["kissat"])
+
+
+def proof(options: argparse.Namespace) -> None:
+    """python-sat gives no proof from Kissat, so the peer is the process that dots-sat runs."""
+    import cdclkit  # noqa: F401  It gives dratify a compiled checker.
+    import dratify
+
+    def check_s(folder: str, name: str) -> float:
+        start, formula = time.perf_counter(), Path(folder, "f.cnf").read_text()
+        assert dratify.check_proof(dratify.parse_dimacs(formula), Path(folder, name).read_text()).ok
+        return time.perf_counter() - start
+
+    for seed in range(options.seeds):
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "f.cnf")
+            shuffle(harness.DATA / "sat" / "schup-l2s-abp4-1-k31.cnf.gz", path, seed)
+            status, ours_s, _ = run_dots(folder, None, False, "ours")
+            assert status == 20
+            start, partial = time.perf_counter(), Partial(Path(folder, "its"), binary=False)
+            with (
+                partial.file,
+                contextlib.closing(_kissat.Kissat(read(path), 0, b"", partial)) as its,
+            ):
+                while its.alive():
+                    time.sleep(0.01)
+            its_s, ours_check_s = time.perf_counter() - start, check_s(folder, "ours")
+            its_check_s = check_s(folder, "its")
+            print(
+                f"Solving and checking: {ours_s:.1f} + {ours_check_s:.1f} s, Kissat {its_s:.1f} +"
+                f" {its_check_s:.1f}: {(ours_s + ours_check_s) / (its_s + its_check_s):.2f}x,"
+                " target 1.3x",
+                flush=True,
+            )
+
+
 def easy(options: argparse.Namespace) -> None:
-    table = compare("easy", ["dots", "cadical"], 1, options.limit)
+    table = compare(files("easy"), ["dots", "cadical"], 1, options.limit)
     extra = {name: ours - theirs for name, (ours, theirs) in table.items()}
     over = ", ".join(f"{name} {each:.2f}" for name, each in extra.items() if each > 0.5)
     print(f"Easy files take a median {statistics.median(extra.values()):.2f} s more than CaDiCaL.")
@@ -121,7 +172,7 @@ def easy(options: argparse.Namespace) -> None:
 
 def kills(options: argparse.Namespace) -> None:
     variables = options.variables
-    clauses = random_3sat(variables, int(4.5 * variables))
+    clauses = random_sat(variables, int(4.5 * variables))
     whole_s = 0.0
     for share in (None, 0.3, 0.9):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
@@ -176,23 +227,24 @@ def resumes(options: argparse.Namespace) -> None:
 def calls(_: argparse.Namespace) -> None:
     from pysat.solvers import Cadical195
 
-    clauses, generator = random_3sat(200, 760), random.Random(2)
-    questions = [
-        [x * generator.choice((1, -1)) for x in generator.sample(range(1, 201), 12)]
-        for _ in range(1000)
-    ]
-    start, theirs = time.perf_counter(), Cadical195(clauses)
-    right = [
-        bool(theirs.get_model()) if theirs.solve(x) else not theirs.get_core() for x in questions
-    ]
-    middle, ours = time.perf_counter(), Solver(clauses)
-    assert [bool(ours.solve(each)) for each in questions] == right
-    ratio = (time.perf_counter() - middle) / (middle - start)
-    print(f"1,000 calls: {ratio:.2f}x python-sat's {middle - start:.2f} s, target 1.5x")
+    for variables, count, assumed in (200, 760, 12), (200, 760, 30), (2000, 6000, 30):
+        clauses, chance, names = random_sat(variables, count), random.Random(2), range(1, variables)
+        questions = [
+            [x * chance.choice((1, -1)) for x in chance.sample(names, assumed)] for _ in range(1000)
+        ]
+        start, theirs = time.perf_counter(), Cadical195(clauses)
+        right = [
+            bool(theirs.get_model()) if theirs.solve(x) else not theirs.get_core()
+            for x in questions
+        ]
+        middle, ours = time.perf_counter(), Solver(clauses)
+        assert [bool(ours.solve(each)) for each in questions] == right
+        ratio = (time.perf_counter() - middle) / (middle - start)
+        print(f"1,000 calls: {ratio:.2f}x python-sat's {middle - start:.2f} s, target 1.5x")
 
 
 def load(_: argparse.Namespace) -> None:
-    block = random_3sat(1_000_000, 100_000)
+    block = random_sat(1_000_000, 100_000)
     with tempfile.TemporaryDirectory() as folder:
         write(path := Path(folder, "f.cnf"), 1_000_000, block * 42)
         start = time.perf_counter()
@@ -206,6 +258,8 @@ def load(_: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         "hard": hard,
+        "long": long,
+        "proof": proof,
         "easy": easy,
         "kills": kills,
         "resumes": resumes,
@@ -214,6 +268,7 @@ def main() -> None:
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--limit", type=float, default=12.0, help="seconds for each run")
     parser.add_argument("--variables", type=int, default=360, help="of the formula that is killed")
@@ -225,7 +280,7 @@ def main() -> None:
     )
     options = parser.parse_args()
     for part in options.parts:
-        if part in ("kills", "calls", "load") or (harness.DATA / "sat").is_dir():
+        if part in ("long", "kills", "calls", "load") or (harness.DATA / "sat").is_dir():
             parts[part](options)
     print(f"Two busy processes do {harness.two_process_ceiling():.2f}x the work of one.")
 

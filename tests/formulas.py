@@ -5,6 +5,7 @@ import random
 import re
 from pathlib import Path
 
+import dratify
 from pysat.solvers import Minisat22
 
 
@@ -58,6 +59,11 @@ def refutes(lemmas, clauses):
                 return True
             checker.add_clause([*lemma, -guard]), clauses.append(lemma)
     return False
+
+
+def refutes_with_deletions(text, clauses):
+    """Slower than `refutes`, but a deleted clause is gone for the later lemmas."""
+    return dratify.check_proof(dratify.parse_dimacs(dimacs(clauses)), text).ok
 
 
 def read_proof(path, *, binary=False):

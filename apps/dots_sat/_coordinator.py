@@ -187,6 +187,8 @@ class Coordinator:
 
     def _poll_kissat(self, *, wanted: bool) -> None:
         self._saved.strategy.race_s += self.racer.run_if(wanted)
+        if active := self.racer.active_variables():
+            self._saved.strategy.note_simplified(active / self.problem.formula.variables)
         steps, model = self.racer.answer()
         if steps or model is not None:
             self._take(steps, model, b"")

@@ -43,12 +43,6 @@ class Formula(NamedTuple):
                 yield from (literals[a + 1 : b] for a, b in itertools.pairwise([-1, *stops]))
                 start = int(block[-1]) + 1
 
-    def satisfied_by(self, values: NDArray[np.bool_]) -> bool:
-        """`values` is indexed by variable."""
-        true = (values[np.abs(self.literals)] == (self.literals > 0)) & (self.literals != 0)
-        true_so_far = np.cumsum(true)[self.literals == 0]
-        return bool(np.all(np.diff(true_so_far, prepend=0) > 0))
-
     def assuming(self, assumptions: Sequence[int]) -> "Formula":
         return self.with_clauses(flatten((x,) for x in assumptions)) if assumptions else self
 

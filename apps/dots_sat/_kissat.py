@@ -33,7 +33,7 @@ VARIANTS = [[], ["stable=2"], ["stable=0"], ["target=2", "restartint=50"], ["pha
 MESSAGE_LITERALS = 16384  # As in trade.c.
 _VERDICTS = {10: True, 20: False}
 _CONTROL_BYTES = 4096
-_WANTED, _END, _PROOF_BYTES = 0, 1, 2  # Words of the control page; see hooks/arena.c.
+_WANTED, _END, _PROOF_BYTES, _ACTIVE = range(4)  # Words of the control page; see hooks/arena.c.
 
 
 class Image(NamedTuple):
@@ -127,6 +127,10 @@ class Kissat:
         if not self._asked:
             self._asked, self._control[_WANTED] = True, 1
             self.run_if(True)
+
+    def active_variables(self) -> int:
+        """Those that it has neither fixed nor eliminated. 0 until it searches."""
+        return self._control[_ACTIVE]
 
     def owes_image(self) -> bool:
         return bool(self._control[_WANTED]) and self.alive()

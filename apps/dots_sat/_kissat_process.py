@@ -36,6 +36,8 @@ def main() -> int:
     if loaded:
         stable = kissat.kissat_get_option(solver, b"stable")
         hooks.dots_carry_on(solver, stable, kissat.kissat_switch_search_mode)
+        # This is undone too. Setting up the stable mode would change more than can be undone.
+        kissat.kissat_set_option(solver, b"stable", 1)
     else:
         literals = sys.stdin.buffer.read()
         if proof_file:

@@ -14,9 +14,10 @@ from numpy.typing import NDArray
 
 import dots
 from dots_sat._cadical_direct import new_cadical
+from dots_sat._checker import Checker
 from dots_sat._formula import Formula, FormulaError, Literals, check_literals, clause_numbers
 from dots_sat._paths import Path
-from dots_sat._solve import Given, checked, deadline_in, load
+from dots_sat._solve import Given, deadline_in, load
 
 _MOST_MODELS, _MODEL_LITERALS = 1000, 10**7  # A path that has more is split; sooner if it is large.
 _CONFLICTS = 20_000  # So is one on which a model takes more.
@@ -134,14 +135,14 @@ def _explore(problem: tuple[Literals, Literals], path: Path, *, patient: bool) -
     shown = np.flatnonzero(np.isin(originals, problem[1])).astype(np.int32)
     most = min(_MOST_MODELS, 16 + _MODEL_LITERALS // (len(rest.literals) + 1))
     rows: list[NDArray[np.bool_]] = []
-    give_up_at = np.inf if patient else time.monotonic() + _ALONE_S
+    checker, give_up_at = Checker(rest), np.inf if patient else time.monotonic() + _ALONE_S
     with contextlib.closing(new_cadical()) as solver:
         solver.add(rest.literals)
         while (verdict := solver.solve((), _CONFLICTS)) is not False:
             if time.monotonic() > give_up_at:
                 return 0
             if verdict and len(rows) < most:
-                model = np.array(checked(rest, solver.model()), np.int32)[shown - 1]
+                model = checker.checked(solver.model())[shown - 1]
                 rows.append(model > 0)
                 solver.add_clause((-model).tolist())
             elif len(shown):

@@ -1,7 +1,7 @@
 """One DRAT proof, from Kissat alone or from all the other solvers together.
 
 Each of those has lemmas that follow by unit propagation from the formula and its earlier ones. It
-deletes only its own, so they stay valid in any interleaving. The closed paths join them at the root.
+deletes only its own, so they stay valid in any interleaving. Closed paths join them at the root.
 Both proofs grow in files beside the final one, or in temporary files if that is a pipe. A
 checkpoint holds their lengths and checksums, so a rerun can go on.
 """

@@ -57,6 +57,9 @@ class Racer:
     def wait(self, seconds: float) -> None:
         (self._kissat.wait if self._kissat and self._kissat.alive() else time.sleep)(seconds)
 
+    def active_variables(self) -> int:
+        return self._kissat.active_variables() if self._kissat else 0
+
     def is_alive(self) -> bool:
         return bool(self._kissat and self._kissat.alive())
 

@@ -64,13 +64,13 @@ class Searcher:
         path = stack[-1]
         # Above the depth at which paths close, a try would be wasted.
         worth_trying = not split_now and len(path) >= self._closing_depth
-        if worth_trying and (verdict := self._solve(path)) is not None:
+        if worth_trying and (verdict := self._try(path)) is not None:
             return [] if verdict else self._closed(stack)
         if worth_trying and not self._has_closed:  # The sooner one closes, the sooner it is judged.
             self._closing_depth = 1.25 * len(path) + 2
         literal = self._choose(path)
         if literal is None:
-            return self._closed(stack) if self._solve(path) is False else []
+            return self._closed(stack) if self._try(path) is False else []
         stack[-1:] = [(*path, -literal), (*path, literal)]
         return [Split(path, literal)]
 
@@ -119,9 +119,10 @@ class Searcher:
         self._has_closed = True
         return [Closed(path, tuple(sorted(core)))]
 
-    def _solve(
-        self, path: Path, conflicts: int = _PATH_CONFLICTS, seconds: float = _SLOWEST_PATH_S
-    ) -> bool | None:
+    def _try(self, path: Path) -> bool | None:
+        return self._solve(path, _PATH_CONFLICTS, _SLOWEST_PATH_S)
+
+    def _solve(self, path: Path, conflicts: int, seconds: float) -> bool | None:
         verdict = self._solver.solve(path, conflicts, seconds)
         if verdict is None:
             self._solver.configure({"lucky": 0})  # Guesses that failed once would fail each slice.

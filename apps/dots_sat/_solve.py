@@ -7,9 +7,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
-
 from dots_sat import _cubes, _dimacs
+from dots_sat._checker import Checker
 from dots_sat._coordinator import Coordinator, Progress, Stopped
 from dots_sat._formula import Formula, FormulaError, check_literals, from_clauses
 from dots_sat._proof import Proof, check_apart
@@ -102,7 +101,9 @@ def decide(
         finally:
             sum_up(coordinator.summary())
         if coordinator.model is not None:
-            answer = Answer(True, checked(whole, coordinator.model)[: formula.variables])
+            answer = Answer(
+                True, Checker(whole).checked(coordinator.model).tolist()[: formula.variables]
+            )
         else:
             if proof:
                 proof.finish(coordinator.racer.refutation)
@@ -112,14 +113,3 @@ def decide(
         if proof:
             proof.close(keep=answer.satisfiable is None)
     return answer
-
-
-def checked(formula: Formula, found: list[int]) -> list[int]:
-    """A solver's model, with a literal for each of the formula's variables."""
-    model = np.array(found, np.int64)
-    values = np.zeros(formula.variables + 1, np.bool_)
-    values[model[model > 0]] = True
-    if not formula.satisfied_by(values):
-        raise RuntimeError("a solver's model does not satisfy the formula; please report this bug")
-    variables = np.arange(1, formula.variables + 1)
-    return np.where(values[1:], variables, -variables).tolist()  # type: ignore[no-any-return]

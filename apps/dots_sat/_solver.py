@@ -1,6 +1,7 @@
 """`Solver`: clauses that grow, and many questions about them."""
 
 import array
+import threading
 import time
 from collections.abc import Iterable
 from typing import Self
@@ -8,8 +9,9 @@ from typing import Self
 import numpy as np
 
 from dots_sat._cadical_direct import new_cadical
-from dots_sat._formula import Formula, FormulaError, check_literals
-from dots_sat._solve import Answer, Given, checked, deadline_in, decide, load
+from dots_sat._checker import Checker
+from dots_sat._formula import Formula, FormulaError, check_literals, rename
+from dots_sat._solve import Answer, Given, deadline_in, decide, load
 
 _ALONE_S = 1.0
 _SLICE_S = 0.1  # Python sees Ctrl-C only between two.
@@ -30,7 +32,8 @@ class Solver:
             raise FormulaError("a Solver takes no cubes; give each one as assumptions")
         self._added = array.array("i")
         self._variables = self._formula.variables
-        self._cadical = new_cadical()
+        self._cadical, self._checker = new_cadical(), Checker(self._formula)
+        self._lock = threading.RLock()  # CaDiCaL searches without the GIL.
         # It allocates up to its largest variable, so those in use get the lowest numbers.
         compact, originals = self._formula.compacted()
         self._originals = array.array("i", originals.tobytes())
@@ -38,13 +41,28 @@ class Solver:
         self._cadical.add(compact.literals)
 
     def add_clause(self, clause: Iterable[int]) -> None:
-        literals = self._take(clause, "the clause")
-        self._added.extend([*literals, 0])
-        self._cadical.add_clause(self._inner(literals))
+        with self._lock:
+            literals = self._take(clause, "the clause")
+            self._added.extend([*literals, 0])
+            self._cadical.add_clause(self._inner(literals))
 
     def solve(self, assumptions: Iterable[int] = (), timeout: float | None = None) -> Answer:
         """The assumptions hold for this call only. Every model is checked."""
-        deadline, assumed = deadline_in(timeout), self._take(assumptions, "`assumptions`")
+        with self._lock:
+            return self._solve(deadline_in(timeout), self._take(assumptions, "`assumptions`"))
+
+    def close(self) -> None:
+        """Frees its memory, as dropping it does too."""
+        with self._lock:
+            self._cadical.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _solve(self, deadline: float, assumed: list[int]) -> Answer:
         inner = self._inner(assumed)
         alone_until = min(deadline, time.monotonic() + _ALONE_S)
         while (verdict := self._cadical.solve(inner, seconds=_SLICE_S)) is None:
@@ -52,19 +70,10 @@ class Solver:
                 return self._solve_together(assumed, deadline)
         if not verdict:
             return Answer(False, None, [*dict.fromkeys(self._outer(self._cadical.core(inner)))])
-        return Answer(
-            True, checked(self._whole().assuming(assumed), self._outer(self._cadical.model()))
-        )
-
-    def close(self) -> None:
-        """Frees its memory, as dropping it does too."""
-        self._cadical.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
+        self._update()
+        model = np.frombuffer(array.array("i", self._cadical.model()), np.int32)
+        found = rename(model, np.frombuffer(self._originals, np.int32))
+        return Answer(True, self._checker.checked(found, assumed).tolist())
 
     def _take(self, given: Iterable[int], what: str) -> list[int]:
         literals = check_literals(given, what)
@@ -85,17 +94,17 @@ class Solver:
         originals = self._originals
         return [originals[each] if each > 0 else -originals[-each] for each in literals]
 
-    def _whole(self) -> Formula:
-        literals = self._formula.literals
-        if self._added:
-            literals, self._added = np.concatenate([literals, self._added]), array.array("i")
-        self._formula = Formula(self._variables, literals)
-        return self._formula
+    def _update(self) -> None:
+        if self._added or self._variables != self._formula.variables:
+            literals = np.concatenate([self._formula.literals, self._added])
+            self._formula, self._added = Formula(self._variables, literals), array.array("i")
+            self._checker = Checker(self._formula)
 
     def _solve_together(self, assumed: list[int], deadline: float) -> Answer:
         if time.monotonic() >= deadline:
             return Answer(None, cubes=[[]])
-        answer = decide(self._whole().assuming(assumed), None, lambda: time.monotonic() >= deadline)
+        self._update()
+        answer = decide(self._formula.assuming(assumed), None, lambda: time.monotonic() >= deadline)
         if answer.satisfiable is not False:
             return answer
         self._cadical.add_clause([-each for each in self._inner(assumed)])

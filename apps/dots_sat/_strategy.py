@@ -1,14 +1,17 @@
 """Splitting or racing? The search's own progress decides.
 
-Splitting wins on random and arithmetic formulas, and loses badly on some structured ones. So it
-gets every slot while its recent rate would close the space within a modest multiple of the time
-spent so far, and otherwise a share that falls with its prospects, to notice if they change.
+Splitting wins on random and combinatorial formulas, and loses badly on some structured ones. So it
+gets every slot while its recent rate would close the space within a multiple of the time spent so
+far, and otherwise a share that falls with its prospects, to notice if they change. Kissats that
+trade clauses are hard to beat on circuits, which show in the many variables that they eliminate.
 """
 
 import math
 from dataclasses import dataclass, field
 
 _PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
+_PROMISING_ON_CIRCUITS = 0.5
+_LEFT_OF_A_CIRCUIT = 0.8  # The share of its variables.
 _TRIAL_S = 0.5
 _TRYING = 0.35  # However hopeless, it gets this times the square root of the seconds spent.
 _SAMPLES = 200
@@ -19,6 +22,10 @@ class Strategy:
     split_s: float = 0.0
     race_s: float = 0.0
     samples: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 1.0)])
+    is_circuit: bool = False
+
+    def note_simplified(self, left_share: float) -> None:
+        self.is_circuit = left_share < _LEFT_OF_A_CIRCUIT
 
     def note_split(self, seconds: float, open_share: float) -> None:
         self.split_s += seconds
@@ -35,9 +42,10 @@ class Strategy:
         still_open = self.samples[-1][1]
         needed = still_open * (self.split_s - then_s)
         affordable = (then_open - still_open) * (self.split_s + self.race_s)
-        if needed <= _PROMISING * affordable:
+        limit, power = (_PROMISING_ON_CIRCUITS, 1) if self.is_circuit else (_PROMISING, 0.5)
+        if needed <= limit * affordable:
             return 1.0
-        return math.sqrt(_PROMISING * max(0.0, affordable) / needed)
+        return math.pow(limit * max(0.0, affordable) / needed, power)
 
     def splitters(self, solvers: int) -> int:
         """How many of the solvers should split now."""
@@ -45,4 +53,4 @@ class Strategy:
         whole = int(share * solvers)
         spent_s = self.split_s + self.race_s
         due_s = max(_TRIAL_S, _TRYING * math.sqrt(spent_s), share * spent_s)
-        return min(solvers, whole + (self.split_s < due_s))
+        return whole + (self.split_s < due_s and (not whole or whole < share * solvers))

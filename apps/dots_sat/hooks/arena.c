@@ -45,7 +45,7 @@ static arena *const heap = (arena *)BASE;
 static char *mapped = BASE;
 
 /* The first page of the image's file. Its owner sets `wanted`, and writing it clears that. */
-static volatile struct { uint64_t wanted, end, proof_bytes; } *control;
+static volatile struct { uint64_t wanted, end, proof_bytes, active; } *control;
 static FILE *image;
 static bool (*is_reducing)(void *);
 static void (*set_limits)(void *);
@@ -146,7 +146,8 @@ bool dots_flush_proof(void) {
     return true;
 }
 
-bool kissat_reducing(void *solver) {
+bool kissat_reducing(kissat *solver) {
+    control->active = solver->active;
     if (control->wanted) {
         heap->solver = solver;
         clearerr(image);

@@ -15,7 +15,8 @@ typedef struct { unsigned literal; bool is_its_own, is_known, is_eliminated; } i
 typedef struct {
     char skipped_0[5];
     bool is_stable; /* Which of its two modes it is in. */
-    char skipped_1[0x38 - 6];
+    char skipped_1[0x30 - 6];
+    unsigned active; /* The variables that it has neither fixed nor eliminated. */
     ints originals; /* The input's literal for each of its variables. */
     ints units;     /* In the input's numbers. */
     struct { input_variable *begin, *end, *limit; } variables;

@@ -120,7 +120,7 @@ _coordinator.Coordinator._work_here = lambda *_: None
 _dealer.Dealer.deal = lambda *_: []
 start, save, resume = _racer.Racer.start, _racer.Racer._save, _racer.Racer.resume
 _racer.Racer.start = lambda self: hasattr(self, "late") and start(self)
-_racer.Racer.resume = lambda self: setattr(self, "late", True) or resume(self)
+_racer.Racer.resume = lambda self, learned: setattr(self, "late", True) or resume(self, learned)
 
 def saving(self, kissat):
     save(self, kissat)

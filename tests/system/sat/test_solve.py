@@ -1,6 +1,7 @@
 """`dots_sat.solve`, from this process."""
 
 import itertools
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -90,8 +91,8 @@ def test_a_kept_solver_agrees_with_brute_force_and_its_cores_contradict(steps):
 
 def test_a_hard_call_of_a_kept_solver_goes_on_together(monkeypatch):
     monkeypatch.setattr(_solver, "_ALONE_S", 0)
-    monkeypatch.setattr(_solver, "_SLICE_CONFLICTS", 1)
-    solver = Solver([[*clause, 200] for clause in random_3sat(150, 700, seed=1)])
+    monkeypatch.setattr(_solver, "_SLICE_S", 0)
+    solver = Solver([[*clause, 200] for clause in random_3sat(199, 900, seed=1)])
     assert solver.solve([-200], timeout=0).satisfiable is None
     assert solver.solve([-200, 201]).core == [-200, 201]
     assert len(solver.solve().model) == 201
@@ -104,3 +105,11 @@ def test_a_flat_array_is_its_clauses():
     for bad in flat[:-1], flat / 1, flat * 2**32:
         with pytest.raises(FormulaError, match="array"):
             solve(bad)
+
+
+def test_threads_may_share_a_kept_solver():
+    clauses = random_3sat(100, 380, seed=1)
+    questions = [[each] for each in range(-100, 101) if each]
+    with Solver(clauses) as solver, ThreadPoolExecutor(4) as pool, Glucose4(clauses) as oracle:
+        answers = list(pool.map(solver.solve, questions))
+        assert list(map(bool, answers)) == list(map(oracle.solve, questions))
