@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 _PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
 _PROMISING_ON_CIRCUITS = 0.5
 _LEFT_OF_A_CIRCUIT = 0.8  # The share of its variables.
+_RACE_FIRST_S, _RACE_FIRST_ON_CIRCUITS_S = 1.5, 4.0  # An early rate says little.
 _TRIAL_S = 0.5
 _TRYING = 0.35  # However hopeless, it gets this times the square root of the seconds spent.
 _SAMPLES = 200
@@ -35,6 +36,10 @@ class Strategy:
 
     def split_share(self) -> float:
         """The part of all solving time that splitting should get."""
+        is_early = self.race_s < (_RACE_FIRST_ON_CIRCUITS_S if self.is_circuit else _RACE_FIRST_S)
+        return min(self._earned_share(), 0.5 if is_early else 1.0)
+
+    def _earned_share(self) -> float:
         if self.split_s < _TRIAL_S:
             return 0.5
         # Only the later half counts: easy paths close first, and would flatter the rate.

@@ -54,8 +54,10 @@ def test_splitting_gets_every_slot_only_while_it_makes_progress():
     for second in range(1, 11):
         steady.note_split(1.0, 1 - 0.02 * second)
         stalled.note_split(1.0, 0.25)
+    assert steady.splitters(8) == 4
+    steady.race_s = 5.0
     assert (steady.splitters(8), stalled.splitters(8), stalled.splitters(2)) == (8, 0, 0)
     stalled.race_s = 1000.0
     assert stalled.splitters(2) == 1
     steady.note_simplified(0.4)
-    assert round(steady.split_share(), 3) == 0.125
+    assert round(steady.split_share(), 4) == 0.1875
