@@ -43,7 +43,8 @@ test-sanitizers: .venv/installed-dev
 	export PYTHONPATH=build/sanitized ASAN_OPTIONS=detect_leaks=0 \
 		LD_PRELOAD="$$(g++ -print-file-name=libasan.so) $$(g++ -print-file-name=libstdc++.so)" && \
 		$(BIN)/python -c 'from dots_mining._kernels import SOURCES; assert SOURCES == "sanitized"' && \
-		$(BIN)/pytest -q -n 2 -m "" tests/unit/mining/test_kernels.py tests/unit/mining/test_results.py
+		$(BIN)/pytest -q -n 2 -m "" tests/unit/mining/test_kernels.py tests/unit/mining/test_results.py \
+			&& $(BIN)/pytest -q -n 2 tests/unit/mining/test_asking.py
 
 lint: .venv/installed-dev .venv/installed-postgres
 	$(BIN)/ruff check .

@@ -51,7 +51,7 @@ def cases(large: bool) -> Iterator[tuple[str, Baskets, int]]:
 
 def on_device(device: Device, data: Baskets, least: int, algorithm: str) -> Summary:
     query = make_query(None, least, "all", 1, None, algorithm)
-    task, ranking = prepare(data, query)
+    task, ranking, _ = prepare(data, query)
     miner, found, parts = (
         DeviceMiner(task, device),
         Found(query, None, ranking, data.items),

@@ -9,35 +9,41 @@ import logging
 import os
 import signal
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import Any, BinaryIO, TypeVar, get_args
 
 import click
 
 import dots
-from dots_mining import _writers
+from dots_mining import _asking, _writers
 from dots_mining._baskets import Baskets
 from dots_mining._found import Finder, Found
 from dots_mining._generate import generate
 from dots_mining._itemsets import Itemsets
+from dots_mining._measures import MORE, USUAL, Measure, make_rule_query
 from dots_mining._query import (
     MAX_RESULTS,
     Algorithm,
     Device,
     Mode,
-    Query,
     Target,
     make_query,
     share,
 )
 from dots_mining._reading.cells import Layout, Options
-from dots_mining._reading.sources import read
+from dots_mining._reading.sources import read_with
 from dots_mining._rules import Rules
-from dots_mining._search import on_threads
-from dots_mining._task import Ranking, Task, prepare
+from dots_mining._summary import Summary
+
+T = TypeVar("T")
 
 _POSITIVE = click.IntRange(1)
+_FOR_RULES = (
+    "min_confidence min_lift by antecedents consequents max_consequents drop_redundant "
+    "significance measures"
+).split()
 _notes = logging.getLogger("dots_mining")
 
 
@@ -58,16 +64,59 @@ def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., No
 @click.option("--target", type=_choice(Target), default="all", show_default=True)
 @click.option("--min-size", type=_POSITIVE, default=1, help="The fewest items in an itemset.")
 @click.option("--max-size", type=_POSITIVE, help="The most items in an itemset.")
+@click.option("--require", metavar="ITEM", multiple=True, help="Each result has this item.")
+@click.option("--exclude", metavar="ITEM", multiple=True, help="Mine as if it were not there.")
 @click.option("--rules", is_flag=True, help="Give association rules instead of itemsets.")
 @click.option("--min-confidence", metavar="SHARE", help="For --rules, as 0.5 or 50%.")
 @click.option("--min-lift", type=click.FloatRange(0), help="For --rules.")
-@click.option("--top", type=_POSITIVE, help="Only this many: rules by lift, itemsets by support.")
+@click.option(
+    "--antecedent",
+    "antecedents",
+    metavar="ITEM",
+    multiple=True,
+    help="Only such items on the left.",
+)
+@click.option(
+    "--consequent",
+    "consequents",
+    metavar="ITEM",
+    multiple=True,
+    help="Only such items on the right.",
+)
+@click.option("--max-consequents", type=_POSITIVE, help="The most items on the right.")
+@click.option(
+    "--drop-redundant", is_flag=True, help="Drop a rule if part of its left is as confident."
+)
+@click.option("--significance", metavar="SHARE", help="Drop rules that chance explains, as 5%.")
+@click.option(
+    "--measure",
+    "measures",
+    type=click.Choice(["all", *USUAL, *MORE], case_sensitive=False),
+    metavar="NAME",
+    multiple=True,
+    help=f"More columns: all, {', '.join(MORE)}.",
+)
+@click.option("--top", type=_POSITIVE, help="Only the best few, for which no threshold is needed.")
+@click.option("--by", type=_choice(Measure), help="What makes a rule the best.  [default: lift]")
+@click.option("--sweep", is_flag=True, help="Show how many itemsets each threshold gives.")
 @click.option("--summary", is_flag=True, help="Count the itemsets, and print JSON.")
-@_output(help="Write a .csv, .jsonl, .parquet or FIMI .dat file.")
+@_output(help="Write a .csv, .jsonl, .parquet, .xlsx, .html or FIMI .dat file.")
 @click.option("--max-results", type=_POSITIVE, default=MAX_RESULTS, show_default=True)
 @click.option("--layout", type=_choice(Layout), help="If it cannot be told from the file.")
-@click.option("--transaction-column", metavar="COLUMN", help="A name, or a number from 1.")
+@click.option(
+    "--transaction-column",
+    "transaction_columns",
+    metavar="COLUMN",
+    multiple=True,
+    help="A name, or a number from 1. Repeat it if several make up a basket's id.",
+)
 @click.option("--item-column", metavar="COLUMN", help="A name, or a number from 1.")
+@click.option("--quantity-column", metavar="COLUMN", help="So that returns are not sales.")
+@click.option(
+    "--ignore-column", "ignore_columns", metavar="COLUMN", multiple=True, help="It is no item."
+)
+@click.option("--header/--no-header", default=None, help="Whether the first row names the columns.")
+@click.option("--sheet", metavar="SHEET", help="Of a workbook: a name, or a number from 1.")
 @click.option("--separator", metavar="CHARACTER", help="Also `tab` or `space`.")
 @click.option("--encoding", metavar="NAME", help="If the file is not UTF-8.")
 @click.option("--algorithm", type=_choice(Algorithm), default="auto", show_default=True)
@@ -101,11 +150,14 @@ def _output(**settings: Any) -> Callable[[Callable[..., None]], Callable[..., No
 def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> None:
     """Find the frequent itemsets or association rules in FILE, or - for standard input.
 
-    FILE is CSV or TSV (a basket to a row, long form or one-hot), FIMI or SPMF text, or Parquet, and
-    text may be compressed. After Ctrl-C or a kill, run the same command again to carry on.
+    FILE is a table (a basket to a row, long form, one-hot or categories) in CSV, TSV, Excel,
+    Parquet, ARFF or JSON Lines, or else FIMI or SPMF text. It may be compressed or zipped. After
+    Ctrl-C or a kill, run the same command again to carry on.
     """
     _check_together(file, output, given)
-    query = make_query(*(given[name] for name in inspect.signature(make_query).parameters))
+    query = _call(make_query, given | {"min_count": 1} if given["sweep"] else given)
+    defaults = {"min_confidence": 0, "min_lift": 0, "by": "lift"}
+    asked = _call(make_rule_query, given | {x: y for x, y in defaults.items() if given[x] is None})
     writer = _writers.writer_for(output, rules=given["rules"]) if output else _writers.write_csv
     if output:
         _writers.check_writable(output)
@@ -117,6 +169,7 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
         os.environ["DOTS_FRESH"] = "1"
     _notes.addHandler(logging.NullHandler() if quiet else logging.StreamHandler())
     _notes.setLevel(logging.INFO)
+    warnings.showwarning = lambda text, *_, **__: click.echo(f"Warning: {text}", err=True)
     source = sys.stdin.buffer if file == "-" else file
     options = Options(*(given[name] for name in Options._fields))
     limit = None if given["summary"] else given["max_results"]
@@ -124,9 +177,17 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
 
     def deliver(found: Found, find: Finder) -> None:
         if given["summary"]:
-            click.echo(json.dumps(dataclasses.asdict(found.summary())))
+            give(found.summary())
+        elif given["rules"]:
+            give(found.itemsets(find)._rules(asked))
+        else:
+            give(found.itemsets(find)._top(asked.top) if asked.top else found.itemsets(find))
+
+    def give(result: Summary | Itemsets | Rules) -> None:
+        _asking.note_if_empty(result)
+        if isinstance(result, Summary):
+            click.echo(json.dumps(dataclasses.asdict(result)))
             return
-        result = _select(found.itemsets(find), given)
         if output or under_mpi or not sys.stdout.isatty():
             with _destination(output) as stream:
                 writer(result, stream)
@@ -153,34 +214,70 @@ def mine_command(file: str, output: Path | None, quiet: bool, **given: Any) -> N
             shares, given["fault_tolerance"], given["ranks"], given["inject_failure"]
         )
         deliver(find(query, limit), find)
+    elif given["sweep"]:
+        click.echo("min_support,min_count,itemsets")
+        for share_of_all, least, itemsets in _asking.sweep_of(_read(source, options), query):
+            more = f"more than {_asking.SWEPT_ITEMSETS}"
+            click.echo(f"{100 * share_of_all:g}%,{least},{more if itemsets is None else itemsets}")
     else:
-        prepared = _prepare(read(source, **options._asdict()), query)
+        baskets = [_read(source, options)]  # To be handed over, so that the search can free them.
+        result: Summary | Itemsets | Rules
         with _progress(live=not quiet and sys.stderr.isatty()) as progress:
-            found = on_threads(*prepared, progress)(query, limit)
-        deliver(found, on_threads(*prepared))
+            if limit is None:
+                result = _asking.count_in(baskets.pop(), query, progress)
+            elif given["rules"]:
+                result = _asking.rules_in(baskets.pop(), query, asked, limit, progress)
+            else:
+                result = _asking.itemsets_in(baskets.pop(), query, asked.top, limit, progress)
+        give(result)
 
 
-def _prepare(baskets: Baskets, query: Query) -> tuple[Task, Ranking, tuple[Any, ...]]:
+def _call(function: Callable[..., T], given: dict[str, Any]) -> T:
+    return function(*(given[name] for name in inspect.signature(function).parameters))
+
+
+def _read(source: Any, options: Options) -> Baskets:
+    baskets = read_with(source, options)
     _notes.info(f"Read {len(baskets):,} baskets of {len(baskets.items):,} items: {baskets.layout}.")
-    return *prepare(baskets, query), baskets.items
+    return baskets
 
 
 def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> None:
-    if (given["min_support"] is None) == (given["min_count"] is None):
-        raise click.UsageError("give either --min-support, such as 1%, or --min-count")
+    thresholds = [x for x in (given["min_support"], given["min_count"]) if x is not None]
+    on_ranks = given["fault_tolerance"] or given["transport"] == "mpi"
+    elsewhere = on_ranks or given["device"] != "cpu"
+    if given["sweep"]:
+        if thresholds or output or elsewhere or given["rules"] or given["top"] or given["summary"]:
+            raise click.UsageError(
+                "--sweep takes only options that read the file or select itemsets"
+            )
+    elif len(thresholds) > 1 or not (thresholds or (given["top"] and not elsewhere)):
+        raise click.UsageError(
+            "give either --min-support, such as 1%, or --min-count; --sweep helps to choose one"
+        )
     if given["min_support"] is not None:
         share("--min-support", given["min_support"])
-    if given["rules"]:
-        if given["min_confidence"] is None:
-            raise click.UsageError("--rules needs --min-confidence, such as 50%")
+    if given["min_confidence"] is not None:
         share("--min-confidence", given["min_confidence"], zero=True)
-    elif given["min_confidence"] is not None or given["min_lift"] is not None:
-        raise click.UsageError("--min-confidence and --min-lift need --rules")
+    elif given["rules"] and not given["top"]:
+        raise click.UsageError("--rules needs --min-confidence, such as 50%, or --top")
+    for name in () if given["rules"] else _FOR_RULES:
+        if given[name] not in (None, ()) and given[name] is not False:
+            flag = (
+                name.replace("_", "-")
+                if name.startswith("max")
+                else name.replace("_", "-").removesuffix("s")
+            )
+            raise click.UsageError(f"--{flag} needs --rules")
+    if on_ranks and given["require"]:
+        raise click.UsageError(
+            "--fault-tolerance and MPI mine all the baskets, so take no --require"
+        )
     if given["summary"] and (output or given["rules"] or given["top"]):
         raise click.UsageError(
             "--summary only counts itemsets, so it takes no -o, --rules or --top"
         )
-    if given["device"] != "cpu" and (given["fault_tolerance"] or given["transport"] == "mpi"):
+    if given["device"] != "cpu" and on_ranks:
         raise click.UsageError("--fault-tolerance and MPI work on processors, so take no --device")
     if given["transport"] == "mpi":
         if given["ranks"] or file == "-":
@@ -189,14 +286,6 @@ def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> No
         raise click.UsageError("--ranks and --inject-failure need --fault-tolerance, such as amft")
     if output and output.exists() and os.path.exists(file) and output.samefile(file):
         raise click.UsageError("-o would overwrite the input")
-
-
-def _select(itemsets: Itemsets, given: dict[str, Any]) -> Itemsets | Rules:
-    if given["rules"]:
-        return itemsets.rules(
-            given["min_confidence"], min_lift=given["min_lift"] or 0, top=given["top"]
-        )
-    return itemsets._top(given["top"]) if given["top"] else itemsets
 
 
 def _destination(output: Path | None) -> contextlib.AbstractContextManager[BinaryIO]:

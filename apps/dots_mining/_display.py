@@ -13,6 +13,7 @@ from rich.text import Text
 from dots_mining import _found
 from dots_mining._baskets import name_order
 from dots_mining._itemsets import Itemsets
+from dots_mining._measures import USUAL
 from dots_mining._rules import Rules
 
 SHOWN = 20
@@ -30,14 +31,21 @@ def progress_bar() -> Iterator[_found.Progress]:
 def show(result: Itemsets | Rules, top: int | None) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False)
     if isinstance(result, Rules):
-        _columns(
-            table, ["If a basket has", "it also has"], ["Baskets", "Support", "Confidence", "Lift"]
-        )
-        for rule in result._top(top or SHOWN):
+        best = result._top(top or SHOWN)
+        more = [x for x in dict.fromkeys([result._by, *result._more]) if x not in USUAL[:3]]
+        heads = ["Baskets", "Support", "Confidence", "Lift", *map(str.capitalize, more)]
+        _columns(table, ["If a basket has", "it also has"], heads)
+        for rule, *values in zip(best, *best._measures(best._found, more)[1:], strict=True):
             sides = _items(rule.antecedents), _items(rule.consequents)
             shares = f"{rule.support:.2%}", f"{rule.confidence:.1%}"
-            table.add_row(*sides, f"{rule.count:,}", *shares, f"{rule.lift:.2f}")
-        kind = "rules, by lift"
+            table.add_row(
+                *sides,
+                f"{rule.count:,}",
+                *shares,
+                f"{rule.lift:.2f}",
+                *(f"{x:.4g}" for x in values),
+            )
+        kind = f"rules, by {result._by}"
     else:
         _columns(table, ["Itemset"], ["Baskets", "Support"])
         for itemset in result._top(top or SHOWN):
@@ -45,7 +53,6 @@ def show(result: Itemsets | Rules, top: int | None) -> None:
         kind = "itemsets, by support"
     console = Console(highlight=False)
     if not len(result):
-        console.print("Nothing meets the thresholds.")
         return
     console.print(table)
     if table.row_count < len(result):

@@ -1,4 +1,4 @@
-"""What the miner refuses."""
+"""What the miner refuses, or warns of."""
 
 
 class InputError(ValueError):
@@ -9,5 +9,11 @@ class InputError(ValueError):
 
 class TooLarge(ValueError):
     """The result is too large to list. The message gives its size, and what to try."""
+
+    __module__ = "dots_mining"
+
+
+class InputWarning(UserWarning):
+    """The data was read, but the result suggests that it was meant in another way."""
 
     __module__ = "dots_mining"

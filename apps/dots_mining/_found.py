@@ -5,11 +5,11 @@ from decimal import Decimal
 from typing import Any
 
 from dots_mining._errors import TooLarge
-from dots_mining._itemsets import Chunks, Itemsets
+from dots_mining._itemsets import Chunks, Itemsets, is_small
 from dots_mining._parts import Mined, Part
 from dots_mining._query import Query
 from dots_mining._summary import Counts, Summary
-from dots_mining._task import Ranking
+from dots_mining._task import Prepared, Ranking
 
 Progress = Callable[[float], None]
 # Takes the query and the most itemsets to list, which is None for a count.
@@ -18,7 +18,7 @@ Finder = Callable[[Query, int | None], "Found"]
 
 class Found:
     def __init__(
-        self, query: Query, limit: int | None, ranking: Ranking, names: tuple[Any, ...]
+        self, query: Query, limit: float | None, ranking: Ranking, names: tuple[Any, ...]
     ) -> None:
         self._query, self._limit, self._ranking, self._names = query, limit, ranking, names
         self._counts = Counts(query.min_size, query.max_size)
@@ -26,9 +26,13 @@ class Found:
         self.at_least: int | None = None  # Itemsets, if the search gave up as they are too many.
 
     def add(self, part: Part, mined: Mined) -> None:
-        rows, entries = self._counts.add(mined.tallies)
+        more = len(self._ranking.required)
+        rows, entries = self._counts.add((fixed + more, *rest) for fixed, *rest in mined.tallies)  # type: ignore[misc]
         if self.listing():
             self._chunks.add(part.start, mined.nodes, rows, entries)
+
+    def count(self) -> int:
+        return self._counts.itemsets
 
     def listing(self) -> bool:
         return self._limit is not None and self._counts.itemsets <= self._limit
@@ -39,10 +43,15 @@ class Found:
     def summary(self) -> Summary:
         return self._counts.summary(self._ranking.transactions, len(self._names))
 
-    def itemsets(self, find: Finder) -> Itemsets:
-        """`find` is for rules, which need the supports of subsets that the query left out."""
-        query, limit = self._query, self._limit
-        assert limit is not None
+    def itemsets(
+        self, find: Finder | None, whole: Prepared | None = None, limit: int | None = None
+    ) -> Itemsets:
+        """The arguments are for rules, which need the supports of subsets that the query left out.
+
+        `find` lists those. `whole` has all the baskets, in which a search can count them instead.
+        """
+        assert self._limit is not None
+        query, limit = self._query, limit or int(self._limit)
         if self.at_least is not None:
             raise _too_many(f"more than {_number(self.at_least)}", limit)
         if not self.listing():
@@ -50,17 +59,24 @@ class Found:
         summary = self.summary()
 
         def subsets() -> Itemsets:
-            everything = query._replace(target="all", min_size=1, max_size=max(summary.by_size))
+            assert find
+            largest = max(summary.by_size)
+            everything = query._replace(target="all", min_size=1, max_size=largest, require=())
             try:
                 return find(everything, limit).itemsets(find)
             except TooLarge as error:
                 raise TooLarge(f"rules need the support of every subset, and {error}") from None
 
-        complete = (query.target == "all" and query.min_size == 1) or not summary.itemsets
+        complete = query.target == "all" and query.min_size == 1 and not query.require
         labels, names = self._ranking.labels(self._names)
         shape = query.target != "all", query.min_size, query.max_size
-        more = None if complete else subsets
-        return Itemsets(summary, self._chunks, labels, names, shape, more, limit)
+        more = None if complete or not summary.itemsets else subsets
+        itemsets = Itemsets(summary, self._chunks, labels, names, shape, more, limit)
+        itemsets._items, itemsets._required = self._names, labels[len(self._ranking.items) :]
+        itemsets._certain_rules = self._counts.certain_rules()
+        if whole and query.target == "all" and (query.require or not is_small(summary)):
+            itemsets._source = whole, query
+        return itemsets
 
 
 def _too_many(size: str, limit: int) -> TooLarge:

@@ -1,12 +1,12 @@
 """The result of `mine`. It stays in the kernels' compact form until it is asked for."""
 
 import copy
-import dataclasses
+import functools
 import itertools
 import os
 import tempfile
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO, Any, NamedTuple
 
@@ -15,14 +15,24 @@ import pyarrow as pa
 
 from dots_mining import _arrow, _kernels
 from dots_mining._baskets import Words
-from dots_mining._rules import Rules, find_rules
+from dots_mining._measures import Measure, RuleQuery, make_rule_query
+from dots_mining._query import Query
+from dots_mining._rule_finding import search_rules, split_itemsets, too_many_rules
+from dots_mining._rules import Rules
 from dots_mining._sets import Sets
 from dots_mining._summary import Summary
+from dots_mining._task import Prepared
 
 MEMORY_BYTES = 2**27  # Further nodes wait in a temporary file.
+SMALL_ITEMSETS, _SMALL_SPLITS = 2**18, 2**25  # Up to here, rules come from a table of them all.
 _STREAM_ROWS = 2**18
 _TABLE_ROWS = 2**24
 _LABELS_PER_ROW = 32  # A batch of longer itemsets has fewer rows.
+
+
+def is_small(summary: Summary) -> bool:
+    splits = sum(count << min(size, 64) for size, count in summary.by_size.items())
+    return summary.itemsets <= SMALL_ITEMSETS and splits <= _SMALL_SPLITS
 
 
 class Itemset(NamedTuple):
@@ -85,6 +95,12 @@ class Itemsets:
 
     __module__ = "dots_mining"
 
+    # With defaults, since stored results may lack them.
+    _items: Sequence[Any] = ()  # All of the data's.
+    _required: Words = np.zeros(0, np.uint32)  # The labels that the nodes leave out.
+    _source: tuple[Prepared, Query] | None = None  # If rules are better searched for in that.
+    _certain_rules = 0
+
     def __init__(
         self,
         summary: Summary,
@@ -102,7 +118,6 @@ class Itemsets:
         self._shape = shape
         self._subsets = subsets
         self._limit = limit
-        self._chosen: Sets | None = None  # For the command's --top.
         self._width = 0 if len(names) <= 2**7 else 1 if len(names) <= 2**15 else 2
 
     def __len__(self) -> int:
@@ -141,34 +156,77 @@ class Itemsets:
         items = pandas.Series(sets.frozensets(self._names), dtype=object)
         return pandas.DataFrame({"support": shares, "itemsets": items})
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write them in the format that the name ends with, as `dots-mine -o` does."""
+        from dots_mining._writers import save
+
+        save(self, path)
+
     def rules(
-        self, min_confidence: float | str, *, min_lift: float = 0, top: int | None = None
+        self,
+        min_confidence: float | str = 0,
+        *,
+        min_lift: float = 0,
+        top: int | None = None,
+        by: Measure = "lift",
+        antecedents: Any = None,
+        consequents: Any = None,
+        max_consequents: int | None = None,
+        drop_redundant: bool = False,
+        significance: float | str | None = None,
+        measures: str | Sequence[str] = (),
     ) -> Rules:
         """Every way to split one of these itemsets in two that meets the thresholds.
 
-        `top` keeps only that many, by falling lift, then confidence, then support.
+        `top` keeps only that many, by the falling measure `by`, then confidence, then support. A
+        side has only items from `antecedents` or `consequents`, where those are given. A rule is
+        redundant if part of its left side is as confident. With `significance`, such as 0.05, that
+        is the most chance that any rule is left whose sides are independent. `measures` names more
+        columns for tables and files, or is "all".
         """
+        sides = antecedents, consequents, max_consequents
+        choice = top, by, *sides, drop_redundant, significance, measures
+        return self._rules(make_rule_query(min_confidence, min_lift, *choice))
 
-        def tables() -> tuple[Sets, Sets]:
-            own = self._all_sets()
-            return own, self._subsets()._all_sets() if self._subsets else own
-
-        transactions = self.summary.transactions
-        return find_rules(
-            tables, self._names, transactions, min_confidence, min_lift, top, self._limit
-        )
+    def _rules(self, asked: RuleQuery) -> Rules:
+        if self._certain_rules > self._limit and asked.keeps_certain_rules():
+            raise too_many_rules(self._limit, "")
+        if self._source and (asked.is_narrow() or len(self._required)):
+            return search_rules(*self._source, asked, self._limit)
+        own, table = self._all_sets(), self._subsets() if self._subsets else self
+        sets = own if table is self else table._all_sets()
+        own = own.renamed(self._names, table._names)
+        items = self._items or self._names
+        return split_itemsets(own, sets, table._names, items, self.summary, asked, self._limit)
 
     def _top(self, count: int) -> "Itemsets":
         """Those with the most support, in that order. Ties go to the earlier."""
+        return self._only(self._best(count))
+
+    def _best(self, count: int) -> Sets:
         best = self._no_sets()
-        for sets in self._sets(max(count, _STREAM_ROWS)):
+        for sets in self._sets(max(min(count, _TABLE_ROWS), _STREAM_ROWS)):
             floor = best.counts[-1] if len(best.counts) == count else 0
             both = Sets.joined([best, sets.take(np.flatnonzero(sets.counts > floor))])
             best = both.take(np.argsort(-both.counts, kind="stable")[:count])
-        top = copy.copy(self)
-        top.summary = dataclasses.replace(self.summary, itemsets=len(best.counts))
-        top._chosen = best
-        return top
+        return best
+
+    def _only(self, sets: Sets) -> "Itemsets":
+        """Some of these, in another order."""
+        only, sizes = copy.copy(self), np.diff(sets.offsets)
+        heads = np.stack([np.zeros_like(sizes), sets.counts, sizes], axis=1).ravel()
+        nodes = np.insert(sets.labels.astype(np.uint32), np.repeat(sets.offsets[:-1], 3), heads)
+        only._chunks, only._labels = Chunks(), np.arange(len(self._names), dtype=np.uint32)
+        only._chunks.add((), nodes, len(sizes), len(sets.labels))
+        only._shape, only._required = (True, *self._shape[1:]), Itemsets._required
+        only._source, only._certain_rules = None, 0
+        only._subsets = self._subsets or functools.partial(copy.copy, self)
+        by_size = {size: count for size, count in enumerate(np.bincount(sizes).tolist()) if count}
+        support_sum = int(sets.counts.sum(dtype=np.int64))
+        only.summary = Summary(
+            self.summary.transactions, self.summary.items, len(sizes), by_size, support_sum
+        )
+        return only
 
     def _batches(self) -> Iterator[pa.RecordBatch]:
         dictionary = _arrow.names(self._names)
@@ -186,9 +244,6 @@ class Itemsets:
         return pa.RecordBatch.from_arrays(columns, ["itemset", "count", "support"])
 
     def _sets(self, most_rows: int) -> Iterator[Sets]:
-        if self._chosen:
-            yield self._chosen
-            return
         for chunk in self._chunks:
             yield from self._expand(chunk, most_rows)
 
@@ -203,7 +258,9 @@ class Itemsets:
 
     def _expand(self, chunk: Chunk, most_rows: int) -> Iterator[Sets]:
         kind = (_kernels.Listing8, _kernels.Listing16, _kernels.Listing32)[self._width]
-        listing = kind(self._chunks.nodes(chunk), self._labels, *self._shape)
+        listing = kind(
+            self._chunks.nodes(chunk), self._labels, *self._shape, self._required.tolist()
+        )
         rows, entries = chunk.rows, chunk.entries
         most_labels = max(_LABELS_PER_ROW * most_rows, len(self._names))
         while rows:

@@ -28,6 +28,16 @@ def fp_array(
 def n_lists(
     offsets: _Offsets, items: _Words, weights: _Words, supports: _Words, /
 ) -> tuple[_Words, _Words]: ...
+def row_index(
+    offsets: _Offsets, items: _Words, weights: _Words, supports: _Words, /
+) -> tuple[_Offsets, _Words]: ...
+def search_rules(
+    offsets: _Offsets, items: _Words, weights: _Words, supports: _Words, /, **query: object
+) -> tuple[_Offsets, _Words, _Words]: ...
+def measure(by: int, every: float, left: Any, right: Any, both: Any, /) -> NDArray[np.float64]: ...
+def is_significant(
+    log_levels: Any, every: float, left: Any, right: Any, both: Any, /
+) -> NDArray[np.bool_]: ...
 def depth_first(records: Sequence[_Words], /) -> _Words: ...
 def instruction_sets() -> list[str]: ...
 def use_instruction_set(name: str, /) -> None: ...
@@ -47,6 +57,8 @@ class Miner:
         min_size: int,
         max_size: int,
         cores: int,
+        index_starts: _Offsets,
+        index_rows: _Words,
         /,
     ) -> None: ...
     def mine(
@@ -55,7 +67,14 @@ class Miner:
 
 class Listing8:
     def __init__(
-        self, nodes: _Words, labels: _Words, all_fixed: bool, min_size: int, max_size: int, /
+        self,
+        nodes: _Words,
+        labels: _Words,
+        all_fixed: bool,
+        min_size: int,
+        max_size: int,
+        required: Sequence[int],
+        /,
     ) -> None: ...
     def take(
         self, most_rows: int, most_labels: int, /
@@ -73,6 +92,7 @@ class Rules:
         transactions: int,
         min_confidence: float,
         min_lift: float,
+        drop_redundant: bool,
         /,
     ) -> None: ...
     def find(

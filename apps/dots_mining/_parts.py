@@ -16,7 +16,7 @@ from typing import NamedTuple, Protocol
 import dots
 from dots_mining import _kernels
 from dots_mining._baskets import Words
-from dots_mining._task import Task
+from dots_mining._task import Index, Task
 
 # Work is in about nanoseconds. Early parts are short, to spread out soon, and later ones longer, to
 # keep the history small.
@@ -48,6 +48,7 @@ class Job(NamedTuple):
     kernels: str  # Other kernels may cut the search elsewhere, so their parts must not be mixed.
     first_work: int
     task: Task
+    rows_of_items: Index  # Made once, so that a host's slots map one copy.
 
 
 class Miner(Protocol):
@@ -73,7 +74,8 @@ def mine_part(job: Job, part: Part, listing: bool) -> Mined:
     made_for, miner = cache.pop(__name__, (None, None))
     if made_for != (job.digest, card):
         del miner
-        miner = job.task.miner(cores=1) if job.task.device == "cpu" else _on_device(job.task, card)
+        on_cpu = job.task.device == "cpu"
+        miner = job.task.miner(1, job.rows_of_items) if on_cpu else _on_device(job.task, card)
     cache[__name__] = (job.digest, card), miner
     return mine_here(miner, part, job.first_work, listing)
 

@@ -1,17 +1,16 @@
 """Association rules, kept as row numbers in the table of frequent itemsets."""
 
-import math
-import numbers
-from collections.abc import Callable, Iterator, Sequence
+import copy
+import os
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from dots_mining import _arrow, _kernels
-from dots_mining._errors import TooLarge
-from dots_mining._query import share, whole
+from dots_mining import _arrow
+from dots_mining._measures import USUAL, RuleQuery, measure
 from dots_mining._sets import Sets
 
 _BATCH_RULES = 2**18
@@ -37,7 +36,14 @@ class Rules:
 
     __module__ = "dots_mining"
 
-    def __init__(self, found: Found, table: Sets, names: Sequence[Any], transactions: int) -> None:
+    # With defaults, since stored results may lack them.
+    _by = "lift"
+    _more: tuple[str, ...] = ()
+
+    def __init__(
+        self, found: Found, table: Sets, names: Sequence[Any], transactions: int, asked: RuleQuery
+    ) -> None:
+        self._by, self._more = asked.by, asked.more_measures
         self._found = found
         self._table = table
         self._names = names
@@ -51,36 +57,42 @@ class Rules:
 
     def __iter__(self) -> Iterator[Rule]:
         for found in self._slices():
-            measures = [each.tolist() for each in self._measures(found)]
+            measures = [each.tolist() for each in self._measures(found, USUAL)]
             yield from map(Rule, *self._frozensets(found), *measures)
 
     def to_arrow(self) -> pa.Table:
-        """A column for each field of `Rule`. The sides are lists of dictionary-encoded items."""
+        """A column for each field of `Rule` and each further measure. The sides are lists."""
         _arrow.check_memory(80 * len(self), f"{len(self):,} rules")
         return pa.Table.from_batches(self._batches(), self._schema())
 
     def to_pandas(self) -> Any:
-        """A column for each field of `Rule`. The sides are frozensets, as in mlxtend."""
+        """The same columns. The sides are frozensets, as in mlxtend."""
         import pandas
 
         _arrow.check_memory(150 * len(self), f"{len(self):,} rules")
-        columns = [*self._frozensets(self._found), *self._measures(self._found)]
-        return pandas.DataFrame(dict(zip(Rule._fields, columns, strict=True)), copy=False)
+        columns = [*self._frozensets(self._found), *self._measures(self._found, USUAL + self._more)]
+        return pandas.DataFrame(
+            dict(zip(Rule._fields + self._more, columns, strict=True)), copy=False
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write them in the format that the name ends with, as `dots-mine -o` does."""
+        from dots_mining._writers import save
+
+        save(self, path)
 
     def _top(self, count: int) -> "Rules":
-        if len(self) > count:  # Sorting is slow, so first drop what has too little lift.
-            lifts = self._measures(self._found)[3]
-            return self._with(self._found[:, lifts >= np.partition(lifts, -count)[-count]])._sorted(
-                count
-            )
-        return self._sorted(count)
-
-    def _sorted(self, count: int) -> "Rules":
-        _, support, confidence, lift, *_ = self._measures(self._found)
-        return self._with(self._found[:, np.lexsort((-support, -confidence, -lift))[:count]])
+        found = self._found
+        if len(self) > count:  # Sorting is slow, so first drop what is surely too low.
+            _, values = self._measures(found, [self._by])
+            found = found[:, values >= np.partition(values, -count)[-count]]
+        keys = self._measures(found, ["confidence", self._by])
+        return self._with(found[:, np.lexsort([-each for each in keys])[:count]])
 
     def _with(self, found: Found) -> "Rules":
-        return Rules(found, self._table, self._names, self._transactions)
+        other = copy.copy(self)
+        other._found = found
+        return other
 
     def _slices(self) -> Iterator[Found]:
         return (self._found[:, at : at + _BATCH_RULES] for at in range(0, len(self), _BATCH_RULES))
@@ -94,8 +106,8 @@ class Rules:
 
     def _batch(self, found: Found, dictionary: pa.Array) -> pa.RecordBatch:
         sides = [_arrow.lists(*self._table.take(rows)[:2], dictionary) for rows in found[:2]]
-        measures = map(_arrow.numbers, self._measures(found))
-        return pa.RecordBatch.from_arrays([*sides, *measures], list(Rule._fields))
+        measures = map(_arrow.numbers, self._measures(found, USUAL + self._more))
+        return pa.RecordBatch.from_arrays([*sides, *measures], [*Rule._fields, *self._more])
 
     def _frozensets(self, found: Found) -> list[NDArray[Any]]:
         """Each is made once, however many rules it is in."""
@@ -109,50 +121,8 @@ class Rules:
             )
         return [made[found[0]], made[found[1]]]
 
-    def _measures(self, found: Found) -> list[NDArray[Any]]:
-        left, right, both = (self._table.counts[rows].astype(np.int64) for rows in found)
-        total = max(1, self._transactions)
-        misses = (left - both) * total
-        conviction = np.full(len(both), math.inf)
-        np.divide((total - right) * left, misses, out=conviction, where=misses > 0)
-        together, by_chance = both * total, left * right
-        leverage = (together - by_chance) / total**2
-        return [both, both / total, both / left, together / by_chance, leverage, conviction]
-
-
-def find_rules(
-    tables: Callable[[], tuple[Sets, Sets]],
-    names: Sequence[Any],
-    transactions: int,
-    min_confidence: float | str,
-    min_lift: float,
-    top: int | None,
-    limit: int,
-) -> Rules:
-    """`tables` gives the itemsets to split, and a table that has all their subsets."""
-    confidence = share("min_confidence", min_confidence, zero=True)
-    if isinstance(min_lift, bool) or not (
-        isinstance(min_lift, numbers.Real) and float(min_lift) >= 0
-    ):
-        raise ValueError(f"min_lift must be a number, 0 or more, not {min_lift!r}")
-    top = None if top is None else whole("top", top)
-    own, table = tables()
-    counts = table.counts.view(np.uint32)
-    kernel = _kernels.Rules(*table.for_kernels(), counts, transactions, confidence, float(min_lift))
-    rules = Rules(np.zeros((3, 0), np.uint32), table, names, transactions)
-    arrays, row, batches, total = own.for_kernels(), 0, [rules._found], 0
-    while row < len(own.counts):
-        antecedents, consequents, unions, row = kernel.find(
-            *arrays, row, max(_BATCH_RULES, min(top or 0, limit))
-        )
-        batches.append(np.stack([antecedents, consequents, unions]))
-        if top:
-            batches = [rules._with(np.hstack(batches))._top(top)._found]
-        total = min(total + len(unions), top or math.inf)
-        if total > limit:
-            raise TooLarge(
-                f"there are more than {limit:,} rules, in the first {row:,} of "
-                f"{len(own.counts):,} itemsets; raise a threshold, or give --top, --max-size or a "
-                "higher --max-results"
-            )
-    return rules._with(np.hstack(batches))
+    def _measures(self, found: Found, names: Sequence[str]) -> list[NDArray[Any]]:
+        """The count comes first."""
+        counts = [self._table.counts[rows].astype(np.float64) for rows in found]
+        every = max(1, self._transactions)
+        return [counts[2].astype(np.int64), *(measure(name, every, *counts) for name in names)]

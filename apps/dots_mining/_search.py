@@ -7,7 +7,6 @@ import os
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from typing import Any
 
 import numpy as np
 import xxhash
@@ -18,19 +17,18 @@ from dots_mining import _kernels, _parts
 from dots_mining._found import Finder, Found, Progress
 from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
 from dots_mining._query import Query
-from dots_mining._task import Ranking, Task
+from dots_mining._task import Prepared, Task
 
 _AHEAD_PER_SLOT = 4
 _SIZING_S = 2.0  # How long a refused result is counted on, to tell its exact size.
 
 
-def on_threads(
-    task: Task, ranking: Ranking, names: tuple[Any, ...], progress: Progress | None = None
-) -> Finder:
+def on_threads(prepared: Prepared, progress: Progress | None = None) -> Finder:
+    task, ranking, names = prepared
+
     def find(query: Query, limit: int | None) -> Found:
-        wanted = task._replace(
-            target=query.target, min_size=query.min_size, max_size=query.max_size
-        )
+        sizes = {} if ranking.required else {"min_size": query.min_size, "max_size": query.max_size}
+        wanted = task._replace(target=query.target, **sizes)  # type: ignore[arg-type]
         search = Search(wanted, listing=limit is not None, progress=progress)
         found, deadline = Found(query, limit, ranking, names), math.inf
         with contextlib.closing(search.results()) as results:
@@ -46,10 +44,21 @@ def on_threads(
     return find
 
 
+def probe(prepared: Prepared, query: Query, most: int, *, listing: bool) -> tuple[Found, bool]:
+    """Mines here and in order, until there are over `most` itemsets. Says whether that was all."""
+    task, ranking, names = prepared
+    found = Found(query, math.inf if listing else None, ranking, names)
+    miner, parts = task.miner(cores=1), [Part()]
+    while parts and found.count() <= most:
+        found.add(part := parts.pop(), mined := mine_here(miner, part, _parts.FIRST_WORK, listing))
+        parts += reversed(mined.rest)
+    return found, found.count() <= most
+
+
 class Search:
     def __init__(self, task: Task, *, listing: bool, progress: Progress | None = None) -> None:
         self.listing = listing  # May be turned off on the way, to count the rest.
-        self._task = task
+        self._task, self._index = task, task.row_index()
         self._progress = progress
         self._done = 0.0
         # With a guess at its share of the whole. Large and late ones first, as they are heavier.
@@ -65,7 +74,7 @@ class Search:
     def _alone(self) -> Generator[tuple[Part, Mined], None, None]:
         alone = head_start.HeadStart()
         cores = min(dots.slot_count(), os.cpu_count() or 1)
-        miner = self._task.miner(cores)
+        miner = self._task.miner(cores, self._index)
         running: dict[Future[Mined], tuple[float, Part]] = {}
         with ThreadPoolExecutor(cores) as pool:
             while True:
@@ -83,7 +92,8 @@ class Search:
             alone.check_cluster()
 
     def _on_cluster(self) -> Generator[tuple[Part, Mined], None, None]:
-        job = dots.put(Job(_digest(self._task), _kernels.SOURCES, _parts.FIRST_WORK, self._task))
+        task = self._task
+        job = dots.put(Job(_digest(task), _kernels.SOURCES, _parts.FIRST_WORK, task, self._index))
         threads: dots.Group[Mined] = dots.Group()
         running: dict[dots.Thread[Mined], tuple[float, Part]] = {}
         try:

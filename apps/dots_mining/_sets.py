@@ -24,6 +24,13 @@ class Sets(NamedTuple):
     def for_kernels(self) -> tuple[NDArray[np.int64], NDArray[np.uint32]]:
         return self.offsets.astype(np.int64, copy=False), self.labels.astype(np.uint32)
 
+    def renamed(self, names: Sequence[Any], others: Sequence[Any]) -> "Sets":
+        """With labels among `others`, which has all of `names`."""
+        if names is others:
+            return self
+        places = {name: place for place, name in enumerate(others)}
+        return self._replace(labels=np.array([places[x] for x in names], np.int32)[self.labels])
+
     def take(self, rows: NDArray[Any]) -> "Sets":
         starts = self.offsets[rows]
         sizes = self.offsets[1:][rows] - starts

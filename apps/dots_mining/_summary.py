@@ -42,6 +42,14 @@ class Counts:
         self.itemsets += itemsets
         return itemsets, entries
 
+    def certain_rules(self) -> int:
+        """At least so many have a confidence of 1: those with only optional items on the right."""
+        return sum(
+            groups * subsets * max(0, 2 ** (size - fixed) - 1 - (not fixed))
+            for (fixed, optional), groups in self._groups.items()
+            for size, subsets in _by_size(fixed, min(optional, 64), *self._sizes)
+        )
+
     def summary(self, transactions: int, items: int) -> Summary:
         by_size: Counter[int] = Counter()
         for shape, groups in self._groups.items():

@@ -6,7 +6,10 @@ import numpy as np
 
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets, Offsets, Words
-from dots_mining._query import Query
+from dots_mining._query import UNLIMITED, Query, codes_of
+from dots_mining._reading.cells import running
+
+Index = tuple[Offsets, Words]
 
 NO_RANK = 2**32 - 1
 _PACKED_ITEMS = 16  # As in kernels/fpgrowth.hpp.
@@ -19,6 +22,7 @@ class Ranking(NamedTuple):
     least: int
     items: Words
     supports: Words  # Of the ranked ones.
+    required: tuple[int, ...] = ()  # In every itemset. Only the baskets that hold them are mined.
 
     def ranks(self, item_count: int) -> Words:
         ranks = np.full(item_count, NO_RANK, np.uint32)
@@ -26,9 +30,10 @@ class Ranking(NamedTuple):
         return ranks
 
     def labels(self, names: tuple[Any, ...]) -> tuple[Words, list[Any]]:
-        """Each frequent item's place among their names, and those names."""
-        in_order = np.sort(self.items)
-        places = np.searchsorted(in_order, self.items).astype(np.uint32)
+        """Each frequent and then each required item's place among their names, and those names."""
+        items = np.concatenate([self.items, np.array(self.required, np.uint32)])
+        in_order = np.sort(items)
+        places = np.searchsorted(in_order, items).astype(np.uint32)
         return places, [names[item] for item in in_order.tolist()]
 
 
@@ -50,11 +55,27 @@ class Task(NamedTuple):
     def rows(self) -> tuple[Offsets, Words, Words, Words]:
         return self.offsets, self.items, self.weights, self.supports
 
-    def miner(self, cores: int) -> _kernels.Miner:
-        return _kernels.Miner(*self[:-1], cores)
+    def row_index(self) -> Index:
+        """For each item its rows, if the algorithm or the target needs that."""
+        if self.device == "cpu" and (self.algorithm == "eclat" or self.target != "all"):
+            return _kernels.row_index(*self.rows)
+        return np.zeros(0, np.int64), np.zeros(0, np.uint32)
+
+    def miner(self, cores: int, index: Index | None = None) -> _kernels.Miner:
+        return _kernels.Miner(*self[:-1], cores, *(index or self.row_index()))
 
 
-def rank(supports: np.typing.NDArray[Any], transactions: int, query: Query) -> Ranking:
+class Prepared(NamedTuple):
+    task: Task
+    ranking: Ranking
+    names: tuple[Any, ...]
+
+
+def rank(
+    supports: np.typing.NDArray[Any], transactions: int, query: Query, names: tuple[Any, ...]
+) -> Ranking:
+    supports = supports.copy()
+    supports[codes_of(query.exclude, names)] = 0
     least = query.least(transactions)
     frequent = np.flatnonzero(supports >= least)
     order = frequent[np.argsort(-supports[frequent].astype(np.int64), kind="stable")]
@@ -79,11 +100,31 @@ def make_task(rows: tuple[Offsets, Words, Words], ranking: Ranking, query: Query
     )
 
 
-def prepare(baskets: Baskets, query: Query) -> tuple[Task, Ranking]:
-    arrays, item_count = (baskets._offsets, baskets._codes), len(baskets.items)
-    ranking = rank(_kernels.supports(*arrays, item_count), len(baskets), query)
-    rows = _kernels.ranked_rows(*arrays, ranking.ranks(item_count), len(ranking.supports))
-    return make_task(rows, ranking, query), ranking
+def prepare(baskets: Baskets, query: Query) -> Prepared:
+    names, required = baskets.items, codes_of(query.require, baskets.items)
+    if both := set(required) & set(codes_of(query.exclude, names)):
+        raise ValueError(f"{names[min(both)]!r} is both required and excluded")
+    offsets, codes = baskets._offsets, baskets._codes
+    for code in required:
+        holds = np.diff(running(codes == code)[offsets]) > 0
+        offsets, codes = running(np.diff(offsets)[holds]), codes[np.repeat(holds, np.diff(offsets))]
+    # The kernels see neither the required items, nor the baskets without them.
+    least, holding = query.least(len(baskets)), len(offsets) - 1
+    smallest, largest = max(0, query.min_size - len(required)), query.max_size - len(required)
+    inner = query._replace(
+        min_count=least,
+        min_support=None,
+        min_size=smallest if holding >= least and largest >= 0 else UNLIMITED,
+        max_size=max(0, largest),
+        exclude=query.exclude + query.require,
+    )
+    supports = _kernels.supports(offsets, codes, len(names))
+    if largest < 1 and query.target == "all":
+        supports[:] = 0
+    ranking = rank(supports, holding, inner, names)
+    rows = _kernels.ranked_rows(offsets, codes, ranking.ranks(len(names)), len(ranking.supports))
+    task = make_task(rows, ranking, inner)
+    return Prepared(task, ranking._replace(transactions=len(baskets), required=(*required,)), names)
 
 
 def _fastest(ranking: Ranking, query: Query) -> str:

@@ -3,7 +3,7 @@
 import contextlib
 import fcntl
 import json
-import re
+import os
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -14,10 +14,9 @@ import pyarrow as pa
 from xopen import xopen
 
 from dots_mining import _arrow
-from dots_mining._itemsets import Itemsets
+from dots_mining._reports import Result, spelled, write_page, write_workbook
 from dots_mining._rules import Rules
 
-Result = Itemsets | Rules
 Writer = Callable[[Result, BinaryIO], None]
 
 _COMPRESSED = (".gz", ".bz2", ".xz")
@@ -27,7 +26,7 @@ def writer_for(path: Path, *, rules: bool) -> Writer:
     suffixes = [each.lower() for each in path.suffixes]
     compressed = path.suffix in _COMPRESSED
     writer = _WRITERS.get("".join(suffixes[-2:-1] if compressed else suffixes[-1:]))
-    if writer is None or (compressed and writer is write_parquet):
+    if writer is None or (compressed and writer in (write_parquet, write_workbook)):
         raise ValueError(
             f"cannot tell a format from the name {path}; end it with one of {', '.join(_WRITERS)}, "
             f"and for text perhaps one of {', '.join(_COMPRESSED)}"
@@ -35,6 +34,13 @@ def writer_for(path: Path, *, rules: bool) -> Writer:
     if rules and writer is write_fimi:
         raise ValueError("FIMI text holds only itemsets; write rules as .csv, .jsonl or .parquet")
     return writer
+
+
+def save(result: Result, path: str | os.PathLike[str]) -> None:
+    writer = writer_for(path := Path(path).expanduser(), rules=isinstance(result, Rules))
+    check_writable(path)
+    with replacing(path) as file:
+        writer(result, file)
 
 
 def check_writable(path: Path) -> None:
@@ -79,7 +85,7 @@ def write_parquet(result: Result, file: BinaryIO) -> None:
 
 def write_csv(result: Result, file: BinaryIO) -> None:
     """An itemset is one cell in braces, so a spreadsheet takes no item for a formula or a date."""
-    names = [re.sub(r"[\\,{}]", r"\\\g<0>", str(x)).replace('"', '""') for x in result._names]
+    names = [spelled(x).replace('"', '""') for x in result._names]
     schema = result._schema()
     cells = ['"{\0}"' if pa.types.is_list(kind) else "\0" for kind in schema.types]
     file.write(f"{','.join(schema.names)}\n".encode())
@@ -126,12 +132,12 @@ def _write_lines(
     def texts(values: Sequence[str]) -> pa.Array:
         return _arrow.strings(values).cast(pa.large_string())
 
-    spelled, pieces = texts(names), texts(f"{template}\n".split("\0"))
+    words, pieces = texts(names), texts(f"{template}\n".split("\0"))
     separator, nothing, unbounded = texts([between, "", infinity])
 
     def text(column: pa.Array) -> pa.Array:
         if pa.types.is_list(column.type):
-            items = spelled.take(column.values.indices)
+            items = words.take(column.values.indices)
             offsets = column.offsets.cast(pa.int64())
             return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), separator)
         # Few numbers are distinct, and writing a float is slow.
@@ -155,6 +161,8 @@ _WRITERS: dict[str, Writer] = {
     ".jsonl": write_json_lines,
     ".ndjson": write_json_lines,
     ".parquet": write_parquet,
+    ".xlsx": write_workbook,
+    ".html": write_page,
     ".dat": write_fimi,
     ".fimi": write_fimi,
     ".txt": write_fimi,

@@ -30,7 +30,7 @@ class CudaDevice:
         module = cupy.RawModule(code=source())
         try:
             module.compile()
-        except (RuntimeError, OSError) as error:
+        except (RuntimeError, OSError, cupy.cuda.compiler.CompileException) as error:
             raise dots.DotsError(
                 "CuPy cannot compile for this card; `pip install '.[cuda]'` in DOTS's source "
                 f"folder brings NVRTC and the CUDA headers ({error})"

@@ -15,7 +15,7 @@ from dots_mining._ranks.mining import RankMiner
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Team
 from dots_mining._search import on_threads
-from dots_mining._task import make_task, rank
+from dots_mining._task import Prepared, make_task, rank
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
     """
     drill, report = Drill(order.failures, team.rank), Report()
     counted, share = count_items(team, order.source, drill, report)
-    ranking = rank(counted.supports, sum(counted.sizes.values()), order.query)
+    ranking = rank(counted.supports, sum(counted.sizes.values()), order.query, counted.names)
 
     builder = Builder(team, order.source, counted, ranking, drill, report)
     builder.build(share, order.mode)
@@ -79,7 +79,9 @@ def run_rank(team: Team, order: Order, deliver: Callable[[Outcome, Finder], T]) 
         for part, mined in itertools.chain(miner.results, *parts):
             found.add(part, mined)
         found.at_least = None if wanted else miner.itemsets
-        delivered = deliver(Outcome(found, report.lines), on_threads(task, ranking, counted.names))
+        delivered = deliver(
+            Outcome(found, report.lines), on_threads(Prepared(task, ranking, counted.names))
+        )
         builder.checkpointer.discard(set(range(team.size)) - set(others))
         team.announce_delivery()
         return delivered

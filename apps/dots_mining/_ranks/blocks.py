@@ -11,7 +11,7 @@ from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
 from dots_mining._reading import text
 from dots_mining._reading.cells import Options
-from dots_mining._reading.sources import checked, is_text, read
+from dots_mining._reading.sources import checked, is_text, read_with
 
 _BLOCKS_PER_RANK = 20  # So a checkpoint follows each twentieth of a share.
 _LARGEST_BLOCK_BYTES = 2**23
@@ -83,7 +83,7 @@ def cut(source: Any, options: Options) -> tuple[Blocks, str]:
                 return found
         except InputError as error:
             raise InputError(f"{os.fspath(source)}: {error}") from None
-    baskets = read(source, **options._asdict())
+    baskets = read_with(source, options)
     return BasketBlocks(baskets), baskets.layout
 
 

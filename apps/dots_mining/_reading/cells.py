@@ -11,17 +11,33 @@ from numpy.typing import NDArray
 
 from dots_mining._baskets import Baskets, Offsets, check_size, clean
 
-Layout = Literal["baskets", "long", "onehot"]
+Layout = Literal["baskets", "long", "onehot", "categories"]
+Name = str | int  # Of a column, or its number from 1.
+Row = Sequence[Any]  # Cleaned cells.
+
+SAMPLE_ROWS = 2000
 
 _BLOCK_ROWS = 500  # Fewer new lists than make the garbage collector run.
 
 
 class Options(NamedTuple):
     layout: Layout | None = None
-    transaction_column: str | int | None = None
-    item_column: str | int | None = None
+    transaction_columns: tuple[Name, ...] = ()
+    item_column: Name | None = None
+    quantity_column: Name | None = None
+    ignore_columns: tuple[Name, ...] = ()
+    header: bool | None = None
     separator: str | None = None
     encoding: str | None = None
+    sheet: Name | None = None
+
+    def columns(self) -> list[Name]:
+        single = [each for each in (self.item_column, self.quantity_column) if each is not None]
+        return [*self.transaction_columns, *single, *self.ignore_columns]
+
+    def has_plain_rows(self) -> bool:
+        """Whether nothing says that a row is more than a basket."""
+        return self.layout in (None, "baskets") and not self.columns() and not self.header
 
 
 class Column(NamedTuple):
@@ -50,6 +66,14 @@ class Grid(NamedTuple):
             return self
         widths = np.diff(self.offsets)
         return Grid(running(widths[rows]), self.codes[np.repeat(rows, widths)], self.values)
+
+    def row(self, index: int) -> list[Any]:
+        """Of one that has cells, without the empty ones at its end."""
+        codes = self.codes[self.offsets[index] : self.offsets[index + 1]]
+        cells = [self.values[code] for code in codes.tolist()]
+        while cells[-1] is None:
+            cells.pop()
+        return cells
 
     def column(self, index: int) -> Column:
         places = self.offsets[:-1] + index

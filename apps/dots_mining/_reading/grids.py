@@ -1,76 +1,150 @@
-"""A text file's cells as a table: finds the header, and drops what is not the body."""
+"""A file's cells as a table: finds the header, and drops what is not the body."""
 
+import contextlib
+from collections import Counter
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import guessing
-from dots_mining._reading.cells import Grid, Options, running
-from dots_mining._reading.layouts import Plan, Table, to_baskets
+from dots_mining._reading import guessing, kinds
+from dots_mining._reading.cells import SAMPLE_ROWS, Grid, Options, running
+from dots_mining._reading.layouts import Plan, Table, padding_of, to_baskets
+from dots_mining._reading.view import NoSuchColumn, View, view_of
 
 ROWS = "a basket to a row"
 _MOST_TITLE_ROWS = 10
 
+Rows = list[list[Any]]
+
 
 def read_grid(grid: Grid, options: Options) -> Baskets:
-    has_cells = grid.has_cells()
+    has_cells, notes = grid.has_cells(), []
     numbers = np.flatnonzero(has_cells)
-    sample = [_row(grid, number) for number in numbers[: guessing.SAMPLE_ROWS]]
-    header, plan = _find_header(sample, options)
-    if plan is None:
-        return grid.only(has_cells).baskets(ROWS)
+    if ends_with_total(grid, numbers):
+        has_cells[numbers[-1]], numbers = False, numbers[:-1]
+        notes.append("its row of totals")
+    if options.header is not False and (titles := _titles(grid, numbers)):
+        has_cells[numbers[:titles]], numbers = False, numbers[titles:]
+        notes.append("its title")
+    sample = [grid.row(number) for number in numbers[:SAMPLE_ROWS]]
+    header, names, view, plan = _find_header(sample, options)
     widths = np.diff(grid.offsets)
-    names = list(range(1, int(widths.max()) + 1)) if header is None else sample[header]
+    if _is_plain(header, plan, sample):
+        return grid.only(has_cells).baskets(", without ".join([ROWS, *notes]))
     if header is not None:
         if plan.layout == "onehot":  # Where absence is an empty cell, a full row of them counts.
             written_out = all(len(row) == len(names) and None not in row for row in sample[header:])
-            has_cells |= (widths >= len(names)) & (len(names) > 1) & (not written_out)
+            full = (widths >= len(names)) & (len(names) > 1) & (not written_out)
+            has_cells |= full & ~grid.has_cells()
         has_cells[: numbers[header] + 1] = False
         has_cells &= ~_repeats(grid, numbers[header], len(names))
-    if plan.layout != "long" and not plan.split:
-        width = len(names) if plan.layout == "onehot" else int(widths.max())
-        plan = plan._replace(items=[each for each in range(width) if each != plan.transaction])
+        if plan.keys and len(totals := _subtotals(grid, has_cells)):
+            has_cells[totals], notes = False, [*notes, "its subtotals"]
     body, row_numbers = grid.only(has_cells), np.flatnonzero(has_cells) + 1
-    if plan.layout != "baskets" or plan.split:
+    seen = max(map(len, [names, *sample]))
+    if (plan.layout == "baskets" and not plan.split) or (header is None and not view.items):
+        later = range(seen, int(widths.max(initial=0)))  # Than any of the sample's.
+        plan = plan._replace(items=[*plan.items, *(later if plan.layout != "long" else ())])
+    elif header is not None:
         _check_widths(body, len(names), row_numbers)
-    return to_baskets(Table([*names, None], body.column, row_numbers), plan)
+    names = names or list(range(1, int(widths.max(initial=0)) + 1))
+    return to_baskets(
+        Table(names, body.column, row_numbers), plan._replace(notes=(*plan.notes, *notes))
+    )
 
 
 def is_plain(grid: Grid, options: Options) -> bool:
-    """Whether these first rows, none of them empty, are simply a basket each."""
-    sample = [_row(grid, number) for number in range(len(grid.offsets) - 1)]
-    return _find_header(sample, options)[1] is None
+    """Whether these first rows are simply a basket each."""
+    numbers = np.flatnonzero(grid.has_cells())
+    sample = [grid.row(number) for number in numbers.tolist()]
+    if _titles(grid, numbers) or ends_with_total(grid, numbers):
+        return False
+    header, _, _, plan = _find_header(sample, options)
+    return _is_plain(header, plan, sample)
 
 
-def _find_header(sample: list[list[Any]], options: Options) -> tuple[int | None, Plan | None]:
+def ends_with_total(grid: Grid, numbers: NDArray[Any]) -> bool:
+    return len(numbers) > 2 and kinds.is_total(last := grid.row(numbers[-1])) and len(last) > 1
+
+
+def _is_plain(header: int | None, plan: Plan, sample: Rows) -> bool:
+    everything = Plan("baskets", (), list(range(max(map(len, sample), default=0))))
+    return header is None and plan == everything and not padding_of(sample)
+
+
+def _titles(grid: Grid, numbers: NDArray[Any]) -> int:
+    """How many rows of a cell or two, which never recur, stand above the only empty rows."""
+    numbers = numbers[:SAMPLE_ROWS]
+    gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
+    if not len(gaps) or gaps[-1] > _MOST_TITLE_ROWS or len(numbers) - gaps[-1] < 4:
+        return 0
+    rows = [[cell for cell in grid.row(number) if cell is not None] for number in numbers]
+    counts, titles = Counter(cell for row in rows for cell in row), rows[: gaps[-1]]
+    worded = all(len(row) == 1 or str(row[0]).endswith(":") for row in titles)
+    return len(titles) * (
+        worded
+        and all(
+            counts[row[0]] == 1 and not kinds.ITEM.fullmatch(kinds.word(row[0])) for row in titles
+        )
+    )
+
+
+def _find_header(sample: Rows, options: Options) -> tuple[int | None, list[Any], View, Plan]:
     """The header is the first row, or follows a few short ones that make up a title."""
-    if not sample:
-        return None, None
-    width = sorted(map(len, sample))[len(sample) // 2]
-    for index, row in enumerate(sample[:_MOST_TITLE_ROWS]):
+    widths = sorted(map(len, sample)) or [0]
+    width, first = widths[len(widths) // 2], 0
+    for index, row in enumerate(sample[: _MOST_TITLE_ROWS * (options.header is not False)]):
         is_title = sum(cell is not None for cell in row) <= max(1, min(2, width - 2))
-        too_short = is_title and len(row) < width and options.layout == "onehot"
-        if not too_short and (plan := guessing.plan_under(row, sample[index + 1 :], options)):
-            return index, plan
+        if not (is_title and len(row) < width and options.layout == "onehot"):
+            names = _over_row_names(row, sample[index + 1 :])
+            with contextlib.suppress(NoSuchColumn):
+                view = view_of(names, sample[index + 1 :], options)
+                if plan := guessing.plan_under(view):
+                    return index, names, view, view.whole(plan)
+                if view.by_name or (row[0] is None and view.known.notes):
+                    return _under(index, sample, options)
         if not is_title:
+            first = index if widths[len(widths) // 10] == widths[-1] else 0
             break
-    plan = guessing.plan_without_header(sample, options)
-    return 0 if plan and guessing.looks_like_names(sample[0], sample[1:], plan) else None, plan
+    if not sample:
+        return None, [], view_of([], [], Options()), Plan("baskets", (), [])
+    if options.header:
+        return _under(first, sample, options)
+    view = view_of([], sample, options)
+    if options.header is None and guessing.looks_like_names(view._replace(rows=view.rows[first:])):
+        return _under(first, sample, options)
+    plan = guessing.plan_without_header(view, may_have_header=options.header is None)
+    return None, [], view, view.whole(plan)
 
 
-def _row(grid: Grid, index: int) -> list[Any]:
-    cells = [
-        grid.values[code]
-        for code in grid.codes[grid.offsets[index] : grid.offsets[index + 1]].tolist()
+def _under(index: int, sample: Rows, options: Options) -> tuple[int, list[Any], View, Plan]:
+    names = _over_row_names(sample[index], sample[index + 1 :])
+    view = view_of(names, sample[index + 1 :], options)
+    return index, names, view, view.whole(guessing.plan_without_header(view, may_have_header=False))
+
+
+def _over_row_names(header: list[Any], rows: Rows) -> list[Any]:
+    """R's `write.table` numbers the rows, and gives that column no cell in the header."""
+    numbered = all(
+        len(row) == len(header) + 1 and row[0] == str(at) for at, row in enumerate(rows, 1)
+    )
+    return [None, *header] if len(rows) > 3 and len(header) > 1 and numbered else header
+
+
+def _subtotals(grid: Grid, among: NDArray[np.bool_]) -> list[int]:
+    labels = [
+        code
+        for code, value in enumerate(grid.values)
+        if value and len(value) < 16 and not value[0].isdigit() and kinds.is_total([value])
     ]
-    while cells[-1] is None:
-        cells.pop()
-    return cells
+    rows = np.searchsorted(grid.offsets, np.flatnonzero(np.isin(grid.codes, labels)), "right") - 1
+    return [row for row in rows.tolist() if among[row] and kinds.is_total(grid.row(row))]
 
 
-def _repeats(grid: Grid, header: int, width: int) -> np.typing.NDArray[np.bool_]:
+def _repeats(grid: Grid, header: int, width: int) -> NDArray[np.bool_]:
     """The rows that equal the header, as where files were joined."""
     same = np.diff(grid.offsets) >= width
     for index in range(width):
@@ -81,7 +155,7 @@ def _repeats(grid: Grid, header: int, width: int) -> np.typing.NDArray[np.bool_]
     return same
 
 
-def _check_widths(body: Grid, width: int, row_numbers: np.typing.NDArray[Any]) -> None:
+def _check_widths(body: Grid, width: int, row_numbers: NDArray[Any]) -> None:
     filled = running(body.filled())
     beyond = (
         filled[body.offsets[1:]] - filled[np.minimum(body.offsets[:-1] + width, body.offsets[1:])]

@@ -3,7 +3,7 @@
 import io
 import os
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,33 +12,55 @@ import pyarrow as pa
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import frames
-from dots_mining._reading.cells import Layout, Options, encode
+from dots_mining._query import several
+from dots_mining._reading import formats, frames, plausible
+from dots_mining._reading.cells import Layout, Name, Options
 from dots_mining._reading.text import BLANKS, read_text
 
 _NAMED_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": BLANKS}
-_PARQUET = {".parquet", ".pq"}
-_NOT_TEXT = {".xlsx", ".xls", ".ods", ".zip", ".json", ".jsonl", ".ndjson", ".arff"}
+_UNREADABLE = {".xls", ".ods"}
 
 
 def read(
     source: Any,
     *,
     layout: Layout | None = None,
-    transaction_column: str | int | None = None,
-    item_column: str | int | None = None,
+    transaction_column: Name | Sequence[Name] | None = None,
+    item_column: Name | None = None,
+    quantity_column: Name | None = None,
+    ignore_column: Name | Sequence[Name] | None = None,
+    header: bool | None = None,
     separator: str | None = None,
     encoding: str | None = None,
+    sheet: Name | None = None,
 ) -> Baskets:
     """Read baskets once, to mine them at any threshold.
 
     The source is a path, a binary file, an iterable of baskets, a pandas, Polars or Arrow table, or
     a dense or sparse matrix. The layout is found from the data. If that is in doubt, an InputError
-    names the option that settles it. A column is given by name, or by number from 1.
+    names the option that settles it, and an implausible result gives an InputWarning. A column is
+    given by name, or by number from 1. Several, in a list, may be ignored or may key a basket.
     """
-    options = checked(Options(layout, transaction_column, item_column, separator, encoding))
+    keys, ignored = several(transaction_column), several(ignore_column)
+    columns = keys, item_column, quantity_column, ignored
+    return read_with(source, Options(layout, *columns, header, separator, encoding, sheet))
+
+
+def read_with(source: Any, options: Options) -> Baskets:
+    options = checked(options)
     if isinstance(source, Baskets):
         return source
+    baskets, is_file = _read(source, options), isinstance(source, str | os.PathLike | io.IOBase)
+    plausible.check(
+        baskets,
+        may_have_header=is_file
+        and options.header is None
+        and baskets.layout.startswith("a basket to"),
+    )
+    return baskets
+
+
+def _read(source: Any, options: Options) -> Baskets:
     if isinstance(source, str | os.PathLike):
         try:
             return _read_path(Path(source).expanduser(), options)
@@ -59,10 +81,12 @@ def read(
     if hasattr(source, "__arrow_c_stream__"):
         return frames.read_arrow(pa.table(source), options)
     if hasattr(source, "tocsr"):
+        if options.columns() or options.layout not in (None, "onehot"):
+            raise InputError("a sparse matrix is one-hot, and has no other columns")
         return frames.read_sparse(source)
     if isinstance(source, np.ndarray) and source.ndim == 2:
         return frames.read_dense(source, options)
-    return _read_lists(source, options)
+    return frames.read_lists(source, options)
 
 
 def checked(options: Options) -> Options:
@@ -84,7 +108,7 @@ def checked(options: Options) -> Options:
 
 
 def is_text(path: Path) -> bool:
-    return not _suffixes(path) & (_PARQUET | _NOT_TEXT)
+    return not _suffixes(path) & {*formats.READERS, *_UNREADABLE, ".zip"}
 
 
 def _suffixes(path: Path) -> set[str]:
@@ -93,43 +117,10 @@ def _suffixes(path: Path) -> set[str]:
 
 def _read_path(path: Path, options: Options) -> Baskets:
     suffixes = _suffixes(path)
-    if suffixes & _PARQUET:
-        from pyarrow import parquet
-
-        path.stat()
-        try:
-            table = parquet.read_table(path) if path.is_dir() else parquet.ParquetFile(path).read()
-        except pa.ArrowInvalid as error:
-            raise InputError(f"it cannot be read as Parquet: {error}") from None
-        stored_index = [name for name in table.column_names if name.startswith("__index_level_")]
-        return frames.read_arrow(table.drop_columns(stored_index), options)
-    if other := suffixes & _NOT_TEXT:
-        raise InputError(f"{min(other)} files cannot be read; save it as CSV or Parquet")
-    return read_text(path, options)
-
-
-def _read_lists(source: Any, options: Options) -> Baskets:
-    if not isinstance(source, Iterable) or isinstance(source, bytes):
-        raise InputError(f"cannot read baskets from a {type(source).__name__}")
-    if options.layout not in (None, "baskets") or any(options[1:3]):
-        raise InputError("each list is a basket; for another layout, give a data frame or a matrix")
-
-    def baskets() -> Iterator[Any]:
-        for number, basket in enumerate(
-            source.values() if isinstance(source, Mapping) else source, 1
-        ):
-            if type(basket) is list:
-                yield basket
-            elif isinstance(basket, str | bytes | Mapping) or not isinstance(basket, Iterable):
-                raise InputError(
-                    f"basket {number} is {basket!r:.60}; write them like [['tea', 'jam'], ['tea']]"
-                )
-            else:
-                yield list(basket)
-
-    try:
-        return encode(baskets()).baskets("a list for each basket")
-    except TypeError as error:
-        if "unhashable" not in str(error):
-            raise
-        raise InputError(f"an item must be like a string or a number: {error}") from None
+    if path.suffix.lower() == ".zip":
+        with formats.unzipped(path) as unpacked:
+            return _read_path(unpacked, options)
+    if other := suffixes & _UNREADABLE:
+        raise InputError(f"{min(other)} files cannot be read; save it as CSV or .xlsx")
+    known = suffixes & formats.READERS.keys()
+    return formats.READERS[min(known)](path, options) if known else read_text(path, options)

@@ -16,12 +16,15 @@ from xopen import xopen
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import grids, guessing
-from dots_mining._reading.cells import Options, encode
+from dots_mining._reading import doubts, grids, lists
+from dots_mining._reading.cells import SAMPLE_ROWS, Options, encode
+from dots_mining._reading.view import view_of
 
 BLANKS = " "
 MAX_LINE = 2**26
+_WHOLE_LINES = "\n"
 _SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "blanks"}
+_SEPARATORS[_WHOLE_LINES] = "line ends"
 _SPMF_NAME = re.compile(r"@ITEM=(\d+)=(.*)")
 _SPMF_COMMENT = re.compile(r"[#%]+(\s|$)|@[A-Z_]+(=|\s|$)")
 _NUMBERS = re.compile(r"[-\d\s]*")
@@ -32,11 +35,11 @@ _BLOCK_CHARACTERS = 2**20
 
 
 def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
-    with _opened(source, options.encoding) as text:
+    with opened(source, options.encoding) as text:
         head, separator = _begin(text, source, options)
         if _is_fimi(head, separator, options):
             return _read_fimi(text, head, _spmf_marks(head))
-        everything = itertools.chain(head, _lines(text))
+        everything = itertools.chain(head, lines(text))
         baskets = grids.read_grid(encode(_rows(everything, separator)), options)
     baskets.layout += _between(separator)
     return baskets
@@ -45,18 +48,19 @@ def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
 def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
     """The separator and the layout in words, if each line is a basket and needs no other line."""
     newline = "\n".encode(options.encoding or "utf-8").removeprefix(codecs.BOM_UTF8)
-    if newline != b"\n" or any(options[1:3]):
+    if newline != b"\n" or not options.has_plain_rows():
         return None
-    with _opened(path, options.encoding) as text:
+    with opened(path, options.encoding) as text:
         head, separator = _begin(text, path, options)
         if _is_fimi(head, separator, options):
             named = _spmf_marks(head) or _DROPPED in head or any(map(_SPMF_NAME.match, head))
             return None if named else (separator, _FIMI)
-        if separator == BLANKS or head[:1] == ["\n"]:  # It may have been Excel's hint.
+        if separator in (BLANKS, _WHOLE_LINES) or head[:1] == [
+            "\n"
+        ]:  # It may have been Excel's hint.
             return None
-        rows = _rows(itertools.chain(head, _lines(text)), separator)
-        filled = (row for row in rows if any(map(str.strip, row)))
-        grid = encode(itertools.islice(filled, guessing.SAMPLE_ROWS))
+        rows = _rows(itertools.chain(head, lines(text)), separator)
+        grid = encode(itertools.islice(rows, SAMPLE_ROWS))
     if not grids.is_plain(grid, options) or any("\n" in str(value) for value in grid.values):
         return None
     return separator, grids.ROWS + _between(separator)
@@ -67,8 +71,10 @@ def read_lines(data: bytes, separator: str, encoding: str | None) -> Baskets:
     text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8-sig")
     with explained(encoding):
         if separator != BLANKS:
-            grid = encode(_rows(_lines(text), separator))
-            return grid.only(grid.has_cells()).baskets(grids.ROWS)
+            grid = encode(_rows(lines(text), separator))
+            if grids.ends_with_total(grid, (filled := grid.has_cells()).nonzero()[0]):
+                raise InputError("the last row holds totals; remove it")
+            return grid.only(filled).baskets(grids.ROWS)
         names: dict[str, str | None] = {}
         baskets = _read_fimi(text, ["\n"], names)
     if names:
@@ -93,7 +99,7 @@ def explained(encoding: str | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
+def opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
     with (
         explained(encoding),
         xopen(source, "rb", threads=0) as data,
@@ -105,7 +111,7 @@ def _opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIO
 def _begin(text: io.TextIOWrapper, source: object, options: Options) -> tuple[list[str], str]:
     """The first lines, and the separator."""
     suffixes = {each.lower() for each in source.suffixes} if isinstance(source, Path) else set()
-    head, separator = _head(_lines(text)), options.separator
+    head, separator = _head(lines(text)), options.separator
     if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
         separator, head[0] = separator or hint[1], "\n"
     plain = [line for line in head if line.strip() and line[0] not in "#%@"]
@@ -119,14 +125,16 @@ def _between(separator: str) -> str:
 
 
 def _is_fimi(head: list[str], separator: str, options: Options) -> bool:
-    if separator != BLANKS or options.layout not in (None, "baskets") or any(options[1:3]):
+    if separator != BLANKS or not options.has_plain_rows():
+        return False
+    if view_of([], [line.split() for line in head if line.strip()], options).known.notes:
         return False
     if not options.layout:
         _check_fimi(head)
     return True
 
 
-def _lines(text: io.TextIOWrapper) -> Iterator[str]:
+def lines(text: io.TextIOWrapper) -> Iterator[str]:
     while line := text.readline(MAX_LINE):
         if len(line) == MAX_LINE:
             raise InputError(f"a line is over the limit of {MAX_LINE:,} characters")
@@ -138,12 +146,12 @@ def _without_strays(text: str) -> str:
     return text.replace("\0", "").replace("\ufeff", "")
 
 
-def _head(lines: Iterator[str]) -> list[str]:
+def _head(all_lines: Iterator[str]) -> list[str]:
     head, characters = [], 0
-    for line in lines:
+    for line in all_lines:
         head.append(line)
         characters += len(line)
-        if len(head) >= guessing.SAMPLE_ROWS or characters > _SAMPLE_CHARACTERS:
+        if len(head) >= SAMPLE_ROWS or characters > _SAMPLE_CHARACTERS:
             break
     return head
 
@@ -152,6 +160,8 @@ def _choose_separator(head: list[str], suffixes: set[str]) -> str:
     data = [line for line in head if line.strip() and not _SPMF_COMMENT.match(line)]
     if all(map(_NUMBERS.fullmatch, data)) and not any("\t" in x for x in data):
         return BLANKS
+    if lists.are_lists([line.strip() for line in data]):
+        return _WHOLE_LINES
     widths = {}
     for separator in "\t;|,":
         with contextlib.suppress(csv.Error):
@@ -193,7 +203,7 @@ def _check_fimi(head: list[str]) -> None:
     cells = [line.split() for _, line in rows]
     if len(cells) >= 4 and all(len(row) > 2 and set(row) <= {"0", "1"} for row in cells):
         raise InputError("there are only 0s and 1s; give --layout onehot, or --layout baskets")
-    guessing.check_not_long_form(cells, "the first column comes in runs")
+    doubts.check_not_long_form(cells, "a column comes in runs")
 
 
 def _spmf_marks(head: list[str]) -> dict[str, str | None]:
@@ -216,20 +226,20 @@ def _read_fimi(text: io.TextIOWrapper, head: list[str], names: dict[str, str | N
             if "#" in block or "%" in block or "@" in block:
                 block = "\n".join(filter(is_data, block.split("\n")))
             yield block + "\n"
-            block = text.read(_BLOCK_CHARACTERS) + next(_lines(text), "")
+            block = text.read(_BLOCK_CHARACTERS) + next(lines(text), "")
 
     offsets, codes, words = _kernels.read_fimi(blocks())
     values = [names.get(word, word) for word in words]
     return Baskets(offsets, codes, values, _FIMI)
 
 
-def _rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
-    if separator == BLANKS:
-        yield from map(str.split, lines)
+def _rows(given: Iterable[str], separator: str) -> Iterator[list[str]]:
+    if separator in (BLANKS, _WHOLE_LINES):
+        yield from (line.split() if separator == BLANKS else [line] for line in given)
         return
     # The line added at the end closes nothing, so a quote left open shows as a cell that has it.
     end, before, previous = os.urandom(8).hex(), 0, None
-    rows = csv.reader(itertools.chain(lines, [end]), delimiter=separator, skipinitialspace=True)
+    rows = csv.reader(itertools.chain(given, [end]), delimiter=separator, skipinitialspace=True)
     try:
         for row in rows:
             if previous is not None:

@@ -55,22 +55,29 @@ struct Database {
     }
 };
 
-// For each item, the rows that hold it.
+// For each item, the rows that hold it. It too may be a view of arrays that slots share.
 class RowIndex {
 public:
-    explicit RowIndex(const Database& data) : starts_(data.item_count + 2) {
-        for (int64_t at = 0; at < data.offsets[data.rows]; ++at) ++starts_[data.items[at] + 2];
-        for (size_t item = 2; item < starts_.size(); ++item) starts_[item] += starts_[item - 1];
-        rows_.resize(starts_.back());
+    std::vector<int64_t> own_starts;
+    std::vector<uint32_t> own_rows;
+
+    RowIndex(const int64_t* starts, const uint32_t* rows) : starts_(starts), rows_(rows) {}
+    RowIndex(RowIndex&&) = default;
+    explicit RowIndex(const Database& data) : own_starts(data.item_count + 2) {
+        int64_t* starts = own_starts.data();
+        for (int64_t at = 0; at < data.offsets[data.rows]; ++at) ++starts[data.items[at] + 2];
+        for (size_t item = 2; item < own_starts.size(); ++item) starts[item] += starts[item - 1];
+        own_rows.resize(own_starts.back());
         for (uint32_t row = 0; row < data.rows; ++row)
-            for (Item item : data.row(row)) rows_[starts_[item + 1]++] = row;
+            for (Item item : data.row(row)) own_rows[starts[item + 1]++] = row;
+        starts_ = starts, rows_ = own_rows.data();
     }
-    const uint32_t* begin(Item item) const { return rows_.data() + starts_[item]; }
-    const uint32_t* end(Item item) const { return rows_.data() + starts_[item + 1]; }
+    const uint32_t* begin(Item item) const { return rows_ + starts_[item]; }
+    const uint32_t* end(Item item) const { return rows_ + starts_[item + 1]; }
 
 private:
-    std::vector<size_t> starts_;
-    std::vector<uint32_t> rows_;
+    const int64_t* starts_;
+    const uint32_t* rows_;
 };
 
 // Renumbers a row's items and sorts them, in linear time, by way of a two-level bitset.

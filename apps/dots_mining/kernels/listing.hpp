@@ -19,13 +19,17 @@ public:
     };
 
     Listing(const uint32_t* nodes, size_t words, const uint32_t* labels, bool all_fixed,
-            size_t min_size, size_t max_size)
+            size_t min_size, size_t max_size, const std::vector<Label>& required)
         : next_(nodes),
           end_(nodes + words),
           labels_(labels),
           all_fixed_(all_fixed),
           min_size_(min_size),
-          max_size_(max_size) {}
+          max_size_(max_size),
+          levels_(1) {
+        levels_[0].fixed = required;
+        levels_[0].fixed.resize((levels_[0].fixed_count = required.size()) + SLACK);
+    }
 
     // Stops when the batch is full, even within a node. The next call carries on.
     void fill(Batch& batch) {

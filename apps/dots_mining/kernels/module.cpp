@@ -12,6 +12,7 @@
 #include "listing.hpp"
 #include "packed_tree.hpp"
 #include "prepost.hpp"
+#include "rule_search.hpp"
 #include "rules.hpp"
 
 namespace py = pybind11;
@@ -153,8 +154,8 @@ public:
     Miner(const std::string& algorithm, Array<int64_t> offsets, Array<Item> items,
           Array<Count> weights, Array<Count> supports, Count transactions, uint32_t universal,
           Count least, const std::string& target, uint32_t min_size, uint32_t max_size,
-          size_t cores)
-        : arrays_(py::make_tuple(offsets, items, weights, supports)),
+          size_t cores, Array<int64_t> index_starts, Array<uint32_t> index_rows)
+        : arrays_(py::make_tuple(offsets, items, weights, supports, index_starts, index_rows)),
           data_(view(offsets, items, weights, supports)),
           query_{
               least,
@@ -162,9 +163,9 @@ public:
               universal,
               target == "all" ? Target::all : target == "closed" ? Target::closed : Target::maximal,
               min_size,
-              max_size} {
+              max_size},
+          index_(index_starts.data(), index_rows.data()) {
         py::gil_scoped_release released;
-        if (algorithm == "eclat" || query_.target != Target::all) index_.emplace(data_);
         if (algorithm == "fpgrowth") root_.emplace<fpgrowth::Root>(data_, cores);
         if (algorithm == "prepost") root_.emplace<prepost::Root>(data_);
     }
@@ -175,13 +176,13 @@ public:
         {
             py::gil_scoped_release released;
             Part part{std::move(start), floor, end, budget, listing};
-            Walk walk(data_, index_ ? &*index_ : nullptr, query_, part);
+            Walk walk(data_, &index_, query_, part);
             if (auto* trees = std::get_if<fpgrowth::Root>(&root_))
                 outcome = trees->mine(walk);
             else if (auto* tree = std::get_if<prepost::Root>(&root_))
                 outcome = walk.run(*tree);
             else
-                outcome = walk.run(eclat::Root(data_, *index_));
+                outcome = walk.run(eclat::Root(data_, index_));
         }
         py::list tallies;
         for (size_t fixed = 0; fixed < outcome.tallies.size(); ++fixed)
@@ -195,7 +196,7 @@ private:
     py::tuple arrays_;
     Database data_;
     Query query_;
-    std::optional<RowIndex> index_;
+    RowIndex index_;  // Of empty arrays, unless eclat or the target needs it.
     std::variant<std::monostate, fpgrowth::Root, prepost::Root> root_;
 };
 
@@ -203,12 +204,12 @@ template <class Label>
 void bind_listing(py::module_& module, const char* name) {
     py::class_<Listing<Label>>(module, name)
         .def(py::init([](Array<uint32_t> nodes, Array<uint32_t> labels, bool all_fixed,
-                         size_t min_size, size_t max_size) {
+                         size_t min_size, size_t max_size, std::vector<Label> required) {
                  return new Listing<Label>(nodes.data(), nodes.size(), labels.data(), all_fixed,
-                                           min_size, max_size);
+                                           min_size, max_size, required);
              }),
              py::arg().noconvert(), py::arg().noconvert(), py::arg(), py::arg(), py::arg(),
-             py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
+             py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
         .def("take", [](Listing<Label>& listing, size_t most_rows, size_t most_labels) {
             Array<int32_t> offsets(most_rows + 1), counts(most_rows);
             Array<Label> labels(most_labels + Listing<Label>::SLACK);
@@ -239,6 +240,34 @@ py::tuple find_rules(const Rules& rules, Array<int64_t> offsets, Array<uint32_t>
                           row);
 }
 
+// `asked` has the fields of a RuleQuery. Ctrl-C stops it.
+py::tuple search_rules(Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                       Array<Count> supports, py::kwargs asked) {
+    RuleQuery query;
+    auto take = [&](auto& field, const char* name) {
+        field = asked[name].cast<std::decay_t<decltype(field)>>();
+    };
+    take(query.transactions, "transactions"), take(query.least, "least");
+    take(query.min_confidence, "min_confidence"), take(query.min_lift, "min_lift");
+    take(query.top, "top"), take(query.limit, "limit"), take(query.log_levels, "log_levels");
+    take(query.min_size, "min_size"), take(query.max_size, "max_size");
+    take(query.max_right, "max_right"), take(query.drop_redundant, "drop_redundant");
+    take(query.required, "required");
+    take(query.may_be_left, "may_be_left"), take(query.may_be_right, "may_be_right");
+    query.by = Measure(asked["by"].cast<int>());
+    const Database data = view(offsets, items, weights, supports);
+    std::optional<RuleSearch> search;
+    {
+        py::gil_scoped_release released;
+        search.emplace(data, query, [] {
+            py::gil_scoped_acquire held;
+            if (PyErr_CheckSignals()) throw py::error_already_set();
+        });
+    }
+    return py::make_tuple(to_array(std::move(search->offsets)), to_array(std::move(search->items)),
+                          to_array(std::move(search->counts)));
+}
+
 }  // namespace
 
 PYBIND11_MODULE(_kernels, module) {
@@ -252,8 +281,25 @@ PYBIND11_MODULE(_kernels, module) {
     module.def("tree_rows", &tree_rows);
     py::class_<Miner>(module, "Miner")
         .def(py::init<const std::string&, Array<int64_t>, Array<Item>, Array<Count>, Array<Count>,
-                      Count, uint32_t, Count, const std::string&, uint32_t, uint32_t, size_t>())
+                      Count, uint32_t, Count, const std::string&, uint32_t, uint32_t, size_t,
+                      Array<int64_t>, Array<uint32_t>>())
         .def("mine", &Miner::mine);
+    module.def("row_index", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                               Array<Count> supports) {
+        auto build = [](const Database& data) { return RowIndex(data); };
+        RowIndex index = released(build, view(offsets, items, weights, supports));
+        return py::make_tuple(to_array(std::move(index.own_starts)),
+                              to_array(std::move(index.own_rows)));
+    });
+    module.def("search_rules", &search_rules);
+    module.def("measure", py::vectorize([](int by, double all, double left, double right,
+                                           double both) {
+                   return Tallied{all, left, right, both}[Measure(by)];
+               }));
+    module.def("is_significant", py::vectorize([](double log_level, double all, double left,
+                                                  double right, double both) {
+                   return Tallied{all, left, right, both}.is_significant(log_level);
+               }));
     module.def("row_lists", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
                                Array<Count> supports, bool whole) {
         auto lists = released(device::row_lists, view(offsets, items, weights, supports), whole);
@@ -280,13 +326,14 @@ PYBIND11_MODULE(_kernels, module) {
     bind_listing<int32_t>(module, "Listing32");
     py::class_<Rules>(module, "Rules")
         .def(py::init([](Array<int64_t> offsets, Array<uint32_t> items, Array<Count> counts,
-                         Count transactions, double min_confidence, double min_lift) {
+                         Count transactions, double min_confidence, double min_lift,
+                         bool drop_redundant) {
                  py::gil_scoped_release released;
                  return new Rules(offsets.data(), items.data(), counts.data(), counts.size(),
-                                  transactions, min_confidence, min_lift);
+                                  transactions, min_confidence, min_lift, drop_redundant);
              }),
              py::arg().noconvert(), py::arg().noconvert(), py::arg().noconvert(), py::arg(),
-             py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+             py::arg(), py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
              py::keep_alive<1, 4>())
         .def("find", &find_rules);
     module.def("instruction_sets", [] {

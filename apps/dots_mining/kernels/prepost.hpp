@@ -19,6 +19,12 @@ struct NList : Extension {
     const Code *begin, *end;
 };
 
+struct Node {
+    Item item;
+    uint32_t parent, post;
+    Count count;
+};
+
 // The nodes of `upper` that lie above nodes of `lower`, with those nodes' counts. It gives up, and
 // returns a support below `least`, as soon as too much of `lower` has found no ancestor.
 inline NList intersect(const NList& upper, const NList& lower, Count least, Code* out) {
@@ -44,13 +50,67 @@ inline NList intersect(const NList& upper, const NList& lower, Count least, Code
     return both;
 }
 
-// Itemsets that differ only in their first item.
+// Itemsets that differ only in their first item, in the order of those.
 struct Class : Extensions<NList> {
+    const Node* nodes;
+
+    // The N-lists of `candidates` with an itemset, by climbing the tree from the nodes of its own.
+    template <class Candidate>
+    static Class above(const Code* begin, const Code* end, const Candidate* candidates,
+                       size_t count, const Node* nodes, Walk& walk) {
+        auto climb = [&](auto step) {
+            for (const Code* own = begin; own != end; ++own) {
+                if (own + 8 < end) __builtin_prefetch(&nodes[own[8].pre]);
+                for (uint32_t pre = nodes[own->pre].parent; pre; pre = nodes[pre].parent)
+                    step(nodes[pre], pre, own->count);
+            }
+        };
+        Word* sums = walk.sums.data();  // Steps in the high half, and support in the low.
+        size_t steps = 0;
+        climb([&](const Node& node, uint32_t, Count weight) {
+            sums[node.item] += Word(1) << 32 | weight, ++steps;
+        });
+        walk.work += count + 14 * steps;
+        Class found{{walk.arena.take<NList>(std::min(count, steps)), 0}, nodes};
+        Code* store = walk.arena.take<Code>(steps);
+        uint32_t* numbers = walk.numbers.data();
+        for (const Candidate* each = candidates; each != candidates + count; ++each) {
+            const Word sum = sums[each->item];
+            if (Count(sum) < walk.least) continue;
+            if (Count(sum) == walk.support()) {
+                walk.add_perfect(each->item);
+            } else {
+                numbers[each->item] = uint32_t(found.count);
+                found.entries[found.count++] = {{each->item, Count(sum)}, store, store};
+                store += sum >> 32;
+            }
+        }
+        climb([&](const Node& node, uint32_t pre, Count weight) {
+            sums[node.item] = 0;
+            const uint32_t number = numbers[node.item];  // It may be left from another class.
+            if (number >= found.count || found.entries[number].item != node.item) return;
+            NList& list = found.entries[number];
+            Code* last = const_cast<Code*>(list.end);
+            if (last != list.begin && last[-1].pre == pre)
+                last[-1].count += weight;
+            else
+                *last = {pre, node.post, weight}, ++list.end;
+        });
+        return found;
+    }
+
     void descend(size_t index, Walk& walk) const {
         const NList& lower = entries[index];
         const size_t length = lower.end - lower.begin;
-        if (length == 1) return descend_single_path(index, walk);
-        Class child{{walk.arena.take<NList>(index), 0}};
+        if (length == 1 && index < 8) return descend_single_path(index, walk);
+        // On sparse data most merges find nothing, so climbing is cheaper.
+        size_t merging = 0;
+        const size_t climbing = 40 * length + index;
+        for (size_t at = 0; at < index && merging <= climbing; ++at)
+            merging += 6 + length + (entries[at].end - entries[at].begin);
+        if (merging > climbing)
+            return walk.arrive(above(lower.begin, lower.end, entries, index, nodes, walk));
+        Class child{{walk.arena.take<NList>(index), 0}, nodes};
         size_t room = 0;
         for (const NList* upper = entries; upper != &lower; ++upper)
             room += std::min<size_t>(length, upper->end - upper->begin);
@@ -85,11 +145,6 @@ private:
 // The PPC-tree, in pre-order. Siblings keep the order in which they first occurred.
 class Root {
 public:
-    struct Node {
-        Item item;
-        uint32_t parent, post;
-        Count count;
-    };
     std::vector<Node> nodes;
 
     explicit Root(const Database& data)
@@ -131,48 +186,14 @@ public:
     size_t size() const { return extensions_.size(); }
     const Extension& operator[](size_t item) const { return extensions_[item]; }
 
-    // The N-lists of pairs come from climbing the tree, which is cheaper than merging single
-    // items'.
     void descend(size_t item, Walk& walk) const {
-        struct Step {
-            Item item;
-            Code code;
-        };
-        std::vector<Step> steps;
-        Word* sums =
-            walk.arena.zeros<Word>(item);  // Steps in the high half, and support in the low.
-        for (size_t at = starts_[item]; at < starts_[item + 1]; ++at) {
-            if (at + 8 < starts_[item + 1]) __builtin_prefetch(&nodes[by_item_[at + 8]]);
-            const Node& own = nodes[by_item_[at]];
-            for (uint32_t pre = own.parent; pre; pre = nodes[pre].parent) {
-                steps.push_back({nodes[pre].item, {pre, nodes[pre].post, own.count}});
-                sums[nodes[pre].item] += Word(1) << 32 | own.count;
-            }
+        const size_t count = starts_[item + 1] - starts_[item];
+        Code* own = walk.arena.take<Code>(count);
+        for (size_t at = 0; at < count; ++at) {
+            const uint32_t pre = by_item_[starts_[item] + at];
+            own[at] = {pre, nodes[pre].post, nodes[pre].count};
         }
-        walk.work += 2 * item + 12 * steps.size();
-        Class pairs{{walk.arena.take<NList>(item), 0}};
-        Code **ends = walk.arena.zeros<Code*>(item),
-             *store = walk.arena.take<Code>(steps.size() + item);
-        for (Item other = 0; other < item; ++other) {
-            Count support = Count(sums[other]);
-            if (support == walk.support()) {
-                walk.add_perfect(other);
-            } else if (support >= walk.least) {
-                *(ends[other] = store) = {0, 0, 0};  // Stands before the list, and matches no step.
-                pairs.entries[pairs.count++] = {{other, support}, store + 1, nullptr};
-                store += 1 + (sums[other] >> 32);
-            }
-        }
-        for (const Step& step : steps)
-            if (Code*& last = ends[step.item]) {
-                if (last->pre == step.code.pre)
-                    last->count += step.code.count;
-                else
-                    *++last = step.code;
-            }
-        for (size_t at = 0; at < pairs.count; ++at)
-            pairs.entries[at].end = ends[pairs[at].item] + 1;
-        walk.arrive(pairs);
+        walk.arrive(Class::above(own, own + count, extensions_.data(), item, nodes.data(), walk));
     }
 
 private:

@@ -7,7 +7,7 @@
 
 #include <stdexcept>
 
-#include "database.hpp"
+#include "measures.hpp"
 
 namespace dots {
 
@@ -18,14 +18,15 @@ public:
     };
 
     Rules(const int64_t* offsets, const uint32_t* items, const Count* counts, size_t rows,
-          Count transactions, double min_confidence, double min_lift)
+          Count transactions, double min_confidence, double min_lift, bool drop_redundant)
         : offsets_(offsets),
           items_(items),
           counts_(counts),
           rows_(rows),
           transactions_(transactions),
           min_confidence_(min_confidence),
-          min_lift_(min_lift) {
+          min_lift_(min_lift),
+          drop_redundant_(drop_redundant) {
         while (!index_rows())
             if (++seed_ == 8) throw std::invalid_argument("an itemset is listed twice");
     }
@@ -84,7 +85,8 @@ private:
             if (double(count) / left.count < min_confidence_) continue;
             const Slot& right = table_[slot_of(longer)];
             if (double(Word(count) * transactions_) / double(Word(left.count) * right.count) >=
-                min_lift_) {
+                    min_lift_ &&
+                !(drop_redundant_ && has_shorter(left, longer, count))) {
                 search.found.antecedents.push_back(left.row);
                 search.found.consequents.push_back(right.row);
                 search.found.unions.push_back(search.row);
@@ -93,12 +95,23 @@ private:
         }
     }
 
+    bool has_shorter(const Slot& left, Word right, Count both) const {
+        std::vector<Item> items(items_ + offsets_[left.row], items_ + offsets_[left.row + 1]);
+        auto with = [&](Word more) {
+            return [=](const std::vector<Item>& some) {
+                return table_[slot_of(key(some.data(), some.size()) + more)].count;
+            };
+        };
+        return is_redundant(items, left.count, both, with(0), with(right));
+    }
+
     const int64_t* offsets_;
     const uint32_t* items_;
     const Count* counts_;
     size_t rows_;
     Count transactions_;
     double min_confidence_, min_lift_;
+    bool drop_redundant_;
     Word seed_ = 0;
     std::vector<Slot> table_;
 };

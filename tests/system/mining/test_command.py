@@ -96,7 +96,10 @@ def test_a_terminal_gets_a_table(project, flags):
         ("shop.csv --min-support 5", "25%"),
         ("shop.csv --min-count 1 --rules", "--min-confidence"),
         ("shop.csv --min-count 1 --summary -o kept.csv", "--summary"),
-        ("shop.csv --min-count 1 -o out.xlsx", ".parquet"),
+        ("shop.csv --min-count 1 -o out.pdf", ".parquet"),
+        ("shop.csv --min-count 1 --consequent x", "--consequent needs --rules"),
+        ("shop.csv --min-count 1 --require salt", "no basket has"),
+        ("shop.csv --top 1 --target maximal", "depends on"),
         ("shop.csv --min-count 1 -o no/out.csv", "cannot write"),
         ("shop.csv --min-count 1 -o shop.csv", "overwrite"),
         ("shop.csv --min-count 1 -o kept.dat", "blanks"),
@@ -110,6 +113,28 @@ def test_an_error_is_short_and_loses_nothing(project, flags, cause):
     assert cause in err and "Traceback" not in err
     contents = {each.name: each.read_text() for each in project.folder.iterdir()}
     assert contents == {"shop.csv": SHOP, "kept.dat": "kept"}
+
+
+def test_the_best_rules_for_an_item_need_no_threshold(project):
+    flags = "- --rules --top 1 --by jaccard --consequent =1+1 --drop-redundant"
+    (row,) = csv.DictReader(io.StringIO(run(project, *flags.split(), stdin=SHOP).out))
+    assert (row["antecedents"], float(row["jaccard"])) == ("{salt\\, fine}", 2 / 3)
+
+
+def test_a_sweep_and_the_notes_help_to_choose_a_threshold(project):
+    lines = run(project, "-", "--sweep", stdin=SHOP).out.splitlines()
+    assert lines == ["min_support,min_count,itemsets", "90%,3,1", "60%,2,3", "20%,1,7"]
+    assert "comes to one" in run(project, "-", "--min-support", "1%", stdin=SHOP).err
+    assert "No itemset" in run(project, "-", "--min-count", 9, stdin=SHOP).err
+
+
+def test_a_basket_may_have_two_keys_and_a_doubt_is_said_even_when_quiet(project):
+    text = "who,day,item,qty\n1,1,tea,1\n1,2,tea,1\n2,1,tea,-1\n2,1,jam,1\n"
+    flags = "- -q --summary --min-count 1 --transaction-column who --transaction-column day".split()
+    done = run(project, *flags, stdin=text)
+    assert json.loads(done.out)["support_sum"] == 5 and done.err.startswith("Warning: column 'qty'")
+    done = run(project, *flags, "--quantity-column", "qty", stdin=text)
+    assert json.loads(done.out)["support_sum"] == 3 and not done.err
 
 
 def test_generated_data_is_seeded_and_has_the_asked_shape(project):

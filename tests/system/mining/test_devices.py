@@ -36,7 +36,7 @@ def search(data, algorithm, *, listing, memory_bytes=None, work=10**12, device=N
     """Without any Commander. Also returns the number of parts."""
     wanted = {"target": "all", "min_size": 1, "max_size": None, **wanted}
     query, baskets = make_query(None, **wanted, algorithm=algorithm, device=KIND), read(data)
-    task, ranking = prepare(baskets, query)
+    task, ranking, _ = prepare(baskets, query)
     miner = DeviceMiner(task, device or the_device(), memory_bytes)
     found, parts = Found(query, 10**8 if listing else None, ranking, baskets.items), [Part()]
     for part in parts:

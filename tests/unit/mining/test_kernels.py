@@ -106,7 +106,7 @@ def test_real_files_get_the_known_answers(case):
 
 def test_the_prepost_papers_example_has_its_n_lists():
     data = read([list(basket) for basket in ("acgf", "eacb", "ecbi", "bfh", "bfecd")])
-    task, ranking = prepare(data, make_query(None, 2, "all", 1, None, "prepost"))
+    task, ranking, _ = prepare(data, make_query(None, 2, "all", 1, None, "prepost"))
     names = [data.items[item] for item in ranking.items]
     starts, codes = _kernels.n_lists(*task.rows)
     lists = [list(map(tuple, each)) for each in np.split(codes.reshape(-1, 3), starts[1:-1])]

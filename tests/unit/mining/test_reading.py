@@ -55,6 +55,8 @@ FILES = {
     "titled.csv": "Sales report,,\n,,\nDate,Transaction,Item\n"
     + lines(("1/2/26", *x) for x in PAIRS),
     "joined.csv": "order,item\n" + lines(PAIRS[:4]) + "order,item\n" + lines(PAIRS[4:]),
+    "lists.csv": "order,items\n" + lines(enumerate(f'"{list(x)}"' for x in BASKETS)),
+    "braces.csv": "order,items\n" + lines(enumerate('"{' + ",".join(x) + '}"' for x in BASKETS)),
     "onehot.csv": lines([NAMES, *flags(1, 0)]),
     "booleans.csv": lines([NAMES, *flags("TRUE", "FALSE")], ";"),
     "ticks.csv": lines([NAMES, *flags("x", "")]),
@@ -116,7 +118,11 @@ BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
     [
         ("who,what\n" + lines(PAIRS), "--transaction-column and --item-column", BY_NAME),
         (lines(PAIRS), "looks like a table", {"layout": "long"}),
-        (lines((n, *x) for n, x in enumerate(BASKETS)), "never repeats", {"transaction_column": 1}),
+        (
+            lines((3 * n, *x) for n, x in enumerate(BASKETS)),
+            "never repeats",
+            {"transaction_column": 1},
+        ),
         (
             "order,sku,item\n" + lines((a, a, b) for a, b in PAIRS),
             "--item-column",
@@ -127,13 +133,10 @@ BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
             "holds commas",
             {"layout": "baskets"},
         ),
-        *(
-            (
-                "order,items\n" + lines(enumerate(map(write, BASKETS))),
-                "holds",
-                {"layout": "baskets"},
-            )
-            for write in (";".join, lambda x: f'"{list(x)}"', lambda x: '"{' + ",".join(x) + '}"')
+        (
+            "order,items\n" + lines(enumerate(map(";".join, BASKETS))),
+            "holds",
+            {"layout": "baskets"},
         ),
         (
             lines([f'"{",".join(x)}"'] for x in BASKETS),
@@ -166,7 +169,7 @@ def test_a_doubt_is_named_and_its_option_settles_it(tmp_path, content, doubt, op
         ("a.dat", lines(((n // 3, n % 7) for n in range(30)), " "), "comes in runs"),
         ("a.csv", "order,items\n" + lines((n, "tea jam") for n in range(9)), "put commas"),
         ("a.csv", "a,cart\n1,2\n0,1\n1,2\n1,0\n", "could hold ids or be an item"),
-        ("a.xlsx", "PK", "save it as CSV"),
+        ("a.xls", "PK", "save it as CSV"),
         ("a.parquet", "a,b\n", "cannot be read as Parquet"),
     ],
     ids=range(12),

@@ -98,7 +98,7 @@ def test_a_selection_gives_the_rules_that_split_its_own_itemsets(query):
 
 
 def test_the_top_rules_have_the_most_lift(monkeypatch):
-    monkeypatch.setattr("dots_mining._rules._BATCH_RULES", 50)
+    monkeypatch.setattr("dots_mining._rule_finding._BATCH_RULES", 50)
     itemsets = mine(BASKETS, min_count=4)
     ranked = sorted(itemsets.rules(0.2), key=lambda x: (-x.lift, -x.confidence, -x.support))
     assert list(itemsets.rules(0.2, top=25)) == ranked[:25]
