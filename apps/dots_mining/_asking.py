@@ -10,10 +10,10 @@ import numpy as np
 from dots_mining._baskets import Baskets
 from dots_mining._errors import TooLarge
 from dots_mining._found import Found, Progress
-from dots_mining._itemsets import SMALL_ITEMSETS, Itemsets, is_small
+from dots_mining._itemsets import Itemsets
 from dots_mining._measures import RuleQuery
 from dots_mining._query import Query
-from dots_mining._rule_finding import search_rules
+from dots_mining._rule_finding import search_rules, suits_a_table, table_limits
 from dots_mining._rules import Rules
 from dots_mining._search import on_threads, probe
 from dots_mining._sets import Sets
@@ -59,11 +59,14 @@ def rules_in(
         return itemsets_in(baskets, query, None, limit, progress)._rules(asked)
     _note_threshold(baskets, query)
     everything = query._replace(require=(), min_size=1)
-    found, is_all = probe(
-        whole := prepare(baskets, everything), everything, SMALL_ITEMSETS, listing=False
-    )
-    if is_all and is_small(found.summary()) and found.count() <= limit and not query.require:
-        return on_threads(whole)(query, limit).itemsets(on_threads(whole))._rules(asked)
+    whole = prepare(baskets, everything)
+    if not query.require:
+        most = min(limit, table_limits(whole.task)[0])
+        found, is_all = probe(whole, everything, most, listing=False)
+        if is_all and suits_a_table(found.summary(), whole.task):
+            return (
+                on_threads(whole, progress)(query, limit).itemsets(on_threads(whole))._rules(asked)
+            )
     return search_rules(whole, query, asked, limit)
 
 

@@ -5,9 +5,10 @@ from decimal import Decimal
 from typing import Any
 
 from dots_mining._errors import TooLarge
-from dots_mining._itemsets import Chunks, Itemsets, is_small
+from dots_mining._itemsets import Chunks, Itemsets
 from dots_mining._parts import Mined, Part
 from dots_mining._query import Query
+from dots_mining._rule_finding import suits_a_table
 from dots_mining._summary import Counts, Summary
 from dots_mining._task import Prepared, Ranking
 
@@ -74,7 +75,11 @@ class Found:
         itemsets = Itemsets(summary, self._chunks, labels, names, shape, more, limit)
         itemsets._items, itemsets._required = self._names, labels[len(self._ranking.items) :]
         itemsets._certain_rules = self._counts.certain_rules()
-        if whole and query.target == "all" and (query.require or not is_small(summary)):
+        if (
+            whole
+            and query.target == "all"
+            and (query.require or not suits_a_table(summary, whole.task))
+        ):
             itemsets._source = whole, query
         return itemsets
 

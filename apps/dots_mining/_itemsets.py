@@ -24,15 +24,9 @@ from dots_mining._summary import Summary
 from dots_mining._task import Prepared
 
 MEMORY_BYTES = 2**27  # Further nodes wait in a temporary file.
-SMALL_ITEMSETS, _SMALL_SPLITS = 2**18, 2**25  # Up to here, rules come from a table of them all.
 _STREAM_ROWS = 2**18
 _TABLE_ROWS = 2**24
 _LABELS_PER_ROW = 32  # A batch of longer itemsets has fewer rows.
-
-
-def is_small(summary: Summary) -> bool:
-    splits = sum(count << min(size, 64) for size, count in summary.by_size.items())
-    return summary.itemsets <= SMALL_ITEMSETS and splits <= _SMALL_SPLITS
 
 
 class Itemset(NamedTuple):

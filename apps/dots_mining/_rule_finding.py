@@ -14,10 +14,28 @@ from dots_mining._reading.cells import running
 from dots_mining._rules import Found, Rules
 from dots_mining._sets import Sets
 from dots_mining._summary import Summary
-from dots_mining._task import Prepared
+from dots_mining._task import Prepared, Task
 
 _BATCH_RULES = 2**18
+_SPARSE_TABLE, _DENSE_TABLE = (2**18, 2**25), (2**23, 2**35)
 _TESTED_SIZE = 1000  # A larger rule has the level of this size, which none can meet.
+
+
+def table_limits(task: Task) -> tuple[int, int]:
+    """The most itemsets, and splits of them, for which a table is the better way to a few rules.
+
+    On dense rows the search is slow, and its bounds skip little.
+    """
+    is_dense = 3 * len(task.items) > len(task.weights) * len(task.supports)
+    return _DENSE_TABLE if is_dense else _SPARSE_TABLE
+
+
+def suits_a_table(summary: Summary, task: Task) -> bool:
+    itemsets, splits = table_limits(task)
+    return (
+        summary.itemsets <= itemsets
+        and sum(n << min(size, 64) for size, n in summary.by_size.items()) <= splits
+    )
 
 
 def too_many_rules(limit: int, where: str) -> TooLarge:
@@ -65,6 +83,10 @@ def split_itemsets(
         total = min(total + batches[-1].shape[1], top or limit + 1)
         if top:
             batches = [rules._with(np.hstack(batches))._top(top)._found]
+            if total == top and asked.by in ("lift", "confidence"):  # Skip what cannot beat them.
+                worst = rules._measures(batches[0][:, -1:], [asked.by])[1][0]
+                rarest = int(counts.min()) / every if asked.by == "lift" else 1
+                kernel.raise_confidence(worst * rarest * (1 - 1e-9))
         if total > limit:
             raise too_many_rules(limit, f", in the first {row:,} of {len(own.counts):,} itemsets")
     return rules._with(np.hstack(batches))

@@ -23,7 +23,7 @@ def start_of(view: View) -> str:
 
 
 def check_plain_baskets(view: View, *, may_have_header: bool) -> None:
-    width, padding = len(view.places), padding_of(view.rows[1:])
+    width, padding = len(view.places), padding_of(view.rows[1:]) if len(view.places) > 2 else set()
     rows = [[x for x in row if x not in padding] if padding else row for row in view.rows]
     rows = [row for row in rows if row]
     columns: dict[Any, set[int]] = {}

@@ -101,9 +101,7 @@ private:
             uint32_t* rows = arena_.take<uint32_t>(parent.count);
             level = {rows, 0, nullptr};
             for (size_t at = 0; at < parent.count; ++at)
-                if (Path row = data_.row(parent.rows[at]);
-                    std::binary_search(row.begin(), row.end(), item))
-                    rows[level.count++] = parent.rows[at];
+                if (data_.row(parent.rows[at]).has(item)) rows[level.count++] = parent.rows[at];
             work_ += 20 * parent.count;
         }
         for (const Column& column : columns_) bits_of_[column.item] = nullptr;

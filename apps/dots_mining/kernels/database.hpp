@@ -29,6 +29,7 @@ struct Path {
     Count weight;
     const Item* begin() const { return items; }
     const Item* end() const { return items + length; }
+    bool has(Item item) const { return std::binary_search(begin(), end(), item); }
 };
 
 // An item that can extend an itemset, and the support of the longer set.

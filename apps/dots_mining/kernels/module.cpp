@@ -335,6 +335,7 @@ PYBIND11_MODULE(_kernels, module) {
              py::arg().noconvert(), py::arg().noconvert(), py::arg().noconvert(), py::arg(),
              py::arg(), py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
              py::keep_alive<1, 4>())
+        .def("raise_confidence", &Rules::raise_confidence)
         .def("find", &find_rules);
     module.def("instruction_sets", [] {
         std::vector<std::string> names;

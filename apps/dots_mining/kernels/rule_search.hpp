@@ -1,9 +1,10 @@
 // Rules straight from the rows, for questions that few of very many itemsets answer.
 //
-// It picks a right side and then a left side, depth first. Adding items can at best make a rule
-// certain at its present support, which bounds every measure (as in Webb's OPUS). So for the best k
-// it skips what cannot beat the worst so far. It tries each size in turn, so that ties go to short
-// rules, and those soon give a high bar.
+// It picks one side and then the other, depth first: the right one first, unless the left has fewer
+// items to choose from. More items can at best keep the support, and rid a side of all the baskets
+// that lack the other. That bounds every measure (as in Webb's OPUS), so for the best k it skips
+// what cannot beat the worst so far. It tries each size in turn, so that ties go to short rules, and
+// those soon give a high bar.
 #pragma once
 
 #include <array>
@@ -11,6 +12,7 @@
 #include <queue>
 
 #include "arena.hpp"
+#include "counter.hpp"
 #include "measures.hpp"
 
 namespace dots {
@@ -37,13 +39,15 @@ public:
     // `poll` is called now and then, and may throw.
     RuleSearch(const Database& data, const RuleQuery& query, std::function<void()> poll)
         : data_(data),
-          index_(data),
+          count_(data, steps_),
           query_(query),
           poll_(poll),
           sums_(data.item_count),
           places_(data.item_count),
           is_taken_(data.item_count),
-          known_(1 << 18) {
+          left_first_(choices(query.may_be_left) < choices(query.may_be_right)),
+          first_(left_first_ ? left_ : right_),
+          second_(left_first_ ? right_ : left_) {
         std::vector<uint32_t> rows;
         Count support = 0;
         for (uint32_t row = 0; row < data.rows; ++row)
@@ -82,11 +86,13 @@ private:
             return key != other.key ? key > other.key : serial < other.serial;
         }
     };
-    struct Known {
-        std::array<Item, 7> items;
-        Count count = 0;
-    };
 
+    static size_t choices(const std::vector<bool>& allowed) {
+        return std::count(allowed.begin(), allowed.end(), true);
+    }
+    bool has_room(const Items& side) const {
+        return &side == &left_ || right_.size() < query_.max_right;
+    }
     size_t size() const { return left_.size() + right_.size(); }
     bool is_full() const { return counts.size() / 3 > query_.limit; }
 
@@ -97,74 +103,92 @@ private:
         return !query_.top || best_.size() < query_.top || key(rule) > best_.top().key;
     }
 
-    // Whether a certain rule of this support, with a right side in so many baskets, would be kept.
-    bool is_promising(Count support, Count right) const {
-        const Tallied best{double(query_.transactions), double(support), double(right), double(support)};
-        return best[Measure::lift] >= query_.min_lift && beats_the_worst(best) && !is_full();
+    Tallied tallied(Count first, Count second, Count both) const {
+        if (!left_first_) std::swap(first, second);
+        return {double(query_.transactions), double(first), double(second), double(both)};
     }
-    bool may_be_significant(Count support, size_t size) const {
-        if (query_.log_levels.empty()) return true;
-        const double most = std::min<double>(support, query_.transactions / 2);
-        return -Tallied::log_choose(query_.transactions, most) <= log_level(size) + 1e-6;
+    bool passes(const Tallied& rule) const {
+        return rule[Measure::confidence] >= query_.min_confidence &&
+               rule[Measure::lift] >= query_.min_lift && beats_the_worst(rule) && !is_full();
+    }
+    bool is_significant(const Tallied& rule, size_t size) const {
+        return query_.log_levels.empty() || rule.is_significant(log_level(size));
     }
     double log_level(size_t size) const {
         return query_.log_levels[std::min(size, query_.log_levels.size() - 1)];
     }
 
-    // The same for any larger right side. Each measure peaks at one of these supports, or else lift
-    // decides, which the bound for the least support covers.
-    bool may_grow_right(Count support) const {
-        if (right_.size() >= query_.max_right || is_full()) return false;
-        const double all = query_.transactions;
-        if (all / query_.least < query_.min_lift) return false;
-        for (Count each : {query_.least, support, support - 1, std::min(support, Count(all / 2))})
+    // Whether this first side, or a larger one, could give a rule of at least this size. Each
+    // measure peaks at one of these supports.
+    bool is_promising_first(Count support, size_t size) const {
+        const double all = query_.transactions, most = std::min<double>(support, Count(all / 2));
+        if (is_full() || all / query_.least < query_.min_lift ||
+            !is_significant({all, most, most, most}, size))
+            return false;
+        for (Count each : {query_.least, support, support - 1, Count(most)})
             if (double both = std::max(each, query_.least); beats_the_worst({all, both, both, both}))
                 return true;
         return false;
     }
+    bool is_promising_second(Count first, Count both, size_t size) const {
+        const Tallied best = tallied(first, both, both);
+        return passes(best) && is_significant(best, size);
+    }
 
     void place_required(size_t at, const Rows& rows) {
-        if (at == query_.required.size()) return grow_right(rows, data_.item_count);
+        if (at == query_.required.size()) return grow_first(rows, data_.item_count);
         const Item item = query_.required[at];
         for (Items* side : {&left_, &right_})
-            if (side == &left_ ? query_.may_be_left[item]
-                               : query_.may_be_right[item] && right_.size() < query_.max_right) {
+            if (allowed_in(*side)[item] && has_room(*side)) {
                 side->push_back(item);
                 place_required(at + 1, rows);
                 side->pop_back();
             }
     }
 
-    void grow_right(const Rows& rows, Item limit) {
-        if (!may_be_significant(rows.support, size() + left_.empty())) return;
-        if (!right_.empty())
-            grow_left(rows, data_.item_count, left_.empty() ? rows.support : count(right_), 0);
-        if (!may_grow_right(rows.support)) return;
-        if (size() + left_.empty() >= size_) return void(has_larger_ = true);
-        branch(rows, limit, query_.may_be_right, right_, true,
-               [&](const Branch& each) { grow_right(each.rows, each.item); });
+    const std::vector<bool>& allowed_in(const Items& side) const {
+        return &side == &left_ ? query_.may_be_left : query_.may_be_right;
     }
 
-    // `before` is the count of the left side without its last item, if that is known.
-    void grow_left(const Rows& rows, Item limit, Count right, Count before) {
-        if (!is_promising(rows.support, right) || !may_be_significant(rows.support, size())) return;
-        Count left = 0;
+    void grow_first(const Rows& rows, Item limit) {
+        const size_t least_size = size() + second_.empty();
+        if (!is_promising_first(rows.support, least_size)) return;
+        if (!first_.empty())
+            grow_second(rows, data_.item_count, second_.empty() ? rows.support : count_(first_), 0);
+        if (!has_room(first_)) return;
+        if (least_size >= size_) return void(has_larger_ = true);
+        branch(
+            rows, limit, first_, true,
+            [&](Count support) { return is_promising_first(support, least_size + 1); },
+            [&](const Branch& each) { grow_first(each.rows, each.item); });
+    }
+
+    // `before` is the count of the second side without its last item, if that is known.
+    void grow_second(const Rows& rows, Item limit, Count first, Count before) {
+        const Count both = rows.support;
+        if (!is_promising_second(first, both, size())) return;
+        Count second = 0;
         const bool is_due = !query_.top || size() == size_;
-        if (!left_.empty() && (is_due || query_.drop_redundant)) {
-            left = count(left_);
-            if (query_.drop_redundant && left == before) return;
-            if (is_due && size() >= query_.min_size) consider(left, right, rows.support);
-            if (query_.drop_redundant && left == rows.support) return;
+        const bool stops_if_redundant = query_.drop_redundant && !left_first_;
+        if (!second_.empty() && (is_due || stops_if_redundant)) {
+            second = count_(second_);
+            if (stops_if_redundant && second == before) return;
+            if (is_due && size() >= query_.min_size) consider(tallied(first, second, both));
+            if (stops_if_redundant && second == both) return;
         }
+        if (!has_room(second_)) return;
         if (size() >= size_) return void(has_larger_ = true);
-        branch(rows, limit, query_.may_be_left, left_, size() + 1 < size_,
-               [&](const Branch& each) { grow_left(each.rows, each.item, right, left); });
+        branch(
+            rows, limit, second_, size() + 1 < size_,
+            [&](Count support) { return is_promising_second(first, support, size() + 1); },
+            [&](const Branch& each) { grow_second(each.rows, each.item, first, second); });
     }
 
-    // Visits each frequent extension below `limit`, with its rows if those are wanted.
-    template <class Visit>
-    void branch(const Rows& rows, Item limit, const std::vector<bool>& allowed, Items& side,
-                bool with_rows, Visit visit) {
+    // Visits each promising extension below `limit`, with its rows if those are wanted.
+    template <class Test, class Visit>
+    void branch(const Rows& rows, Item limit, Items& side, bool with_rows, Test is_promising,
+                Visit visit) {
+        const std::vector<bool>& allowed = allowed_in(side);
         Arena::Scope scope(arena_);
         auto each_entry = [&](auto act) {
             for (const uint32_t* row = rows.rows; row != rows.rows + rows.count; ++row)
@@ -180,10 +204,15 @@ private:
         });
         work(rows.count + seen_.size());
         Branch *first = arena_.take<Branch>(seen_.size()), *last = first;
+        Count hopeless = query_.least - 1;  // Less support is never more promising.
         for (Item item : seen_) {
             const Word sum = std::exchange(sums_[item], 0);
             places_[item] = nullptr;
-            if (Count(sum) < query_.least || !allowed[item] || is_taken_[item]) continue;
+            if (Count(sum) <= hopeless || !allowed[item] || is_taken_[item]) continue;
+            if (!is_promising(Count(sum))) {
+                hopeless = Count(sum);
+                continue;
+            }
             if (with_rows) places_[item] = arena_.take<uint32_t>(sum >> 32);
             *last++ = {item, {places_[item], sum >> 32, Count(sum)}};
         }
@@ -194,6 +223,7 @@ private:
         std::sort(first, last, [](const Branch& one, const Branch& other) {
             return Extension{one.item, one.rows.support} < Extension{other.item, other.rows.support};
         });
+        if (query_.by == Measure::lift && &side == &first_) std::reverse(first, last);
         for (; first != last; ++first) {
             side.push_back(first->item), is_taken_[first->item] = true;
             visit(*first);
@@ -201,18 +231,16 @@ private:
         }
     }
 
-    void consider(Count left, Count right, Count both) {
-        const Tallied rule{double(query_.transactions), double(left), double(right), double(both)};
-        if (rule[Measure::confidence] < query_.min_confidence ||
-            rule[Measure::lift] < query_.min_lift || !beats_the_worst(rule) ||
-            (!query_.log_levels.empty() && !rule.is_significant(log_level(size()))))
-            return;
-        auto alone = [&](const Items& some) { return count(some); };
+    void consider(const Tallied& rule) {
+        if (!passes(rule) || !is_significant(rule, size())) return;
+        auto alone = [&](const Items& some) { return count_(some); };
         auto with_right = [&](Items some) {
             some.insert(some.end(), right_.begin(), right_.end());
-            return count(some);
+            return count_(some);
         };
-        if (query_.drop_redundant && is_redundant(left_, left, both, alone, with_right)) return;
+        if (query_.drop_redundant &&
+            is_redundant(left_, Count(rule.left), Count(rule.both), alone, with_right))
+            return;
         if (!query_.top) return emit(left_, right_, rule);
         best_.push({key(rule), serial_++, left_, right_, rule});
         if (best_.size() > query_.top) best_.pop();
@@ -227,33 +255,9 @@ private:
         counts.insert(counts.end(), {Count(rule.left), Count(rule.right), Count(rule.both)});
     }
 
-    // How many baskets hold these items. Short sets are remembered.
-    Count count(const Items& some) {
-        if (some.size() == 1) return data_.supports[some[0]];
-        sorted_.assign(some.begin(), some.end());
-        std::sort(sorted_.rbegin(), sorted_.rend());
-        Known wanted, *known = &wanted;
-        if (sorted_.size() <= wanted.items.size()) {
-            wanted.items.fill(NONE);
-            std::copy(sorted_.begin(), sorted_.end(), wanted.items.begin());
-            Word hash = 0;
-            for (Item item : sorted_) hash = mix(hash + item + 1);
-            known = &known_[hash & (known_.size() - 1)];
-            if (known->count && known->items == wanted.items) return known->count;
-        }
-        const Item rarest = sorted_.front();
-        sorted_.erase(sorted_.begin());
-        for (const uint32_t* row = index_.begin(rarest); row != index_.end(rarest); ++row)
-            if (holds(*row, sorted_)) wanted.count += data_.weights[*row];
-        work(index_.end(rarest) - index_.begin(rarest));
-        return (*known = wanted).count;
-    }
-
     bool holds(uint32_t index, const Items& some) const {
         const Path row = data_.row(index);
-        return std::all_of(some.begin(), some.end(), [&](Item item) {
-            return std::binary_search(row.begin(), row.end(), item);
-        });
+        return std::all_of(some.begin(), some.end(), [&](Item item) { return row.has(item); });
     }
 
     void work(size_t steps) {
@@ -261,17 +265,19 @@ private:
     }
 
     const Database& data_;
-    const RowIndex index_;
+    uint64_t steps_ = 0;
+    Counter count_;
     const RuleQuery& query_;
     std::function<void()> poll_;
     Arena arena_;
     std::vector<Word> sums_;  // Rows in the high half, and support in the low.
     std::vector<uint32_t*> places_;
     std::vector<bool> is_taken_;
-    std::vector<Known> known_;
-    Items left_, right_, seen_, sorted_;
+    Items left_, right_, seen_;
+    const bool left_first_;
+    Items &first_, &second_;
     std::priority_queue<Kept> best_;  // The worst is on top.
-    size_t size_ = 0, serial_ = 0, steps_ = 0;
+    size_t size_ = 0, serial_ = 0;
     bool has_larger_ = false;
 };
 

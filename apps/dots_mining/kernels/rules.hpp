@@ -31,6 +31,8 @@ public:
             if (++seed_ == 8) throw std::invalid_argument("an itemset is listed twice");
     }
 
+    void raise_confidence(double least) { min_confidence_ = std::max(min_confidence_, least); }
+
     // Appends the rules whose two sides make up these items.
     void find(const uint32_t* items, size_t size, Found& found) const {
         Word whole = key(items, size);

@@ -12,7 +12,7 @@ import pytest
 from scipy.stats import fisher_exact
 
 from baskets import ALGORITHMS, brute_force, listed, random_baskets
-from dots_mining import TooLarge, _asking, _itemsets, count, mine, rules, sweep
+from dots_mining import TooLarge, _asking, _rule_finding, count, mine, rules, sweep
 from dots_mining._measures import MEASURES
 from matrices import matrix
 
@@ -107,7 +107,8 @@ def all_rules(baskets, query, asked):
 
 @matrix(first=range(0, 800, 100), searching=[True, False], quick=2)
 def test_both_ways_to_rules_agree_with_trying_everything(monkeypatch, first, searching):
-    monkeypatch.setattr(_itemsets, "_SMALL_SPLITS", -1 if searching else 2**25)
+    for name in ("_SPARSE_TABLE", "_DENSE_TABLE") * searching:
+        monkeypatch.setattr(_rule_finding, name, (0, 0))
     seen = 0
     for seed in range(first, first + 100):
         chance, baskets = sample(seed)
