@@ -51,6 +51,10 @@ def peak_mb(process):
     )
 
 
+def cpu_s(own):
+    return sum(sum(each.cpu_times()[:2]) for each in [own, *own.children(recursive=True)])
+
+
 def ours():
     import psutil
 
@@ -61,15 +65,16 @@ def ours():
     logging.getLogger("dots_mining").addHandler(log := logging.handlers.BufferingHandler(100))
     with dots.local(slots=2):
         dots_mining.mine([[1, 2], [1]], min_count=1, fault_tolerance=mode).to_arrow()
-        start = time.perf_counter()
+        start, cpu_before_s = time.perf_counter(), cpu_s(psutil.Process())
         options = {"fault_tolerance": mode, "inject_failure": 0.8 if failure else None}
         table = dots_mining.mine(path, min_support=support, **options).to_arrow()
-        seconds = time.perf_counter() - start
+        seconds, used_s = time.perf_counter() - start, cpu_s(psutil.Process()) - cpu_before_s
         memory = sum(map(peak_mb, psutil.Process().children(recursive=True)))
     took = re.search(r"took ([\d.]+) s", " ".join(each.getMessage() for each in log.buffer))
     assert bool(took) == bool(failure)
     return {
         "seconds": seconds,
+        "cpu_s": used_s,
         "peak_mb": memory,
         "recovery_s": float(took[1]) if took else 0,
         "itemsets": len(table),

@@ -86,13 +86,23 @@ def listing(rounds: int) -> None:
     harness.show(["Listing (s)", *columns], with_means(rows))
 
 
-def targets(_: int) -> None:
-    for case in hard_cases("list") + hard_cases("count"):
-        for target in ("closed", "maximal"):
-            expected = case | {"itemsets": case[target]}
-            if case[target] is not None:
-                figures = measure(target, expected, ["eclat", "fpgrowth", "prepost"], 1)
-                print(title(case), target, *(f"{each['seconds']:.2f}" for each in figures.values()))
+def targets(rounds: int) -> None:
+    names = ["auto", "pyfim-fpgrowth", "pyfim-eclat"]
+    for target in ("closed", "maximal"):
+        rows = {}
+        for case in hard_cases("list"):
+            figures = measure(target, case | {"itemsets": case[target]}, names, rounds)
+            times = [each["seconds"] for each in figures.values()]
+            rows[title(case)] = [*times, min(times[1:]) / times[0]]
+        harness.show([f"Counting {target} sets (s)", *names, "x auto"], with_means(rows))
+
+
+def top(rounds: int) -> None:
+    case = {"file": "retail.dat.gz", "min_count": 2, "itemsets": 100}
+    figures = measure("top", case, ["search", "listing", "any-size"], rounds)
+    for name, each in figures.items():
+        print(f"Top rules for an item, {name}: {each['seconds']:.2f} s, {each['peak_mb']:.0f} MB")
+    print(f"{figures['listing']['seconds'] / figures['search']['seconds']:.0f}x; target 20x")
 
 
 def slots(rounds: int) -> None:
@@ -166,7 +176,8 @@ def scale(_: int) -> None:
 
 def main() -> None:
     parts = {
-        each.__name__: each for each in (counting, listing, targets, slots, command, rules, scale)
+        each.__name__: each
+        for each in (counting, listing, targets, slots, command, rules, top, scale)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -37,7 +37,8 @@ def pyfim():
     gc.disable()
     if work == "list":
         return lambda: mine(rows, supp=-least, report="a"), len
-    return lambda: mine(rows, supp=-least, report="#"), lambda x: int(sum(x.values()))
+    target = {"closed": "c", "maximal": "m"}.get(work, "s")
+    return lambda: mine(rows, target, supp=-least, report="#"), lambda x: int(sum(x.values()))
 
 
 def rusket():
@@ -67,6 +68,22 @@ def watch_memory():
         time.sleep(0.1)
 
 
+def top_rules(data):
+    """The best 100 for one item. To list them all, rules can have no more than three items."""
+    import pyarrow.compute as pc
+
+    import dots_mining
+
+    query = {"min_count": least, "max_size": None if name == "any-size" else 3}
+    if name != "listing":
+        return dots_mining.rules(data, **query, top=100, consequents="41").to_arrow()
+    table = dots_mining.mine(data, **query).rules(0).to_arrow()
+    table = table.filter(pc.equal(pc.list_value_length(table["consequents"]), 1))
+    table = table.filter(pc.equal(pc.list_flatten(table["consequents"]).cast("string"), "41"))
+    keys = [(each, "descending") for each in ("lift", "confidence", "count")]
+    return table.take(pc.select_k_unstable(table, 100, keys))
+
+
 def ours():
     import dots
     import dots_mining
@@ -80,6 +97,8 @@ def ours():
 
         itemsets = dots_mining.mine(data, min_count=least)
         return lambda: getattr(itemsets.rules(0.5), f"to_{name}")(), len
+    if work == "top":
+        return lambda: top_rules(data), len
     stack.enter_context(dots.local(slots=1 if name == "one-slot" else 2))
     alone_s, head_start.ALONE_S = head_start.ALONE_S, 0
     warming = [[(row + at * at) % 97 for at in range(25)] for row in range(300)]

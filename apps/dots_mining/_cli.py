@@ -251,7 +251,9 @@ def _check_together(file: str, output: Path | None, given: dict[str, Any]) -> No
             raise click.UsageError(
                 "--sweep takes only options that read the file or select itemsets"
             )
-    elif len(thresholds) > 1 or not (thresholds or (given["top"] and not elsewhere)):
+    elif given["top"] and elsewhere and not thresholds:
+        raise click.UsageError("on ranks or a device, --top needs --min-support or --min-count too")
+    elif len(thresholds) > 1 or not (thresholds or given["top"]):
         raise click.UsageError(
             "give either --min-support, such as 1%, or --min-count; --sweep helps to choose one"
         )

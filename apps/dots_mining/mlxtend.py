@@ -130,7 +130,7 @@ def _mine(
 
 
 def _check_no_nulls(df: Any) -> None:
-    if not all(map(pd.api.types.is_bool_dtype, df.dtypes)) and df.isna().any(axis=None):
+    if any(each != np.bool_ for each in df.dtypes) and df.isna().any(axis=None):
         raise ValueError(
             "the frame has missing cells, for which DOTS has no estimate of support; fill them "
             "with False, or drop those rows"

@@ -83,7 +83,7 @@ function arrange(nodes, edges) {
     for (const a of nodes) {
       [a.dx, a.dy] = [-0.04 * a.x, -0.06 * a.y];
       for (const b of nodes) {
-        const push = 160 / ((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + 1);
+        const push = (a.name && b.name ? 1200 : 160) / ((a.x - b.x) ** 2 + (a.y - b.y) ** 2 + 1);
         [a.dx, a.dy] = [a.dx + push * (a.x - b.x), a.dy + push * (a.y - b.y)];
       }
     }

@@ -50,6 +50,7 @@ class DirectCadical(Cadical):
     def solve(
         self, assumptions: Sequence[int], conflicts: int = ANY_CONFLICTS, seconds: float = math.inf
     ) -> bool | None:
+        _method("17reset_assumptionsEv")(self._this)  # Ctrl-C may have left those of another call.
         assumed = array.array("i", assumptions)
         self._call_for_each("6assumeEi", *assumed.buffer_info())
         if conflicts != ANY_CONFLICTS:

@@ -274,6 +274,9 @@ class Coordinator:
             except TimeoutError:
                 return
             turn, report, wait_s = self._turns.pop(thread), dots.join(thread), 0
+            if report.has_failed and self._dealer.more_kissats:
+                self._dealer.more_kissats = False
+                logging.getLogger("dots_sat").warning("a worker's Kissat failed, so CaDiCaLs race")
             if self._proof and report.model is None:
                 if report.serial != self._serials.get(report.solver, 0) + 1:
                     self._dealer.generation += 1  # Later lemmas rest on a lost report.

@@ -14,7 +14,7 @@ _PATHS_PER_TURN = 64
 
 class Dealer:
     def __init__(self, *, more_kissats: bool) -> None:
-        self._more_kissats = more_kissats
+        self.more_kissats = more_kissats
         self.slots = 0
         self.has_kissat = False
         self.kissat_runs = True  # A slot is then left idle, so that Kissat has its core.
@@ -47,7 +47,7 @@ class Dealer:
 
     def _race(self, number: int, strategy: Strategy) -> Turn:
         """A Kissat's turns are longer, since each loads an image."""
-        if self._more_kissats:
+        if self.more_kissats:
             seconds = min(_LONGEST_TURN_S, TURN_S + strategy.race_s / self.slots / 2)
             return Turn([], number, seconds, 0, self.generation, number + 1)
         return Turn([], number, TURN_S, 0, self.generation)

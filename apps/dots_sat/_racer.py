@@ -60,6 +60,9 @@ class Racer:
     def active_variables(self) -> int:
         return self._kissat.active_variables() if self._kissat else 0
 
+    def is_resumed(self) -> bool:
+        return bool(self._kissat and self._kissat.is_resumed)
+
     def is_alive(self) -> bool:
         return bool(self._kissat and self._kissat.alive())
 

@@ -66,6 +66,7 @@ class Solver:
         inner = self._inner(assumed)
         alone_until = min(deadline, time.monotonic() + _ALONE_S)
         while (verdict := self._cadical.solve(inner, seconds=_SLICE_S)) is None:
+            self._cadical.configure({"lucky": 0})  # Its first guesses could use up every slice.
             if time.monotonic() >= alone_until:
                 return self._solve_together(assumed, deadline)
         if not verdict:
@@ -86,8 +87,8 @@ class Solver:
         numbers = self._numbers
         for variable in map(abs, literals):
             if variable not in numbers:
-                numbers[variable] = len(self._originals)
                 self._originals.append(variable)
+                numbers[variable] = len(self._originals) - 1
         return [numbers[each] if each > 0 else -numbers[-each] for each in literals]
 
     def _outer(self, literals: list[int]) -> list[int]:

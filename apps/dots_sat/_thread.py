@@ -31,6 +31,7 @@ class Report(NamedTuple):
     solver: bytes
     serial: int  # Counts the solver's turns, since its proof must have no gap.
     proof: bytes
+    has_failed: bool = False  # A Kissat could not run.
 
 
 @dots.fork(checkpoint=False, version=1)
@@ -72,7 +73,9 @@ def race(problem: Problem, learned: Literals, turn: Turn) -> Report:
             racer.run_if(True)
             alive = racer.is_alive()
             steps, model = racer.answer()
-            if (racer.save_if_due() or not alive) and time.monotonic() - start >= turn.seconds:
+            if not (alive or steps or model is not None or racer.is_resumed()):
+                return Report([], None, 0, b"", 0, b"", has_failed=True)
+            if racer.save_if_due() and time.monotonic() - start >= turn.seconds:
                 break
     return Report([*steps], model, time.monotonic() - start, b"", 0, b"")
 

@@ -39,6 +39,7 @@ def test_the_wheel_works_away_from_the_checkout(project):
     project.spawn(tools / "dots-sat", "-", stdin="p cnf 1 2\n1 0\n-1 0\n").finish(20)
     mined = project.spawn(tools / "dots-mine", "-", "--min-count", 2, stdin="a b\na\n")
     assert "{a},2,1" in mined.finish().out.replace('"', "")
+    project.spawn(tools / "dots-mine", "-", "--top", 1, "-o", "a.html", stdin="a b\na\n").finish()
     kernels = "from dots_mining._device import device; print(device.__file__, device.source())"
     where, source = project.spawn(tools / "python", "-c", kernels).finish().out.split(" ", 1)
     assert "site-packages" in where and "KERNEL count_n_lists" in source

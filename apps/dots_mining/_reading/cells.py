@@ -16,6 +16,7 @@ Name = str | int  # Of a column, or its number from 1.
 Row = Sequence[Any]  # Cleaned cells.
 
 SAMPLE_ROWS = 2000
+LISTS = "a list for each basket"
 
 _BLOCK_ROWS = 500  # Fewer new lists than make the garbage collector run.
 

@@ -1,6 +1,5 @@
 """Refuses to take each cell of a row for an item, where the first rows speak against that."""
 
-import itertools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -62,7 +61,7 @@ def check_plain_baskets(view: View, *, may_have_header: bool) -> None:
         raise _looks_like_a_table(start_of(view))
     check_not_long_form(rows, start_of(view))
     firsts = cells_of(rows, 0)
-    if len(runs := _runs(firsts)) >= 20 and all(columns.get(first) == {0} for first in runs):
+    if len(runs := kinds.runs(firsts)) >= 20 and all(columns.get(first) == {0} for first in runs):
         raise _looks_like_a_table(start_of(view))
     if len(rows) >= 5 and recurring and all(counts[cell] == 1 for cell in firsts[1:]):
         raise InputError(
@@ -85,6 +84,7 @@ def check_item_columns(view: View, indices: Sequence[int]) -> None:
     if len(rows) < 4 or len(indices) < 2:
         return
     odd, has_words = {}, False
+    is_even = all(len(row) == len(rows[0]) and row[-1] is not None for row in rows if row)
     for index in indices:
         filled = [x for x in cells_of(rows, index) if x is not None and not kinds.is_missing(x)]
         values = set(filled)
@@ -92,6 +92,9 @@ def check_item_columns(view: View, indices: Sequence[int]) -> None:
         figures = sum(map(kinds.is_figure, values))
         has_words |= not dates and 2 * figures < len(values)
         if 10 * len(filled) >= 9 * len(rows) and (dates or figures == len(values) > 1):
+            elsewhere = {x for row in rows for at, x in enumerate(row) if at != index}
+            if 5 * len(values & elsewhere) > len(values) and not is_even:
+                continue  # Codes, some of which look like figures.
             odd[index] = "dates" if dates else "numbers"
     for index, kind in odd.items():
         if has_words or kind == "dates":
@@ -106,14 +109,8 @@ def check_not_long_form(rows: Sequence[Row], start: str) -> None:
     """Rows of one width, with a column that comes in runs, have an id each and are not baskets."""
     widths = set(map(len, rows))
     for index in range(min(4, *widths) if len(widths) == 1 < min(widths) else 0):
-        if len(_runs(cells_of(rows, index))) >= 5:
+        if len(kinds.runs(cells_of(rows, index))) >= 5:
             raise _looks_like_a_table(start)
-
-
-def _runs(cells: Sequence[Any]) -> list[Any]:
-    """Empty, unless each value is one run, and some runs are long."""
-    runs = [first for first, _ in itertools.groupby(cells)]
-    return runs if len(set(runs)) == len(runs) <= 0.9 * len(cells) else []
 
 
 def _looks_like_a_table(start: str) -> InputError:

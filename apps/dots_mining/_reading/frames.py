@@ -10,11 +10,9 @@ from numpy.typing import NDArray
 from dots_mining._baskets import Baskets, clean
 from dots_mining._errors import InputError
 from dots_mining._reading import guessing, kinds
-from dots_mining._reading.cells import SAMPLE_ROWS, Column, Options, encode, running
+from dots_mining._reading.cells import LISTS, SAMPLE_ROWS, Column, Options, encode, running
 from dots_mining._reading.layouts import Plan, Table, padding_of, to_baskets
 from dots_mining._reading.view import find_column, view_of
-
-LISTS = "a list for each basket"
 
 
 def read_pandas(frame: Any, options: Options) -> Baskets:
@@ -192,6 +190,11 @@ def _list_column(names: list[Any], are_lists: list[bool], options: Options) -> i
         set(range(len(names))) if options.item_column is None else among([options.item_column])
     )
     lists = [at for at in sorted(allowed - among(options.ignore_columns)) if are_lists[at]]
+    named = {at for at in allowed if kinds.ITEM.fullmatch(kinds.word(names[at]))}
+    if any(kinds.TRANSACTION.fullmatch(kinds.word(name)) for name in names) and named - among(
+        options.ignore_columns
+    ):
+        lists = [at for at in lists if at in named]  # Any others are tags, say, in long form.
     if len(lists) > 1:
         raise InputError(f"{[names[at] for at in lists]} all hold lists; give --item-column")
     if lists and (options.transaction_columns or options.quantity_column is not None):
@@ -224,7 +227,9 @@ def _read(
         and kinds.is_total(sample[-1])
         and any(map(kinds.is_figure, sample[-1]))
     ):
-        sample, rows, notes = sample[:-1], rows - 1, ("its row of totals",)
+        label = next(at for at, cell in enumerate(sample[-1]) if cell is not None)
+        if not kinds.ITEM.fullmatch(kinds.word(names[label])) or None in sample[-1]:
+            sample, rows, notes = sample[:-1], rows - 1, ("its row of totals",)
     view = view_of(names, sample, options)
     flags = all(isinstance(cell, bool) or cell in (0, 1, None) for row in view.rows for cell in row)
     if flags and options.layout in (None, "onehot") and not view.ids + view.items:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import guessing, kinds
+from dots_mining._reading import guessing, kinds, plausible
 from dots_mining._reading.cells import SAMPLE_ROWS, Grid, Options, running
 from dots_mining._reading.layouts import Plan, Table, padding_of, to_baskets
 from dots_mining._reading.view import NoSuchColumn, View, view_of
@@ -23,8 +23,9 @@ Rows = list[list[Any]]
 def read_grid(grid: Grid, options: Options) -> Baskets:
     has_cells, notes = grid.has_cells(), []
     numbers = np.flatnonzero(has_cells)
-    if ends_with_total(grid, numbers):
-        has_cells[numbers[-1]], numbers = False, numbers[:-1]
+    total = int(numbers[-1]) if ends_with_total(grid, numbers) else None
+    if total is not None:
+        has_cells[total], numbers = False, numbers[:-1]
         notes.append("its row of totals")
     if options.header is not False and (titles := _titles(grid, numbers)):
         has_cells[numbers[:titles]], numbers = False, numbers[titles:]
@@ -32,6 +33,10 @@ def read_grid(grid: Grid, options: Options) -> Baskets:
     sample = [grid.row(number) for number in numbers[:SAMPLE_ROWS]]
     header, names, view, plan = _find_header(sample, options)
     widths = np.diff(grid.offsets)
+    if notes and header is None:
+        plausible.warn(f"it is read without {' and '.join(notes)}; if that is a basket, move it")
+    if total is not None and _is_sale(grid.row(total), plan):
+        has_cells[total], notes = True, notes[1:]
     if _is_plain(header, plan, sample):
         return grid.only(has_cells).baskets(", without ".join([ROWS, *notes]))
     if header is not None:
@@ -41,7 +46,7 @@ def read_grid(grid: Grid, options: Options) -> Baskets:
             has_cells |= full & ~grid.has_cells()
         has_cells[: numbers[header] + 1] = False
         has_cells &= ~_repeats(grid, numbers[header], len(names))
-        if plan.keys and len(totals := _subtotals(grid, has_cells)):
+        if plan.keys and len(totals := _subtotals(grid, has_cells, plan)):
             has_cells[totals], notes = False, [*notes, "its subtotals"]
     body, row_numbers = grid.only(has_cells), np.flatnonzero(has_cells) + 1
     seen = max(map(len, [names, *sample]))
@@ -134,14 +139,31 @@ def _over_row_names(header: list[Any], rows: Rows) -> list[Any]:
     return [None, *header] if len(rows) > 3 and len(header) > 1 and numbered else header
 
 
-def _subtotals(grid: Grid, among: NDArray[np.bool_]) -> list[int]:
+def _is_sale(row: list[Any], plan: Plan) -> bool:
+    """Whether it has an id and an item, whatever their names."""
+    key, item = (kinds.cells_of([row], at)[0] for at in [*plan.keys, -1][:1] + [*plan.items, 0][:1])
+    return plan.layout == "long" and None not in (key, item) and not _is_label(key)
+
+
+def _is_label(cell: Any) -> bool:
+    return kinds.is_footer(cell) or (isinstance(cell, str) and kinds.is_total([cell]))
+
+
+def _subtotals(grid: Grid, among: NDArray[np.bool_], plan: Plan) -> list[int]:
+    """The rows that have such a label in place of an id, or before figures and with no id."""
+    ids = grid.column(plan.keys[0]).codes
+    used = np.flatnonzero(np.bincount(ids[among])).tolist()
     labels = [
-        code
-        for code, value in enumerate(grid.values)
-        if value and len(value) < 16 and not value[0].isdigit() and kinds.is_total([value])
+        x for x in used if not (grid.values[x] or "0").isdigit() and _is_label(grid.values[x])
     ]
-    rows = np.searchsorted(grid.offsets, np.flatnonzero(np.isin(grid.codes, labels)), "right") - 1
-    return [row for row in rows.tolist() if among[row] and kinds.is_total(grid.row(row))]
+    blank = [x for x in used if grid.values[x] is None]
+    rows = np.flatnonzero(np.isin(ids, labels + blank) & among).tolist()
+    return [row for row in rows if ids[row] in labels or _sums(grid, row)]
+
+
+def _sums(grid: Grid, row: int) -> bool:
+    cells = [grid.values[x] for x in grid.codes[grid.offsets[row] : grid.offsets[row + 1]].tolist()]
+    return kinds.is_total(cells)
 
 
 def _repeats(grid: Grid, header: int, width: int) -> NDArray[np.bool_]:

@@ -4,6 +4,7 @@ A wrong guess would give a wrong answer without a sign, so anything that two lay
 is refused, with the option that settles it.
 """
 
+import itertools
 import re
 from collections.abc import Sequence
 
@@ -68,6 +69,8 @@ def plan_under(view: View) -> Plan | None:
             )
     if ids == items:
         raise InputError("the transaction column and the item column are the same")
+    if not view.items:
+        _check_not_line_numbers(view, ids[0], items[0])
     return _unless_lists(Plan("long", tuple(ids), items), view)
 
 
@@ -100,7 +103,8 @@ def looks_like_names(view: View) -> bool:
     """For a table whose columns were given by number: is its first row a header all the same?"""
     first, *rows = view.rows
     if view.layout == "categories":
-        return len(rows) > 3 and not any(x in cells_of(rows, at) for at, x in enumerate(first))
+        recurring = sum(x in cells_of(rows, at) for at, x in enumerate(first))
+        return len(rows) > 3 and 2 * recurring < len(first)
     for index in view.ids[:1] or [0] * (view.layout in ("long", "onehot") or bool(view.items)):
         name, *cells = cells_of(view.rows, index)
         numbered = [bool(re.search(r"\d", str(cell))) for cell in (name, *cells)]
@@ -132,7 +136,42 @@ def _onehot(view: View, keys: tuple[int, ...], width: int) -> Plan:
 def _list_columns(view: View) -> list[int]:
     first = view.rows[0] if view.rows else []
     columns = view.items or [at for at, x in enumerate(first) if x is None or lists.is_wrapped(x)]
-    return [index for index in columns if lists.are_lists(cells_of(view.rows, index))]
+    found = [index for index in columns if lists.are_lists(cells_of(view.rows, index))]
+    named = [index for index, name in enumerate(view.header) if ITEM.fullmatch(word(name))]
+    if view.items or named:
+        return [index for index in found if index in (view.items or named)]
+    # Beside a column of words that recur, the lists may be tags or places, and not the items.
+    others = (
+        cells_of(view.rows[1:], at)
+        for at in range(len(view.places) * bool(found))
+        if at not in [*found, *view.ids]
+    )
+    has_rival = any(
+        2 * len(set(cells)) < len(cells)
+        and not any(map(kinds.is_figure, cells))
+        and not any(map(kinds.is_date, cells))
+        for cells in others
+    )
+    if has_rival:
+        raise InputError(
+            f"column {view.name(found[0])} holds lists, but the items could be in another; give "
+            "--item-column"
+        )
+    return found
+
+
+def _check_not_line_numbers(view: View, key: int, item: int) -> None:
+    groups = itertools.groupby(
+        zip(cells_of(view.rows, key), cells_of(view.rows, item), strict=True), lambda x: x[0]
+    )
+    baskets = [[kinds.number(cell) for _, cell in group] for _, group in groups]
+    if len(baskets) < 5 or len(view.rows) <= len(baskets) + 3 or not (step := baskets[0][0]):
+        return
+    if all(x == step * at for basket in baskets for at, x in enumerate(basket, 1)):
+        raise InputError(
+            f"column {view.name(item)} only numbers each basket's lines; give the one that names "
+            "the items as --item-column"
+        )
 
 
 def _runs_on(view: View, ids: list[int]) -> bool:

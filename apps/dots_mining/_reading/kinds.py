@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import itertools
 import math
 import re
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ ITEM = re.compile(
 )
 QUANTITY = re.compile(r".*(quantity|qty|units|menge|anzahl|quantité|cantidad).*")
 TOTAL = re.compile(r"(grand|sub)?(totals?|sum|summe|gesamt|gesamtsumme|gesamtergebnis)")
+_FOOTER = re.compile(r"\b(sub)?totals?\b|ergebnis$|^\(\d+ rows?( affected)?\)$", re.IGNORECASE)
 _FIGURE = re.compile(r"[-+($€£ ]*\d[\d.,' ]*[-)%$€£ ]*")
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d\d(\d\d)?"
@@ -37,6 +39,8 @@ def word(name: Any) -> str:
 def number(cell: Any) -> float | None:
     """A comma may be the decimal point, and accounts write -2 as (2) or 2-."""
     if isinstance(cell, str):
+        if "," in cell and "." in cell:  # The first of them groups the digits.
+            cell = cell.replace(min(",.", key=cell.index), "")
         cell = re.sub(
             r"^\((.*)\)$|^(.+)-$", r"-\1\2", cell.replace(",", ".").replace("\u2212", "-")
         )
@@ -79,6 +83,17 @@ def is_total(row: Row) -> bool:
     label, *rest = [cell for cell in row if cell is not None] or [None]
     is_label = TOTAL.fullmatch(word(label)) or (label == "All" and len(rest) > 1)
     return bool(is_label) and all(is_figure(cell) or is_missing(cell) for cell in rest)
+
+
+def is_footer(cell: Any) -> bool:
+    """Of a cell where an id should be, such as Excel's `1001 Total` or psql's `(99 rows)`."""
+    return isinstance(cell, str) and bool(_FOOTER.search(cell))
+
+
+def runs(cells: Sequence[Any]) -> list[Any]:
+    """Their values, if each is one run and some runs are long. Otherwise empty."""
+    firsts = [first for first, _ in itertools.groupby(cells)]
+    return firsts if len(set(firsts)) == len(firsts) <= 0.9 * len(cells) else []
 
 
 def cells_of(rows: Sequence[Row], index: int) -> list[Any]:

@@ -1,5 +1,6 @@
 """Turns a table into baskets, once its layout is known."""
 
+import re
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -48,6 +49,8 @@ def to_baskets(table: Table, plan: Plan) -> Baskets:
     if plan.layout == "baskets" and (padding := _padding(table, plan)):
         values = [None if kinds.is_missing(x) and x in padding else x for x in values]
         plan = plan._replace(notes=(*plan.notes, f"{' and '.join(sorted(padding))} as padding"))
+    if plan.layout == "baskets" and len(plan.items) > 1:
+        values = _without_points(values)
     if plan.split:
         owners, entries, values = _split(owners, entries, values)
     baskets = _baskets_of_rows(table, plan.keys)
@@ -55,6 +58,9 @@ def to_baskets(table: Table, plan: Plan) -> Baskets:
     if plan.quantity is None:
         owners = baskets[owners]
         _check_for_returns(table, plan)
+        _check_ids(
+            table, plan, baskets, np.array([x is not None for x in values], np.bool_)[entries]
+        )
     else:
         quantities = _quantities(table, plan.quantity)[owners]
         owners, entries, count = _sold(baskets[owners], entries, values, quantities)
@@ -75,6 +81,14 @@ def _padding(table: Table, plan: Plan) -> set[str]:
     columns = [table.column(index) for index in plan.items]
     cells = [[each.values[code] for code in each.codes[:SAMPLE_ROWS].tolist()] for each in columns]
     return padding_of(list(zip(*cells, strict=True)))
+
+
+def _without_points(values: list[Any]) -> list[Any]:
+    """pandas writes whole numbers as `7.0` in a column that has an empty cell."""
+    pointed = {
+        x: x[:-2] for x in values if isinstance(x, str) and x[-2:] == ".0" and x[:-2].isdigit()
+    }
+    return [pointed.get(x, x) for x in values] if {*pointed.values()} & {*values} else values
 
 
 def _entries(table: Table, plan: Plan) -> tuple[NDArray[Any], NDArray[Any], list[Any]]:
@@ -139,7 +153,8 @@ def _baskets_of_rows(table: Table, keys: Sequence[int]) -> NDArray[np.intp]:
         column, numbers = table.column(index), {None: -1}
         by_code = np.zeros(len(column.values), np.intp)
         for code in _used(column):
-            by_code[code] = numbers.setdefault(column.values[code], len(numbers) - 1)
+            value = None if kinds.is_missing(column.values[code]) else column.values[code]
+            by_code[code] = numbers.setdefault(value, len(numbers) - 1)
         ids = by_code[column.codes]
         if len(missing := np.flatnonzero(ids < 0)):
             raise InputError(
@@ -163,6 +178,12 @@ def _quantities(table: Table, index: int) -> NDArray[np.float64]:
                 f"in column {table.label(index)}, where a quantity should be"
             )
         by_code[code] = quantity
+    for code in _used(column) if by_code.min(initial=0) < 0 else ():
+        if re.fullmatch(r"-?[1-9]\d{0,2},\d{3}", str(value := column.values[code])):
+            raise InputError(
+                f"row {table.first_row(column, code)} has the quantity {value!r}, whose comma "
+                "could be a decimal point or not; write it without"
+            )
     return np.take(by_code, column.codes)
 
 
@@ -187,6 +208,31 @@ def _check_for_returns(table: Table, plan: Plan) -> None:
                     f"column {name!r} has negative numbers, and those rows count as sales; give "
                     f"--quantity-column {name!r} if they are returns"
                 )
+
+
+def _check_ids(table: Table, plan: Plan, baskets: NDArray[Any], filled: NDArray[np.bool_]) -> None:
+    if plan.layout != "long" or not len(baskets):
+        return
+    label = table.label(plan.keys[0])
+    if len(empty := np.flatnonzero(np.bincount(baskets, filled)[baskets] == 0)):
+        plausible.warn(
+            f"row {table.row_numbers[empty[0]]} counts as a basket with no items; remove it if it "
+            "is a footer"
+        )
+    starts = np.diff(baskets, prepend=-1) != 0
+    is_receipt = len(plan.keys) == 1 and kinds.TRANSACTION.fullmatch(
+        kinds.word(table.name(plan.keys[0]))
+    )
+    if is_receipt and max(10, 1.2 * (baskets.max() + 1)) < starts.sum() < 0.8 * len(baskets):
+        for index in set(range(len(table.names))) - {*plan.keys, *plan.items}:
+            codes = table.column(index).codes.astype(np.int64)
+            changes = np.diff(codes, prepend=codes[0]) != 0
+            if changes.any() and not (changes & ~starts).any() and 2 * changes.sum() < starts.sum():
+                plausible.warn(
+                    f"the ids in {label} start again with each {table.label(index)}, and equal "
+                    "ones are one basket; give --transaction-column for both if they are not"
+                )
+                return
 
 
 def _split(

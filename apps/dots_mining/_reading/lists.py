@@ -23,7 +23,15 @@ def has_separator(cell: Any) -> bool:
 
 
 def is_wrapped(cell: Any) -> bool:
-    return isinstance(cell, str) and _WRAPPED.fullmatch(cell) is not None
+    return isinstance(cell, str) and _inside(cell) is not None
+
+
+def _inside(cell: str) -> str | None:
+    """None unless it is a list. A name such as `[A1] milk [box]` is not."""
+    if not (wrapped := _WRAPPED.fullmatch(cell)):
+        return None
+    inner = _SCALAR.sub(r"\1", "".join(filter(None, wrapped.groups())))
+    return None if re.match(r"[^(\[{]*[)\]}]", re.sub(_QUOTED, "", inner)) else inner
 
 
 def are_lists(cells: Sequence[Any]) -> bool:
@@ -42,9 +50,8 @@ def split_all(values: Sequence[Any]) -> list[list[Any]]:
 
 
 def _split(cell: str, between: str) -> list[Any]:
-    if not (wrapped := _WRAPPED.fullmatch(cell)):
+    if (inner := _inside(cell)) is None:
         return cell.split(between)
-    inner = _SCALAR.sub(r"\1", "".join(filter(None, wrapped.groups())))
     if re.fullmatch(r"[-\d\s]*", inner):
         return inner.split()
     between = "," if inner.lstrip()[:1] in "'\"" else re.escape(between)

@@ -5,10 +5,12 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
+
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputWarning
 from dots_mining._reading import kinds
-from dots_mining._reading.cells import SAMPLE_ROWS
+from dots_mining._reading.cells import LISTS, SAMPLE_ROWS
 
 _ENOUGH = 20
 _MOST_ENTRIES = 100_000
@@ -31,21 +33,38 @@ def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
     counts = Counter(cells)
     if len(baskets) == 1 and len(cells) >= max(_ENOUGH, 2 * len(counts)):
         yield "there is only one basket, and it repeats its items; check --transaction-column"
-    for name in filter(kinds.is_missing, counts):
-        if sum(row.count(name) > 1 for row in rows) > 1:
-            yield f"{name!r} counts as an item, but baskets repeat it; exclude it if it is padding"
+    for name in (x for x in counts if kinds.is_missing(x) or x in ("-", "0", 0)):
+        ending = [row for row in rows if row[-2:] == [name] * 2]
+        repeated = sum(row.count(name) > 1 for row in rows) > 1 and kinds.is_missing(name)
+        padded = 10 * len(ending) > len(rows) >= _ENOUGH and len({*map(len, rows)}) == 1
+        if repeated or padded or (name in ("NULL", "\\N", "nan", "NaN") and counts[name] > 1):
+            yield f"{name!r} counts as an item; give --exclude {name!r} if it is padding or a gap"
     if len(rows) < _ENOUGH:
         return
-    if len(baskets._codes) == len(rows) == len(cells) or len(baskets._codes) == len(baskets):
+    if baskets.layout != LISTS and np.diff(baskets._offsets).max() == 1:
         yield "no basket has two items; check --separator, --transaction-column and --layout"
+    if (
+        len({*map(len, rows)}) == 1 < len(rows[0])
+        and len(kinds.runs(kinds.cells_of(rows, 0))) >= 10
+    ):
+        yield "the first items come in runs, like the ids of long form; for that, give a table"
+    twins = [x for x in counts if isinstance(x, str) and x[-2:] == ".0" and x[:-2] in counts]
+    if len(twins) > 1:
+        yield f"{twins[0]!r} and {twins[0][:-2]!r} count as two items; write whole numbers alike"
+    has_words = 2 * sum(map(kinds.is_figure, cells[:SAMPLE_ROWS])) < len(cells[:SAMPLE_ROWS])
     for place in 0, 1, 2, -1:
         column = [row[place] for row in rows[1:] if place < len(row)]
         if len(column) == len(rows) - 1 and len(counts) < len(cells):
-            like = f"such as {column[0]!r:.40}; if that is no item, give --ignore-column"
+            advice = "give --ignore-column" if place >= 0 else "remove it"
+            like = f"such as {column[0]!r:.40}; if that is no item, {advice}"
             if all(counts[cell] == 1 for cell in column):
                 yield f"each basket has an item that no other has, {like}"
+            if sum(counts[cell] for cell in {*column}) > len(rows):
+                continue  # They stand elsewhere too, as items do.
             if all(map(kinds.is_date, column)):
                 yield f"each basket has a date, {like}"
+            if place < 0 and has_words and all(map(kinds.is_figure, column)):
+                yield f"each basket ends with a number, {like}"
     for name, count in counts.most_common(3):
         if 2 * count > len(rows) and kinds.TOTAL.fullmatch(kinds.word(name)):
             yield f"{name!r} is an item of most baskets; if it is none, give --exclude {name!r}"

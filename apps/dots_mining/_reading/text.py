@@ -16,7 +16,7 @@ from xopen import xopen
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import doubts, grids, lists
+from dots_mining._reading import doubts, grids, lists, plausible
 from dots_mining._reading.cells import SAMPLE_ROWS, Options, encode
 from dots_mining._reading.view import view_of
 
@@ -63,6 +63,8 @@ def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
         grid = encode(itertools.islice(rows, SAMPLE_ROWS))
     if not grids.is_plain(grid, options) or any("\n" in str(value) for value in grid.values):
         return None
+    first = grid.only(grid.has_cells()).baskets(grids.ROWS)
+    plausible.check(first, may_have_header=options.header is None)
     return separator, grids.ROWS + _between(separator)
 
 

@@ -1,7 +1,9 @@
 """Kissat's process: its answers count, its failures don't, and it resumes from its image."""
 
+import contextlib
 import random
 
+import psutil
 import pytest
 from pysat.solvers import Glucose4
 
@@ -170,3 +172,26 @@ def test_a_kissat_on_a_worker_moves_to_another_with_its_image(project):
     project.worker()
     assert program.finish().out == "False\n"
     assert not any(each["checkpoints"] for each in project.report("history", "stats"))
+
+
+FAILING = """
+from _dots_apps import head_start
+from dots_sat import _coordinator, _dealer, solve
+head_start.ALONE_S = 0
+_dealer.Strategy.splitters = lambda self, solvers: 0
+_coordinator.Coordinator._poll_kissat = lambda self, wanted: self.racer.close()
+solve("f.cnf")
+"""
+
+
+def test_cadicals_race_in_place_of_kissats_that_keep_failing(project):
+    project.write("f.cnf", dimacs(random_3sat(450, 2050, seed=2))), project.script(FAILING)
+    program = project.start()
+
+    def kill_kissats():
+        for each in project.processes("_kissat_process.py"):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                each.kill()
+        return "so CaDiCaLs race" in program.err
+
+    wait_until(kill_kissats)

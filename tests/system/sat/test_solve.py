@@ -11,7 +11,16 @@ from pysat.formula import CNF
 from pysat.solvers import Glucose4
 
 from _dots_apps import head_start
-from dots_sat import FormulaError, Solver, _coordinator, _kissat, _solver, solve
+from dots_sat import (
+    FormulaError,
+    Solver,
+    _cadical_direct,
+    _coordinator,
+    _kissat,
+    _libraries,
+    _solver,
+    solve,
+)
 from dots_sat._cadical import Cadical
 from formulas import brute_force, random_3sat, read_proof, refutes, satisfies
 from matrices import matrix
@@ -113,3 +122,17 @@ def test_threads_may_share_a_kept_solver():
     with Solver(clauses) as solver, ThreadPoolExecutor(4) as pool, Glucose4(clauses) as oracle:
         answers = list(pool.map(solver.solve, questions))
         assert list(map(bool, answers)) == list(map(oracle.solve, questions))
+
+
+@pytest.mark.skipif(not _libraries.HOOKS, reason="the hooks are not built")
+def test_an_interrupted_call_leaves_no_assumption_behind(monkeypatch):
+    def interrupted(name, method=_cadical_direct._method):
+        if "solve" in name:
+            raise KeyboardInterrupt
+        return method(name)
+
+    with Solver([[1, 2], [-1, 2]]) as solver:
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(_cadical_direct, "_method", interrupted)
+            solver.solve([-2])
+        assert 2 in solver.solve().model

@@ -80,8 +80,19 @@ CLEAR = {
     "a short header": ragged([NUMBERED[:2], *BASKETS]),
     "ids, running on": ragged([["TransactionID", "Items"], *before(range(0, 999, 7), BASKETS)]),
     "one name": ragged([["Items"], *BASKETS]),
-    "title": "Sales report\nMarch 2026\n\n" + ragged(BASKETS),
-    "total": ragged([*BASKETS, ["Total", 48]]),
+    "Excel's subtotals": ragged(
+        [
+            SALES.columns,
+            *(
+                x
+                for n, rows in SALES.groupby("order")
+                for x in [*rows.values, [f"{n} Total", "", 9]]
+            ),
+            ["(99 rows)"],
+        ]
+    ),
+    "places in brackets": SALES.assign(place="(52.1, 4.3)").to_csv(index=False),
+    "tags in lists": SALES.assign(tags=[["sale", "food"]] * len(SALES)),
     "long, with totals": csv(
         [
             SALES.columns,
@@ -130,6 +141,11 @@ DOUBTFUL = {
         BY_NAME,
     ),
     "a till's frame": (pd.DataFrame(LINES, columns=["Bon", "Pos", "Ware"]), LONG, BY_NAME),
+    "line numbers called items": (
+        csv([("order", "item no", "name"), *LINES]),
+        "only numbers",
+        {"item_column": "name"},
+    ),
     "dates": (ragged(before(DATES, BASKETS)), "holds dates", {"ignore_column": 1}),
     "prices": (
         ragged(before((f"{n % 7}.50" for n in range(48)), BASKETS)),
@@ -213,6 +229,15 @@ def test_returns_are_not_sales(saved):
         ),
         ("Sales report\n" + ragged(BASKETS), {}, "--header"),
         (padded("nan"), {}, "padding"),
+        (ragged([NUMBERED, *padded(0)]), {}, "padding"),
+        (PAIRS, {}, "come in runs"),
+        (ragged([*x, len(x)] for x in BASKETS), {}, "ends with a number"),
+        (
+            csv([("day", "receipt", "item"), *((n // 10, n % 10, x) for n, x in PAIRS)]),
+            {},
+            "start again",
+        ),
+        (csv([("order", "item"), *PAIRS, ("Printed on Monday", None)]), {}, "no items"),
         (
             csv([("order", "item"), *PAIRS, *((n, "TOTAL") for n in range(100, 148))]),
             {},
@@ -223,6 +248,33 @@ def test_returns_are_not_sales(saved):
 def test_an_implausible_result_is_warned_of(saved, source, options, doubt):
     with pytest.warns(InputWarning, match=doubt):
         read(saved(source), **options)
+
+
+def test_a_title_or_total_round_plain_baskets_is_dropped_and_that_is_said(saved):
+    for text in "Sales\nMarch\n\n" + ragged(BASKETS), ragged([*BASKETS, ["Total", 48]]):
+        with pytest.warns(InputWarning, match="read without"):
+            assert tally(read(saved(text))) == tally(BASKETS)
+
+
+def test_items_that_look_like_something_else_stay_items(saved):
+    text = "product,order\nTotal,1\nmilk,1\ntea,2\nTotal,2\n"
+    assert list(read(saved(text))) == [("Total", "milk"), ("Total", "tea")]
+    assert (
+        read(saved('order,item\n1,"[A1] milk, 1l [box]"\n1,"[B] tea, [x]"\n')).items[0][-1] == "]"
+    )
+    codes = dict(
+        zip(ITEMS, ["401.9", "250.0", "272.4", "428.0", "V58.6", "E849", "V45.8"], strict=True)
+    )
+    rows = [
+        ["401.9" if n % 2 else "250.0", *(codes[x] for x in basket)]
+        for n, basket in enumerate(BASKETS)
+    ]
+    assert tally(read(saved(ragged(rows)))) == tally(rows)
+
+
+def test_whole_numbers_that_pandas_saved_with_a_point_are_one_item(saved):
+    frame = pd.DataFrame(padded(None)).map(lambda x: 100 + ITEMS.index(x), na_action="ignore")
+    assert read(saved(frame.to_csv())).items == tuple(map(str, range(100, 107)))
 
 
 def test_a_refused_cell_is_named(saved):
