@@ -38,11 +38,11 @@ def overhead(folder: str, rounds: int) -> None:
     path, rows = generate(folder, 5_000_000), []
     for support in SUPPORTS:
         base, *others = measure(path, support, list(MODES), rounds)
-        rows.append([support, f"{base['seconds']:.2f} s, {base['peak_mb']:.0f} MB"])
+        rows.append([support, f"{base['cpu_s']:.2f} s, {base['peak_mb']:.0f} MB"])
         for each in others:
-            time, memory = (each[key] / base[key] - 1 for key in ("seconds", "peak_mb"))
+            time, memory = (each[key] / base[key] - 1 for key in ("cpu_s", "peak_mb"))
             rows[-1].append(f"{time:+.1%}, {memory:+.1%}")
-    harness.show(["Time, memory", *MODES], rows)
+    harness.show(["CPU time, memory", *MODES], rows)
 
 
 def recovery(folder: str, rounds: int) -> None:
