@@ -1,4 +1,4 @@
-"""Generated formulas of four families. Those in LONG take Kissat 20 to 120 seconds."""
+"""Generated formulas of four families. Those in LONG take Kissat about 20 to 70 seconds."""
 
 import itertools
 import random
