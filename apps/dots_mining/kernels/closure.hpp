@@ -49,8 +49,10 @@ public:
         return all.support;
     }
 
-    bool has_frequent_superset() {
+    bool has_frequent_superset(Count support) {
         if (!levels_.back().bits) return !columns_.empty();
+        if (support * row_length_ < columns_.size() * (2 + shape_.words / 4))
+            return has_frequent_item_in_rows();
         Word* store = arena_.take<Word>(shape_.words);
         Column kept;
         for (const Column& column : columns_)
@@ -94,6 +96,23 @@ private:
         Word* bits = nullptr;
     };
 
+    // For an itemset with few rows, counting their items is quicker than trying each column.
+    bool has_frequent_item_in_rows() {
+        const Word* bits = levels_.back().bits;
+        bool found = false;
+        seen_.clear();
+        for (size_t word = 0; word < shape_.words && !found; ++word)
+            for (Word left = bits[word]; left && !found; left &= left - 1)
+                for (Item each : data_.row(row_of_bit_[64 * word + lowest_bit(left)])) {
+                    seen_.push_back(each);
+                    supports_[each] += Count(1) << shape_.shifts[word];
+                    found |= supports_[each] >= least_ && stamps_[each] != stamp_;
+                }
+        for (Item each : seen_) supports_[each] = 0;
+        work_ += shape_.words + 3 * seen_.size();
+        return found;
+    }
+
     bool enter_by_rows(Item item, Count support) {
         Level &level = levels_.back(), &parent = levels_[levels_.size() - 2];
         level = {index_.begin(item), size_t(index_.end(item) - index_.begin(item)), nullptr};
@@ -107,14 +126,18 @@ private:
         for (const Column& column : columns_) bits_of_[column.item] = nullptr;
         columns_.clear();
         seen_.clear();
+        size_t length = 0;
         for (size_t at = 0; at < level.count; ++at) {
+            if (at + 8 < level.count) __builtin_prefetch(data_.row(level.rows[at + 8]).items);
             Path row = data_.row(level.rows[at]);
+            length += row.length;
             for (Item each : row) {
                 if (!supports_[each]) seen_.push_back(each);
                 supports_[each] += row.weight;
             }
             work_ += 2 * row.length;
         }
+        row_length_ = 1 + length / level.count;
         bool closed = true;
         for (Item each : seen_) {
             if (stamps_[each] != stamp_ && supports_[each] >= least_) {
@@ -159,6 +182,7 @@ private:
     std::vector<Column> columns_;
     std::vector<Word*> bits_of_;
     Shape shape_{};
+    size_t row_length_ = 0;  // On average, in that level.
     uint32_t* row_of_bit_ = nullptr;
 };
 

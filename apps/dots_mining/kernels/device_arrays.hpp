@@ -70,11 +70,11 @@ inline Lists fp_array(const Database& data) {
 inline Lists n_lists(const Database& data) {
     const prepost::Root tree(data);
     std::vector<uint32_t> lengths(data.item_count);
-    for (size_t pre = 1; pre < tree.nodes.size(); ++pre) ++lengths[tree.nodes[pre].item];
+    for (size_t pre = 1; pre < tree.nodes.size(); ++pre) ++lengths[tree.items[pre]];
     Lists lists(lengths);
     std::vector<uint32_t> ends = lists.starts;
     for (uint32_t pre = 1; pre < tree.nodes.size(); ++pre)
-        lists.set(ends[tree.nodes[pre].item]++, pre, tree.nodes[pre].post, tree.nodes[pre].count);
+        lists.set(ends[tree.items[pre]]++, pre, tree.nodes[pre].post, tree.nodes[pre].count);
     return lists;
 }
 

@@ -69,7 +69,8 @@ struct Bitmaps : Extensions<Column> {
                 walk.add_perfect(kept[at].item);
             else
                 kept[child.count++] = kept[at];
-        if (child.count > 1) std::sort(kept, kept + child.count);
+        // Below a few extensions, the order saves less than it costs.
+        if (child.count > 4) std::sort(kept, kept + child.count);
         if (child.worth_shortening(walk)) child.shorten(walk);
         walk.arrive(child);
     }

@@ -19,10 +19,16 @@ struct NList : Extension {
     const Code *begin, *end;
 };
 
+// In pre-order a first child follows its parent, so a path is a few runs of neighbours.
 struct Node {
-    Item item;
-    uint32_t parent, post;
+    uint32_t top, above;  // The first node of its run, and that one's parent.
+    uint32_t post;
     Count count;
+};
+
+struct Tree {
+    std::vector<Node> nodes;
+    std::vector<Item> items;  // Apart from the nodes, since climbing reads little else.
 };
 
 // The nodes of `upper` that lie above nodes of `lower`, with those nodes' counts. It gives up, and
@@ -52,26 +58,35 @@ inline NList intersect(const NList& upper, const NList& lower, Count least, Code
 
 // Itemsets that differ only in their first item, in the order of those.
 struct Class : Extensions<NList> {
-    const Node* nodes;
+    const Tree* tree;
 
     // The N-lists of `candidates` with an itemset, by climbing the tree from the nodes of its own.
     template <class Candidate>
     static Class above(const Code* begin, const Code* end, const Candidate* candidates,
-                       size_t count, const Node* nodes, Walk& walk) {
+                       size_t count, const Tree* tree, Walk& walk) {
+        const Node* nodes = tree->nodes.data();
+        const Item* items = tree->items.data();
         auto climb = [&](auto step) {
             for (const Code* own = begin; own != end; ++own) {
-                if (own + 8 < end) __builtin_prefetch(&nodes[own[8].pre]);
-                for (uint32_t pre = nodes[own->pre].parent; pre; pre = nodes[pre].parent)
-                    step(nodes[pre], pre, own->count);
+                if (own + 8 < end) {
+                    __builtin_prefetch(&nodes[own[8].pre]);
+                    __builtin_prefetch(&items[own[8].pre]);
+                    __builtin_prefetch(&items[own[8].pre - std::min(own[8].pre, 16u)]);
+                }
+                const Count weight = own->count;
+                for (uint32_t last = own->pre, past = last; last;
+                     last = nodes[last].above, past = last + 1)
+                    for (uint32_t pre = nodes[last].top; pre < past; ++pre)
+                        step(items[pre], pre, weight);
             }
         };
         Word* sums = walk.sums.data();  // Steps in the high half, and support in the low.
         size_t steps = 0;
-        climb([&](const Node& node, uint32_t, Count weight) {
-            sums[node.item] += Word(1) << 32 | weight, ++steps;
+        climb([&](Item item, uint32_t, Count weight) {
+            sums[item] += Word(1) << 32 | weight, ++steps;
         });
-        walk.work += count + 14 * steps;
-        Class found{{walk.arena.take<NList>(std::min(count, steps)), 0}, nodes};
+        walk.work += count + 30 * (end - begin) + 4 * steps;
+        Class found{{walk.arena.take<NList>(std::min(count, steps)), 0}, tree};
         Code* store = walk.arena.take<Code>(steps);
         uint32_t* numbers = walk.numbers.data();
         for (const Candidate* each = candidates; each != candidates + count; ++each) {
@@ -85,16 +100,20 @@ struct Class : Extensions<NList> {
                 store += sum >> 32;
             }
         }
-        climb([&](const Node& node, uint32_t pre, Count weight) {
-            sums[node.item] = 0;
-            const uint32_t number = numbers[node.item];  // It may be left from another class.
-            if (number >= found.count || found.entries[number].item != node.item) return;
+        if (Item own = items[begin->pre]; !found.count && own < 8 * steps) {
+            std::fill(sums, sums + own, 0);
+            return found;
+        }
+        climb([&](Item item, uint32_t pre, Count weight) {
+            sums[item] = 0;
+            const uint32_t number = numbers[item];  // It may be left from another class.
+            if (number >= found.count || found.entries[number].item != item) return;
             NList& list = found.entries[number];
             Code* last = const_cast<Code*>(list.end);
             if (last != list.begin && last[-1].pre == pre)
                 last[-1].count += weight;
             else
-                *last = {pre, node.post, weight}, ++list.end;
+                *last = {pre, nodes[pre].post, weight}, ++list.end;
         });
         return found;
     }
@@ -109,8 +128,8 @@ struct Class : Extensions<NList> {
         for (size_t at = 0; at < index && merging <= climbing; ++at)
             merging += 6 + length + (entries[at].end - entries[at].begin);
         if (merging > climbing)
-            return walk.arrive(above(lower.begin, lower.end, entries, index, nodes, walk));
-        Class child{{walk.arena.take<NList>(index), 0}, nodes};
+            return walk.arrive(above(lower.begin, lower.end, entries, index, tree, walk));
+        Class child{{walk.arena.take<NList>(index), 0}, tree};
         size_t room = 0;
         for (const NList* upper = entries; upper != &lower; ++upper)
             room += std::min<size_t>(length, upper->end - upper->begin);
@@ -143,10 +162,8 @@ private:
 };
 
 // The PPC-tree, in pre-order. Siblings keep the order in which they first occurred.
-class Root {
+class Root : public Tree {
 public:
-    std::vector<Node> nodes;
-
     explicit Root(const Database& data)
         : extensions_(root_extensions(data)), starts_(data.item_count + 2) {
         Arena arena;
@@ -168,19 +185,23 @@ public:
         }* numbers = arena.take<Numbers>(tree.size);
         numbers[0] = {0, 1, 0};
         nodes.resize(tree.size);
-        nodes[0] = {NONE, 0, tree.size - 1, 0};
+        items.resize(tree.size, NONE);
+        nodes[0] = {1, 0, tree.size - 1, 0};
         for (uint32_t node = 1; node < tree.size; ++node) {
             auto [item, parent] = tree.nodes[node];
             Numbers& above = numbers[parent];
             numbers[node] = {above.next_pre, above.next_pre + 1, above.next_post};
             above.next_pre += sizes[node], above.next_post += sizes[node];
-            nodes[numbers[node].pre] = {item, above.pre, above.next_post - 1, counts[node]};
+            const uint32_t pre = numbers[node].pre;
+            const Node run = pre == above.pre + 1 ? nodes[above.pre] : Node{pre, above.pre, 0, 0};
+            nodes[pre] = {run.top, run.above, above.next_post - 1, counts[node]};
+            items[pre] = item;
             ++starts_[item + 2];
         }
         for (size_t item = 2; item < starts_.size(); ++item) starts_[item] += starts_[item - 1];
         by_item_.resize(tree.size - 1);
         for (uint32_t pre = 1; pre < tree.size; ++pre)
-            by_item_[starts_[nodes[pre].item + 1]++] = pre;
+            by_item_[starts_[items[pre] + 1]++] = pre;
     }
 
     size_t size() const { return extensions_.size(); }
@@ -193,7 +214,7 @@ public:
             const uint32_t pre = by_item_[starts_[item] + at];
             own[at] = {pre, nodes[pre].post, nodes[pre].count};
         }
-        walk.arrive(Class::above(own, own + count, extensions_.data(), item, nodes.data(), walk));
+        walk.arrive(Class::above(own, own + count, extensions_.data(), item, this, walk));
     }
 
 private:

@@ -83,6 +83,9 @@ public:
     template <class Node>
     Outcome run(const Node& root) {
         arrive(root);
+        for (size_t fixed = 0; fixed < NEAR; ++fixed)
+            for (size_t optional = 0; optional < NEAR; ++optional)
+                if (near_[fixed][optional].groups) far(fixed, optional) = near_[fixed][optional];
         std::reverse(outcome_.rest.begin(), outcome_.rest.end());
         return std::move(outcome_);
     }
@@ -112,7 +115,14 @@ public:
         } else {
             report(depth_, itemset_.size() - depth_, support_);
         }
-        if (node.size()) explore(node);
+        if (node.size() == 1 && !closure_ && !replaying_) {  // Half of all nodes are such leaves.
+            inherited_ = itemset_.size();
+            itemset_.push_back(node[0].item);
+            if (++depth_ <= query_.max_size)
+                report(depth_, itemset_.size() - depth_, node[0].support);
+        } else if (node.size()) {
+            explore(node);
+        }
     }
 
 private:
@@ -130,29 +140,35 @@ private:
                 for (size_t index = 0; index < node.size(); ++index) add_perfect(node[index].item);
                 deeper = false;
             }
-            if (!deeper && closure_->has_frequent_superset()) return false;
+            if (!deeper && closure_->has_frequent_superset(support)) return false;
         }
         size_t size = itemset_.size();
         report(size, 0, query_.min_size <= size && size <= query_.max_size ? support : 0);
         return deeper;
     }
 
-    void report(size_t fixed, size_t optional, Count support) {
+    __attribute__((always_inline)) void report(size_t fixed, size_t optional, Count support) {
         if (replaying_ || fixed + optional < query_.min_size) support = 0;
         if (support) {
-            auto& tallies = outcome_.tallies;
-            if (tallies.size() <= fixed) tallies.resize(fixed + 1);
-            if (tallies[fixed].size() <= optional) tallies[fixed].resize(optional + 1);
-            ++tallies[fixed][optional].groups;
-            tallies[fixed][optional].support += support;
+            Tally& tally = (fixed | optional) < NEAR ? near_[fixed][optional] : far(fixed, optional);
+            ++tally.groups, tally.support += support;
         }
-        if (part_.listing) {
-            auto& nodes = outcome_.nodes;
-            size_t added = itemset_.size() - inherited_;
-            for (size_t word : {depth_, size_t(support), added}) nodes.push_back(uint32_t(word));
-            for (size_t at = inherited_; at < itemset_.size(); ++at) nodes.push_back(itemset_[at]);
-            work += 4 * (3 + added);  // This also bounds the size of a part's result.
-        }
+        if (part_.listing) list(support);
+    }
+
+    __attribute__((noinline)) Tally& far(size_t fixed, size_t optional) {
+        auto& tallies = outcome_.tallies;
+        if (tallies.size() <= fixed) tallies.resize(fixed + 1);
+        if (tallies[fixed].size() <= optional) tallies[fixed].resize(optional + 1);
+        return tallies[fixed][optional];
+    }
+
+    __attribute__((noinline)) void list(Count support) {
+        auto& nodes = outcome_.nodes;
+        const size_t added = itemset_.size() - inherited_;
+        for (size_t word : {depth_, size_t(support), added}) nodes.push_back(uint32_t(word));
+        for (size_t at = inherited_; at < itemset_.size(); ++at) nodes.push_back(itemset_[at]);
+        work += 4 * (3 + added);  // This also bounds the size of a part's result.
     }
 
     template <class Node>
@@ -185,6 +201,8 @@ private:
     const Part& part_;
     uint64_t budget_;
     Outcome outcome_;
+    static constexpr size_t NEAR = 32;
+    Tally near_[NEAR][NEAR];  // The usual tallies, which are quicker to reach here.
     std::optional<Closure> closure_;
     std::vector<Item> itemset_;
     size_t depth_ = 0, inherited_ = 0;  // How many of the itemset's items are its parent's.
