@@ -22,6 +22,7 @@ TOKEN_FILE = "token"
 
 # A mapping holds a file descriptor, so only blobs that are worth one are mapped.
 _MAPPED_BYTES = 16 * MIB
+_MAPPED_AGAIN_BYTES = MIB // 4  # For one that many threads are given, and few read whole.
 _PIECE_BYTES = 16 * MIB  # Part of the stored format, since it shapes the hash.
 _MAPPED_FILES = 2**15
 _mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
@@ -55,13 +56,15 @@ def blob_size(blob: bytes) -> int:
     return int.from_bytes(blob[16:])
 
 
-def read_file(path: Path | str) -> Buffer:
+def read_file(path: Path | str, *, again: bool = False) -> Buffer:
     """The file's contents. Writing to them changes nothing that others see."""
     with open(path, "rb") as file:
         size_bytes, wanted = os.fstat(file.fileno()).st_size, 4 * len(_mapped)
-        if size_bytes < _MAPPED_BYTES:
-            return bytearray(file.read())
-        if len(_mapped) >= _MAPPED_FILES or system.allow_descriptors(wanted) < wanted:
+        if (
+            size_bytes < (_MAPPED_AGAIN_BYTES if again else _MAPPED_BYTES)
+            or len(_mapped) >= _MAPPED_FILES
+            or system.allow_descriptors(wanted) < wanted
+        ):
             data = bytearray(size_bytes)
             del data[file.readinto(data) :]
             return data

@@ -125,7 +125,7 @@ class Store:
             # Another reader may clear it from the cache at any moment. It is then fetched anew.
             path = self.path(blob)
             with contextlib.suppress(FileNotFoundError):
-                data = read_file(path)
+                data = read_file(path, again=again)
                 break
         if not (again or self._direct or self._shares(blob)):
             self.cache().evict(blob)
