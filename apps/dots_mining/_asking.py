@@ -9,7 +9,7 @@ import numpy as np
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import TooLarge
-from dots_mining._found import Found, Progress
+from dots_mining._found import Found, Progress, subsets_of
 from dots_mining._itemsets import Itemsets
 from dots_mining._measures import RuleQuery
 from dots_mining._query import Query
@@ -138,11 +138,8 @@ def _most_frequent(baskets: Baskets, query: Query, top: int, limit: int) -> Item
         if sum(len(each.counts) for each in parts) >= top:
             break
     best = many._only(Sets.joined(parts).take(np.arange(top)))
-    everything = query._replace(
-        target="all", min_size=1, require=(), min_count=low, min_support=None
-    )
-    largest = max(best.summary.by_size)
-    best._subsets = lambda: find(everything._replace(max_size=largest), limit).itemsets(find)
+    lowest = query._replace(min_count=low, min_support=None)
+    best._subsets = subsets_of(best.summary, lowest, find, limit)
     return _within(best, limit)
 
 

@@ -1,5 +1,6 @@
 """What a search has found, whichever way it ran, and the public results made of that."""
 
+import functools
 from collections.abc import Callable
 from decimal import Decimal
 from typing import Any
@@ -45,7 +46,7 @@ class Found:
         return self._counts.summary(self._ranking.transactions, len(self._names))
 
     def itemsets(
-        self, find: Finder | None, whole: Prepared | None = None, limit: int | None = None
+        self, find: Finder, whole: Prepared | None = None, limit: int | None = None
     ) -> Itemsets:
         """The arguments are for rules, which need the supports of subsets that the query left out.
 
@@ -59,19 +60,10 @@ class Found:
             raise _too_many(_number(self._counts.itemsets), limit)
         summary = self.summary()
 
-        def subsets() -> Itemsets:
-            assert find
-            largest = max(summary.by_size)
-            everything = query._replace(target="all", min_size=1, max_size=largest, require=())
-            try:
-                return find(everything, limit).itemsets(find)
-            except TooLarge as error:
-                raise TooLarge(f"rules need the support of every subset, and {error}") from None
-
         complete = query.target == "all" and query.min_size == 1 and not query.require
         labels, names = self._ranking.labels(self._names)
         shape = query.target != "all", query.min_size, query.max_size
-        more = None if complete or not summary.itemsets else subsets
+        more = None if complete or not summary.itemsets else subsets_of(summary, query, find, limit)
         itemsets = Itemsets(summary, self._chunks, labels, names, shape, more, limit)
         itemsets._items, itemsets._required = self._names, labels[len(self._ranking.items) :]
         itemsets._certain_rules = self._counts.certain_rules()
@@ -82,6 +74,20 @@ class Found:
         ):
             itemsets._source = whole, query
         return itemsets
+
+
+def subsets_of(summary: Summary, query: Query, find: Finder, limit: int) -> Callable[[], Itemsets]:
+    """What lists all the subsets of the query's itemsets, once rules need their supports."""
+    largest = max(summary.by_size)
+    everything = query._replace(target="all", min_size=1, max_size=largest, require=())
+    return functools.partial(_subsets, everything, find, limit)
+
+
+def _subsets(everything: Query, find: Finder, limit: int) -> Itemsets:
+    try:
+        return find(everything, limit).itemsets(find)
+    except TooLarge as error:
+        raise TooLarge(f"rules need the support of every subset, and {error}") from None
 
 
 def _too_many(size: str, limit: int) -> TooLarge:

@@ -183,13 +183,15 @@ class Itemsets:
         return self._rules(make_rule_query(min_confidence, min_lift, *choice))
 
     def _rules(self, asked: RuleQuery) -> Rules:
-        if self._certain_rules > self._limit and asked.keeps_certain_rules():
+        splits = sum(n * (2**size - 2) for size, n in self.summary.by_size.items())
+        at_least = self._certain_rules if asked.min_confidence or asked.min_lift else splits
+        if at_least > self._limit and asked.keeps_certain_rules():
             raise too_many_rules(self._limit, "")
         if self._source and (asked.is_narrow() or len(self._required)):
             return search_rules(*self._source, asked, self._limit)
         own, table = self._all_sets(), self._subsets() if self._subsets else self
         sets = own if table is self else table._all_sets()
-        own = own.renamed(self._names, table._names)
+        own = own if table is self else own.renamed(self._names, table._names)
         items = self._items or self._names
         return split_itemsets(own, sets, table._names, items, self.summary, asked, self._limit)
 

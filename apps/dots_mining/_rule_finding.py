@@ -18,6 +18,7 @@ from dots_mining._task import Prepared, Task
 
 _BATCH_RULES = 2**18
 _SPARSE_TABLE, _DENSE_TABLE = (2**18, 2**25), (2**23, 2**35)
+_SAMPLE_STEP, _LEAST_SAMPLE = 64, 1000
 _TESTED_SIZE = 1000  # A larger rule has the level of this size, which none can meet.
 
 
@@ -74,6 +75,15 @@ def split_itemsets(
                 :, _kernels.is_significant(levels[sizes[found[2]]], every, *counts[found])
             ]
         return found
+
+    if own is table and not top and len(own.counts) >= _SAMPLE_STEP * _LEAST_SAMPLE:
+        sample = own.take(np.arange(_SAMPLE_STEP // 2, len(own.counts), _SAMPLE_STEP))
+        enough = 2 * limit // _SAMPLE_STEP + _LEAST_SAMPLE * 100
+        if (
+            wanted(np.stack(kernel.find(*sample.for_kernels(), 0, 2 * enough)[:3])).shape[1]
+            > enough
+        ):
+            raise too_many_rules(limit, ", as a sample of the itemsets shows")
 
     rules = Rules(np.zeros((3, 0), np.uint32), table, names, every, asked)
     arrays, row, batches, total = own.for_kernels(), 0, [rules._found], 0

@@ -1,6 +1,5 @@
-"""A file's cells as a table: finds the header, and drops what is not the body."""
+"""A file's cells as a table: drops what is not the body."""
 
-import contextlib
 from collections import Counter
 from typing import Any
 
@@ -9,19 +8,16 @@ from numpy.typing import NDArray
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError
-from dots_mining._reading import guessing, kinds, plausible
+from dots_mining._reading import headers, kinds, plausible
 from dots_mining._reading.cells import SAMPLE_ROWS, Grid, Options, running
 from dots_mining._reading.layouts import Plan, Table, padding_of, to_baskets
-from dots_mining._reading.view import NoSuchColumn, View, view_of
 
 ROWS = "a basket to a row"
-_MOST_TITLE_ROWS = 10
-
-Rows = list[list[Any]]
 
 
 def read_grid(grid: Grid, options: Options) -> Baskets:
     has_cells, notes = grid.has_cells(), []
+    empty = ~has_cells
     numbers = np.flatnonzero(has_cells)
     total = int(numbers[-1]) if ends_with_total(grid, numbers) else None
     if total is not None:
@@ -31,7 +27,7 @@ def read_grid(grid: Grid, options: Options) -> Baskets:
         has_cells[numbers[:titles]], numbers = False, numbers[titles:]
         notes.append("its title")
     sample = [grid.row(number) for number in numbers[:SAMPLE_ROWS]]
-    header, names, view, plan = _find_header(sample, options)
+    header, names, view, plan = headers.find_header(sample, options)
     widths = np.diff(grid.offsets)
     if notes and header is None:
         plausible.warn(f"it is read without {' and '.join(notes)}; if that is a basket, move it")
@@ -43,7 +39,7 @@ def read_grid(grid: Grid, options: Options) -> Baskets:
         if plan.layout == "onehot":  # Where absence is an empty cell, a full row of them counts.
             written_out = all(len(row) == len(names) and None not in row for row in sample[header:])
             full = (widths >= len(names)) & (len(names) > 1) & (not written_out)
-            has_cells |= full & ~grid.has_cells()
+            has_cells |= full & empty
         has_cells[: numbers[header] + 1] = False
         has_cells &= ~_repeats(grid, numbers[header], len(names))
         if plan.keys and len(totals := _subtotals(grid, has_cells, plan)):
@@ -67,7 +63,7 @@ def is_plain(grid: Grid, options: Options) -> bool:
     sample = [grid.row(number) for number in numbers.tolist()]
     if _titles(grid, numbers) or ends_with_total(grid, numbers):
         return False
-    header, _, _, plan = _find_header(sample, options)
+    header, _, _, plan = headers.find_header(sample, options)
     return _is_plain(header, plan, sample)
 
 
@@ -75,7 +71,7 @@ def ends_with_total(grid: Grid, numbers: NDArray[Any]) -> bool:
     return len(numbers) > 2 and kinds.is_total(last := grid.row(numbers[-1])) and len(last) > 1
 
 
-def _is_plain(header: int | None, plan: Plan, sample: Rows) -> bool:
+def _is_plain(header: int | None, plan: Plan, sample: headers.Rows) -> bool:
     everything = Plan("baskets", (), list(range(max(map(len, sample), default=0))))
     return header is None and plan == everything and not padding_of(sample)
 
@@ -84,7 +80,7 @@ def _titles(grid: Grid, numbers: NDArray[Any]) -> int:
     """How many rows of a cell or two, which never recur, stand above the only empty rows."""
     numbers = numbers[:SAMPLE_ROWS]
     gaps = np.flatnonzero(np.diff(numbers) > 1) + 1
-    if not len(gaps) or gaps[-1] > _MOST_TITLE_ROWS or len(numbers) - gaps[-1] < 4:
+    if not len(gaps) or gaps[-1] > headers.MOST_TITLE_ROWS or len(numbers) - gaps[-1] < 4:
         return 0
     rows = [[cell for cell in grid.row(number) if cell is not None] for number in numbers]
     counts, titles = Counter(cell for row in rows for cell in row), rows[: gaps[-1]]
@@ -95,48 +91,6 @@ def _titles(grid: Grid, numbers: NDArray[Any]) -> int:
             counts[row[0]] == 1 and not kinds.ITEM.fullmatch(kinds.word(row[0])) for row in titles
         )
     )
-
-
-def _find_header(sample: Rows, options: Options) -> tuple[int | None, list[Any], View, Plan]:
-    """The header is the first row, or follows a few short ones that make up a title."""
-    widths = sorted(map(len, sample)) or [0]
-    width, first = widths[len(widths) // 2], 0
-    for index, row in enumerate(sample[: _MOST_TITLE_ROWS * (options.header is not False)]):
-        is_title = sum(cell is not None for cell in row) <= max(1, min(2, width - 2))
-        if not (is_title and len(row) < width and options.layout == "onehot"):
-            names = _over_row_names(row, sample[index + 1 :])
-            with contextlib.suppress(NoSuchColumn):
-                view = view_of(names, sample[index + 1 :], options)
-                if plan := guessing.plan_under(view):
-                    return index, names, view, view.whole(plan)
-                if view.by_name or (row[0] is None and view.known.notes):
-                    return _under(index, sample, options)
-        if not is_title:
-            first = index if widths[len(widths) // 10] == widths[-1] else 0
-            break
-    if not sample:
-        return None, [], view_of([], [], Options()), Plan("baskets", (), [])
-    if options.header:
-        return _under(first, sample, options)
-    view = view_of([], sample, options)
-    if options.header is None and guessing.looks_like_names(view._replace(rows=view.rows[first:])):
-        return _under(first, sample, options)
-    plan = guessing.plan_without_header(view, may_have_header=options.header is None)
-    return None, [], view, view.whole(plan)
-
-
-def _under(index: int, sample: Rows, options: Options) -> tuple[int, list[Any], View, Plan]:
-    names = _over_row_names(sample[index], sample[index + 1 :])
-    view = view_of(names, sample[index + 1 :], options)
-    return index, names, view, view.whole(guessing.plan_without_header(view, may_have_header=False))
-
-
-def _over_row_names(header: list[Any], rows: Rows) -> list[Any]:
-    """R's `write.table` numbers the rows, and gives that column no cell in the header."""
-    numbered = all(
-        len(row) == len(header) + 1 and row[0] == str(at) for at, row in enumerate(rows, 1)
-    )
-    return [None, *header] if len(rows) > 3 and len(header) > 1 and numbered else header
 
 
 def _is_sale(row: list[Any], plan: Plan) -> bool:

@@ -24,7 +24,10 @@ ITEM = re.compile(
 )
 QUANTITY = re.compile(r".*(quantity|qty|units|menge|anzahl|quantité|cantidad).*")
 TOTAL = re.compile(r"(grand|sub)?(totals?|sum|summe|gesamt|gesamtsumme|gesamtergebnis)")
-_FOOTER = re.compile(r"\b(sub)?totals?\b|ergebnis$|^\(\d+ rows?( affected)?\)$", re.IGNORECASE)
+_FOOTER = re.compile(
+    r"\b(sub)?totals?\b|ergebnis$|^\(?\d+ (row|record|basket)s?( affected| selected)?[.)]?$",
+    re.IGNORECASE,
+)
 _FIGURE = re.compile(r"[-+($€£ ]*\d[\d.,' ]*[-)%$€£ ]*")
 _DATE = re.compile(
     r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]{3,9})[-/. ]\d\d(\d\d)?"

@@ -51,6 +51,8 @@ def to_baskets(table: Table, plan: Plan) -> Baskets:
         plan = plan._replace(notes=(*plan.notes, f"{' and '.join(sorted(padding))} as padding"))
     if plan.layout == "baskets" and len(plan.items) > 1:
         values = _without_points(values)
+    if plan.layout == "onehot":
+        _check_for_sums(table, plan)
     if plan.split:
         owners, entries, values = _split(owners, entries, values)
     baskets = _baskets_of_rows(table, plan.keys)
@@ -197,6 +199,22 @@ def _sold(
     owners, entries = np.divmod(pairs[np.bincount(places, quantities) > 1e-9], max(1, len(values)))
     kept, owners = np.unique(owners, return_inverse=True)
     return owners, entries, len(kept)
+
+
+def _check_for_sums(table: Table, plan: Plan) -> None:
+    most = 0.0
+    for index in plan.items if len(table.row_numbers) > 4 else ():
+        codes, values = table.column(index)
+        uses = np.bincount(codes[:-1])
+        total = sum(uses[x] * (kinds.number(values[x]) or 0) for x in np.flatnonzero(uses).tolist())
+        if abs(total - (kinds.number(values[codes[-1]]) or 0)) > 1e-6:
+            return
+        most = max(most, total)
+    if most > 1:
+        plausible.warn(
+            f"row {table.row_numbers[-1]} holds the sums of those above, and counts as a basket; "
+            "remove it if it is none"
+        )
 
 
 def _check_for_returns(table: Table, plan: Plan) -> None:

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputWarning
@@ -25,6 +26,14 @@ def check(baskets: Baskets, *, may_have_header: bool) -> None:
         warn(f"{doubt} (read as {baskets.layout})")
 
 
+def _places(baskets: Baskets, name: str) -> NDArray[np.intp]:
+    return np.flatnonzero(baskets._codes == baskets.items.index(name))
+
+
+def _as_padding(name: object) -> str:
+    return f"{name!r} counts as an item; give --exclude {name!r} if it is padding or a gap"
+
+
 def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
     offsets = baskets._offsets[: SAMPLE_ROWS + 1]
     ends = offsets[offsets <= _MOST_ENTRIES].tolist()
@@ -33,12 +42,20 @@ def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
     counts = Counter(cells)
     if len(baskets) == 1 and len(cells) >= max(_ENOUGH, 2 * len(counts)):
         yield "there is only one basket, and it repeats its items; check --transaction-column"
-    for name in (x for x in counts if kinds.is_missing(x) or x in ("-", "0", 0)):
+    for name in filter(kinds.is_missing, baskets.items):
+        places = _places(baskets, name)
+        last = np.isin(places + 1, baskets._offsets)
+        repeated = np.isin(places + 1, places) & ~last
+        is_gap = baskets.layout.startswith("long") or name in ("NULL", "\\N", "nan", "NaN")
+        if repeated.sum() > 1 or last.sum() == len(places) > 4 or (is_gap and len(places) > 1):
+            yield _as_padding(name)
+    for name in counts.keys() & {"-", "0", 0}:
         ending = [row for row in rows if row[-2:] == [name] * 2]
-        repeated = sum(row.count(name) > 1 for row in rows) > 1 and kinds.is_missing(name)
-        padded = 10 * len(ending) > len(rows) >= _ENOUGH and len({*map(len, rows)}) == 1
-        if repeated or padded or (name in ("NULL", "\\N", "nan", "NaN") and counts[name] > 1):
-            yield f"{name!r} counts as an item; give --exclude {name!r} if it is padding or a gap"
+        if 10 * len(ending) > len(rows) >= _ENOUGH and len({*map(len, rows)}) == 1:
+            yield _as_padding(name)
+    for code in baskets._codes[baskets._offsets[-2] :][:3].tolist() if len(rows) > 3 else ():
+        if kinds.is_footer(name := baskets.items[code]) and len(_places(baskets, name)) == 1:
+            yield f"only the last basket has {name!r:.40}; remove that row if it is a footer"
     if len(rows) < _ENOUGH:
         return
     if baskets.layout != LISTS and np.diff(baskets._offsets).max() == 1:
@@ -52,6 +69,12 @@ def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
     if len(twins) > 1:
         yield f"{twins[0]!r} and {twins[0][:-2]!r} count as two items; write whole numbers alike"
     has_words = 2 * sum(map(kinds.is_figure, cells[:SAMPLE_ROWS])) < len(cells[:SAMPLE_ROWS])
+    dates = list(filter(kinds.is_date, counts))
+    if len(rows) / 4 < sum(counts[x] for x in dates) <= len(cells) / 2:
+        yield (
+            f"many baskets have a date, such as {dates[0]!r:.40}; if that is no item, give "
+            "--ignore-column, or remove it if it is in no one column"
+        )
     for place in 0, 1, 2, -1:
         column = [row[place] for row in rows[1:] if place < len(row)]
         if len(column) == len(rows) - 1 and len(counts) < len(cells):
@@ -61,8 +84,6 @@ def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
                 yield f"each basket has an item that no other has, {like}"
             if sum(counts[cell] for cell in {*column}) > len(rows):
                 continue  # They stand elsewhere too, as items do.
-            if all(map(kinds.is_date, column)):
-                yield f"each basket has a date, {like}"
             if place < 0 and has_words and all(map(kinds.is_figure, column)):
                 yield f"each basket ends with a number, {like}"
     for name, count in counts.most_common(3):

@@ -3,6 +3,8 @@
 Those are the ones that the options set aside, and those that only number or sum up their rows.
 """
 
+import itertools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -125,5 +127,12 @@ def _role(index: int, header: Row, rows: Sequence[Row], aside: set[int]) -> str 
     before = sum(at not in aside for at in range(index)) if index < _LEADING else 0
     for ids in {0, before, int(index >= _LEADING)}:
         if all(value + ids == count for value, count in zip(numbers, filled, strict=True)):
+            return "sizes"
+    is_onehot = header and len(others[0]) > 2 and max(numbers) > 1
+    for weigh, ids in (
+        itertools.product((kinds.presence, kinds.number), (0, 1)) if is_onehot else ()
+    ):
+        sizes = (sum(weigh(cell) or 0 for cell in row[ids:]) for row in others)
+        if all(map(operator.eq, numbers, sizes)):
             return "sizes"
     return None

@@ -172,6 +172,17 @@ def test_the_top_few_need_no_list_of_them_all():
         itemsets.rules(0.5)
 
 
+def test_too_many_rules_are_refused_from_a_sample_and_just_few_enough_are_listed():
+    baskets = random_baskets(300, 17, 14, 0)
+    every = len(mine(baskets, min_count=1, max_size=9).rules(0.9))
+    assert (
+        len(mine(baskets, min_count=1, max_size=9, max_results=max(every, 10**5)).rules(0.9))
+        == every
+    )
+    with pytest.raises(TooLarge, match="sample"):
+        mine(baskets, min_count=1, max_size=9, max_results=10**6).rules(0.1)
+
+
 def test_a_sweep_counts_until_there_are_too_many():
     *counted, last = sweep(HUGE)
     assert (last.min_count, last.itemsets) == (1, None) and counted[-1].itemsets

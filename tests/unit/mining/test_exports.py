@@ -184,6 +184,12 @@ def test_ids_under_a_strange_name_do_not_become_an_item_of_a_pivot(saved):
     assert tally(read(path, layout="onehot", transaction_column="Bon")) == tally(BASKETS)
 
 
+@pytest.mark.parametrize("size", [PIVOT.count(axis=1), PIVOT.sum(axis=1)], ids=["items", "units"])
+def test_a_size_beside_a_pivot_is_no_item(saved, size):
+    path = saved(PIVOT.fillna(0).assign(n=size).to_csv())
+    assert tally(read(path, layout="onehot")) == tally(BASKETS)
+
+
 def test_blanks_between_numbers_may_follow_a_size_or_a_row_number(saved):
     numbers = [[str(ITEMS.index(x)) for x in basket] for basket in BASKETS]
     for firsts in map(len, numbers), range(48):
@@ -216,7 +222,20 @@ def test_returns_are_not_sales(saved):
     ("source", "options", "doubt"),
     [
         (ragged(before(range(0, 999, 7), BASKETS)), {"layout": "baskets"}, "no other has"),
-        (ragged(before(DATES, BASKETS)), {"layout": "baskets"}, "has a date"),
+        (ragged(before(DATES, BASKETS)), {"layout": "baskets"}, "have a date"),
+        (ragged([*x, day] for x, day in zip(BASKETS, DATES, strict=True)), {}, "have a date"),
+        (
+            ragged([*[ITEMS[n % 3 :][:2] for n in range(2001)], *padded("NA")]),
+            {"layout": "baskets"},
+            "'NA' counts",
+        ),
+        (csv([("order", "item"), *PAIRS, (100, "NULL"), (101, "NULL")]), {}, "'NULL' counts"),
+        (ragged([*BASKETS, ["Total: 48 baskets"]]), {}, "footer"),
+        (
+            pd.concat([PIVOT, PIVOT.sum().to_frame().T]),
+            {"layout": "onehot"},
+            "row 49 holds the sums",
+        ),
         (
             csv([("line", "item"), *enumerate(SALES["item"])]),
             {"transaction_column": "line", "layout": "long"},

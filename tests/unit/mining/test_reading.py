@@ -17,6 +17,9 @@ from dots_mining import InputError, read
 from dots_mining._reading import text
 from dots_mining._reading.cells import Options
 
+# These baskets have an item of that name, which must stay one.
+pytestmark = pytest.mark.filterwarnings("ignore:'NA' counts as an item.*long form")
+
 BASKETS = [("007", "NA", "thé"), ("NA",), ("007", "jam"), ("jam", "thé"), ("NA", "jam")]
 NAMES = ["007", "NA", "jam", "thé"]
 FLAGS = [[name in basket for name in NAMES] for basket in BASKETS]
