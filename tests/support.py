@@ -12,6 +12,7 @@ from pathlib import Path
 
 import psutil
 
+WINDOWS = os.name == "nt"
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
 DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
@@ -24,7 +25,7 @@ INLINE = {  # Limits for `set_limits`.
     "chosen": {},
 }
 LOOPBACK_ONLY = (
-    *("unshare", "--net", *(["--map-root-user"] if os.geteuid() else [])),
+    *("unshare", "--net", *(["--map-root-user"] if not WINDOWS and os.geteuid() else [])),
     *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
 )
 
@@ -95,6 +96,13 @@ def _parent(process):
         return process.ppid()
 
 
+_OWN_SESSION = {
+    "start_new_session": True,
+    # Started in the background, a test run would pass on an ignored SIGINT.
+    "preexec_fn": lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+}
+
+
 class Process:
     def __init__(self, command, cwd, env, log, stdin=None):
         self._paths = log.with_suffix(".out"), log.with_suffix(".err")
@@ -106,9 +114,7 @@ class Process:
                 stdin=subprocess.DEVNULL if stdin is None else subprocess.PIPE,
                 stdout=out,
                 stderr=err,
-                start_new_session=True,
-                # Started in the background, a test run would pass on an ignored SIGINT.
-                preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+                **({} if WINDOWS else _OWN_SESSION),
             )
         self.pid = self.popen.pid
         if stdin is not None:
@@ -170,6 +176,7 @@ class Project:
             folder.mkdir(exist_ok=True)
         self.env = {
             **{name: value for name, value in os.environ.items() if not name.startswith("DOTS_")},
+            **({"DOTS_PORTABLE": "1"} if os.getenv("DOTS_PORTABLE") else {}),
             "MARKS": str(self._marks),
             "TMPDIR": str(temporary),
             "DOTS_SLOTS": "2",
@@ -263,7 +270,7 @@ class Project:
         """Every live process that this project started, directly or not."""
         found = []
         for process in psutil.process_iter():
-            with contextlib.suppress(psutil.Error):
+            with contextlib.suppress(psutil.Error, OSError):
                 ours = process.environ().get("MARKS") == self.env["MARKS"]
                 if ours and containing in " ".join(process.cmdline()):
                     found.append(process)

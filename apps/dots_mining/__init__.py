@@ -4,6 +4,7 @@ itemsets = dots_mining.mine("orders.csv", min_support=0.01)
 print(itemsets.rules(min_confidence=0.5, top=10).to_pandas())
 """
 
+from dots_mining import _built  # noqa: F401
 from dots_mining._asking import Threshold
 from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError, InputWarning, TooLarge

@@ -1,6 +1,7 @@
 """Arrow arrays over NumPy's memory. `pyarrow.array` would also do, but it imports pandas."""
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -37,7 +38,12 @@ def lists(offsets: NDArray[Any], labels: NDArray[Any], dictionary: pa.Array) -> 
 
 
 def check_memory(size_bytes: int, what: str) -> None:
-    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if sys.platform == "win32":
+        import psutil
+
+        memory_bytes = psutil.virtual_memory().total
+    else:
+        memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     if size_bytes > memory_bytes:
         raise TooLarge(
             f"{what} would take about {size_bytes / 1e9:,.0f} GB, and this machine has "

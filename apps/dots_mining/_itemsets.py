@@ -5,6 +5,7 @@ import functools
 import itertools
 import os
 import tempfile
+import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -27,6 +28,7 @@ MEMORY_BYTES = 2**27  # Further nodes wait in a temporary file.
 _STREAM_ROWS = 2**18
 _TABLE_ROWS = 2**24
 _LABELS_PER_ROW = 32  # A batch of longer itemsets has fewer rows.
+_reading = threading.Lock()
 
 
 class Itemset(NamedTuple):
@@ -62,7 +64,7 @@ class Chunks:
         if not self._file:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
-        self._chunks.append(Chunk(start, rows, entries, (self._file.tell(), nodes.nbytes)))
+        self._chunks.append(Chunk(start, rows, entries, (self._file.seek(0, 2), nodes.nbytes)))
         self._file.write(nodes.data)
         self._file.flush()
 
@@ -78,7 +80,9 @@ class Chunks:
             return chunk.nodes
         assert self._file
         place, size_bytes = chunk.nodes
-        return np.frombuffer(os.pread(self._file.fileno(), size_bytes, place), np.uint32)
+        with _reading:
+            self._file.seek(place)
+            return np.frombuffer(self._file.read(size_bytes), np.uint32)
 
 
 class Itemsets:

@@ -1,7 +1,6 @@
 """Streams batches of itemsets or rules into CSV, JSON Lines, Parquet or FIMI text."""
 
 import contextlib
-import fcntl
 import json
 import os
 import tempfile
@@ -13,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 from xopen import xopen
 
+from _dots_apps import files
 from dots_mining import _arrow
 from dots_mining._reports import Result, spelled, write_page, write_workbook
 from dots_mining._rules import Rules
@@ -59,9 +59,9 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     target = path.resolve()
     # Its name is fixed, so that the next run takes over what a killed one leaves.
     partial = target.with_name(f".partial.{path.name[-200:]}")
-    with partial.open("ab") as guard:
+    with files.open_to_append(partial) as guard:
         try:
-            fcntl.flock(guard, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            files.lock(guard)
         except BlockingIOError:
             raise OSError(f"cannot write to {path}: another run is writing it") from None
         try:

@@ -1,5 +1,6 @@
 """A parallel SAT solver that resumes after a crash. Its command is `dots-sat`."""
 
+from dots_sat import _libraries  # noqa: F401 - First, to say if python-sat is missing.
 from dots_sat._dimacs import HeaderWarning
 from dots_sat._formula import FormulaError
 from dots_sat._models import count, models

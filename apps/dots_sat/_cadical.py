@@ -116,7 +116,9 @@ def _free(solver: object, tracing: tuple[object, io.FileIO, io.FileIO] | None) -
     """python-sat drops a reference to the file that it is given, having kept one to `its_own`."""
     pysolvers.cadical195_del(solver, tracing[1] if tracing else None)
     if tracing:
-        ctypes.CDLL(None).fclose(ctypes.c_void_p(address_in(tracing[0], None)))
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fclose(
+            ctypes.c_void_p(address_in(tracing[0], None))
+        )
         tracing[2].close()
 
 

@@ -7,7 +7,6 @@ checkpoint holds their lengths and checksums, so a rerun can go on.
 """
 
 import contextlib
-import fcntl
 import os
 import shutil
 import sys
@@ -19,6 +18,7 @@ from typing import IO, NamedTuple
 import numpy as np
 from xopen import xopen
 
+from _dots_apps import files
 from dots_sat import _dimacs
 from dots_sat._formula import Literals
 
@@ -61,7 +61,7 @@ class Partial:
 
     def __init__(self, path: Path | None, *, binary: bool) -> None:
         self.path, self.binary = path, binary
-        self.file: IO[bytes] = open(path, "a+b") if path else tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self.file: IO[bytes] = files.open_to_append(path) if path else tempfile.TemporaryFile("a+b")  # noqa: SIM115
         self._mark = Mark()
 
     def resume(self, mark: Mark) -> bool:
@@ -83,9 +83,7 @@ class Partial:
 
     def _read_until(self, end: int) -> Mark:
         size_bytes, checksum = self._mark
-        while block := os.pread(
-            self.file.fileno(), min(_BLOCK_BYTES, end - size_bytes), size_bytes
-        ):
+        while block := files.read_at(self.file, min(_BLOCK_BYTES, end - size_bytes), size_bytes):
             size_bytes, checksum = size_bytes + len(block), zlib.crc32(block, checksum)
         self._mark = Mark(size_bytes, checksum)
         return self._mark
@@ -102,7 +100,7 @@ class Proof:
         self._path = path if self._is_pipe else path.resolve()
         self._joint = joint = Partial(self._beside("partial"), binary=binary)
         try:
-            fcntl.flock(joint.file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            files.lock(joint.file)
             if joint.path and not os.path.samestat(
                 os.fstat(joint.file.fileno()), joint.path.stat()
             ):
@@ -160,7 +158,7 @@ class Proof:
 
     def close(self, *, keep: bool) -> None:
         if self._is_pipe and self._path.is_fifo():  # A reader that waits must see the end.
-            with contextlib.suppress(OSError):
+            with contextlib.suppress(OSError, AttributeError):
                 os.close(os.open(self._path, os.O_WRONLY | os.O_NONBLOCK))
         if self._joint.path != self._path:  # Or else another run may have these names by now.
             self._remove("new.partial")

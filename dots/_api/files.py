@@ -21,6 +21,7 @@ from dots._values.pickling import Pickler
 # By path within the folder, or "" for a single file. A folder within it has no blob.
 Entries = dict[str, bytes]
 
+_HAS_MODES = os.name == "posix"  # Elsewhere any file may be run, and a blob may be written to.
 _SUFFIXES = re.compile(r"(\.[A-Za-z][A-Za-z0-9]{0,9}|\.7z){0,3}$")
 
 
@@ -97,7 +98,8 @@ class File(os.PathLike[str]):
             else:
                 entries[name] = blob_id(read_file(path / name))
         self._entries, self._stamps = entries, stamps
-        self._programs = sorted(x for x in entries if entries[x] and os.access(path / x, os.X_OK))
+        files = [name for name in entries if entries[name] and _HAS_MODES]
+        self._programs = sorted(name for name in files if os.access(path / name, os.X_OK))
 
     def _send(self, name: str, blob: bytes, store: Store) -> Pin:
         if (source := self._path or self._copy) is None:
@@ -143,13 +145,17 @@ def _within(folder: Path) -> list[str]:
 def _place(blob: Path, target: Path, scratch: Path, *, lasting: bool, runs: bool) -> None:
     """Whole or not at all, since another process may do the same."""
     part = scratch / os.urandom(8).hex()
-    if not runs:
+    if _HAS_MODES and not runs:
         with contextlib.suppress(OSError):  # Not every file system has links.
             (part.hardlink_to if lasting else part.symlink_to)(blob)
     if not part.exists():
         shutil.copyfile(blob, part)
         part.chmod(0o500 if runs else 0o400)
-    part.replace(target)
+    try:
+        part.replace(target)
+    except PermissionError:  # On Windows, when another has been first.
+        part.chmod(0o600)
+        target.stat()
     part.unlink(missing_ok=True)
 
 

@@ -98,8 +98,7 @@ class BlobFolder:
         Raises OSError if it cannot tell, since a failed read is no proof of damage.
         """
         try:
-            status = self.file(blob).stat()
-            version = (status.st_ino, status.st_ctime_ns)
+            version = self._version(blob)
             if self._verified.get(blob) == version:
                 return True
             if blob_id(read_file(self.file(blob))) != blob:
@@ -122,15 +121,25 @@ class BlobFolder:
         """The block fills `part`, which becomes the blob only if the block ends well."""
         try:
             yield
-            part.chmod(0o400)
-            part.replace(self.file(blob))
+            system.make_read_only(part)
+            self.place(part, blob)
         finally:
             part.unlink(missing_ok=True)
 
+    def place(self, part: Path, blob: bytes) -> None:
+        try:
+            system.replace(part, self.file(blob))
+        except PermissionError:  # Windows keeps a file that is in use.
+            if not self.has(blob):
+                raise
+
     def vouch_for(self, blob: bytes) -> None:
         """It has just been hashed."""
-        status = self.file(blob).stat()
-        self._verified[blob] = status.st_ino, status.st_ctime_ns
+        self._verified[blob] = self._version(blob)
+
+    def _version(self, blob: bytes) -> tuple[int, int]:
+        _, inode, _, _, changed_ns = system.status(self.file(blob))
+        return inode, changed_ns
 
     def part(self, writer: bytes, name: bytes) -> Path:
         return self.path / f"{writer.hex()}.{name.hex()}.part"
@@ -155,7 +164,7 @@ class BlobFolder:
 
     def delete(self, blob: bytes) -> None:
         self._verified.pop(blob, None)
-        self.file(blob).unlink(missing_ok=True)
+        system.remove(self.file(blob))
 
     def __iter__(self) -> Iterator[bytes]:
         for name in os.listdir(self.path):

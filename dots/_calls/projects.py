@@ -8,14 +8,22 @@ import os
 import sys
 
 from dots._keys import origins
+from dots._os.files import is_of_windows
 from dots._protocol.messages import JobInfo
 from dots._values.failures import printable
 
 
 def name(folder: str, anchor: str) -> str:
-    folder = printable(os.path.realpath(folder))
-    below = anchor and (folder + os.sep).startswith(anchor.rstrip(os.sep) + os.sep)
-    return os.path.relpath(folder, anchor) if below else folder
+    """Either may be a path of another system than this."""
+    is_foreign = folder.startswith("/") if os.name == "nt" else is_of_windows(folder)
+    folder = _with_slashes(printable(folder if is_foreign else os.path.realpath(folder)))
+    start = _with_slashes(anchor).rstrip("/") + "/"
+    below = anchor and f"{folder}/".startswith(start)
+    return (folder[len(start) :] or ".") if below else folder
+
+
+def _with_slashes(path: str) -> str:
+    return path.replace("\\", "/") if is_of_windows(path) else path
 
 
 def of_module(module: str, job: JobInfo) -> str:

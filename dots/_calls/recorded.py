@@ -5,7 +5,6 @@ import copy
 import gc
 import inspect
 import math
-import os
 import sys
 import time
 import types
@@ -22,6 +21,7 @@ from dots._footprints import facts
 from dots._keys import origins
 from dots._keys.reach import same
 from dots._os import system
+from dots._os.files import working_folder
 from dots._protocol import messages as m
 from dots._values.pickling import unpack
 
@@ -68,7 +68,7 @@ def _holds(result: m.Recorded, options: Options, job: m.JobInfo) -> bool:
     if job.fresh and result.job != job.id:
         return False
     found = result.footprint.facts and facts.decode(result.footprint.facts)
-    return not (found and facts.check(found, os.getcwdb(), system.environment)[0])
+    return not (found and facts.check(found, working_folder(), system.environment)[0])
 
 
 class _Reader:

@@ -23,6 +23,7 @@ from dots._frames.frames import Frame, Parent, Waiter
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach
+from dots._os import system
 from dots._os.variables import Changes, of_program
 from dots._protocol import limits, parts
 from dots._protocol import messages as m
@@ -158,7 +159,7 @@ class OsWaiter(Waiter):
         super().__init__(parent, self._latch.release, strict=strict)
 
     def sleep(self, timeout_s: float | None) -> bool:
-        return self._latch.acquire(timeout=-1 if timeout_s is None else timeout_s)
+        return system.acquire(self._latch, timeout_s)
 
 
 class Session:

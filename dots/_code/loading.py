@@ -19,6 +19,7 @@ from dots._keys import caches, installs, origins, setups
 from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
+from dots._os.files import slashed
 from dots._protocol.messages import Call, Value
 from dots._values.pickling import unpack
 
@@ -83,7 +84,7 @@ class Loader:
             place = unpack(call.code, self._store, again=True).place
             with muted():
                 found = next(filter(os.path.isdir, (place.folder, self._own_folder, os.sep)))
-                folder = os.fsencode(os.path.realpath(found)).rstrip(b"/")
+                folder = slashed(os.fsencode(os.path.realpath(found))).rstrip(b"/")
             if len(self._folders) >= _CACHED:
                 self._folders.clear()
             self._folders[call.code_id] = folder
@@ -132,7 +133,8 @@ class Loader:
             with contextlib.suppress(OSError):  # Another host may not have the folder.
                 os.chdir(folder)
                 break
-        sys.path[:] = dict.fromkeys([*place.path, *self._own_path])
+        shared = place.path if place.separator == os.sep else ()  # Or its packages would not run.
+        sys.path[:] = dict.fromkeys([*shared, *self._own_path])
         sys.argv[:] = place.arguments
         self._importer.optimize = place.optimize
         headroom.set_limit(place.recursion_limit)

@@ -37,6 +37,7 @@ class Place(NamedTuple):
     recursion_limit: int
     script: str | None
     notebook_cells: int
+    separator: str = "/"  # Of its paths.
 
 
 class Package(NamedTuple):
@@ -200,6 +201,7 @@ def _here() -> Place:
         recursion_limit=sys.getrecursionlimit(),
         script=getattr(sys.modules["__main__"], "__file__", None),
         notebook_cells=setups.progress(),
+        separator=os.sep,
     )
 
 

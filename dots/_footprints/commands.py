@@ -8,8 +8,10 @@ import shutil
 from collections.abc import Iterator
 
 from dots._footprints.events import EXEC, START, Event
+from dots._os import processes
+from dots._os.files import slashed
 
-_VARIABLES = re.compile(rb"\$\{?([A-Za-z_]\w*)")
+_VARIABLES = re.compile(rb"(?:\$\{?|%(?=\w+%))([A-Za-z_]\w*)")
 
 
 class Commands:
@@ -27,7 +29,7 @@ class Commands:
         return _VARIABLES.findall(event.path)
 
     def some_live(self) -> bool:
-        return any(map(_lives, self._observed))
+        return any(map(processes.table.lives, self._observed))
 
     def take_unobserved(self, folder: bytes) -> Iterator[tuple[str, bool, list[str]]]:
         """Each one's name, whether it has ended, and the paths that its words may be."""
@@ -37,12 +39,12 @@ class Commands:
             words = [*given, *filter(None, map(shutil.which, given[:1]))]
             for each in given:  # It may be a command for a shell.
                 with contextlib.suppress(ValueError):
-                    words += shlex.split(each)
+                    words += [x.strip('"') for x in shlex.split(each, posix=os.name == "posix")]
             words += [each.partition("=")[2] for each in words]
-            if os.fsencode(start) != folder:
+            if slashed(os.fsencode(start)) != folder:
                 words = [os.path.join(start, each) for each in words if each]
-            yield os.path.basename(given[0]) if given else "a program", not _lives(process), words
-
-
-def _lives(process: int) -> bool:
-    return os.path.exists(f"/proc/{process}")
+            yield (
+                os.path.basename(given[0]) if given else "a program",
+                not processes.table.lives(process),
+                words,
+            )

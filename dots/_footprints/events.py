@@ -1,9 +1,10 @@
 """What an observer can see a thread do."""
 
-import os
 from typing import Protocol
 
 from msgspec import Struct
+
+from dots._os import system
 
 # The numbers are those of _os/observer.c.
 READ, LIST, PROBE = 1, 2, 3
@@ -39,10 +40,9 @@ class Event(Struct, gc=False):
 
 def status_of(path: bytes | int) -> Status | None:
     try:
-        found = os.stat(path)
+        return system.status(path)
     except (OSError, ValueError):
         return None
-    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 class Observer(Protocol):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable
 
 from dots._footprints import hosts
 from dots._footprints.facts import MISSING, Fact, Kind
+from dots._os import files
 
 is_log = re.compile(rb"(^|[\W_])logs?($|[\W_])", re.I).search
 
@@ -15,10 +16,7 @@ def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
     """Whether it is, or lay in, something that the thread made and removed."""
     if path in gone:  # But a file that was missing may hold data next time, as SQLite's do.
         return fact.state != MISSING or fact.kind is not Kind.CONTENTS
-    while len(path := os.path.dirname(path)) > 1:
-        if path in gone:
-            return True
-    return False
+    return not gone.isdisjoint(files.upwards(path))
 
 
 def is_temporary(fact: Fact, path: bytes) -> bool:
@@ -32,11 +30,11 @@ def is_ignored(fact: Fact, path: bytes, patterns: Collection[str]) -> bool:
         return False
     if "*" in patterns:
         return True
-    relative = os.path.relpath(path, fact.folder) if fact.folder else fact.name
+    relative = (fact.folder and files.relative(path, fact.folder)) or fact.name
     names = [os.fsdecode(each) for each in (path, relative, os.path.basename(path))]
     return any(
         fnmatch.fnmatchcase(name, each) or fnmatch.fnmatchcase(name, f"{each}/*")
-        for each in patterns
+        for each in map(files.slashed, patterns)
         for name in names
     )
 

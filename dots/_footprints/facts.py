@@ -15,7 +15,7 @@ import xxhash
 
 from dots._footprints.events import Status, muted, status_of
 from dots._footprints.hosts import is_volatile
-from dots._os import system
+from dots._os import files, system
 from dots._os.variables import Environment, shown
 from dots._protocol import limits
 
@@ -115,7 +115,7 @@ def _contents(path: bytes, status: Status) -> bytes:
     if own >= 0 and status_of(own) == status:
         with contextlib.suppress(OSError):
             return _hash(own, status, stamp)
-    descriptor = os.open(path, os.O_RDONLY)
+    descriptor = os.open(path, os.O_RDONLY | files.BINARY)
     try:
         return _hash(descriptor, status, stamp)
     finally:
@@ -201,8 +201,9 @@ def _places(fact: Fact, folder: bytes) -> list[bytes]:
         return [folder + b"/" + fact.name]
     if fact.folder == folder:
         return [fact.name]
-    relative = os.path.relpath(fact.name, fact.folder)
-    moved = os.path.join(folder, relative)
+    if (relative := files.relative(fact.name, fact.folder)) is None:
+        return [fact.name]
+    moved = folder + b"/" + relative
     if relative.startswith(b".."):
         return [fact.name, moved] if os.path.lexists(moved) else [fact.name]
     return [moved, fact.name] if os.path.isdir(fact.folder) else [moved]

@@ -14,10 +14,14 @@ from typing import Any
 from dots._footprints import native
 from dots._footprints.events import muted
 from dots._footprints.hosts import belongs_to_host
+from dots._os import processes
+from dots._os.files import slashed
 
 _FROM_FILES = SourceFileLoader, ExtensionFileLoader
 # These read a variable for their caller.
-_MESSENGERS = frozenset({"os", "posixpath", "collections.abc", "copy", "string", __name__})
+_MESSENGERS = frozenset(
+    {"os", "posixpath", "ntpath", "collections.abc", "copy", "string", __name__}
+)
 
 
 def watch_imports(found: Callable[[str], None]) -> None:
@@ -69,7 +73,7 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
     class Watched(os._Environ[Any]):
         def __getitem__(self, key: Any) -> Any:
             if name := self.encodekey(key):
-                note(name)
+                note(os.fsencode(name))
             return super().__getitem__(key)
 
         def __iter__(self) -> Any:
@@ -83,8 +87,8 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
 @functools.lru_cache(1024)
 def _is_users(file: str) -> bool:
     own = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
-    prefixes = tuple(os.fsencode(each) + b"/" for each in own)
-    return not (file.startswith("<frozen") or belongs_to_host(os.fsencode(file), prefixes))
+    prefixes = tuple(slashed(os.fsencode(each)) + b"/" for each in own)
+    return not (file.startswith("<frozen") or belongs_to_host(slashed(os.fsencode(file)), prefixes))
 
 
 def follow_subprocesses() -> None:
@@ -100,5 +104,6 @@ def follow_subprocesses() -> None:
             if "LD_PRELOAD" not in names and all("/" in each for each in preloaded.split(":")):
                 kwargs["env"] = {**needed, **given}
         start(self, *args, **kwargs)
+        processes.table.note_start(self.pid)
 
     subprocess.Popen.__init__ = init  # type: ignore[method-assign]

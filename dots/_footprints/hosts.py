@@ -7,16 +7,23 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from dots._os.files import slashed
+
 _SYSTEM = "bin etc include lib lib32 lib64 libexec sbin share ssl conda-meta".split()
+_SYSTEM += ["DLLs", "Lib", "Library", "Scripts"] * (os.name == "nt")
 _IN_HOME = ".cache .config/matplotlib .duckdb .matplotlib .nv .pyenv .triton .local/lib".split()
+_IN_HOME += ["Library/Caches", "AppData/Local/pip", "AppData/Roaming/Python"]
 _ANYWHERE = re.compile(
     rb"/(site-packages|dist-packages|__pycache__|\.dots)(/|$)|-shm$|/pyvenv\.cfg$"
+    + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
 )
 
 is_volatile = re.compile(
     rb"_|(OLD)?PWD|SHLVL|HOME|USER|LOGNAME|HOST(NAME)?|DISPLAY|STY|LINES|COLUMNS|TMPDIR|WINDOWID"
     rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|CUDA_VISIBLE_DEVICES|.*_(NUM|MAX(IMUM)?)_THREADS|TERM"
     rb"|(DOTS_|LD_|SSH_|SLURM|PBS_|RAY_|XDG_|TERM_|TMUX|JPY_|DBUS_|VSCODE_|GPG_|PYTEST_).*"
+    rb"|(XPC_|__CF|__PYVENV|WT_).*|SECURITYSESSIONID|TE?MP|USER(NAME|PROFILE|DOMAIN)|COMPUTERNAME"
+    rb"|SESSIONNAME|LOGONSERVER|PROMPT"
 ).fullmatch
 
 
@@ -27,7 +34,8 @@ def prefixes(cache: Path) -> tuple[bytes, ...]:
         *("/proc", "/sys", "/run/user", "/run/systemd", "/var/run", "/var/cache", "/dev/fd"),
         *(os.path.join(root, each) for root in roots for each in _SYSTEM),
         *(os.path.expanduser(f"~/{each}") for each in _IN_HOME),
-        *filter(None, [os.environ.get("XDG_CACHE_HOME")]),
+        *("/System", "/private/etc", "/opt/homebrew"),
+        *filter(None, map(os.environ.get, ["XDG_CACHE_HOME", "SYSTEMROOT"])),
         sysconfig.get_path("stdlib"),
         Path(__file__).parents[1],
     ]
@@ -36,7 +44,7 @@ def prefixes(cache: Path) -> tuple[bytes, ...]:
         os.path.expanduser("~/.cache"),
         cache,
     ]
-    return tuple(dict.fromkeys(os.fsencode(each).rstrip(b"/") + b"/" for each in found))
+    return tuple(dict.fromkeys(slashed(os.fsencode(each)).rstrip(b"/") + b"/" for each in found))
 
 
 def belongs_to_host(path: bytes, skipped: tuple[bytes, ...]) -> bool:
@@ -46,4 +54,4 @@ def belongs_to_host(path: bytes, skipped: tuple[bytes, ...]) -> bool:
 
 
 def temporary_folder() -> bytes:
-    return os.fsencode(tempfile.gettempdir())
+    return slashed(os.fsencode(tempfile.gettempdir()))

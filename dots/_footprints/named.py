@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 from dots._footprints.events import LIST, NAMED, RELATIVE, Event, status_of
+from dots._os.files import slashed
 
 _NAMES = 1024  # Each costs a system call.
 _FOLDERS = 4
@@ -29,8 +30,9 @@ def events(values: Iterable[object], folder: bytes) -> Iterator[Event]:
 
 
 def _event(op: int, name: bytes, folder: bytes) -> Event:
-    path = os.path.join(folder, name)
-    return Event(op, path, RELATIVE * (not os.path.isabs(name)), status_of(path))
+    path = slashed(os.path.join(folder, name))
+    relative = not os.path.isabs(name) and path.startswith(folder + b"/")
+    return Event(op, path, RELATIVE * relative, status_of(path))
 
 
 def _names(values: Iterable[object], depth: int) -> Iterator[bytes]:

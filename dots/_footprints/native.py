@@ -20,6 +20,8 @@ class NativeObserver:
 
     def __init__(self, skipped: Iterable[bytes]) -> None:
         """Raises OSError or AttributeError if the library is not there, or cannot work here."""
+        if not system.LINUX:
+            raise OSError("only Linux preloads it")
         library = self._library = ctypes.PyDLL(None)
         library.dots_begin.restype, library.dots_take.restype = ctypes.c_void_p, ctypes.c_long
         name = f"dots-{os.urandom(8).hex()}"

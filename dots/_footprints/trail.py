@@ -12,7 +12,7 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -22,6 +22,7 @@ from dots._footprints import exemptions, facts, former
 from dots._footprints.events import Event, status_of
 from dots._footprints.exemptions import is_ignored, is_scratch
 from dots._footprints.facts import MISSING, NEVER, Fact, Kind
+from dots._os.files import upwards
 from dots._os.variables import Environment
 from dots._protocol.messages import Footprint
 
@@ -235,22 +236,20 @@ class Trail:
         self._inputs[key] = self._fact(kind, event, facts.outline(kind, event.status))
 
     def _resolve(self, event: Event) -> None:
-        path = event.path
         with e.muted():
-            while len(path) > 1 and path != self.folder:
+            for path in takewhile(self.folder.__ne__, upwards(event.path)):
                 new = (Kind.LINK, path) not in self._inputs and path not in self._outputs
                 if new and os.path.islink(path):
                     state = facts.state_of(Kind.LINK, path, None)
                     fact = self._fact(Kind.LINK, replace(event, path=path), state)
                     self._inputs[Kind.LINK, path] = fact
-                path = os.path.dirname(path)
 
     def _behind_links(self, path: bytes, *, whole: bool) -> bytes:
         """A link that the thread has made may be scratch, where its target is not."""
-        start = path if whole else os.path.dirname(path)
-        while len(start) > 1 and start not in self._links:
-            start = os.path.dirname(start)
-        return self._links[start] + path[len(start) :] if start in self._links else path
+        for start in upwards(path if whole else os.path.dirname(path)):
+            if start in self._links:
+                return self._links[start] + path[len(start) :]
+        return path
 
     def _update(self, event: Event) -> None:
         if output := self._outputs.get(event.path):
@@ -291,7 +290,7 @@ class Trail:
         self._written_in[folder].add(name)
 
     def _move_outputs(self, source: bytes, event: Event) -> None:
-        if source in self._outputs and not event.status and os.path.isdir(event.path):
+        if source in self._outputs and not event.status and _is_folder(event.path):
             for path in [each for each in self._outputs if each.startswith(source + b"/")]:
                 self._write(Event(e.WRITE, event.path + path[len(source) :], event.flags))
 
@@ -345,6 +344,10 @@ class Trail:
             if kind is Kind.CONTENTS and path not in self._outputs:
                 found[os.path.dirname(path)].append(os.path.basename(path))
         return found
+
+
+def _is_folder(path: bytes) -> bool:
+    return facts.outline(Kind.TYPE, status_of(path)) == facts.FOLDER
 
 
 def _add(table: dict[Key, Fact], key: Key, fact: Fact) -> None:

@@ -17,8 +17,9 @@ from dots._footprints.events import Event, Observer
 from dots._footprints.native import NativeObserver
 from dots._footprints.trail import Trail
 from dots._os import system
+from dots._os.files import slashed
 
-_UNTIDY = re.compile(rb"/\.?(?=/|$)")
+_UNTIDY = re.compile(rb"(?!^//)" * (os.name == "nt") + rb"/\.?(?=/|$)")  # Not of //host/share.
 _COMPILED = re.compile(rb"(.*)/__pycache__/(.*)\.cpython-[^/]*\.pyc")
 _EVERYONE = ""
 
@@ -57,7 +58,7 @@ class Watcher:
 
     def move_to(self, folder: bytes) -> None:
         """The folder in which threads start. It is never the host's, wherever it lies."""
-        if folder.rstrip(b"/") == self.folder:
+        if (folder := slashed(folder)).rstrip(b"/") == self.folder:
             return
         with self._lock:
             self.drain()
@@ -66,10 +67,12 @@ class Watcher:
             self._skipped = tuple(x for x in self._prefixes if not (folder + b"/").startswith(x))
             with e.muted():
                 ends = [Path(os.fsdecode(each)) for each in (folder, hosts.temporary_folder())]
-            self._above = {os.fsencode(each) for end in ends for each in (end, *end.parents)}
+            self._above = {
+                slashed(os.fsencode(each)) for end in ends for each in (end, *end.parents)
+            }
 
     def skip(self, folder: bytes) -> None:
-        if (prefix := folder + b"/") not in self._prefixes:
+        if (prefix := slashed(folder) + b"/") not in self._prefixes:
             self._prefixes, self._skipped = (*self._prefixes, prefix), (*self._skipped, prefix)
 
     def detach(self) -> None:
@@ -153,7 +156,7 @@ class Watcher:
         path = event.path = _UNTIDY.sub(b"", event.path) or b"/"
         if event.op == e.PROBE and path in self._above:
             return False
-        if hosts.belongs_to_host(os.path.normpath(path) if b".." in path else path, self._skipped):
+        if hosts.belongs_to_host(_plain(path) if b".." in path else path, self._skipped):
             return False
         if event.number >= 0 and event.status and not event.flags & e.FOREIGN:
             facts.descriptors[event.number] = event.status[1]
@@ -164,7 +167,7 @@ class Watcher:
 
     def _module_found(self, file: str) -> None:
         """Once imported it stays, for any later thread."""
-        path = os.path.abspath(os.fsencode(file))
+        path = slashed(os.path.abspath(os.fsencode(file)))
         if not (self._detached or hosts.belongs_to_host(path, self._skipped)):
             with self._lock, e.muted():
                 event = Event(e.READ, path, 0, e.status_of(path))
@@ -179,6 +182,10 @@ class Watcher:
         ):
             self.observer.note(e.VARIABLE, name)
             self._noted.add(name)
+
+
+def _plain(path: bytes) -> bytes:
+    return slashed(os.path.normpath(path))
 
 
 def _is_open_on(descriptor: int, inode: int) -> bool:

@@ -7,6 +7,7 @@ its key was right, so that its results are still found. `_more_code` and `_more_
 import contextlib
 import functools
 import inspect
+import os
 import re
 import types
 from collections import defaultdict, deque
@@ -182,6 +183,11 @@ def _takes_a_seed(function: types.FunctionType) -> bool:
     return False
 
 
+# A program's keys are the same on Windows, where `os` and `pathlib` give things other names.
+_AS_ON_POSIX = {"nt": "posix", "ntpath": "posixpath", "posixpath": "ntpath", "Windows": "Posix"}
+_SYSTEMS_OWN = re.compile(r"^(nt|ntpath|posixpath)(?=:)|(?<=:)Windows(?=Path$)")
+
+
 def _in_words(path: str) -> str:
     """From a label such as `model:step()`, or a path such as `model:Plan.RATE=`."""
     if " " in path:
@@ -202,4 +208,7 @@ def name_of(thing: Any) -> str:
         return ":".join(own)
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     module = getattr(thing, "__module__", None) or type(thing).__module__
-    return f"{module}:{name or thing.__reduce_ex__(5)}"
+    label = f"{module}:{name or thing.__reduce_ex__(5)}"
+    return (
+        _SYSTEMS_OWN.sub(lambda found: _AS_ON_POSIX[found[0]], label) if os.name == "nt" else label
+    )

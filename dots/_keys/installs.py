@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from dots._keys import origins
 from dots._keys.data import digest, plain
+from dots._os.files import slashed
 
 _VARYING = re.compile(rb"\.\./|[^/]*\.dist-info/|.*\.pyc,")  # With the installer, or the folder.
 _REQUIRED = re.compile(rb"^Requires-Dist: *([\w.-]+)(?!.*\bextra\b)", re.M)
@@ -85,4 +86,9 @@ def source_digest(top: str) -> bytes:
     for folder, _, files in os.walk(os.path.join(root, top)):
         inner = os.path.relpath(folder, root)
         names += [os.path.join(inner, name) for name in files if name.endswith(".py")]
-    return digest(*(plain((name, _read(root, name))) for name in sorted(names)))
+    return digest(
+        *(
+            plain((name, _read(root, name).replace(b"\r\n", b"\n")))
+            for name in sorted(map(slashed, names))
+        )
+    )

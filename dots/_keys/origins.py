@@ -9,6 +9,8 @@ import sys
 import types
 from typing import Any
 
+from dots._os.files import is_of_windows
+
 # Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
 OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat", "_dots_apps"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
@@ -100,7 +102,9 @@ def root_of(spec: importlib.machinery.ModuleSpec) -> str | None:
         path = spec.origin
     else:
         return None
-    return path.rsplit(os.sep, levels)[0]
+    # A slot may have it from a program on another system.
+    separator = "\\" if is_of_windows(path) else "/" if path.startswith("/") else os.sep
+    return path.rsplit(separator, levels)[0]
 
 
 @functools.cache

@@ -37,6 +37,10 @@ def _context_manager(manager: Any) -> Call | None:
     return None if started else (type(manager), (manager.func, manager.args, manager.kwds))
 
 
+def _windows_path(path: Any) -> Call:
+    return type(path), tuple(str(each).replace("\\", "/") for each in path.__reduce__()[1])
+
+
 def _typed(container: Any) -> Call:
     """numba's list or dict."""
     kind = type(container)
@@ -83,5 +87,6 @@ _CALLS: dict[tuple[str, str], Callable[[Any], Call | None]] = {
     ("numba", "Dict"): _typed,
     ("numba", "List"): _typed,
     ("numpy", "finfo"): lambda x: (type(x), (x.dtype,)),
+    ("pathlib", "WindowsPath"): _windows_path,
     ("toolz", "curry"): lambda x: (_curried, (type(x), x.func, x.args, x.keywords)),
 }

@@ -1,5 +1,10 @@
-"""Processes, signals, locks and wake-ups. All other code makes POSIX calls through `system`."""
+"""Processes, signals, locks and wake-ups. All calls that differ by system are in `system`."""
 
-from dots._os import posix as system
+import sys
+
+if sys.platform == "win32":
+    from dots._os import windows as system
+else:
+    from dots._os import posix as system
 
 __all__ = ["system"]

@@ -38,6 +38,8 @@ def memory_bytes() -> int:
 
 def spare_bytes() -> float:
     """What could still be taken before the kernel kills something. Infinite if that is unknown."""
+    if not system.LINUX:
+        return math.inf  # macOS and Windows swap to files that grow, and kill nothing.
     host = _table(PROC / "meminfo")
     spare = 1024 * (host.get("MemAvailable:", math.inf) + host.get("SwapFree:", 0))
     return min([spare, *(limit - used for limit, used in _cgroup_memory())])
@@ -45,10 +47,8 @@ def spare_bytes() -> float:
 
 def used_bytes(pid: int, *, with_descendants: bool = False) -> int:
     """Without what it has mapped from files."""
-    if with_descendants:
-        return sum(map(used_bytes, processes.with_descendants([pid])))
-    pages = _words(PROC / str(pid) / "statm")
-    return (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
+    pids = processes.with_descendants([pid]) if with_descendants else [pid]
+    return sum(map(processes.table.used_bytes, pids))
 
 
 def _cgroup_memory() -> Iterator[tuple[int, int]]:
@@ -63,7 +63,7 @@ def _cgroup_memory() -> Iterator[tuple[int, int]]:
 
 def _cgroups(controller: str) -> Iterator[Path]:
     """This process's and those above it. In a container the top one is its own."""
-    for line in _words(PROC / "self" / "cgroup"):
+    for line in _words(PROC / "self" / "cgroup") if system.LINUX else ():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
             below = Path(path.lstrip("/"))

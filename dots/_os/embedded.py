@@ -1,9 +1,7 @@
 """Starts Commanders for a program or a command that finds none, unless they keep failing."""
 
 import contextlib
-import signal
 import subprocess
-import sys
 import threading
 import time
 from pathlib import Path
@@ -14,6 +12,7 @@ from dots._os import system
 LOG_FILE = "commander.log"
 _CRASHES, _CRASHES_S = 3, 600.0
 _KILLS = 10  # With no progress in between.
+_KILLED = -9, -15
 _LAST_LINES = 12
 
 
@@ -29,13 +28,12 @@ class Embedding:
 
     def start(self) -> None:
         for process in [each for each in self._logs_at if each.poll() is not None]:
-            self._count(process.returncode, self._logs_at.pop(process))
-        self._newest = subprocess.Popen(
-            [sys.executable, "-P", "-m", "dots_commander.embedded", str(self._folder)],
+            self._count(process, self._logs_at.pop(process))
+        self._newest = system.start_python(
+            ["-P", "-m", "dots_commander.embedded", str(self._folder)],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            **system.DETACHED,
         )
 
     def wait_until_ready(self) -> str | None:
@@ -55,9 +53,10 @@ class Embedding:
                     return reason
                 lines.append(line)
         output = b"".join(lines[-_LAST_LINES:]).decode(errors="replace")
-        if process.wait() >= 0:
+        process.wait()
+        if (system.exit_code(process) or 0) >= 0:
             raise DotsError(f"the embedded Commander could not start:\n{output}")
-        self._count(process.returncode, None, output)
+        self._count(process, None, output)
         return "the Commander was killed as it started"
 
     def leave(self) -> None:
@@ -66,9 +65,9 @@ class Embedding:
             with contextlib.suppress(RuntimeError):  # No thread can start during exit.
                 threading.Thread(target=process.wait, daemon=True).start()
 
-    def _count(self, status: int, log_at: int | None, output: str = "") -> None:
-        now = time.monotonic()
-        if status in (-signal.SIGKILL, -signal.SIGTERM):
+    def _count(self, ended: subprocess.Popen[bytes], log_at: int | None, output: str = "") -> None:
+        now, status = time.monotonic(), system.exit_code(ended) or 0
+        if status in _KILLED:
             self.kills += 1
         elif status:
             self._crashed_at = [now, *(x for x in self._crashed_at if x > now - _CRASHES_S)]

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import subprocess
-import sys
 import time
 from pathlib import Path
 
@@ -32,7 +31,7 @@ class OwnWorker:
 
     def __init__(self, access_file: Path, slots: int, only_job: bytes = b"") -> None:
         arguments = [str(access_file), str(slots), only_job.hex(), str(os.getpid())]
-        self._command = [sys.executable, "-P", "-m", "dots._worker.supervisor", *arguments]
+        self._arguments = ["-P", "-m", "dots._worker.supervisor", *arguments]
         self._failures = 0
         self._check_at = 0.0
         self._process = self._start()
@@ -42,7 +41,8 @@ class OwnWorker:
         if time.monotonic() < self._check_at:
             return
         self._check_at = time.monotonic() + 0.1
-        if (status := self._process.poll()) is not None and (status < 0 or not only_if_killed):
+        status = system.exit_code(self._process)
+        if status is not None and (status < 0 or not only_if_killed):
             self._failures += status > 0
             if self._failures >= _FAILED_STARTS:
                 raise DotsError("this program's worker cannot start; its own message is above")
@@ -60,10 +60,9 @@ class OwnWorker:
 
     def _start(self) -> subprocess.Popen[bytes]:
         variables.of_program.changes()  # The worker inherits them, even if they are then undone.
-        return subprocess.Popen(
-            self._command,
+        return system.start_python(
+            self._arguments,
             env=preload.environment(),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
-            **system.DETACHED,
         )

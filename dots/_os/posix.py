@@ -1,4 +1,4 @@
-"""Every call that only POSIX has."""
+"""Every call that only POSIX has. windows.py has the same names."""
 
 import contextlib
 import errno
@@ -10,12 +10,16 @@ import select
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import IO, Any, NoReturn
+
+# Otherwise slots are spawned, and there is no prctl, /proc or preloaded library, as on macOS.
+LINUX = sys.platform == "linux" and os.environ.get("DOTS_PORTABLE", "0") in ("", "0")
 
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
@@ -34,7 +38,7 @@ _HINTS = {
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return len(os.sched_getaffinity(0)) if LINUX else os.cpu_count() or 1
 
 
 PAGE_BYTES = resource.getpagesize()
@@ -50,12 +54,12 @@ def user_id() -> int:
 
 def batch_policy() -> int | None:
     """Under it a woken OS thread does not preempt its waker. None if another is chosen."""
-    usual = sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER
+    usual = LINUX and os.sched_getscheduler(0) == os.SCHED_OTHER
     return os.SCHED_BATCH if usual else None
 
 
 def run_as_batch() -> None:
-    if sys.platform == "linux":
+    if LINUX:
         with contextlib.suppress(OSError):
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
@@ -64,12 +68,13 @@ def yield_core() -> None:
     os.sched_yield()
 
 
-def grow_stack(size_bytes: int) -> None:
-    """Of the main OS thread."""
+def run_with_stack(work: Callable[[], object], size_bytes: int) -> None:
+    """Call on the main OS thread."""
     soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
     if 0 <= soft < size_bytes:
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_STACK, (size_bytes, hard))
+    work()
 
 
 def limit_arenas() -> None:
@@ -95,12 +100,19 @@ def after_fork(in_child: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=in_child)
 
 
-def end_with_parent(*, at_once: bool) -> None:
+def _end_with_parent() -> None:
     """This works even while a thread holds the GIL."""
     import ctypes
 
-    if sys.platform == "linux":
-        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL if at_once else signal.SIGTERM)
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+
+
+def has_lost_parent(pid: int) -> bool:
+    return os.getppid() != pid
+
+
+def is_started_by(pid: int) -> bool:
+    return os.getppid() == pid
 
 
 def set_exit_status(status: int) -> None:
@@ -121,10 +133,10 @@ def c_stdout_flusher() -> Callable[[], object]:
     return lambda: flush(stream)
 
 
-environment: dict[Any, Any] = os.environ._data  # type: ignore[attr-defined]  # Quick to copy.
+environment: dict[bytes, bytes] = os.environ._data  # type: ignore[attr-defined]  # Quick to copy.
 
 
-def restore_environment(copy: dict[Any, Any]) -> None:
+def restore_environment(copy: dict[bytes, bytes]) -> None:
     for name in environment.keys() - copy.keys():
         del os.environb[name]
     os.environb.update(copy.items() - environment.items())
@@ -132,11 +144,21 @@ def restore_environment(copy: dict[Any, Any]) -> None:
 
 # Signals
 
-NUDGE = signal.SIGURG  # Ignored by default, so it is harmless wherever it lands.
+_NUDGE = signal.SIGURG  # Ignored by default, so it is harmless wherever it lands.
 
 
-def nudge(thread: threading.Thread) -> None:
-    signal.pthread_kill(thread.ident or 0, NUDGE)
+def on_nudge(handler: Callable[..., object]) -> None:
+    """It runs on the main OS thread."""
+    signal.signal(_NUDGE, handler)
+
+
+def nudge(main: threading.Thread) -> None:
+    signal.pthread_kill(main.ident or 0, _NUDGE)
+
+
+def acquire(lock: "threading.Lock", timeout_s: float | None) -> bool:
+    """Ctrl-C ends the wait."""
+    return lock.acquire(timeout=-1 if timeout_s is None else timeout_s)
 
 
 def take_signals(wanted: bool) -> None:
@@ -196,34 +218,52 @@ class Wakeup:
 
 # Other processes
 
-DETACHED: dict[str, Any] = {"start_new_session": True}  # For `subprocess`: Ctrl-C won't reach it.
+
+def start_python(arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
+    """Ctrl-C does not reach it."""
+    return subprocess.Popen([sys.executable, *arguments], **DETACHED, **options)
+
+
+DETACHED: dict[str, Any] = {"start_new_session": True}  # For `subprocess`.
 
 
 def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
-    """It is asked to end when this process does."""
-    return subprocess.Popen(command, preexec_fn=lambda: end_with_parent(at_once=False))
+    """On Linux it is asked to end when this process does."""
+    import ctypes
+
+    ask = LINUX and functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
+    return subprocess.Popen(command, preexec_fn=ask or None)
 
 
-def start_captured(
-    command: list[bytes], folder: bytes, environment: dict[bytes, bytes]
-) -> subprocess.Popen[bytes]:
-    """It leads a group, and is killed with this process. Reading its `stdout` never waits."""
-    import ctypes  # noqa: F401 - Importing is not safe between fork and exec.
+class Group:
+    """A process with all that it starts. It is killed with this one."""
 
-    process = subprocess.Popen(
-        command,
-        bufsize=0,
-        cwd=folder,
-        env=environment,
-        stdin=subprocess.DEVNULL,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        start_new_session=True,
-        preexec_fn=lambda: end_with_parent(at_once=True),
-    )
-    assert process.stdout is not None
-    os.set_blocking(process.stdout.fileno(), False)
-    return process
+    def __init__(self, command: list[str], **options: Any) -> None:
+        import ctypes  # noqa: F401 - Importing is not safe between fork and exec.
+
+        before = _end_with_parent if LINUX else None
+        self.process = subprocess.Popen(command, preexec_fn=before, **DETACHED, **options)
+        killing = ["/bin/sh", "-c", f"kill -9 -{self.process.pid}"]
+        self._call_off = bool if LINUX else start_after_death(killing)
+
+    def end(self, *, at_once: bool) -> None:
+        end_group(self.process.pid, at_once=at_once)
+
+    def close(self) -> None:
+        with self.process:
+            self.end(at_once=True)
+            self._call_off()
+
+
+def exit_code(process: subprocess.Popen[bytes]) -> int | None:
+    """Below 0 for a signal. None while it runs."""
+    return process.poll()
+
+
+def read_ready(pipe: IO[bytes], size_bytes: int) -> bytes:
+    """It never waits."""
+    os.set_blocking(pipe.fileno(), False)
+    return pipe.read(size_bytes) or b""
 
 
 def start_after_death(command: list[str]) -> Callable[[], None]:
@@ -242,7 +282,7 @@ def start_after_death(command: list[str]) -> Callable[[], None]:
     return call_off
 
 
-def has_reaped_children() -> bool:
+def may_have_reaped_children() -> bool:
     return resource.getrusage(resource.RUSAGE_CHILDREN).ru_minflt > 0
 
 
@@ -251,11 +291,11 @@ def end_group(leader: int, *, at_once: bool) -> None:
         os.killpg(leader, signal.SIGKILL if at_once else signal.SIGTERM)
 
 
-class Child:
+class Copy:
     """A copy of this process that runs one function, and ends when this process does."""
 
     def __init__(self, run: Callable[[], object], outputs: Mapping[Any, IO[bytes]]) -> None:
-        """It appends to the `outputs`, which are by descriptor, and has no other open file."""
+        """It writes to the `outputs`, which are by descriptor, and has no other open file."""
         self.exit_code: int | None = None
         parent = os.getpid()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -269,12 +309,6 @@ class Child:
             self.exit_code = os.waitstatus_to_exitcode(status)
         return bool(pid)
 
-    def stopped(self) -> bool:
-        flags = os.WSTOPPED | os.WNOHANG | os.WNOWAIT
-        with contextlib.suppress(ChildProcessError, AttributeError):
-            return os.waitid(os.P_PID, self.pid, flags) is not None
-        return False
-
     def kill(self) -> None:
         """Also ends any process that it has started."""
         if self.exit_code is None:
@@ -284,10 +318,6 @@ class Child:
     def wait(self) -> None:
         if self.exit_code is None:
             os.waitpid(self.pid, 0)
-
-    def cause(self) -> str:
-        assert self.exit_code is not None
-        return cause_of(self.exit_code)
 
 
 def cause_of(exit_code: int) -> str:
@@ -309,10 +339,9 @@ def _become_child(
             signal.signal(number, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor, file in outputs.items():
-            fcntl.fcntl(file, fcntl.F_SETFL, os.O_APPEND)
             os.dup2(file.fileno(), descriptor)
         os.closerange(3, os.sysconf("SC_OPEN_MAX"))
-        end_with_parent(at_once=True)
+        _end_with_parent()
         if os.getppid() == parent:
             run()
     except BaseException:
@@ -323,7 +352,24 @@ def _become_child(
 
 # Files
 
-read_at = os.pread
+read_at, truncate, replace = os.pread, os.ftruncate, os.replace
+_stat = os.stat  # As it is before a slot observes it.
+
+
+def status(path: bytes | int | Path) -> tuple[int, int, int, int, int]:
+    """Mode, inode, size, and the times at which its contents and it itself were last changed."""
+    found = _stat(path)
+    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def remove(path: Path) -> None:
+    path.unlink(missing_ok=True)
+
+
+def output_file() -> IO[bytes]:
+    """A temporary file to which any number of processes append."""
+    fcntl.fcntl(file := tempfile.TemporaryFile(), fcntl.F_SETFL, os.O_APPEND)  # noqa: SIM115
+    return file
 
 
 def shared_memory(name: str, size_bytes: int) -> str:
@@ -337,7 +383,7 @@ def discard_start(descriptor: int, size_bytes: int) -> bool:
     """Frees that much of a file, whose rest stays where it is. False if that cannot be done."""
     import ctypes
 
-    call = getattr(ctypes.CDLL(None), "fallocate", None)
+    call = getattr(ctypes.CDLL(None), "fallocate", None) if LINUX else None
     return call is not None and not call(
         descriptor, _PUNCH_HOLE, *map(ctypes.c_long, (0, size_bytes))
     )
@@ -370,9 +416,21 @@ def sync(path: Path) -> None:
         # Piece by piece, since other files' syncs wait behind all that is on its way to the disk.
         for start in range(0, os.fstat(descriptor).st_size - _SYNCED_BYTES, _SYNCED_BYTES):
             write_back(descriptor, start, _SYNCED_BYTES, wait=True)
-        os.fsync(descriptor)
+        flush(descriptor)
     finally:
         os.close(descriptor)
+
+
+def flush(descriptor: int) -> None:
+    """On macOS, `fsync` leaves the data in the drive's cache."""
+    try:
+        if command := getattr(fcntl, "F_FULLFSYNC", None):
+            fcntl.fcntl(descriptor, command)
+            return
+    except OSError as error:  # Not all of its file systems have that.
+        if error.errno in _WRITE_ERRORS:
+            raise
+    os.fsync(descriptor)
 
 
 def write_back(descriptor: int, start: int, size_bytes: int, *, wait: bool) -> None:
@@ -393,17 +451,12 @@ def _sync_file_range() -> Any:
     return call
 
 
-def write_private(path: Path, data: bytes) -> None:
-    """Whole or not at all, and for its owner alone."""
-    part = path.with_suffix(f".{os.urandom(4).hex()}.part")
-    try:
-        with open_private(part, "wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+def make_read_only(path: Path) -> None:
+    path.chmod(0o400)
+
+
+def make_private(path: Path) -> None:
+    path.chmod(path.stat().st_mode & 0o700)
 
 
 def open_private(path: Path, mode: str) -> IO[bytes]:

@@ -4,6 +4,8 @@ import os
 import sys
 from pathlib import Path
 
+from dots._os import system
+
 _NAME = f"_observer.cpython-{sys.version_info[0]}{sys.version_info[1]}-*.so"
 
 
@@ -11,7 +13,7 @@ def environment() -> dict[str, str]:
     """This process's, with the library added if it was built."""
     variables = dict(os.environ)
     library = next(Path(__file__).parent.glob(_NAME), None)
-    if library and library.name not in variables.get("LD_PRELOAD", ""):
+    if system.LINUX and library and library.name not in variables.get("LD_PRELOAD", ""):
         spaced = " " in str(library)  # A space ends an entry of the one list, but not of the other.
         entries = {"LD_LIBRARY_PATH": library.parent} if spaced else {}
         for name, entry in (entries | {"LD_PRELOAD": library.name if spaced else library}).items():

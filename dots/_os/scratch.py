@@ -6,15 +6,15 @@ A worker's has a folder for each slot, which names what the slot's threads must 
 
 import contextlib
 import os
-import shutil
 import sys
 import tempfile
 import weakref
 from pathlib import Path
 
 from dots._os import processes, system
+from dots._os.files import remove_tree
 
-LEFTOVER = ".leftover"  # Ends the name of a link to a temporary file or folder.
+LEFTOVER = ".leftover"  # Ends the name of a file that holds the path of a temporary one.
 
 
 class Scratch:
@@ -24,7 +24,7 @@ class Scratch:
         self._call_off = system.start_after_death(command)
 
     def close(self) -> None:
-        shutil.rmtree(self.path, ignore_errors=True)
+        remove_tree(self.path)
         self._call_off()
 
 
@@ -43,7 +43,7 @@ def unlink_with(owner: object, link: Path) -> None:
 
 def _unlink(link: Path, pid: int) -> None:
     if pid == os.getpid():  # And not in a process that a thread has forked.
-        link.unlink(missing_ok=True)
+        system.remove(link)
 
 
 def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:
@@ -51,18 +51,18 @@ def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:
     folder = slot_folder(scratch, pid)
     if was_working:
         processes.kill(processes.marked(slot_mark(scratch, pid)))
-    for link in folder.glob(f"*{LEFTOVER}") if was_working else ():
+    for note in folder.glob(f"*{LEFTOVER}") if was_working else ():
         with contextlib.suppress(OSError):
-            path = link.readlink()
-            shutil.rmtree(path, ignore_errors=True) if path.is_dir() else os.unlink(path)
-    shutil.rmtree(folder, ignore_errors=True)
+            path = Path(os.fsdecode(note.read_bytes()))
+            remove_tree(path) if path.is_absolute() and path.is_dir() else os.unlink(path)
+    remove_tree(folder)
 
 
 def _clear(scratch: Path) -> None:
     for folder in scratch.glob("slot-*"):
         system.end_group(pid := int(folder.name.partition("-")[2]), at_once=True)
         clear_slot(scratch, pid, was_working=True)
-    shutil.rmtree(scratch, ignore_errors=True)
+    remove_tree(scratch)
 
 
 if __name__ == "__main__":

@@ -2,16 +2,18 @@
 
 import os
 
-_NAME = b"DOTS_JOB"
+from dots._os import system
+
+_NAME = "DOTS_JOB"
 
 
-def variable(job: bytes, number: int) -> dict[bytes, bytes]:
-    return {_NAME: f"{job.hex()} {number} {os.getpid()}".encode()}
+def variable(job: bytes, number: int) -> dict[str, str]:
+    return {_NAME: f"{job.hex()} {number} {os.getpid()}"}
 
 
 def take() -> tuple[bytes, int] | None:
     """The id and the number of this launch. Only once, and not in the program's subprocesses."""
-    match os.environb.pop(_NAME, b"").split():
-        case [job, number, parent] if parent == b"%d" % os.getppid():
-            return bytes.fromhex(job.decode()), int(number)
+    match os.environ.pop(_NAME, "").split():
+        case [job, number, parent] if parent.isdecimal() and system.is_started_by(int(parent)):
+            return bytes.fromhex(job), int(number)
     return None

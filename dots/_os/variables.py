@@ -13,9 +13,10 @@ Changes = tuple[tuple[bytes, bytes | None], ...]  # None deletes the variable.
 
 def _inherited() -> dict[bytes, bytes]:
     """A script may set variables before it imports DOTS."""
-    with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
-        entries = [each.partition(b"=") for each in reversed(file.read().split(b"\0"))]
-        return {name: value for name, equals, value in entries if equals and name}
+    if system.LINUX:
+        with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
+            entries = [each.partition(b"=") for each in reversed(file.read().split(b"\0"))]
+            return {name: value for name, equals, value in entries if equals and name}
     return dict(system.environment)
 
 

@@ -6,6 +6,7 @@ from dots._calls.session import Caller
 from dots._footprints import facts
 from dots._footprints.trail import Trail
 from dots._os import system
+from dots._os.files import working_folder
 from dots._protocol import limits
 from dots._protocol.messages import Footprint
 
@@ -15,7 +16,7 @@ class Main(Caller):
 
     def absorb(self, footprint: Footprint) -> None:
         if self.stateful:
-            self._trail = self._trail or Trail(os.getcwdb(), {})
+            self._trail = self._trail or Trail(working_folder(), {})
             self._trail.absorb(footprint)
 
     def footprint(self) -> Footprint:
@@ -27,7 +28,7 @@ class Main(Caller):
 
     def resume_from(self, footprint: Footprint) -> str:
         """It only warns, since the program may have changed or consumed those files itself."""
-        found, folder = facts.decode(footprint.facts), os.getcwdb()
+        found, folder = facts.decode(footprint.facts), working_folder()
         if not self.session.job.own_worker:  # Its host may have none of them.
             found = [each for each in found if os.path.exists(each.name)]
         if changed := facts.check(found, folder, system.environment)[0]:

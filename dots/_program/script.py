@@ -71,7 +71,7 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
         source=_source() if NAME else b"",
         verify=_share_to_verify(),
         environment={name: variables.checksum(x) for name, x in variables.INHERITED.items()},
-        process=processes.identity(os.getpid()),
+        process=processes.table.identity(os.getpid()),
     )
 
 

@@ -6,16 +6,20 @@ Stored pickles call this module's makers by name.
 import ctypes
 import importlib
 import operator
+import os
+import pathlib
 import sys
 import types
 import typing
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from dots._errors import DotsError
 from dots._keys import bytecode, foreign, memmaps, origins, remade, views
 
 _C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
+_PATH, _FUNCTIONS = type(pathlib.Path()), (types.FunctionType, types.BuiltinFunctionType)
+_SYSTEMS_OWN = {os.name: "os", os.path.__name__: "os.path"}
 _VARIANCES = ("covariant", "contravariant", "infer_variance")
 copied_memmaps = False
 
@@ -29,6 +33,25 @@ def reduce(value: Any, *, define: bool) -> Any:
     if hasattr(value, "_reduce_states") or type(value).__name__ == "CFunc":
         return _reduce_compiled(value, define=define)
     return None
+
+
+def reduce_for_any_system(value: Any, kind: type) -> Any:
+    """Paths, and the functions of `os`, by names that a worker on another system has too."""
+    if kind is _PATH:
+        return pathlib.Path, (remade.call_for(value) or value.__reduce__())[1]
+    if kind in _FUNCTIONS and (home := _SYSTEMS_OWN.get(value.__module__)):
+        name = value.__name__.removeprefix("_path_")
+        for module in (home, "os.path"):
+            if getattr(sys.modules[module], name, None) is value:
+                return getattr, (_Imported(module), name)
+    return None
+
+
+class _Imported(NamedTuple):
+    module: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (self.module,)
 
 
 def reduce_c_type(cls: Any) -> Any:

@@ -124,6 +124,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(value)
         if hasattr(kind, "_dots_reduce"):
             return value._dots_reduce(self)
+        if reduced := foreign.reduce_for_any_system(value, kind):
+            return reduced
         if kind is types.FunctionType or kind is _CACHED or isinstance(value, type):
             if reduced := self.by_name(value) or self._by_value(value):
                 return reduced

@@ -1,6 +1,5 @@
 """A listening socket that lets in only those who have the access file."""
 
-import errno
 from collections.abc import Iterator
 
 import zmq
@@ -49,7 +48,7 @@ class Door:
         try:
             self._socket.bind(f"tcp://{numeric[0]}")
         except zmq.ZMQError as error:
-            cause = "the port is in use" if error.errno == errno.EADDRINUSE else error.strerror
+            cause = "the port is in use" if error.errno == zmq.EADDRINUSE else error.strerror
             raise CannotListen(address, cause) from None
         return int(self._socket.get_string(zmq.LAST_ENDPOINT).rpartition(":")[2])
 

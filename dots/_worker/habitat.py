@@ -54,7 +54,7 @@ class Habitat:
         )
         self._set_handler, self._set_wakeup = _signal.signal, _signal.set_wakeup_fd
         self._originals: dict[int, Any] = {}
-        self._set_handler(system.NUDGE, self._run_errands)
+        system.on_nudge(self._run_errands)
         _signal.signal, signal.set_wakeup_fd = self._signal, self._wakeup
         sys.breakpointhook = _refuse_breakpoint
 

@@ -8,6 +8,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from dots._footprints.events import muted
 from dots._os import processes, scratch, system
 from dots._worker.attempt import Attempt
 
@@ -33,9 +34,10 @@ def prepare(cache: Path) -> None:
                 else own.get("_delete", True)
             ):
                 with contextlib.suppress(OSError, TypeError):
-                    link = folder / f"{os.urandom(8).hex()}{scratch.LEFTOVER}"
-                    os.symlink(os.path.abspath(self.name), link)
-                    scratch.unlink_with(self, link)
+                    note = folder / f"{os.urandom(8).hex()}{scratch.LEFTOVER}"
+                    with muted():
+                        note.write_bytes(os.fsencode(os.path.abspath(self.name)))
+                    scratch.unlink_with(self, note)
 
         kind.__init__ = init
 
@@ -45,15 +47,17 @@ def prepare(cache: Path) -> None:
 
 def end_processes(attempt: Attempt) -> bool:
     """Call on a cancelled one's OS thread, after its own code. Returns whether there were any."""
-    pid, since = os.getpid(), attempt.started_at - processes.TICK_S
+    pid, since = os.getpid(), attempt.started_at - processes.table.TICK_S
     helpers = [x.native_id for x in threading.enumerate() if vars(x).get("_dots_parent") is attempt]
     threads = threading.get_native_id(), *helpers
-    children = [each for x in threads if x for each in processes.children(pid, x)]
-    found = [each for each in children if processes.started_at(each) >= since]
-    if system.has_reaped_children():  # One of those may have left others behind.
+    children = [each for x in threads if x for each in processes.table.children(pid, x)]
+    found = [each for each in children if processes.table.started_at(each) >= since]
+    if system.may_have_reaped_children():  # One of those may have left others behind.
         strays = set(processes.marked(os.environ.get(processes.MARK, "?")))
         strays.difference_update(processes.with_descendants([pid]))
         # One from before its last join may be that of another thread.
-        found += [x for x in strays if processes.started_at(x) >= max(since, attempt.resumed_at)]
+        found += [
+            x for x in strays if processes.table.started_at(x) >= max(since, attempt.resumed_at)
+        ]
     processes.kill(found)
     return bool(found)

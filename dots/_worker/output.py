@@ -110,7 +110,7 @@ class Capture:
 
     def _open(self, stream: Stream) -> io.TextIOWrapper:
         sender: Any = _Sender(stream, self._emit)
-        return io.TextIOWrapper(sender, "utf-8", "backslashreplace", line_buffering=True)
+        return io.TextIOWrapper(sender, "utf-8", "backslashreplace", "\n", line_buffering=True)
 
     def flush(self, *, native: bool = True) -> None:
         """Call under the slot's lock."""
@@ -155,13 +155,13 @@ class Capture:
             )
             self._emit(Output(Stream.NOTICE, text.encode()))
         if data := system.read_at(stream, _PIECE_BYTES, start):
-            self._emit(Output(stream, data))
+            self._emit(Output(stream, data.replace(os.linesep.encode(), b"\n")))
         self._status[stream] = sent_bytes = start + len(data)
         if sent_bytes - self._discarded[stream] > _KEPT_BYTES:
             if system.discard_start(stream, sent_bytes):
                 self._discarded[stream] = sent_bytes
             elif sent_bytes >= size_bytes:
-                os.ftruncate(stream, 0)
+                system.truncate(stream, 0)
                 self._status[stream] = self._discarded[stream] = 0
 
 

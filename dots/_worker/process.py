@@ -1,18 +1,22 @@
 """A slot's process, as its supervisor sees it.
 
-It is forked from the supervisor, which has imported all of DOTS and none of the user's code. That
-makes it ready in milliseconds, and lets all slots share those pages.
+On Linux it is forked from the supervisor, which has imported all of DOTS and none of the user's
+code. That makes it ready in milliseconds, and lets all slots share those pages. Elsewhere it is
+`python -m dots._worker.process ORDER`.
 """
 
 import os
-import tempfile
+import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
 
+import msgspec
+
 from dots._os import processes, scratch, system
+from dots._os.spawned import Spawned
 from dots._protocol.limits import MIB, NATIVE_OUTPUT_BYTES
-from dots._protocol.messages import Output, Stream
+from dots._protocol.messages import Output, Stream, WorkerInfo
+from dots._worker.slot import serve_slot
 from dots._worker.status import BEATS, BLOCKED, SlotStatus
 
 _LAST_WORDS_BYTES = 32 * 1024
@@ -21,18 +25,25 @@ _DEAF_S = 2.0
 
 
 class SlotProcess:
-    def __init__(self, serve: Callable[[bytes, SlotStatus], None], cache: Path) -> None:
+    def __init__(self, access_file: Path, cache: Path, worker: WorkerInfo) -> None:
         self.id = os.urandom(16)
-        self.status = SlotStatus()
+        self._shared = None if system.LINUX else _status_file(cache, self.id)
+        self.status = SlotStatus(self._shared)
         self.killed = False
         self._cache = cache
         self._paused: list[int] = []
         self._beats, self._beat_at = 0, 0.0
         self.peak_bytes = 0  # If it was killed for its memory.
         # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
-        streams = Stream.STDOUT, Stream.STDERR
-        self._files = {stream: tempfile.TemporaryFile() for stream in streams}  # noqa: SIM115
-        self.child = system.Child(lambda: serve(self.id, self.status), self._files)
+        self._files = {stream: system.output_file() for stream in (Stream.STDOUT, Stream.STDERR)}
+        self.child: system.Copy | Spawned
+        if system.LINUX:
+            order = self.id, self.status, access_file, cache, worker
+            self.child = system.Copy(lambda: serve_slot(*order), self._files)
+        else:
+            paths = os.fsencode(access_file), os.fsencode(cache)
+            text = msgspec.msgpack.encode((self.id, *paths, worker)).hex()
+            self.child = Spawned([__name__, text], self._files)
 
     def kill(self) -> None:
         if not self.killed and self.child.exit_code is None and self._is_working():
@@ -54,11 +65,11 @@ class SlotProcess:
         if self._beats != self.status[BEATS]:
             self._beats, self._beat_at = self.status[BEATS], time.monotonic()
         if unsent_bytes < _PAUSE_BYTES // 2 or time.monotonic() > self._beat_at + _DEAF_S:
-            processes.resume(self._paused)
+            processes.table.resume(self._paused)
             self._paused = []
         elif unsent_bytes > _PAUSE_BYTES:
             self._paused = processes.with_descendants([self.child.pid])[1:]
-            processes.pause(self._paused)
+            processes.table.pause(self._paused)
         return unsent_bytes > MIB
 
     def unsent_output(self) -> tuple[Output, ...]:
@@ -74,8 +85,30 @@ class SlotProcess:
         self.child.wait()
         for file in self._files.values():
             file.close()
-        processes.resume(self._paused)
+        processes.table.resume(self._paused)
         scratch.clear_slot(self._cache, self.child.pid, was_working=self._is_working())
+        self.status.close()
+        if self._shared:
+            system.remove(self._shared)
+
+    def cause(self) -> str:
+        assert self.child.exit_code is not None
+        return system.cause_of(self.child.exit_code)
 
     def _is_working(self) -> bool:
         return bool(self.status.running()[1] or self.status[BLOCKED])
+
+
+def _status_file(cache: Path, slot_id: bytes) -> Path:
+    return cache / f"{slot_id.hex()}.status"
+
+
+def _main() -> None:
+    fields = tuple[bytes, bytes, bytes, WorkerInfo]
+    slot_id, *paths, worker = msgspec.msgpack.decode(bytes.fromhex(sys.argv.pop()), type=fields)
+    access_file, cache = (Path(os.fsdecode(each)) for each in paths)
+    serve_slot(slot_id, SlotStatus(_status_file(cache, slot_id)), access_file, cache, worker)
+
+
+if __name__ == "__main__":
+    _main()

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import subprocess
 import time
 from collections import deque
 from pathlib import Path
@@ -19,19 +20,26 @@ _STOP_S = 2.0
 class _Program:
     def __init__(self, launch: m.Launch, access_file: Path) -> None:
         job = launch.submission
-        environment = dict(job.environment)
-        environment.pop(b"DOTS_ACCESS", None)
+        environment = {os.fsdecode(name): os.fsdecode(value) for name, value in job.environment}
+        environment.pop("DOTS_ACCESS", None)
         # On an embedded Commander it brings its own worker, as it would from a terminal.
-        name, path = (b"DIR", access_file.parent) if launch.embedded else (b"ACCESS", access_file)
-        environment[b"DOTS_" + name] = os.fsencode(path)
-        environment |= submitted.variable(job.id, launch.number)
-        command = [job.python, b"-u", *job.arguments]
-        self.process = system.start_captured(command, job.folder, environment)
+        name, path = ("DIR", access_file.parent) if launch.embedded else ("ACCESS", access_file)
+        self.group = system.Group(
+            list(map(os.fsdecode, [job.python, b"-u", *job.arguments])),
+            bufsize=0,
+            cwd=os.fsdecode(job.folder),
+            env=environment
+            | {f"DOTS_{name}": str(path)}
+            | submitted.variable(job.id, launch.number),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
         self.kill_at: float | None = None
 
     def read(self) -> bytes:
-        assert self.process.stdout is not None
-        return self.process.stdout.read(_PIECE_BYTES) or b""
+        assert self.group.process.stdout is not None
+        return system.read_ready(self.group.process.stdout, _PIECE_BYTES)
 
 
 class Programs:
@@ -65,33 +73,28 @@ class Programs:
             self._ended.pop(message.which, None)
             if (program := self._running.get(message.which)) and program.kill_at is None:
                 program.kill_at = time.monotonic() + _STOP_S
-                system.end_group(program.process.pid, at_once=False)
+                program.group.end(at_once=False)
 
     def poll(self, *, connected: bool) -> list[m.Message]:
         self.has_more = False
         for which, program in list(self._running.items()):
-            status = program.process.poll()
+            status = system.exit_code(program.group.process)
             if program.kill_at is not None and time.monotonic() >= program.kill_at:
-                system.end_group(program.process.pid, at_once=True)
+                program.group.end(at_once=True)
             for _ in range(1 if status is None else 16):  # A pipe holds no more than that.
                 if data := program.read():
                     self._unsent.append(m.ProgramOutput(which.job, data))
                     self.has_more = True
             if status is not None:
-                self._close(self._running.pop(which))
+                self._running.pop(which).group.close()
                 if program.kill_at is None:
                     self._end(m.ProgramEnded(which, status))
         return [self._unsent.popleft() for _ in range(len(self._unsent) * connected)]
 
     def close(self) -> None:
         while self._running:
-            self._close(self._running.popitem()[1])
+            self._running.popitem()[1].group.close()
 
     def _end(self, report: m.ProgramEnded) -> None:
         self._ended[report.which] = report
         self._unsent.append(report)
-
-    @staticmethod
-    def _close(program: _Program) -> None:
-        with program.process:
-            system.end_group(program.process.pid, at_once=True)

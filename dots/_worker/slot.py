@@ -93,7 +93,7 @@ class Slot(Session):
 
         self._receiver = threading.Thread(target=receive, name="dots", daemon=True)
         _start_os_thread(self._receiver)
-        self._serve(self._main_inbox)
+        system.run_with_stack(lambda: self._serve(self._main_inbox), _STACK_BYTES)
 
     def detach(self) -> None:
         """In a process that a thread has forked, which must not touch the slot's socket."""
@@ -207,7 +207,7 @@ class Slot(Session):
 
     def tick(self) -> float:
         self._status[BEATS] = int(time.monotonic() * 4)
-        if not self._connection.connected and os.getppid() != self._supervisor_pid:
+        if not self._connection.connected and system.has_lost_parent(self._supervisor_pid):
             os._exit(0)
         if self._turns.next_check_s() < 1:
             with self.lock:
@@ -340,7 +340,6 @@ def serve_slot(
     system.run_as_batch()  # A woken OS thread would preempt its waker, only to wait for the GIL.
     faulthandler.enable(2, all_threads=False)
     threading.stack_size(_STACK_BYTES)
-    system.grow_stack(_STACK_BYTES)
     system.limit_arenas()
     leftovers.prepare(cache)
     threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]

@@ -3,9 +3,11 @@
 Messages would not do: a slot that crashes or holds the GIL cannot send the last ones.
 """
 
+import contextlib
 import mmap
 import struct
 import zlib
+from pathlib import Path
 
 from dots._protocol.messages import Suspect
 
@@ -23,8 +25,16 @@ _FRAME_AT = _RUNNING.size + 6 * _COUNT.size
 
 
 class SlotStatus:
-    def __init__(self) -> None:
-        self._memory = mmap.mmap(-1, _FRAME_AT + _FRAME.size)
+    def __init__(self, path: Path | None = None) -> None:
+        """Without a file, only a copy of this process shares it."""
+        size_bytes = _FRAME_AT + _FRAME.size
+        with open(path, "a+b") if path else contextlib.nullcontext() as file:
+            if file and not file.tell():
+                file.truncate(size_bytes)
+            self._memory = mmap.mmap(file.fileno() if file else -1, size_bytes)
+
+    def close(self) -> None:
+        self._memory.close()
 
     def set_running(self, uid: bytes, attempts: list[int]) -> None:
         """The attempt that started or resumed last comes first, and `uid` is its thread's."""

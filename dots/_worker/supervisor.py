@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dots._calls.options import check_resources
 from dots._errors import DotsError
-from dots._os import allowance, system
+from dots._os import allowance, processes, system
 from dots._os.scratch import Scratch
 from dots._protocol import messages as m
 from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
@@ -22,7 +22,6 @@ from dots._worker.cards import count_cards
 from dots._worker.holder import Holder
 from dots._worker.process import SlotProcess
 from dots._worker.programs import Programs
-from dots._worker.slot import serve_slot
 
 DRAIN_S = 25.0  # Kubernetes and Slurm kill 30 s after SIGTERM.
 _FIRST_CONTACT_S = 5.0
@@ -93,7 +92,8 @@ class Supervisor:
         slots = []
         for slot in self._slots.values():
             uid, attempts = slot.status.running()
-            slots.append((slot.id, uid if attempts and not slot.child.stopped() else None))
+            is_active = attempts and not processes.table.is_paused(slot.child.pid)
+            slots.append((slot.id, uid if is_active else None))
         unreported, self._unreported = self._unreported, []
         return [
             m.WorkerHello(self.info, self._processes, tuple(slots)),
@@ -125,7 +125,7 @@ class Supervisor:
                 self._joined, self._said_lost = True, False
 
     def tick(self) -> float:
-        if self._owner_pid is not None and os.getppid() != self._owner_pid:
+        if self._owner_pid is not None and system.has_lost_parent(self._owner_pid):
             self._connection.closed = True
         if self._leave_at < math.inf:
             self._start_draining()
@@ -135,7 +135,7 @@ class Supervisor:
         for slot in [slot for slot in self._slots.values() if slot.child.ended()]:
             self._bury(slot)
         while len(self._slots) < self._processes and not self._connection.closed:
-            slot = SlotProcess(self._serve_slot, self._cache)
+            slot = SlotProcess(self._access_file, self._cache, self.info)
             self._slots[slot.id] = slot
         if time.monotonic() >= self._look_at:
             self._hurries = sum(each.limit_output() for each in self._slots.values()) > 0
@@ -179,18 +179,15 @@ class Supervisor:
             with self._connection.lock:
                 self._connection.send([m.Draining()])
 
-    def _serve_slot(self, slot_id: bytes, shared: status.SlotStatus) -> None:
-        serve_slot(slot_id, shared, self._access_file, self._cache, self.info)
-
     def _bury(self, slot: SlotProcess) -> None:
         del self._slots[slot.id]
         _, running = slot.status.running()
         by_itself = slot.peak_bytes or not (slot.killed or self._draining)
         blamed = running[0] if running and by_itself else 0
-        report = m.SlotExited(slot.id, blamed, slot.child.cause(), slot.unsent_output())
+        report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
         report.frame, report.peak_bytes = slot.status.frame_of(blamed), slot.peak_bytes
-        slot.close()
         failed = slot.child.exit_code == 1 and not slot.status[status.READY]
+        slot.close()
         self._failed_starts = self._failed_starts + 1 if failed else 0
         if self._failed_starts >= _FAILED_STARTS:
             text = b"".join(each.data for each in report.output).decode(errors="replace")

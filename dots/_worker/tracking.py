@@ -21,6 +21,7 @@ from dots._protocol import messages as m
 
 _INHERITED_FILES = 16
 _LOADERS = frozenset({"CDLL", "cdll", "PyDLL", "LoadLibrary", "load_library", "dlopen"})
+_UNSEEN = frozenset({"subprocess", "multiprocessing", "ctypes", "system", "popen"})
 _HOSTS_OWN = re.compile(rb"PATH|LANG|LC_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 
 
@@ -263,10 +264,9 @@ class Tracker:
                     )
         if not native and self.loaded and _may_read_unseen(self.loaded):
             slot.notify(
-                "a worker lacks the native observer, so it cannot see what libraries and "
-                "subprocesses read, or which paths are tested; only files that Python opens, or "
-                "that arguments, globals and constants name, count. Install DOTS there with a C "
-                "compiler"
+                "a worker lacks the native observer, which needs Linux and a C compiler, so it "
+                "cannot see what native code and subprocesses read; only files that Python uses, "
+                "or that arguments, globals and constants name, count"
             )
 
     def _compare_with_program(self, name: bytes) -> None:
@@ -284,4 +284,6 @@ class Tracker:
 
 def _may_read_unseen(loaded: Loaded) -> bool:
     libraries = loaded.reach.libraries
-    return any(libraries.values()) or not {"os", "pathlib", "subprocess"}.isdisjoint(libraries)
+    return any(libraries.values()) or not _UNSEEN.isdisjoint(
+        loaded.reach.attributes | libraries.keys()
+    )

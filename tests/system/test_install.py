@@ -1,7 +1,4 @@
-"""A wheel, built from the sdist and installed outside the checkout, does each command's main job.
-
-DOTS_TEST_PYTHON names another Python to install it for.
-"""
+"""DOTS installs, with and without a compiler, and does each command's main job elsewhere."""
 
 import os
 import re
@@ -11,23 +8,80 @@ import urllib.request
 
 import pytest
 
-from support import ROOT, wait_until
+from support import LONG, ROOT, wait_until
 
 pytestmark = pytest.mark.install
 
+NO_COMPILER = {"CC": "no-such-compiler", "CXX": "no-such-compiler"}
+README = (ROOT / "README.md").read_text().split("```python\n")[1].split("```")[0]
+
+
+def run(project, *command, **variables):
+    return subprocess.run(
+        command, cwd=project.root, env=os.environ | variables, capture_output=True, text=True
+    )
+
+
+def succeed(project, *command, **variables):
+    done = run(project, *command, **variables)
+    assert not done.returncode, done.stdout + done.stderr
+
+
+def source_of(project, kind):
+    """The checkout as it is, committed or not."""
+    if kind == "wheel":
+        succeed(project, sys.executable, "-m", "build", "--sdist", "--outdir", "sdist", ROOT)
+        return next(project.root.glob("sdist/*.gz"))
+    git = "git", f"--git-dir={project.root}/repository", f"--work-tree={ROOT}"
+    succeed(project, "git", "init", "-q", "--bare", "repository")
+    succeed(project, *git, "add", "-A")
+    succeed(project, *git, "-c", "user.name=a", "-c", "user.email=a", "commit", "-m", "a")
+    return f"git+file://{project.root}/repository"
+
+
+def install(project, kind, **variables):
+    """Returns the folder of its commands, once the README's example has run."""
+    source, tools = source_of(project, kind), project.root / "venv" / "bin"
+    succeed(project, sys.executable, "-m", "venv", "venv")
+    if kind == "wheel":
+        succeed(project, tools / "pip", "wheel", "--no-deps", "--no-cache-dir", source, **variables)
+        source = next(project.root.glob("*.whl"))
+    succeed(project, tools / "pip", "install", "--no-compile", source, **variables)
+    project.write("app.py", README.replace("0.2", "0"))
+    del project.env["PYTHONDONTWRITEBYTECODE"]
+    assert project.spawn(tools / "python", "app.py").finish().out == "780\n"
+    project.spawn(tools / "dots-sat", "-", stdin="p cnf 1 2\n1 0\n-1 0\n").finish(20)
+    return tools
+
+
+KINDS = ["wheel", "git"] if LONG else None
+
 
 @pytest.mark.timeout(900)
-def test_the_wheel_works_away_from_the_checkout(project):
-    def run(*command):
-        subprocess.run(command, cwd=project.root, check=True)
+@pytest.mark.parametrize("kind", KINDS or ["git"])
+def test_without_a_compiler_only_the_miners_are_missing(project, kind):
+    tools = install(project, kind, **NO_COMPILER)
+    assert not list(project.root.glob("venv/lib/*/site-packages/dots*/**/*.so"))
+    (line,) = project.spawn(tools / "dots-mine", "--help").finish(1).err.splitlines()
+    assert "C++ compiler" in line
 
-    tools = project.root / "venv" / "bin"
-    run(sys.executable, "-m", "build", "--sdist", "--outdir", "dist", ROOT)
-    run(os.environ.get("DOTS_TEST_PYTHON", sys.executable), "-m", "venv", "venv")
-    run(tools / "pip", "wheel", "-q", "--no-deps", "-w", "dist", *project.root.glob("dist/*.gz"))
-    lowest = re.findall(r"msgspec>(=\S+)", (ROOT / "setup.cfg").read_text())
-    lowest = [] if "DOTS_TEST_PYTHON" in os.environ else [f"msgspec={each}" for each in lowest]
-    run(tools / "pip", "install", "-q", *project.root.glob("dist/*.whl"), *lowest)
+
+def test_an_error_in_the_build_ends_the_install(project):
+    command = sys.executable, "-m", "pip", "wheel", "--no-deps", source_of(project, "git")
+    done = run(project, *command, CPPFLAGS="-Dpybind11=0")
+    assert done.returncode and "error" in done.stderr and "module.cpp" in done.stderr
+
+
+@pytest.mark.timeout(900)
+@pytest.mark.parametrize("kind", KINDS or ["wheel"])
+def test_with_a_compiler_all_works_away_from_the_checkout(project, kind):
+    tools = install(project, kind)
+    assert len(list(project.root.glob("venv/lib/*/site-packages/dots*/**/*.so"))) == 3
+    for wheel in project.root.glob("*.whl"):
+        assert "manylinux_" in run(project, sys.executable, "-m", "auditwheel", "show", wheel).stdout
+    succeed(project, tools / "pip", "uninstall", "-y", "python-sat")
+    (line,) = project.spawn(tools / "dots-sat", "--help").finish(1).err.splitlines()
+    assert "python-sat" in line
 
     commander = project.spawn(tools / "dots-commander", "start")
     address = wait_until(lambda: re.search(r"http://\S+", commander.out))[0]
@@ -36,7 +90,6 @@ def test_the_wheel_works_away_from_the_checkout(project):
     project.spawn(tools / "dots-worker", "join")
     fibonacci = project.spawn(tools / "python", ROOT / "examples" / "fibonacci.py")
     assert fibonacci.finish().out == "23416728348467685\n"
-    project.spawn(tools / "dots-sat", "-", stdin="p cnf 1 2\n1 0\n-1 0\n").finish(20)
     mined = project.spawn(tools / "dots-mine", "-", "--min-count", 2, stdin="a b\na\n")
     assert "{a},2,1" in mined.finish().out.replace('"', "")
     project.spawn(tools / "dots-mine", "-", "--top", 1, "-o", "a.html", stdin="a b\na\n").finish()

@@ -1,6 +1,7 @@
 """The data in numbered blocks. A block is the unit that is read, checkpointed and recovered."""
 
 import os
+import socket
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,7 +34,8 @@ class FileBlocks(NamedTuple):
         """Takes rising numbers, since a compressed file is slow to seek back in."""
         if not self.path.is_file() or self.path.stat().st_size != self.stored_bytes:
             raise InputError(
-                f"{self.path} is missing or differs on the host {os.uname()[1]}; each rank reads "
+                f"{self.path} is missing or differs on the host {socket.gethostname()}; "
+                "each rank reads "
                 "its own share, so all hosts need the file at this path"
             )
         with xopen(self.path, "rb", threads=0) as file:

@@ -1,7 +1,6 @@
 """Failures on purpose."""
 
 import os
-import signal
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -40,4 +39,4 @@ class Drill:
     def reached(self, phase: str, done: float = 1, whole: float = 1) -> None:
         for failure in self._failures:
             if failure.phase == phase and done >= failure.fraction * whole:
-                os.kill(os.getpid(), signal.SIGKILL)
+                os.kill(os.getpid(), 9)  # SIGKILL, for which Windows has no name.

@@ -102,7 +102,7 @@ class Pins:
                     os.utime(path)
                 elif note.left or (
                     (settled or not note.inherited)
-                    and (away_s > limits.AWAY_S or processes.has_died(note.process))
+                    and (away_s > limits.AWAY_S or processes.table.has_died(note.process))
                 ):
                     del self._notes[job]
                     path.unlink()

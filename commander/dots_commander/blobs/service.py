@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from dots._blobs.folder import TOKEN_FILE, BlobFolder, blob_size
 from dots._os import system
+from dots._os.files import BINARY
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.blobs.errands import Errands
@@ -187,7 +188,7 @@ def _store(folder: BlobFolder, peer: bytes, message: m.Upload) -> m.Reply:
         return m.Reply(message.request, "the chunk lies outside the blob")
     part = folder.part(peer, blob)
     try:
-        with open(os.open(part, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file:
+        with open(os.open(part, os.O_WRONLY | os.O_CREAT | BINARY, 0o600), "wb") as file:
             file.seek(message.offset)
             file.write(message.chunk)
             system.write_back(file.fileno(), message.offset, len(message.chunk), wait=False)
@@ -196,10 +197,9 @@ def _store(folder: BlobFolder, peer: bytes, message: m.Upload) -> m.Reply:
         raise
     if end < blob_size(blob):
         return m.Reply(message.request)
-    if folder.has(blob):
-        part.unlink()
-    else:
-        part.replace(folder.file(blob))
+    if not folder.has(blob):
+        folder.place(part, blob)
+    part.unlink(missing_ok=True)
     return m.Reply(message.request, yes=folder.has(blob))
 
 

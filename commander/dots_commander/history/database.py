@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import URL, Connection, NullPool, create_engine, event, inspect, select
 from sqlalchemy.exc import SQLAlchemyError
 
-from dots._os import system
+from dots._os.files import write_private
 from dots_commander.history import postgres
 from dots_commander.history.errors import FILE_NAME, URL_FILE, StorageError, damaged, explain
 from dots_commander.history.postgres import Patience
@@ -85,7 +85,7 @@ def _pair(
         )
     new = _Pairing(url, old.number if old else secrets.randbits(62))
     if new != old:
-        system.write_private(folder / URL_FILE, msgspec.json.encode(new))
+        write_private(folder / URL_FILE, msgspec.json.encode(new))
     if its_folder is None:
         connection.execute(meta.insert(), {"name": "folder", "value": new.number})
 
@@ -96,6 +96,7 @@ def _open_sqlite(folder: Path) -> Connection:
         # An exclusive lock lets WAL work without shared memory, which NFS does not have.
         for pragma in ("locking_mode=EXCLUSIVE", "journal_mode=WAL", "synchronous=FULL"):
             connection.execute(f"PRAGMA {pragma}")
+        connection.execute("PRAGMA fullfsync=ON")  # On macOS, `fsync` is not enough.
         connection.execute("PRAGMA cache_size=-32768")
         connection.execute("PRAGMA wal_autocheckpoint=16384")  # Pages, of which most are rewrites.
 

@@ -11,6 +11,7 @@ import zmq
 
 from dots._errors import DotsError
 from dots._os import system
+from dots._os.files import write_private
 from dots._wire.access import FILE_NAME, Access, read_access
 from dots_commander.history.errors import URL_FILE, Busy, explain
 
@@ -31,7 +32,7 @@ class StateFolder:
             if not path.is_dir():
                 path.mkdir(0o700, parents=True, exist_ok=True)
             if not os.listdir(path):
-                path.chmod(path.stat().st_mode & 0o700)
+                system.make_private(path)
                 (path / ".gitignore").write_text("*\n")
             self.blobs.mkdir(0o700, exist_ok=True)
             self._acquire(wait_s, on_server)
@@ -86,7 +87,7 @@ class StateFolder:
         with contextlib.suppress(FileNotFoundError, zmq.ZMQError, ValueError):
             if len(secret := path.read_bytes()) == 40 and zmq.curve_public(secret):
                 return secret
-        system.write_private(path, secret := zmq.curve_keypair()[1])
+        write_private(path, secret := zmq.curve_keypair()[1])
         return secret
 
 
@@ -101,6 +102,6 @@ def add_standby(path: Path, address: str) -> None:
 
 def _write(path: Path, access: Access) -> None:
     try:
-        system.write_private(path / FILE_NAME, msgspec.json.format(msgspec.json.encode(access)))
+        write_private(path / FILE_NAME, msgspec.json.format(msgspec.json.encode(access)))
     except OSError as error:
         raise explain(error, path) from None

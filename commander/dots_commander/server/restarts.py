@@ -7,7 +7,6 @@ which programs they still run.
 import contextlib
 import signal
 import subprocess
-import sys
 import typing
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -23,6 +22,7 @@ from dots_commander.server.submitted import CANCELLED_STATUS, Submitted, Submitt
 MESSAGES = frozenset(typing.get_args(m.FromHost))
 
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")
+_SIGNALS = {1: "SIGHUP", 9: "SIGKILL"} | {each.value: each.name for each in signal.Signals}
 _KILLS = 20
 _RETURN_S = 2.0  # For a worker to reconnect, before its programs are started elsewhere.
 _LAUNCHER_S = 10.0
@@ -121,7 +121,7 @@ class Restarts:
     def _ended(self, peer: bytes, job: Submitted, report: m.ProgramEnded) -> None:
         own_id, status = job.submission.id, report.status
         self._running.pop(own_id, None)
-        name = {-each.value: each.name for each in signal.Signals}.get(status, "a signal")
+        name = _SIGNALS.get(-status, "a signal")
         if report.refusal:
             self._say(job, f"cannot start the program on {self._hosts.get(peer)}: {report.refusal}")
             self._refused.add((own_id, peer))
@@ -141,9 +141,9 @@ class Restarts:
     def _start_launcher(self) -> None:
         gone = self._launcher is None or self._launcher.poll() is not None
         if gone or self._state.now > self._launcher_at + _LAUNCHER_S:
-            command = [sys.executable, "-P", "-m", "dots._worker.launcher", str(self._access_file)]
+            arguments = ["-P", "-m", "dots._worker.launcher", str(self._access_file)]
             self._launcher_at = self._state.now
-            self._launcher = subprocess.Popen(command, stdin=subprocess.DEVNULL, **system.DETACHED)
+            self._launcher = system.start_python(arguments, stdin=subprocess.DEVNULL)
 
     def _tell_waiting(self, job: Submitted) -> None:
         if job.submission.id not in self._told:

@@ -9,6 +9,7 @@ import msgspec
 
 from dots._errors import DotsError
 from dots._os import system
+from dots._os.files import write_private
 from dots._protocol import limits
 from dots._protocol.control import JobState
 from dots._protocol.messages import Submission
@@ -69,7 +70,7 @@ class SubmittedJobs:
         self._confirm()
         try:
             self._folder.mkdir(0o700, exist_ok=True)
-            system.write_private(self._path(job, ".json"), msgspec.json.encode(job))
+            write_private(self._path(job, ".json"), msgspec.json.encode(job))
             system.sync(self._folder)
         except OSError as error:
             raise explain(error, self._folder.parent) from None
@@ -83,7 +84,7 @@ class SubmittedJobs:
                 file.write(data)
                 size_bytes = file.tell()
             if size_bytes > limits.LOG_BYTES:
-                system.write_private(path, kept := path.read_bytes()[-limits.LOG_BYTES // 2 :])
+                write_private(path, kept := path.read_bytes()[-limits.LOG_BYTES // 2 :])
                 job.dropped_bytes += size_bytes - len(kept)
                 self.save(job)
 

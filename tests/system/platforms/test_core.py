@@ -1,0 +1,257 @@
+"""What every system must do. On Linux these take the way of macOS; `make test-windows` runs them
+on Windows."""
+
+import os
+import sys
+
+import psutil
+import pytest
+
+from support import BIN, ROOT, WINDOWS, alive, wait_until
+
+README = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
+WAITING = """
+@dots.fork
+def work(n):
+    mark(f"work {n}")
+    if n:
+        await_mark("go")
+    return n + 1
+
+@dots.fork
+def both():
+    return dots.join(work(0)) + dots.join(work(1))
+
+print(dots.join(both()))
+"""
+PRESSING_CTRL_C = """
+import threading
+
+def press():
+    await_mark("work 1")
+    os.kill(os.getpid(), 2) if os.name == "posix" else signal.raise_signal(2)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=press).start()
+"""
+
+
+@pytest.fixture(autouse=True)
+def portable(project):
+    project.env["DOTS_PORTABLE"] = "1"
+
+
+def await_no_processes(project):
+    wait_until(lambda: not project.processes(), "all processes to end")
+
+
+def test_the_readmes_example_is_killed_and_resumes(project):
+    counted = README.replace("        time.sleep(0.2)", "        mark('leaf'), time.sleep(0.2)")
+    project.script(counted)
+    first = project.start()
+    project.await_mark("leaf", 12)
+    first.kill()
+    await_no_processes(project)
+    second = project.run()
+    assert second.out == "780\n" and "dots: reused" in second.err
+    assert len(project.marks("leaf")) < 50
+    await_no_processes(project)
+
+
+def test_values_errors_output_and_variables_arrive_whole(project):
+    project.write("helper.py", "def twice(x):\n    return 2 * x\n")
+    project.script("""
+        import asyncio, subprocess, helper, numpy as np
+
+        @dots.fork
+        def fib(n):
+            return n if n < 2 else sum(dots.join([fib(n - 1), fib(n - 2)]))
+
+        @dots.fork
+        def deep(n):
+            return n and 1 + dots.join(deep(n - 1))
+
+        @dots.fork
+        def doubled(array):
+            print("from Python")
+            subprocess.run([sys.executable, "-c", "print('from a subprocess')"])
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            return helper.twice(array), os.environ["colour"], asyncio.run(asyncio.sleep(0, 5))
+
+        os.environ["colour"] = "red"
+        array = np.arange(5_000_000) % 27  # With line ends and Ctrl-Z among its bytes.
+        result, *rest = dots.join(doubled(array))
+        print((result == 2 * array).all(), *rest, dots.join(fib(20)), dots.join(deep(300)))
+        try:
+            dots.join(dots.fork(lambda: {}["x"])())
+        except KeyError as error:
+            print(repr(error))
+    """)
+    answers = "True red 5 6765 300\nKeyError('x')\n"
+    assert project.run().out == f"from Python\nfrom a subprocess\n{answers}"
+    assert project.run().out == answers
+    assert project.control("history", "forget", "doubled").out
+    assert not [each for each in (project.folder / ".dots" / "blobs").glob("*.part")]
+
+
+@pytest.mark.parametrize("victim", ["slot", "dots._worker.supervisor", "dots_commander"])
+def test_a_job_outlives_the_killing_of_any_part(project, victim):
+    project.script(WAITING)
+    program = project.start()
+    (slot,) = project.await_mark("work 1")
+    for each in [psutil.Process(slot)] if victim == "slot" else project.processes(victim):
+        each.kill()
+    if victim != "dots_commander":
+        wait_until(lambda: not alive(slot))
+    project.mark("go")
+    assert program.finish().out == "3\n" and len(project.marks("work 0")) == 1
+    await_no_processes(project)
+
+
+def test_a_checkpoint_resumes_after_a_crash(project):
+    project.script("""
+        @dots.fork
+        def loop():
+            state = dots.state({"steps": [], "large": bytes(10**6)})
+            while len(state["steps"]) < 5:
+                mark("step")
+                state["steps"].append(len(state["steps"]))
+                dots.checkpoint()
+                if marks("step") == 3:
+                    os._exit(1)
+            return state["steps"]
+
+        print(dots.join(loop()))
+    """)
+    assert project.run().out == "[0, 1, 2, 3, 4]\n" and len(project.marks("step")) == 5
+
+
+@pytest.mark.parametrize("wait", ["while True: time.sleep(0.01)", "child.wait()"])
+def test_a_cancel_ends_the_thread_with_its_processes_and_files(project, wait):
+    project.script(f"""
+        import subprocess, tempfile
+
+        @dots.fork
+        def endless():
+            folder = tempfile.TemporaryDirectory(prefix="own")
+            code = "import os, time; print(os.getpid(), flush=True); time.sleep(999)"
+            child = subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE)
+            with open(os.path.join(os.environ["MARKS"], "child"), "ab") as file:
+                file.write(child.stdout.readline())
+            {wait}
+
+        thread = endless()
+        await_mark("child")
+        dots.cancel(thread)
+        await_mark("go")
+        print(dots.join(dots.fork(abs)(-1)))
+    """)
+    program = project.start()
+    (child,) = project.await_mark("child")
+    wait_until(lambda: not alive(child) and not list(project.root.glob("tmp/own*")))
+    project.mark("go")
+    assert program.finish().out == "1\n"
+
+
+def test_ctrl_c_ends_a_join_and_an_unjoined_failure_sets_the_status(project):
+    project.script(PRESSING_CTRL_C + WAITING)
+    assert "KeyboardInterrupt" in project.run(status=None).err
+    await_no_processes(project)
+    project.script("dots.fork(lambda: 1 / 0)()\nfile = open('kept', 'w')\nfile.write('whole')")
+    assert "ZeroDivisionError" in project.run(status=1).err
+    assert (project.folder / "kept").read_text() == "whole"
+
+
+def test_a_thread_runs_again_when_what_it_used_has_changed(project):
+    def ran():
+        before = {name: len(project.marks(name)) for name in names}
+        out = project.run().out
+        return out, [name for name in names if len(project.marks(name)) > before[name]]
+
+    project.script("""
+        from os.path import exists
+        from pathlib import Path
+
+        def step(name):
+            mark(name)
+            path = os.path.join("data", name + ".txt")
+            if name == "read":
+                return Path(path).read_text()
+            if name == "absolute":
+                return Path(path).resolve().read_text()
+            if name == "list":
+                return len(os.listdir("other"))
+            if name == "probe":
+                return exists(path[:-1])
+            if name == "write":
+                return Path("out", "a").write_text("x")
+            return os.environ["Size"]
+
+        names = "read absolute list probe write variable".split()
+        print(*dots.join([dots.fork(step)(name) for name in names]))
+    """)
+    names = "read absolute list probe write variable".split()
+    inputs = [project.write(f"data/{name}.txt", "1") for name in names[:2]]
+    (project.folder / "out").mkdir(), project.write("other/a", "")
+    project.env["Size"] = "S"
+    assert ran() == ("1 1 1 False 1 S\n", names)
+    assert ran()[1] == []
+    for path in inputs:
+        before = path.stat()
+        path.write_text("2")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    project.write("other/b", ""), project.write("data/probe.tx", "")
+    (project.folder / "out" / "a").unlink()
+    project.env["Size"] = "L"
+    assert ran() == ("2 2 2 True 1 L\n", names)
+
+
+def test_the_commands_run_a_standing_cluster_and_a_submitted_job(project):
+    project.commander()
+    worker = project.worker(slots=1)
+    second = project.spawn(BIN / "dots-commander", "start").finish(1)
+    assert "another Commander" in second.err
+    project.write("in.txt", "sent")
+    project.script("""
+        print(dots.join(dots.fork(lambda file: open(file).read())(dots.File("in.txt"))))
+        with dots.Executor() as pool:
+            print(list(pool.map(abs, [-1, -2])))
+    """)
+    job = project.control("submit", "app.py").out.strip()
+    project.control("wait", job)
+    assert project.control("logs", job).out.split() == ["sent", "[1,", "2]"]
+    slots = project.processes("dots._worker.process")
+    worker.kill()
+    wait_until(lambda: slots and not any(alive(each.pid) for each in slots))
+    wait_until(lambda: not list(project.root.glob("tmp/dots-*")))
+    if not WINDOWS:
+        assert not project.access.stat().st_mode & 0o077
+
+
+def test_dots_sat_answers_with_a_proof_that_holds(project):
+    holes, text = 7, ""
+    pigeons = [range(1 + n * holes, 1 + (n + 1) * holes) for n in range(holes + 1)]
+    text += "".join(f"{' '.join(map(str, each))} 0\n" for each in pigeons)
+    for index, one in enumerate(pigeons):
+        text += "".join(f"-{a} -{b} 0\n" for x in pigeons[:index] for a, b in zip(one, x, strict=True))
+    project.write("a.cnf", f"p cnf {holes * (holes + 1)} {text.count(chr(10))}\n{text}")
+    alone = "from _dots_apps import commands, head_start; head_start.ALONE_S = 0; commands.sat()"
+    project.run("-c", alone, "a.cnf", "a.drat", status=20)
+    assert (project.folder / "a.drat").read_bytes().splitlines()[-1] == b"0"
+    assert sorted(each.name for each in project.folder.glob("a.*")) == ["a.cnf", "a.drat"]
+    found = project.spawn(BIN / "dots-sat", "-", stdin="p cnf 2 2\n1 0\n-2 0\n").finish(10)
+    assert "v 1 -2 0" in found.out
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it stands in for macOS")
+def test_a_sync_reaches_past_the_drives_cache_where_the_system_can(monkeypatch, tmp_path):
+    import fcntl
+
+    from dots._os.files import write_private
+
+    calls = []
+    monkeypatch.setattr(fcntl, "F_FULLFSYNC", 51, raising=False)
+    monkeypatch.setattr(fcntl, "fcntl", lambda _, command: calls.append(command))
+    monkeypatch.setattr(os, "fsync", calls.append)
+    write_private(tmp_path / "a", b"a")
+    assert calls == [51]
