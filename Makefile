@@ -1,8 +1,11 @@
+SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
+UV := $(BIN)/uv pip install -q --system-certs
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c $(wildcard apps/dots_sat/hooks/* apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
-.PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers lint bench
+.PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers \
+	test-windows test-pythons test-cross lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -33,6 +36,26 @@ test-peers: .venv/installed-dev
 test-long: .venv/installed-dev .venv/installed-postgres
 	DOTS_TEST_LONG=1 $(BIN)/pytest -q -n 2 -m "" tests/system/conformance tests/system/runtime/test_hosts.py
 
+# Needs Debian's wine and wine64, and micromamba. WINDOWS_TESTS chooses fewer.
+WINDOWS_TESTS ?= tests/system/platforms/test_core.py tests/system/runtime/test_forks.py \
+	tests/system/adapters/test_executor.py
+test-windows: .venv/installed-dev
+	set -o pipefail; .ci/wine -m pytest -q -p no:cacheprovider $(WINDOWS_TESTS) </dev/null 2>&1 | cat
+	$(BIN)/pytest -q -m wine tests/system/platforms
+
+# Keys read bytecode. The last environment has each dependency's lowest version. Needs micromamba.
+KEY_TESTS := tests/unit/runtime tests/system/conformance tests/system/runtime/test_key_code.py \
+	tests/system/runtime/test_user_code.py
+test-pythons: $(addprefix build/,python3.12/ready python3.13/ready python3.14/ready lowest/ready)
+	for each in $(^D); do $$each/bin/python -m pytest -q -n 3 $(KEY_TESTS) || exit; done
+	build/lowest/bin/python -m pytest -q -n 3 tests/system/platforms/test_core.py \
+		tests/system/commander/test_dashboard.py tests/unit/mining/test_exports.py \
+		tests/unit/mining/test_results.py
+
+# The compiled parts for Windows and aarch64. Needs what .ci/cross says.
+test-cross: .venv/installed-dev
+	.ci/cross
+
 # The mining kernels under AddressSanitizer and UBSan, in a copy of their package.
 test-sanitizers: .venv/installed-dev
 	rm -rf build/sanitized && mkdir -p build/sanitized
@@ -50,6 +73,7 @@ lint: .venv/installed-dev .venv/installed-postgres
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict dots commander apps
+	$(BIN)/mypy --strict --platform win32 --follow-imports silent dots/_os/win*.py apps/_dots_apps
 	$(BIN)/lint-imports --no-cache
 
 bench: .venv/installed-bench .venv/installed-opencl
@@ -74,4 +98,17 @@ $(BIN)/pip:
 
 .venv/installed-%: $(INSTALL_INPUTS) | $(BIN)/pip
 	$(BIN)/pip install -q -e '.[$*]'
+	touch $@
+
+# Without C++, as their tests need no miners.
+build/python%/ready: $(INSTALL_INPUTS) | .venv/installed-dev
+	[ -d $(@D) ] || micromamba create -qy -p $(abspath $(@D)) -c conda-forge python=$*
+	CXX=none $(UV) --python $(@D)/bin/python -e '.[dev]'
+	touch $@
+
+# It shares the parts that were built for .venv.
+build/lowest/ready: $(INSTALL_INPUTS) | .venv/installed-dev
+	$(BIN)/python -m venv --clear --without-pip $(@D)
+	$(BIN)/python .ci/requirements.py | sed 's/>=/==/' >$(@D)/lowest.txt
+	CXX=none $(UV) --python $(@D)/bin/python -e '.[dev]' -c $(@D)/lowest.txt
 	touch $@

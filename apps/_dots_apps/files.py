@@ -10,7 +10,7 @@ if sys.platform == "win32":
     import msvcrt
 
     _READ_AND_WRITE, _SHARE_ALL, _OPEN_ALWAYS = 0xC0000000, 7, 4
-    _LOCKED_BYTE = 2**50  # Nobody could read a byte that is locked.
+    _LOCKED_BYTE = 2**43  # Nobody could read a byte that is locked.
 
     def open_to_append(path: Path) -> IO[bytes]:
         """It may be renamed or removed while it is open."""

@@ -147,6 +147,8 @@ class Definitions(LibraryFindings):
     def _visit_function(self, function: types.FunctionType, label: str) -> None:
         module_name = function.__globals__.get("__name__")
         module = origins.home(function)
+        # At exit Python empties only the modules that are alive, and so closes their files.
+        self.watch.keep(module)
         origin = origins.origin(module_name) if module else Origin.SCRIPT
         named = origins.look_up(function.__module__, function.__qualname__)
         under = origins.origin(function.__module__)  # Where its name puts it.

@@ -4,6 +4,7 @@ import _winapi
 import contextlib
 import ctypes
 import functools
+import gc
 import mmap
 import msvcrt
 import os
@@ -112,9 +113,10 @@ def is_started_by(pid: int) -> bool:
 
 class _LastWord:
     def __init__(self, status: int) -> None:
-        self._exit = functools.partial(os._exit, status)
+        self._collect, self._exit = gc.collect, functools.partial(os._exit, status)
 
     def __del__(self) -> None:
+        self._collect()  # So that files are closed.
         self._exit()
 
 

@@ -78,7 +78,9 @@ def test_with_a_compiler_all_works_away_from_the_checkout(project, kind):
     tools = install(project, kind)
     assert len(list(project.root.glob("venv/lib/*/site-packages/dots*/**/*.so"))) == 3
     for wheel in project.root.glob("*.whl"):
-        assert "manylinux_" in run(project, sys.executable, "-m", "auditwheel", "show", wheel).stdout
+        assert (
+            "manylinux_" in run(project, sys.executable, "-m", "auditwheel", "show", wheel).stdout
+        )
     succeed(project, tools / "pip", "uninstall", "-y", "python-sat")
     (line,) = project.spawn(tools / "dots-sat", "--help").finish(1).err.splitlines()
     assert "python-sat" in line

@@ -153,13 +153,16 @@ def test_a_cancel_ends_the_thread_with_its_processes_and_files(project, wait):
     assert program.finish().out == "1\n"
 
 
-def test_ctrl_c_ends_a_join_and_an_unjoined_failure_sets_the_status(project):
+def test_ctrl_c_ends_a_join_and_an_exit_has_its_status_and_closes_files(project):
     project.script(PRESSING_CTRL_C + WAITING)
     assert "KeyboardInterrupt" in project.run(status=None).err
     await_no_processes(project)
-    project.script("dots.fork(lambda: 1 / 0)()\nfile = open('kept', 'w')\nfile.write('whole')")
-    assert "ZeroDivisionError" in project.run(status=1).err
-    assert (project.folder / "kept").read_text() == "whole"
+    for status in (0, 1):
+        project.script(
+            f"dots.fork(lambda: 1 / {1 - status})()\nfile = open('a', 'w')\nfile.write('x')"
+        )
+        assert ("ZeroDivisionError" in project.run(status=status).err) == status
+        assert (project.folder / "a").read_text() == "x"
 
 
 def test_a_thread_runs_again_when_what_it_used_has_changed(project):
@@ -172,26 +175,19 @@ def test_a_thread_runs_again_when_what_it_used_has_changed(project):
         from os.path import exists
         from pathlib import Path
 
-        def step(name):
-            mark(name)
-            path = os.path.join("data", name + ".txt")
-            if name == "read":
-                return Path(path).read_text()
-            if name == "absolute":
-                return Path(path).resolve().read_text()
-            if name == "list":
-                return len(os.listdir("other"))
-            if name == "probe":
-                return exists(path[:-1])
-            if name == "write":
-                return Path("out", "a").write_text("x")
-            return os.environ["Size"]
-
-        names = "read absolute list probe write variable".split()
-        print(*dots.join([dots.fork(step)(name) for name in names]))
+        steps = {
+            "read": lambda: Path("a.txt").read_text(),
+            "absolute": lambda: Path("b").with_suffix(".txt").resolve().read_text(),
+            "list": lambda: len(os.listdir("other")),
+            "probe": lambda: exists("".join(["new", ".", "x"])),
+            "write": lambda: Path("out_".strip("_"), "a").write_text("x"),
+            "variable": lambda: os.environ["Size"],
+        }
+        run = dots.fork(lambda name, step: (mark(name), step())[1])
+        print(*[dots.join(run(*each)) for each in steps.items()])
     """)
     names = "read absolute list probe write variable".split()
-    inputs = [project.write(f"data/{name}.txt", "1") for name in names[:2]]
+    inputs = [project.write(f"{name}.txt", "1") for name in "ab"]
     (project.folder / "out").mkdir(), project.write("other/a", "")
     project.env["Size"] = "S"
     assert ran() == ("1 1 1 False 1 S\n", names)
@@ -200,7 +196,7 @@ def test_a_thread_runs_again_when_what_it_used_has_changed(project):
         before = path.stat()
         path.write_text("2")
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
-    project.write("other/b", ""), project.write("data/probe.tx", "")
+    project.write("other/b", ""), project.write("new.x", "")
     (project.folder / "out" / "a").unlink()
     project.env["Size"] = "L"
     assert ran() == ("2 2 2 True 1 L\n", names)
@@ -233,7 +229,9 @@ def test_dots_sat_answers_with_a_proof_that_holds(project):
     pigeons = [range(1 + n * holes, 1 + (n + 1) * holes) for n in range(holes + 1)]
     text += "".join(f"{' '.join(map(str, each))} 0\n" for each in pigeons)
     for index, one in enumerate(pigeons):
-        text += "".join(f"-{a} -{b} 0\n" for x in pigeons[:index] for a, b in zip(one, x, strict=True))
+        text += "".join(
+            f"-{a} -{b} 0\n" for x in pigeons[:index] for a, b in zip(one, x, strict=True)
+        )
     project.write("a.cnf", f"p cnf {holes * (holes + 1)} {text.count(chr(10))}\n{text}")
     alone = "from _dots_apps import commands, head_start; head_start.ALONE_S = 0; commands.sat()"
     project.run("-c", alone, "a.cnf", "a.drat", status=20)
