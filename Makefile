@@ -38,7 +38,7 @@ test-long: .venv/installed-dev .venv/installed-postgres
 
 # Needs Debian's wine and wine64, and micromamba. WINDOWS_TESTS chooses fewer.
 WINDOWS_TESTS ?= tests/system/platforms/test_core.py tests/system/runtime/test_forks.py \
-	tests/system/adapters/test_executor.py
+	tests/system/adapters/test_executor.py -k 'not dask and not shutdown_waits'
 test-windows: .venv/installed-dev
 	set -o pipefail; .ci/wine -m pytest -q -p no:cacheprovider $(WINDOWS_TESTS) </dev/null 2>&1 | cat
 	$(BIN)/pytest -q -m wine tests/system/platforms

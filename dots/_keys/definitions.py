@@ -379,7 +379,9 @@ def _may_be_changed(owner: Any, name: str, value: Any) -> bool:
                 if isinstance(part, (*_METHODS, functools.cached_property))
                 else part
             )
-        qualname = f"{getattr(owner, '__qualname__', '')}.{name}"
+        # From Python 3.13, a named tuple has one method under both names.
+        twin = name == "__replace__" and vars(owner).get("_replace") is part
+        qualname = f"{getattr(owner, '__qualname__', '')}.{'_replace' if twin else name}"
         made_here = getattr(part, "__qualname__", None) == qualname and not _is_scripts(part)
         if isinstance(part, types.FunctionType) and not made_here:
             return name != "__wrapped__"

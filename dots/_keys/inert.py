@@ -7,10 +7,11 @@ the proof, which costs only those checks.
 import builtins
 import dis
 import itertools
+import re
 import sys
 import types
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from dots._keys import bytecode, origins, sketches
 from dots._keys.bindings import cell_contents
@@ -51,6 +52,7 @@ _MAKERS = frozenset(
     "SET_UPDATE".split()
 )
 _LOADS = ("LOAD_FAST", "LOAD_FAST_BORROW", "LOAD_FAST_CHECK")
+_VARIABLE_STEP = re.compile("(?:LOAD|STORE)_FAST")
 _ITEM_STORES = ("STORE_SUBSCR", "DELETE_SUBSCR")
 
 
@@ -103,7 +105,7 @@ class _Proof:
         return all(map(self._accepts_code, codes)) and all(map(self.accepts, held))
 
     def _accepts_code(self, code: types.CodeType) -> bool:
-        steps = [each for each in dis.get_instructions(code) if each.opname != "NOT_TAKEN"]
+        steps = list(_single_steps(code))
         own = _own_variables(code, steps)
 
         def is_own(index: int, until: int) -> bool:
@@ -128,16 +130,32 @@ class _Proof:
         return True
 
 
-def _own_variables(code: types.CodeType, steps: list[dis.Instruction]) -> set[str]:
+class _Step(NamedTuple):
+    opname: str
+    argval: Any
+    argrepr: str
+    is_jump_target: bool
+
+
+def _single_steps(code: types.CodeType) -> Iterator[_Step]:
+    """From Python 3.13, one instruction may load or store two variables."""
+    for each in dis.get_instructions(code):
+        if len(parts := _VARIABLE_STEP.findall(each.opname)) == 2:
+            yield _Step(parts[0], each.argval[0], "", each.is_jump_target)
+            yield _Step(parts[1], each.argval[1], "", False)
+        elif each.opname != "NOT_TAKEN":
+            yield _Step(each.opname, each.argval, each.argrepr, each.is_jump_target)
+
+
+def _own_variables(code: types.CodeType, steps: list[_Step]) -> set[str]:
     """Those that only ever hold a constant, or a container that this code has just made."""
     parameters = code.co_argcount + code.co_kwonlyargcount + (code.co_flags >> 2 & 3).bit_count()
     own = set(code.co_varnames[parameters:])
     for before, step in itertools.pairwise(steps):
-        if "STORE_FAST" in step.opname:
+        if step.opname == "STORE_FAST":
             computed = before.opname == "BINARY_OP" and before.argrepr != "[]"
-            made = (computed or before.opname in _MAKERS) and not step.is_jump_target
-            if not (made and step.opname == "STORE_FAST"):
-                own -= {*step.argval} if isinstance(step.argval, tuple) else {step.argval}
+            if step.is_jump_target or not (computed or before.opname in _MAKERS):
+                own.discard(step.argval)
     return own
 
 

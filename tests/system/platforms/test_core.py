@@ -91,7 +91,7 @@ def test_values_errors_output_and_variables_arrive_whole(project):
     assert project.run().out == f"from Python\nfrom a subprocess\n{answers}"
     assert project.run().out == answers
     assert project.control("history", "forget", "doubled").out
-    assert not [each for each in (project.folder / ".dots" / "blobs").glob("*.part")]
+    assert not list(project.folder.glob(".dots/blobs/*.part"))
 
 
 @pytest.mark.parametrize("victim", ["slot", "dots._worker.supervisor", "dots_commander"])
