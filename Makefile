@@ -5,7 +5,7 @@ UV := $(BIN)/uv pip install -q --system-certs
 INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c $(wildcard apps/dots_sat/hooks/* apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
 .PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers \
-	test-windows test-pythons test-cross lint bench
+	docs test-windows test-pythons test-cross lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -49,8 +49,7 @@ KEY_TESTS := tests/unit/runtime tests/system/conformance tests/system/runtime/te
 test-pythons: $(addprefix build/,python3.12/ready python3.13/ready python3.14/ready lowest/ready)
 	for each in $(^D); do $$each/bin/python -m pytest -q -n 3 $(KEY_TESTS) || exit; done
 	build/lowest/bin/python -m pytest -q -n 3 tests/system/platforms/test_core.py \
-		tests/system/commander/test_dashboard.py tests/unit/mining/test_exports.py \
-		tests/unit/mining/test_results.py
+		tests/unit/mining/test_exports.py tests/unit/mining/test_results.py
 
 # The compiled parts for Windows and aarch64. Needs what .ci/cross says.
 test-cross: .venv/installed-dev
@@ -68,6 +67,10 @@ test-sanitizers: .venv/installed-dev
 		$(BIN)/python -c 'from dots_mining._kernels import SOURCES; assert SOURCES == "sanitized"' && \
 		$(BIN)/pytest -q -n 2 -m "" tests/unit/mining/test_kernels.py tests/unit/mining/test_results.py \
 			&& $(BIN)/pytest -q -n 2 tests/unit/mining/test_asking.py
+
+# The manual as a site, in build/site.
+docs: .venv/installed-dev
+	$(BIN)/mkdocs build
 
 lint: .venv/installed-dev .venv/installed-postgres
 	$(BIN)/ruff check .

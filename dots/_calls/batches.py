@@ -28,6 +28,7 @@ _ARGUMENT_BYTES = limits.MIB
 _ATOM_BYTES = 2048
 _RESULT_BYTES = 4 * limits.MIB  # What follows that much is forked alone.
 _TRUST_S = 0.05  # The parent has found the function quick, so the slot begins with this credit.
+_FAULTS = 3
 _LOOK_S, _LONGEST_LOOK_S = 0.1, 1.0
 
 Found = bytes | bool | None  # See `LookUp`.
@@ -208,8 +209,8 @@ class _Function:
 
 def run(
     parent: Caller, stack: Stack | None, roots: tuple[Any, ...], name: str, work: Any
-) -> tuple[tuple[list[bytes | m.Outcome | None], float], tuple[m.Keep, ...]]:
-    """The slot's end. Returns the batch's result, and what to record with it."""
+) -> tuple[tuple[list[bytes | m.Outcome | None], float], tuple[m.Keep, ...], tuple[m.Fault, ...]]:
+    """The slot's end. Returns the batch's result, what to record with it, and its first errors."""
     version, stop_at_error, keys, arguments = work
     function, started_at = _Function(roots[0], Options(version=version), name), time.perf_counter()
     pattern = pattern_of(parent, roots, function._options, name)
@@ -219,11 +220,13 @@ def run(
         inline.fork(function, *each) for each in map(_loader(parent, pattern), arguments)
     ]
     ends: list[bytes | m.Outcome | None] = []
+    faults: list[m.Fault] = []
     kept, size_bytes, last_at = [], 0, time.perf_counter()
     for child, key, given in zip(children, keys, arguments, strict=True):
         try:
             result = inline.join_one(child)
         except Exception as error:
+            faults += [failures.fault_of(error)] if len(faults) < _FAULTS else []
             outcome, pins = failures.outcome_of(error, store)
             ends.append(None if pins else outcome)
             if stop_at_error:
@@ -252,7 +255,7 @@ def run(
             news += stack.sites.settle(parent.attempt)
             if site:
                 stack.sites.drop(site)
-    return (ends, (time.perf_counter() - started_at) / len(ends)), tuple(news)
+    return (ends, (time.perf_counter() - started_at) / len(ends)), tuple(news), tuple(faults)
 
 
 def _prepare(stack: Stack, function: _Function, pattern: Pattern) -> Site | None:

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from dots._calls import context, unjoined
+from dots._calls.awaited import Awaited
 from dots._calls.forking import given_arguments
 from dots._calls.session import Caller, Fork, OsWaiter
 from dots._errors import ReuseWarning
@@ -18,6 +19,8 @@ from dots._values import failures
 from dots._values.pickling import unpack, unreadable
 
 T = TypeVar("T")
+
+_MANY = 10  # Fewer threads are no ground for an estimate.
 
 
 def deadline_in(timeout: float | None) -> float | None:
@@ -44,13 +47,15 @@ def join_all(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
 
 def join_leniently(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
     """Gives each one's exception in place of its result."""
-    results = []
-    for fork in forks:
-        wait_for_all([fork], deadline, reporting=False)
-        try:
-            results.append(result(fork))
-        except Exception as error:
-            results.append(error)
+    results: list[Any] = []
+    awaited = forks[0].parent.session.awaited if len(forks) >= _MANY else Awaited()
+    with awaited.during(forks[0].function if forks else "", results.__len__, len(forks)):
+        for fork in forks:
+            wait_for_all([fork], deadline, reporting=False)
+            try:
+                results.append(result(fork))
+            except Exception as error:
+                results.append(error)
     return results
 
 
@@ -68,7 +73,11 @@ def wait_for_all(forks: Sequence[Fork], deadline: float | None, *, reporting: bo
     unfinished = cast(list[Fork], join.unfinished)
     waiter.parent.awaited = unfinished[0] if reporting else None
     try:
-        _wait(waiter, deadline, unfinished)
+        if (total := len(forks)) < _MANY:
+            _wait(waiter, deadline, unfinished)
+        else:
+            with session.awaited.during(forks[0].function, lambda: total - join.remaining(), total):
+                _wait(waiter, deadline, unfinished)
     finally:
         waiter.parent.awaited = None
         if join.is_watching():

@@ -1,9 +1,10 @@
 """Forks a function on each item, a bounded way ahead: in batches, once it has proved quick."""
 
+import contextlib
 import functools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sized
 from itertools import islice
 from typing import Any, Protocol
 
@@ -44,12 +45,21 @@ class Mapping:
         self._runs_no_code = type(items) in (list, tuple, range)  # As it gives its items.
         if star and self._runs_no_code:
             self._runs_no_code = {tuple}.issuperset(map(type, items))
-        self._more = True
+        self._more, self._total = True, _size_of(items)
         self._ahead: deque[inline.Child | Batch] = deque()
         self._forked = self._yielded = 0
         self._seconds_each = limits.QUICK_S
 
     def results(self) -> Iterator[Any]:
+        if not self._total:
+            yield from self._results()
+            return
+        parent = self._find_parent()
+        name = function_name(self._function.__wrapped__, parent)
+        with parent.session.awaited.during(name, lambda: self._yielded, self._total):
+            yield from self._results()
+
+    def _results(self) -> Iterator[Any]:
         ahead, lenient = self._ahead, self._return_exceptions
         try:
             while self._more or ahead:
@@ -178,3 +188,10 @@ class Mapping:
         else:
             self._ahead.append(batch)
             batch.send(stop_at_error=not self._return_exceptions)
+
+
+def _size_of(items: Iterable[Any]) -> int:
+    """0 if it is unknown, or too large for a number in a message."""
+    with contextlib.suppress(OverflowError, TypeError):
+        return len(items) * (len(items) < 2**62) if isinstance(items, Sized) else 0
+    return 0

@@ -15,6 +15,7 @@ from msgspec import Struct
 
 from dots._blobs.pins import Pin
 from dots._blobs.store import Home, Store
+from dots._calls.awaited import Awaited
 from dots._calls.options import Options
 from dots._code.package import Packer, Place
 from dots._errors import DotsError, ReuseWarning
@@ -186,6 +187,7 @@ class Session:
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.
+        self.awaited = Awaited()
         self.failed: deque[Fork] = deque(maxlen=_FAILED)
         self._descriptions: Counter[str] = Counter()
         self._reported: set[str] = set()

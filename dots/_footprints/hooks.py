@@ -68,7 +68,7 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
             if name and frame.f_code.co_name == "__iter__":  # Of the items or values.
                 return
             frame = frame.f_back
-        read(name, _is_users(frame.f_code.co_filename))
+        read(name, is_users_file(frame.f_code.co_filename))
 
     class Watched(os._Environ[Any]):
         def __getitem__(self, key: Any) -> Any:
@@ -85,7 +85,7 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
 
 
 @functools.lru_cache(1024)
-def _is_users(file: str) -> bool:
+def is_users_file(file: str) -> bool:
     own = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
     prefixes = tuple(slashed(os.fsencode(each)) + b"/" for each in own)
     return not (file.startswith("<frozen") or belongs_to_host(slashed(os.fsencode(file)), prefixes))

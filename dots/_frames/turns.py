@@ -9,7 +9,7 @@ import heapq
 import math
 from collections import deque
 from collections.abc import Iterable, Sequence
-from typing import Generic, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 from dots._frames.client import Client, Send
 from dots._frames.frames import Parent, Waiter
@@ -130,10 +130,9 @@ class Turns(Generic[P]):
         *,
         stateful: bool,
         span: tuple[float, float],
-        changed: str = "",
-        kept: tuple[m.Keep, ...] = (),
+        **more: Any,
     ) -> None:
-        """`span` is from its start to its end, by the wall clock."""
+        """`span` is from its start to its end, by the wall clock. `more` goes into its `Done`."""
         turn, attempt.ended = self._turns[attempt.attempt], True
         self._leave(turn, now)
         if attempt.children:
@@ -145,7 +144,7 @@ class Turns(Generic[P]):
             self._out.append(m.Stopped(attempt.attempt))
         else:
             seconds = turn.seconds
-            turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, changed, kept)
+            turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, **more)
             self._out.append(turn.done)
             self._brief = turn.seconds < _BRIEF_S
 

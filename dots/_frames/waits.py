@@ -33,6 +33,9 @@ class AllOf:
     def is_watching(self) -> bool:
         return self._remaining > 0
 
+    def remaining(self) -> int:
+        return self._remaining
+
     def close(self) -> None:
         for frame in self.unfinished:
             frame.unwatch(self._arrive)

@@ -59,6 +59,11 @@ def used_bytes(pid: int) -> int:
     return min(found.rss, getattr(found, "private", found.rss)) if found else 0
 
 
+def take_peak_bytes() -> int:
+    """A peak cannot be reset here, so this is what it holds now."""
+    return int(psutil.Process().memory_info().rss)
+
+
 def kill(pids: Iterable[int]) -> None:
     for pid in pids:
         _ask(pid, psutil.Process.kill)

@@ -77,6 +77,14 @@ def used_bytes(pid: int) -> int:
     return (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
 
 
+def take_peak_bytes() -> int:
+    """The most memory that this process has held since the last call."""
+    peak = _read("self/status").partition(b"VmHWM:")[2].split(maxsplit=1)
+    with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
+        file.write(b"5")
+    return 1024 * int(peak[0]) if peak else 0
+
+
 def kill(pids: Iterable[int]) -> None:
     _signal(pids, signal.SIGKILL)
 

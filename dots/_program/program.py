@@ -3,6 +3,7 @@
 import contextlib
 import os
 import socket
+import sys
 import threading
 import time
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import script, terminal
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._values import failures
 from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
 from dots._worker.cards import count_cards
@@ -110,9 +112,11 @@ class Program(Session):
             if self._worker:
                 self._worker.signal_stop()
             if self.is_connected():
+                error = None if finished else sys.exception() or getattr(sys, "last_value", None)
+                fault = None if error is None else failures.fault_of(error)
                 with contextlib.suppress(DotsError):
                     timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
-                    self.ask(lambda request: m.Bye(request, finished), timeout_s)
+                    self.ask(lambda request: m.Bye(request, finished, fault), timeout_s)
             self._disconnect()
             self._report_reuse()
 
@@ -155,7 +159,10 @@ class Program(Session):
                     f"the Commander has said nothing for {_MUTE_S:g} s, as when its disk or its "
                     "database is stuck. Waiting for it"
                 )
-        return 1.0
+        if self._connection.connected and (news := self.awaited.news()):
+            with self.lock:
+                self.client.send([*news])
+        return 0.5
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         first = not self._welcomed.is_set()

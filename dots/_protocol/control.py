@@ -16,6 +16,8 @@ Action = Literal[
 JobState = Literal[
     "running", "abandoned", "finished", "unfinished", "cancelled", "queued", "failed"
 ]
+# What became of a job, more finely than its state says. Empty until it has ended or been killed.
+JobEnding = Literal["", "finished", "failed", "interrupted", "killed", "cancelled", "unfinished"]
 
 
 class Request(Struct):
@@ -48,6 +50,7 @@ class JobReport(Struct):
     reused: int = 0
     saved_s: float = 0.0  # What the results from earlier runs took to compute.
     exit_status: int | None = None  # Of a submitted job that has ended.
+    ending: JobEnding = ""
 
 
 class Log(Struct):
@@ -87,6 +90,11 @@ class Usage(Struct):
     checkpoints: int = 0
     longest_s: float = 0.0
     size_bytes: int = 0
+    # The rest are of the jobs that are listed, or of the one that was asked for.
+    calls: int = 0
+    reused: int = 0
+    own_s: float = 0.0  # Without the time in joins.
+    peak_bytes: int = 0
 
 
 class Rerun(Struct):

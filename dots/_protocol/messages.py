@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from dots._protocol.limits import KEPT_ARGUMENT_BYTES
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (7).to_bytes(2)
+VERSION = (8).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -149,6 +149,15 @@ class Outcome(Record):
     text: str = ""  # What went wrong, readable without unpickling.
     replayed: bool = False
     slack_s: float = 0.0  # By how much it was quick; see _frames/grains.py.
+
+
+class Fault(Record):
+    """An exception, for people."""
+
+    error: str  # Its type and message.
+    call: str  # That raised it, with its arguments. Empty for the program itself.
+    frames: str  # The user's own.
+    text: str  # All of the traceback.
 
 
 class Recorded(Record):
@@ -358,6 +367,16 @@ class Discard(Message):
 class Bye(Message):
     request: Count
     clean: bool
+    fault: Fault | None = None  # What ended it.
+
+
+class Awaiting(Message):
+    """How far the program is with a map or a join whose size it knows."""
+
+    number: Count  # Of that map or join.
+    function: Name
+    done: Count
+    total: Count
 
 
 class Listen(Message):
@@ -505,6 +524,8 @@ class Done(Message):
     ended_at: Amount = 0.0
     changed: Name = ""  # What kept the recorded result from being reused.
     kept: tuple[Keep, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    peak_bytes: Count = 0  # Of its slot, while it ran. 0 if it was too brief to look.
 
 
 class Movable(Message):
@@ -737,7 +758,7 @@ ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches | ListResults
-    | FromHost | Pace | Shown | Retiring
+    | FromHost | Pace | Shown | Retiring | Awaiting
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize

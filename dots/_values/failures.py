@@ -8,7 +8,9 @@ from typing import Any
 
 from dots._blobs.store import Store
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
-from dots._protocol.messages import NOTHING, PER_CONTEXT, Ending, Footprint, Outcome
+from dots._footprints.events import muted
+from dots._footprints.hooks import is_users_file
+from dots._protocol.messages import NOTHING, PER_CONTEXT, Ending, Fault, Footprint, Outcome
 from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
 
@@ -105,9 +107,25 @@ def skip_frames(error: BaseException, namespace: dict[str, Any]) -> None:
 
 def describe(error: BaseException) -> str:
     text = "".join(traceback.format_exception(error, limit=-_FRAMES)).rstrip()
-    if len(text) > _TEXT_CHARACTERS:
-        text = f"{text[: _TEXT_CHARACTERS // 2]}\n...\n{text[-_TEXT_CHARACTERS // 2 :]}"
-    return printable(text)
+    return printable(_cut(text, _TEXT_CHARACTERS))
+
+
+def fault_of(error: BaseException) -> Fault:
+    notes = map(str, getattr(error, "__notes__", ()))
+    call = next((x.removeprefix(_IN_THE_CALL) for x in notes if x.startswith(_IN_THE_CALL)), "")
+    try:
+        line = f"{type(error).__qualname__}: {error}".removesuffix(": ")
+    except Exception:
+        line = type(error).__qualname__
+    with muted():
+        stack = traceback.extract_tb(error.__traceback__, -_FRAMES)
+        frames = traceback.format_list([each for each in stack if is_users_file(each.filename)])
+        parts = _cut(line, 600), _cut(call, 2000), "".join(frames[-10:]).rstrip(), describe(error)
+    return Fault(*(printable(_cut(each, 8000)) for each in parts))
+
+
+def _cut(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most // 2]}\n...\n{text[-most // 2 :]}"
 
 
 def headline(text: str) -> str:

@@ -1,6 +1,8 @@
 """Asks a Commander one question, as the commands do."""
 
+import math
 import os
+import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TypeVar
@@ -19,16 +21,17 @@ def ask(access_file: Path, request: Request, kind: type[T]) -> T:
     return msgspec.json.decode(ask_for_json(access_file, request), type=kind)
 
 
-def ask_for_json(access_file: Path, request: Request) -> bytes:
-    """Raises Unreachable if no Commander answers."""
-    reply = _Asker(access_file, m.Control(msgspec.json.encode(request))).ask()
+def ask_for_json(access_file: Path, request: Request, timeout_s: float = math.inf) -> bytes:
+    """Raises Unreachable if there is no Commander, and TimeoutError if one is silent."""
+    reply = _Asker(access_file, m.Control(msgspec.json.encode(request)), timeout_s).ask()
     if reply.error:
         raise DotsError(reply.error)
     return reply.chunk
 
 
 class _Asker:
-    def __init__(self, access_file: Path, question: m.Control) -> None:
+    def __init__(self, access_file: Path, question: m.Control, timeout_s: float) -> None:
+        self._give_up_at = time.monotonic() + timeout_s
         self._connection = Connection(os.urandom(16), access_file, self)
         self._question = question
         self._reply: m.Reply
@@ -49,7 +52,9 @@ class _Asker:
                 self._reply, self._connection.closed = message, True
 
     def tick(self) -> float:
-        return 1.0
+        if time.monotonic() > self._give_up_at:
+            raise TimeoutError
+        return 0.5
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         raise error

@@ -20,6 +20,7 @@ from dots._code.loaded import Loaded, SavedGlobals
 from dots._errors import DotsError, Stop
 from dots._footprints import facts
 from dots._keys.reach import Reach, same
+from dots._os import processes
 from dots._os.variables import Changes, Environment
 from dots._protocol import messages as m
 from dots._values import failures, foreign
@@ -28,6 +29,8 @@ from dots._worker import cards, habitat
 from dots._worker.inlining import Inliner, Inlining
 from dots._worker.sharing import Sharing
 from dots._worker.tracking import Tracker, Tracking
+
+_MEASURED_S = 0.003  # A shorter turn cannot take much memory, and a look would slow it.
 
 
 class Equipment(NamedTuple):
@@ -61,7 +64,8 @@ class Attempt(Caller):
         self.inliner = Inliner(equipment.inlining, self, self.tracker, assignment)
         self.kept: tuple[m.Keep, ...] = ()  # What a batch has to record.
         self.changed = ""  # Since its recorded result was made.
-        self.os_thread = 0
+        self.faults: tuple[m.Fault, ...] = ()
+        self.os_thread = self._peak_bytes = 0
         self.started_at = self.resumed_at = 0.0
         self._equipment = equipment
         self._pins: object = None  # Of its outcome.
@@ -83,6 +87,12 @@ class Attempt(Caller):
         self.inliner.close()
         if self._cards:
             cards.give_back(self._cards)
+
+    def note_peak(self, now: float) -> int:
+        """Call as its turn ends. Returns the most memory that its slot has held in its turns."""
+        if now - max(self.started_at, self.resumed_at) > _MEASURED_S:
+            self._peak_bytes = max(self._peak_bytes, processes.table.take_peak_bytes())
+        return self._peak_bytes
 
     def absorb(self, footprint: m.Footprint) -> None:
         if not self.ended:
@@ -229,7 +239,7 @@ class Attempt(Caller):
             return Packed(value)
         if call.kind is m.Kind.BATCH:
             stack, roots = self.inliner.open_stack(), loaded.reach.roots
-            result, self.kept = batches.run(self, stack, roots, call.function, *args)
+            result, self.kept, self.faults = batches.run(self, stack, roots, call.function, *args)
         else:
             result = loaded.function(*args, **kwargs)
         if stack := self.inliner.stack:
@@ -308,6 +318,7 @@ class Attempt(Caller):
                 "write nothing; fork with checkpoint=False, or return the values"
             )
         failures.skip_frames(error, globals())
+        self.faults = (failures.fault_of(error),)
         outcome, self._pins = failures.outcome_of(error, self.session.store)
         outcome.footprint = self._final_footprint(marked=self.marked or outcome.footprint.marked)
         return outcome

@@ -131,6 +131,7 @@ class Slot(Session):
             if stack := attempt.inliner.stack:
                 waiter.strict |= stack.top is not stack.root  # A child's code is running too.
             attempt.inliner.pause()
+            attempt.note_peak(time.time())
             self._turns.block(waiter, blocked_at := time.monotonic())
             self._advance()
         if not (in_time := waiter.sleep(timeout_s)):
@@ -296,7 +297,15 @@ class Slot(Session):
         now, stateful, attempt.ended = time.monotonic(), attempt.stateful, True
         kept = (*attempt.kept, *attempt.inliner.end())
         self._turns.end(
-            attempt, outcome, now, stateful=stateful, span=span, changed=attempt.changed, kept=kept
+            attempt,
+            outcome,
+            now,
+            stateful=stateful,
+            span=span,
+            changed=attempt.changed,
+            kept=kept,
+            faults=attempt.faults,
+            peak_bytes=attempt.note_peak(span[1]),
         )
         self._switcher.end(attempt)
         attempt.close()

@@ -6,24 +6,27 @@ from pathlib import Path
 from typing import TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from dots._blobs.folder import BlobFolder
 from dots._errors import DotsError
-from dots._protocol.control import JobReport, Log, Request, Status
+from dots._protocol.control import JobReport, Log, Request, Status, Usage
 from dots_commander.blobs import pins
-from dots_commander.control import traces, views
+from dots_commander.control import reports, traces, views
 from dots_commander.control.traces import Traces
 from dots_commander.history import History, browsing
 from dots_commander.history.database import has_history
 from dots_commander.history.errors import Displaced
 from dots_commander.scheduler import draining, membership
+from dots_commander.scheduler.costs import Cost, Costs
 from dots_commander.scheduler.state import State
 from dots_commander.server.folder import StateFolder
 from dots_commander.server.restarts import Restarts
 from dots_commander.server.submitted import CANCELLED_STATUS, SubmittedJobs
 
 T = TypeVar("T")
+
+_KEEP_S = 2.0
 
 
 class Queries:
@@ -35,22 +38,24 @@ class Queries:
         self.stop_asked, self._restarts = False, restarts
         self._traces, self._history = Traces(folder), history
         self._state, self._address = state, address
+        self._keep_at = state.now + _KEEP_S
 
     def answer(self, request: Request) -> object:
         state, submitted = self._state, self._restarts.jobs
         match request.action:
             case "status":
-                status = views.status(state, self._address)
-                status.jobs = self._reports(status.jobs)
-                return status
+                return self._status()
             case "submit" if request.submission:
                 added = submitted.add(request.submission, embedded=state.embedded)
-                return views.submitted_report(added, None, running=False)
+                return reports.of_submitted(added, None, running=False)
             case "log":
-                reports = self._reports(views.status(state, self._address).jobs)
-                return _log(submitted, reports, request, attended=True)
+                return _log(submitted, self._status().jobs, request, attended=True)
             case "view":
-                return views.view(state, self._address)
+                return views.view(state, self._status(), self._traces, submitted.all, request.name)
+            case "stats":
+                running = [traces.of_job(state, x, with_spans=False) for x in state.jobs.values()]
+                records = self._traces.records() | {each.job.id: each for each in running}
+                return _usage(self._history, records, request.name)
             case "stop" if state.embedded:
                 raise DotsError(
                     "this Commander ends with its programs, which would start another; use "
@@ -65,41 +70,80 @@ class Queries:
                 workers = state.workers.values()
                 worker = _pick("worker", request.name, workers, lambda each: [each.info.name])
                 draining.drain(state, worker)
-                return views.worker_report(state, worker)
+                return reports.of_worker(state, worker)
             case "trace":
-                live = {views.short_id(job.info.id): job for job in reversed(state.jobs.values())}
-                reports = [*map(views.job_report, live.values()), *self._traces.jobs()]
-                if (chosen := _latest(request.name, reports)) in live:
+                live = {reports.short_id(job.info.id): job for job in reversed(state.jobs.values())}
+                listed = [*map(reports.of_job, live.values()), *self._traces.jobs()]
+                if (chosen := _latest(request.name, listed)) in live:
                     return traces.of_job(state, live[chosen])
                 return self._traces.load(chosen)
         return browsing.answer(self._history, request, list(state.jobs))
 
+    def _status(self) -> Status:
+        status = reports.status(self._state, self._address)
+        status.jobs = self._reports([*status.jobs, *self._traces.jobs()])
+        return status
+
     def _reports(self, known: list[JobReport]) -> list[JobReport]:
         restarts = self._restarts
-        return views.with_submitted(known, restarts.jobs.all.values(), restarts.is_running)
+        return reports.with_submitted(known, restarts.jobs.all.values(), restarts.is_running)
 
     def _cancel(self, wanted: str) -> JobReport:
         state = self._state
-        live = {views.short_id(each): job for each, job in state.jobs.items()}
-        waiting = {views.short_id(x.submission.id): x for x in self._restarts.jobs.unfinished()}
-        reports = self._reports(list(map(views.job_report, live.values())))
-        chosen = [each for each in reports if each.id in live or each.id in waiting]
+        live = {reports.short_id(each): job for each, job in state.jobs.items()}
+        waiting = {reports.short_id(x.submission.id): x for x in self._restarts.jobs.unfinished()}
+        listed = self._reports(list(map(reports.of_job, live.values())))
+        chosen = [each for each in listed if each.id in live or each.id in waiting]
         report = _pick("running job", wanted, chosen, _names)
         if report.id in waiting:
             self._restarts.cancel(waiting[report.id])
         else:
             membership.cancel_job(state, live[report.id])
-        return replace(report, state="cancelled", ended_at=state.wall_time())
+        return replace(report, state="cancelled", ending="cancelled", ended_at=state.wall_time())
 
     def keep_traces(self, *, of_all: bool = False) -> None:
-        """Of the jobs that have just ended, or of all if the Commander is stopping."""
-        state = self._state
+        """Of each job as it ends, now and then as it runs, and of all if the Commander stops."""
+        state, kept = self._state, self._traces
+        while state.just_begun:
+            if before := kept.record(reports.short_id((job := state.just_begun.popleft()).info.id)):
+                traces.carry_on(job, before)
         while state.just_ended:
-            self._traces.save(traces.of_job(state, job := state.just_ended.popleft()))
-            job.activity.spans.clear()
+            kept.save(traces.of_job(state, state.just_ended.popleft()))
         for job in state.jobs.values() if of_all else ():
             job.ending = "unfinished", state.wall_time()
-            self._traces.save(traces.of_job(state, job))
+            kept.save(traces.of_job(state, job))
+        if state.now >= self._keep_at and not of_all:
+            self._keep_at = state.now + _KEEP_S * max(1, len(state.jobs) / 10)
+            for job in state.jobs.values():
+                kept.save(traces.of_job(state, job, with_spans=False))
+
+
+def view_alone(path: Path, request: Request) -> bytes:
+    """It takes no lock, so a program may start at any moment."""
+    kept, submitted = Traces(path), SubmittedJobs(path)
+    status = Status(None, [], _listed(kept, submitted))
+    if request.action == "log":
+        return msgspec.json.encode(_log(submitted, status.jobs, request, attended=False))
+    return msgspec.json.encode(views.view(None, status, kept, submitted.all, request.name))
+
+
+def _listed(kept: Traces, submitted: SubmittedJobs) -> list[JobReport]:
+    return reports.with_submitted(kept.jobs(), submitted.all.values(), lambda _: False)
+
+
+def _usage(history: History, records: dict[str, traces.Record], job: str) -> list[Usage]:
+    """Of the history's functions, or of one job's."""
+    with history.transaction() as connection:
+        found = {each.function: each for each in browsing.usage(connection)}
+    latest = sorted((each.job for each in records.values()), key=lambda each: -each.started_at)
+    costs = Costs()
+    for each in [_latest(job, latest)] if job else records:
+        costs.add(records[each].account.costs)
+    names = sorted(costs.functions, key=lambda x: -costs.functions[x].own_s) if job else found
+    return [
+        replace(found.get(name, Usage(name)), **asdict(costs.functions.get(name, Cost())))
+        for name in names
+    ]
 
 
 def answer_alone(path: Path, request: Request) -> bytes:
@@ -121,15 +165,15 @@ def answer_alone(path: Path, request: Request) -> bytes:
 def _answer_alone(folder: StateFolder, request: Request) -> object:
     kept, submitted = Traces(folder.path), SubmittedJobs(folder.path)
     if request.action in ("status", "log", "cancel"):
-        reports = views.with_submitted(kept.jobs(), submitted.all.values(), lambda _: False)
-        waiting = {views.short_id(each.submission.id): each for each in submitted.unfinished()}
+        listed = _listed(kept, submitted)
+        waiting = {reports.short_id(each.submission.id): each for each in submitted.unfinished()}
         if request.action == "status":
-            return Status(None, [], reports)
+            return Status(None, [], listed)
         if request.action == "log":
-            return _log(submitted, reports, request, attended=False)
+            return _log(submitted, listed, request, attended=False)
         if waiting:
             report = _pick(
-                "running job", request.name, [x for x in reports if x.id in waiting], _names
+                "running job", request.name, [x for x in listed if x.id in waiting], _names
             )
             submitted.end(waiting[report.id], "cancelled", CANCELLED_STATUS)
             return report
@@ -140,6 +184,8 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
     blobs = BlobFolder(folder.blobs)
     history = History(folder.path, blobs)
     try:
+        if request.action == "stats":
+            return _usage(history, kept.records(), request.name)
         answer = browsing.answer(history, request, [])
         for blob in (
             () if pins.are_possible(folder.path) else history.unreferenced(history.unused_blobs)
@@ -153,10 +199,10 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
 
 
 def _log(
-    submitted: SubmittedJobs, reports: list[JobReport], request: Request, *, attended: bool
+    submitted: SubmittedJobs, listed: list[JobReport], request: Request, *, attended: bool
 ) -> Log:
-    jobs = {views.short_id(each): job for each, job in submitted.all.items()}
-    ours = {each.id: each for each in reports if each.id in jobs}
+    jobs = {reports.short_id(each): job for each, job in submitted.all.items()}
+    ours = {each.id: each for each in listed if each.id in jobs}
     job = jobs[chosen := _latest(request.name, list(ours.values()), "submitted job")]
     offset, data = (0, b"") if request.count is None else submitted.read(job, request.count)
     return Log(ours[chosen], offset, data, job.embedded and not (attended or job.ending))

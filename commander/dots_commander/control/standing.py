@@ -3,10 +3,11 @@
 import shlex
 import signal
 import sys
+import threading
 from pathlib import Path
 
 from dots._os.own_worker import OwnWorker
-from dots_commander.control import dashboard
+from dots_commander.control.dashboard import Dashboard
 from dots_commander.control.queries import Queries
 from dots_commander.history.errors import Disconnected
 from dots_commander.history.postgres import Patience
@@ -33,13 +34,12 @@ class Standing:
         server = self._stand_by() if standby else self._start(Patience(takes_over=True))
         if server is None:
             return
-        page = dashboard.start(
-            server.folder.access_file, server.folder.server_secret, dashboard_port
-        )
+        page = Dashboard(server.folder.access_file, dashboard_port)
+        threading.Thread(target=page.serve, daemon=True).start()
         self._worker = OwnWorker(server.folder.access_file, slots) if slots else None
         try:
             while server:
-                self._announce(server, page)
+                self._announce(server, page.address)
                 with or_exit():
                     try:
                         return server.run(self._goes_on)

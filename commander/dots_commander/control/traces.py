@@ -1,61 +1,109 @@
-"""A job's latest attempts: kept in the state folder when it ends, and written out for Perfetto."""
+"""What is kept of each recent job in the state folder, and its attempts written for Perfetto."""
 
 import contextlib
 from pathlib import Path
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from dots._errors import DotsError
+from dots._os import system
 from dots._protocol.control import JobReport
-from dots_commander.control.views import job_report
+from dots_commander.control import reports
 from dots_commander.scheduler import capacity
-from dots_commander.scheduler.activity import Span
+from dots_commander.scheduler.activity import Account, Span
 from dots_commander.scheduler.state import Job, State
 
 _KEPT_JOBS = 20
 
 
-class Trace(msgspec.Struct):
+class Record(msgspec.Struct):
     job: JobReport
+    account: Account = msgspec.field(default_factory=Account)
+    saved_at: float = 0.0
+
+
+class Trace(Record, kw_only=True):
     spans: list[Span]
 
 
-class _Head(msgspec.Struct):
-    job: JobReport
+class Totals(msgspec.Struct):
+    finished: int = 0
+    reused: int = 0
+    saved_s: float = 0.0
+
+    def plus(self, jobs: list[JobReport]) -> "Totals":
+        fields = self.__struct_fields__
+        return Totals(*(sum(getattr(each, name) for each in (self, *jobs)) for name in fields))
 
 
-def of_job(state: State, job: Job) -> Trace:
+def of_job(state: State, job: Job, *, with_spans: bool = True) -> Trace:
     live = [
         capacity.span(
             thread, slot, thread.placed_at + state.wall_offset, state.wall_time(), "running"
         )
         for slot in job.slots
         for attempt, thread in slot.threads.items()
-        if capacity.started(slot, attempt)
+        if with_spans and capacity.started(slot, attempt)
     ]
-    return Trace(job_report(job), [*job.activity.spans, *live])
+    spans = [*job.activity.spans, *live] if with_spans else []
+    return Trace(reports.of_job(job), reports.account(state, job), state.wall_time(), spans=spans)
+
+
+def carry_on(job: Job, before: Record) -> None:
+    """For a job that an earlier Commander has known."""
+    activity, account, report = job.activity, job.activity.account, before.job
+    activity.started_at = report.started_at
+    activity.finished += report.finished
+    activity.failed += report.failed
+    activity.reused += report.reused
+    activity.saved_s += report.saved_s
+    account.costs.add(before.account.costs)
+    account.failures[:0], account.notes[:0] = before.account.failures, before.account.notes
+    account.unshown_failures += before.account.unshown_failures
 
 
 class Traces:
     """They are no part of the history: one that cannot be written or read is simply missing."""
 
     def __init__(self, folder: Path) -> None:
-        self._folder = folder / "traces"
+        self._folder, self._totals = folder / "traces", folder / "totals.json"
+        self._read: dict[Path, tuple[int, Record | None]] = {}  # With when each was written.
 
     def save(self, trace: Trace) -> None:
         with contextlib.suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
-            (self._folder / trace.job.id).write_bytes(msgspec.msgpack.encode(trace))
-            for path in self._paths()[_KEPT_JOBS:]:
+            self._write(self._folder / trace.job.id, msgspec.msgpack.encode(trace))
+            for path, _ in self._paths()[_KEPT_JOBS:] if trace.job.ended_at else ():
+                record = self.record(path.name)
+                if record and not record.job.ended_at and record.saved_at > trace.saved_at - 60:
+                    continue  # It still runs.
                 path.unlink()
+                totals = self.earlier().plus([record.job] if record else [])
+                self._write(self._totals, msgspec.json.encode(totals))
+
+    def earlier(self) -> Totals:
+        """Of the jobs that are no longer kept."""
+        with contextlib.suppress(OSError, ValueError):
+            return msgspec.json.decode(self._totals.read_bytes(), type=Totals)
+        return Totals()
+
+    def record(self, job: str) -> Record | None:
+        with contextlib.suppress(OSError, ValueError):
+            return msgspec.msgpack.decode((self._folder / job).read_bytes(), type=Record)
+        return None
+
+    def records(self) -> dict[str, Record]:
+        """The latest first. One that was still running has ended when it was last heard of."""
+        known, self._read = self._read, {}
+        for path, written in self._paths():
+            fresh = path in known and known[path][0] == written
+            self._read[path] = known[path] if fresh else (written, _ended(self.record(path.name)))
+        return {each.job.id: each for _, each in self._read.values() if each}
 
     def jobs(self) -> list[JobReport]:
-        reports = []
-        for path in self._paths():
-            with contextlib.suppress(OSError, ValueError):
-                reports.append(msgspec.msgpack.decode(path.read_bytes(), type=_Head).job)
-        return reports
+        return [each.job for each in self.records().values()]
 
     def load(self, job: str) -> Trace:
         try:
@@ -63,8 +111,27 @@ class Traces:
         except (OSError, ValueError):
             raise DotsError(f"the trace of job {job} was not kept") from None
 
-    def _paths(self) -> list[Path]:
-        return sorted(self._folder.glob("*"), key=lambda path: -path.stat().st_mtime_ns)
+    def _write(self, path: Path, data: bytes) -> None:
+        (part := self._totals.with_name("trace.part")).write_bytes(data)
+        system.replace(part, path)
+
+    def _paths(self) -> list[tuple[Path, int]]:
+        found = []
+        for path in self._folder.glob("*"):
+            with contextlib.suppress(OSError):
+                found.append((path, path.stat().st_mtime_ns))
+        return sorted(found, key=lambda pair: -pair[1])
+
+
+def _ended(record: Record | None) -> Record | None:
+    if record and not record.job.ended_at:
+        ending = record.job.ending or "killed"
+        record.job = replace(
+            record.job, state="unfinished", ended_at=record.saved_at, ending=ending
+        )
+    if record:
+        record.job.running = record.job.waiting = 0
+    return record
 
 
 def for_perfetto(trace: Trace) -> bytes:

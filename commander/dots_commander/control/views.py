@@ -1,24 +1,32 @@
-"""The scheduler's state as people see it. The work is bounded, however many threads there are."""
+"""All that the dashboard shows, of a live cluster or of a state folder alone."""
 
+import time
 from collections import deque
-from collections.abc import Callable, Iterable
-from itertools import islice
+from collections.abc import Iterable
+from itertools import chain, islice
 
 from msgspec import Struct
-from msgspec.structs import replace
 
-from dots._protocol.control import JobReport, JobState, Status, WorkerReport
-from dots._protocol.messages import MEMORY
-from dots_commander.scheduler import capacity, placement
-from dots_commander.scheduler.activity import Bar, Failure, Saving
-from dots_commander.scheduler.state import Job, Phase, State, Thread, Worker
-from dots_commander.server.submitted import Submitted
+from dots._protocol.control import JobReport, Status
+from dots_commander.control import reports
+from dots_commander.control.traces import Totals, Traces
+from dots_commander.scheduler import capacity
+from dots_commander.scheduler.activity import (
+    TIMELINE_S,
+    Account,
+    Bar,
+    Departure,
+    Failure,
+    Note,
+    Saving,
+)
+from dots_commander.scheduler.costs import Costs
+from dots_commander.scheduler.state import Job, Phase, State, Thread
 
 _JOBS = 20
 _TREE_NODES = 80
 _TREE_CHILDREN = 8
 _CHECKPOINTS = 20
-_TIMELINE_S = 120.0
 
 
 class Node(Struct):
@@ -29,109 +37,85 @@ class Node(Struct):
     more: int = 0  # Children that are not shown.
 
 
+class Progress(Struct):
+    """Of the map or join that the program is in, or ended in."""
+
+    function: str
+    done: int
+    total: int
+    left_s: float | None
+
+
 class Detail(Struct):
     job: str
-    tree: Node | None
     failures: list[Failure]
-    checkpoints: list[Saving]
+    unshown_failures: int
+    costs: Costs
+    notes: list[Note]
+    tree: Node | None = None
+    checkpoints: list[Saving] = []
+    waits_for: str = ""
 
 
 class View(Struct):
-    """All that the dashboard shows."""
-
     now: float
     status: Status
-    lanes: dict[str, list[Bar]]
+    totals: Totals
+    progress: dict[str, Progress]  # By job.
     details: list[Detail]
+    submitted: list[str]  # The jobs that have a log.
+    lanes: dict[str, list[Bar]] = {}
+    departures: list[Departure] = []
 
 
-def short_id(job_id: bytes) -> str:
-    return job_id.hex()[:8]
-
-
-def jobs_of(state: State) -> list[Job]:
-    """The newest first, and live ones before those that have ended."""
-    return [*reversed(state.jobs.values()), *reversed(state.ended)]
-
-
-def status(state: State, address: str) -> Status:
-    waiting = any(placement.front(queue) for job in state.hungry for queue in job.queues.values())
-    return Status(
-        address,
-        sorted((worker_report(state, x) for x in state.workers.values()), key=lambda x: x.name),
-        list(map(job_report, jobs_of(state))),
-        waiting or bool(state.waiting_gangs),
-    )
-
-
-def worker_report(state: State, worker: Worker) -> WorkerReport:
-    info = worker.info
-    resources = dict(info.resources)
-    memory_bytes = int(resources.pop(MEMORY, 0))
-    report = WorkerReport(info.name, "ready", info.slots, worker.busy, resources, memory_bytes)
-    if not worker.connected or worker in state.draining:
-        report.state = "draining" if worker.connected else "lost"
-    return report
-
-
-def job_report(job: Job) -> JobReport:
-    running = sum(capacity.started_count(slot) for slot in job.slots)
-    live: JobState = "running" if job.expires_at is None else "abandoned"
-    ending, ended_at = job.ending or (live, None)
-    activity = job.activity
-    return JobReport(
-        short_id(job.info.id),
-        job.info.name,
-        ending,
-        activity.started_at,
-        ended_at,
-        running,
-        len(job.threads) - running,
-        activity.finished,
-        activity.failed,
-        activity.reused,
-        activity.saved_s,
-    )
-
-
-def submitted_report(job: Submitted, known: JobReport | None, *, running: bool) -> JobReport:
-    """`known` is what the scheduler or a trace has of its latest run."""
-    state = job.ending or ("running" if running else "queued")
-    report = known or JobReport(short_id(job.submission.id), job.submission.name, state, 0.0)
-    times = {"started_at": job.submitted_at, "ended_at": job.ended_at}
-    return replace(report, state=state, exit_status=job.exit_status, **times)
-
-
-def with_submitted(
-    reports: list[JobReport],
-    submitted: Iterable[Submitted],
-    is_running: Callable[[Submitted], bool],
-) -> list[JobReport]:
-    found = {each.id: each for each in reversed(reports)}
-    for job in submitted:
-        own_id = short_id(job.submission.id)
-        found[own_id] = submitted_report(job, found.get(own_id), running=is_running(job))
-    return sorted(
-        found.values(), key=lambda x: (x.ended_at is not None, -(x.ended_at or x.started_at))
-    )
-
-
-def view(state: State, address: str) -> View:
-    now = state.wall_time()
-    lanes = {
-        f"{worker} · {number}": [bar for bar in lane.bars if bar.end > now - _TIMELINE_S]
-        for (worker, number), lane in sorted(state.lanes.items())
-    }
+def view(
+    state: State | None, status: Status, kept: Traces, submitted: Iterable[bytes], wanted: str
+) -> View:
+    """With the details of the `wanted` job, or of the first if there is no such. "" means all."""
+    now = state.wall_time() if state else time.time()
+    live = {reports.short_id(x): job for x, job in state.jobs.items()} if state else {}
+    accounts = {name: each.account for name, each in kept.records().items()}
+    accounts |= {name: job.activity.account for name, job in live.items()}
+    progress = {x.id: _progress(x, accounts.get(x.id), now) for x in status.jobs}
+    listed = [each.id for each in status.jobs]
+    chosen = [wanted] if wanted in listed else listed[: 1 if wanted else _JOBS]
     details = [
-        Detail(
-            short_id(job.info.id),
-            _tree(job) if job.forks else None,
-            list(reversed(job.activity.failures)),
-            list(islice(job.activity.checkpoints.values(), _CHECKPOINTS)),
-        )
-        for job in jobs_of(state)[:_JOBS]
+        _of_live(state, live[name]) if state and name in live else _detail(name, accounts.get(name))
+        for name in chosen
     ]
-    return View(now, status(state, address), {k: v for k, v in lanes.items() if v}, details)
+    found = View(
+        now,
+        status,
+        kept.earlier().plus(status.jobs),
+        {name: each for name, each in progress.items() if each},
+        details,
+        list(map(reports.short_id, submitted)),
+    )
+    for (worker, number), lane in sorted(state.lanes.items()) if state else ():
+        if bars := [bar for bar in lane.bars if bar.end > now - TIMELINE_S]:
+            found.lanes[f"{worker} · {number}"] = bars
+    found.departures = list(reversed(state.departures)) if state else []
+    return found
+
+
+def _progress(job: JobReport, account: Account | None, now: float) -> Progress | None:
+    if not (account and (wait := account.wait)) or job.ending == "finished":
+        return None
+    left_s = None if job.ending else wait.left_s(now)
+    return Progress(wait.function, wait.steps[-1].done, wait.total, left_s)
+
+
+def _detail(name: str, account: Account | None) -> Detail:
+    account = account or Account()
+    return Detail(name, account.failures, account.unshown_failures, account.costs, account.notes)
+
+
+def _of_live(state: State, job: Job) -> Detail:
+    detail = _detail(reports.short_id(job.info.id), reports.account(state, job))
+    detail.tree = _tree(job) if job.forks or job.lapsed else None
+    detail.checkpoints = list(islice(job.activity.checkpoints.values(), _CHECKPOINTS))
+    detail.waits_for = job.activity.waits_for
+    return detail
 
 
 def _tree(job: Job) -> Node:
@@ -141,17 +125,19 @@ def _tree(job: Job) -> Node:
     room = _TREE_NODES
     while queue:
         node, owner = queue.popleft()
-        claims: Iterable[Thread] = (claim.thread for claim in owner.forks.values())
-        for thread in islice(claims, min(room, _TREE_CHILDREN)):
-            node.children.append(_node(thread))
-            queue.append((node.children[-1], thread))
+        claims = chain(owner.forks.values(), owner.lapsed or ())
+        for claim in islice(claims, min(room, _TREE_CHILDREN)):
+            node.children.append(_node(claim.thread))
+            queue.append((node.children[-1], claim.thread))
         room -= len(node.children)
-        node.more = len(owner.forks) - len(node.children)
+        node.more = len(owner.forks) + len(owner.lapsed or ()) - len(node.children)
     return root
 
 
 def _node(thread: Thread) -> Node:
     slot = thread.slot
+    if thread.phase is Phase.DONE:
+        return Node(thread.call.function, "finished")
     if (
         thread.phase is not Phase.PLACED
         or slot is None

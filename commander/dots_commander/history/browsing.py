@@ -22,13 +22,11 @@ def answer(history: History, request: Request, running_jobs: list[bytes]) -> obj
         match request.action:
             case "list":
                 return _entries(connection, function, request.count)
-            case "stats":
-                return _usage(connection)
             case "why":
                 return reasons.reruns(connection, function)[-(request.count or 0) :]
             case "adopt" if function:
                 return Adopted(function, lineages.adopt(connection, function))
-        before = _usage(connection)
+        before = usage(connection)
         if request.action == "forget" and function:
             history.forget(function)
         if request.action == "prune":
@@ -40,12 +38,12 @@ def answer(history: History, request: Request, running_jobs: list[bytes]) -> obj
                 history.delete(table, keys)
         if not running_jobs:  # Those have described recipes that no row may name yet.
             reasons.drop_unused_parts(connection)
-        (entries, size_bytes), after = _total(before), _total(_usage(connection))
+        (entries, size_bytes), after = _total(before), _total(usage(connection))
         return Deleted(entries - after[0], size_bytes - after[1])
 
 
-def _total(usage: list[Usage]) -> tuple[int, int]:
-    return sum(x.results + x.checkpoints for x in usage), sum(x.size_bytes for x in usage)
+def _total(sums: list[Usage]) -> tuple[int, int]:
+    return sum(x.results + x.checkpoints for x in sums), sum(x.size_bytes for x in sums)
 
 
 def _function(connection: Connection, wanted: str) -> str:
@@ -85,16 +83,16 @@ def _entries(connection: Connection, function: str | None, count: int | None) ->
     return sorted([*latest(results), *latest(checkpoints)], key=lambda x: -x.used_at)[:count]
 
 
-def _usage(connection: Connection) -> list[Usage]:
+def usage(connection: Connection) -> list[Usage]:
     found: dict[str, Usage] = {}
     for table in _TABLES:
         sums = func.count(), func.max(table.c.seconds), func.sum(table.c.size_bytes)
         query = select(table.c.function, *sums).group_by(table.c.function)
         for function, count, seconds, size_bytes in connection.execute(query):
-            usage = found.setdefault(function, Usage(function))
-            usage.size_bytes += int(size_bytes)
+            its = found.setdefault(function, Usage(function))
+            its.size_bytes += int(size_bytes)
             if table is results:
-                usage.results, usage.longest_s = count, seconds
+                its.results, its.longest_s = count, seconds
             else:
-                usage.checkpoints = count
+                its.checkpoints = count
     return sorted(found.values(), key=lambda each: (-each.size_bytes, each.function))

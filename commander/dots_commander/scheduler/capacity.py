@@ -30,6 +30,11 @@ def running(slot: Slot) -> Thread | None:
     return max(reversed(begun), key=lambda each: not each.forks, default=None)
 
 
+def running_s(state: State, slot: Slot, thread: Thread) -> float:
+    """Of the present turn of the thread that is `running`."""
+    return max(0.0, state.now - max(thread.placed_at, slot.turned_at))
+
+
 def span(thread: Thread, slot: Slot, start: float, end: float, ending: str) -> Span:
     where = slot.worker.info.name, slot.number
     return Span(thread.attempt, thread.parent, thread.call.function, *where, start, end, ending)
@@ -49,11 +54,15 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
     slot = thread.slot
     assert slot is not None
     if done:
+        slot.turned_at = state.now
         ending = _ENDINGS[done.outcome.ending]
         thread.job.activity.spans.append(span(thread, slot, done.started_at, done.ended_at, ending))
     elif started(slot, thread.attempt):
         times = thread.placed_at + state.wall_offset, state.wall_time()
         thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
+        if len(slot.threads) - len(slot.unstarted) < 8 and running(slot) is thread:
+            costs = thread.job.activity.account.costs
+            costs.spend(thread.call.function, thread.branch, 0, running_s(state, slot, thread))
     thread.slot = None
     del slot.threads[thread.attempt]
     if stop:

@@ -1,6 +1,6 @@
 """Explicit checkpoints. A call's has one holder, and only the holder's saves count."""
 
-from dots._protocol.messages import Discard, Load, Reply, Save
+from dots._protocol.messages import Address, Discard, Load, Reply, Save
 from dots_commander.scheduler import draining, threads
 from dots_commander.scheduler.activity import Saving
 from dots_commander.scheduler.effects import DeleteCheckpoint, ReadCheckpoint, SaveCheckpoint
@@ -34,6 +34,12 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
         if isinstance(owner, Thread):
             draining.checkpointed(state, owner)
     state.send_committed(peer, Reply(message.request, yes=not others))
+
+
+def resumed(state: State, job: Job, address: Address) -> None:
+    if address.scope in state.holders:
+        saving = Saving(address.function, state.wall_time(), resumed=True)
+        job.activity.checkpoints.setdefault(address.scope, saving)
 
 
 def discard(state: State, peer: bytes, owner: Thread | Job, message: Discard) -> None:

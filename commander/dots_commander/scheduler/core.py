@@ -10,6 +10,7 @@ from dots_commander.scheduler import (
     capacity,
     checkpoints,
     draining,
+    estimates,
     gangs,
     membership,
     output,
@@ -144,10 +145,10 @@ class Scheduler:
             threads.done(state, slot, message)
         elif type(message) is m.Started:
             slot.unstarted.pop(message.attempt, None)
-            slot.active = True
+            slot.active, slot.turned_at = True, state.now
             capacity.recount(state, slot)
         elif type(message) is m.Active:
-            slot.active = message.active
+            slot.active, slot.turned_at = message.active, state.now
             capacity.recount(state, slot)
         elif type(message) is m.Fork or type(message) is m.Drop:
             if parent := slot.threads.get(message.parent):
@@ -160,7 +161,7 @@ class Scheduler:
                 state.send_committed(slot.id, refusal)
         elif type(message) is m.Keep:
             if thread := slot.threads.get(message.attempt):
-                reuse.keep(state, thread.job, message)
+                reuse.keep(state, thread, message)
         elif type(message) is m.GivenBack:
             slot.quick = False
             for attempt in message.attempts:
@@ -208,6 +209,9 @@ class Scheduler:
             output.pace(state, peer, owner, message)
         elif type(message) is m.Shown and isinstance(owner, Job):
             output.shown(state, owner, message.size_bytes)
+        elif type(message) is m.Awaiting and isinstance(owner, Job):
+            account, saved_s = owner.activity.account, owner.activity.saved_s
+            account.wait = estimates.advance(account.wait, message, state.wall_time(), saved_s)
         elif type(message) is m.Describe:
             state.effects.writes.append(message)
         elif isinstance(message, Question) and isinstance(owner, Job):

@@ -19,7 +19,7 @@ from dots._protocol.messages import (
     WorkerInfo,
 )
 from dots_commander.scheduler import capacity, needs, output, placement, threads
-from dots_commander.scheduler.activity import Activity
+from dots_commander.scheduler.activity import Activity, Departure
 from dots_commander.scheduler.effects import BeginJob, FinishJob
 from dots_commander.scheduler.state import (
     EPOCH_SHIFT,
@@ -32,13 +32,15 @@ from dots_commander.scheduler.state import (
     Worker,
 )
 
+_CANCELLED = "the job was cancelled by `dots-commander cancel`, or on the dashboard"
+
 
 def program_arrived(state: State, info: JobInfo) -> None:
     job = _job(state, info)
     job.info = info
     threads.lapse(state, job)  # It declares its forks again.
     output.shown(state, job, job.unshown_bytes)
-    job.expires_at = None
+    job.expires_at, job.activity.ending = None, ""
     state.abandoned.pop(job, None)
     state.effects.writes.append(BeginJob(info))
 
@@ -47,6 +49,7 @@ def _job(state: State, info: JobInfo) -> Job:
     """A job that only a slot has spoken of counts as abandoned until its program returns."""
     if info.id not in state.jobs:
         state.jobs[info.id] = Job(info, Activity(state.wall_time()))
+        state.just_begun.append(state.jobs[info.id])
         _abandon(state, state.jobs[info.id])
     return state.jobs[info.id]
 
@@ -58,6 +61,7 @@ def _abandon(state: State, job: Job) -> None:
 
 def program_lost(state: State, job: Job) -> None:
     _abandon(state, job)
+    job.activity.ending = "killed"
     output.shown(state, job, job.unshown_bytes)
     unstarted = [c for c in job.forks.values() if c.thread.slot is None and not c.thread.rerun]
     threads.drop(state, *unstarted)
@@ -67,18 +71,22 @@ def program_lost(state: State, job: Job) -> None:
 def program_left(state: State, job: Job, message: Bye) -> None:
     if message.clean:
         state.effects.writes.append(FinishJob(job.info))
+    if (fault := message.fault) and fault.error == "KeyboardInterrupt":
+        job.activity.ending = "interrupted"
+    elif fault:
+        job.activity.ending = "failed"
+        job.activity.account.fail("the program", "raised", state.wall_time(), fault)
     end_job(state, job, "finished" if message.clean else "unfinished")
     state.send_committed(job.info.id, Reply(message.request))
 
 
 def cancel_job(state: State, job: Job) -> None:
-    state.send_committed(job.info.id, Aborted("the job was cancelled by `dots-commander cancel`"))
+    state.send_committed(job.info.id, Aborted(_CANCELLED))
     end_job(state, job, "cancelled")
 
 
 def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
     job.ending = ending, state.wall_time()
-    state.ended.append(job)
     state.just_ended.append(job)
     output.shown(state, job, job.unshown_bytes)
     threads.let_go(state, job)
@@ -103,6 +111,8 @@ def _worker(state: State, info: WorkerInfo) -> Worker:
 def worker_arrived(state: State, message: WorkerHello) -> None:
     worker = _worker(state, message.worker)
     worker.connected = True
+    for note in [each for each in state.departures if each.worker == worker.info.name]:
+        state.departures.remove(note)
     placement.resize(state, worker, message.processes)
     capacity.refile(state, worker)
     _stop_awaiting(state, worker)
@@ -128,6 +138,9 @@ def _kill(state: State, worker: Worker, slot: bytes) -> None:
 def worker_lost(state: State, worker: Worker) -> None:
     """Its slots have connections of their own, and finish what they run if those last."""
     worker.connected = False
+    if worker.info.only_job is None:
+        drained = worker in state.draining
+        state.departures.append(Departure(worker.info.name, state.wall_time(), drained))
     capacity.refile(state, worker)
     _stop_awaiting(state, worker)
     _forget_if_empty(state, worker)

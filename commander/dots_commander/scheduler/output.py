@@ -1,11 +1,13 @@
 """Passes on what threads print, and slows them while their program is behind with showing it."""
 
 from dots._protocol import limits
-from dots._protocol.messages import Output, Pace, Reply
+from dots._protocol.messages import Output, Pace, Reply, Stream
 from dots_commander.scheduler.state import Job, State
 
 
 def pass_on(state: State, job: Job, output: Output) -> None:
+    if output.stream is Stream.WARNING:
+        job.activity.account.note(state.wall_time(), output.data.decode(errors="replace"))
     if reader := _reader(state, job):
         reader.unshown_bytes += output.weight_bytes()
         state.send(reader.info.id, output)

@@ -50,7 +50,7 @@ def take(state: State, thread: Thread, found: Recorded) -> Outcome:
     job = thread.job
     if found.job != job.info.id:
         thread.work_s = found.seconds
-        _count_earlier(state, job, thread.call.key, found)
+        _count_earlier(state, job, thread.call.function, thread.call.key, found)
     elif not thread.quiet:
         count_within(state, job, thread.call)
     return outcome_of(thread, found, replayed=True)
@@ -87,8 +87,12 @@ def outcome_of(thread: Thread, result: Recorded, *, replayed: bool) -> Outcome:
     return Outcome(Ending.RETURNED, result.value, footprint, "", replayed, slack_s)
 
 
-def keep(state: State, job: Job, message: Keep) -> None:
-    job.activity.finished += len(message.results)
+def keep(state: State, thread: Thread, message: Keep) -> None:
+    job, function, count = thread.job, message.calls.function, len(message.results)
+    job.activity.finished += count
+    job.activity.account.costs.of(function).calls += count
+    if thread.branch and function == thread.call.function:
+        thread.branch.calls += count
     if message.results:
         state.effects.writes.append(RecordKept(job.info.id, message, state.wall_time()))
     if message.shared:
@@ -111,7 +115,7 @@ def answer(
             continue
         answers.append(found.value.data)
         if question.counts and earlier:
-            _count_earlier(state, job, key, found)
+            _count_earlier(state, job, question.calls.function, key, found)
         elif question.counts:
             count_within(state, job, question.calls)
     return answers
@@ -125,7 +129,7 @@ def sketches_of_threads(state: State, job: Job, calls: Calls) -> list[bytes]:
 
 def count_within(state: State, job: Job, call: Call | Calls, count: int = 1) -> None:
     state.reusing[job] = None
-    job.activity.reused += count
+    job.activity.count_reuse(call.function, count)
     job.reused.within += count
     if call.random:
         text = (
@@ -140,11 +144,11 @@ def _live(state: State, calls: Calls) -> list[Call]:
     return [each.call for each in threads if each.call.recipe == calls.recipe]
 
 
-def _count_earlier(state: State, job: Job, key: bytes, found: Recorded) -> None:
+def _count_earlier(state: State, job: Job, function: str, key: bytes, found: Recorded) -> None:
     state.effects.reused.append((key, job.info.id))
     state.reusing[job] = None
     job.activity.saved_s += found.seconds
-    job.activity.reused += 1
+    job.activity.count_reuse(function, 1)
     job.reused.earlier += 1
     job.reused.networked += found.footprint.network
 

@@ -12,6 +12,8 @@ _OWN_WORKER_PATIENCE_S = 15.0
 
 
 def explain(state: State) -> None:
+    for job in state.jobs.values():
+        job.activity.waits_for = ""
     for gang in list(state.waiting_gangs):
         if state.now - gang.since >= _PATIENCE_S and gang.members:
             _explain_gang(state, gang)
@@ -27,6 +29,11 @@ def explain(state: State) -> None:
                 since = job.stalled_since[size_class] = before.get(size_class, state.now)
                 if state.now - since >= _PATIENCE_S:
                     _report(state, thread, queue, state.now - since)
+
+
+def _say(state: State, job: Job, text: str) -> None:
+    job.activity.waits_for = text
+    state.tell(job, text)
 
 
 def _set_aside_oversized(state: State, job: Job, queue: Queue) -> None:
@@ -71,7 +78,7 @@ def _explain_gang(state: State, gang: Gang) -> None:
         each.connected and each.info.only_job == job.info.id for each in state.workers.values()
     )
     if room >= len(gang.members):
-        state.tell(job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
+        _say(state, job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
     elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
         each = f" with {words}" if (words := needs.in_words(call.cores, call.resources)) else ""
         text = (
@@ -143,7 +150,7 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
     ]
     if job.info.own_worker and not any(worker.info.only_job for worker in offered):
         if waited_s >= _OWN_WORKER_PATIENCE_S:
-            state.tell(job, "waiting for this program's own worker to start")
+            _say(state, job, "waiting for this program's own worker to start")
     elif offered and not any(placement.serves(worker, job) for worker in offered):
         info = offered[0].info
         text = (
@@ -158,4 +165,4 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
         flags = [f"--resource {name}={x:g}" for name, x in call.resources if name != MEMORY]
         flags += [f"--slots {thread.cores}"] * (thread.cores > 1)
         command = " ".join(["dots-worker join", *flags])
-        state.tell(job, f"{call.function} is waiting, as no worker {what}; run `{command}`")
+        _say(state, job, f"{call.function} is waiting, as no worker {what}; run `{command}`")

@@ -25,7 +25,8 @@ from dots._protocol.messages import (
     Suspect,
     WorkerInfo,
 )
-from dots_commander.scheduler.activity import Activity, Lane
+from dots_commander.scheduler.activity import Activity, Departure, Lane
+from dots_commander.scheduler.costs import Branch
 from dots_commander.scheduler.effects import Effects
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
@@ -92,6 +93,7 @@ class Thread:
     placed_at: float = 0.0
     held_until: float = 0.0  # Once, for a worker that has its inputs.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
+    branch: Branch | None = None
 
     def __post_init__(self) -> None:
         self.cores = self.call.cores
@@ -169,6 +171,7 @@ class Slot:
     worker: Worker
     heard_at: float
     number: int  # The lowest that its worker had free.
+    turned_at: float = 0.0  # When the thread that runs last changed.
     job: Job | None = None
     threads: dict[int, Thread] = field(default_factory=dict)
     unstarted: dict[int, None] = field(default_factory=dict)
@@ -230,9 +233,10 @@ class State:
     arrivals: int = 0
     crowded: bool = False  # A thread has found only slots that are full of blocked parents.
     draining: dict[Worker, None] = field(default_factory=dict)
-    ended: deque[Job] = field(default_factory=lambda: deque(maxlen=10))
+    just_begun: deque[Job] = field(default_factory=lambda: deque(maxlen=100))
     just_ended: deque[Job] = field(default_factory=lambda: deque(maxlen=100))
     lanes: dict[tuple[str, int], Lane] = field(default_factory=dict)  # By worker and slot.
+    departures: deque[Departure] = field(default_factory=lambda: deque(maxlen=20))
     sampled_at: float = 0.0
 
     def wall_time(self) -> float:
@@ -251,6 +255,7 @@ class State:
         """Says something to the program's user, once."""
         if text not in job.said:
             job.said.add(text)
+            job.activity.account.note(self.wall_time(), text)
             self.send(job.info.id, Output(stream, text.encode()))
 
     def enqueue(self, thread: Thread) -> None:

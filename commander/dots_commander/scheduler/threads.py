@@ -8,6 +8,7 @@ from dots._protocol.messages import (
     Acked,
     Done,
     Ending,
+    Fault,
     Finished,
     Fork,
     Kind,
@@ -16,7 +17,6 @@ from dots._protocol.messages import (
     Suspect,
 )
 from dots_commander.scheduler import capacity, gangs, reuse
-from dots_commander.scheduler.activity import Failure
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
     ForgetFunction,
@@ -59,6 +59,8 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
             return
         thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
         thread.parent = message.parent
+        above = None if isinstance(owner, Job) else owner.branch
+        thread.branch = job.activity.account.costs.branch(above, call.function, depth)
         if job.suspects:
             thread.crashes = job.suspects[Suspect(call.sketch, zlib.crc32(call.function.encode()))]
         if not _begin(state, thread):
@@ -177,7 +179,12 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if call.kind is not Kind.GRAPH:
         job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
     for each in message.kept:
-        reuse.keep(state, job, each)
+        reuse.keep(state, thread, each)
+    for fault in message.faults:
+        job.activity.account.fail(call.function, "raised", state.wall_time(), fault)
+    ran = not (call.kind or outcome.replayed or call.reuse_only)
+    cost = job.activity.account.costs.spend(call.function, thread.branch, ran, message.seconds)
+    cost.peak_bytes = max(cost.peak_bytes, message.peak_bytes)
     if thread.recorded and outcome.replayed:
         finish(state, thread, reuse.confirm(state, thread, thread.recorded, outcome.footprint))
         return
@@ -244,10 +251,14 @@ def finish(state: State, thread: Thread, outcome: Outcome) -> None:
 
 
 def _note_failure(state: State, thread: Thread, outcome: Outcome) -> None:
-    ending, text = outcome.ending.name.lower().replace("_", " "), outcome.text[-_SHOWN_CHARACTERS:]
-    thread.job.activity.failures.append(
-        Failure(thread.call.function, ending, state.wall_time(), text)
-    )
+    """An exception has come with its `Done`."""
+    if outcome.ending is not Ending.RAISED:
+        ending, text = (
+            outcome.ending.name.lower().replace("_", " "),
+            outcome.text[:_SHOWN_CHARACTERS],
+        )
+        fault = Fault(text.partition("\n")[0][:600], "", "", text)
+        thread.job.activity.account.fail(thread.call.function, ending, state.wall_time(), fault)
 
 
 def _stop_following(state: State, claim: Claim) -> None:

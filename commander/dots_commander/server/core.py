@@ -12,7 +12,7 @@ from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.blobs.service import BlobService
 from dots_commander.history import History, StorageError, lineages
-from dots_commander.scheduler import Scheduler, reuse
+from dots_commander.scheduler import Scheduler, checkpoints, reuse
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
     ForgetResult,
@@ -117,6 +117,8 @@ class Core:
             self._uncommitted[peer].append(m.Reply(request, str(history.explain(whole))))
         elif whole is not None:
             history.apply([] if whole else [DeleteCheckpoint(address.scope)])
+            if found and whole and job.id in state.jobs:
+                checkpoints.resumed(state, state.jobs[job.id], address)
             self._uncommitted[peer].append(m.Reply(request, checkpoint=found if whole else None))
 
     def _check(self, blobs: tuple[bytes, ...], again: Callable[[], None]) -> bool | OSError | None:

@@ -15,6 +15,7 @@ from dots._os.files import write_private
 from dots._wire.access import FILE_NAME, Access, read_access
 from dots_commander.history.errors import URL_FILE, Busy, explain
 
+KEY_FILE = "commander.key"
 _STANDBYS = 8
 
 
@@ -83,7 +84,7 @@ class StateFolder:
                 time.sleep(0.01)
 
     def _server_secret(self) -> bytes:
-        path = self.path / "commander.key"
+        path = self.path / KEY_FILE
         with contextlib.suppress(FileNotFoundError, zmq.ZMQError, ValueError):
             if len(secret := path.read_bytes()) == 40 and zmq.curve_public(secret):
                 return secret

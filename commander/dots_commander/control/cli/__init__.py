@@ -8,7 +8,11 @@ from dots_commander.control.cli import history, starting, steering, submitting
 
 @click.group(
     cls=Commands,
-    commands=[starting.start, history.history, *submitting.COMMANDS, *steering.COMMANDS],
+    commands=[
+        *(starting.start, starting.dashboard, history.history),
+        *submitting.COMMANDS,
+        *steering.COMMANDS,
+    ],
 )
 @click.version_option(package_name="dots-threads")
 def main() -> None:

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 
 from dots._protocol import sizes
 from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, StoredEntry, Usage
-from dots._protocol.parts import in_words
+from dots_commander.control import causes
 from dots_commander.control.cli import arguments
 from dots_commander.control.cli.asking import (
     as_text,
@@ -24,12 +24,6 @@ from dots_commander.control.cli.asking import (
 )
 
 _AGES = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_REASONS = {
-    "first": "nothing of it was recorded",
-    "code": "its code changed, or code or a package that it uses",
-    "globals": "a global or closure value that it reads changed",
-    "arguments": "its arguments were new, or had no result yet",
-}
 _limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)
 
 
@@ -83,19 +77,25 @@ def list_entries(function: str, limit: int, folder: Path | None, as_json: bool) 
 
 
 @history.command()
+@click.argument("job", default="")
 @folder_option
 @json_option
-def stats(folder: Path | None, as_json: bool) -> None:
-    """Sum up the entries by function."""
-    found = ask(folder, Request("stats"), list[Usage])
+def stats(job: str, folder: Path | None, as_json: bool) -> None:
+    """Sum up each function's entries, and its costs in one job or in all that are listed."""
+    found = ask(folder, Request("stats", job), list[Usage])
     if as_json:
         return print_json(found)
     rows = [
-        (x.function, x.results, x.checkpoints, duration(x.longest_s), sizes.shown(x.size_bytes))
+        (
+            *(x.function, x.results, x.checkpoints, duration(x.longest_s)),
+            *(sizes.shown(x.size_bytes), x.calls, x.reused, duration(x.own_s)),
+            sizes.shown(x.peak_bytes) if x.peak_bytes else "-",
+        )
         for x in found
     ]
     columns = ["Function", ">Results", ">Checkpoints", ">Longest", ">Size"]
-    print_table(columns, rows, "The history is empty.")
+    columns += [">Calls", ">Reused", ">Own time", ">Peak memory"]
+    print_table(columns, rows, "The job has run nothing." if job else "The history is empty.")
 
 
 @history.command()
@@ -108,21 +108,8 @@ def why(function: str, limit: int, folder: Path | None, as_json: bool) -> None:
     found = ask(folder, Request("why", function, limit), list[Rerun])
     if as_json:
         return print_json(found)
-    rows = [(moment(x.at), x.job, x.function, _reason(x)) for x in found]
+    rows = [(moment(x.at), x.job, x.function, causes.in_words(x)) for x in found]
     print_table(["When", "Job", "Function", "Ran because"], rows, "The history is empty.")
-
-
-def _reason(rerun: Rerun) -> str:
-    if not rerun.changed:
-        return _REASONS[rerun.reason]
-    if rerun.changed == ["its age"]:
-        return "its result, or one that it rests on, was older than max_age"
-    if rerun.unstable:
-        return (
-            f"{in_words(rerun.changed)} differed, though nothing was edited: such a value comes "
-            "from outside the program, or its key is unstable"
-        )
-    return f"{in_words(rerun.changed)} changed"
 
 
 @history.command()

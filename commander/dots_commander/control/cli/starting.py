@@ -1,4 +1,4 @@
-"""`dots-commander start`."""
+"""`dots-commander start` and `dashboard`."""
 
 import re
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from dots._protocol import limits
-from dots._wire.access import state_folder
+from dots._wire.access import FILE_NAME, find_access, state_folder
 from dots_commander.control.cli.asking import folder_option
 
 
@@ -43,7 +43,7 @@ def _address(_context: click.Context, _option: click.Parameter, text: str | None
     type=click.IntRange(0, 65_535),
     default=0,
     metavar="PORT",
-    help="Of the live page, on loopback.  [default: any free one]",
+    help="Of the live page, on loopback.  [default: the same each time]",
 )
 @click.option(
     "--grace",
@@ -79,3 +79,20 @@ def start(
     Standing(state_folder(folder), listen, db, grace, history_gb).run(
         slots, dashboard_port, standby=standby
     )
+
+
+@click.command()
+@folder_option
+@click.option(
+    "--port",
+    type=click.IntRange(0, 65_535),
+    default=0,
+    help="On loopback.  [default: the same each time]",
+)
+def dashboard(folder: Path | None, port: int) -> None:
+    """Serve the dashboard until Ctrl-C, for programs that bring their own Commander too."""
+    from dots_commander.control.dashboard import Dashboard
+
+    page = Dashboard(state_folder(folder) / FILE_NAME if folder else find_access(), port)
+    click.echo(f"Dashboard: {page.address}")
+    page.serve()

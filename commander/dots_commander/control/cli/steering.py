@@ -42,7 +42,7 @@ def _print_jobs(found: list[JobReport]) -> None:
     counts = [">Running", ">Waiting", ">Finished", ">Failed", ">Reused", ">Saved"]
     rows = [
         (
-            *(x.id, x.name or "-", x.state, moment(x.started_at)),
+            *(x.id, x.name or "-", x.ending or x.state, moment(x.started_at)),
             duration((x.ended_at or time.time()) - x.started_at),
             *(x.running, x.waiting, x.finished, x.failed, x.reused, duration(x.saved_s)),
         )

@@ -1,0 +1,24 @@
+"""Why a job computed a function, in words."""
+
+from dots._protocol import parts
+from dots._protocol.control import Rerun
+
+_REASONS = {
+    "first": "nothing of it was recorded",
+    "code": "its code changed, or code or a package that it uses",
+    "globals": "a global or closure value that it reads changed",
+    "arguments": "its arguments were new, or had no result yet",
+}
+
+
+def in_words(rerun: Rerun) -> str:
+    if not rerun.changed:
+        return _REASONS[rerun.reason]
+    if rerun.changed == ["its age"]:
+        return "its result, or one that it rests on, was older than max_age"
+    if rerun.unstable:
+        return (
+            f"{parts.in_words(rerun.changed)} differed, though nothing was edited: such a value "
+            "comes from outside the program, or its key is unstable"
+        )
+    return f"{parts.in_words(rerun.changed)} changed"
