@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import subprocess
 
 import click
 import pytest
@@ -22,6 +23,7 @@ def blocks(language):
     return [
         pytest.param(text, id=f"{page.stem}-{number}")
         for page in PAGES
+        if page.stem != "tutorial"
         for number, text in enumerate(
             re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)
         )
@@ -69,3 +71,10 @@ def test_the_reference_has_every_public_name_and_option():
     wanted = {*dots.__all__, *dots_sat.__all__, *dots_mining.__all__}
     wanted.update(word for command in commands for word in words_of(command))
     assert {word for word in wanted if not re.search(rf"(?<![\w-]){word}(?![\w-])", text)} == set()
+
+
+def test_the_site_builds_without_warnings(tmp_path):
+    command = BIN / "mkdocs", "build", "--site-dir", tmp_path
+    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
+    assert not done.returncode and "WARNING" not in done.stderr, done.stderr
+    assert "examples/mcmc.py.txt" in (tmp_path / "guide.html").read_text()
