@@ -114,6 +114,12 @@ class Batch:
         self._thread.observed = True
         forking.send(self._thread)
 
+    def done(self) -> int:
+        """How many of its calls have ended, as far as is known."""
+        if self._thread and self._thread.outcome:
+            return len(self.keys)
+        return len(self._found) - self._found.count(None) - self._found.count(False)
+
     def cancel(self) -> None:
         joining.cancel([*self._alone.values(), *filter(None, [self._thread])])
 

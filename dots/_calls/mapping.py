@@ -56,8 +56,14 @@ class Mapping:
             return
         parent = self._find_parent()
         name = function_name(self._function.__wrapped__, parent)
-        with parent.session.awaited.during(name, lambda: self._yielded, self._total):
+        with parent.session.awaited.during(name, self._done, self._total):
             yield from self._results()
+
+    def _done(self) -> int:
+        """Also those that wait behind a slower one. Another OS thread asks."""
+        ahead = self._ahead.copy()
+        ended = (x.done() if type(x) is Batch else bool(getattr(x, "outcome", None)) for x in ahead)
+        return self._yielded + sum(ended)
 
     def _results(self) -> Iterator[Any]:
         ahead, lenient = self._ahead, self._return_exceptions

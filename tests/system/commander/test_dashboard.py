@@ -178,14 +178,14 @@ def test_a_map_shows_its_true_share_and_a_stall_its_reason(project):
     project.script("""
         @dots.fork(inline=False)
         def work(n):
-            n < 500 or await_mark("go")
+            n or await_mark("go")
 
-        list(work.map(range(10_000)))
+        list(work.map(range(200)))
     """)
     project.start()
     wait_until(lambda: site.jobs() and "no worker has joined" in site.detail()["waits_for"])
-    worker = project.worker()
-    wait_until(lambda: [x["done"] for x in site.get("view")["progress"].values()] == [500])
+    worker = project.worker(slots=2)
+    wait_until(lambda: [x["done"] for x in site.get("view")["progress"].values()] == [199])
     assert not site.detail()["waits_for"]
     worker.kill()
     [lost] = wait_until(lambda: site.get("view")["departures"])
