@@ -45,7 +45,8 @@ test-windows: .venv/installed-dev
 
 # Keys read bytecode. The last environment has each dependency's lowest version. Needs micromamba.
 KEY_TESTS := tests/unit/runtime tests/system/conformance tests/system/runtime/test_key_code.py \
-	tests/system/runtime/test_user_code.py
+	tests/system/runtime/test_user_code.py \
+	tests/system/platforms/test_core.py::test_roundabout_reads_count_too
 test-pythons: $(addprefix build/,python3.12/ready python3.13/ready python3.14/ready lowest/ready)
 	for each in $(^D); do $$each/bin/python -m pytest -q -n 3 $(KEY_TESTS) || exit; done
 	build/lowest/bin/python -m pytest -q -n 3 tests/system/platforms/test_core.py \

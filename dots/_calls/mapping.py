@@ -198,6 +198,6 @@ class Mapping:
 
 def _size_of(items: Iterable[Any]) -> int:
     """0 if it is unknown, or too large for a number in a message."""
-    with contextlib.suppress(OverflowError, TypeError):
-        return len(items) * (len(items) < 2**62) if isinstance(items, Sized) else 0
+    with contextlib.suppress(Exception):
+        return size if isinstance(items, Sized) and (size := len(items)) < 2**62 else 0
     return 0

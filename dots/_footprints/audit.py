@@ -2,12 +2,15 @@
 
 import contextlib
 import functools
+import glob
 import itertools
 import os
+import re
 import stat
 import sys
 import threading
 import types
+import urllib.parse
 from collections import deque
 from collections.abc import Callable
 from typing import Any
@@ -26,25 +29,35 @@ _OPS = {
     "_winapi.CopyFile2": e.READ,
 }
 # These have no audit event. From Python 3.12, those of `os.path` on Windows do not call `os.stat`.
-_PROBES = {os: "stat lstat access", os.path: "exists lexists isfile isdir islink"}
+_UNAUDITED = {os: "stat lstat access readlink open", os.path: "exists lexists isfile isdir islink"}
+_FOLDER_ARGUMENTS = {"os.remove": 1, "os.rmdir": 1, "os.mkdir": 2, "os.rename": 2}
+_FOLDERS = 10_000
+_DEVICES = (b"//./", b"//?/pipe/") * (os.name == "nt")  # A look at a pipe would use it up.
 
 
 class AuditObserver:
     native = False
 
-    def __init__(self) -> None:
+    def __init__(self, asks_sizes: Callable[[], bool]) -> None:
+        """`asks_sizes` says whether running code may look at the sizes or times of files."""
         self._events: deque[e.Event] = deque()
         self._local = threading.local()
-        self._folder = b""
+        self._folder, self._asks_sizes = b"", asks_sizes
+        self._folders: dict[int, bytes] = {}  # As they were named, by inode.
         self._commands = itertools.count(1)
         sys.addaudithook(self._hear)
-        for module, names in _PROBES.items():
+        watched: dict[Any, Any] = {}
+        for module, names in _UNAUDITED.items():
             for name in names.split():
                 if isinstance(function := getattr(module, name), types.BuiltinFunctionType):
-                    setattr(module, name, probing := self._probing(function))
-                    setattr(sys.modules[function.__module__], function.__name__, probing)
-                    for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
-                        able.update([probing] * (function in able))
+                    setattr(module, name, watched.setdefault(function, self._watching(function)))
+                    setattr(sys.modules[function.__module__], function.__name__, watched[function])
+        for able in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks):
+            able.update([watched[each] for each in able if each in watched])
+        globber = getattr(glob, "_StringGlobber", object)  # From Python 3.13, it keeps its own.
+        for name, member in list(vars(globber).items()):
+            if type(member) is staticmethod and member.__func__ in watched:
+                setattr(globber, name, staticmethod(watched[member.__func__]))
 
     def has_events(self) -> bool:
         return bool(self._events)
@@ -66,15 +79,20 @@ class AuditObserver:
     def see_libraries(self) -> None:
         """It has heard of each."""
 
-    def _probing(self, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def probe(path: Any, *args: Any, **options: Any) -> Any:
-            if not vars(self._local).get("muted") and options.get("dir_fd") is None:
-                with contextlib.suppress(TypeError, OSError):
-                    self._add(e.PROBE, path)
-            return function(path, *args, **options)
+    def _watching(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        op = {"readlink": e.RESOLVE, "open": None}.get(function.__name__, e.PROBE)
 
-        return probe
+        @functools.wraps(function)
+        def watched(path: Any, *args: Any, **options: Any) -> Any:
+            within = options.get("dir_fd")
+            if vars(self._local).get("muted") or (op is None and within is None):
+                return function(path, *args, **options)
+            with contextlib.suppress(TypeError, OSError, LookupError):
+                self._add(op or _op_of(args[0] if args else options["flags"]), path, within)
+            with e.muted(op is None):  # The audit event of `open` would lack the folder.
+                return function(path, *args, **options)
+
+        return watched
 
     def _hear(self, name: str, arguments: tuple[Any, ...]) -> None:
         if (op := _OPS.get(name)) is None or vars(self._local).get("muted"):
@@ -89,19 +107,43 @@ class AuditObserver:
             lines = b"\n".join(map(os.fsencode, [os.path.abspath(folder or "."), *words]))
             self._events.append(e.Event(op, lines, number=-next(self._commands)))
             return
+        path, *rest = arguments
         if name == "open":
-            op = _op_of(arguments[2])
+            op = _op_of(rest[1])
+        elif op == e.LIST and type(path) is int:
+            path = self._path_of(path)
+        elif name == "sqlite3.connect" and (uri := re.match("file:(//[^/]*)?([^?#]*)", str(path))):
+            path = urllib.parse.unquote(uri[2])
+        within = arguments[_FOLDER_ARGUMENTS[name] :] if name in _FOLDER_ARGUMENTS else ()
         with contextlib.suppress(TypeError, OSError):  # A descriptor, or a folder that is gone.
-            self._add(op, "." if arguments[0] is None else arguments[0])
+            self._add(op, path := "." if path is None else path, *within[:1])
             if name in ("os.rename", "_winapi.CopyFile2"):
-                self._add(e.MOVE if op == e.REMOVE else e.WRITE, arguments[1])
+                self._add(e.MOVE if op == e.REMOVE else e.WRITE, rest[0], *within[1:])
+            if name == "os.scandir" and self._asks_sizes():  # An entry's `stat` cannot be heard.
+                with e.muted():
+                    entries = os.listdir(folder := os.fsencode(path))
+                for entry in entries:
+                    self._add(e.PROBE, os.path.join(folder, entry))
 
-    def _add(self, op: int, name: Any) -> None:
+    def _path_of(self, descriptor: int) -> bytes:
+        """Of a folder. If that is unknown, so is what the thread has read."""
+        if (status := e.status_of(descriptor)) and status[1] in self._folders:
+            return self._folders[status[1]]
+        self._events.append(e.Event(e.LOST))
+        return b"."
+
+    def _add(self, op: int, name: Any, within: int | None = None) -> None:
         given, folder = os.fsencode(name), working_folder()
-        path = slashed(os.path.join(folder, given))
+        if within is not None and within >= 0:
+            given = os.path.join(self._path_of(within), given)
+        if (path := slashed(os.path.join(folder, given))).startswith(_DEVICES):
+            return
         relative = folder == self._folder and not os.path.isabs(given) and path.startswith(folder)
-        status = e.status_of(path)
-        op = e.PROBE if op in (e.READ, e.WRITE) and status and stat.S_ISDIR(status[0]) else op
+        if (status := e.status_of(path)) and stat.S_ISDIR(status[0]):
+            op = e.PROBE if op in (e.READ, e.WRITE) else op
+            if len(self._folders) >= _FOLDERS:
+                del self._folders[next(iter(self._folders))]
+            self._folders[status[1]] = given if relative else path
         self._events.append(e.Event(op, path, e.RELATIVE * relative, status))
 
 

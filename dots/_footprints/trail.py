@@ -34,6 +34,7 @@ _ASKING = frozenset("exists lexists isfile isdir is_file is_dir access stat lsta
 _EMPTIED = 16
 _SIZES = frozenset({"getsize", "st_size", "ST_SIZE"})
 _TIMES = frozenset("getmtime getctime st_mtime st_mtime_ns st_ctime st_ctime_ns ST_MTIME".split())
+SIZES_AND_TIMES = _SIZES | _TIMES
 
 
 class _Output(Struct, gc=False):

@@ -27,6 +27,8 @@ _EVERYONE = ""
 class Listener(Protocol):
     def hear(self, event: Event) -> None: ...
 
+    def asks_sizes(self) -> bool: ...
+
     def wants_variable(self, name: bytes, *, by_user: bool) -> bool: ...
 
 
@@ -49,7 +51,7 @@ class Watcher:
             always = [x for x in self._prefixes if re.search(rb"^/(proc|sys)/|/lib(64)?/$", x)]
             self.observer = NativeObserver(always)
         except (OSError, AttributeError):
-            self.observer = AuditObserver()
+            self.observer = AuditObserver(lambda: any(each.asks_sizes() for each in self.listeners))
         self.has_events = self.observer.has_events
         e.observers.append(self.observer)
         hooks.watch_imports(self._module_found)

@@ -1,5 +1,6 @@
 """Carries an exception from a thread to its joiner: whole if possible, and as text in any case."""
 
+import contextlib
 import re
 import reprlib
 import traceback
@@ -111,12 +112,11 @@ def describe(error: BaseException) -> str:
 
 
 def fault_of(error: BaseException) -> Fault:
-    notes = map(str, getattr(error, "__notes__", ()))
-    call = next((x.removeprefix(_IN_THE_CALL) for x in notes if x.startswith(_IN_THE_CALL)), "")
-    try:
-        line = f"{type(error).__qualname__}: {error}".removesuffix(": ")
-    except Exception:
-        line = type(error).__qualname__
+    call, line = "", type(error).__qualname__
+    with contextlib.suppress(Exception):  # Its class may answer anything.
+        line = f"{line}: {error}".removesuffix(": ")
+    with contextlib.suppress(Exception):
+        call = next(x for x in error.__notes__ if x.startswith(_IN_THE_CALL))[len(_IN_THE_CALL) :]
     with muted():
         stack = traceback.extract_tb(error.__traceback__, -_FRAMES)
         frames = traceback.format_list([each for each in stack if is_users_file(each.filename)])

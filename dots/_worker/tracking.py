@@ -12,7 +12,7 @@ from dots._code.loaded import Loaded
 from dots._footprints import caches, facts, hosts
 from dots._footprints.commands import Commands
 from dots._footprints.events import EXEC, SPAWN, START, VARIABLE, Event, muted
-from dots._footprints.trail import Trail
+from dots._footprints.trail import SIZES_AND_TIMES, Trail
 from dots._footprints.watcher import Watcher
 from dots._keys.caches import is_carried
 from dots._os import variables
@@ -141,6 +141,9 @@ class Tracker:
         for name in (*self._commands.see(event), *dict(self._call.variables)):
             if not hosts.is_volatile(name):
                 trail.see(Event(VARIABLE, name))
+
+    def asks_sizes(self) -> bool:
+        return self.loaded is not None and not SIZES_AND_TIMES.isdisjoint(self.loaded.names)
 
     def wants_variable(self, name: bytes, *, by_user: bool) -> bool:
         assert self.loaded is not None

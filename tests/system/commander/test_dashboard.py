@@ -131,6 +131,7 @@ def test_jobs_and_totals_outlast_a_restart_and_the_list(project):
             with dots.connect(".dots"):
                 dots.join(dots.fork(abs)(n))
     """)
+    saved.with_name("damaged").touch()
     project.run()
     assert len(again.jobs()) == 20 and again.get("view")["totals"]["finished"] == before + 25
 

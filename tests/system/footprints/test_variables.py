@@ -46,3 +46,8 @@ def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(pr
     run = project.run(GIVEN=1)
     assert run.out == "('1', None)\n"
     assert re.findall(r"reads the variable (\w+)", run.err) == ["GIVEN"]
+
+
+def test_names_that_mean_something_only_on_windows_count_elsewhere(project, rerun):
+    one_thread(project, "return subprocess.check_output('echo $PROMPT $TEMP', shell=True).decode()")
+    assert [rerun(PROMPT=x, TEMP=x) for x in "ab"] == [("a a", 1), ("b b", 1)]

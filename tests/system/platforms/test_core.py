@@ -1,7 +1,9 @@
 """What every system must do. On Linux these take the way of macOS; `make test-windows` runs them
 on Windows."""
 
+import contextlib
 import os
+import sqlite3
 import sys
 
 import psutil
@@ -200,6 +202,41 @@ def test_a_thread_runs_again_when_what_it_used_has_changed(project):
     (project.folder / "out" / "a").unlink()
     project.env["Size"] = "L"
     assert ran() == ("2 2 2 True 1 L\n", names)
+
+
+@pytest.mark.skipif(WINDOWS, reason="it has no descriptors for folders, and few links")
+def test_roundabout_reads_count_too(project):
+    project.script("""
+        import sqlite3, tempfile
+        from pathlib import Path
+
+        def by_descriptor(d):
+            return os.read(os.open("f".lower(), os.O_RDONLY, dir_fd=os.open(d, os.O_RDONLY)), 9)
+
+        def scratch(d):
+            with tempfile.TemporaryDirectory() as own:
+                return mark("scratch"), Path(own, "app.py").write_text("")
+
+        for n, read in enumerate([
+            lambda d: sum(each.stat().st_size for each in os.scandir(d) if each.name == "f"),
+            lambda d: sum(len(files) for _, _, files, _ in os.fwalk(d)),
+            by_descriptor,
+            lambda d: os.readlink(d + "/link"),
+            lambda d: len(list(Path(d).glob("*/done"))),
+            lambda d: [*sqlite3.connect(f"file:{d}/d%62?mode=ro", uri=True).iterdump()],
+            scratch,
+        ]):
+            assert dots.join(dots.fork(lambda: read(chr(100)))()) == read(chr(100)), n
+    """)
+    (folder := project.folder / "d" / "a").mkdir(parents=True)
+    with contextlib.closing(sqlite3.connect(folder.parent / "db", isolation_level=None)) as db:
+        db.execute("create table t(x)")
+        for n in (1, 2):
+            project.write("d/f", "x" * n), db.execute("insert into t values (1)")
+            (link := folder.parent / "link").unlink(missing_ok=True), link.symlink_to(f"to{n}")
+            project.run()
+            project.write("d/a/done", "")
+    assert len(project.marks("scratch")) == 3
 
 
 def test_the_commands_run_a_standing_cluster_and_a_submitted_job(project):

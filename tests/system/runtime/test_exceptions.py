@@ -110,3 +110,22 @@ def test_awkward_exceptions_arrive_with_their_type(project):
         assert "KeyboardInterrupt" in str(catch(exec, "raise KeyboardInterrupt"))
     """)
     project.run()
+
+
+def test_an_error_that_answers_any_attribute_and_a_length_that_fails_do_no_harm(project):
+    project.script("""
+        class Odd(Exception):
+            def __getattr__(self, name):
+                return None
+
+        class Items:
+            __iter__ = lambda self: iter([-1])
+            __len__ = lambda self: 1 / 0
+
+        def fail():
+            raise Odd("odd")
+
+        print(dots.join(dots.fork(fail)(), return_exceptions=True), *dots.fork(abs).map(Items()))
+    """)
+    out = project.run().out
+    assert "odd" in out and "killed" not in out and out.endswith(" 1\n")

@@ -17,6 +17,7 @@ from dots._wire.asking import ask_for_json
 from dots._wire.connection import Unreachable
 from dots_commander.control import causes
 from dots_commander.control.queries import answer_alone, view_alone
+from dots_commander.history.errors import FILE_NAME
 from dots_commander.server.folder import KEY_FILE
 
 _FOLDER = Path(__file__).parent
@@ -110,9 +111,14 @@ class Dashboard:
         return self._ask(Request("log", _name(parameters, "job"), start), view_alone)
 
     def _why(self, parameters: Parameters) -> bytes:
-        found = self._ask(Request("why", "", _REASONS), answer_alone)
+        found = self._ask(Request("why", "", _REASONS), _why_alone)
         reruns, job = msgspec.json.decode(found, type=list[Rerun]), _name(parameters, "job")
         return msgspec.json.encode({x.function: causes.in_words(x) for x in reruns if x.job == job})
+
+
+def _why_alone(folder: Path, request: Request) -> bytes:
+    """Opening a history on a server would keep its Commander from coming back."""
+    return answer_alone(folder, request) if (folder / FILE_NAME).exists() else b"[]"
 
 
 def _name(parameters: Parameters, kind: str) -> str:
