@@ -26,6 +26,7 @@ from dots_commander.scheduler.state import Job, Phase, State, Thread
 _JOBS = 20
 _TREE_NODES = 80
 _TREE_CHILDREN = 8
+_TREE_LOOKED_AT = 300  # Of each thread's children.
 _CHECKPOINTS = 20
 
 
@@ -125,8 +126,9 @@ def _tree(job: Job) -> Node:
     room = _TREE_NODES
     while queue:
         node, owner = queue.popleft()
-        claims = chain(owner.forks.values(), owner.lapsed or ())
-        for claim in islice(claims, min(room, _TREE_CHILDREN)):
+        claims = islice(chain(owner.forks.values(), owner.lapsed or ()), _TREE_LOOKED_AT)
+        placed_first = sorted(claims, key=lambda each: each.thread.slot is None)
+        for claim in placed_first[: min(room, _TREE_CHILDREN)]:
             node.children.append(_node(claim.thread))
             queue.append((node.children[-1], claim.thread))
         room -= len(node.children)
