@@ -43,10 +43,14 @@ def scan(state: State) -> None:
     for worker in state.workers.values():
         if worker.info.idle_s is None and worker not in state.draining:
             continue
-        if any(slot.threads or slot.dying for slot in worker.slots) or state.waiting_gangs:
+        # After a restart, a slot that is at work may be back later than its supervisor.
+        works = any(slot.threads or slot.dying for slot in worker.slots) or any(
+            its is worker for its, _ in state.awaited.values()
+        )
+        if works or state.waiting_gangs:
             worker.idle_since = state.now
         if worker in state.draining:
-            if not any(slot.threads or slot.dying for slot in worker.slots):
+            if not works:
                 state.send_committed(worker.info.id, Dismissed())
         elif worker.info.idle_s is not None and state.now - worker.idle_since > worker.info.idle_s:
             drain(state, worker)

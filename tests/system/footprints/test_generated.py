@@ -10,7 +10,7 @@ APP = """
 import json, subprocess
 from pathlib import Path
 
-NODES = {nodes}
+NODES, CURRENT = {nodes}, None
 
 def look(how, name):
     if how == "variable":
@@ -28,7 +28,9 @@ def look(how, name):
 
 @dots.fork
 def node(n):
-    mark(str(n))
+    global CURRENT  # So that no two run at once in a slot, and count each other's reads.
+    CURRENT = n
+    mark(str(CURRENT))
     looks, children, writes = NODES[n]
     value = [[look(*each) for each in looks], dots.join([node(each) for each in children])]
     if writes:

@@ -175,11 +175,11 @@ def test_a_result_that_a_neighbour_clears_from_the_cache_is_fetched_again(projec
             from dots._blobs import store
             read = store.read_file
 
-            def cleared_first(path):
+            def cleared_first(path, **options):
                 if "blobs" not in path.parts and len(path.name) > 30 and path.suffix == "":
                     store.read_file = read
                     path.unlink()
-                return read(path)
+                return read(path, **options)
 
             thread = dots.fork(lambda: b"!" * 500_000)()
             dots.Group([thread]).join_any()
