@@ -5,7 +5,6 @@ import contextlib
 import ctypes
 import functools
 import gc
-import mmap
 import msvcrt
 import os
 import select
@@ -50,8 +49,6 @@ end_group = write_back = _nothing  # A slot's job object has ended with its work
 make_read_only = _nothing  # Such a file could be neither flushed nor replaced.
 
 # This process
-
-PAGE_BYTES = mmap.PAGESIZE
 
 
 def usable_cores() -> int:

@@ -3,6 +3,7 @@ on Windows."""
 
 import contextlib
 import os
+import re
 import sqlite3
 import sys
 
@@ -290,3 +291,17 @@ def test_a_sync_reaches_past_the_drives_cache_where_the_system_can(monkeypatch, 
     monkeypatch.setattr(os, "fsync", calls.append)
     write_private(tmp_path / "a", b"a")
     assert calls == [51]
+
+
+def test_windows_has_each_call_that_is_not_for_linux_alone():
+    text = (ROOT / "dots" / "_os" / "windows.py").read_text()
+    defined = set(re.findall(r"^(?:def|class) (\w+)", text, re.M))
+    for line in re.findall(r"^\w.*=|^\w+:", text, re.M):
+        defined.update(re.findall(r"\w+", line))
+    sources = [*ROOT.glob("dots/**/*.py"), *ROOT.glob("commander/**/*.py")]
+    used = {
+        x
+        for each in sources
+        for x in re.findall(r"(?<!os\.)\bsystem\.(\w+)", each.read_text("utf-8"))
+    }
+    assert used - defined == {"Copy", "PAGE_BYTES", "shared_memory"}
