@@ -1,6 +1,7 @@
 """Warns of baskets that nobody is likely to have meant, however they were read."""
 
 import itertools
+import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterator
@@ -68,6 +69,14 @@ def _doubts(baskets: Baskets, may_have_header: bool) -> Iterator[str]:
     twins = [x for x in counts if isinstance(x, str) and x[-2:] == ".0" and x[:-2] in counts]
     if len(twins) > 1:
         yield f"{twins[0]!r} and {twins[0][:-2]!r} count as two items; write whole numbers alike"
+    spellings: dict[str, str] = {}
+    for name in (x for x in baskets.items[:_MOST_ENTRIES] if isinstance(x, str) and len(x) > 2):
+        plain = unicodedata.normalize("NFKC", name).casefold().removesuffix(".")
+        if (first := spellings.setdefault(plain, name)) != name:
+            yield f"{first!a:.40} and {name!a:.40} count as two items; if one, spell them alike"
+    for row in rows:
+        if str(row[0]).startswith("# ") and counts[row[0]] == 1:
+            yield f"{row[0]!r:.40} counts as an item; remove that row if it is a comment"
     has_words = 2 * sum(map(kinds.is_figure, cells[:SAMPLE_ROWS])) < len(cells[:SAMPLE_ROWS])
     dates = list(filter(kinds.is_date, counts))
     if len(rows) / 4 < sum(counts[x] for x in dates) <= len(cells) / 2:

@@ -250,6 +250,8 @@ def test_returns_are_not_sales(saved):
         (padded("nan"), {}, "padding"),
         (ragged([NUMBERED, *padded(0)]), {}, "padding"),
         (PAIRS, {}, "come in runs"),
+        (ragged([*BASKETS, ["Jam", "green\xa0tea"]]), {}, "spell them alike"),
+        (ragged([*BASKETS, ["# Exported on Monday"], *BASKETS]), {}, "comment"),
         (ragged([*x, len(x)] for x in BASKETS), {}, "ends with a number"),
         (
             csv([("day", "receipt", "item"), *((n // 10, n % 10, x) for n, x in PAIRS)]),
