@@ -58,9 +58,9 @@ def solve_with_kills(formula, chance, partial):
             image = kissat.take_image() or image
         if kills >= 8:
             wait_until(lambda kissat=kissat: not kissat.alive())
-        if kissat.verdict() is not None:
+        if not kissat.alive():
+            assert kissat.verdict() is not None, f"it crashed: {kissat._process.returncode}"
             return kissat, kills
-        assert kissat.alive(), "it crashed"
         kissat.close()
 
 
