@@ -27,7 +27,9 @@ def main() -> None:
         where = {"cwd": folder, "env": harness.environment(folder), "stdout": subprocess.PIPE}
         with psutil.Popen(command, **where, text=True) as commander:
             commander.stdout.readline()
-            address = re.search(r"http\S+", commander.stdout.readline())[0].replace("?", "view?job=latest&")
+            address = re.search(r"http\S+", commander.stdout.readline())[0].replace(
+                "?", "view?job=latest&"
+            )
 
             def view() -> float:
                 start = time.perf_counter()

@@ -13,9 +13,8 @@ from typing import Any
 
 from dots._footprints import native
 from dots._footprints.events import muted
-from dots._footprints.hosts import belongs_to_host
+from dots._footprints.hosts import is_users_file
 from dots._os import processes
-from dots._os.files import slashed
 
 _FROM_FILES = SourceFileLoader, ExtensionFileLoader
 # These read a variable for their caller.
@@ -82,13 +81,6 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
 
     for each in (os.environ, vars(os).get("environb", os.environ)):
         each.__class__ = Watched
-
-
-@functools.lru_cache(1024)
-def is_users_file(file: str) -> bool:
-    own = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
-    prefixes = tuple(slashed(os.fsencode(each)) + b"/" for each in own)
-    return not (file.startswith("<frozen") or belongs_to_host(slashed(os.fsencode(file)), prefixes))
 
 
 def follow_subprocesses() -> None:

@@ -1,5 +1,6 @@
 """The paths and variables that belong to a host or a login, and not to a program's data."""
 
+import functools
 import os
 import re
 import sys
@@ -52,6 +53,13 @@ def belongs_to_host(path: bytes, skipped: tuple[bytes, ...]) -> bool:
     if path.startswith(b"/dev/"):
         return not path.startswith(b"/dev/shm/")
     return (path + b"/").startswith(skipped) or _ANYWHERE.search(path) is not None
+
+
+@functools.lru_cache(1024)
+def is_users_file(file: str) -> bool:
+    own = (os.path.dirname(os.__file__), os.path.dirname(os.path.dirname(__file__)))
+    prefixes = tuple(slashed(os.fsencode(each)) + b"/" for each in own)
+    return not (file.startswith("<frozen") or belongs_to_host(slashed(os.fsencode(file)), prefixes))
 
 
 def temporary_folder() -> bytes:
