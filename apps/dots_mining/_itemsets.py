@@ -28,7 +28,7 @@ MEMORY_BYTES = 2**27  # Further nodes wait in a temporary file.
 _STREAM_ROWS = 2**18
 _TABLE_ROWS = 2**24
 _LABELS_PER_ROW = 32  # A batch of longer itemsets has fewer rows.
-_reading = threading.Lock()
+_reading = threading.RLock()  # Python 3.14 may leave it held at Ctrl-C.
 
 
 class Itemset(NamedTuple):

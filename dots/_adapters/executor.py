@@ -3,7 +3,6 @@
 import concurrent.futures
 import logging
 import os
-import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
@@ -15,6 +14,7 @@ from dots._calls.futures import Settling, as_future
 from dots._calls.keying import function_name
 from dots._calls.options import Choices, Options
 from dots._calls.session import Fork
+from dots._os.locks import new_lock
 from dots._program.clusters import current_parent, current_session
 
 P = ParamSpec("P")
@@ -53,7 +53,7 @@ class Executor(concurrent.futures.Executor):
         self._options: Choices = {"checkpoint": False, **options}
         Options().changed(self._options)
         self._start = initializer and _Start(initializer, tuple(initargs))
-        self._lock = threading.RLock()
+        self._lock = new_lock()
         self._pending: set[Settling[Any]] = set()
         self._shut = self._broken = False
 

@@ -4,7 +4,6 @@ import atexit
 import contextlib
 import os
 import sys
-import threading
 import traceback
 from collections.abc import Callable, Iterator
 
@@ -12,13 +11,14 @@ from dots._calls.context import exited, running_thread, sessions
 from dots._calls.session import Caller, Session
 from dots._errors import DotsError
 from dots._os import system
+from dots._os.locks import new_lock
 from dots._os.own_worker import check_slots, default_slots
 from dots._program import script
 from dots._program.program import Program
 from dots._program.serial import Serial
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 
-_starting = threading.Lock()
+_starting = new_lock()
 _default: list[Program | Serial] = []
 
 
@@ -122,7 +122,7 @@ def _leave() -> None:
 def _forget_after_fork() -> None:
     """A forked child has no receiving thread, so it becomes a program of its own."""
     global _starting
-    _starting = threading.Lock()
+    _starting = new_lock()
     _inherited.extend(sessions)  # Freeing them would close the parent's sockets.
     sessions.clear()
     _default.clear()

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from dots._calls.joining import join_children
 from dots._calls.options import Options
 from dots._calls.session import Caller, Fork, Origin, Session
 from dots._frames.client import Client
+from dots._os.locks import new_lock
 from dots._program import script
 from dots._protocol import limits
 from dots._protocol import messages as m
@@ -30,7 +30,7 @@ class Serial(Session):
     serial = True
 
     def __init__(self) -> None:
-        super().__init__(_NO_ID, Client(self._answer), threading.RLock(), Path(), None)
+        super().__init__(_NO_ID, Client(self._answer), new_lock(), Path(), None)
         self.job = m.JobInfo(_NO_ID, script.NAME, script.COMMAND, "", False, False)
         self.pid = os.getpid()
         self._main = script.main_parent(self)

@@ -6,7 +6,6 @@ new socket and a new greeting.
 """
 
 import sys
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,6 +16,7 @@ import zmq
 
 from dots._errors import DotsError
 from dots._os import system
+from dots._os.locks import new_lock
 from dots._protocol import limits, messages
 from dots._protocol.messages import Message
 from dots._wire import sockets
@@ -75,7 +75,7 @@ class Peer(Protocol):
 class Connection:
     def __init__(self, peer_id: bytes, access_file: Path, peer: Peer, life: int = 0) -> None:
         """A process with a later `life` takes over from an earlier one that had the same id."""
-        self.lock = threading.RLock()  # A finalizer that prints may run while it is held.
+        self.lock = new_lock()  # A finalizer that prints may run while it is held.
         self.connected = False
         self.closed = False
         self.wakeup = system.Wakeup()

@@ -1,7 +1,8 @@
-"""Keeps a thread's processes and temporary files from outliving it when it is stopped."""
+"""Keeps a thread's processes, temporary files and locks from outliving it when it is stopped."""
 
 import contextlib
 import functools
+import logging
 import os
 import tempfile
 import threading
@@ -61,3 +62,13 @@ def end_processes(attempt: Attempt) -> bool:
         ]
     processes.kill(found)
     return bool(found)
+
+
+def release_logging() -> None:
+    """Call there too. A cancel may land just as `logging` has taken one of its locks."""
+    own = vars(logging)
+    locks: list[Any] = [getattr(each(), "lock", None) for each in own["_handlerList"][:]]
+    for lock in (own["_lock"], *locks):
+        with contextlib.suppress(AttributeError):  # A handler may have none, or another kind.
+            while lock._is_owned():
+                lock.release()

@@ -274,6 +274,8 @@ class Slot(Session):
             while True:
                 attempt = attempt or inbox.get()
                 outcome = contextvars.Context().run(attempt.execute, self._switcher)
+                if attempt.cancelled:
+                    leftovers.release_logging()
                 self._switcher.tidy()
                 killed = attempt.cancelled and leftovers.end_processes(attempt)
                 with self.lock:

@@ -109,3 +109,26 @@ def test_a_file_that_took_a_temporary_ones_name_stays(project):
         print(dots.join(write()), end="")
     """)
     assert os.path.exists(project.run().out)
+
+
+def test_a_cancel_in_the_middle_of_logging_keeps_no_later_thread_from_logging(project):
+    project.script("""
+        import logging
+
+        @dots.fork
+        def interrupted():
+            logging.root.handlers[0].acquire()
+            mark("ready")
+            await_mark("never")
+
+        @dots.fork
+        def nested(depth):
+            logging.getLogger("app").warning("depth %d", depth)
+            return depth and dots.join(nested(depth - 1))
+
+        thread = interrupted()
+        await_mark("ready")
+        dots.cancel(thread)
+        dots.join(nested(1))
+    """)
+    assert "depth 0" in project.run(DOTS_SLOTS=1).err
