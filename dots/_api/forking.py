@@ -5,7 +5,7 @@ import functools
 import inspect
 import types
 from collections import abc
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -24,7 +24,7 @@ from dots._calls import dataflow
 from dots._calls.checkpoints import call_locally
 from dots._calls.forking import fork_call
 from dots._calls.inline import fork as fork_within
-from dots._calls.mapping import Mapping
+from dots._calls.mapping import Mapping, size_of
 from dots._calls.options import Choices, Options
 from dots._errors import ThreadMisuse
 from dots._program.clusters import current_parent, forking_parent
@@ -173,7 +173,7 @@ class Function(Generic[P, T]):
     def _map(
         self, items: Iterable[Any], lenient: bool, *, progress: bool, star: bool
     ) -> Iterator[T | Exception]:
-        bar = Progress(len(items) if isinstance(items, Sized) else None) if progress else None
+        bar = Progress(size_of(items) or None) if progress else None
         mapping = Mapping(self, items, forking_parent, bar, return_exceptions=lenient, star=star)
         with bar.shown() if bar else contextlib.nullcontext():
             yield from mapping.results()

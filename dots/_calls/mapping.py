@@ -45,7 +45,7 @@ class Mapping:
         self._runs_no_code = type(items) in (list, tuple, range)  # As it gives its items.
         if star and self._runs_no_code:
             self._runs_no_code = {tuple}.issuperset(map(type, items))
-        self._more, self._total = True, _size_of(items)
+        self._more, self._total = True, size_of(items)
         self._ahead: deque[inline.Child | Batch] = deque()
         self._forked = self._yielded = 0
         self._seconds_each = limits.QUICK_S
@@ -196,7 +196,7 @@ class Mapping:
             batch.send(stop_at_error=not self._return_exceptions)
 
 
-def _size_of(items: Iterable[Any]) -> int:
+def size_of(items: Iterable[Any]) -> int:
     """0 if it is unknown, or too large for a number in a message."""
     with contextlib.suppress(Exception):
         return size if isinstance(items, Sized) and (size := len(items)) < 2**62 else 0

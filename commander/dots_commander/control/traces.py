@@ -16,6 +16,7 @@ from dots_commander.scheduler.activity import Account, Span
 from dots_commander.scheduler.state import Job, State
 
 _KEPT_JOBS = 20
+_LIVE_S = 60  # A job that has not ended, and was saved this recently, still runs.
 
 
 class Record(msgspec.Struct):
@@ -75,10 +76,11 @@ class Traces:
         with contextlib.suppress(OSError):
             self._folder.mkdir(0o700, exist_ok=True)
             self._write(self._folder / trace.job.id, msgspec.msgpack.encode(trace))
+            live_since = trace.saved_at - _LIVE_S
             for path, _ in self._paths()[_KEPT_JOBS:] if trace.job.ended_at else ():
                 record = self.record(path.name)
-                if record and not record.job.ended_at and record.saved_at > trace.saved_at - 60:
-                    continue  # It still runs.
+                if record and not record.job.ended_at and record.saved_at > live_since:
+                    continue
                 path.unlink()
                 totals = self.earlier().plus([record.job] if record else [])
                 self._write(self._totals, msgspec.json.encode(totals))

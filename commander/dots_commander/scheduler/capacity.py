@@ -6,6 +6,7 @@ from dots_commander.scheduler.activity import Span
 from dots_commander.scheduler.state import Dying, Phase, Slot, State, Thread, Worker
 
 _ENDINGS = [each.name.lower() for each in Ending]
+_FEW = 8  # Finding the running one among more parents would make a mass cancel quadratic.
 _ROUNDING = 1e-9  # Ten shares of 0.1 must fit in 1.
 
 
@@ -60,7 +61,7 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
     elif started(slot, thread.attempt):
         times = thread.placed_at + state.wall_offset, state.wall_time()
         thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
-        if len(slot.threads) - len(slot.unstarted) < 8 and running(slot) is thread:
+        if len(slot.threads) - len(slot.unstarted) < _FEW and running(slot) is thread:
             costs = thread.job.activity.account.costs
             costs.spend(thread.call.function, thread.branch, 0, running_s(state, slot, thread))
     thread.slot = None

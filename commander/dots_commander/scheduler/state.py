@@ -258,7 +258,7 @@ class State:
             job.activity.account.note(self.wall_time(), text)
             self.send(job.info.id, Output(stream, text.encode()))
 
-    def enqueue(self, thread: Thread) -> None:
+    def enqueue(self, thread: Thread, *, keep_place: bool = False) -> None:
         """Deepest first, which bounds the blocked parents.
 
         Reruns go ahead, shallowest first, to claim their running children again in good time.
@@ -267,8 +267,9 @@ class State:
             thread.phase = Phase.LOOKUP
             return
         thread.phase = Phase.READY
-        thread.arrival = self.arrivals = self.arrivals + 1
+        if not (keep_place and thread.arrival):
+            thread.arrival = self.arrivals = self.arrivals + 1
         priority = thread.depth - 2**32 if thread.rerun or thread.pressing else -thread.depth
         queue = thread.job.queues.setdefault(thread.size_class(), [])
-        heapq.heappush(queue, (priority, self.arrivals, thread))
+        heapq.heappush(queue, (priority, thread.arrival, thread))
         self.hungry[thread.job] = None

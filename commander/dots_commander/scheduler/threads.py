@@ -280,7 +280,7 @@ def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) 
     thread.disturbed |= started
     thread.job.losses += started
     lapse(state, thread)
-    state.enqueue(thread)
+    state.enqueue(thread, keep_place=not started)
     for claim in [claim for claim in thread.owners if claim.fork == _FOLLOWS]:
         _stop_following(state, claim)
         drop(state, claim)
