@@ -120,3 +120,22 @@ def test_results_of_format_2_on_files_are_reused_and_warn_of_a_change(project):
     project.write("data.txt", "newer")
     run = project.run("files.py")
     assert run.out.endswith("3 5 data newer\n") and "data.txt has changed" in run.err
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
+@pytest.mark.parametrize(
+    ("data", "unit", "computed", "answer"),
+    [
+        ("old", "m", [], "3 m 9900 103"),
+        ("old", "km", ["label"], "3 km 9900 103"),
+        ("newer", "m", ["size", "label", "total"], "5 m 9900 105"),
+    ],
+)
+def test_footprints_and_arguments_of_format_3_are_understood(project, data, unit, computed, answer):
+    shutil.copytree(FOLDERS / "study-3", project.folder / ".dots")
+    shutil.copy(FOLDERS / "study.py", project.folder)
+    project.write("data.txt", data)
+    run = project.run("study.py", UNIT=unit)
+    assert run.out.splitlines() == [*(f"computed {each}" for each in computed), answer]
+    assert int(re.search(r"reused (\d+) results from earlier", run.err)[1]) >= 100
+    assert "data.txt" in project.control("history", "list", "size").out
