@@ -22,7 +22,7 @@ CLASS_NOISE = frozenset(
     "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
     "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
     "__annotate_func__ __annotations_cache__ cache_parameters _prop_handler default_assumptions "
-    "_explicit_class_assumptions".split()
+    "_explicit_class_assumptions __classdictcell__".split()
 )
 
 

@@ -1,5 +1,6 @@
 """What a code object says, and which names it uses, with no regard to lines or comments."""
 
+import bisect
 import dis
 import itertools
 import sys
@@ -56,22 +57,42 @@ def scan(code: types.CodeType) -> Scan:
 
 
 def _digest(code: types.CodeType) -> bytes:
-    constants = code.co_consts
-    if "__firstlineno__" in code.co_names:
-        constants = _without_line_number(code)
+    constants, steps = code.co_consts, (code.co_code, code.co_exceptiontable)
+    if "__firstlineno__" in code.co_names:  # From Python 3.13, a class body stores its first line.
+        if sys.version_info >= (3, 14):
+            constants, steps = _steps_without_line(code), (b"", b"")
+        else:
+            constants = _constants_without_line(code)
     counts = code.co_argcount, code.co_posonlyargcount, code.co_kwonlyargcount, code.co_flags
     names = code.co_name, code.co_names, code.co_varnames, code.co_freevars, code.co_cellvars
-    instructions = code.co_code, code.co_exceptiontable, sys.version_info[:2]
-    return digest(plain((counts, names, instructions)), _constant(constants))
+    return digest(plain((counts, names, (*steps, sys.version_info[:2]))), _constant(constants))
 
 
-def _without_line_number(code: types.CodeType) -> tuple[Any, ...]:
-    """From Python 3.13, a class body stores its first line, from a constant."""
+def _constants_without_line(code: types.CodeType) -> tuple[Any, ...]:
     loads = [each for each in dis.get_instructions(code) if each.opname == "LOAD_CONST"]
     line = [each.arg for each in loads if each.argval == code.co_firstlineno]
     if len(line) != 1:
         return code.co_consts
     return tuple(None if index in line else each for index, each in enumerate(code.co_consts))
+
+
+def _steps_without_line(code: types.CodeType) -> tuple[Any, ...]:
+    """The line decides which instruction loads it, and so the other constants' numbers."""
+    listing: Any = dis.Bytecode(code)
+    steps = [each for each in listing if each.opname != "EXTENDED_ARG"]
+    offsets = [each.offset for each in steps]
+    found: list[Any] = []
+    for each in steps:
+        if each.opcode in dis.hasjrel:
+            found.append((each.opname, bisect.bisect_left(offsets, each.argval)))
+        else:
+            found.append((each.opname, each.argval if each.opcode in dis.hasconst else each.arg))
+    stores = (at for at, x in enumerate(steps) if x.opname == "STORE_NAME")
+    if at := next((at for at in stores if steps[at].argval == "__firstlineno__"), 0):
+        found[at - 1] = None
+    for entry in listing.exception_entries:
+        found.append((*(bisect.bisect_left(offsets, each) for each in entry[:3]), *entry[3:]))
+    return tuple(found)
 
 
 def _constant(value: Any) -> bytes:

@@ -376,6 +376,17 @@ def make$n(a):
     return Local
 C$n = make$n($k)
 C$n().m()
+## local class with branches
+def g$n():
+    class Local:
+        try: a = 1.0 if len("ab") == $k else [each / 0 for each in (1, 2)]
+        except ZeroDivisionError: a = $k
+    return Local.a
+g$n() + $x
+## typed dict
+class C$n(typing.TypedDict):
+    a: typing.Literal[$k]
+typing.get_args(C$n.__annotations__["a"])[0] + $x
 ## dataclass
 @dataclasses.dataclass(frozen=True, slots=True)
 class C$n:

@@ -40,7 +40,7 @@ class Step(NamedTuple):
     route: str | None  # How the step before reaches this one. None if they share a module.
 
 
-def write(project, chains, mutations=0):
+def write(project, chains, mutations=0, blank_lines=0):
     """The first `mutations` links of each chain have another number."""
     files, script, later = {}, [], []
     for number, chain in enumerate(chains):
@@ -63,10 +63,10 @@ def write(project, chains, mutations=0):
                 text = [statement]
         script += [*text, Template(_THREADS).substitute(chain=number, x=call)]
     for name, text in files.items():
-        project.write(name, text)
+        project.write(name, "\n" * blank_lines + text)
     threads = ", ".join(f"parent{number}()" for number in range(len(chains)))
     ending = f"for each in join([{threads}]):\n    print(each)\n"
-    project.script("\n".join([IMPORTS, _ENGINES, *script, *later, ending]))
+    project.script("\n".join([IMPORTS, "\n" * blank_lines, _ENGINES, *script, *later, ending]))
 
 
 def _modules(number, chain):

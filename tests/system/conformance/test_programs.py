@@ -24,6 +24,7 @@ def check(project, chains):
     assert answers(DOTS_SLOTS=1, PYTHONHASHSEED=1) == expected
     assert answers(DOTS_SLOTS=3, PYTHONHASHSEED=2, DOTS_FRESH=1) == expected
     ran = len(project.marks("ran"))
+    programs.write(project, chains, blank_lines=300)
     assert answers(PYTHONHASHSEED=3) == expected
     assert len(project.marks("ran")) == ran
     for mutations in range(1, 1 + max(map(len, chains))):
