@@ -32,7 +32,7 @@ class Channel(Generic[T]):
     Channels with one name are the same channel. A message may be late, lost or repeated.
 
     A thread that receives is per-context-valid, so its result is not recorded: a branch pruned by
-    a bound must not be replayed in a run that never finds that bound. If messages change only how
+    a bound must not be reused in a run that never finds that bound. If messages change only how
     soon a thread finishes, and never what it may return, say so with `affects_result=False`.
     """
 

@@ -15,7 +15,9 @@ from dots._errors import DotsError
 from dots._footprints.events import status_of
 from dots._footprints.facts import stamp_of
 from dots._keys.data import digest, plain
+from dots._os.files import relative
 from dots._program.clusters import current_session
+from dots._values.failures import printable
 from dots._values.pickling import Pickler
 
 # By path within the folder, or "" for a single file. A folder within it has no blob.
@@ -62,6 +64,13 @@ class File(os.PathLike[str]):
         if "" not in self._entries:
             return plain(sorted(self._entries.items())), "/"
         return self._entries[""], match[0] if (match := _SUFFIXES.search(self._name)) else ""
+
+    def _dots_name(self) -> str:
+        """For `history why`."""
+        found = None
+        with contextlib.suppress(OSError):  # The working directory may be gone.
+            found = self._path and relative(str(self._path), os.getcwd())
+        return printable(found or self._name)[-500:]
 
     def _dots_files(self) -> list[tuple[str, bool]]:
         """What format 2 left out of its key, and whether sending it means copying."""

@@ -127,7 +127,7 @@ def join(
     the result of whichever finishes first, and removes it. With `return_exceptions`, a thread's
     exception stands in place of its result. After `timeout` seconds this raises TimeoutError, and
     the threads carry on. `progress` shows a bar, in which results from the history count as
-    replayed.
+    reused.
     """
     if timeout is None and not (progress or return_exceptions):
         if (kind := type(threads)) is Thread:

@@ -65,7 +65,7 @@ class Progress:
         ran, replayed, failed = map(operator.add, self._batched, own)
         done, seconds = ran + replayed + failed, time.monotonic() - self._started_at
         text = f"{done:,}" + (f"/{self.total:,}" if self.total is not None else "")
-        text += f", {replayed:,} replayed" * bool(replayed)
+        text += f", {replayed:,} reused" * bool(replayed)
         text += f", {failed:,} failed" * bool(failed)
         text += f", {timedelta(seconds=int(seconds))}"
         if self.total is None:

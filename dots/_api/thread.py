@@ -34,6 +34,9 @@ class Thread(Handle, Generic[T_co]):
         state = outcome.ending.name.lower() if outcome else "unfinished"
         return f"<dots.Thread {self._fork.function}, {state}; dots.join(thread) gives its result>"
 
+    def __format__(self, spec: str) -> str:
+        return self._misuse() if spec else repr(self)
+
     def __await__(self) -> Generator[Any, None, T_co]:
         """A join that lets the event loop go on. Cancelling the wait cancels the thread."""
         import asyncio

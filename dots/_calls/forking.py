@@ -136,7 +136,7 @@ def draft(
     call, code, options = replace(pattern.call), pattern.code, pattern.options
     call.key = call.scope = keyed.key
     call.lineage, call.former, call.code = keyed.lineage, keyed.former, code.packed.value
-    call.parameters, call.checksums = keyed.parameters, keyed.checksums
+    call.parameters, call.checksums, call.files = keyed.parameters, keyed.checksums, keyed.files
     call.sketch = keyed.sketch or keyed.key
     if keyed.arguments is None:
         call.arguments = Value(pickle.dumps((args, kwargs), 5))

@@ -103,6 +103,7 @@ class Keyed(Struct):
     checksums: tuple[int, ...]
     arguments: list[Argument] | None = None  # None if plain pickle will do for them.
     per_context: bool = False
+    files: tuple[str, ...] = ()  # See `Call.files`.
     has_files: bool = False
     copies_files: bool = False  # Packing the arguments would.
 
@@ -180,7 +181,12 @@ def key_call(
             arguments = [each._replace(large=False) for each in arguments]
     keyed = Keyed(pattern, *stem.complete(encoded), sketch, names, checksums, arguments)
     keyed.per_context, keyed.has_files = encoder.per_context, bool(encoder.files)
-    keyed.copies_files = any(copies for _, copies in encoder.files)
+    if encoder.files:
+        keyed.copies_files = any(copies for _, copies in encoder.files)
+        keyed.files = tuple(
+            each._dots_name() if hasattr(type(each), "_dots_name") else ""
+            for each in values[:_NAMED]
+        )
     generators = encoder.generators + encoder.inner_generators * reach.draws
     if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
         _warn_of_one_generator(parent, pattern.call.function, generators, keyed.lineage)

@@ -35,6 +35,7 @@ from dots._wire.link import Question
 T = TypeVar("T")
 
 _FAILED = 64
+_NO_FAILURES = (m.Ending.RETURNED, m.Ending.CANCELLED, m.Ending.MISSED)
 _DESCRIPTION_BYTES = 4 * limits.MIB
 _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
 
@@ -53,7 +54,7 @@ class Caller(Parent):
 
     def child_finished(self, child: Any) -> None:
         Parent.child_finished(self, child)
-        if child.outcome.ending and child.outcome.ending is not m.Ending.CANCELLED:
+        if child.outcome.ending not in _NO_FAILURES:
             self.session.failed.append(child)
 
     def part(self, kind: type[T]) -> T:

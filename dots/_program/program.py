@@ -53,7 +53,7 @@ class Program(Session):
         self.job = job
         self.pid = os.getpid()
         self._main = script.main_parent(self)
-        self._embed = embed
+        self._embed, self._is_default = embed, is_default
         self._insists_on_worker = slots is not None
         self._worker: OwnWorker | None = None
         self._embedding = Embedding(access_file.parent)
@@ -111,14 +111,16 @@ class Program(Session):
             self._leaving = True
             if self._worker:
                 self._worker.signal_stop()
+            error = None if finished else sys.exception() or getattr(sys, "last_value", None)
             if self.is_connected():
-                error = None if finished else sys.exception() or getattr(sys, "last_value", None)
                 fault = None if error is None else failures.fault_of(error)
                 with contextlib.suppress(DotsError):
                     timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
                     self.ask(lambda request: m.Bye(request, finished, fault), timeout_s)
             self._disconnect()
             self._report_reuse()
+            if isinstance(error, KeyboardInterrupt) and self._is_default and self.job.name:
+                terminal.say("interrupted; what has finished is kept for the next run")
 
     def greeting(self) -> list[m.Message]:
         return [m.ProgramHello(self.job), *self.client.declarations()]
@@ -174,7 +176,7 @@ class Program(Session):
             raise error
         elif not first and for_s > _NOTICE_S and not self._said_lost:
             self._said_lost = True
-            terminal.say(f"{error}. Waiting for it to come back; no work is lost")
+            terminal.say(f"{error}. Waiting for the Commander to come back")
 
     def _run(self) -> None:
         try:
@@ -225,7 +227,7 @@ class Program(Session):
         if self._welcomed.is_set():
             if busy and for_s > _FOLDER_BUSY_S and not self._said_lost:
                 self._said_lost = True
-                terminal.say(f"{error}. Waiting for it to come back; no work is lost")
+                terminal.say(f"{error}. Waiting for the Commander to come back")
         elif for_s > _FOLDER_BUSY_S:
             raise DotsError(f"{busy}. It cannot be used, because {error}") if busy else error
         elif busy and for_s > _FIRST_CONTACT_S and self._on_another_host():

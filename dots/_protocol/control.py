@@ -97,13 +97,17 @@ class Usage(Struct):
     peak_bytes: int = 0
 
 
+FRESH = "DOTS_FRESH"  # In `Rerun.changed`, for a run that was told to start over.
+
+
 class Rerun(Struct):
     function: str
     job: str
     at: float
     reason: Literal["first", "code", "globals", "arguments", "footprint"]
     changed: list[str] = []  # The very functions, globals, arguments or files, if they are known.
-    unstable: bool = False  # They differ although nothing was edited.
+    unstable: bool = False  # They differ although the program was not edited.
+    unfinished: bool = False  # The run before may simply not have come to these arguments.
 
 
 class Adopted(Struct):

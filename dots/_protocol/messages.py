@@ -100,6 +100,7 @@ class Call(Record):
     kind: Kind = Kind.CALL
     cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
     outline: bytes = b""  # What the history keeps of arguments that are too large for it.
+    files: tuple[Name, ...] = ()  # For each parameter, the name of its `dots.File`, if it is one.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs

@@ -290,8 +290,8 @@ class Attempt(Caller):
         args, kwargs = self._arguments(loaded)
         call = failures.show_call(self.address.function, as_given(loaded.function, args), kwargs)
         text = (
-            f"{call} now gives {shown}, so it rests on something that is in neither its key nor "
-            "its footprint; the new result is used"
+            f"{call} now gives {shown}, so it rests on something that DOTS does not see, such as "
+            "the clock or the network; the new result is used"
         )
         self.session.warn(text)
 

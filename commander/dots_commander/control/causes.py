@@ -1,7 +1,7 @@
 """Why a job computed a function, in words."""
 
 from dots._protocol import parts
-from dots._protocol.control import Rerun
+from dots._protocol.control import FRESH, Rerun
 
 _REASONS = {
     "first": "nothing of it was recorded",
@@ -16,9 +16,16 @@ def in_words(rerun: Rerun) -> str:
         return _REASONS[rerun.reason]
     if rerun.changed == ["its age"]:
         return "its result, or one that it rests on, was older than max_age"
+    if rerun.changed == [FRESH]:
+        return "the run was told to start over, by DOTS_FRESH=1 or --fresh"
+    if rerun.unfinished:
+        return (
+            "the run before did not finish, and left no result for these values of "
+            + parts.in_words(rerun.changed)
+        )
     if rerun.unstable:
         return (
-            f"{parts.in_words(rerun.changed)} differed, though nothing was edited: such a value "
-            "comes from outside the program, or its key is unstable"
+            f"{parts.in_words(rerun.changed)} differed, though the program was not edited: such a "
+            "value comes from outside it, or its key is unstable"
         )
     return f"{parts.in_words(rerun.changed)} changed"

@@ -149,7 +149,10 @@ def _usage(history: History, records: dict[str, traces.Record], job: str) -> lis
 def answer_alone(path: Path, request: Request) -> bytes:
     """For a folder on which no Commander runs."""
     if not has_history(path):
-        raise DotsError(f"{path} is not a state folder; give --dir, or set DOTS_DIR")
+        raise DotsError(
+            f"{path} is not a state folder, where a program keeps its results; run this in the "
+            "folder where the program ran, give --dir, or set DOTS_DIR"
+        )
     folder = StateFolder(path, wait_s=1.5)
     try:
         with contextlib.ExitStack() as stack:

@@ -40,7 +40,7 @@ class Standing:
         try:
             while server:
                 self._announce(server, page.address)
-                with or_exit():
+                with or_exit(advice=". The Commander has stopped; start it again"):
                     try:
                         return server.run(self._goes_on)
                     except Disconnected as error:

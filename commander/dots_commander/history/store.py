@@ -22,6 +22,7 @@ from sqlalchemy import (
 )
 
 from dots._blobs.folder import BlobFolder, blob_size
+from dots._protocol.control import FRESH
 from dots._protocol.limits import BLOB_BYTES, MIB
 from dots._protocol.messages import (
     Call,
@@ -33,7 +34,7 @@ from dots._protocol.messages import (
     Listed,
     Recorded,
 )
-from dots_commander.history import database, eviction, hints
+from dots_commander.history import database, eviction, hints, reasons
 from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, explain
 from dots_commander.history.postgres import Patience
 from dots_commander.history.schema import (
@@ -419,7 +420,7 @@ class History:
                 self._note_recipe(job, call, now)
             if self._sampled[job, call.function] < _SAMPLED_CALLS:
                 self._sampled[job, call.function] += 1
-                named = zip(call.parameters, call.checksums, strict=False)
+                named = zip(reasons.labels(call), call.checksums, strict=False)
                 self._insert(samples, [(call.function, job, *each) for each in named])
         self._uncommitted.update([each.call.key for each in writes])
         self._insert(results, rows)
@@ -489,6 +490,7 @@ class History:
                 self.delete(results, [key])
             case effects.ForgetFunction(job, function):
                 self.forget(function, job)
+                self._insert(changes, [(function, job.id, FRESH)])
             case effects.BeginJob(info):
                 values = {"command": info.command, "name": info.name, "seen_at": now}
                 values |= {"project": info.project, "source": info.source}

@@ -14,7 +14,7 @@ _NO_MEMORY = (
 
 
 @contextlib.contextmanager
-def or_exit(*, displaced_status: int = 1) -> Iterator[None]:
+def or_exit(*, displaced_status: int = 1, advice: str = "") -> Iterator[None]:
     """At once: finalizing would wait for ZeroMQ, and might write to a history that is another's."""
     status = 1
     try:
@@ -23,7 +23,7 @@ def or_exit(*, displaced_status: int = 1) -> Iterator[None]:
     except MemoryError:
         text = _NO_MEMORY
     except Displaced as error:
-        text, status = os.fsencode(f"Error: {error}\n"), displaced_status
+        text, status = os.fsencode(f"Error: {error}{advice}\n"), displaced_status
     except Exception:
         text = _NO_MEMORY
         with contextlib.suppress(MemoryError):

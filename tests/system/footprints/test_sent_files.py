@@ -2,6 +2,7 @@
 
 import os
 
+from support import wait_until
 from system.footprints.scripts import HEAD
 
 
@@ -48,3 +49,18 @@ def test_a_rerun_that_reuses_a_call_does_not_copy_its_file(project):
     """)
     assert project.run().out == project.run().out == "1000\n"
     assert len(project.marks("1000")) == len(project.marks("ran")) == 1
+
+
+def test_a_call_with_a_file_and_no_recorded_result_is_not_said_to_have_failed(project):
+    project.write("data.txt", "a")
+    project.script("""
+        @dots.fork
+        def slow(file):
+            await_mark("go")
+
+        dots.join([slow(dots.File("data.txt")), dots.fork(lambda: 1 / 0)()])
+    """)
+    program = project.start()
+    wait_until(lambda: "ZeroDivisionError" in program.err)
+    project.mark("go")
+    assert "slow has failed" not in program.finish(status=1).err

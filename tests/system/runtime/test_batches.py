@@ -120,4 +120,4 @@ def test_a_file_that_a_few_calls_read_is_in_their_footprints(project):
 def test_the_bar_counts_each_call(project):
     project.script("list(dots.fork(abs).map(range(int(sys.argv[1])), progress=True))")
     assert "2,000/2,000" in project.run("app.py", 2000).err
-    assert "2,500/2,500, 2,000 replayed" in project.run("app.py", 2500).err
+    assert "2,500/2,500, 2,000 reused" in project.run("app.py", 2500).err

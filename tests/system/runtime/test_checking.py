@@ -127,3 +127,25 @@ def test_why_names_the_function_global_or_argument_and_tells_an_edit_from_an_uns
     assert reason("RATE = 2", "RATE = time.time_ns()") == (["RATE"], False)
     assert reason() == (["RATE"], True)
     assert "its key is unstable" in project.control("history", "why").out
+
+
+def test_why_names_an_edited_file_an_unfinished_run_and_a_fresh_one(project):
+    def reason(status=0, **env):
+        project.run(status=status, **env)
+        return project.control("history", "why", "size", "--limit", 1).out
+
+    project.script("""
+        @dots.fork
+        def size(file, number):
+            return len(open(file).read())
+
+        for number, name in enumerate(["data/a.txt", "data/b.txt"]):
+            dots.join(size(dots.File(name), number))
+            assert marks("go")
+    """)
+    project.write("data/a.txt", "a"), project.write("data/b.txt", "b")
+    project.run(status=1), project.mark("go")
+    assert "the run before did not finish" in reason()
+    project.write("data/a.txt", "edited")
+    assert "the file data/a.txt changed" in reason()
+    assert "told to start over" in reason(DOTS_FRESH=1)

@@ -190,7 +190,7 @@ def test_threads_keep_running_across_a_commander_restart(project, ends_meanwhile
     if ends_meanwhile:
         project.mark("go")
         project.await_mark("long ended")
-    wait_until(lambda: "Waiting for it to come back" in program.err)
+    wait_until(lambda: "Waiting for the Commander to come back" in program.err)
     project.commander()
     wait_until(lambda: "is back" in program.err)
     project.mark("go")

@@ -334,6 +334,7 @@ def test_the_papers_names_join_any_thread_of_a_function(tally):
         (lambda: dots.join([3]), "not int"),
         (lambda: dots.state(0), r'\{"value": 0\}'),
         (lambda: echo(1, 2), "too many"),
+        (lambda: f"{echo(1.0):.2f}", "not its result; write dots.join"),
         (lambda: dots.fork(retry=1), "the options are"),
         (lambda: dots.fork(lambda: (yield)), "generator"),
         (lambda: echo(threading.Lock()), "cannot pickle an argument.*lock.*inside the thread"),

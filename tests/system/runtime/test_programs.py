@@ -165,6 +165,7 @@ def test_ctrl_c_ends_everything_and_keeps_the_checkpoint(project):
     project.await_mark("stuck")
     program.interrupt()
     assert "KeyboardInterrupt" in program.finish(-2).err
+    assert program.err.endswith("what has finished is kept for the next run\n")
     wait_until(lambda: not project.processes())
     assert project.run().out == "2\n"
 

@@ -25,7 +25,7 @@ def test_a_bar_tells_replayed_work_apart_and_leaves_stdout_alone(project, termin
     run = project.run(TTY_COMPATIBLE=int(terminal), TERM="xterm")
     assert [line for line in run.out.splitlines() if "doubling" not in line] == ["20", "30", "30"]
     assert run.out.count("doubling") == 6 and ("\x1b[" in run.err) == terminal
-    for text in ("5/5, 3 replayed", "6/6, 5 replayed", "double 6, 6 replayed"):
+    for text in ("5/5, 3 reused", "6/6, 5 reused", "double 6, 6 reused"):
         assert text in run.err
     assert terminal or run.err.count("\n") == 4
 
@@ -46,5 +46,5 @@ def test_a_notebook_gets_one_display_that_is_updated(project):
         manager.shutdown_kernel()
     """)
     first, *_, last = project.run().out.splitlines()
-    assert first.startswith("display_data") and "2/2, 1 replayed" in last
+    assert first.startswith("display_data") and "2/2, 1 reused" in last
     assert last.startswith("update_display_data")
