@@ -5,19 +5,21 @@ from pathlib import Path
 
 import harness
 
-CASES = {"graphs": ["dots", "ray", "dask"], "scale": ["dots"], "placement": ["dots"]}
+PEERS = ["ray", "dask"]
+CASES = {"graphs": ["dots", *PEERS], "scale": ["dots"], "placement": ["dots"]}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=PEERS)
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     harness.isolate()
     script = Path(__file__).with_name("pipelines_cases.py")
     for case in options.cases:
         found = harness.medians(
-            CASES[case],
+            [each for each in CASES[case] if each in ("dots", *options.peers)],
             lambda engine, case=case: harness.run_fresh(script, engine, case),  # type: ignore[misc]
             options.rounds,
         )
