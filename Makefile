@@ -100,8 +100,10 @@ $(BIN)/pip:
 	$(BIN)/pip install -q -e .
 	touch $@
 
-.venv/installed-%: $(INSTALL_INPUTS) | $(BIN)/pip
-	$(BIN)/pip install -q -e '.[$*]'
+# Installing '.[extra]' would compile the kernels again.
+.venv/installed-%: .venv/installed
+	$(BIN)/python .ci/requirements.py $* >$@.txt
+	$(BIN)/pip install -q -r $@.txt
 	touch $@
 
 # Without C++, as their tests need no miners.
