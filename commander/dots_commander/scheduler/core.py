@@ -144,7 +144,9 @@ class Scheduler:
         if type(message) is m.Done:
             threads.done(state, slot, message)
         elif type(message) is m.Started:
-            slot.unstarted.pop(message.attempt, None)
+            if message.attempt in slot.unstarted:
+                del slot.unstarted[message.attempt]
+                slot.take_backs = 0
             slot.active, slot.turned_at = True, state.now
             capacity.recount(state, slot)
         elif type(message) is m.Active:

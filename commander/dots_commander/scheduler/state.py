@@ -182,6 +182,7 @@ class Slot:
     kept: int = 1  # Cores, for the thread that it was last given.
     busy: int = 0  # Those that it counts as now.
     quick: bool = False  # What it was last given should end soon.
+    take_backs: int = 0  # Since it last started a thread in time.
     shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
     retired: bool = False  # It takes no new threads.
     lost_at: float | None = None

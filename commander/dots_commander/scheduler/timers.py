@@ -85,11 +85,14 @@ def _check_slot(state: State, slot: Slot) -> None:
         # the GIL.
         state.send(slot.worker.info.id, Kill(slot.id, tuple(overdue[:1000])))
     silent_s = state.now - slot.heard_at
-    if silent_s >= _STUCK_PREFETCH_S:
+    if silent_s >= _STUCK_PREFETCH_S * 2**slot.take_backs:
         # A slot gives back what waits too long, unless a thread holds its GIL. An idle slot starts
-        # its first thread without a word.
+        # its first thread without a word. The wait doubles, or on a very slow link each attempt
+        # would be taken back before its start was heard of.
+        stuck = list(slot.unstarted)[0 if slot.active else 1 :]
         slot.quick = False
-        for attempt in list(slot.unstarted)[0 if slot.active else 1 :]:
+        slot.take_backs += bool(stuck)
+        for attempt in stuck:
             if thread := slot.threads.get(attempt):
                 threads.requeue(state, thread, started=False, stop=True)
     spare = len(slot.worker.slots) > slot.worker.info.slots

@@ -1,23 +1,52 @@
-"""The order in which the scheduler hands out threads."""
+"""The order in which the scheduler hands out threads, and when it takes them back."""
 
 from dots._protocol import messages as m
 from dots_commander.scheduler import Scheduler
 
 JOB, WORKER, SLOT = (letter * 16 for letter in (b"j", b"w", b"s"))
+KEYS = [bytes([n]) * 16 for n in range(3)]
 
 
-def test_a_thread_that_a_slot_gives_back_unstarted_keeps_its_place():
+def one_slot_and_three_threads():
     scheduler, worker = Scheduler(epoch=0, now=0.0, grace_s=1.0), m.WorkerInfo(WORKER, "w", "3", 1)
     scheduler.advance(10.0)
     scheduler.receive(WORKER, [m.WorkerHello(worker, 1)])
     scheduler.receive(SLOT, [m.SlotHello(worker)])
-    keys = [bytes([n]) * 16 for n in range(3)]
-    calls = [m.Call(x, x, x, "f", JOB, m.Value(b""), m.Value(b"")) for x in keys]
+    calls = [m.Call(x, x, x, "f", JOB, m.Value(b""), m.Value(b"")) for x in KEYS]
     scheduler.receive(JOB, [m.ProgramHello(m.JobInfo(JOB, "app", JOB, "3", False, False))])
     scheduler.receive(JOB, [m.Fork(0, n + 1, call) for n, call in enumerate(calls)])
     scheduler.found(scheduler.lookups(), {})
+    return scheduler
+
+
+def place(scheduler):
+    scheduler.plan()
+    [(attempt, thread)] = scheduler.state.slots[SLOT].threads.items()
+    return attempt, thread.call.key
+
+
+def test_a_thread_that_a_slot_gives_back_unstarted_keeps_its_place():
+    scheduler = one_slot_and_three_threads()
     for _ in range(2):
-        scheduler.plan()
-        [(attempt, thread)] = scheduler.state.slots[SLOT].threads.items()
-        assert thread.call.key == keys[0]
+        attempt, key = place(scheduler)
+        assert key == KEYS[0]
         scheduler.receive(SLOT, [m.GivenBack((attempt,))])
+
+
+def test_a_slot_whose_answers_come_late_gets_longer_to_start_a_thread():
+    scheduler = one_slot_and_three_threads()
+
+    def survives_silence(attempt, seconds):
+        scheduler.receive(SLOT, [m.Started(attempt - 1)])  # Late news of the one before.
+        for _ in range(seconds):
+            scheduler.advance(scheduler.state.now + 1)
+            scheduler.run_timers()
+        if kept := attempt in scheduler.state.slots[SLOT].threads:
+            done = m.Done(attempt, m.Outcome(m.Ending.RETURNED, m.Value(b"")), 1.0)
+            scheduler.receive(SLOT, [m.Started(attempt), done, m.Active(False)])
+        else:
+            scheduler.receive(SLOT, [m.Stopped(attempt), m.Active(False)])
+        return kept
+
+    survived = [survives_silence(place(scheduler)[0], 3) for _ in range(4)]
+    assert survived == [False, False, True, False]
