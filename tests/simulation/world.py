@@ -187,8 +187,10 @@ class World:
         if self.now >= self.ping_at:
             self.ping_at = self.now + 0.5
             self.blobs.sweep()
-            for peer in self.routes:
-                self.post(peer, [self.core.ping()])
+            for peer, link in self.routes.items():
+                # Or they alone would fill a slow link, since the clock jumps.
+                if not any(type(each) is m.Ping for each in link.outward):
+                    self.post(peer, [self.core.ping()])
 
     def take_events(self):
         roll = self.random.random
