@@ -88,10 +88,9 @@ def test_data_keeps_its_encoding(name):
 
 
 RESUMING = """
-from _dots_apps import head_start
 from dots_sat import _coordinator, _dimacs, _solve
-head_start.ALONE_S = 0
-_coordinator.Coordinator._work_here = lambda *_: None
+# Or its own solvers may finish while the cluster starts, before the checkpoint is read.
+_coordinator.Coordinator._solve_alone = lambda _: False
 report = lambda progress: progress.resumed and print(progress.closed_share > 0.25)
 print(_solve.decide(_dimacs.read("f.cnf"), None, lambda: False, report).satisfiable)
 """
