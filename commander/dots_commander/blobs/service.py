@@ -111,12 +111,12 @@ class BlobService:
             self._candidates.update(self._state.copies)
             self.errands.add(_FOLDER, lambda: self._remove_parts(lambda x: not pins.knows(x)))
             self.errands.add(_FOLDER, lambda: list(self._folder), self._consider)
-        self._candidates |= pins.released | history.unused_blobs
+        self._candidates |= pins.released | history.upkeep.unused_blobs
         pins.released.clear()
         if self._new is not None and settled:  # A peer that had loaded those rows would be back.
-            self._new |= history.unused_blobs
+            self._new |= history.upkeep.unused_blobs
         if self._new is None or settled:
-            history.unused_blobs.clear()
+            history.upkeep.unused_blobs.clear()
         for counts in pins.all():
             self._candidates.difference_update(counts)
         some = set(itertools.islice(self._candidates, _SWEPT_AT_ONCE))

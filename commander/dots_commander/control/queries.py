@@ -190,10 +190,9 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
         if request.action == "stats":
             return _usage(history, kept.records(), request.name)
         answer = browsing.answer(history, request, [])
-        for blob in (
-            () if pins.are_possible(folder.path) else history.unreferenced(history.unused_blobs)
-        ):
-            blobs.delete(blob)
+        if not pins.are_possible(folder.path):
+            for blob in history.unreferenced(history.upkeep.unused_blobs):
+                blobs.delete(blob)
         if request.action in ("forget", "prune"):
             history.shrink()
         return answer

@@ -7,7 +7,7 @@ from sqlalchemy import Connection, Table, case, func, select
 
 from dots._errors import DotsError
 from dots._protocol.control import Adopted, Deleted, Request, StoredEntry, Usage
-from dots_commander.history import eviction, lineages, reasons
+from dots_commander.history import lineages, reasons
 from dots_commander.history.schema import checkpoints, recipes, results, unseal
 from dots_commander.history.store import History
 from dots_commander.history.tenure import STRANGERS
@@ -28,14 +28,13 @@ def answer(history: History, request: Request, running_jobs: list[bytes]) -> obj
                 return Adopted(function, lineages.adopt(connection, function))
         before = usage(connection)
         if request.action == "forget" and function:
-            history.forget(function)
+            history.upkeep.forget(function)
         if request.action == "prune":
-            history.delete(results, [STRANGERS])
+            history.upkeep.delete(results, [STRANGERS])
             total_bytes = sum(each.size_bytes for each in before)
             excess_bytes = 0 if request.count is None else total_bytes - request.count
             used_before = 0 if request.seconds is None else time.time() - request.seconds
-            for table, keys in eviction.choose(connection, excess_bytes, running_jobs, used_before):
-                history.delete(table, keys)
+            history.upkeep.evict(excess_bytes, running_jobs, used_before)
         if not running_jobs:  # Those have described recipes that no row may name yet.
             reasons.drop_unused_parts(connection)
         (entries, size_bytes), after = _total(before), _total(usage(connection))

@@ -52,7 +52,7 @@ def inherit(
         sure = [r for r in others if r.key == former and address.former and address.former.sure]
         if job.fresh:
             own = [row for row in rows if row.key == address.scope and row.job != job.id]
-            history.delete(checkpoints, [row.key for row in (*own, *sure)])
+            history.upkeep.delete(checkpoints, [row.key for row in (*own, *sure)])
             return ""
         changes = {row.key: _changes(connection, row, address, job) for row in others}
         edited = [row for row in others if not changes[row.key].data]
@@ -62,7 +62,7 @@ def inherit(
         if taken := adopted or ([] if has_own else sure):
             settled = checkpoints.c.key.in_([row.key for row in taken])
             connection.execute(checkpoints.update().where(settled).values(adopted=None))
-            history.move(checkpoints, taken[0].key, address.scope)
+            history.upkeep.move(checkpoints, taken[0].key, address.scope)
             moved = checkpoints.update().where(checkpoints.c.key == address.scope)
             connection.execute(moved.values(lineage=address.lineage, recipe=address.recipe))
             return ""

@@ -10,16 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from sqlalchemy import (
-    BindParameter,
-    ColumnElement,
-    Connection,
-    Dialect,
-    Table,
-    bindparam,
-    select,
-    true,
-)
+from sqlalchemy import BindParameter, Connection, Dialect, Table, bindparam, select
 
 from dots._blobs.folder import BlobFolder, blob_size
 from dots._protocol.control import FRESH
@@ -29,12 +20,11 @@ from dots._protocol.messages import (
     Calls,
     Checkpoint,
     Describe,
-    JobInfo,
     Keep,
     Listed,
     Recorded,
 )
-from dots_commander.history import database, eviction, hints, reasons
+from dots_commander.history import database, hints, reasons
 from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, explain
 from dots_commander.history.postgres import Patience
 from dots_commander.history.schema import (
@@ -50,12 +40,11 @@ from dots_commander.history.schema import (
     row_checksum,
     samples,
     seal,
-    unseal,
 )
 from dots_commander.history.tenure import Tenure
+from dots_commander.history.upkeep import Upkeep, batches
 from dots_commander.scheduler import effects
 
-_KEYS_PER_QUERY = 512
 _CONFIRM_S = 0.5
 _NO_TABLE = "42P01"
 _ROW_BYTES = 100  # What a row costs beyond its entry.
@@ -63,19 +52,9 @@ _MANY_SKETCHES_BYTES = 2**16
 _PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB
 _RECIPES = 8  # For each function of a job.
 _SAMPLED_CALLS = 32  # Likewise.
-_KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
-# Without RETURNING, which the SQLite of many clusters lacks.
-_DELETE = {
-    table: (
-        table.delete().where(table.c.key.in_(_KEYS)),
-        select(uses.c.blob).where(uses.c.key.in_(_KEYS)),
-        uses.delete().where(uses.c.key.in_(_KEYS)),
-    )
-    for table, uses in blob_uses.items()
-}
 _TOUCH = (
     results.update()
-    .where(results.c.key.in_(_KEYS))
+    .where(results.c.key.in_(bindparam("keys", expanding=True)))
     .values(job=bindparam("user"), used_at=bindparam("now"))
 )
 
@@ -135,13 +114,11 @@ class History:
         self._sketches: tuple[object, bytes] = None, b""
         self._has_former = "former" in facts
         self.epoch, self.notice = self._tenure.epoch, self._tenure.notice
-        self._limit_bytes = self._evict_above_bytes = limit_bytes
-        self._size_bytes = self._stored_size_bytes = facts.get("size_bytes", 0)
+        self.upkeep = Upkeep(connection, facts.get("size_bytes", 0), limit_bytes)
         self._changed = False
         self._failure: Exception | None = None
         self._reused: dict[bytes, bytes] = {}  # Key to job, not yet written.
         self._uncommitted: set[bytes] = set()  # Keys of results.
-        self.unused_blobs: set[bytes] = set()  # May have lost their last row.
 
     def apply(self, writes: Sequence[effects.Write]) -> None:
         self._changed |= bool(writes)
@@ -165,14 +142,13 @@ class History:
             for former, result in self.look_up(list(missed)).items():
                 found[missed[former]] = result
                 with self.working():
-                    self.move(results, former, missed[former])
+                    self.upkeep.move(results, former, missed[former])
         return found
 
     def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Recorded]:
         found = {}
         try:
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = tuple(keys[start : start + _KEYS_PER_QUERY])
+            for some in map(tuple, batches(keys)):
                 count = 1 << (len(some) - 1).bit_length()  # A few sizes serve for all.
                 padded = some + some[:1] * (count - len(some))
                 rows = self._cursor.execute(_look_up_sql(self._dialect, count), padded)
@@ -299,35 +275,6 @@ class History:
             self._changed = True
             self.commit()
 
-    def forget(self, function: str, job: JobInfo | None = None) -> None:
-        """All of a function, or what the other jobs of this job's project have left of it."""
-
-        def chosen(table: Table) -> ColumnElement[bool]:
-            whose: ColumnElement[bool] = true()
-            if job is not None:
-                ours = jobs.c.project == job.project
-                ours = (ours | jobs.c.project.is_(None)) if job.at_home else ours
-                whose = table.c.job.in_(select(jobs.c.id).where(ours, jobs.c.id != job.id))
-            return (table.c.function == function) & whose
-
-        for table in (results, checkpoints):
-            keys = self._connection.scalars(select(table.c.key).where(chosen(table)))
-            self.delete(table, keys.all())
-        for table in (recipes, samples, changes):
-            self._connection.execute(table.delete().where(chosen(table)))
-
-    def move(self, table: Table, old: bytes, new: bytes) -> None:
-        """Gives a row another key, in place of any row that has it."""
-        execute, uses = self._connection.execute, blob_uses[table]
-        stored = self._connection.scalar(select(table.c.entry).where(table.c.key == old))
-        if entry := unseal(old, stored):
-            self.delete(table, [new])
-            execute(
-                table.update().where(table.c.key == old), {"key": new, "entry": seal(new, entry)}
-            )
-            if entry.blobs:
-                execute(uses.update().where(uses.c.key == old), {"key": new})
-
     def shrink(self) -> None:
         """Gives SQLite's free pages back. It needs room for a copy, and may go without."""
         if self._dialect.name == "sqlite":
@@ -337,25 +284,14 @@ class History:
     def maintain(self, running_jobs: Iterable[bytes]) -> None:
         """Writes what can wait, in a transaction whose failure loses nothing. Evicts if need be."""
         with self.transaction():
-            if self._size_bytes > self._evict_above_bytes:
-                self._evict(list(running_jobs))
-            if self._size_bytes != self._stored_size_bytes:
-                database.set_fact(self._connection, "size_bytes", self._size_bytes)
-                self._stored_size_bytes = self._size_bytes
+            self.upkeep.keep_to_limit(running_jobs)
 
     def unreferenced(self, blobs: Iterable[bytes]) -> set[bytes]:
-        rest = set(blobs)
-        candidates = list(rest)
         try:
-            for start in range(0, len(candidates), _KEYS_PER_QUERY):
-                for uses in blob_uses.values():
-                    query = select(uses.c.blob).where(uses.c.blob.in_(_KEYS))
-                    some = {"keys": candidates[start : start + _KEYS_PER_QUERY]}
-                    rest.difference_update(self._connection.scalars(query, some))
+            return self.upkeep.unreferenced(blobs)
         except self._errors as error:
             self._fail(error)
             return set()
-        return rest
 
     def explain(self, error: Exception) -> StorageError:
         return explain(error, self.folder)
@@ -392,21 +328,20 @@ class History:
     def _touch(self) -> None:
         reused, self._reused = self._reused, {}
         for job, pairs in itertools.groupby(reused.items(), lambda pair: pair[1]):
-            keys = [key for key, _ in pairs]
-            for start in range(0, len(keys), _KEYS_PER_QUERY):
-                some = keys[start : start + _KEYS_PER_QUERY]
+            for some in batches([key for key, _ in pairs]):
                 self._connection.execute(_TOUCH, {"keys": some, "user": job, "now": time.time()})
 
     def _open(self, table: Table, key: bytes, *rest: object) -> Entry | None:
         """A damaged row is deleted, so that it is computed again."""
         if (entry := open_row(key, *rest)) is None:
-            self.delete(table, [key] if type(key) is bytes else [])
+            self._changed = True
+            self.upkeep.delete(table, [key] if type(key) is bytes else [])
         return entry
 
     def _record(self, writes: Sequence[effects.RecordResult]) -> None:
         now, rows, recipe = time.time(), [], None
         if replaced := [each.call.key for each in writes if each.replaces]:
-            self.delete(results, replaced)
+            self.upkeep.delete(results, replaced)
         for call, result, computed, _, hinted in writes:
             job, entry = result.job, Entry.of(result.value, result.footprint)
             entry.finished_at, entry.parameters = result.finished_at, call.parameters
@@ -467,14 +402,14 @@ class History:
         if entry.blobs:
             size_bytes += sum(min(blob_size(blob), BLOB_BYTES) for blob in entry.blobs)
             self._insert(blob_uses[table], [(key, blob) for blob in entry.blobs])
-        self._size_bytes += size_bytes
+        self.upkeep.size_bytes += size_bytes
         return key, function, job, now, seconds, size_bytes, sealed
 
     def _apply_one(self, write: effects.Write) -> None:
         execute, now = self._connection.execute, time.time()
         match write:
             case effects.SaveCheckpoint(job, Checkpoint(scope, function, value) as saved):
-                self.delete(checkpoints, [scope])
+                self.upkeep.delete(checkpoints, [scope])
                 entry = Entry.of(value, saved.footprint)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, None)])
@@ -485,11 +420,11 @@ class History:
             case Describe(recipe, its_parts):
                 self._insert(parts, [(recipe, its_parts)])
             case effects.DeleteCheckpoint(scope):
-                self.delete(checkpoints, [scope])
+                self.upkeep.delete(checkpoints, [scope])
             case effects.ForgetResult(key):
-                self.delete(results, [key])
+                self.upkeep.delete(results, [key])
             case effects.ForgetFunction(job, function):
-                self.forget(function, job)
+                self.upkeep.forget(function, job)
                 self._insert(changes, [(function, job.id, FRESH)])
             case effects.BeginJob(info):
                 values = {"command": info.command, "name": info.name, "seen_at": now}
@@ -500,24 +435,4 @@ class History:
                 # It also finishes the killed runs that it carried on from.
                 execute(jobs.update().where(jobs.c.command == info.command).values(finished=True))
                 execute(jobs.update().where(jobs.c.id == info.id).values(clean=True))
-                self._evict_above_bytes = self._limit_bytes
-
-    def delete(self, table: Table, keys: Sequence[bytes]) -> None:
-        self._changed = True
-        delete_rows, find_uses, delete_uses = _DELETE[table]
-        for start in range(0, len(keys), _KEYS_PER_QUERY):
-            some = {"keys": keys[start : start + _KEYS_PER_QUERY]}
-            if blobs := self._connection.scalars(find_uses, some).all():
-                self.unused_blobs.update(blobs)
-                self._connection.execute(delete_uses, some)
-            self._connection.execute(delete_rows, some)
-
-    def _evict(self, running_jobs: list[bytes]) -> None:
-        self._size_bytes = eviction.size_bytes(self._connection)
-        if self._size_bytes > self._limit_bytes:
-            excess_bytes = self._size_bytes - int(0.9 * self._limit_bytes)
-            for table, keys in eviction.choose(self._connection, excess_bytes, running_jobs):
-                self.delete(table, keys)
-            self._size_bytes = eviction.size_bytes(self._connection)
-        # What is spared may exceed the limit. Look again only after real growth, or a job's end.
-        self._evict_above_bytes = max(self._limit_bytes, self._size_bytes + self._limit_bytes // 20)
+                self.upkeep.note_finished_job()
