@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from dots._protocol.limits import KEPT_ARGUMENT_BYTES
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (8).to_bytes(2)
+VERSION = (9).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -149,7 +149,8 @@ class Outcome(Record):
     footprint: Footprint = NOTHING
     text: str = ""  # What went wrong, readable without unpickling.
     replayed: bool = False
-    slack_s: float = 0.0  # By how much it was quick; see _frames/grains.py.
+    # By how much it was quick, or minus infinity; see _frames/grains.py.
+    slack_s: Annotated[float, Meta(le=1e15)] = 0.0
 
 
 class Fault(Record):

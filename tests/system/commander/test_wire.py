@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import random
 import socket
@@ -62,6 +63,16 @@ def messages(union, small=False):
 def test_every_message_survives_the_wire(inward, outward):
     assert m.decode(m.encode(inward), at_commander=True) == inward
     assert m.decode(m.encode(outward), at_commander=False) == outward
+
+
+def test_a_slack_may_be_endless_but_must_be_a_number():
+    def sent(slack_s):
+        outcome = m.Outcome(m.Ending.RETURNED, None, slack_s=slack_s)
+        return m.decode(m.encode([m.Done(1, outcome, 0.0)]), at_commander=True)[0].outcome.slack_s
+
+    assert sent(-math.inf) == -math.inf
+    with pytest.raises(m.Malformed, match="float"):
+        sent(math.nan)
 
 
 @settings(max_examples=300)
