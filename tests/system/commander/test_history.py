@@ -132,11 +132,13 @@ def test_a_database_has_one_commander_and_one_folder(project, postgres):
 
 @pytest.mark.cluster
 def test_a_crash_of_postgres_loses_nothing_that_was_joined(project, postgres):
-    project.commander("--slots", 1, "--db", postgres.new_url())
+    commander = project.commander("--slots", 1, "--db", postgres.new_url())
     project.script(APP)
     project.run("app.py", 1, 2)
     postgres.stop()
     try:
+        # A program that joined it before it noticed would wait with it.
+        wait_until(lambda: "Waiting: PostgreSQL failed" in commander.out + commander.err)
         assert "PostgreSQL failed" in project.run("app.py", 3, status=1).err
     finally:
         postgres.start()
