@@ -13,8 +13,9 @@ demo: .venv/installed
 test: .venv/installed-dev
 	$(BIN)/pytest -q -n 3
 
+# FULL_OPTIONS go to pytest, to choose fewer.
 test-full: .venv/installed-dev
-	$(BIN)/pytest -q -n 2 -m full
+	$(BIN)/pytest -q -n 2 -m full $(FULL_OPTIONS)
 
 # Needs root, and the Debian packages that .ci/run lists.
 test-cluster: .venv/installed-dev .venv/installed-cluster-tests .venv/installed-postgres .venv/installed-ray
