@@ -2,7 +2,7 @@ SHELL := bash
 PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv pip install -q --system-certs
-INSTALL_INPUTS := setup.cfg setup.py pyproject.toml dots/_os/observer.c $(wildcard apps/dots_sat/hooks/* apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
+INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard dots/_os/observer/* apps/dots_sat/hooks/* apps/dots_mining/kernels/*.* apps/dots_mining/kernels/*/*.*)
 
 .PHONY: demo test test-full test-cluster test-devices test-install test-peers test-long test-sanitizers \
 	docs test-windows test-pythons test-cross lint bench

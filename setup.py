@@ -30,10 +30,18 @@ KERNELS = Extension(
     extra_compile_args=["-std=c++17", "-O3", "-g0", "-ffp-contract=off", "-fvisibility=hidden"],
     extra_link_args=["-static"] * (os.name == "nt"),
 )
-# Plain shared libraries, not modules. Without the first DOTS sees fewer reads. Without the second
+# Plain shared libraries, not modules. Without the first DOTS reuses less. Without the second
 # dots-sat has no Kissat, and a slower way to drive CaDiCaL.
 FOR_LINUX = [
-    Extension("dots._os._observer", ["dots/_os/observer.c"], libraries=["dl", "pthread"]),
+    Extension(
+        "dots._os._observer",
+        sorted(path.as_posix() for path in Path("dots/_os/observer").glob("*.c")),
+        depends=["dots/_os/observer/observer.h"],
+        libraries=["dl", "pthread"],
+        # libc declares that paths are never NULL, but passes a NULL on to the kernel.
+        extra_compile_args=["-fvisibility=hidden", "-fno-delete-null-pointer-checks"],
+        extra_link_args=["-Wl,-Bsymbolic-functions", "-Wl,-z,now"],
+    ),
     Extension(
         "dots_sat._hooks",
         [f"apps/dots_sat/hooks/{name}.c" for name in ("arena", "trade", "tracer")],

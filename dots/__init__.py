@@ -33,6 +33,7 @@ from dots._api.putting import put
 from dots._api.stored import stored
 from dots._api.thread import Thread
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
+from dots._program import main as _main
 from dots._program.clusters import connect, local, slot_count
 
 __all__ = [
@@ -76,3 +77,4 @@ __all__ = [
 ]
 
 _stored_names.install()
+_main.observe_if_stateful()

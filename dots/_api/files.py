@@ -13,8 +13,9 @@ from dots._blobs.store import Store, check_count, check_size
 from dots._calls.session import Session
 from dots._errors import DotsError
 from dots._footprints.events import status_of
-from dots._footprints.facts import stamp_of
+from dots._footprints.states import stamp_of
 from dots._keys.data import digest, plain
+from dots._os import system
 from dots._os.files import relative
 from dots._program.clusters import current_session
 from dots._values.failures import printable
@@ -105,6 +106,8 @@ class File(os.PathLike[str]):
                 entries[name] = self._entries[name]
                 open(path / name, "rb").close()  # For the footprint of the thread that forks.
             else:
+                with open(path / name, "rb") as file:
+                    stamps[name] *= not system.LINUX or system.expose_writes(file.fileno())
                 entries[name] = blob_id(read_file(path / name))
         self._entries, self._stamps = entries, stamps
         files = [name for name in entries if entries[name] and _HAS_MODES]

@@ -242,8 +242,10 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         memory: What it holds of a worker's memory while it lives, as "8GB" or in bytes.
         resources: What else it holds meanwhile, such as {"gpu": 1}.
         max_age: Seconds or a timedelta, after which the result and its ancestors' are computed
-            again. For a thread that reads a database or the web.
+            again. Until then it is reused, even if it rests on something that DOTS cannot see.
+            It may be `math.inf`.
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
+        ignore_env: Glob patterns of environment variables whose changes do not count.
         inline: False makes each fork a thread of the cluster, however quick. Otherwise the forks
             that a thread makes of a quick function may run within it, for a few microseconds each.
     """

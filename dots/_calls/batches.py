@@ -47,7 +47,7 @@ class Batch:
     def __init__(self, parent: Caller, pattern: Pattern, first: Fork) -> None:
         assert first.call is not None
         self.parent, self.pattern = parent, pattern
-        self.surroundings = first.call.variables, first.call.emptied, first.origin.local
+        self.surroundings = first.call.variables, first.origin.local
         self.keys: list[bytes] = []
         self.formers: list[bytes] = []
         self.arguments: list[bytes] = []
@@ -65,7 +65,7 @@ class Batch:
     def accepts(self, pattern: Pattern, fork: Fork) -> bool:
         call, ours = fork.call, self._template
         assert call is not None and call.former and ours.former
-        same = (call.variables, call.emptied, fork.origin.local) == self.surroundings
+        same = (call.variables, fork.origin.local) == self.surroundings
         same &= pattern is self.pattern and call.former.sure == ours.former.sure
         return same and self.size_bytes < _ARGUMENT_BYTES
 
@@ -190,7 +190,14 @@ class Batch:
     def _look_up(self, start: int, *, counts: bool) -> list[Found]:
         call, keys = self._template, tuple(self.keys[start:])
         formers = tuple(self.formers[start:]) if call.former and call.former.sure else ()
-        reply = self.parent.session.ask(lambda n: m.LookUp(n, call.calls(), keys, formers, counts))
+        session, question = (
+            self.parent.session,
+            (call.calls(), keys, formers, counts, call.variables),
+        )
+        reply = session.ask(lambda number: m.LookUp(number, *question))
+        if reply.imports:
+            with session.lock:
+                self.parent.absorb(m.Footprint(imports=reply.imports))
         return _decode_found(reply.chunk)
 
     def _fork_alone(self, indices: list[int]) -> None:
@@ -252,7 +259,7 @@ def run(
         if size_bytes >= _RESULT_BYTES:
             break
     inline.cancel(children[len(ends) :])
-    news = [m.Keep(parent.attempt, pattern.call.calls(), tuple(kept))]
+    news = [m.Keep(parent.attempt, pattern.call.calls(), tuple(kept), 0, parent.imports())]
     if stack:
         with stack.lock:
             stack.unsent.clear()

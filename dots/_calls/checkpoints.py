@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
+from msgspec.structs import replace
+
 from dots._blobs.pins import Pin
 from dots._calls import context, dataflow, projects, unjoined
 from dots._calls.keying import as_plain, function_name, key_call
@@ -14,7 +16,7 @@ from dots._code.loaded import generator_states, set_generator_states
 from dots._errors import DotsError
 from dots._keys import bytecode
 from dots._keys.data import digest, plain
-from dots._keys.origins import MISSING
+from dots._keys.origins import MISSING, OURS
 from dots._keys.reach import Reach
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
@@ -25,6 +27,7 @@ T = TypeVar("T")
 Key = str | int | None  # The paper's names number their objects.
 Row = dict[Key | bytes, Any]  # What one checkpoint holds. DOTS's own entries have bytes as keys.
 _CHILDREN, _GENERATORS = b"children", b"generators"
+_AMEND_S = 2.0
 _DRAINING_S = 0.5  # A thread on a worker that is to leave saves this often, and moves when it has.
 
 
@@ -45,6 +48,8 @@ class Scope:
         self._reach = reach
         self._local = local
         self._stored: dict[bytes, Row] = {}
+        # The apps' keys have all of their input.
+        self._is_ours = address.function.partition(".")[0] in OURS and local is not None
 
     def address(self, key: Key) -> m.Address:
         """Of the checkpoint that holds the object with this key."""
@@ -107,7 +112,11 @@ class Scope:
             m.Checkpoint(at.scope, at.function, each.value, footprint, at.lineage, at.recipe)
             for at, each in packed
         )
+        for each in checkpoints:
+            parent.guard(each.scope, footprint, None)
         reply, _ = _ask(self.parent, lambda request: m.Save(request, parent.attempt, checkpoints))
+        for each in checkpoints if reply.yes else ():
+            self._guard(each, packed)
         self._saved_at = time.monotonic()
         return reply.yes
 
@@ -115,7 +124,25 @@ class Scope:
         if self.parent.session.serial:
             return
         if scopes := tuple({*self._stored, *(self.address(key).scope for key in self.objects)}):
+            for each in scopes:
+                self.parent.guard(each, m.NOTHING, None)
             _ask(self.parent, lambda request: m.Discard(request, self.parent.attempt, scopes))
+
+    def _guard(self, saved: m.Checkpoint, pins: object) -> None:
+        """Saves it again, with a new footprint, whenever the thread changes a file in that."""
+        session, attempt = self.parent.session, self.parent.attempt
+
+        def amend(footprint: m.Footprint, wait: bool, _pins: object = pins) -> None:
+            again = (replace(saved, footprint=footprint),)
+            with contextlib.suppress(DotsError):
+                if wait and session.is_connected():
+                    session.ask(lambda request: m.Save(request, attempt, again), _AMEND_S)
+                else:
+                    with session.lock:
+                        session.client.send([m.Save(0, attempt, again)])
+
+        if saved.footprint.facts:
+            self.parent.guard(saved.scope, saved.footprint, amend)
 
     def _individuals(self) -> Individuals:
         return {} if self._local else self.parent.individuals()
@@ -133,6 +160,8 @@ class Scope:
 
     def _load(self, address: m.Address) -> tuple[Row, tuple[Pin, ...]]:
         parent = self.parent
+        if not self._is_ours:
+            parent.observe_files()
         if address.recipe:
             parent.session.describe(address, self.parts)
         reply, pins = _ask(self.parent, lambda request: m.Load(request, parent.attempt, address))
@@ -143,6 +172,7 @@ class Scope:
             parent.session.notify(f"{address.function} starts over, as {reason}")
             return {}, ()
         parent.marked |= reply.checkpoint.footprint.marked
+        self._guard(replace(reply.checkpoint, lineage=address.lineage, recipe=address.recipe), pins)
         known = parent.individuals(even_changed=True)
         try:
             return unpack(reply.checkpoint.value, parent.session.store, individuals=known), pins

@@ -55,7 +55,7 @@ class Waiting(Node):
         self.inputs, self._missing = inputs, 0
         self._inner: Fork | None = None
         self.steps = stage.parent.part(Steps)
-        self.surroundings = stage.call.variables, stage.call.emptied, stage.origin.local
+        self.surroundings = stage.call.variables, stage.origin.local
         self.dependents, self.taken, self.alone = [], False, False
 
     def start(self) -> None:
@@ -330,7 +330,7 @@ def _prepare(
     call.retries, call.timeout_s, call.max_age_s, call.ignored = 0, None, None, ()
     call.cores, call.resources, call.recipe = 1, (), b""
     call.shared &= not encoder.per_context
-    call.variables, call.emptied = parent.variables(), parent.emptied()
+    call.variables, call.ignored_variables = parent.variables(), ()
     call.for_checkpoint = not call.shared and parent.saves_footprint()
     call.uid = xxh3_128_digest(plain((call.variables, tuple(options))))
     origin = Origin(function, options, ((), {}), reach.individuals, context.local_call.get(), reach)

@@ -41,9 +41,9 @@ _SLOW_CHECK_S = 0.005
 _SLOW_CHECKS = 16
 
 
-# The variables, the emptied files and the local call. Equal calls in other environments are other
-# threads, with their own footprints.
-Surroundings = tuple[Changes, tuple[bytes, ...], LocalCall | None]
+# The variables and the local call. Equal calls in other environments are other threads, with their
+# own footprints.
+Surroundings = tuple[Changes, LocalCall | None]
 
 
 def fork_call(
@@ -90,7 +90,7 @@ def prepare(
     stored_bytes = session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
     announce(parent, keyed.pattern)
-    surroundings = parent.variables(), parent.emptied(), context.local_call.get()
+    surroundings = parent.variables(), context.local_call.get()
     fork = draft(parent, keyed, surroundings, args, kwargs)
     if keyed.arguments is None:
         return keyed, fork
@@ -140,7 +140,7 @@ def draft(
     call.sketch = keyed.sketch or keyed.key
     if keyed.arguments is None:
         call.arguments = Value(pickle.dumps((args, kwargs), 5))
-    call.variables, call.emptied, local = surroundings
+    call.variables, local = surroundings
     if keyed.per_context or not call.shared:
         call.shared, call.for_checkpoint = False, parent.saves_footprint()
     uid = call.key + code.folder + options.encoded

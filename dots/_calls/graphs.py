@@ -116,7 +116,7 @@ class Graphs:
             return False
         call = replace(pattern.call, kind=m.Kind.GRAPH, code=pattern.code.packed.value)
         call.arguments, call.timeout_s, call.random = m.Value(work), _TIMEOUT_S, False
-        call.variables, call.emptied, _ = first.surroundings
+        call.variables, _ = first.surroundings
         call.uid = call.key = call.scope = xxh3_128_digest(
             call.code_id + pattern.call.recipe + work
         )
@@ -131,7 +131,7 @@ class Graphs:
     def _take(self, fork: Fork, calls: list[Node]) -> None:
         fork.parent.forget(fork)
         outcome, ends = fork.outcome, [None] * len(calls)
-        if outcome and outcome.value and not outcome.ending and outcome.footprint == m.NOTHING:
+        if outcome and outcome.value and not outcome.ending and outcome.footprint.is_blank():
             ends, self._seconds_each = pickle.loads(outcome.value.data)
         for call, data in zip(calls, ends, strict=True):
             if call.outcome or not call.taken:  # It was cancelled, and may have begun again.
@@ -187,7 +187,8 @@ def run(
             kept.append(result)
         ends.append(result.value.data if result else None)
     data = pickle.dumps((ends, (time.perf_counter() - started_at) / len(ends)), 5)
-    return m.Value(data), (m.Keep(parent.attempt, pattern.call.calls(), tuple(kept)),)
+    keep = m.Keep(parent.attempt, pattern.call.calls(), tuple(kept), 0, parent.imports())
+    return m.Value(data), (keep,)
 
 
 def _call(pattern: Pattern, args: tuple[Any, ...]) -> m.Kept | None:

@@ -149,7 +149,7 @@ def result(fork: Fork) -> Any:
             raise unreadable(f"the result of {fork.function}", error, advice) from error
         if not fork.passed_on:
             fork.drop_value()
-        if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint)):
+        if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint.stamp)):
             text = (
                 f"{fork.function} reuses a result although {name} has changed since; an "
                 "earlier version of DOTS recorded it without its files, so run once with "

@@ -138,6 +138,7 @@ def pattern_of(
     call.resources, call.cores = options.needs(), options.cores
     call.random, call.recipe = reach.random, recipe
     call.max_age_s, call.ignored = options.max_age, options.ignore_files
+    call.ignored_variables = options.ignore_env
     count = _count_of(function)
     call.parameters = function.__code__.co_varnames[: max(0, min(count, _NAMED))]
     if len(session.patterns) >= _PATTERNS:

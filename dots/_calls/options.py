@@ -25,6 +25,7 @@ class Choices(TypedDict, total=False):
     resources: Mapping[str, float]
     max_age: float | timedelta | None
     ignore_files: Pattern | Iterable[Pattern]
+    ignore_env: str | Iterable[str]
     inline: bool
     cores: int
     memory: str | float | None
@@ -42,6 +43,7 @@ class Options(NamedTuple):
     inline: bool = True
     cores: int = 1
     memory: int | None = None  # In bytes.
+    ignore_env: tuple[str, ...] = ()
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
@@ -63,14 +65,16 @@ class Options(NamedTuple):
         seconds = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
         if seconds is not None and not _is_amount(seconds):
             raise ValueError(f"max_age must be seconds or a timedelta, 0 or more, not {max_age!r}")
-        seconds = None if seconds in (None, math.inf) else min(float(seconds), _LARGEST)
+        seconds = None if seconds is None else min(float(seconds), _LARGEST)
         usual = not (retries or timeout or needs) and seconds is None
         encoded = b"" if usual else plain((retries, timeout, needs, seconds))
         if type(cores := merged["cores"]) is not int or not 1 <= cores <= _MOST_CORES:
             raise ValueError(f"cores must be a whole number, 1 or more, not {cores!r}")
         if (memory := _check_memory(merged["memory"])) or cores > 1:
             encoded += plain((cores, memory))
-        rest = seconds, _check_patterns(ignored), merged["inline"], cores, memory
+        if variables := _check_names(merged["ignore_env"]):
+            encoded += plain(variables)
+        rest = seconds, _check_patterns(ignored), merged["inline"], cores, memory, variables
         return Options(checkpoint, version, retries, timeout, needs, encoded, *rest)
 
     def needs(self) -> Resources:
@@ -95,6 +99,13 @@ def _check_patterns(given: Any) -> tuple[str, ...]:
     if not all(isinstance(x, str | os.PathLike) and 0 < len(str(x)) < 4096 for x in patterns):
         raise TypeError(f'ignore_files must be patterns, such as ["*.log"], not {given!r}')
     return tuple(sorted({os.path.normpath(each) for each in patterns}))
+
+
+def _check_names(given: Any) -> tuple[str, ...]:
+    patterns = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
+    if not all(isinstance(x, str) and 0 < len(x) < 4096 and x.isprintable() for x in patterns):
+        raise TypeError(f'ignore_env must be patterns, such as ["WANDB_*"], not {given!r}')
+    return tuple(sorted(set(patterns)))
 
 
 def check_resources(resources: object) -> Resources:

@@ -18,6 +18,7 @@ from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._code.package import Packer
 from dots._footprints import facts
+from dots._footprints.states import Kind
 from dots._keys import origins
 from dots._keys.reach import same
 from dots._os import system
@@ -67,8 +68,10 @@ def _holds(result: m.Recorded, options: Options, job: m.JobInfo) -> bool:
         return False
     if job.fresh and result.job != job.id:
         return False
-    found = result.footprint.facts and facts.decode(result.footprint.facts)
-    return not (found and facts.check(found, working_folder(), system.environment)[0])
+    # A notebook that reads the results has another environment than the subprocesses had.
+    found = [x for x in facts.decode(result.footprint.facts) if x.kind is not Kind.ENVIRONMENT]
+    found = facts.without_variables(found, ignored := options.ignore_env)
+    return not (found and facts.check(found, working_folder(), system.environment, ignored)[0])
 
 
 class _Reader:

@@ -19,6 +19,7 @@ from dots._calls.awaited import Awaited
 from dots._calls.options import Options
 from dots._code.package import Packer, Place
 from dots._errors import DotsError, ReuseWarning
+from dots._footprints.later import Amend
 from dots._frames.client import Client, Request, Topic
 from dots._frames.frames import Frame, Parent, Waiter
 from dots._keys.data import digest, plain
@@ -73,9 +74,15 @@ class Caller(Parent):
         """What it and its parents have done to the environment."""
         return of_program.changes()
 
-    def emptied(self) -> tuple[bytes, ...]:
-        """Files that it and its parents have just written."""
+    def imports(self) -> tuple[bytes, ...]:
+        """That part of its footprint so far, on which the calls that run within it rest too."""
         return ()
+
+    def observe_files(self) -> None:
+        """It may have a checkpoint, and so needs a footprint from now on."""
+
+    def guard(self, scope: bytes, footprint: m.Footprint, amend: Amend | None) -> None:
+        """Its changes to files go into that checkpoint by `amend` from now on, or no longer."""
 
     def slot_cache(self) -> dict[Any, Any]:
         return self.session.slot_cache
@@ -235,6 +242,10 @@ class Session:
     def files_folder(self) -> Path | None:
         """Where a `dots.File` that arrives is copied to, if it must outlast the process."""
         return None
+
+    def own_folders(self) -> list[Path]:
+        """Where DOTS keeps its files, which are in no footprint."""
+        return []
 
     def notify(self, text: str) -> None:
         """Tells the user, once."""

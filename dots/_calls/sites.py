@@ -52,7 +52,7 @@ class Site:
         def note(fork: Fork) -> None:
             outcome = fork.outcome
             assert outcome is not None
-            plain = outcome.footprint == m.NOTHING and not outcome.ending
+            plain = outcome.footprint.is_blank() and not outcome.ending
             if plain and outcome.value and not outcome.value.blobs:
                 self.results[sketch] = outcome.value
 

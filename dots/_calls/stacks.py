@@ -110,8 +110,7 @@ class Stack:
         self.unsent: list[tuple[Site, m.Kept]] = []
         self.beat_at = 0.0
         self._deepest = min(_DEEPEST, limits.NESTING_DEPTH - assignment.depth)
-        call = assignment.call
-        self._surroundings = call.variables, call.emptied, None
+        self._surroundings = assignment.call.variables, None
 
     # On the attempt's own OS thread.
 
@@ -383,8 +382,9 @@ class Stack:
             kept = m.Kept(key, each.sketch, arguments, value, each.seconds)
             by_site.setdefault(each.site, []).append(kept)
             self.sites.note_recorded(each.site, each.sketch)
+        attempt, imports = self.parent.attempt, self.parent.imports()
         news = [
-            m.Keep(self.parent.attempt, site.pattern.call.calls(), tuple(kept[at : at + 128]))
+            m.Keep(attempt, site.pattern.call.calls(), tuple(kept[at : at + 128]), 0, imports)
             for site, kept in by_site.items()
             for at in range(0, len(kept), 128)
         ]

@@ -8,14 +8,12 @@ import sys
 import types
 from collections.abc import Sequence
 
-from dots._footprints.watcher import Watcher
 from dots._keys import sources
 from dots._keys.origins import ShippedLoader
 
 
 class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader):
-    def __init__(self, watcher: Watcher) -> None:
-        self._watcher = watcher
+    def __init__(self) -> None:
         self.optimize = 0
         sys.meta_path.insert(0, self)
 
@@ -53,8 +51,7 @@ class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader
             code = compile(
                 source.text, source.file, "exec", dont_inherit=True, optimize=self.optimize
             )
-            with self._watcher.filling(module.__name__):
-                exec(code, vars(module))
+            exec(code, vars(module))
 
     def get_resource_reader(self, name: str) -> object:
         """Package data is not shipped, but can be read where the disk is shared."""

@@ -88,15 +88,6 @@ class Loaded:
         reach = self.reach
         return {*reach.modules, *reach.imports, *(x.partition(":")[0] for x in reach.definitions)}
 
-    @functools.cached_property
-    def names(self) -> frozenset[str]:
-        """That the code uses, with the own names of functions that it has under others."""
-        values = [each.value for each in self.reach.bindings.values()]
-        functions = [
-            x for x in values if isinstance(x, types.FunctionType | types.BuiltinFunctionType)
-        ]
-        return frozenset({*self.reach.attributes, *(each.__name__ for each in functions)})
-
     @property
     def exclusive(self) -> bool:
         """Whether each live thread needs a copy of its own."""

@@ -39,7 +39,7 @@ class Loader:
         self.loads = 0
         self._store = store
         self._worker = worker_name
-        self._importer = Importer(watcher)
+        self._importer = Importer()
         self._watcher = watcher
         self._folders: dict[bytes, bytes] = {}
         self._loaded: dict[bytes, list[Loaded]] = {}

@@ -5,11 +5,10 @@ import os
 import re
 from collections.abc import Collection, Iterable
 
-from dots._footprints import hosts
-from dots._footprints.facts import MISSING, Fact, Kind
+from dots._footprints import harmless
+from dots._footprints.facts import PATHLESS, Fact
+from dots._footprints.states import MISSING, Kind
 from dots._os import files
-
-is_log = re.compile(rb"(^|[\W_])logs?($|[\W_])", re.I).search
 
 
 def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
@@ -21,12 +20,12 @@ def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
 
 def is_temporary(fact: Fact, path: bytes) -> bool:
     outside = bool(fact.folder) and not path.startswith(fact.folder + b"/")
-    return outside and path.startswith(hosts.temporary_folder() + b"/")
+    return outside and path.startswith(harmless.temporary_folder() + b"/")
 
 
 def is_ignored(fact: Fact, path: bytes, patterns: Collection[str]) -> bool:
     """A pattern fits a path, its name, or a folder above it; also relative to the thread's."""
-    if not patterns or fact.kind is Kind.VARIABLE:
+    if not patterns or fact.kind in PATHLESS:
         return False
     if "*" in patterns:
         return True

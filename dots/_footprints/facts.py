@@ -1,38 +1,21 @@
-"""A fact says what state a path or a variable was in. This module takes and checks such states."""
+"""A fact says what state a path, a variable or a package was in. This module checks facts."""
 
 import contextlib
-import enum
-import glob
+import fnmatch
+import math
 import os
-import re
-import stat
-import time
-from collections.abc import Container, Iterable
+import sys
+from collections.abc import Collection, Iterable
 from hashlib import blake2b
 
 import msgspec
-import xxhash
+from msgspec.structs import replace
 
-from dots._footprints.events import Status, muted, status_of
-from dots._footprints.hosts import is_volatile
+from dots._footprints import former, harmless, states
+from dots._footprints.events import Status, muted
+from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, Kind
 from dots._os import files, system
 from dots._os.variables import Environment, shown
-from dots._protocol import limits
-
-
-class Kind(enum.IntEnum):
-    """What the state covers. These numbers are stored."""
-
-    CONTENTS = 0
-    ENTRIES = 1  # Of a folder.
-    TYPE = 2  # Whether it is missing, a file or a folder.
-    SIZE = 3  # That, and its size.
-    TIME = 4  # Those, and when it was modified.
-    OUTPUT = 5  # The contents that the thread left there.
-    MATCHES = 6  # Of a pattern.
-    VARIABLE = 7
-    LINK = 8  # Its text.
-    APPENDED = 9  # The stamp is its size at the thread's end.
 
 
 class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
@@ -43,159 +26,185 @@ class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
     stamp: int = 0  # While the path has this one, its state is the same. 0 proves nothing.
 
 
-NEVER = b""  # The state of something that changed while the thread used it.
-MISSING, FOLDER = b"-", b"d"
-_OWN_ENTRIES = frozenset({b".dots", b"__pycache__"})
-_SETTLED_NS = 50_000_000, 2_000_000_000  # For clocks with a fine tick, and with whole seconds.
-_DIGEST_BYTES = 16
+OF_VARIABLES = frozenset({Kind.VARIABLE, Kind.ENVIRONMENT, Kind.IGNORED})
+PATHLESS = OF_VARIABLES | {Kind.PACKAGE}
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Fact]).decode
-# Descriptors that may still be open, with their inodes. Closing another for the same file would
-# release this process's locks on it, such as SQLite's.
-descriptors: dict[int, int] = {}
-_digests: dict[int, bytes] = {}  # By stamp.
+_decode_hashes = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
+_last_hashes: list[tuple[Environment, bytes]] = [({}, encode({}))]
 
 
-def decode(facts: bytes) -> list[Fact]:
-    return _decode(facts) if facts else []
+def decode(*encoded: bytes) -> list[Fact]:
+    return [fact for each in encoded if each for fact in _decode(each)]
 
 
-def stamp_of(status: Status | None) -> int:
-    if status is None or time.time_ns() - status[4] < _SETTLED_NS[status[4] % 10**9 == 0]:
-        return 0
-    return hash(status)
+def path_of(fact: Fact, folder: bytes) -> bytes:
+    """For a thread that started in this folder."""
+    if fact.folder or fact.kind in PATHLESS:
+        return fact.name
+    return folder if fact.name == b"." else folder + b"/" + fact.name
 
 
-def outline(kind: Kind, status: Status | None) -> bytes:
-    """All that a status shows of a state."""
-    if status is None:
-        return MISSING
-    mode, _, size, modified, _ = status
-    letter = b"f" if stat.S_ISREG(mode) else FOLDER if stat.S_ISDIR(mode) else b"o"
-    if kind is Kind.TIME:
-        return b"%s%d %d" % (letter, size * (letter == b"f"), modified)
-    return b"f%d" % size if kind is Kind.SIZE and letter == b"f" else letter
-
-
-def state_of(kind: Kind, path: bytes, status: Status | None, but: Iterable[bytes] = ()) -> bytes:
-    """A folder's entries leave out those that fit a pattern in `but`."""
-    try:
-        if kind is Kind.LINK:
-            return b">" + os.readlink(path)
-        if kind is Kind.MATCHES:
-            return xxhash.xxh3_128_digest(
-                b"\0".join(sorted(map(os.path.basename, glob.glob(path))))
-            )
-        if status and kind is Kind.ENTRIES and stat.S_ISDIR(status[0]):
-            return _entries(path, tuple(but))
-        if status and kind in (Kind.CONTENTS, Kind.OUTPUT) and stat.S_ISREG(status[0]):
-            large = status[2] > limits.HASHED_FILE_BYTES
-            return outline(Kind.TIME, status) if large else _contents(path, status)
-    except OSError as error:
-        return b"denied" if isinstance(error, PermissionError) else NEVER
-    return outline(kind, status)
-
-
-def _entries(path: bytes, but: tuple[bytes, ...]) -> bytes:
-    own = re.compile(b"|".join(but)).fullmatch
-    with os.scandir(path) as entries:
-        names = [
-            each.name + b"/" * each.is_dir()
-            for each in entries
-            if each.name not in _OWN_ENTRIES and not own(each.name)
-        ]
-    return xxhash.xxh3_128_digest(b"\0".join(sorted(names))) + b"/".join(but)
-
-
-def _contents(path: bytes, status: Status) -> bytes:
-    if known := _digests.get(stamp := stamp_of(status)):
-        return known
-    own = next((x for x, inode in list(descriptors.items()) if inode == status[1]), -1)
-    if own >= 0 and status_of(own) == status:
-        with contextlib.suppress(OSError):
-            return _hash(own, status, stamp)
-    descriptor = os.open(path, os.O_RDONLY | files.BINARY)
-    try:
-        return _hash(descriptor, status, stamp)
-    finally:
-        os.close(descriptor)
-
-
-def _hash(descriptor: int, status: Status, stamp: int) -> bytes:
-    digest, size = xxhash.xxh3_128(), status[2]
-    for offset in range(0, size, limits.MIB):
-        digest.update(system.read_at(descriptor, min(limits.MIB, size - offset), offset))
-    if status_of(descriptor) != status:
-        return NEVER
-    if stamp:
-        if len(_digests) > 10_000:
-            _digests.clear()
-        _digests[stamp] = digest.digest()
-    return digest.digest()
+# Variables. Only hashes of their values are kept.
 
 
 def of_variable(name: bytes, environment: Environment) -> Fact:
     """Without a name, of all but those that differ between two runs anyway."""
-    names = [name] if name else sorted(each for each in environment if not is_volatile(each))
+    if not name:
+        return Fact(Kind.ENVIRONMENT, b"", b"", _hashes(environment))
+    state = hash_variables([name], environment) if name in environment else MISSING
+    return Fact(Kind.VARIABLE, name, b"", state)
+
+
+def hash_variables(names: list[bytes], environment: Environment) -> bytes:
     values = encode([(each, environment.get(each)) for each in names])
-    return Fact(Kind.VARIABLE, name, b"", blake2b(values, digest_size=_DIGEST_BYTES).digest())
+    return blake2b(values, digest_size=DIGEST_BYTES).digest()
+
+
+def _hashes(environment: Environment) -> bytes:
+    if (last := _last_hashes[0])[0] != environment:
+        counted = sorted(x for x in environment.items() if not harmless.is_variable(x[0]))
+        hashes = {x[0]: blake2b(b"=".join(x), digest_size=8).digest() for x in counted}
+        last = _last_hashes[0] = dict(environment), encode(hashes)
+    return last[1]
+
+
+def _fits(name: bytes, patterns: Iterable[bytes]) -> bool:
+    return any(fnmatch.fnmatch(name, each) for each in patterns)
+
+
+def without_variables(facts: list[Fact], patterns: Collection[str]) -> list[Fact]:
+    """What `ignore_env` leaves of them. A note says so, for when that option is taken away."""
+    ours, kept = set(map(os.fsencode, patterns)), []
+    for fact in facts if ours else ():
+        if fact.kind is Kind.ENVIRONMENT and fact.state:
+            all_patterns = sorted({*ours, *fact.name.split(b"\0")} - {b""})
+            hashes = {k: v for k, v in _decode_hashes(fact.state).items() if not _fits(k, ours)}
+            kept.append(replace(fact, name=b"\0".join(all_patterns), state=encode(hashes)))
+        elif fact.kind is not Kind.VARIABLE or not _fits(fact.name, ours):
+            kept.append(fact)
+    if not ours or kept == facts:
+        return facts
+    return [*kept, Fact(Kind.IGNORED, b"\0".join(sorted(ours)), b"", b"+")]
+
+
+def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[str]) -> str:
+    if fact.kind is Kind.IGNORED:
+        still = {*map(os.fsencode, ignored)}.issuperset(fact.name.split(b"\0"))
+        return "" if still else "the option ignore_env"
+    if fact.kind is Kind.VARIABLE and fact.name:
+        if fact.state == MISSING and fact.name not in environment:
+            return ""
+        same = fact.state == hash_variables([fact.name], environment)
+        return "" if same else f"the variable {shown(fact.name)}"
+    if fact.kind is Kind.VARIABLE or not fact.state:
+        same = fact.state == hash_variables(former.counted_variables(environment), environment)
+        return "" if same else "the environment"
+    if fact.state == (now := _hashes(environment)):
+        return ""
+    differing = _decode_hashes(fact.state).items() ^ _decode_hashes(now).items()
+    names = [name for name, _ in sorted(differing) if not _fits(name, fact.name.split(b"\0"))]
+    return f"the variable {shown(names[0])}" if names else ""
+
+
+# Checking
 
 
 def check(
     facts: list[Fact],
     folder: bytes,
     environment: Environment,
-    emptied: Container[bytes] = (),
+    ignored_variables: Collection[str] = (),
     *,
     resuming: bool = False,
 ) -> tuple[str, bool]:
     """Returns what has changed, in words. If nothing, it also says whether it renewed any stamp.
 
-    What a thread has appended must be appended again to a file that its parent has `emptied`.
-    To a thread that is `resuming`, its outputs need only exist, and are not its inputs.
+    To a thread that is `resuming`, its outputs need only exist and are not its inputs, and what it
+    changed after its checkpoint does not count.
     """
-    own = {each.name for each in facts if each.kind is Kind.OUTPUT} if resuming else ()
+    own = _OwnDoing(facts, folder) if resuming else None
     renewed = False
     with muted():
         for index, fact in enumerate(facts):
-            kind = fact.kind
-            if kind is Kind.VARIABLE:
-                if fact != of_variable(fact.name, environment):
-                    return in_words(fact), False
-                continue
-            if kind is Kind.APPENDED:
-                if _places(fact, folder)[0] in emptied:
-                    return in_words(fact), False
-                continue
-            for path in _places(fact, folder):
-                status = status_of(path)
-                if fact.name in own:
-                    if kind is Kind.OUTPUT and fact.state not in (MISSING, NEVER) and not status:
+            if fact.kind in OF_VARIABLES:
+                if changed := _changed_variable(fact, environment, ignored_variables):
+                    return changed, False
+            elif fact.kind is Kind.PACKAGE:
+                name = os.fsdecode(fact.name)
+                if not any(os.path.isdir(os.path.join(str(root), name)) for root in sys.path):
+                    return f"the package {name.partition('-')[0]}", False
+            else:
+                for path in places(fact, folder):
+                    status = fresh_status(path)
+                    if fact.stamp and hash(status) == fact.stamp:
+                        continue
+                    if own and (verdict := own.allows(fact, path, status)) is not None:
+                        holds, stamp = verdict, 0
+                    else:
+                        holds, stamp = _holds(fact, path, status)
+                    if not holds:
                         return in_words(fact), False
-                elif not (fact.stamp and hash(status) == fact.stamp):
-                    but = filter(None, fact.state[_DIGEST_BYTES:].split(b"/"))
-                    if not fact.state or fact.state != state_of(kind, path, status, but):
-                        return in_words(fact), False
-                    if kind in STAMPED and fact.folder in (b"", folder) and stamp_of(status):
-                        facts[index] = msgspec.structs.replace(fact, stamp=stamp_of(status))
-                        renewed = True
+                    if stamp and fact.folder in (b"", folder):
+                        facts[index], renewed = replace(fact, stamp=stamp), True
     return "", renewed
 
 
-def shrunken(facts: list[Fact], folder: bytes) -> str:
-    """A file that lacks what the thread had appended to it."""
-    with muted():
-        for fact in (each for each in facts if each.kind is Kind.APPENDED):
-            if not (status := status_of(_places(fact, folder)[0])) or status[2] < fact.stamp:
-                return shown(fact.name)
-    return ""
+def fresh_status(path: bytes) -> Status | None:
+    try:
+        return system.fresh_status(path)
+    except (OSError, ValueError):
+        return None
 
 
-STAMPED = frozenset({Kind.CONTENTS, Kind.ENTRIES, Kind.OUTPUT})
+def _holds(fact: Fact, path: bytes, status: Status | None) -> tuple[bool, int]:
+    """Also returns the path's present stamp, if it has one."""
+    kind, state = fact.kind, fact.state
+    if not state:
+        return False, 0
+    if kind is Kind.APPENDED:
+        if status is None or status[2] < fact.stamp:
+            return False, 0
+        is_hashed = b":" in state
+        return not is_hashed or state == states.rows(path, states.start_of(state), fact.stamp), 0
+    if kind is Kind.STATUS:
+        return states.is_same_status(state, states.outline(kind, status)), 0
+    if kind is Kind.ENTRIES and (patterns := states.patterns_in(state)):
+        return _has_entries(fact, path, patterns, {}), 0
+    now, stamp = states.take(kind, path, status, math.inf if len(state) == DIGEST_BYTES else 0)
+    return now == state, stamp
 
 
-def _places(fact: Fact, folder: bytes) -> list[bytes]:
+def _has_entries(fact: Fact, path: bytes, but: list[bytes], were: dict[bytes, bytes]) -> bool:
+    with contextlib.suppress(OSError):
+        return fact.state == states.entries(path, but, were)
+    return False
+
+
+class _OwnDoing:
+    """What a checkpoint's facts say that its thread did itself."""
+
+    def __init__(self, facts: list[Fact], folder: bytes) -> None:
+        self._folder = folder
+        self._outputs = {path_of(x, folder) for x in facts if x.kind is Kind.OUTPUT}
+        self._later = {path_of(x, folder): x.state for x in facts if x.kind is Kind.LATER}
+
+    def allows(self, fact: Fact, path: bytes, status: Status | None) -> bool | None:
+        """None if that does not bear on the fact."""
+        known_as = path_of(fact, self._folder)
+        if self._later and not self._later.keys().isdisjoint(files.upwards(known_as)):
+            return True
+        if fact.kind is Kind.ENTRIES:
+            inner = ((os.path.split(each), state) for each, state in self._later.items())
+            were = {name: state for (above, name), state in inner if above == known_as}
+            return _has_entries(fact, path, states.patterns_in(fact.state), were) or None
+        if known_as in self._outputs:
+            return fact.kind is not Kind.OUTPUT or fact.state in (MISSING, NEVER) or bool(status)
+        return None
+
+
+def places(fact: Fact, folder: bytes) -> list[bytes]:
     """An absolute path may have been written out or made from the folder, so both must agree."""
     if not fact.folder:
         return [folder + b"/" + fact.name]
@@ -210,12 +219,19 @@ def _places(fact: Fact, folder: bytes) -> list[bytes]:
 
 
 def in_words(fact: Fact) -> str:
-    if fact.kind is Kind.VARIABLE:
-        return f"the variable {shown(fact.name)}" if fact.name else "the environment"
     nouns = {
         Kind.ENTRIES: "folder",
         Kind.OUTPUT: "output",
+        Kind.APPENDED: "rows in",
         Kind.MATCHES: "list of",
         Kind.LINK: "link",
     }
     return f"the {nouns.get(fact.kind, 'file')} {shown(fact.name)}"
+
+
+def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:
+    """A parent that is recorded now rests on the files that its child's call named."""
+    return [
+        Fact(Kind.TIME, name, folder if os.path.isabs(name) else b"", state)
+        for name, state in former.named_files(stamp).items()
+    ]

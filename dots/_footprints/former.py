@@ -1,28 +1,41 @@
-"""Results of format 2 have no facts, only the sizes and times of files that their calls named."""
+"""How earlier formats told the state of files and variables.
+
+Results of format 2 have no facts, only the sizes and times of files that their calls named. Format
+3 had one hash for the whole environment.
+"""
 
 import os
+import re
 
 import msgspec
 
 from dots._footprints.events import muted, status_of
-from dots._footprints.facts import Fact, Kind, outline
-from dots._protocol.messages import Footprint
+from dots._footprints.states import Kind, outline
+from dots._os.variables import Environment
+
+_LEFT_OUT = re.compile(
+    rb"_|(OLD)?PWD|SHLVL|HOME|USER|LOGNAME|HOST(NAME)?|DISPLAY|STY|LINES|COLUMNS|TMPDIR|WINDOWID"
+    rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|CUDA_VISIBLE_DEVICES|.*_(NUM|MAX(IMUM)?)_THREADS|TERM"
+    rb"|(DOTS_|LD_|SSH_|SLURM|PBS_|RAY_|XDG_|TERM_|TMUX|JPY_|DBUS_|VSCODE_|GPG_|PYTEST_).*"
+    rb"|(XPC_|__CF|__PYVENV).*|SECURITYSESSIONID"
+    + rb"|TE?MP|USER(NAME|PROFILE|DOMAIN)|(COMPUTER|SESSION)NAME|LOGONSERVER|WT_SESSION"
+    * (os.name == "nt")
+)
 
 
-def facts_of(footprint: Footprint, folder: bytes) -> list[Fact]:
-    """A parent that is recorded now rests on those."""
-    if not footprint.stamp:
-        return []
-    files = msgspec.msgpack.decode(footprint.stamp, type=dict[bytes, tuple[int, int]])
-    return [
-        Fact(Kind.TIME, name, folder if os.path.isabs(name) else b"", b"f%d %d" % version)
-        for name, version in files.items()
-    ]
+def counted_variables(environment: Environment) -> list[bytes]:
+    return sorted(name for name in environment if not _LEFT_OUT.fullmatch(name))
 
 
-def changed_file(footprint: Footprint) -> str | None:
+def named_files(stamp: bytes) -> dict[bytes, bytes]:
+    """With their states."""
+    files = msgspec.msgpack.decode(stamp, type=dict[bytes, tuple[int, int]]) if stamp else {}
+    return {name: b"f%d %d" % version for name, version in files.items()}
+
+
+def changed_file(stamp: bytes) -> str | None:
     with muted():
-        for fact in facts_of(footprint, b""):
-            if outline(Kind.TIME, status_of(fact.name)) != fact.state:
-                return os.fsdecode(fact.name)
+        for name, state in named_files(stamp).items():
+            if outline(Kind.TIME, status_of(name)) != state:
+                return os.fsdecode(name)
     return None

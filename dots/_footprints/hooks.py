@@ -1,73 +1,117 @@
-"""What a slot changes in Python itself, to see variables and subprocesses, and not see imports."""
+"""What an observed process changes in Python itself, to tell who uses a variable or a file."""
 
 import functools
 import importlib._bootstrap
 import importlib.metadata
 import linecache
+import logging
 import os
-import subprocess
 import sys
 from collections.abc import Callable
-from importlib.machinery import ExtensionFileLoader, SourceFileLoader
+from contextlib import AbstractContextManager
+from importlib.machinery import ModuleSpec, SourceFileLoader
 from typing import Any
 
-from dots._footprints import native
-from dots._footprints.events import muted
-from dots._footprints.hosts import is_users_file
-from dots._os import processes
+from dots._footprints import events as e
+from dots._footprints.events import Event, Observer, muted
+from dots._footprints.harmless import is_users_file
+from dots._os.files import slashed
 
-_FROM_FILES = SourceFileLoader, ExtensionFileLoader
+_bootstrap = vars(importlib._bootstrap)
 # These read a variable for their caller.
 _MESSENGERS = frozenset(
     {"os", "posixpath", "ntpath", "collections.abc", "copy", "string", __name__}
 )
+# The audit events that announce a change, with the operation for each of their first arguments.
+_CHANGES = {
+    "open": (e.WRITE,),
+    "os.truncate": (e.WRITE,),
+    "os.mkdir": (e.WRITE,),
+    "os.rename": (e.REMOVE, e.WRITE),
+    **dict.fromkeys(["os.remove", "os.rmdir", "shutil.rmtree"], (e.REMOVE,)),
+}
 
 
-def watch_imports(found: Callable[[str], None]) -> None:
+def _quiet(function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        with muted():
+            return function(*args, **kwargs)
+
+    return call
+
+
+def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
     """Finding a module lists the project's folder, and a traceback reads its source.
 
-    Neither counts. `found` gets the file of each module that is not among those shipped.
+    Neither counts. A module that is loaded by its path does, and so does a file of data that
+    `linecache` has `kept`.
     """
-
-    find, read = vars(importlib._bootstrap)["_find_spec"], linecache.updatecache
-
-    def find_spec(*args: Any) -> Any:
-        with muted():
-            spec = find(*args)
-        if spec and isinstance(spec.loader, _FROM_FILES):
-            found(spec.origin)
-        return spec
+    read, get_code = linecache.updatecache, SourceFileLoader.get_code
 
     def read_lines(file: Any, *args: Any, **kwargs: Any) -> Any:
         if not (str(file).endswith(".py") or str(file).startswith("<")):
-            found(file)  # It is data, and stays in that cache.
+            kept(file)
         with muted():
             return read(file, *args, **kwargs)
 
-    def quiet(function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def call(*args: Any, **kwargs: Any) -> Any:
-            with muted():
-                return function(*args, **kwargs)
+    def read_code(self: SourceFileLoader, name: str) -> Any:
+        if sys._getframe(2).f_globals is not _bootstrap:
+            observer.note(e.READ, os.fsencode(self.path))
+        with muted():
+            return get_code(self, name)
 
-        return call
-
-    vars(importlib._bootstrap)["_find_spec"] = find_spec
-    vars(linecache).update(updatecache=read_lines, checkcache=quiet(linecache.checkcache))
+    _bootstrap["_find_spec"] = _quiet(_bootstrap["_find_spec"])
+    SourceFileLoader.get_code = read_code  # type: ignore[method-assign, assignment]
+    vars(linecache).update(updatecache=read_lines, checkcache=_quiet(linecache.checkcache))
     listing = vars(importlib.metadata)["FastPath"]
-    listing.search = quiet(listing.search)
+    listing.search = _quiet(listing.search)
 
 
-def watch_variables(read: Callable[[bytes, bool], None]) -> None:
-    """`read` gets the name, which is empty for all, and whether the user's code asks."""
+def watch_imports(
+    importing: Callable[[str], AbstractContextManager[object]], found: Callable[[ModuleSpec], None]
+) -> None:
+    """Each first import runs within `importing`, and so does each that goes by a computed name."""
+    find_and_load, load = _bootstrap["_find_and_load"], _bootstrap["_load_unlocked"]
 
+    def by_name(name: str, *args: Any) -> Any:
+        with importing(name):
+            return find_and_load(name, *args)
+
+    def by_spec(spec: ModuleSpec) -> Any:
+        found(spec)
+        return load(spec)
+
+    for name, hook in ("_find_and_load", by_name), ("_load_unlocked", by_spec):
+        # Tracebacks and warnings leave out the frames of this file.
+        hook.__code__ = hook.__code__.replace(co_filename=load.__code__.co_filename)
+        _bootstrap[name] = hook
+
+
+def hide_logs(found: Callable[[bytes], None]) -> None:
+    """The file of a `logging` handler may be emptied, rotated or deleted."""
+    handler: Any = logging.FileHandler
+    start = _quiet(handler.__init__)
+
+    @functools.wraps(start)
+    def init(self: logging.FileHandler, *args: Any, **kwargs: Any) -> None:
+        start(self, *args, **kwargs)
+        found(slashed(os.fsencode(self.baseFilename)))
+
+    handler.__init__, handler.handle = init, _quiet(handler.handle)
+
+
+def watch_variables(observer: Observer) -> None:
     def note(name: bytes) -> None:
         frame = sys._getframe(2)
         while frame.f_globals.get("__name__") in _MESSENGERS and frame.f_back:
             if name and frame.f_code.co_name == "__iter__":  # Of the items or values.
                 return
             frame = frame.f_back
-        read(name, is_users_file(frame.f_code.co_filename))
+        if is_users_file(frame.f_code.co_filename):
+            observer.note(e.ASK, name)
+        elif (top := str(frame.f_globals.get("__name__")).partition(".")[0]) != "dots":
+            observer.note(e.VARIABLE, b"%s=%s" % (top.encode(errors="replace"), name))
 
     class Watched(os._Environ[Any]):
         def __getitem__(self, key: Any) -> Any:
@@ -83,19 +127,20 @@ def watch_variables(read: Callable[[bytes, bool], None]) -> None:
         each.__class__ = Watched
 
 
-def follow_subprocesses() -> None:
-    """Has one that is given an environment of its own observed too."""
-    needed = {x: os.environ[x] for x in ("LD_PRELOAD", native.VARIABLE) if x in os.environ}
-    start = subprocess.Popen.__init__
+def watch_changes(is_wanted: Callable[[], object], coming: Callable[[Event], None]) -> None:
+    """Tells of each change that Python is about to make to a path. This cannot be undone."""
 
-    @functools.wraps(start)
-    def init(self: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
-        if (given := kwargs.get("env")) is not None and native.VARIABLE in needed:
-            names = set(map(os.fsdecode, given))
-            preloaded = needed["LD_PRELOAD"]
-            if "LD_PRELOAD" not in names and all("/" in each for each in preloaded.split(":")):
-                kwargs["env"] = {**needed, **given}
-        start(self, *args, **kwargs)
-        processes.table.note_start(self.pid)
+    def hear(name: str, arguments: tuple[Any, ...]) -> None:
+        if (ops := _CHANGES.get(name)) is None or not is_wanted():
+            return
+        if name == "open" and not arguments[2] & (os.O_WRONLY | os.O_TRUNC):
+            return
+        if name not in ("open", "os.truncate") and arguments[-1] not in (-1, None):
+            return  # It is relative to a descriptor.
+        with muted() as manner:
+            for op, given in zip(() if manner & e.MUTED else ops, arguments, strict=False):
+                if isinstance(given, str | bytes | os.PathLike):
+                    path = slashed(os.path.abspath(os.fsencode(given)))
+                    coming(Event(op, path, 0, e.status_of(path)))
 
-    subprocess.Popen.__init__ = init  # type: ignore[method-assign]
+    sys.addaudithook(hear)

@@ -1,12 +1,19 @@
-"""The paths that values name. They stand in for the reads of whatever cannot be observed."""
+"""The paths that values name, as a guess at the reads that cannot be observed.
 
+Such a result is live whatever this finds. The guess only keeps a resumed run, or `max_age`, from
+reusing it after the edit of a file that it named.
+"""
+
+import contextlib
 import glob
 import os
 import re
+import shlex
+import shutil
 from collections.abc import Iterable, Iterator
 from itertools import islice
 
-from dots._footprints.events import LIST, NAMED, RELATIVE, Event, status_of
+from dots._footprints.events import LIST, NAMED, RELATIVE, UNSEEN, Event, status_of
 from dots._os.files import slashed
 
 _NAMES = 1024  # Each costs a system call.
@@ -27,6 +34,22 @@ def events(values: Iterable[object], folder: bytes) -> Iterator[Event]:
     for name in (*names, *within):
         if name in files or os.path.isfile(os.path.join(folder, name)):
             yield _event(NAMED, name, folder)
+
+
+def of_command(command: Event, folder: bytes) -> Iterator[Event]:
+    """For a program that runs unobserved."""
+    start, *given = [os.fsdecode(each) for each in command.path.split(b"\n")]
+    words = [*given, *filter(None, map(shutil.which, given[:1]))]
+    for each in given:  # It may be a command for a shell.
+        with contextlib.suppress(ValueError):
+            words += [x.strip('"') for x in shlex.split(each, posix=os.name == "posix")]
+    words += [each.partition("=")[2] for each in words]
+    if slashed(os.fsencode(start)) != folder:
+        words = [os.path.join(start, each) for each in words if each]
+    line = given[2] if given[1:2] == ["-c"] and given[0].endswith("sh") and given[2:] else given[0]
+    name = os.fsencode(os.path.basename((line.split() or ["a program"])[0]))
+    yield Event(UNSEEN, b"what %s reads" % name, command.flags)
+    yield from events(words, folder)
 
 
 def _event(op: int, name: bytes, folder: bytes) -> Event:

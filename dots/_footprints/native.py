@@ -1,45 +1,67 @@
-"""The observer that sees native code and subprocesses too: a slot's end of _os/observer.c."""
+"""The observer that sees native code and subprocesses too: Python's end of _os/observer/."""
 
 import ctypes
 import functools
 import os
+import re
 import struct
-from collections.abc import Iterable
+import sys
+from collections.abc import Callable
 
-from dots._footprints.events import LOST, Event
-from dots._os import system
+from dots._footprints.events import UNSEEN, Event
+from dots._os import preload
 
-VARIABLE = "DOTS_OBSERVER"
-_LOG_BYTES = 32 * 2**20
 _EVENT = struct.Struct("4H5q")
 _LOST, _MORE_ROOM = -1, -2
+_OLDEST_LINUX = [5, 8]  # Before it, a listener cannot tell when its processes have ended.
+_SERVE = (
+    "import ctypes, os, sys; library, log, token = sys.argv[1:]; "
+    "ctypes.CDLL(library).dots_serve(os.fsencode(log), ctypes.c_uint64(int(token)))"
+)
+
+
+class _Log(ctypes.Structure):
+    _fields_ = (("used", ctypes.c_uint64), ("unfiltered", ctypes.c_int32))
 
 
 class NativeObserver:
     native = True
 
-    def __init__(self, skipped: Iterable[bytes]) -> None:
-        """Raises OSError or AttributeError if the library is not there, or cannot work here."""
-        if not system.LINUX:
-            raise OSError("only Linux preloads it")
-        library = self._library = ctypes.PyDLL(None)
+    def __init__(self) -> None:
+        """Raises OSError if the library is not there, or cannot work here."""
+        if (path := preload.library()) is None:
+            raise OSError("the observer was not built")
+        library = self._library = ctypes.PyDLL(str(path))
         library.dots_begin.restype, library.dots_take.restype = ctypes.c_void_p, ctypes.c_long
-        name = f"dots-{os.urandom(8).hex()}"
-        os.environ[VARIABLE] = f"{system.shared_memory(name, _LOG_BYTES)} /memfd:{name}"
-        prefixes = b"".join(each + b"\0" for each in skipped)
-        if not (address := library.dots_begin(prefixes, ctypes.c_size_t(len(prefixes)))):
+        self.see_libraries: Callable[[], object] = library.dots_see_libraries
+        self.see_libraries()  # Those that are there already are Python's and DOTS's own.
+        token = int.from_bytes(os.urandom(8))
+        if not (address := library.dots_begin(ctypes.c_uint64(token))):
             raise OSError("cannot map the observer's log")
-        self.has_events = functools.partial(bool, ctypes.c_uint64.from_address(address))
-        self.note, self.mute = library.dots_note, library.dots_mute
-        self.set_folder, self.see_libraries = library.dots_set_folder, library.dots_see_libraries
+        self._log = _Log.from_address(address)
+        used = ctypes.c_uint64.from_address(address)
+        self.has_events: Callable[[], bool] = functools.partial(bool, used)
+        self.set_manner: Callable[[int, int], int] = library.dots_set_manner
+        self.note, self.set_folder = library.dots_note, library.dots_set_folder
         self._buffer = ctypes.create_string_buffer(2**16)
+        if [int(x) for x in re.findall(r"\d+", preload.linux_release())[:2]] >= _OLDEST_LINUX:
+            log = f"/proc/{os.getpid()}/fd/{library.dots_log_descriptor()}"
+            needed = [x for x in ("LD_LIBRARY_PATH", "PYTHONHOME") if x in os.environ]
+            self._server = (
+                _texts([sys.executable, "-SP", "-c", _SERVE, str(path), log, str(token)]),
+                _texts([f"{name}={os.environ[name]}" for name in needed]),
+            )
+            library.dots_set_server(*self._server)
+
+    def follow_subprocesses(self, wanted: bool) -> None:
+        self._log.unfiltered = not wanted
 
     def take(self) -> list[Event]:
         buffer, take = self._buffer, self._library.dots_take
         while (end := take(buffer, ctypes.c_size_t(len(buffer)))) == _MORE_ROOM:
             buffer = ctypes.create_string_buffer(4 * len(buffer))
         if end == _LOST:
-            return [Event(LOST)]
+            return [Event(UNSEEN, b"so many files used in so short a time")]
         data: bytes = buffer[:end]  # type: ignore[assignment]
         events, at = [], 0
         while at < end:
@@ -50,3 +72,7 @@ class NativeObserver:
             status = (mode, inode % 2**64, size, modified, changed) if mode else None
             events.append(Event(op, data[at - length : at], flags, status, number))
         return events
+
+
+def _texts(texts: list[str]) -> ctypes.Array[ctypes.c_char_p]:
+    return (ctypes.c_char_p * (len(texts) + 1))(*map(os.fsencode, texts), None)

@@ -12,29 +12,22 @@ import os
 import stat
 from collections import defaultdict
 from collections.abc import Collection, Iterable
-from itertools import islice, takewhile
+from itertools import takewhile
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from dots._footprints import events as e
-from dots._footprints import exemptions, facts, former
+from dots._footprints import exemptions, facts, harmless, looks, states
 from dots._footprints.events import Event, status_of
 from dots._footprints.exemptions import is_ignored, is_scratch
-from dots._footprints.facts import MISSING, NEVER, Fact, Kind
+from dots._footprints.facts import Fact
+from dots._footprints.looks import Key
+from dots._footprints.states import MISSING, NEVER, Kind
 from dots._os.files import upwards
-from dots._os.variables import Environment
+from dots._os.variables import Environment, shown
+from dots._protocol import limits
 from dots._protocol.messages import Footprint
-
-Key = tuple[Kind, bytes]  # With the absolute path.
-
-# Libraries look at a path before they write it. Only the names in the user's own code tell whether
-# a result may rest on such a look, and on how much of it.
-_ASKING = frozenset("exists lexists isfile isdir is_file is_dir access stat lstat".split())
-_EMPTIED = 16
-_SIZES = frozenset({"getsize", "st_size", "ST_SIZE"})
-_TIMES = frozenset("getmtime getctime st_mtime st_mtime_ns st_ctime st_ctime_ns ST_MTIME".split())
-SIZES_AND_TIMES = _SIZES | _TIMES
 
 
 class _Output(Struct, gc=False):
@@ -44,67 +37,65 @@ class _Output(Struct, gc=False):
 
 
 class Trail:
-    def __init__(
-        self, folder: bytes, environment: Environment, names: Collection[str] = frozenset()
-    ) -> None:
-        """`names` are those that the thread's code uses."""
+    def __init__(self, folder: bytes, environment: Environment) -> None:
         self.folder = folder
         self.set_variables: set[bytes] = set()  # By the thread itself, for its children.
         self._environment = environment
         self.opened: dict[int, Event] = {}  # By descriptor.
         self.borrowed: dict[Trail, bool] = {}  # What it may have from a cache; with children?
-        self._network = self._lost = False
+        self.appended: dict[bytes, tuple[Fact, int]] = {}  # With where its rows begin.
+        self.of_children: dict[Key, Fact] = {}
         self.expires_at = math.inf
-        self._names = names
+        self._network = False
+        self._unseen = ""
         self._inputs: dict[Key, Fact] = {}
         self._unread: dict[Key, Event] = {}  # Inputs whose states are yet to be taken.
-        self._of_children: dict[Key, Fact] = {}
         self._outputs: dict[bytes, _Output] = {}
         self._updates: dict[bytes, Event] = {}  # Outputs only if they turn out to have changed.
-        self._appended: dict[bytes, Fact] = {}
         self._written_in: defaultdict[bytes, set[bytes]] = defaultdict(set)  # Names, by folder.
         self._links: dict[bytes, bytes] = {}  # That it has made, with their targets.
-        self._timed: set[bytes] = set()  # By subprocesses, whose reads supersede that.
+        self._resolved = {folder}
         self._cleared: set[bytes] = set()  # It would have removed these, had they been there.
-        self._glances: set[Key] = set()  # Probes that are forgotten if the path is then written.
+        self._glances: set[Key] = set()
+        self._own_looks: set[Key] = set()  # Not by subprocesses alone.
         self._last = b""  # Removed or linked, for the event that follows.
 
     def has_inputs(self, *, with_children: bool) -> bool:
-        own = self._inputs or self._network or self._lost
-        return bool(own or (with_children and (self._of_children or self.expires_at < math.inf)))
+        own = self._inputs or self._network or self._unseen
+        return bool(own or (with_children and (self.of_children or self.expires_at < math.inf)))
 
     def variables_alone(self) -> set[Fact] | None:
         """Its own inputs, unless there are any others than variables."""
-        alone = all(kind is Kind.VARIABLE for kind, _ in self._inputs)
-        return set(self._inputs.values()) if alone and not (self._network or self._lost) else None
-
-    def reads_beyond(self, others: list[Trail]) -> bool:
-        return not all(any(key in each._inputs for each in others) for key in self._inputs)
+        alone = all(kind in facts.OF_VARIABLES for kind, _ in self._inputs)
+        return set(self._inputs.values()) if alone and not (self._network or self._unseen) else None
 
     def used_network(self) -> bool:
         return any(each._network for each in (self, *self.borrowed))
 
-    def is_lost(self) -> bool:
-        """Whether events are missing."""
-        return any(each._lost for each in (self, *self.borrowed))
-
-    def emptied(self) -> list[bytes]:
-        """Its latest outputs, to which a child may append."""
-        return list(islice(reversed(self._outputs), _EMPTIED))
+    def unseen(self) -> str:
+        """What it rests on that DOTS cannot see."""
+        return next((each._unseen for each in (self, *self.borrowed) if each._unseen), "")
 
     def see(self, event: Event) -> None:
         op = event.op
-        if self._links and op < e.TARGET and op != e.RESOLVE:
+        if op >= e.TARGET:
+            return self._see_text(event)
+        if self._links and op != e.RESOLVE:
             path = self._behind_links(event.path, whole=op not in (e.REMOVE, e.MOVE, e.SYMLINK))
             if path != event.path:
                 event = replace(event, path=path, flags=event.flags & ~e.RELATIVE)
         path = event.path
-        if op == e.READ:
+        if path.startswith(b"/dev/") and self._is_unseen_device(event):
+            self._unseen = self._unseen or f"what is in {shown(path)}"
+        elif op in (e.READ, e.LOAD):
             self._read(event)
         elif op == e.PROBE:
-            self._probe(event)
+            self._look(looks.kind_of(event), event)
+        elif op == e.RUN:
+            self._read(event)
+            self._look(Kind.RIGHTS, event) if event.status else None
         elif op == e.REMOVE and not event.status and path not in self._outputs:
-            self._probe(event)
+            self._look(Kind.TYPE, replace(event, flags=event.flags | e.GLANCE))
             self._cleared.add(path)
         elif op == e.UPDATE and not event.status and path in self._cleared:
             self._write(event)
@@ -112,76 +103,87 @@ class Trail:
             self._update(event)
         elif op in (e.WRITE, e.MOVE, e.REMOVE, e.SYMLINK):
             self._write(event)
-        elif op == e.TARGET and self._last:
-            self._links[self._last] = os.path.normpath(
-                os.path.join(os.path.dirname(self._last), path)
-            )
         elif op == e.RESOLVE:
             self._resolve(event)
         elif op in (e.LIST, e.GLOB):
             self._input(Kind.ENTRIES if op == e.LIST else Kind.MATCHES, event)
         elif op == e.APPEND:
-            self._appended.setdefault(path, self._fact(Kind.APPENDED, event, b"+"))
-            self._note_written(path)
-            self._forget_glances(path)
-        elif op == e.VARIABLE and (Kind.VARIABLE, path) not in self._inputs:
-            self._inputs[Kind.VARIABLE, path] = facts.of_variable(path, self._environment)
-        self._network |= op == e.CONNECT
-        self._lost |= op == e.LOST
+            self._append(path, self._fact(Kind.APPENDED, event), event.status)
+        elif op == e.SOCKET and self._outputs.keys().isdisjoint(upwards(path)):
+            if event.status or path.startswith(b"@"):
+                self._unseen = self._unseen or f"what the server at {shown(path)} reads"
+            else:
+                self._look(Kind.TYPE, event)
+
+    def add(self, fact: Fact) -> None:
+        """An input that has no path."""
+        self._inputs.setdefault((fact.kind, fact.name), fact)
+
+    def resume(self, footprint: Footprint) -> None:
+        """Takes in the footprint of the thread's own checkpoint, which holds."""
+        self.absorb(footprint, resuming=True)
+        for key in [each for each in self.of_children if each[0] is Kind.ENTRIES]:
+            # Its state left out what the thread had written there by then.
+            flags = e.RELATIVE * (not self.of_children.pop(key).folder)
+            self.see(Event(e.LIST, key[1], flags, status_of(key[1])))
 
     def absorb(self, footprint: Footprint, *, resuming: bool = False) -> None:
-        """Of a child, or when `resuming` of the thread's own checkpoint."""
+        """Takes in a child's footprint."""
         self._network |= footprint.network
+        self._unseen = self._unseen or footprint.live
         self.expires_at = min(self.expires_at, footprint.expires_at)
-        for fact in facts.decode(footprint.facts) or former.facts_of(footprint, self.folder):
-            path = self._path_of(fact)
+        found = facts.decode(footprint.facts, *footprint.imports)
+        for fact in found or facts.of_format_2(footprint.stamp, self.folder):
+            kind, path = fact.kind, facts.path_of(fact, self.folder)
             if self._links and (target := self._behind_links(path, whole=True)) != path:
                 fact, path = replace(fact, name=target, folder=self.folder), target
-            if fact.kind is Kind.APPENDED:
-                self._appended.setdefault(path, fact)
-                if path in self._outputs:
-                    self._outputs[path].own = True
-            elif fact.kind is Kind.OUTPUT:
+            if kind is Kind.APPENDED:
+                self._add_rows(path, fact, states.start_of(fact.state))
+            elif kind in (Kind.OUTPUT, Kind.LATER):
                 if resuming:
                     self._note_written(path)
                 self._forget_glances(path)
                 existed = path in self._outputs and self._outputs[path].existed
-                self._outputs[path] = _Output(fact, existed, own=resuming and not fact.stamp)
-            elif (
-                fact.kind is Kind.VARIABLE
-                and self.set_variables
-                and path in (b"", *self.set_variables)
-            ):
-                self.see(Event(e.VARIABLE, path))
-            elif path not in self._outputs or fact.kind is Kind.ENTRIES:
-                _add(self._of_children, (fact.kind, path), fact)
+                own = resuming and not fact.stamp
+                self._outputs[path] = _Output(replace(fact, kind=Kind.OUTPUT), existed, own)
+            elif kind is Kind.ENVIRONMENT and self.set_variables:
+                own_start = [facts.of_variable(b"", self._environment)]
+                patterns = [os.fsdecode(each) for each in fact.name.split(b"\0") if each]
+                self.add(facts.without_variables(own_start, patterns)[0])
+            elif kind is Kind.VARIABLE and path in self.set_variables:
+                self.add(facts.of_variable(path, self._environment))
+            elif kind is not Kind.IGNORED and (path not in self._outputs or kind is Kind.ENTRIES):
+                _add(self.of_children, (kind, path), fact)
 
-    def settle(self, ignored: Collection[str], final: bool) -> list[Fact]:
+    def settle(
+        self, ignored: Collection[str], final: bool, most_bytes: float = limits.HASHED_FILE_BYTES
+    ) -> list[Fact]:
         """The facts, inputs first. They are `final` unless they are for a checkpoint.
 
-        This reads files.
+        This reads files, of up to `most_bytes` each.
         """
         self._note_changed_updates()
         outputs = self._outputs.copy()
-        found = dict(self._of_children)
+        found = dict(self.of_children)
         for trail, with_children in (*self.borrowed.items(), (self, False)):
-            for key, fact in trail._settled_inputs(ignored, with_children, final=final):
+            for key, fact in trail._settled_inputs(ignored, with_children, final, most_bytes):
                 _add(found, key, fact)
         self.expires_at = min(
             [self.expires_at, *(x.expires_at for x, too in self.borrowed.items() if too)]
         )
-        for path in list(self._timed):
-            if (Kind.CONTENTS, path) in found:
-                found.pop((Kind.TIME, path), None)
-        for path, fact in self._appended.copy().items():
-            if not exemptions.is_log(fact.name) and (status := status_of(path)):
-                found[Kind.APPENDED, path] = replace(fact, stamp=status[2])
+        looks.narrow(found, outputs)
+        for path, (fact, start) in self.appended.copy().items():
+            if path not in outputs and not is_ignored(fact, path, ignored):
+                found[Kind.APPENDED, path] = _with_rows(fact, path, start, final=final)
         gone = set()
         for path, output in outputs.items():
             fact = output.fact
             if output.own and not is_ignored(fact, path, ignored):
                 status = status_of(path)
-                fact = self._state(fact, path, status) if final else _unfinished(fact, path, status)
+                if final:
+                    fact = _with_state(fact, path, status, most_bytes)
+                else:
+                    fact = _unfinished(fact, path, status)
             if fact.state == MISSING and not output.existed:
                 gone.add(path)
             else:
@@ -192,10 +194,24 @@ class Trail:
             if not (gone and is_scratch(fact, path, gone)) and not is_ignored(fact, path, ignored)
         ]
 
-    def _path_of(self, fact: Fact) -> bytes:
-        if fact.folder or fact.kind is Kind.VARIABLE:
-            return fact.name
-        return self.folder if fact.name == b"." else self.folder + b"/" + fact.name
+    def _see_text(self, event: Event) -> None:
+        op, text = event.op, event.path
+        if op == e.TARGET and self._last:
+            folder = os.path.dirname(self._last)
+            self._links[self._last] = os.path.normpath(os.path.join(folder, text))
+        elif op in (e.ASK, e.INHERIT, e.VARIABLE):
+            name = text.rpartition(b"=")[2]
+            if (Kind.ENVIRONMENT, b"") not in self._inputs or harmless.is_variable(name):
+                self.add(facts.of_variable(name, self._environment))
+        elif op == e.UNSEEN:
+            self._unseen = self._unseen or shown(text)
+        self._network |= op == e.CONNECT
+
+    def _is_unseen_device(self, event: Event) -> bool:
+        """Shared memory that is only read counts as any file does, and so does its own."""
+        if event.op not in (e.READ, e.UPDATE, e.TRY) or event.path in self._outputs:
+            return False
+        return bool(event.status) and not (event.op == e.READ and b"/dev/shm/" in event.path)
 
     def _fact(self, kind: Kind, event: Event, state: bytes = NEVER) -> Fact:
         if event.flags & e.RELATIVE:
@@ -217,33 +233,30 @@ class Trail:
         self._input(Kind.CONTENTS, event)
         if (update := self._updates.get(event.path)) and update.op == e.TRY:
             self._updates[event.path] = replace(update, op=e.UPDATE)
-        if event.path in self._appended or (event.status and stat.S_ISFIFO(event.status[0])):
+        if event.path in self.appended or (event.status and stat.S_ISFIFO(event.status[0])):
             self._unread.pop((Kind.CONTENTS, event.path), None)
 
-    def _probe(self, event: Event) -> None:
-        path, foreign, names = event.path, event.flags & e.FOREIGN, self._names
-        kind = Kind.TYPE if _SIZES.isdisjoint(names) else Kind.SIZE
-        if not _TIMES.isdisjoint(names):
-            kind = Kind.TIME
-        elif foreign and event.status and stat.S_ISREG(event.status[0]):  # As by `make`.
-            kind = Kind.TIME
-            self._timed.add(path)
-        if path in self._outputs or (key := (kind, path)) in self._inputs:
+    def _look(self, kind: Kind, event: Event) -> None:
+        path, flags = event.path, event.flags
+        if path in self._outputs or (flags & e.GLANCE and path in self.appended):
             return
-        if kind is Kind.TYPE and not foreign and _ASKING.isdisjoint(names):
-            if path in self._appended:
-                return
-            self._glances.add(key)
-        self._inputs[key] = self._fact(kind, event, facts.outline(kind, event.status))
+        if (key := (kind, path)) not in self._inputs:
+            self._inputs[key] = self._fact(kind, event, states.outline(kind, event.status))
+            if flags & e.GLANCE:
+                self._glances.add(key)
+        if not flags & e.GLANCE:
+            self._glances.discard(key)
+            if not flags & e.FOREIGN:
+                self._own_looks.add(key)
 
     def _resolve(self, event: Event) -> None:
-        with e.muted():
-            for path in takewhile(self.folder.__ne__, upwards(event.path)):
-                new = (Kind.LINK, path) not in self._inputs and path not in self._outputs
-                if new and os.path.islink(path):
-                    state = facts.state_of(Kind.LINK, path, None)
-                    fact = self._fact(Kind.LINK, replace(event, path=path), state)
-                    self._inputs[Kind.LINK, path] = fact
+        self._look(Kind.TYPE, replace(event, flags=event.flags | e.GLANCE))
+        for path in list(takewhile(lambda x: x not in self._resolved, upwards(event.path))):
+            self._resolved.add(path)
+            if path not in self._outputs and (state := states.take(Kind.LINK, path, None)[0]):
+                self._inputs[Kind.LINK, path] = self._fact(
+                    Kind.LINK, replace(event, path=path), state
+                )
 
     def _behind_links(self, path: bytes, *, whole: bool) -> bytes:
         """A link that the thread has made may be scratch, where its target is not."""
@@ -251,6 +264,18 @@ class Trail:
             if start in self._links:
                 return self._links[start] + path[len(start) :]
         return path
+
+    def _append(self, path: bytes, fact: Fact, status: e.Status | None) -> None:
+        self._note_written(path)
+        self._forget_glances(path)
+        if not harmless.is_log(fact.name) and (status is None or stat.S_ISREG(status[0])):
+            self._add_rows(path, fact, status[2] if status else 0)
+
+    def _add_rows(self, path: bytes, fact: Fact, start: int) -> None:
+        if path not in self.appended or start < self.appended[path][1]:
+            self.appended[path] = fact, start
+        if path in self._outputs:
+            self._outputs[path].own = True
 
     def _update(self, event: Event) -> None:
         if output := self._outputs.get(event.path):
@@ -261,24 +286,29 @@ class Trail:
         elif event.op != e.NAMED or (Kind.CONTENTS, event.path) not in self._inputs:
             first = self._updates.pop(event.path, event)
             self._read(event)
+            first = replace(first, flags=first.flags | event.flags & e.JUST_CHANGED)
             self._updates[event.path] = event if first.op == e.NAMED else first
 
     def _write(self, event: Event) -> None:
         path, status = event.path, event.status
+        if path.endswith(b"/__pycache__"):  # It only explains why its folder's times have changed.
+            return self._note_written(path) if not status else None
         if (update := self._updates.pop(path, None)) and update.op != e.UPDATE:
             self._inputs.pop((Kind.CONTENTS, path), None)
         self._unread.pop((Kind.CONTENTS, path), None)
-        self._forget_glances(path)
+        makes_folder = event.op == e.WRITE and event.flags & e.TYPE_ONLY
+        self._forget_glances(path, of_subprocesses=bool(makes_folder))
         if event.op == e.MOVE:
             self._move_outputs(self._last, event)
-        self._note_written(path)
+        if not (makes_folder and status):
+            self._note_written(path)
         self._links.pop(path, None)
         self._last = path if event.op in (e.REMOVE, e.SYMLINK) else b""
-        if old := self._inputs.pop((Kind.TIME, path), None):  # It would never be the same again.
-            state = old.state.partition(b" ")[0] if old.state.startswith(b"f") else old.state[:1]
+        if old := self._inputs.pop((Kind.STATUS, path), None):  # It would never be the same again.
+            state = states.narrowed(old.state, Kind.SIZE)
             self._inputs[Kind.SIZE, path] = replace(old, kind=Kind.SIZE, state=state)
         if event.op == e.REMOVE and path not in self._outputs and not update:
-            fact = self._fact(Kind.TYPE, event, facts.outline(Kind.TYPE, status))
+            fact = self._fact(Kind.TYPE, event, states.outline(Kind.TYPE, status))
             self._inputs.setdefault((Kind.TYPE, path), fact)  # A fresh run may fail without it.
         if output := self._outputs.get(path):
             output.own = True
@@ -291,14 +321,17 @@ class Trail:
         self._written_in[folder].add(name)
 
     def _move_outputs(self, source: bytes, event: Event) -> None:
-        if source in self._outputs and not event.status and _is_folder(event.path):
+        if source in self._outputs and not event.status and os.path.isdir(event.path):
             for path in [each for each in self._outputs if each.startswith(source + b"/")]:
                 self._write(Event(e.WRITE, event.path + path[len(source) :], event.flags))
 
-    def _forget_glances(self, path: bytes) -> None:
-        if (key := (Kind.TYPE, path)) in self._glances:
-            self._glances.remove(key)
-            self._inputs.pop(key, None)
+    def _forget_glances(self, path: bytes, *, of_subprocesses: bool = False) -> None:
+        """Most programs look for a folder before they make it, and nothing shows why."""
+        for kind in looks.KINDS if self._glances or of_subprocesses else ():
+            key = kind, path
+            if key in self._glances or (of_subprocesses and key not in self._own_looks):
+                self._glances.discard(key)
+                self._inputs.pop(key, None)
 
     def _note_changed_updates(self) -> None:
         for path, event in list(self._updates.items()):
@@ -307,7 +340,7 @@ class Trail:
                 self._write(replace(event, op=e.WRITE))
 
     def _settled_inputs(
-        self, ignored: Collection[str], with_children: bool, *, final: bool
+        self, ignored: Collection[str], with_children: bool, final: bool, most_bytes: float
     ) -> Iterable[tuple[Key, Fact]]:
         provisional = {}
         read_in = {} if final else self._read_in()
@@ -316,49 +349,55 @@ class Trail:
             if fact is None or is_ignored(fact, path, ignored):
                 continue
             status = status_of(path)
-            if kind is Kind.ENTRIES and not final and path in self._written_in:
+            if kind is Kind.ENTRIES and not final and path in self._written_in and status:
                 own = exemptions.shapes(list(self._written_in[path]), read_in.get(path, ()))
-                provisional[key] = replace(fact, state=facts.state_of(kind, path, status, own))
+                provisional[key] = replace(fact, state=states.entries(path, own))
                 continue
             if status == event.status or (kind is Kind.ENTRIES and self._is_as_found(path)):
-                self._inputs[key] = self._state(fact, path, status)
+                self._inputs[key] = _with_state(fact, path, status, most_bytes)
             self._unread.pop(key, None)
-        children = list(self._of_children.items()) if with_children else []
+        children = list(self.of_children.items()) if with_children else []
         return [*(self._inputs | provisional).items(), *children]
-
-    @staticmethod
-    def _state(fact: Fact, path: bytes, status: e.Status | None) -> Fact:
-        stamp = facts.stamp_of(status)
-        state = facts.state_of(fact.kind, path, status)
-        return Fact(fact.kind, fact.name, fact.folder, state, stamp if state else 0)
 
     def _is_as_found(self, folder: bytes) -> bool:
         """For a folder whose times have changed: whether the thread's own writing explains that."""
-        paths = [folder + b"/" + each for each in list(self._written_in.get(folder, ()))]
-        written = [(path, self._outputs[path]) for path in paths if path in self._outputs]
-        return bool(written) and all(os.path.lexists(x) == each.existed for x, each in written)
+        names = list(self._written_in.get(folder, ()))
+        written = [(x, self._outputs.get(x)) for x in (folder + b"/" + each for each in names)]
+        kept = [os.path.lexists(path) == each.existed for path, each in written if each]
+        return (bool(kept) or b"__pycache__" in names) and all(kept)
 
     def _read_in(self) -> dict[bytes, list[bytes]]:
         """The names of the inputs that it has not written, by folder."""
         found = defaultdict(list)
-        for kind, path in (*self._inputs, *self._of_children):
+        for kind, path in (*self._inputs, *self.of_children):
             if kind is Kind.CONTENTS and path not in self._outputs:
                 found[os.path.dirname(path)].append(os.path.basename(path))
         return found
 
 
-def _is_folder(path: bytes) -> bool:
-    return facts.outline(Kind.TYPE, status_of(path)) == facts.FOLDER
-
-
 def _add(table: dict[Key, Fact], key: Key, fact: Fact) -> None:
-    if (known := table.setdefault(key, fact)).state != fact.state:
+    known = table.setdefault(key, fact)
+    if known.state != fact.state and not (known.stamp and known.stamp == fact.stamp):
         table[key] = replace(known, state=NEVER, stamp=0)
     elif fact.folder and not known.folder:  # It is checked in the folder too.
         table[key] = fact
 
 
+def _with_state(fact: Fact, path: bytes, status: e.Status | None, most_bytes: float) -> Fact:
+    return Fact(
+        fact.kind, fact.name, fact.folder, *states.take(fact.kind, path, status, most_bytes)
+    )
+
+
+def _with_rows(fact: Fact, path: bytes, start: int, *, final: bool) -> Fact:
+    """A checkpoint notes only how long the file is, as it would hash the same rows each time."""
+    if (status := status_of(path)) is None or status[2] < start:
+        return replace(fact, state=NEVER, stamp=0)
+    state = states.rows(path, start, status[2]) if final else b"+%d" % start
+    return replace(fact, state=state, stamp=status[2])
+
+
 def _unfinished(fact: Fact, path: bytes, status: e.Status | None) -> Fact:
     """A temporary file need not be there when the thread resumes."""
     temporary = status and exemptions.is_temporary(fact, path)
-    return replace(fact, state=NEVER if temporary else facts.outline(Kind.TYPE, status), stamp=0)
+    return replace(fact, state=NEVER if temporary else states.outline(Kind.TYPE, status), stamp=0)

@@ -1,19 +1,21 @@
-"""Credits a slot's events to the threads that are running. Too much is safe, and too little not."""
+"""Credits events to the threads that are running. Too much is safe, and too little is not."""
 
 import contextlib
 import os
 import re
+import stat
 import threading
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
 from typing import Protocol
 
 from msgspec.structs import replace
 
 from dots._footprints import events as e
-from dots._footprints import facts, hooks, hosts, named
+from dots._footprints import harmless, hooks, looks, named, states
 from dots._footprints.audit import AuditObserver
 from dots._footprints.events import Event, Observer
+from dots._footprints.later import LaterWrites
 from dots._footprints.native import NativeObserver
 from dots._footprints.trail import Trail
 from dots._os import system
@@ -25,65 +27,59 @@ _EVERYONE = ""
 
 
 class Listener(Protocol):
+    later: dict[bytes, LaterWrites] | None  # For each of its checkpoints.
+
     def hear(self, event: Event) -> None: ...
-
-    def asks_sizes(self) -> bool: ...
-
-    def wants_variable(self, name: bytes, *, by_user: bool) -> bool: ...
 
 
 class Watcher:
     """Before the listeners change, `drain` under the lock."""
 
-    def __init__(self, lock: threading.RLock, cache: Path) -> None:
+    def __init__(self, lock: threading.RLock, divert: Callable[[Event], bool]) -> None:
+        """`divert` may take an event for itself, which no listener then hears."""
         self.listeners: list[Listener] = []
         self.folder = b""
-        self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as a module.
-        self._lock, self._detached = lock, False
-        self._prefixes = self._skipped = hosts.prefixes(cache)
+        self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as some code.
+        self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
+        self.appending: dict[int, Event] = {}  # Descriptors that may still be open for that.
+        self.is_detached = False  # In a process that a thread has forked.
+        self._lock, self._divert = lock, divert
+        self._harmless = self._skipped = harmless.folders()
         self._above: set[bytes] = set()
         self._filling: list[Trail] = []
-        self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
-        self._sources: dict[bytes, Event] = {}  # Python files that were just probed.
-        self._noted: set[bytes] = set()  # Variables, since the last drain.
+        self._sources: dict[bytes, Event] = {}  # Python files that subprocesses have just probed.
+        self._replacers: set[int] = set()  # Processes.
+        self._logs: set[bytes] = set()
+        self._hears_changes = False
         self.observer: Observer
         try:
-            always = [x for x in self._prefixes if re.search(rb"^/(proc|sys)/|/lib(64)?/$", x)]
-            self.observer = NativeObserver(always)
-        except (OSError, AttributeError):
-            self.observer = AuditObserver(lambda: any(each.asks_sizes() for each in self.listeners))
+            self.observer = NativeObserver()
+        except OSError:
+            self.observer = AuditObserver()
         self.has_events = self.observer.has_events
         e.observers.append(self.observer)
-        hooks.watch_imports(self._module_found)
-        hooks.watch_variables(self._variable_read)
-        hooks.follow_subprocesses()
+        hooks.hide_code(self.observer, self._keep_for_everyone)
+        hooks.hide_logs(self._logs.add)
+        hooks.watch_variables(self.observer)
+        looks.flag_helpers(self.observer.set_manner)
 
     def move_to(self, folder: bytes) -> None:
-        """The folder in which threads start. It is never the host's, wherever it lies."""
+        """The folder in which threads start. All in it counts, wherever it lies."""
         if (folder := slashed(folder)).rstrip(b"/") == self.folder:
             return
-        with self._lock:
+        with self._lock, e.muted():
             self.drain()
             self.folder = folder.rstrip(b"/")
             self.observer.set_folder(folder)
-            self._skipped = tuple(x for x in self._prefixes if not (folder + b"/").startswith(x))
-            with e.muted():
-                ends = [Path(os.fsdecode(each)) for each in (folder, hosts.temporary_folder())]
-            self._above = {
-                slashed(os.fsencode(each)) for end in ends for each in (end, *end.parents)
-            }
+            self._skipped = tuple(x for x in self._harmless if not (folder + b"/").startswith(x))
+            busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~")
+            ends = [Path(os.fsdecode(each)) for each in busy]
+            self._above = {slashed(os.fsencode(x)) for end in ends for x in (end, *end.parents)}
 
     def skip(self, folder: bytes) -> None:
-        if (prefix := slashed(folder) + b"/") not in self._prefixes:
-            self._prefixes, self._skipped = (*self._prefixes, prefix), (*self._skipped, prefix)
-
-    def detach(self) -> None:
-        """In a process that a thread has forked, which leaves the log to the slot."""
-        self._detached = True
-
-    def listen(self, listener: Listener) -> None:
-        self.listeners.append(listener)
-        self._noted.clear()
+        """One of DOTS's own."""
+        if (prefix := slashed(folder) + b"/") not in self._harmless:
+            self._harmless, self._skipped = (*self._harmless, prefix), (*self._skipped, prefix)
 
     def stop(self, listener: Listener) -> None:
         if listener in self.listeners:
@@ -92,28 +88,46 @@ class Watcher:
     def drain(self) -> None:
         if not self.has_events():
             return
-        self._noted.clear()
-        for event in self.observer.take():
-            if event.path.endswith((b".py", b".pyc")):
-                event = self._as_source(event)
-            if event.op >= e.TARGET or self._is_data(event):
-                for listener in self.listeners:
-                    listener.hear(event)
-                for trail in self._filling:
-                    trail.see(event)
+        before = self.observer.set_manner(-1, e.MUTED)
+        try:
+            for event in self.observer.take():
+                if event.op == e.COMMAND:
+                    self._pass_on_all(named.of_command(event, self.folder))
+                elif self._counts(event := self._as_source(event)) and not self._divert(event):
+                    self._pass_on(event)
+        finally:
+            self.observer.set_manner(0, before)
+
+    def see_named(self, values: Iterable[object]) -> None:
+        """Takes it that what the values name may be used unseen. Call under the lock."""
+        with e.muted():
+            self._pass_on_all(named.events(values, self.folder))
+
+    def guard(self, listener: Listener, scope: bytes, later: LaterWrites | None) -> None:
+        """From now on its changes to files are added to that checkpoint, or to none."""
+        others = {k: v for k, v in (listener.later or {}).items() if k != scope}
+        listener.later = others | {scope: later} if later else others
+        if later and not self._hears_changes:
+            self._hears_changes = True
+            hooks.watch_changes(self._guards, self._before_change)
+
+    def send_later_writes(self, *, last: bool = False) -> None:
+        for later in self._guards():
+            later.send(last=last)
+
+    # What stays in the process for later threads.
 
     @contextlib.contextmanager
     def filling(self, name: Hashable) -> Iterator[None]:
         """What the block reads is kept under this name."""
-        if self._detached:
+        if self.is_detached:
             yield
             return
         with self._lock:
             self.drain()
-            self._noted.clear()
             self._filling.append(trail := self.kept.get(name) or self._new_trail())
         try:
-            with e.muted(False):
+            with e.manner(0, e.MUTED):
                 yield
         finally:
             with self._lock:
@@ -137,57 +151,104 @@ class Watcher:
                 self.open_files[descriptor] = inode, (its := Trail(trail.folder, {}))
                 its.see(event)
 
-    def see_named(self, trail: Trail, values: Iterable[object]) -> None:
-        with e.muted():
-            for event in named.events(values, self.folder):
-                if self._is_data(event):
-                    trail.see(event)
+    def open_for_appending(self) -> list[Event]:
+        """The files to which a thread could append without opening them, as they are now."""
+        found = []
+        for descriptor, event in list(self.appending.items()):
+            with e.muted():
+                status = e.status_of(event.path)
+            if status and _is_open_on(descriptor, status[1]):
+                found.append(replace(event, status=status, flags=event.flags & e.RELATIVE))
+            else:
+                del self.appending[descriptor]
+        return found
 
-    def _as_source(self, event: Event) -> Event:
-        """Python probes a module's source, and then reads the compiled copy in its place."""
-        if event.op == e.PROBE:
-            if len(self._sources) > 100:
-                self._sources.clear()
-            self._sources[event.path] = event
-        found = event.op == e.READ and _COMPILED.fullmatch(event.path)
-        probe = found and self._sources.get(b"%s/%s.py" % found.groups())
-        return replace(probe, op=e.READ) if probe else event
-
-    def _is_data(self, event: Event) -> bool:
-        """It also tidies the path, and notes what concerns the whole slot."""
-        path = event.path = _UNTIDY.sub(b"", event.path) or b"/"
-        if event.op == e.PROBE and path in self._above:
-            return False
-        if hosts.belongs_to_host(_plain(path) if b".." in path else path, self._skipped):
-            return False
-        if event.number >= 0 and event.status and not event.flags & e.FOREIGN:
-            facts.descriptors[event.number] = event.status[1]
-        return True
+    def _keep_for_everyone(self, file: str) -> None:
+        path = slashed(os.path.abspath(os.fsencode(file)))
+        with self._lock, e.muted():
+            if not self.is_detached and self._counts(
+                event := Event(e.READ, path, 0, e.status_of(path))
+            ):
+                self.kept.setdefault(_EVERYONE, self._new_trail()).see(event)
+                self._pass_on(event)
 
     def _new_trail(self) -> Trail:
         return Trail(self.folder, dict(system.environment))
 
-    def _module_found(self, file: str) -> None:
-        """Once imported it stays, for any later thread."""
-        path = slashed(os.path.abspath(os.fsencode(file)))
-        if not (self._detached or hosts.belongs_to_host(path, self._skipped)):
-            with self._lock, e.muted():
-                event = Event(e.READ, path, 0, e.status_of(path))
-                self.kept.setdefault(_EVERYONE, self._new_trail()).see(event)
-                for each in self.listeners:
-                    each.hear(event)
+    # One event.
 
-    def _variable_read(self, name: bytes, by_user: bool) -> None:
-        if name not in self._noted and (
-            (by_user and self._filling and not hosts.is_volatile(name))
-            or any(each.wants_variable(name, by_user=by_user) for each in self.listeners)
-        ):
-            self.observer.note(e.VARIABLE, name)
-            self._noted.add(name)
+    def _pass_on_all(self, events: Iterable[Event]) -> None:
+        for event in events:
+            if self._counts(event) and not self._divert(event):
+                self._pass_on(event)
 
+    def _pass_on(self, event: Event) -> None:
+        for listener in self.listeners:
+            listener.hear(event)
+            if listener.later and event.op in e.CHANGES:
+                for later in listener.later.values():
+                    later.see(event)
+        for trail in self._filling:
+            if event.op != e.ASK or not harmless.is_variable(event.path):
+                trail.see(event)
 
-def _plain(path: bytes) -> bytes:
-    return slashed(os.path.normpath(path))
+    def _guards(self) -> list[LaterWrites]:
+        listeners = () if self.is_detached else self.listeners
+        return [later for each in listeners if each.later for later in each.later.values()]
+
+    def _before_change(self, event: Event) -> None:
+        for later in self._guards():
+            with self._lock:
+                later.see(event)
+            later.send(wait=True)
+
+    def _as_source(self, event: Event) -> Event:
+        """Another Python probes a module's source, and then reads its compiled copy."""
+        if not event.path.endswith((b".py", b".pyc")):
+            return event
+        if event.op == e.PROBE:
+            if len(self._sources) > 10_000:
+                self._sources.clear()
+            self._sources[_UNTIDY.sub(b"", event.path)] = event
+        found = event.op == e.READ and _COMPILED.fullmatch(_UNTIDY.sub(b"", event.path))
+        probe = found and self._sources.get(b"%s/%s.py" % found.groups())
+        return replace(probe, op=e.READ) if probe else event
+
+    def _counts(self, event: Event) -> bool:
+        """It also tidies the event, and notes what concerns the whole process."""
+        op, path, flags = event.op, event.path, event.flags
+        if op >= e.TARGET:
+            name = path.rpartition(b"=")[2]
+            return op not in (e.VARIABLE, e.INHERIT) or not harmless.is_variable(name)
+        if op == e.SOCKET and harmless.is_socket(path):
+            return False
+        if b"/." in path or b"//" in path or path.endswith(b"/"):
+            path = event.path = _UNTIDY.sub(b"", path) or b"/"
+        plain = slashed(os.path.normpath(path)) if b".." in path else path
+        if op in (e.PROBE, e.RESOLVE) and plain in self._above and not flags & e.FOR_TIME:
+            return op == e.RESOLVE
+        if harmless.is_path(plain, self._skipped):
+            return op == e.WRITE and path.endswith(b"/__pycache__")
+        if flags & e.FOREIGN:
+            self._note_program(event)
+        elif harmless.is_pythons(plain) or (op == e.PROBE and plain in self._logs):
+            return False
+        elif op == e.LOAD:
+            return not harmless.is_part_of_libc(path)
+        elif event.number >= 0 and op == e.APPEND and not harmless.is_log(path):
+            self.appending[event.number] = event
+        elif event.number >= 0 and event.status and stat.S_ISREG(event.status[0]):
+            states.descriptors[event.number] = event.status[1]
+        return True
+
+    def _note_program(self, event: Event) -> None:
+        if event.op == e.RUN and event.status:
+            if len(self._replacers) > 1000:
+                self._replacers.clear()
+            known = harmless.REPLACERS(os.path.basename(event.path))
+            (self._replacers.add if known else self._replacers.discard)(event.number)
+        elif event.op == e.PROBE and event.number in self._replacers:
+            event.flags |= e.GLANCE
 
 
 def _is_open_on(descriptor: int, inode: int) -> bool:

@@ -11,6 +11,7 @@ import sys
 import warnings
 from typing import NamedTuple
 
+from dots._footprints.events import muted
 from dots._keys import origins
 from dots._keys.data import digest, plain
 
@@ -48,7 +49,7 @@ def source(name: str) -> Source | None:
         return _read[name][2]
     if file:
         try:
-            with open(file, "rb") as stream:
+            with muted(), open(file, "rb") as stream:
                 text = stream.read()
         except OSError:
             return None
@@ -75,7 +76,7 @@ def _modified_ns(file: str | None) -> int:
 def script_text() -> bytes:
     """Empty in a REPL or notebook. It is read once, since a script may be edited while it runs."""
     main = sys.modules["__main__"]
-    with contextlib.suppress(AttributeError, OSError):
+    with muted(), contextlib.suppress(AttributeError, OSError):
         return main.__loader__.get_data(main.__file__)  # type: ignore[union-attr, no-any-return]
     given = sys.orig_argv[: len(sys.orig_argv) - len(sys.argv) + 1]
     return os.fsencode(given[-1]) if given and sys.argv[:1] == ["-c"] else b""

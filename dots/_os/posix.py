@@ -24,6 +24,20 @@ LINUX = sys.platform == "linux" and os.environ.get("DOTS_PORTABLE", "0") in ("",
 _PR_SET_PDEATHSIG = 1
 _M_ARENA_MAX = -8
 _PUNCH_HOLE = 3  # And keep the size.
+_HERE, _ASK_THE_SERVER = -100, 0x2000
+_SET_SIGNAL, _SET_LEASE = 10, 1024
+_OVERLAY = 0x794C7630
+_IN_MEMORY = {0x01021994, 0x858458F6, 0x958458F6}  # tmpfs, ramfs and hugetlbfs.
+# With ext4, XFS, Btrfs and ZFS.
+_LOCAL = {
+    0xEF53,
+    0x58465342,
+    0x9123683E,
+    0x2FC12FC1,
+    _OVERLAY,
+    *_IN_MEMORY,
+}
+_file_systems: dict[int, int] = {}  # Their kinds, by device.
 _SYNCED_BYTES = 2**21
 _WRITE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -340,7 +354,7 @@ def _become_child(
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor, file in outputs.items():
             os.dup2(file.fileno(), descriptor)
-        os.closerange(3, os.sysconf("SC_OPEN_MAX"))
+        os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
         _end_with_parent()
         if os.getppid() == parent:
             run()
@@ -362,6 +376,54 @@ def status(path: bytes | int | Path) -> tuple[int, int, int, int, int]:
     return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
+def fresh_status(path: bytes) -> tuple[int, int, int, int, int]:
+    """The same, from the file's server if it has one. NFS answers `stat` from a cache."""
+    found = _stat(path)
+    if LINUX and _file_system(found.st_dev, path) not in _LOCAL:
+        import ctypes
+
+        with contextlib.suppress(AttributeError):
+            _libc().statx(_HERE, path, _ASK_THE_SERVER, 0x7FF, ctypes.create_string_buffer(256))
+        found = _stat(path)
+    return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def expose_writes(descriptor: int) -> bool:
+    """Makes sure that the next write to the file moves its times. False if that cannot be done.
+
+    Through a shared map, only the first write to a page does so, until that page is written back.
+    """
+    if not LINUX or (kind := _file_system(os.fstat(descriptor).st_dev, descriptor)) in _IN_MEMORY:
+        return False
+    try:  # A lease is refused while anyone has the file open for writing. That is quick to ask.
+        fcntl.fcntl(descriptor, _SET_SIGNAL, _NUDGE)
+        fcntl.fcntl(descriptor, _SET_LEASE, fcntl.F_RDLCK)
+        fcntl.fcntl(descriptor, _SET_LEASE, fcntl.F_UNLCK)
+    except OSError:
+        try:
+            os.fsync(descriptor) if kind == _OVERLAY else write_back(descriptor, 0, 0, wait=True)
+        except OSError as error:
+            return error.errno in (errno.EINVAL, errno.EROFS)  # Nothing can be written there.
+    return True
+
+
+def _file_system(device: int, file: bytes | int) -> int:
+    if (kind := _file_systems.get(device)) is None:
+        import ctypes
+
+        found = (ctypes.c_long * 32)()
+        (_libc().fstatfs if isinstance(file, int) else _libc().statfs)(file, found)
+        kind = _file_systems[device] = found[0] % 2**32
+    return kind
+
+
+@functools.cache
+def _libc() -> Any:
+    import ctypes
+
+    return ctypes.CDLL(None)
+
+
 def remove(path: Path) -> None:
     path.unlink(missing_ok=True)
 
@@ -370,13 +432,6 @@ def output_file() -> IO[bytes]:
     """A temporary file to which any number of processes append."""
     fcntl.fcntl(file := tempfile.TemporaryFile(), fcntl.F_SETFL, os.O_APPEND)  # noqa: SIM115
     return file
-
-
-def shared_memory(name: str, size_bytes: int) -> str:
-    """Returns a path by which this process's descendants can map it. Only Linux has this."""
-    descriptor = os.memfd_create(name)
-    os.ftruncate(descriptor, size_bytes)
-    return f"/proc/{os.getpid()}/fd/{descriptor}"
 
 
 def discard_start(descriptor: int, size_bytes: int) -> bool:

@@ -1,23 +1,36 @@
-"""Gets observer.c into a worker. That is possible only as its process starts."""
+"""Gets the native observer into a worker as its process starts, and keeps it from subprocesses."""
 
 import os
+import platform
 import sys
+from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 
 from dots._os import system
 
-_NAME = f"_observer.cpython-{sys.version_info[0]}{sys.version_info[1]}-*.so"
+linux_release = platform.release
+
+
+def library() -> Path | None:
+    """None unless it was built, and can be used on this system."""
+    path = Path(__file__).with_name(f"_observer{EXTENSION_SUFFIXES[0]}")
+    return path if system.LINUX and path.exists() else None
+
+
+def _entries() -> dict[str, str]:
+    if (path := library()) is None:
+        return {}
+    if " " in str(path):  # A space ends an entry of the one list, but not of the other.
+        return {"LD_LIBRARY_PATH": str(path.parent), "LD_PRELOAD": path.name}
+    return {"LD_PRELOAD": str(path)}
 
 
 def environment() -> dict[str, str]:
-    """This process's, with the library added if it was built."""
+    """This process's, with the library added."""
     variables = dict(os.environ)
-    library = next(Path(__file__).parent.glob(_NAME), None)
-    if system.LINUX and library and library.name not in variables.get("LD_PRELOAD", ""):
-        spaced = " " in str(library)  # A space ends an entry of the one list, but not of the other.
-        entries = {"LD_LIBRARY_PATH": library.parent} if spaced else {}
-        for name, entry in (entries | {"LD_PRELOAD": library.name if spaced else library}).items():
-            variables[name] = ":".join(filter(None, [variables.get(name), str(entry)]))
+    for name, entry in _entries().items():
+        if not variables.get(name, "").endswith(entry):
+            variables[name] = f"{variables[name]}:{entry}" if name in variables else entry
     return variables
 
 
@@ -25,3 +38,12 @@ def restart_if_needed() -> None:
     """Runs this process's command line again in its place."""
     if (variables := environment()) != os.environ and sys.argv[0] not in ("", "-"):
         os.execve(sys.executable, [sys.executable, *sys.orig_argv[1:]], variables)
+
+
+def hide() -> None:
+    """Puts the variables back as they were. A program on another libc could not load it."""
+    for name, entry in _entries().items():
+        if os.environ.get(name) == entry:
+            del os.environ[name]
+        elif name in os.environ:
+            os.environ[name] = os.environ[name].removesuffix(f":{entry}")

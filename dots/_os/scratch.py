@@ -19,7 +19,7 @@ LEFTOVER = ".leftover"  # Ends the name of a file that holds the path of a tempo
 
 class Scratch:
     def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="dots-"))
+        self.path = Path(tempfile.mkdtemp(".scratch", "dots-"))
         command = [sys.executable, "-P", "-m", __name__, str(self.path)]
         self._call_off = system.start_after_death(command)
 

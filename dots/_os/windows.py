@@ -325,6 +325,14 @@ def status(path: bytes | int | Path) -> tuple[int, int, int, int, int]:
     return stat.S_IFMT(found.st_mode), found.st_ino, found.st_size, found.st_mtime_ns, changed_ns
 
 
+fresh_status = status
+
+
+def expose_writes(descriptor: int) -> bool:
+    """A write through a map may leave a file's times as they are."""
+    return False
+
+
 def remove(path: Path) -> None:
     """One that is open or mapped stays, for a later try."""
     with contextlib.suppress(FileNotFoundError, PermissionError):

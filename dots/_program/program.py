@@ -14,11 +14,12 @@ from dots._calls.joining import join_children
 from dots._calls.session import Caller, OsWaiter, Session
 from dots._code.package import Packer
 from dots._errors import DotsError
+from dots._footprints.events import MUTED, muted
 from dots._frames.client import Client
 from dots._os import submitted
 from dots._os.embedded import Embedding
 from dots._os.own_worker import OwnWorker, default_slots
-from dots._program import script, terminal
+from dots._program import main, script, terminal
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
@@ -46,13 +47,16 @@ class Program(Session):
         A submitted program's job is the one on its default cluster.
         """
         self._own_slots = slots or (default_slots() if embed else 0)
-        job = script.new_job(access_file.parent, own_worker=embed)
+        with muted():
+            job = script.new_job(access_file.parent, own_worker=embed)
         job.id, life = (submitted.take() if is_default else None) or (job.id, 0)
         self._connection = connection = Connection(job.id, access_file, self, life)
         super().__init__(job.id, Client(connection.send), connection.lock, access_file, None)
         self.job = job
         self.pid = os.getpid()
         self._main = script.main_parent(self)
+        if main.observed:
+            self._main.observe_files()
         self._embed, self._is_default = embed, is_default
         self._insists_on_worker = slots is not None
         self._worker: OwnWorker | None = None
@@ -89,6 +93,10 @@ class Program(Session):
         beside = self.access_file.parent  # An access file may be a copy, in any folder.
         return (beside if self.job.anchor else state_folder()) / "files"
 
+    def own_folders(self) -> list[Path]:
+        folder = self.access_file.parent.absolute()
+        return [folder / "blobs", folder.resolve() / "blobs", self.files_folder().absolute()]
+
     def notify(self, text: str) -> None:
         terminal.say(text)
 
@@ -112,11 +120,15 @@ class Program(Session):
             if self._worker:
                 self._worker.signal_stop()
             error = None if finished else sys.exception() or getattr(sys, "last_value", None)
+            # Live results outlast only a run that is known to have failed.
+            ended = finished or script.interactive() or not (error or script.exit_failed())
             if self.is_connected():
+                for each in main.observed:
+                    each.catch_up(last=True)
                 fault = None if error is None else failures.fault_of(error)
                 with contextlib.suppress(DotsError):
                     timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
-                    self.ask(lambda request: m.Bye(request, finished, fault), timeout_s)
+                    self.ask(lambda request: m.Bye(request, finished, fault, ended), timeout_s)
             self._disconnect()
             self._report_reuse()
             if isinstance(error, KeyboardInterrupt) and self._is_default and self.job.name:
@@ -151,6 +163,9 @@ class Program(Session):
             self.client.flush()  # Calls that were waiting for these results.
 
     def tick(self) -> float:
+        for each in main.observed:
+            each.watcher.observer.set_manner(0, MUTED)  # It may have begun after this OS thread.
+            each.catch_up()
         if self._worker and not self._leaving:
             self._worker.revive()
         before, self._ticked_at = self._ticked_at, time.monotonic()
@@ -180,6 +195,8 @@ class Program(Session):
 
     def _run(self) -> None:
         try:
+            for each in main.observed:
+                each.watcher.observer.set_manner(0, MUTED)
             self._connection.serve()
         except Exception as error:
             known = isinstance(error, DotsError)

@@ -161,6 +161,10 @@ def _noting_exit(status: str | int | None = None, /) -> NoReturn:
 sys.exit = _noting_exit
 
 
+def exit_failed() -> bool:
+    return any(each not in (None, 0) for each in _exit_codes)
+
+
 def ended_cleanly() -> bool:
     """For exit handlers. When in doubt it says no, which keeps the checkpoints."""
     if interactive() or hasattr(sys, "last_value"):

@@ -98,6 +98,7 @@ class Usage(Struct):
 
 
 FRESH = "DOTS_FRESH"  # In `Rerun.changed`, for a run that was told to start over.
+UNSEEN = "DOTS cannot see "  # And this begins what a live result rested on.
 
 
 class Rerun(Struct):

@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 from dots._protocol.limits import KEPT_ARGUMENT_BYTES
 
 # Raise this with any change below. It leads each frame, so that all versions can read it.
-VERSION = (9).to_bytes(2)
+VERSION = (10).to_bytes(2)
 
 Id = Annotated[bytes, Meta(min_length=16, max_length=16)]
 BlobId = Annotated[bytes, Meta(min_length=24, max_length=24)]
@@ -27,6 +27,7 @@ MaybeId = Annotated[bytes, Meta(max_length=16)]
 # Digests of the code and of the globals, as format 2 had them, and of all that it left out.
 Recipe = Annotated[bytes, Meta(max_length=48)]
 Resources = tuple[tuple[Name, Amount], ...]
+Variables = tuple[tuple[bytes, bytes | None], ...]
 
 MEMORY = ""  # The resource that counts bytes of memory. No user can give that name.
 MAIN = 0  # The attempt number that stands for the main program.
@@ -90,10 +91,10 @@ class Call(Record):
     lineage: MaybeId = b""  # Names the call whatever its code, to find an earlier checkpoint.
     parameters: tuple[Name, ...] = ()
     checksums: tuple[Count, ...] = ()  # A checksum of the argument for each parameter.
-    variables: tuple[tuple[bytes, bytes | None], ...] = ()  # What its parents have set or deleted.
-    emptied: tuple[bytes, ...] = ()  # Files that they have just written.
+    variables: Variables = ()  # What its parents have set or deleted.
     max_age_s: Amount | None = None
     ignored: tuple[Name, ...] = ()  # Patterns of paths.
+    ignored_variables: tuple[Name, ...] = ()
     for_checkpoint: bool = False  # Though it is not shared, an ancestor saves its footprint.
     reuse_only: bool = False  # It has no arguments, and so cannot run.
     sketch: MaybeId = b""  # Of its arguments, by which an inline fork knows that it is recorded.
@@ -136,6 +137,14 @@ class Footprint(Struct, array_like=True, gc=False, frozen=True):
     expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
     network: bool = False
     stamp: bytes = b""  # What format 2 had in place of facts.
+    live: Name = ""  # What DOTS could not see. Such a result is kept only for its run's resumes.
+    # Facts about what modules have read. Once they have held in a job, they do until its end.
+    imports: tuple[bytes, ...] = ()
+
+    def is_blank(self) -> bool:
+        """Whether there is nothing but its imports."""
+        plain = not (self.marked or self.facts or self.network or self.stamp or self.live)
+        return plain and self.expires_at == math.inf
 
 
 NOTHING, PER_CONTEXT = Footprint(), Footprint(marked=True)
@@ -174,7 +183,7 @@ class Recorded(Record):
 
 
 class Kept(Record):
-    """The result of a call that ran inline, and so has no footprint."""
+    """The result of a call that ran inline, and so has no facts of its own."""
 
     key: Id
     sketch: MaybeId
@@ -326,6 +335,20 @@ class LookUp(Message):
     keys: tuple[Id, ...]
     formers: tuple[Id, ...]  # Format 2's keys, if those were sure.
     counts: bool  # As reuse.
+    variables: Variables = ()
+
+
+class Appending(Message):
+    """A file to which threads append has been found at this size. See _worker/appends.py.
+
+    The answer says whether a recorded result's rows can still be its own.
+    """
+
+    request: Count
+    path: bytes
+    size_bytes: Count
+    is_short: bool = False  # It lacks some that were recorded.
+    end_bytes: Count | None = None  # Of the rows, if an earlier job appended them.
 
 
 class ListResults(Message):
@@ -370,6 +393,7 @@ class Bye(Message):
     request: Count
     clean: bool
     fault: Fault | None = None  # What ended it.
+    ends_run: bool = True  # No later start resumes it, so its live results are not kept.
 
 
 class Awaiting(Message):
@@ -508,6 +532,7 @@ class Keep(Message):
     calls: Calls
     results: tuple[Kept, ...]
     shared: Count = 0  # Forks that got the result of an equal one.
+    imports: tuple[bytes, ...] = ()  # The whole footprint of each.
 
 
 class ListSketches(Message):
@@ -677,6 +702,7 @@ class Reply(Message):
     chunk: bytes = b""
     checkpoint: Checkpoint | None = None
     source: Source | None = None
+    imports: tuple[bytes, ...] = ()  # Of the results in the answer to a `LookUp`.
 
 
 class Finished(Message):
@@ -760,7 +786,7 @@ ToCommander = (
     Hello | BlobRequest | Fork | Drop | Load | Save | Discard | Bye | Resume | Started | Timing
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListSketches | ListResults
-    | FromHost | Pace | Shown | Retiring | Awaiting
+    | FromHost | Pace | Shown | Retiring | Awaiting | Appending
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize

@@ -10,7 +10,7 @@ from typing import Any
 from dots._blobs.store import Store
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
 from dots._footprints.events import muted
-from dots._footprints.hosts import is_users_file
+from dots._footprints.harmless import is_users_file
 from dots._protocol.messages import NOTHING, PER_CONTEXT, Ending, Fault, Footprint, Outcome
 from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack

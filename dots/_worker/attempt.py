@@ -19,6 +19,7 @@ from dots._calls.session import Caller, Session
 from dots._code.loaded import Loaded, SavedGlobals
 from dots._errors import DotsError, Stop
 from dots._footprints import facts
+from dots._footprints.later import Amend
 from dots._keys.reach import Reach, same
 from dots._os import processes
 from dots._os.variables import Changes, Environment
@@ -108,8 +109,11 @@ class Attempt(Caller):
     def variables(self) -> Changes:
         return self.tracker.changes()
 
-    def emptied(self) -> tuple[bytes, ...]:
-        return self.tracker.emptied()
+    def imports(self) -> tuple[bytes, ...]:
+        return self.tracker.imports()
+
+    def guard(self, scope: bytes, footprint: m.Footprint, amend: Amend | None) -> None:
+        self.tracker.guard(scope, footprint, amend)
 
     def slot_cache(self) -> dict[Any, Any]:
         return self.tracker.use_slot_cache()
@@ -214,6 +218,7 @@ class Attempt(Caller):
         try:
             value, self._pins = self._call(loaded, args, kwargs)
         except Exception as error:
+            self._check_programs()
             if call.kind is m.Kind.STAGE and isinstance(error, Lost):
                 return self._refusal(step, error)
             if call.kind:
@@ -224,10 +229,23 @@ class Attempt(Caller):
             failures.note_call(error, call.function, as_given(loaded.function, args), kwargs)
             raise
         footprint = self._final_footprint(marked=self.marked)
+        if self.tracker.lingers:
+            self._check_programs()
         if self.assignment.recorded and self.assignment.verify and not self.changed:
             self._compare(value, self.assignment.recorded.value, loaded)
         slack_s = self.inliner.slack_s(footprint)
         return m.Outcome(m.Ending.RETURNED, value, footprint, "", self._replayed, slack_s)
+
+    def _check_programs(self) -> None:
+        """A script may have gone on without the one that was refused."""
+        with self.session.lock:
+            self._equipment.tracking.watcher.drain()
+        if program := self.tracker.refused:
+            raise DotsError(
+                f"{self.address.function} cannot run {program}, which is setuid and would not get "
+                "its rights while DOTS observes what starts it; start it directly from Python, or "
+                'fork with ignore_files="*", which leaves all subprocesses unobserved'
+            )
 
     def _call(self, loaded: Loaded, args: Any, kwargs: Any) -> Packed:
         call = self.assignment.call
@@ -250,17 +268,22 @@ class Attempt(Caller):
 
     def _reuse(self, recorded: m.Recorded, stage: Stage) -> m.Outcome | None:
         footprint, call = recorded.footprint, self.assignment.call
-        found = facts.decode(footprint.facts)
+        found, imports = facts.decode(footprint.facts), footprint.imports
+        if ignored := call.ignored_variables:  # The option may be new.
+            found, imports = facts.without_variables(found + facts.decode(*imports), ignored), ()
         folder, environment = stage.setting_of(call)
-        self.changed, renewed = facts.check(found, folder, environment, call.emptied)
+        self.changed, renewed = facts.check(found, folder, environment, ignored)
+        if imports and not self.changed:
+            self.changed, _ = facts.check(facts.decode(*imports), folder, environment)
+        runs, earlier = bool(self.changed), recorded.job != self.session.job.id
+        gone = self._equipment.tracking.appends.missing(found, folder, earlier=earlier, runs=runs)
+        self.changed = self.changed or gone
         if self.changed or self.assignment.verify:
             return m.Outcome(m.Ending.MISSED) if call.reuse_only else None
-        if name := facts.shrunken(found, folder):
-            self.session.notify(
-                f"{call.function} is reused, so {name} lacks what it had appended there; return "
-                "such rows, or write a file for each thread"
+        if renewed or ignored:
+            footprint = replace(
+                footprint, facts=facts.encode(found) if found else b"", imports=imports
             )
-        footprint = replace(footprint, facts=facts.encode(found)) if renewed else footprint
         return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
 
     def _final_footprint(self, *, marked: bool) -> m.Footprint:
@@ -317,6 +340,7 @@ class Attempt(Caller):
                 "a recorded thread gets a read-only copy of a memmap, as a reused result would "
                 "write nothing; fork with checkpoint=False, or return the values"
             )
+        self.tracker.send_later_writes()
         failures.skip_frames(error, globals())
         self.faults = (failures.fault_of(error),)
         outcome, self._pins = failures.outcome_of(error, self.session.store)

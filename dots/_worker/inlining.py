@@ -117,7 +117,7 @@ class Inliner:
         """Of the attempt, which has returned."""
         attempt, trials = self._attempt, self._shared.trials
         function = attempt.address.function
-        if footprint is not m.NOTHING or self.needs_itself:
+        if not footprint.is_blank() or self.needs_itself:
             return NEVER
         if self._assignment.call.kind in (m.Kind.STAGE, m.Kind.GRAPH):
             return 0.0

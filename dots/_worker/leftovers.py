@@ -4,6 +4,7 @@ import contextlib
 import functools
 import logging
 import os
+import subprocess
 import tempfile
 import threading
 from pathlib import Path
@@ -44,6 +45,14 @@ def prepare(cache: Path) -> None:
 
     note_instances(tempfile.TemporaryDirectory)
     note_instances(tempfile._TemporaryFileWrapper)
+    start = subprocess.Popen.__init__
+
+    @functools.wraps(start)
+    def start_and_note(self: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
+        start(self, *args, **kwargs)
+        processes.table.note_start(self.pid)
+
+    subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
 
 
 def end_processes(attempt: Attempt) -> bool:

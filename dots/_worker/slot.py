@@ -24,6 +24,7 @@ from dots._calls.sites import Sites
 from dots._code import headroom
 from dots._code.loading import Loader
 from dots._errors import DotsError
+from dots._footprints.events import MUTED
 from dots._frames.turns import Turns
 from dots._os import system
 from dots._protocol import messages as m
@@ -86,7 +87,7 @@ class Slot(Session):
     def run(self) -> None:
         def receive() -> None:
             system.take_signals(False)
-            self._watcher.observer.mute(True)
+            self._watcher.observer.set_manner(0, MUTED)
             with _or_exit():
                 self._connection.serve()
             os._exit(1)
@@ -100,7 +101,7 @@ class Slot(Session):
         context.running.set(None)
         inline.here.attempt, inline.here.stack = None, inline.NO_STACK
         self._habitat.detach()
-        self._watcher.detach()
+        self._watcher.is_detached = True
         vars(threading.current_thread()).pop("_dots_parent", None)
         self._connection.connected, self._detached = False, True
 
@@ -190,6 +191,7 @@ class Slot(Session):
                 if type(message) is m.Ping:
                     self._capture.flush()
                     self.report_failures()
+                    self._watcher.send_later_writes()
                 elif type(message) is m.Serve:
                     self.job = message.job
                     self._switcher.serve(message.cores)

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dots._calls.options import check_resources
 from dots._errors import DotsError
-from dots._os import allowance, processes, system
+from dots._os import allowance, preload, processes, system
 from dots._os.scratch import Scratch
 from dots._protocol import messages as m
 from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
@@ -65,6 +65,7 @@ class Supervisor:
 
     def run(self) -> None:
         """Serves until it is drained or interrupted, or until its owner is gone."""
+        preload.hide()
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.signal(signal.SIGINT, self._stop)
         system.on_hang_up(self._stop)

@@ -6,7 +6,7 @@ from dots._calls.session import OsWaiter
 from dots._code.loaded import Loaded, reseed_generators
 from dots._code.loading import Loader
 from dots._frames.frames import Waiter
-from dots._os.variables import Environment, shown
+from dots._os.variables import Environment, changed, shown
 from dots._protocol import messages as m
 from dots._worker import pools
 from dots._worker.attempt import Attempt
@@ -31,6 +31,7 @@ class Switcher:
         self.disturbed: list[Attempt] = []  # For the slot to give back.
         self._loader, self._habitat, self._capture, self._status = loader, habitat, capture, status
         self._usual = habitat.state()
+        self._first = self._usual.variables  # Before any import has set some.
         self._seeded = False
         self._shown: list[Attempt] = []
 
@@ -38,6 +39,7 @@ class Switcher:
         """Call before the first attempt."""
         pools.limit(cores)
         self._usual = self._habitat.state()
+        self._first = self._usual.variables
 
     def admit(self, assignment: m.Assignment) -> Attempt:
         return self._admit(assignment)
@@ -63,12 +65,12 @@ class Switcher:
         if len(loaded.users) > 1 and loaded.reach.watch.contents:
             with attempt.session.lock:
                 self._share(attempt, loaded)
-        attempt.tracker.begin(loaded, state.variables)
+        attempt.tracker.begin(loaded, state.variables, self._given_to(call))
         return loaded
 
     def setting_of(self, call: m.Call) -> tuple[bytes, Environment]:
         """The folder and the environment in which the call would start."""
-        return self._loader.folder_of(call), self._state_for(call).variables
+        return self._loader.folder_of(call), self._given_to(call)
 
     def tidy(self) -> None:
         """Call on the OS thread whose attempt has just ended."""
@@ -143,6 +145,10 @@ class Switcher:
                 self._loader.changed |= names
                 self.disturbed += sharing.disturbed_by(attempt)
                 sharing.members.clear()
+
+    def _given_to(self, call: m.Call) -> Environment:
+        """The environment that a footprint speaks of, which is the same in any slot."""
+        return changed(self._first, call.variables) if call.variables else self._first
 
     def _state_for(self, call: m.Call) -> State:
         if not call.variables:

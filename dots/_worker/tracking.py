@@ -1,28 +1,36 @@
-"""Makes each attempt's footprint: from what its slot sees, its children, and what it has cached."""
+"""Makes each attempt's footprint.
+
+It comes from four places: what the slot sees while the attempt runs, its children's footprints, the
+modules that it may use, and whatever earlier threads have left in the slot for it, such as a filled
+cache, an open file or a pool of processes.
+"""
 
 import os
 import re
+import time
 from collections.abc import Hashable, Iterable
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
 
+from msgspec.structs import replace
+
 from dots._calls.session import Session
 from dots._code.loaded import Loaded
-from dots._footprints import caches, facts, hosts
-from dots._footprints.commands import Commands
-from dots._footprints.events import EXEC, SPAWN, START, VARIABLE, Event, muted
-from dots._footprints.trail import SIZES_AND_TIMES, Trail
-from dots._footprints.watcher import Watcher
+from dots._footprints import caches, facts, harmless
+from dots._footprints import events as e
+from dots._footprints.events import Event, muted
+from dots._footprints.exemptions import is_ignored
+from dots._footprints.later import Amend, LaterWrites
+from dots._footprints.trail import Trail
 from dots._keys.caches import is_carried
-from dots._os import variables
+from dots._os import processes, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._worker.appends import Appends
+from dots._worker.modules import Code, Modules
 
-_INHERITED_FILES = 16
-_LOADERS = frozenset({"CDLL", "cdll", "PyDLL", "LoadLibrary", "load_library", "dlopen"})
-_UNSEEN = frozenset({"subprocess", "multiprocessing", "ctypes", "system", "popen"})
-_HOSTS_OWN = re.compile(rb"PATH|LANG|LC_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
+_HOSTS_OWN = re.compile(rb"PATH|HOME|LANG|LC_.*|LD_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 
 
 class Tracking:
@@ -30,10 +38,14 @@ class Tracking:
 
     def __init__(self, slot: Session, cache: Path) -> None:
         self.slot = slot
-        self.watcher = Watcher(slot.lock, cache)
+        self.modules = Modules(slot.lock, self._running)
+        self.watcher = self.modules.watcher
+        self.watcher.skip(os.fsencode(cache))
+        self.appends = Appends(slot)
         self.fillers: dict[Any, caches.Fillers] = {}  # By cache. None stands for the slot's.
         self.fills = 0
-        self.lasting: list[Trail] = []  # Of threads whose subprocesses have outlived them.
+        self.outlived: dict[Trail, set[int]] = {}  # Of ended threads, with their subprocesses.
+        self.follows = True
 
     def empty_caches(self) -> None:
         """Or each thread would rest on the files of all before it."""
@@ -45,18 +57,35 @@ class Tracking:
                 cache.cache_clear()
         self.fills = 0
 
+    def choose_filtering(self) -> None:
+        """Subprocesses run unobserved while no running thread's files count."""
+        trackers = [each for each in self.watcher.listeners if isinstance(each, Tracker)]
+        self.follows = not trackers or not all(each.ignores_files for each in trackers)
+        self.watcher.observer.follow_subprocesses(self.follows)
+
+    def _running(self) -> list[Code]:
+        return [x.code for x in self.watcher.listeners if isinstance(x, Tracker) and x.code]
+
 
 class Tracker:
     """One attempt's. Most touch nothing, so it begins as little more than these defaults."""
 
     trail: Trail | None = None
     loaded: Loaded | None = None
+    code: Code | None = None
+    later: dict[bytes, LaterWrites] | None = None
     environment: variables.Environment = MappingProxyType({})  # As it started.
     lingers = False  # It has an OS thread or a subprocess, which may work on while it waits.
+    ignores_files = False
+    refused = ""  # A setuid program that one of its subprocesses could not start.
+    _given: variables.Environment = environment  # The same, without what imports have set.
+    _imports: frozenset[bytes] = frozenset()  # Of its children.
     _copies = False  # The whole environment, one variable after another.
     _slot_cache: dict[Any, Any] | None = None
     _edits: variables.Edits | None = None
-    _commands: Commands | None = None
+    _processes: set[int] | None = None
+    _appending: list[Event] | None = None
+    _began_at = 0.0
     _versions: tuple[tuple[Any, object], ...] = ()  # Of the caches that it reaches.
 
     def __init__(self, tracking: Tracking, call: m.Call) -> None:
@@ -64,15 +93,22 @@ class Tracker:
 
     # Its turns. Call all but `begin` under the slot's lock.
 
-    def begin(self, loaded: Loaded, environment: variables.Environment) -> None:
-        self.loaded, self.environment, watcher = loaded, environment, self._watcher
+    def begin(
+        self, loaded: Loaded, environment: variables.Environment, given: variables.Environment
+    ) -> None:
+        watcher, call = self._watcher, self._call
+        self.loaded, self.environment, self._given = loaded, environment, given
+        self.code = self._tracking.modules.code_of(call.code_id, loaded)
         if watcher.has_events():
             with self._tracking.slot.lock:
                 watcher.drain()
         if watcher.kept or watcher.open_files:
-            self.use(self._call.code_id, *loaded.modules)
-        if self._call.variables and b"TZ" in dict(self._call.variables):  # The C library reads it.
-            self.hear(Event(VARIABLE, b"TZ"))
+            self.use(call.code_id)
+        if watcher.appending:
+            self._appending = watcher.open_for_appending()
+        if call.variables and b"TZ" in dict(call.variables):  # The C library reads it.
+            self.hear(Event(e.ASK, b"TZ"))
+        self.ignores_files = "*" in call.ignored
         self._listen()
 
     def pause(self) -> None:
@@ -89,10 +125,14 @@ class Tracker:
         if self.trail or self._versions or self._watcher.has_events():
             self._catch_up(ending=True)
         self._watcher.stop(self)
+        self.later = None
         if self.trail:
             self._watcher.keep_open_files(self.trail)
+            self._note_survivors(self.trail)
             if self._tracking.fills > caches.FILLS and not self._watcher.listeners:
                 self._tracking.empty_caches()
+        if not self._tracking.follows:
+            self._tracking.choose_filtering()
 
     # What it does.
 
@@ -108,14 +148,24 @@ class Tracker:
 
     def may_read(self, arguments: Iterable[object]) -> None:
         """For an observer that sees too little."""
-        assert self.loaded is not None
+        assert self.loaded is not None and self.code is not None
         reach = self.loaded.reach
-        values = [*arguments, *(each.value for each in reach.bindings.values()), *reach.texts]
-        with self._tracking.slot.lock:
-            self._watcher.see_named(self._trail(), values)
+        if self._tracking.modules.may_read_unseen(self.code):
+            values = [*arguments, *(each.value for each in reach.bindings.values()), *reach.texts]
+            with self._tracking.slot.lock:
+                self._watcher.see_named(values)
 
     def absorb(self, footprint: m.Footprint) -> None:
-        self._trail().absorb(footprint)
+        """What a child's modules read of the variables that this thread set is this one's doing."""
+        if footprint.imports and not (self.trail and self.trail.set_variables):
+            if not self._imports.issuperset(footprint.imports):
+                self._imports = self._imports.union(footprint.imports)
+            if (footprint := replace(footprint, marked=False, imports=())) == m.NOTHING:
+                return
+        with muted():
+            self._trail().absorb(footprint)
+        for later in (self.later or {}).values():
+            later.absorb(footprint)
 
     def changes(self) -> variables.Changes:
         """To the environment, for its forks."""
@@ -125,35 +175,17 @@ class Tracker:
             self._trail().set_variables.update(name for name, _ in own)
         return changes
 
-    def emptied(self) -> tuple[bytes, ...]:
-        if self._watcher.has_events() or self.trail:
-            with self._tracking.slot.lock:
-                self._watcher.drain()
-                if self.trail and (own := self.trail.emptied()):
-                    return (*own, *self._call.emptied[:_INHERITED_FILES])
-        return self._call.emptied
-
     def hear(self, event: Event) -> None:
-        trail = self._trail()
-        if event.op not in (START, EXEC, SPAWN):
-            return trail.see(event)
-        self.lingers, self._commands = True, self._commands or Commands()
-        for name in (*self._commands.see(event), *dict(self._call.variables)):
-            if not hosts.is_volatile(name):
-                trail.see(Event(VARIABLE, name))
-
-    def asks_sizes(self) -> bool:
-        return self.loaded is not None and not SIZES_AND_TIMES.isdisjoint(self.loaded.names)
-
-    def wants_variable(self, name: bytes, *, by_user: bool) -> bool:
-        assert self.loaded is not None
-        if os.fsdecode(name) in self.loaded.reach.texts and name:
-            self._compare_with_program(name)
-            return True
-        self._copies |= by_user and not name
-        if by_user and not self._copies:
-            return True
-        return (by_user or name in dict(self._call.variables)) and not hosts.is_volatile(name)
+        op = event.op
+        if op == e.ASK and not self._asks(event.path):
+            return
+        if op in (e.RUN, e.INHERIT, e.UNSEEN):
+            self.lingers, self._processes = True, self._processes or set()
+            if op == e.RUN and event.flags & e.FOREIGN:
+                self._processes.add(event.number)
+        elif op == e.REFUSED:
+            self.refused = variables.shown(event.path)
+        self._trail().see(event)
 
     # What comes of it.
 
@@ -161,57 +193,106 @@ class Tracker:
         """Whether it has touched nothing so far. Call on its own OS thread."""
         if self.trail is None:
             self._look(ending=False)
-        return self.trail is None and not (self.lingers or self._tracking.lasting)
+        return self.trail is None and not (self.lingers or self._of_modules().live)
+
+    def imports(self) -> tuple[bytes, ...]:
+        """What its modules and its children's have read so far."""
+        own = self._of_modules().imports
+        return tuple(sorted(self._imports.union(own))) if self._imports else own
 
     def footprint(self, *, marked: bool, final: bool) -> m.Footprint:
         """Call on its own OS thread."""
         self._look(ending=final)
-        if not (trail := self.trail):
-            return m.PER_CONTEXT if marked else m.NOTHING
+        call, modules = self._call, self._of_modules()
+        if not (self.trail or self._imports or marked or call.ignored or call.ignored_variables):
+            return modules
+        trail, imports = self._trail() if self.trail else Trail(b"", {}), self.imports()
+        seconds = time.monotonic() - self._began_at if self.trail else 0.0
+        most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
         with muted():
-            encoded = (
-                facts.encode(found) if (found := trail.settle(self._call.ignored, final)) else b""
-            )
-        if (trail.is_lost() and "*" not in self._call.ignored) or len(encoded) > limits.FACTS_BYTES:
-            self._tracking.slot.warn(
-                f"{self._call.function} uses too many files to keep track of, so it is not "
-                "recorded; leave some out with ignore_files="
-            )
-            return m.PER_CONTEXT
-        return m.Footprint(marked, encoded, trail.expires_at, trail.used_network())
+            found = trail.settle(call.ignored, final, most_bytes)
+        if final and trail.appended:
+            self._tracking.appends.report(trail.appended)
+        live = "" if self.ignores_files else trail.unseen() or modules.live
+        if call.ignored or call.ignored_variables:
+            found, imports = self._without_ignored(found, facts.decode(*imports)), ()
+        if len(encoded := facts.encode(found) if found else b"") > limits.FACTS_BYTES:
+            encoded, live = b"", "so many files at once, unless ignore_files leaves some out"
+        network = trail.used_network() or modules.network
+        return m.Footprint(marked, encoded, trail.expires_at, network, b"", live, imports)
 
     def resume_from(self, footprint: m.Footprint) -> str:
-        folder, found = self._watcher.folder, facts.decode(footprint.facts)
-        if not (changed := facts.check(found, folder, self.environment, resuming=True)[0]):
-            with self._tracking.slot.lock:
+        ignored = self._call.ignored_variables
+        found = facts.without_variables(facts.decode(footprint.facts), ignored)
+        imports = facts.without_variables(facts.decode(*footprint.imports), ignored)
+        folder = self._watcher.folder
+        changed, _ = facts.check(found + imports, folder, self._given, ignored, resuming=True)
+        if not changed:
+            with self._tracking.slot.lock, muted():
                 self._watcher.drain()
-                self._trail().absorb(footprint, resuming=True)
+                whole = replace(footprint, facts=facts.encode(found + imports), imports=())
+                self._trail().resume(whole)
         return changed
 
+    def guard(self, scope: bytes, footprint: m.Footprint, amend: Amend | None) -> None:
+        later = LaterWrites(footprint, amend, self._watcher.folder) if amend else None
+        with self._tracking.slot.lock:
+            self._watcher.guard(self, scope, later)
+
+    def send_later_writes(self) -> None:
+        """Call on its own OS thread, if it has failed."""
+        if self.later:
+            with self._tracking.slot.lock:
+                self._watcher.drain()
+                self._watcher.send_later_writes(last=True)
+
+    def _of_modules(self) -> m.Footprint:
+        if self.code is None:
+            return m.NOTHING
+        return self._tracking.modules.footprint(self.code, self._call, self._given)
+
+    def _without_ignored(
+        self, own: list[facts.Fact], imports: list[facts.Fact]
+    ) -> list[facts.Fact]:
+        folder, call = self._watcher.folder, self._call
+        counted = [x for x in imports if not is_ignored(x, facts.path_of(x, folder), call.ignored)]
+        return facts.without_variables(own + counted, call.ignored_variables)
+
     def _look(self, *, ending: bool) -> None:
-        watcher, loaded = self._watcher, self.loaded
-        if loaded and not _LOADERS.isdisjoint(loaded.reach.attributes):
-            watcher.observer.see_libraries()
-        cached = self._versions or self._slot_cache is not None
-        if self.trail or cached or self._tracking.lasting or watcher.has_events():
+        watcher = self._watcher
+        watcher.observer.see_libraries()
+        kept = self._versions or self._slot_cache is not None or self._appending
+        if self.trail or kept or self._tracking.outlived or watcher.has_events():
             with self._tracking.slot.lock:
                 self._catch_up(ending=ending)
-                self._see_unobserved()
 
     def _trail(self) -> Trail:
         if self.trail is None:
-            names = self.loaded.names if self.loaded else frozenset()
-            self.trail = Trail(self._watcher.folder, self.environment, names)
+            self.trail, self._began_at = Trail(self._watcher.folder, self._given), time.monotonic()
         return self.trail
 
     def _listen(self) -> None:
-        self._watcher.listen(self)
+        self._watcher.listeners.append(self)
+        if self.ignores_files or not self._tracking.follows:
+            self._tracking.choose_filtering()
         if self.loaded and self.loaded.caches:
             reached = [each for each, _ in self.loaded.caches if hasattr(each, "cache_info")]
             self._versions = tuple((each, caches.version_of(each)) for each in reached)
 
+    def _asks(self, name: bytes) -> bool:
+        """Whether the user's code wants this variable itself, and is not copying them all."""
+        self._copies |= not name
+        if name and self.loaded and os.fsdecode(name) in self.loaded.reach.texts:
+            self._compare_with_program(name)
+            return True
+        return not (self._copies and harmless.is_variable(name))
+
     def _catch_up(self, *, ending: bool) -> None:
         self._watcher.drain()
+        for event in self._appending or ():
+            with muted():
+                if e.status_of(event.path) != event.status:
+                    self._trail().see(event)
         if self._versions:
             assert self.loaded is not None
             before, self._versions = (
@@ -220,8 +301,8 @@ class Tracker:
             )
             for (cache, old), (_, new) in zip(before, self._versions, strict=True):
                 self._share(cache, filled=old != new, with_children=cache in self.loaded.joining)
-        if ending and (self._commands or self._tracking.lasting) and self._keeps_things():
-            self._share_with_subprocesses()
+        if self._tracking.outlived and self._may_use_pools():
+            self._borrow_from_survivors()
         if self._slot_cache is not None:
             filled = False
             if self.trail and self.trail.has_inputs(with_children=ending):
@@ -238,55 +319,39 @@ class Tracker:
             fillers = tracking.fillers.setdefault(cache, caches.Fillers())
             tracking.fills += fillers.add(trail, with_children=with_children)
 
-    def _keeps_things(self) -> bool:
+    # A pool of processes may outlive the thread that started it, with caches as the slot has.
+
+    def _note_survivors(self, trail: Trail) -> None:
+        if self._processes is not None:
+            with muted():
+                alive = set(filter(processes.table.lives, self._processes))
+                alive.update(processes.table.children(os.getpid()))
+            if new := alive.difference(*self._tracking.outlived.values()):
+                self._tracking.outlived[trail] = new
+
+    def _may_use_pools(self) -> bool:
         reach = self.loaded and self.loaded.reach
         kept = reach and (reach.caches or reach.assigned or reach.mutated)
-        return bool(kept) or self._slot_cache is not None
+        return (
+            bool(kept or (reach and any(reach.libraries.values()))) or self._slot_cache is not None
+        )
 
-    def _share_with_subprocesses(self) -> None:
-        """A pool of processes may outlive the thread, with the same caches as the slot has."""
-        trail, lasting = self._trail(), self._tracking.lasting
-        trail.borrowed |= {each: False for each in lasting if each is not trail}
-        with muted():
-            outlived = self._commands and trail not in lasting and self._commands.some_live()
-        if outlived and trail.reads_beyond(lasting):
-            lasting.append(trail)
-
-    def _see_unobserved(self) -> None:
-        native, slot = self._watcher.observer.native, self._tracking.slot
-        with muted():
-            unobserved = (
-                self._commands.take_unobserved(self._watcher.folder) if self._commands else ()
-            )
-            for name, ended, words in unobserved:
-                self._watcher.see_named(self._trail(), words)
-                if native and ended and "*" not in self._call.ignored:
-                    slot.notify(
-                        f"cannot see what {name} reads, as it is linked statically or has no "
-                        "environment; only files that its command names count"
-                    )
-        if not native and self.loaded and _may_read_unseen(self.loaded):
-            slot.notify(
-                "a worker lacks the native observer, which needs Linux and a C compiler, so it "
-                "cannot see what native code and subprocesses read; only files that Python uses, "
-                "or that arguments, globals and constants name, count"
-            )
+    def _borrow_from_survivors(self) -> None:
+        outlived = self._tracking.outlived
+        for trail, its in list(outlived.items()):
+            self._trail().borrowed.setdefault(trail, False)
+            with muted():
+                if not any(map(processes.table.lives, its)):
+                    del outlived[trail]
 
     def _compare_with_program(self, name: bytes) -> None:
         theirs = self._tracking.slot.job.environment.get(name)
         if theirs is None or name in dict(self._call.variables):
             return
         differs = theirs != variables.checksum(self.environment.get(name))
-        if differs and not (hosts.is_volatile(name) or _HOSTS_OWN(name)):
+        if differs and not (harmless.is_variable(name) or _HOSTS_OWN(name)):
             self._tracking.slot.warn(
                 f"{self._call.function} reads the variable {variables.shown(name)}, which its "
                 "worker does not have as the program has it; pass the value as an argument, or "
                 "start the worker with it"
             )
-
-
-def _may_read_unseen(loaded: Loaded) -> bool:
-    libraries = loaded.reach.libraries
-    return any(libraries.values()) or not _UNSEEN.isdisjoint(
-        loaded.reach.attributes | libraries.keys()
-    )

@@ -27,7 +27,7 @@ from sqlalchemy.schema import CreateColumn
 
 from dots._protocol.messages import Footprint, Value
 
-FORMAT = 3
+FORMAT = 4
 
 metadata = MetaData()
 
@@ -125,6 +125,15 @@ jobs = Table(
     Column("project", Text),
     Column("source", Bytes),
     Column("clean", Boolean),  # It ran to its end itself.
+    Column("ended", Boolean),  # Its run has, so its live results are no longer for anyone.
+)
+
+# What modules have read, by digest. Many entries name each of these.
+imports = Table(
+    "imports",
+    metadata,
+    Column("digest", Bytes, primary_key=True),
+    Column("facts", Bytes, nullable=False),
 )
 
 # What each job computed a function with, to tell why it did: digests of the code and the globals.
@@ -167,7 +176,7 @@ changes = Table(
 )
 
 
-def _to_format_3(connection: Connection) -> None:
+def _add_what_is_missing(connection: Connection) -> None:
     for table in metadata.sorted_tables:
         table.create(connection, checkfirst=True)
         present = {each["name"] for each in inspect(connection).get_columns(table.name)}
@@ -178,12 +187,20 @@ def _to_format_3(connection: Connection) -> None:
         for index in table.indexes:
             index.create(connection, checkfirst=True)
     connection.exec_driver_sql(HINTS_INDEX)
+
+
+def _to_format_3(connection: Connection) -> None:
+    _add_what_is_missing(connection)
     if any(connection.scalar(select(table.c.key).limit(1)) for table in (results, checkpoints)):
         connection.execute(meta.insert(), {"name": "former", "value": 1})
 
 
 # Each takes a database from that format to the next, within one transaction.
-MIGRATIONS: dict[int, Callable[[Connection], None]] = {1: recipes.create, 2: _to_format_3}
+MIGRATIONS: dict[int, Callable[[Connection], None]] = {
+    1: recipes.create,
+    2: _to_format_3,
+    3: _add_what_is_missing,
+}
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -201,14 +218,20 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     parameters: tuple[str, ...] = ()
     arguments: bytes = b""  # The pickle of `(args, kwargs)`, if that is small.
     row: int = 0  # From `row_checksum`.
+    # Format 3 ends here.
+    live: str = ""
+    imports: tuple[bytes, ...] = ()  # Digests.
 
     @classmethod
     def of(cls, value: Value, footprint: Footprint) -> "Entry":
         rest = footprint.facts, footprint.expires_at, footprint.network
-        return cls(value.data, value.blobs, footprint.stamp, footprint.marked, *rest)
+        entry = cls(value.data, value.blobs, footprint.stamp, footprint.marked, *rest)
+        entry.live = footprint.live
+        return entry
 
-    def footprint(self) -> Footprint:
-        return Footprint(self.marked, self.facts, self.expires_at, self.network, self.stamp)
+    def footprint(self, imports: tuple[bytes, ...]) -> Footprint:
+        rest = self.network, self.stamp, self.live, imports
+        return Footprint(self.marked, self.facts, self.expires_at, *rest)
 
     def value(self) -> Value:
         return Value(self.data, self.blobs)

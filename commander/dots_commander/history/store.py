@@ -10,6 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, cast
 
+from msgspec.structs import replace
 from sqlalchemy import BindParameter, Connection, Dialect, Table, bindparam, select
 
 from dots._blobs.folder import BlobFolder, blob_size
@@ -20,12 +21,14 @@ from dots._protocol.messages import (
     Calls,
     Checkpoint,
     Describe,
+    JobInfo,
     Keep,
     Listed,
     Recorded,
 )
 from dots_commander.history import database, hints, reasons
 from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, explain
+from dots_commander.history.imports import Imports
 from dots_commander.history.postgres import Patience
 from dots_commander.history.schema import (
     Entry,
@@ -61,6 +64,12 @@ _TOUCH = (
 
 def _rows(table: Table) -> Any:
     return select(*(table.c[name] for name in ("key", "function", "job", "seconds", "entry")))
+
+
+def _in_run_of(job: JobInfo) -> Any:
+    return (
+        (jobs.c.command == job.command) & (jobs.c.project == job.project) & jobs.c.ended.is_(None)
+    )
 
 
 # Every fork meets the next two statements. They are compiled once and given to the driver, which
@@ -112,6 +121,7 @@ class History:
         self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
         self._sampled: Counter[tuple[bytes, str]] = Counter()
         self._sketches: tuple[object, bytes] = None, b""
+        self._imports = Imports(connection)
         self._has_former = "former" in facts
         self.epoch, self.notice = self._tenure.epoch, self._tenure.notice
         self.upkeep = Upkeep(connection, facts.get("size_bytes", 0), limit_bytes)
@@ -155,7 +165,7 @@ class History:
                 for key, function, job, seconds, stored in rows.fetchall():
                     if entry := self._open(results, key, function, job, seconds, stored):
                         user = self._reused.get(key, job)
-                        value, footprint = entry.value(), entry.footprint()
+                        value, footprint = entry.value(), entry.footprint(entry.imports)
                         found[key] = Recorded(
                             value,
                             footprint,
@@ -178,7 +188,7 @@ class History:
                     if (
                         entry := open_row(key, function, job, seconds, stored)
                     ) and not entry.marked:
-                        result = entry.value(), entry.footprint(), job, seconds, entry.finished_at
+                        result = entry.value(), entry.footprint(()), job, seconds, entry.finished_at
                         found.append(Listed(key, Recorded(*result), entry.arguments))
                         size_bytes += len(stored)
                     if count == _PAGE_ROWS or size_bytes > _PAGE_BYTES:
@@ -211,7 +221,15 @@ class History:
             return None
         if not (row and entry):
             return None
-        return Checkpoint(scope, row.function, entry.value(), entry.footprint())
+        return Checkpoint(scope, row.function, entry.value(), entry.footprint(entry.imports))
+
+    def open_run(self, job: JobInfo) -> set[bytes]:
+        """The jobs of this one's command and project since the last that ended its run."""
+        try:
+            return set(self._connection.scalars(select(jobs.c.id).where(_in_run_of(job))))
+        except self._errors as error:
+            self._fail(error)
+            return set()
 
     def note_reuse(self, reused: Iterable[tuple[bytes, bytes]]) -> None:
         self._reused.update(reused)
@@ -229,6 +247,7 @@ class History:
         except self._errors as error:
             self._recipes.clear()
             self._sampled.clear()
+            self._imports.forget()
             with contextlib.suppress(*self._errors):
                 self._driver.rollback()
             self._check_connection(error)
@@ -332,8 +351,11 @@ class History:
                 self._connection.execute(_TOUCH, {"keys": some, "user": job, "now": time.time()})
 
     def _open(self, table: Table, key: bytes, *rest: object) -> Entry | None:
-        """A damaged row is deleted, so that it is computed again."""
-        if (entry := open_row(key, *rest)) is None:
+        """With its imports in place of their digests. A damaged row is deleted."""
+        if (entry := open_row(key, *rest)) and entry.imports:
+            found = self._imports.load(entry.imports)
+            entry = None if found is None else replace(entry, imports=found)
+        if entry is None:
             self._changed = True
             self.upkeep.delete(table, [key] if type(key) is bytes else [])
         return entry
@@ -346,6 +368,8 @@ class History:
             job, entry = result.job, Entry.of(result.value, result.footprint)
             entry.finished_at, entry.parameters = result.finished_at, call.parameters
             entry.arguments = call.kept_arguments()
+            if result.footprint.imports:
+                entry.imports = self._imports.store(result.footprint.imports)
             row = self._row(results, call.key, call.function, job, now, result.seconds, entry)
             hint = hinted and hints.hint(call, call.sketch, result.seconds, result.finished_at)
             rows.append((*row, hint or None))
@@ -363,6 +387,7 @@ class History:
     def _record_kept(self, job: bytes, keep: Keep, finished_at: float) -> None:
         now, calls, rows = time.time(), keep.calls, []
         entry = Entry(b"", (), b"", False, finished_at=finished_at, parameters=calls.parameters)
+        entry.imports = self._imports.store(keep.imports)
         for each in keep.results:
             value, seconds = each.value, each.seconds
             entry.data, entry.blobs, entry.arguments = value.data, value.blobs, each.arguments
@@ -411,6 +436,7 @@ class History:
             case effects.SaveCheckpoint(job, Checkpoint(scope, function, value) as saved):
                 self.upkeep.delete(checkpoints, [scope])
                 entry = Entry.of(value, saved.footprint)
+                entry.imports = self._imports.store(saved.footprint.imports)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, None)])
             case effects.RecordKept(job, keep, finished_at):
@@ -436,3 +462,5 @@ class History:
                 execute(jobs.update().where(jobs.c.command == info.command).values(finished=True))
                 execute(jobs.update().where(jobs.c.id == info.id).values(clean=True))
                 self.upkeep.note_finished_job()
+            case effects.EndRun(info):
+                execute(jobs.update().where(_in_run_of(info)).values(ended=True))

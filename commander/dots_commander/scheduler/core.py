@@ -214,6 +214,8 @@ class Scheduler:
         elif type(message) is m.Awaiting and isinstance(owner, Job):
             account, saved_s = owner.activity.account, owner.activity.saved_s
             account.wait = estimates.advance(account.wait, message, state.wall_time(), saved_s)
+        elif type(message) is m.Appending and isinstance(owner, Job):
+            reuse.appending(state, peer, owner, message)
         elif type(message) is m.Describe:
             state.effects.writes.append(message)
         elif isinstance(message, Question) and isinstance(owner, Job):
@@ -228,5 +230,14 @@ class Scheduler:
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
 _FOR_THE_JOB = frozenset(
-    {m.Listen, m.Broadcast, m.Describe, m.LookUp, m.ListSketches, m.ListResults, m.Pace}
+    {
+        m.Listen,
+        m.Broadcast,
+        m.Describe,
+        m.LookUp,
+        m.ListSketches,
+        m.ListResults,
+        m.Pace,
+        m.Appending,
+    }
 )

@@ -76,9 +76,15 @@ class FinishJob(NamedTuple):
     job: JobInfo
 
 
+class EndRun(NamedTuple):
+    """Of this job, and of the killed ones that it has resumed."""
+
+    job: JobInfo
+
+
 Write = (
     RecordResult | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe | NoteChange | RecordKept
+    | FinishJob | Describe | NoteChange | RecordKept | EndRun
 )  # fmt: skip
 
 

@@ -20,7 +20,7 @@ from dots._protocol.messages import (
 )
 from dots_commander.scheduler import capacity, needs, output, placement, threads
 from dots_commander.scheduler.activity import Activity, Departure
-from dots_commander.scheduler.effects import BeginJob, FinishJob
+from dots_commander.scheduler.effects import BeginJob, EndRun, FinishJob
 from dots_commander.scheduler.state import (
     EPOCH_SHIFT,
     Claim,
@@ -41,6 +41,7 @@ def program_arrived(state: State, info: JobInfo) -> None:
     threads.lapse(state, job)  # It declares its forks again.
     output.shown(state, job, job.unshown_bytes)
     job.expires_at, job.activity.ending = None, ""
+    job.live_keys.clear()  # A submitted program starts again as the same job.
     state.abandoned.pop(job, None)
     state.effects.writes.append(BeginJob(info))
 
@@ -71,6 +72,8 @@ def program_lost(state: State, job: Job) -> None:
 def program_left(state: State, job: Job, message: Bye) -> None:
     if message.clean:
         state.effects.writes.append(FinishJob(job.info))
+    if message.ends_run:
+        state.effects.writes.append(EndRun(job.info))
     if (fault := message.fault) and fault.error == "KeyboardInterrupt":
         job.activity.ending = "interrupted"
     elif fault:

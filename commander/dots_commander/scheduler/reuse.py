@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from dots._protocol import limits
+from dots._protocol.control import UNSEEN
 from dots._protocol.messages import (
     NOTHING,
+    Appending,
     Call,
     Calls,
     Done,
@@ -16,12 +18,15 @@ from dots._protocol.messages import (
     LookUp,
     Outcome,
     Recorded,
+    Reply,
     Stream,
+    Variables,
 )
 from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordKept, RecordResult
 from dots_commander.scheduler.state import Job, State, Thread
 
 _CHANGES = 8  # Noted for each function of a job.
+_HOLDING = 10_000
 _ANSWER_BYTES = 4 * limits.MIB
 
 
@@ -36,10 +41,60 @@ def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
         thread.expired = True
         _note_change(state, thread, "its age")
         return False
+    if not _is_for_this_run(thread, found):
+        thread.expired = True
+        if earlier:
+            _note_change(state, thread, UNSEEN + found.footprint.live)
+        return False
     thread.verify = earlier and bool(job.info.verify) and _lot(job, thread.call) < job.info.verify
-    if thread.verify or found.footprint.facts:
+    if thread.verify or needs_check(job, thread.call.variables, found.footprint):
         thread.recorded = found
     return thread.recorded is None
+
+
+def needs_check(job: Job, variables: Variables, footprint: Footprint) -> bool:
+    return bool(footprint.facts) or any(
+        (variables, x) not in job.holding for x in footprint.imports
+    )
+
+
+def _is_for_this_run(thread: Thread, found: Recorded) -> bool:
+    """A live result stands in for the one call that made it. An equal fork is another call."""
+    job, call = thread.job, thread.call
+    if not found.footprint.live or call.max_age_s is not None:
+        return True
+    resumes = found.job == job.info.id or found.job in (job.run or ())
+    return resumes and (thread.quiet or call.key not in job.live_keys)
+
+
+def note_footprint(state: State, thread: Thread, footprint: Footprint) -> None:
+    """Of a result that the job is about to get."""
+    job, call = thread.job, thread.call
+    if footprint.imports:
+        if len(job.holding) > _HOLDING:
+            job.holding.clear()
+        job.holding.update((call.variables, each) for each in footprint.imports)
+    if footprint.live and call.max_age_s is None and call.shared and not call.kind:
+        job.live_keys.add(call.key)
+        if footprint.live not in job.unseen and len(job.unseen) < _CHANGES:
+            job.unseen.add(footprint.live)
+            state.tell(
+                job,
+                f"{call.function} will run again once this run has ended, as DOTS cannot see "
+                f"{footprint.live}; max_age= keeps its results",
+            )
+
+
+def appending(state: State, peer: bytes, job: Job, message: Appending) -> None:
+    path = message.path
+    least = job.shortest_bytes[path] = min(message.size_bytes, job.shortest_bytes.get(path, 2**62))
+    if message.is_short:
+        job.shortened.add(path)
+    if message.request:
+        ours = (
+            path not in job.shortened if message.end_bytes is None else least >= message.end_bytes
+        )
+        state.send(peer, Reply(message.request, yes=ours))
 
 
 def has_expired(state: State, thread: Thread, found: Recorded) -> bool:
@@ -48,6 +103,7 @@ def has_expired(state: State, thread: Thread, found: Recorded) -> bool:
 
 def take(state: State, thread: Thread, found: Recorded) -> Outcome:
     job = thread.job
+    note_footprint(state, thread, found.footprint)
     if found.job != job.info.id:
         thread.work_s = found.seconds
         _count_earlier(state, job, thread.call.function, thread.call.key, found)
@@ -82,8 +138,8 @@ def ran_again(state: State, thread: Thread, done: Done) -> None:
 def outcome_of(thread: Thread, result: Recorded, *, replayed: bool) -> Outcome:
     footprint = result.footprint
     if thread.call.max_age_s is not None:
-        footprint = replace(footprint, expires_at=_expires_at(thread.call, result))
-    slack_s = max(0.0, limits.QUICK_S - result.seconds) if footprint == NOTHING else 0.0
+        footprint = replace(footprint, expires_at=_expires_at(thread.call, result), live="")
+    slack_s = max(0.0, limits.QUICK_S - result.seconds) if footprint.is_blank() else 0.0
     return Outcome(Ending.RETURNED, result.value, footprint, "", replayed, slack_s)
 
 
@@ -94,6 +150,7 @@ def keep(state: State, thread: Thread, message: Keep) -> None:
     if thread.branch and function == thread.call.function:
         thread.branch.calls += count
     if message.results:
+        job.holding.update((thread.call.variables, each) for each in message.imports)
         state.effects.writes.append(RecordKept(job.info.id, message, state.wall_time()))
     if message.shared:
         count_within(state, job, message.calls, message.shared)
@@ -101,15 +158,20 @@ def keep(state: State, thread: Thread, message: Keep) -> None:
 
 def answer(
     state: State, job: Job, question: LookUp, rows: Mapping[bytes, Recorded]
-) -> list[bytes | bool | None]:
+) -> tuple[list[bytes | bool | None], tuple[bytes, ...]]:
+    """Also returns what those results' modules have read."""
     answers: list[bytes | bool | None] = []
-    room_bytes, live = _ANSWER_BYTES, {each.key for each in _live(state, question.calls)}
+    imports: set[bytes] = set()
+    room_bytes, running = _ANSWER_BYTES, {each.key for each in _running(state, question.calls)}
     for key in question.keys:
         if (found := rows.get(key)) is None:
-            answers.append(False if key in live else None)
+            answers.append(False if key in running else None)
             continue
         earlier, room_bytes = found.job != job.info.id, room_bytes - len(found.value.data)
-        simple = found.footprint == NOTHING and not found.value.blobs and room_bytes > 0
+        simple = not found.value.blobs and room_bytes > 0
+        if (footprint := found.footprint) != NOTHING:
+            simple &= footprint.is_blank() and not needs_check(job, question.variables, footprint)
+            imports.update(footprint.imports * simple)
         if not simple or (earlier and job.info.fresh):
             answers.append(False)
             continue
@@ -118,12 +180,12 @@ def answer(
             _count_earlier(state, job, question.calls.function, key, found)
         elif question.counts:
             count_within(state, job, question.calls)
-    return answers
+    return answers, tuple(imports)
 
 
 def sketches_of_threads(state: State, job: Job, calls: Calls) -> list[bytes]:
     """Of such calls that are threads now, or have to be."""
-    running = [each.sketch for each in _live(state, calls) if len(each.sketch) == 16]
+    running = [each.sketch for each in _running(state, calls) if len(each.sketch) == 16]
     return [each.sketch for each in job.suspects] + running
 
 
@@ -139,7 +201,7 @@ def count_within(state: State, job: Job, call: Call | Calls, count: int = 1) -> 
         state.tell(job, text, Stream.WARNING)
 
 
-def _live(state: State, calls: Calls) -> list[Call]:
+def _running(state: State, calls: Calls) -> list[Call]:
     threads = (each for job in state.jobs.values() for each in job.threads.values())
     return [each.call for each in threads if each.call.recipe == calls.recipe]
 

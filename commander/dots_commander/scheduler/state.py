@@ -23,6 +23,7 @@ from dots._protocol.messages import (
     Reused,
     Stream,
     Suspect,
+    Variables,
     WorkerInfo,
 )
 from dots_commander.scheduler.activity import Activity, Departure, Lane
@@ -156,6 +157,12 @@ class Job:
     unshown_bytes: int = 0  # Of output that its program has been sent.
     paced: list[tuple[bytes, int]] = field(default_factory=list)  # Requests that wait for that.
     changes: Counter[str] = field(default_factory=Counter)  # Noted, by function.
+    run: set[bytes] | None = None  # The unfinished jobs that it resumes, once that is needed.
+    live_keys: set[bytes] = field(default_factory=set)  # Of the live results that it has had.
+    unseen: set[str] = field(default_factory=set)  # What it has been told that DOTS cannot see.
+    holding: set[tuple[Variables, bytes]] = field(default_factory=set)  # Imports that hold.
+    shortest_bytes: dict[bytes, int] = field(default_factory=dict)  # Of files with appended rows.
+    shortened: set[bytes] = field(default_factory=set)  # Those that had lost some.
 
 
 class Dying(NamedTuple):

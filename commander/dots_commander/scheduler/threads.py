@@ -126,7 +126,8 @@ def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
             release(state, thread)
     elif found and thread.phase in (Phase.PLACED, Phase.READY):
         # A slot has brought back an attempt from before a restart, which another has overtaken.
-        holds = not (found.footprint.facts or reuse.has_expired(state, thread, found))
+        doubtful = reuse.needs_check(thread.job, thread.call.variables, found.footprint)
+        holds = not (doubtful or found.footprint.live or reuse.has_expired(state, thread, found))
         info = thread.job.info
         if holds and (found.job == info.id or not (info.fresh or info.verify)):
             if thread.slot is not None:
@@ -194,6 +195,8 @@ def done(state: State, slot: Slot, message: Done) -> None:
         fail(state, thread, outcome)
         return
     job.activity.finished += not call.kind
+    if outcome.footprint.imports or outcome.footprint.live:
+        reuse.note_footprint(state, thread, outcome.footprint)
     writes = state.effects.writes
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()

@@ -71,6 +71,9 @@ class Core:
             rows = history.results_of([x.key for x in calls], formers)
             if self._checked or any(each.value.blobs for each in rows.values()):
                 wanted = [each for each in wanted if self._is_settled(each, rows)]
+            if any(each.footprint.live for each in rows.values()):
+                for job in {each.job for each in wanted if each.job.run is None}:
+                    job.run = history.open_run(job.info)
             scheduler.found(wanted, rows)
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
@@ -148,9 +151,11 @@ class Core:
             return
         formers = zip(question.formers, question.keys, strict=False)
         rows = history.results_of(question.keys, formers)
-        chunk = msgspec.msgpack.encode(reuse.answer(state, job, question, rows))
+        answers, imports = reuse.answer(state, job, question, rows)
         send = state.send if all(x.committed for x in rows.values()) else state.send_committed
-        send(peer, m.Reply(question.request, chunk=chunk))
+        send(
+            peer, m.Reply(question.request, chunk=msgspec.msgpack.encode(answers), imports=imports)
+        )
 
     def commit(self) -> Outbox:
         outbox, self._uncommitted = self._uncommitted, defaultdict(list)

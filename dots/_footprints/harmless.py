@@ -1,0 +1,117 @@
+"""The lists of what a result does not rest on. A gap in one costs a rerun, never a wrong answer."""
+
+import functools
+import os
+import re
+import sysconfig
+import tempfile
+
+from dots._os.files import slashed
+
+# Paths
+
+# Each holds only what its program would make again, unchanged.
+_CACHES = (
+    "pip uv ccache go-build fontconfig matplotlib pocl pyopencl pytools numba torch/kernels "
+    "mesa_shader_cache"
+).split()
+_CACHES_IN_HOME = (
+    ".nv/ComputeCache .triton/cache .cupy/kernel_cache .ccache .ipython .config/go/telemetry "
+    "Library/Caches/pip AppData/Local/pip"
+).split()
+_OF_THE_SYSTEM = "/proc /sys /run/systemd /run/utmp /var/run/utmp /var/cache/fontconfig".split()
+_ANYWHERE = re.compile(
+    rb"/(__pycache__|\.dots|dots-\w+\.scratch|hsperfdata_[^/]+|torchinductor_[^/]+)(/|$)"
+    rb"|-shm$|/fontlist-v[\d.]+json"
+    rb"|^/dev(/(null|zero|full|u?random|tty|ptmx|log|std(in|out|err)|kfd|dxg|nvidia[^/]*)$"
+    rb"|/(fd|pts|dri|nvidia-caps)(/|$)|/shm/sem\.|$)" + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
+)
+_STANDARD_LIBRARY = slashed(os.fsencode(sysconfig.get_path("stdlib"))) + b"/"
+_DOTS = slashed(os.fsencode(os.path.dirname(os.path.dirname(__file__)))) + b"/"
+_PYTHON = (
+    _STANDARD_LIBRARY,
+    os.path.realpath(_STANDARD_LIBRARY) + b"/",
+    os.path.dirname(_STANDARD_LIBRARY[:-1]) + b"/DLLs/",
+    _DOTS,
+)
+installed = re.compile(rb"(.*/(?:site|dist)-packages)/([^/]+)").match  # The root, and the top.
+
+
+def folders() -> tuple[bytes, ...]:
+    """The true caches and the system's live state, each ending in a slash."""
+    roots = {os.path.expanduser("~/.cache"), os.environ.get("XDG_CACHE_HOME", "")} - {""}
+    found = [
+        *_OF_THE_SYSTEM,
+        *(os.path.join(root, each) for root in roots for each in _CACHES),
+        *(os.path.expanduser(f"~/{each}") for each in _CACHES_IN_HOME),
+    ]
+    return tuple(slashed(os.fsencode(each)) + b"/" for each in found)
+
+
+def is_path(path: bytes, folders: tuple[bytes, ...]) -> bool:
+    return (path + b"/").startswith(folders) or _ANYWHERE.search(path) is not None
+
+
+is_part_of_libc = re.compile(rb"/(libgcc_s|libnss_|gconv/)[^/]*$").search  # It loads these late.
+
+
+def is_pythons(path: bytes) -> bool:
+    """Whether it is part of this process's Python or of DOTS, which a key covers."""
+    return (path + b"/").startswith(_PYTHON) and not installed(path)
+
+
+@functools.lru_cache(1024)
+def is_users_file(file: str) -> bool:
+    path = slashed(os.fsencode(file))
+    return not (file.startswith("<frozen") or is_pythons(path) or installed(path))
+
+
+def temporary_folder() -> bytes:
+    return slashed(os.fsencode(tempfile.gettempdir()))
+
+
+is_log = re.compile(
+    rb"(^|[/._-])logs?(\.(\d+|txt|out|err))?$|(^|/)logs?/[^/.]*(\.(txt|out|err))?$", re.I
+).search
+
+# Servers on this host that look up names, take logs or draw, and those of Python's own pools.
+is_socket = re.compile(
+    rb"/(nscd|systemd|sss|dbus|avahi-daemon|keyring|gnupg|pulse|\.X11-unix|\.ICE-unix)/"
+    rb"|/(pymp-|ssh-|ompi\.|pmix|wayland-|nvidia-)|/bus$|^@(dots-|listener-|cuda-)"
+).search
+
+# Programs that look at a path only to replace it properly.
+REPLACERS = re.compile(
+    rb"cp|mv|ln|install|mkdir|sort|touch|strip|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|gfortran|clang(\+\+)?"
+    rb"|cc1(plus)?|collect2|as|ld(\.\w+)?)(-[\d.]+)?"
+).fullmatch
+
+# Variables
+
+# Those of a login, a terminal or a batch job. A task's place in an array of jobs is its input.
+is_variable = re.compile(
+    rb"(?!SLURM_ARRAY_TASK_(ID|COUNT)$|PBS_ARRAY|LSB_JOBINDEX$)(?:"
+    rb"_|(OLD)?PWD|SHLVL|USER|LOGNAME|MAIL|HOST(NAME)?|(WAYLAND_)?DISPLAY|XAUTHORITY|KRB5CCNAME"
+    rb"|(COLOR)?TERM(CAP)?|LINES|COLUMNS|TTY|STY|WINDOW(ID)?|LS_COLORS|PS[1-4]|PROMPT_COMMAND"
+    rb"|TMPDIR|MOTD_SHOWN|INVOCATION_ID|JOURNAL_STREAM|MANAGERPID|SYSTEMD_EXEC_PID|SESSION_MANAGER"
+    rb"|MEMORY_PRESSURE_(WATCH|WRITE)|XDG_(SESSION_.*|RUNTIME_DIR|SEAT|VTNR|ACTIVATION_TOKEN)"
+    rb"|(SSH|GPG|DBUS|TERM|VTE|GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|GHOSTTY|VSCODE|JPY"
+    rb"|STARSHIP|ATUIN|XPC|__CF|__PYVENV)_.*|(TMUX|ZELLIJ|LC_TERMINAL|__CF).*|SECURITYSESSIONID"
+    rb"|WSL_INTEROP|WT_(SESSION|PROFILE_ID)|DESKTOP_STARTUP_ID"
+    rb"|(SLURM|SRUN_|PBS_|LSB_|LSF_|RAY_|PYTEST_|DOTS_).*|JOB_ID|SGE_(JOB_SPOOL_DIR|STD.*_PATH)"
+    rb"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
+    rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|.*_(NUM|MAX(IMUM)?)_THREADS"
+    + rb"|TE?MP|USER(NAME|DOMAIN)|(COMPUTER|SESSION)NAME|LOGONSERVER" * (os.name == "nt")
+    + rb")"
+).fullmatch
+
+# Libraries, where only Python's own calls can be seen
+
+# Their native code opens no file by its name.
+reads_nothing = re.compile(
+    r"(?!scipy\.io\._fast_matrix_market)(numpy|scipy|pandas|sklearn|numba|llvmlite|matplotlib|PIL"
+    r"|contourpy|kiwisolver|markupsafe|yaml|regex|pydantic_core|msgspec|msgpack|xxhash|zmq|gmpy2"
+    r"|charset_normalizer|cytoolz|pysolvers|pycard|threadpoolctl|dots|dots_mining|dots_sat)(\..*)?"
+).fullmatch
+# All of the standard library does so too, but for these.
+NATIVE_READERS = frozenset({"ctypes", "dbm", "shelve", "tkinter", "winreg"})

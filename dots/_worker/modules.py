@@ -1,0 +1,345 @@
+"""What stays in a slot with its modules, and counts for each thread that may use them.
+
+A module is imported once, and may then read a file or a variable on which all of its later work
+rests. `config.py` reads `rates.json`, say, and NumPy reads `NPY_PROMOTION_STATE`. A library may
+also keep a variable that it reads later, or import another that no key names.
+
+So the slot keeps a graph. A node is a module of the user's, a library, or some forked code, with
+what was read on its behalf. An edge says that one has imported the other. A thread rests on every
+node that its code leads to. Those facts go into `Footprint.imports`, apart from the thread's own,
+since they are the same for many results and need checking only once in a job.
+"""
+
+import contextlib
+import os
+import re
+import sys
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from importlib.machinery import ExtensionFileLoader, ModuleSpec
+from typing import NamedTuple
+
+from dots._code.loaded import Loaded
+from dots._footprints import events as e
+from dots._footprints import facts, harmless, hooks
+from dots._footprints.events import Event
+from dots._footprints.facts import Fact
+from dots._footprints.states import Kind
+from dots._footprints.trail import Trail
+from dots._footprints.watcher import Watcher
+from dots._keys import installs, origins, sources
+from dots._os.files import slashed
+from dots._os.variables import Environment
+from dots._protocol import messages as m
+
+_EVERYONE = ""
+_CACHED = 256
+_PLATFORM = re.compile(
+    rb"(/usr|%s)?/lib(64)?/" % re.escape(os.fsencode(os.path.realpath(sys.base_prefix)))
+).match
+
+
+class Code(NamedTuple):
+    """Where a thread enters the graph."""
+
+    id: bytes
+    covered: frozenset[Hashable]  # The modules and libraries that are in its key.
+    libraries: frozenset[str]  # Those that it names itself.
+
+
+class _Node:
+    def __init__(self) -> None:
+        self.edges: set[Hashable] = set()
+        self.variables: set[bytes] = set()
+        self.trail: Trail | None = None
+        self.files: list[Fact] | None = []  # The trail's facts, unless it has grown since.
+        self.is_library = False
+        self.origin: ModuleSpec | None = None  # It counts too, where no key covers it.
+        self.reads_unseen = False  # But only for code that names it.
+
+
+class Modules:
+    def __init__(self, lock: threading.RLock, running: Callable[[], list[Code]]) -> None:
+        self.watcher = Watcher(lock, self._take)
+        self._lock, self._running = lock, running
+        self._nodes: defaultdict[Hashable, _Node] = defaultdict(_Node)
+        self._importing: dict[int, list[str]] = {}  # By OS thread, with the innermost last.
+        self._codes: dict[bytes, Code] = {}
+        self._footprints: dict[object, m.Footprint] = {}
+        hooks.watch_imports(self._import, self._found)
+
+    def code_of(self, code_id: bytes, loaded: Loaded) -> Code:
+        if (code := self._codes.get(code_id)) is None:
+            named = loaded.reach.libraries
+            with e.muted():
+                libraries = {each for top in named for each in installs.install_of(top).uses}
+            parts = [name.split(".") for name in loaded.modules]
+            modules = {".".join(each[: end + 1]) for each in parts for end in range(len(each))}
+            if len(self._codes) >= _CACHED:
+                self._codes.clear()
+            code = Code(code_id, frozenset(libraries | modules), frozenset(named))
+            self._codes[code_id] = code
+        return code
+
+    def footprint(self, code: Code, call: m.Call, environment: Environment) -> m.Footprint:
+        if (found := self._footprints.get(which := (code.id, call.variables))) is None:
+            with self._lock, e.muted():
+                if len(self._footprints) >= _CACHED:
+                    self._footprints.clear()
+                found = self._footprints[which] = self._gather(code, environment)
+        return found
+
+    def may_read_unseen(self, code: Code) -> bool:
+        """Whether the code has libraries that an observer in Python alone knows nothing of."""
+        unknown = code.libraries - sys.stdlib_module_names - origins.OURS
+        return not all(map(harmless.reads_nothing, unknown)) or "ctypes" in code.libraries
+
+    # Reading the graph.
+
+    def _gather(self, code: Code, environment: Environment) -> m.Footprint:
+        found: list[Fact] = []
+        variables: set[bytes] = set()
+        live, network = "", False
+        if not self.watcher.observer.native:
+            readers = {
+                x for x in code.libraries if x in self._nodes and self._nodes[x].reads_unseen
+            }
+            readers |= code.libraries & harmless.NATIVE_READERS
+            live = f"what {min(readers)} reads" if readers else ""
+        for node, is_covered in self._reached(code):
+            variables |= node.variables
+            found += self._files_of(node) + ([] if is_covered else self._origin_of(node))
+            if node.trail:
+                live, network = live or node.trail.unseen(), network or node.trail.used_network()
+        found += [
+            facts.of_variable(x, environment) for x in ([b""] if b"" in variables else variables)
+        ]
+        encoded = sorted({facts.encode(each): each for each in found}.items())
+        imports = (facts.encode([fact for _, fact in encoded]),) if found else ()
+        if not (imports or live or network):
+            return m.NOTHING
+        return m.Footprint(network=network, live=live, imports=imports)
+
+    def _reached(self, code: Code) -> Iterable[tuple[_Node, bool]]:
+        """Each node, and whether the key accounts for it.
+
+        The key's walk knows what the code uses of the user's modules, and so of what those import.
+        """
+        found: dict[Hashable, bool] = {}
+        stack = [(_EVERYONE, False), (code.id, False), *((each, True) for each in code.covered)]
+        while stack:
+            name, is_covered = stack.pop()
+            is_covered |= name in code.covered
+            if name not in self._nodes or found.get(name, 2) <= is_covered:
+                continue
+            found[name], node = is_covered, self._nodes[name]
+            if is_covered and not node.is_library:
+                own = [x for x in node.edges if x in self._nodes and not self._nodes[x].is_library]
+                stack += [(each, True) for each in own]
+            else:
+                stack += [(each, False) for each in node.edges]
+        return [(self._nodes[name], is_covered) for name, is_covered in found.items()]
+
+    @staticmethod
+    def _files_of(node: _Node) -> list[Fact]:
+        """A module's own writes are its cache, which a later import makes again if need be."""
+        if node.files is None:
+            assert node.trail is not None
+            found = node.trail.settle((), final=True)
+            own = {each.name for each in found if each.kind in (Kind.OUTPUT, Kind.APPENDED)}
+            node.files = [each for each in found if each.name not in own]
+        return node.files
+
+    def _origin_of(self, node: _Node) -> list[Fact]:
+        if (spec := node.origin) is None or not spec.origin:
+            return []
+        if node.is_library:
+            root, top = origins.root_of(spec) or "", spec.name.partition(".")[0]
+            if found := origins.distributions_of(top, root):
+                return [Fact(Kind.PACKAGE, os.fsencode(each), b"", b"+") for each in found]
+        path = slashed(os.path.abspath(os.fsencode(spec.origin)))
+        (trail := Trail(self.watcher.folder, {})).see(Event(e.READ, path, 0, e.status_of(path)))
+        return trail.settle((), final=True)
+
+    # Building it.
+
+    @contextlib.contextmanager
+    def _import(self, module: str) -> Iterator[None]:
+        watcher, name = self.watcher, _node_of(module)
+        observer, stack = watcher.observer, self._importing.get(threading.get_ident(), [])
+        is_dots_own = observer.set_manner(-1, 0) & e.MUTED and _is_built_in(name)
+        if watcher.is_detached or name in ("__main__", *stack[-1:]):
+            yield
+        elif is_dots_own:
+            with self._loading_libraries(muted=True):
+                yield
+        elif module in sys.modules:
+            yield
+            self._link(name, outermost=not stack)
+        else:
+            with self._loading_libraries(muted=False), self._on_behalf_of(name):
+                yield
+            self._link(name, outermost=not stack)
+
+    @contextlib.contextmanager
+    def _loading_libraries(self, *, muted: bool) -> Iterator[None]:
+        see_libraries = self.watcher.observer.see_libraries
+        with e.manner(0, e.MUTED):
+            see_libraries()
+        try:
+            yield
+        finally:
+            see_libraries() if muted else None
+
+    @contextlib.contextmanager
+    def _on_behalf_of(self, name: str) -> Iterator[None]:
+        watcher, own = self.watcher, threading.get_ident()
+        with self._lock:
+            watcher.drain()
+            self._importing.setdefault(own, []).append(name)
+        with e.manner(e.IMPORTING, e.MUTED | e.QUESTIONS | e.GLANCE):
+            try:
+                yield
+            finally:
+                watcher.observer.see_libraries()
+                with self._lock:
+                    watcher.drain()
+                    self._importing[own].pop()
+                    if not self._importing[own]:
+                        del self._importing[own]
+
+    def _found(self, spec: ModuleSpec) -> None:
+        name, stack = _node_of(spec.name), self._importing.get(threading.get_ident())
+        if self.watcher.is_detached or not stack:
+            return
+        with self._lock, e.muted():
+            node, built_in = self._nodes[name], _is_built_in(name)
+            node.is_library = built_in or origins.spec_origin(spec) is origins.Origin.LIBRARY
+            if not (built_in or node.is_library) and spec.origin and name not in sources.shipped:
+                # Each file of a package that the program has not sent.
+                path = slashed(os.path.abspath(os.fsencode(spec.origin)))
+                self._see(name, Event(e.READ, path, 0, e.status_of(path)))
+            elif not built_in and not (node.origin and node.origin.origin):
+                node.origin = spec
+            is_native = isinstance(spec.loader, ExtensionFileLoader) and not built_in
+            if is_native and not (
+                self.watcher.observer.native or harmless.reads_nothing(spec.name)
+            ):
+                node.reads_unseen = True
+                # pandas imports pyarrow, but reads with it only through modules that it adds later.
+                if name == stack[0] or not harmless.reads_nothing(stack[0]):
+                    self._see(name, Event(e.UNSEEN, b"what %s reads" % name.encode()))
+            self._footprints.clear()
+
+    def _link(self, name: str, *, outermost: bool) -> None:
+        frame = sys._getframe()
+        while frame.f_back and _is_machinery(frame.f_globals.get("__name__")):
+            frame = frame.f_back
+        importer = _node_of(str(frame.f_globals.get("__name__")))
+        with self._lock:
+            if importer not in (name, "__main__", "dots") and (
+                _is_built_in(name) or not _is_built_in(importer)
+            ):
+                self._add_edge(importer, name)
+            for code in self._running() if outermost else ():
+                if name not in code.covered:
+                    is_users = name in self._nodes and not self._nodes[name].is_library
+                    self._add_edge(_EVERYONE if is_users else code.id, name)
+
+    def _add_edge(self, source: Hashable, target: Hashable) -> None:
+        if target not in (edges := self._nodes[source].edges):
+            edges.add(target)
+            self._footprints.clear()
+
+    def _see(self, name: Hashable, event: Event) -> None:
+        node = self._nodes[name]
+        if event.op in (e.VARIABLE, e.INHERIT, e.ASK):
+            if event.path in node.variables or harmless.is_variable(event.path):
+                return
+            node.variables.add(event.path)
+        else:
+            node.trail, node.files = node.trail or Trail(self.watcher.folder, {}), None
+            node.trail.see(event)
+        self._footprints.clear()
+
+    def _take(self, event: Event) -> bool:
+        """Returns whether the event is some module's, and so not a thread's own."""
+        op, flags = event.op, event.flags
+        importing = [x[-1] for x in self._importing.values()] if flags & e.IMPORTING else []
+        if op < e.TARGET and not flags & e.FOREIGN and b"-packages" in event.path:
+            if self._is_installed(event, importing):
+                return True
+        elif op == e.VARIABLE:
+            reader, _, event.path = event.path.rpartition(b"=")
+            if not importing:
+                self._keep_variable(reader.decode(), event)
+                return True
+        for name in importing:
+            of_subprocess = flags & e.FOREIGN or op in (e.INHERIT, e.UNSEEN)
+            of_platform = op == e.LOAD and _PLATFORM(os.path.realpath(event.path))
+            if not (of_subprocess and harmless.reads_nothing(name)) and not (
+                of_platform and self._nodes[name].is_library
+            ):
+                self._see(name, event)
+        if not importing and op == e.LOAD:
+            self._see(_EVERYONE, event)
+        elif not importing and flags & e.STAYS:
+            for user in self._users():
+                self._see(user, event)
+        return bool(importing or op == e.LOAD or flags & e.STAYS)
+
+    def _keep_variable(self, reader: str, event: Event) -> None:
+        """A library may read a variable once, and keep it."""
+        for name in [_EVERYONE] if event.path == b"TZ" else [reader] if reader else self._users():
+            self._see(name, event)
+        for code in self._running() if reader else ():
+            self._add_edge(code.id, reader)
+            self._nodes[reader].is_library = True
+
+    def _users(self) -> set[Hashable]:
+        """Whoever may have called native code just now."""
+        codes = self._running()
+        libraries = {name for code in codes for name in code.libraries if not _is_built_in(name)}
+        return {*libraries, *(code.id for code in codes)}
+
+    def _is_installed(self, event: Event, importing: list[str]) -> bool:
+        """Whether the path came with a package, whose version then stands for it."""
+        if (found := harmless.installed(event.path)) is None:
+            return event.path.endswith((b"/site-packages", b"/dist-packages"))
+        root, top = map(os.fsdecode, found.groups())
+        if top.endswith((".dist-info", ".egg-info")):
+            packages = [top] * (event.path.endswith(b"/METADATA") and bool(event.status))
+        elif importing or event.op == e.LOAD:
+            return True
+        else:
+            packages = origins.distributions_of(top := top.partition(".")[0], root)
+            record = packages and e.status_of(os.fsencode(f"{root}/{packages[0]}"))
+            if not (record and event.status and event.op not in e.CHANGES):
+                return False
+            if event.status[3] > record[3] and not os.path.isdir(event.path):  # A download, say.
+                return False
+        owners: list[Hashable] = [*importing]
+        owners = owners or [code.id for code in self._running() if top not in code.covered]
+        for owner, package in ((x, y) for x in owners for y in packages):
+            node = self._nodes[owner]
+            node.trail, node.files = node.trail or Trail(self.watcher.folder, {}), None
+            node.trail.add(Fact(Kind.PACKAGE, os.fsencode(package), b"", b"+"))
+            self._footprints.clear()
+        return True
+
+
+def _node_of(module: str) -> str:
+    return module if module in sources.shipped else module.partition(".")[0]
+
+
+def _is_built_in(name: str) -> bool:
+    """Whether it comes with Python or with DOTS."""
+    is_known = name in sys.stdlib_module_names or name in origins.OURS
+    return (is_known or name.startswith("_sysconfigdata")) and name not in sources.shipped
+
+
+def _is_machinery(module: object) -> bool:
+    return str(module).startswith(
+        ("importlib", "_frozen_importlib", "contextlib", hooks.__name__, __name__)
+    )
