@@ -50,11 +50,13 @@ def path_of(fact: Fact, folder: bytes) -> bytes:
 
 
 def of_variable(name: bytes, environment: Environment) -> Fact:
-    """Without a name, of all but those that differ between two runs anyway."""
+    """Without a name, of all but those that differ between two runs anyway. It may be a pattern."""
     if not name:
         return Fact(Kind.ENVIRONMENT, b"", b"", _hashes(environment))
-    state = hash_variables([name], environment) if name in environment else MISSING
-    return Fact(Kind.VARIABLE, name, b"", state)
+    names = [name] * (name in environment)
+    if b"*" in name:
+        names = sorted(x for x in fnmatch.filter(environment, name) if not harmless.is_variable(x))
+    return Fact(Kind.VARIABLE, name, b"", hash_variables(names, environment) if names else MISSING)
 
 
 def hash_variables(names: list[bytes], environment: Environment) -> bytes:
@@ -94,9 +96,8 @@ def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[
         still = {*map(os.fsencode, ignored)}.issuperset(fact.name.split(b"\0"))
         return "" if still else "the option ignore_env"
     if fact.kind is Kind.VARIABLE and fact.name:
-        if fact.state == MISSING and fact.name not in environment:
-            return ""
-        same = fact.state == hash_variables([fact.name], environment)
+        same = fact.state == of_variable(fact.name, environment).state
+        same = same or fact.state == hash_variables([fact.name], environment)  # Unset, in format 3.
         return "" if same else f"the variable {shown(fact.name)}"
     if fact.kind is Kind.VARIABLE or not fact.state:
         same = fact.state == hash_variables(former.counted_variables(environment), environment)
@@ -195,7 +196,7 @@ class _OwnDoing:
         known_as = path_of(fact, self._folder)
         if self._later and not self._later.keys().isdisjoint(files.upwards(known_as)):
             return True
-        if fact.kind is Kind.ENTRIES:
+        if fact.kind is Kind.ENTRIES and (fact.state or known_as not in self._outputs):
             inner = ((os.path.split(each), state) for each, state in self._later.items())
             were = {name: state for (above, name), state in inner if above == known_as}
             return _has_entries(fact, path, states.patterns_in(fact.state), were) or None

@@ -22,7 +22,7 @@ _CACHES_IN_HOME = (
 _OF_THE_SYSTEM = "/proc /sys /run/systemd /run/utmp /var/run/utmp /var/cache/fontconfig".split()
 _ANYWHERE = re.compile(
     rb"/(__pycache__|\.dots|dots-\w+\.scratch|hsperfdata_[^/]+|torchinductor_[^/]+)(/|$)"
-    rb"|-shm$|/fontlist-v[\d.]+json"
+    rb"|/tmp/polars-[^/]+/|/\.java_pid\d+$|-shm$|/fontlist-v[\d.]+json"
     rb"|^/dev(/(null|zero|full|u?random|tty|ptmx|log|std(in|out|err)|kfd|dxg|nvidia[^/]*)$"
     rb"|/(fd|pts|dri|nvidia-caps)(/|$)|/shm/sem\.|$)" + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
 )
@@ -81,10 +81,16 @@ is_socket = re.compile(
 ).search
 
 # Programs that look at a path only to replace it properly.
-REPLACERS = re.compile(
+replaces_paths = re.compile(
     rb"cp|mv|ln|install|mkdir|sort|touch|strip|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|gfortran|clang(\+\+)?"
     rb"|cc1(plus)?|collect2|as|ld(\.\w+)?)(-[\d.]+)?"
 ).fullmatch
+
+# And the libraries that do so.
+replaces_files = frozenset(
+    "shutil tempfile tarfile zipfile numpy scipy pandas polars pyarrow h5py xarray PIL matplotlib "
+    "torch openpyxl".split()
+).__contains__
 
 # Variables
 
@@ -104,6 +110,16 @@ is_variable = re.compile(
     + rb"|TE?MP|USER(NAME|DOMAIN)|(COMPUTER|SESSION)NAME|LOGONSERVER" * (os.name == "nt")
     + rb")"
 ).fullmatch
+
+# These go through all variables only to find their own.
+OWN_VARIABLES = {
+    "numba": b"NUMBA_*",
+    "dask": b"DASK_*",
+    "fsspec": b"FSSPEC_*",
+    "networkx": b"NETWORKX_*",
+    "tqdm": b"TQDM_*",
+    "urllib": b"*_[Pp][Rr][Oo][Xx][Yy]",
+}
 
 # Libraries, where only Python's own calls can be seen
 

@@ -3,6 +3,7 @@
 import functools
 import importlib._bootstrap
 import importlib.metadata
+import importlib.util
 import linecache
 import logging
 import os
@@ -14,7 +15,7 @@ from typing import Any
 
 from dots._footprints import events as e
 from dots._footprints.events import Event, Observer, muted
-from dots._footprints.harmless import is_users_file
+from dots._footprints.harmless import OWN_VARIABLES, is_users_file
 from dots._os.files import slashed
 
 _bootstrap = vars(importlib._bootstrap)
@@ -62,6 +63,7 @@ def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
             return get_code(self, name)
 
     _bootstrap["_find_spec"] = _quiet(_bootstrap["_find_spec"])
+    vars(importlib.util)["_find_spec"] = _bootstrap["_find_spec"]
     SourceFileLoader.get_code = read_code  # type: ignore[method-assign, assignment]
     vars(linecache).update(updatecache=read_lines, checkcache=_quiet(linecache.checkcache))
     listing = vars(importlib.metadata)["FastPath"]
@@ -88,6 +90,20 @@ def watch_imports(
         _bootstrap[name] = hook
 
 
+def watch_versions(found: Callable[[str], None]) -> None:
+    """`found` gets the folder of each package that is asked about by name."""
+    kind: Any = importlib.metadata.Distribution
+    find = kind.from_name.__func__
+
+    @functools.wraps(find)
+    def from_name(cls: Any, name: str) -> Any:
+        package = find(cls, name)
+        found(os.path.basename(str(getattr(package, "_path", ""))))
+        return package
+
+    kind.from_name = classmethod(from_name)
+
+
 def hide_logs(found: Callable[[bytes], None]) -> None:
     """The file of a `logging` handler may be emptied, rotated or deleted."""
     handler: Any = logging.FileHandler
@@ -111,6 +127,7 @@ def watch_variables(observer: Observer) -> None:
         if is_users_file(frame.f_code.co_filename):
             observer.note(e.ASK, name)
         elif (top := str(frame.f_globals.get("__name__")).partition(".")[0]) != "dots":
+            name = name or OWN_VARIABLES.get(top, b"")
             observer.note(e.VARIABLE, b"%s=%s" % (top.encode(errors="replace"), name))
 
     class Watched(os._Environ[Any]):

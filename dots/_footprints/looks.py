@@ -24,7 +24,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dots._footprints import events as e
-from dots._footprints import states
+from dots._footprints import harmless, states
 from dots._footprints.facts import Fact
 from dots._footprints.states import FOLDER, Kind
 
@@ -104,8 +104,12 @@ def _flag(function: types.FunctionType, flags: int, set_manner: Callable[[int, i
     may_guard = flags in (e.TYPE_ONLY, e.FOLDER_ONLY)
 
     def enter() -> int:
-        is_guard = may_guard and _is_guard((caller := sys._getframe(2)).f_code, caller.f_lasti)
-        return set_manner(~e.QUESTIONS, flags | e.GLANCE * is_guard)
+        caller = sys._getframe(2)
+        top = str(caller.f_globals.get("__name__")).partition(".")[0]
+        is_glance = harmless.replaces_files(top) or (
+            may_guard and _is_guard(caller.f_code, caller.f_lasti)
+        )
+        return set_manner(~e.QUESTIONS, flags | e.GLANCE * is_glance)
 
     function.__code__, function.__defaults__ = _flagging.__code__, None
     function.__kwdefaults__ = {"_dots": (original, enter, set_manner)}

@@ -46,7 +46,7 @@ class Watcher:
         self._lock, self._divert = lock, divert
         self._harmless = self._skipped = harmless.folders()
         self._above: set[bytes] = set()
-        self._filling: list[Trail] = []
+        self._filling: list[tuple[Hashable, Trail]] = []
         self._sources: dict[bytes, Event] = {}  # Python files that subprocesses have just probed.
         self._replacers: set[int] = set()  # Processes.
         self._logs: set[bytes] = set()
@@ -125,16 +125,19 @@ class Watcher:
             return
         with self._lock:
             self.drain()
-            self._filling.append(trail := self.kept.get(name) or self._new_trail())
+            self._filling.append((name, trail := self.kept.get(name) or self._new_trail()))
         try:
             with e.manner(0, e.MUTED):
                 yield
         finally:
             with self._lock:
                 self.drain()
-                self._filling.remove(trail)
+                self._filling.remove((name, trail))
                 if trail.has_inputs(with_children=False):
                     self.kept[name] = trail
+
+    def being_filled(self) -> list[Hashable]:
+        return [name for name, _ in self._filling]
 
     def left_behind(self, names: Iterable[Hashable]) -> list[Trail]:
         """What a thread that uses the things with these names may have from earlier ones."""
@@ -188,7 +191,7 @@ class Watcher:
             if listener.later and event.op in e.CHANGES:
                 for later in listener.later.values():
                     later.see(event)
-        for trail in self._filling:
+        for _, trail in self._filling:
             if event.op != e.ASK or not harmless.is_variable(event.path):
                 trail.see(event)
 
@@ -245,7 +248,7 @@ class Watcher:
         if event.op == e.RUN and event.status:
             if len(self._replacers) > 1000:
                 self._replacers.clear()
-            known = harmless.REPLACERS(os.path.basename(event.path))
+            known = harmless.replaces_paths(os.path.basename(event.path))
             (self._replacers.add if known else self._replacers.discard)(event.number)
         elif event.op == e.PROBE and event.number in self._replacers:
             event.flags |= e.GLANCE

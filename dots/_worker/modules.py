@@ -34,6 +34,7 @@ from dots._os.variables import Environment
 from dots._protocol import messages as m
 
 _EVERYONE = ""
+_LOADING = "loading"  # With some code's id, the node for what its package has imported.
 _CACHED = 256
 _PLATFORM = re.compile(
     rb"(/usr|%s)?/lib(64)?/" % re.escape(os.fsencode(os.path.realpath(sys.base_prefix)))
@@ -52,6 +53,7 @@ class _Node:
     def __init__(self) -> None:
         self.edges: set[Hashable] = set()
         self.variables: set[bytes] = set()
+        self.packages: set[str] = set()  # Their folders, which have their versions.
         self.trail: Trail | None = None
         self.files: list[Fact] | None = []  # The trail's facts, unless it has grown since.
         self.is_library = False
@@ -68,6 +70,7 @@ class Modules:
         self._codes: dict[bytes, Code] = {}
         self._footprints: dict[object, m.Footprint] = {}
         hooks.watch_imports(self._import, self._found)
+        hooks.watch_versions(self._add_package)
 
     def code_of(self, code_id: bytes, loaded: Loaded) -> Code:
         if (code := self._codes.get(code_id)) is None:
@@ -109,6 +112,7 @@ class Modules:
             live = f"what {min(readers)} reads" if readers else ""
         for node, is_covered in self._reached(code):
             variables |= node.variables
+            found += map(_package, node.packages)
             found += self._files_of(node) + ([] if is_covered else self._origin_of(node))
             if node.trail:
                 live, network = live or node.trail.unseen(), network or node.trail.used_network()
@@ -127,7 +131,8 @@ class Modules:
         The key's walk knows what the code uses of the user's modules, and so of what those import.
         """
         found: dict[Hashable, bool] = {}
-        stack = [(_EVERYONE, False), (code.id, False), *((each, True) for each in code.covered)]
+        stack = [(each, True) for each in (*code.covered, (_LOADING, code.id))]
+        stack += [(_EVERYONE, False), (code.id, False)]
         while stack:
             name, is_covered = stack.pop()
             is_covered |= name in code.covered
@@ -157,7 +162,7 @@ class Modules:
         if node.is_library:
             root, top = origins.root_of(spec) or "", spec.name.partition(".")[0]
             if found := origins.distributions_of(top, root):
-                return [Fact(Kind.PACKAGE, os.fsencode(each), b"", b"+") for each in found]
+                return list(map(_package, found))
         path = slashed(os.path.abspath(os.fsencode(spec.origin)))
         (trail := Trail(self.watcher.folder, {})).see(Event(e.READ, path, 0, e.status_of(path)))
         return trail.settle((), final=True)
@@ -242,6 +247,8 @@ class Modules:
                 _is_built_in(name) or not _is_built_in(importer)
             ):
                 self._add_edge(importer, name)
+            for code_id in self.watcher.being_filled() if outermost else ():
+                self._add_edge((_LOADING, code_id), name)
             for code in self._running() if outermost else ():
                 if name not in code.covered:
                     is_users = name in self._nodes and not self._nodes[name].is_library
@@ -276,11 +283,7 @@ class Modules:
                 self._keep_variable(reader.decode(), event)
                 return True
         for name in importing:
-            of_subprocess = flags & e.FOREIGN or op in (e.INHERIT, e.UNSEEN)
-            of_platform = op == e.LOAD and _PLATFORM(os.path.realpath(event.path))
-            if not (of_subprocess and harmless.reads_nothing(name)) and not (
-                of_platform and self._nodes[name].is_library
-            ):
+            if not (self._nodes[name].is_library and _is_set_up(event, name)):
                 self._see(name, event)
         if not importing and op == e.LOAD:
             self._see(_EVERYONE, event)
@@ -308,25 +311,40 @@ class Modules:
         if (found := harmless.installed(event.path)) is None:
             return event.path.endswith((b"/site-packages", b"/dist-packages"))
         root, top = map(os.fsdecode, found.groups())
-        if top.endswith((".dist-info", ".egg-info")):
-            packages = [top] * (event.path.endswith(b"/METADATA") and bool(event.status))
-        elif importing or event.op == e.LOAD:
+        if importing or event.op == e.LOAD or top.endswith((".dist-info", ".egg-info")):
             return True
-        else:
-            packages = origins.distributions_of(top := top.partition(".")[0], root)
-            record = packages and e.status_of(os.fsencode(f"{root}/{packages[0]}"))
-            if not (record and event.status and event.op not in e.CHANGES):
-                return False
-            if event.status[3] > record[3] and not os.path.isdir(event.path):  # A download, say.
-                return False
-        owners: list[Hashable] = [*importing]
-        owners = owners or [code.id for code in self._running() if top not in code.covered]
-        for owner, package in ((x, y) for x in owners for y in packages):
-            node = self._nodes[owner]
-            node.trail, node.files = node.trail or Trail(self.watcher.folder, {}), None
-            node.trail.add(Fact(Kind.PACKAGE, os.fsencode(package), b"", b"+"))
-            self._footprints.clear()
+        packages = origins.distributions_of(top := top.partition(".")[0], root)
+        record = packages and e.status_of(os.fsencode(f"{root}/{packages[0]}"))
+        if not (record and event.status and event.op not in e.CHANGES):
+            return False
+        if event.status[3] > record[3] and not os.path.isdir(event.path):  # A download, say.
+            return False
+        for package in packages if any(top not in x.covered for x in self._running()) else ():
+            self._add_package(package)
         return True
+
+    def _add_package(self, folder: str) -> None:
+        if self.watcher.is_detached or not folder.endswith(".dist-info"):
+            return
+        with self._lock:
+            importing = self._importing.get(threading.get_ident(), [])[-1:]
+            for node in (self._nodes[x] for x in importing or [x.id for x in self._running()]):
+                if folder not in node.packages:
+                    node.packages.add(folder)
+                    self._footprints.clear()
+
+
+def _is_set_up(event: Event, library: str) -> bool:
+    """Whether a library's import only loads the system's own, or looks for plug-ins or cores."""
+    if event.flags & e.FOREIGN or event.op in (e.INHERIT, e.UNSEEN):
+        return bool(harmless.reads_nothing(library))
+    if event.op == e.LOAD:
+        return bool(_PLATFORM(os.path.realpath(event.path)))
+    return event.op < e.TARGET and os.fsdecode(event.path) in map(slashed, map(str, sys.path))
+
+
+def _package(folder: str) -> Fact:
+    return Fact(Kind.PACKAGE, os.fsencode(folder), b"", b"+")
 
 
 def _node_of(module: str) -> str:

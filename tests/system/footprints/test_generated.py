@@ -80,7 +80,8 @@ def view(project, n, looks):
             return project.env.get(name) if how == "variable" else listing
         return path.read_text() if path.exists() else None
 
-    return [seen(*each) for each in (*looks, ("read", f"out/{n}"))]
+    inherited = [("variable", x) for x in VARIABLES if "shell" in dict(looks)]
+    return [seen(*each) for each in (*looks, *inherited, ("read", f"out/{n}"))]
 
 
 @matrix(seed=range(12), quick=1)

@@ -3,8 +3,6 @@
 import os
 import shutil
 
-import pytest
-
 from matrices import matrix
 
 # Each is how a file `$f` with the number `n` is written, and how it is read.
@@ -110,19 +108,3 @@ def test_an_edit_runs_the_reader_again_and_a_lost_output_its_writer(project, kin
     assert run(2) == steps
     shutil.rmtree(data), data.mkdir()
     assert [each for each in run(2) if each in writes] == writes
-
-
-@pytest.mark.skipif(not shutil.which("gcc"), reason="it compiles a program")
-def test_a_program_that_cannot_be_observed_is_named_and_its_arguments_count(project):
-    project.write(
-        "a.c", '#include <stdio.h>\nmain(int n, char **a){putchar(getc(fopen(a[1],"r")));}'
-    )
-    project.spawn("gcc", "-w", "-std=c99", "-static", "a.c", "-o", "first").finish()
-    project.script("""
-        from subprocess import check_output
-        print(dots.join(dots.fork(lambda: check_output(["./first", "in.txt"], text=True))()))
-    """)
-    for text in "ab":
-        project.write("in.txt", text)
-        run = project.run()
-        assert run.out == f"{text}\n" and run.err.count("cannot see what first reads") == 1

@@ -1,5 +1,9 @@
 """An explicit checkpoint has a footprint too."""
 
+import pytest
+
+from matrices import matrix
+
 
 def test_a_thread_resumes_over_its_own_outputs_but_not_over_a_changed_input(project, standing):
     project.script("""
@@ -47,13 +51,66 @@ def test_a_resumed_thread_still_rests_on_what_it_read_before(project, standing, 
     assert rerun()[0] == "new"
 
 
-def test_the_main_program_says_when_it_resumes_over_a_changed_input(project, standing):
-    project.write("in", "old")
-    project.script("""
+ROTATING = """
+    import pathlib, shutil
+    def train():
+        s = dots.state({"epoch": 0})
+        print(s["epoch"], flush=True)
+        os.listdir("."), os.path.exists("best")
+        while s["epoch"] < 9:
+            s["epoch"] = n = s["epoch"] + 1
+            os.makedirs(f"model{n}", exist_ok=True), pathlib.Path(f"model{n}/a").write_text("")
+            shutil.rmtree(f"model{n - 2}", ignore_errors=True)
+            if n % 3 == 0:
+                dots.checkpoint()
+            elif n in (4, 7):
+                open("best", "w").close()
+            elif n == (5, 8, 8, 2)[marks("runs") - 1]:
+                os.kill(os.getpid(), 9) if sys.argv[1] == "main" else 1 / 0
+    train() if sys.argv[1] == "main" else dots.join(dots.fork(train)())
+"""
+
+
+@pytest.mark.parametrize("where", ["main", "thread"])
+def test_later_writes_and_deletions_void_a_checkpoint_only_if_they_are_anothers(
+    project, standing, where
+):
+    def first_epoch():
+        project.mark("runs")
+        return int(project.run("app.py", where, status=None).out)
+
+    project.script(ROTATING)
+    assert [first_epoch(), first_epoch(), first_epoch()] == [0, 3, 6]
+    project.write("new", "")
+    assert first_epoch() == 0
+
+
+READS = {
+    "a child": ("", "dots.join(dots.fork(lambda: open(NAME).read())())"),
+    "native code": ("import pyarrow", "pyarrow.OSFile(NAME).read().decode()"),
+    "Python": ("", "open(NAME).read()"),
+    "a subprocess": ("import subprocess", "subprocess.getoutput('cat ' + NAME)"),
+    "a variable": ("", "os.environ['VALUE']"),
+    "code before the import": ("early = open('in.txt').read()", "early"),
+}
+
+
+@matrix(reader=READS, quick=2)
+def test_the_main_program_resumes_only_over_what_it_has_read(project, standing, reader):
+    before, expression = READS[reader]
+    project.write(
+        "app.py",
+        f"""
+        import os, sys
+        {before}
+        import dots
+        NAME = "".join(reversed("txt.ni"))
+        value = {expression}
         s = dots.state([])
-        s or s.append(dots.join(dots.fork(lambda: open("in").read())()))
-        dots.checkpoint(), sys.exit(1)
-    """)
-    assert "Warning" not in project.run(status=1).err + project.run(status=1).err
-    project.write("in", "new")
-    assert "although the file in has changed" in project.run(status=1).err
+        s.append(value), dots.checkpoint(), print(*s), sys.exit(1)
+        """,
+    )
+    for text, expected in ("a", "a"), ("a", "a a"), ("b", "b"):
+        project.write("in.txt", text)
+        run = project.run(status=1, VALUE=text if reader == "a variable" else "")
+        assert run.out.strip() == expected and ("starts over" in run.err) == (text == "b")

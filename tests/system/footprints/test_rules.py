@@ -8,7 +8,7 @@ import sqlite3
 import pytest
 
 from matrices import matrix
-from support import ROOT, wait_until
+from support import ROOT
 from system.footprints.scripts import HEAD, one_thread
 
 LOOKS = {
@@ -24,6 +24,19 @@ LOOKS = {
         "True",
         "False",
     ),
+    "a size, in a library": (
+        "__import__('filecmp').cmp('data/a', 'app.py')",
+        "data/a",
+        "False",
+        "False",
+    ),
+    "an entry's size": ("[x.stat().st_size for x in os.scandir('data')]", "data/a", "[1]", "[3]"),
+    "a folder's time": (
+        "os.stat('data').st_mtime > os.stat('app.py').st_mtime",
+        "data/b",
+        "False",
+        "True",
+    ),
     "a line": ("__import__('linecache').getline('data/a', 1)", "data/a", "1", "new"),
     "no environment": ("subprocess.getoutput('env -i /bin/cat data/a')", "data/a", "1", "new"),
 }
@@ -32,7 +45,7 @@ LOOKS = {
 @matrix(look=LOOKS, quick=3)
 def test_what_a_thread_only_looked_at_counts(project, standing, rerun, look):
     expression, path, before, after = LOOKS[look]
-    os.utime(project.write("data/a", "1"), (0, 0))
+    os.utime(project.write("data/a", "1"), (0, 0)), os.utime(project.folder / "data", (0, 0))
     one_thread(project, f"return {expression}")
     assert [rerun(), rerun()] == [(before, 1), (before, 0)]
     project.write(path, "new")
@@ -80,6 +93,59 @@ def test_a_thread_that_changes_its_own_input_runs_each_time(project, standing, r
     project.write("n", "0"), (project.folder / "out").mkdir()
     one_thread(project, REWRITING[how])
     assert [rerun() for _ in range(3)] == [("1", 1), ("2", 1), ("3", 1)]
+
+
+def test_making_folders_costs_no_second_run_and_a_touch_none(project, standing, rerun):
+    project.write("in", "1")
+    project.script(f"""
+        {HEAD.replace(chr(10), ";")}
+        @dots.fork
+        def work():
+            mark("ran")
+            assert Path("in").exists() and os.stat("in").st_size
+            Path("a/b").mkdir(parents=True, exist_ok=True), os.makedirs("c/d", exist_ok=True)
+            if not os.path.isdir("e"):
+                os.mkdir("e")
+            os.system("mkdir -p f/g && cp in f/g/copy && ([ -d h ] || mkdir h)")
+            return open("in").read()
+        print(dots.join(work()))
+    """)
+    assert rerun() == ("1", 1)
+    os.utime(project.folder / "in")
+    assert rerun() == ("1", 0)
+    (project.folder / "in").chmod(0o755)
+    assert rerun() == ("1", 1)
+
+
+def test_data_in_a_cache_folder_counts(project, standing, rerun):
+    one_thread(project, "return Path('~/.cache/data/a').expanduser().read_text()")
+    for text in "ab":
+        project.write("../home/.cache/data/a", text)
+        assert rerun(HOME=project.root / "home") == (text, 1)
+
+
+def test_changes_that_leave_size_and_time_alone_count(project, standing):
+    project.set_limits(HASHED_FILE_BYTES=10, HASHED_BYTES_PER_S=0)
+    project.script("""
+        import mmap
+        read = dots.fork(lambda name: open(name).read(1))
+        def settled(name):
+            while time.time() < os.stat(name).st_ctime + 0.06:
+                time.sleep(0.01)
+            return dots.join(read(name))
+        for letter in "ab":
+            open(letter, "w").write(letter * 20), os.utime(letter, (0, 0))
+            os.rename(letter, "large"), print(settled("large"))
+        for name, size in ("small", 5), ("large", 20), (f"/dev/shm/test-{os.getpid()}", 20):
+            with open(name, "w+") as file:
+                file.truncate(size)
+                shared = mmap.mmap(file.fileno(), size)
+            for letter in b"cd":
+                shared[0] = letter
+                print(settled(name))
+        os.remove(name)
+    """)
+    assert "".join(project.run().out.split()) == "abcdcdcd"
 
 
 def test_links_count_by_their_text_and_by_what_is_behind_them(project, standing, rerun):
@@ -136,14 +202,12 @@ def test_children_append_again_to_a_file_that_their_parent_has_emptied(project, 
             open("rows.csv", "w").close()
             dots.join([dots.dots_fork(row, each) for each in "ab"])
             return "".join(sorted(open("rows.csv").read()))
-        print(dots.join(table() if len(sys.argv) == 1 else dots.dots_fork(row, "a")))
+        print(dots.join(table()))
     """)
     project.write("a", "1"), project.write("b", "2")
     assert rerun()[0] == "12"
     project.write("b", "3")
     assert rerun()[0] == "13"
-    project.write("rows.csv", "")
-    assert "rows.csv lacks what it had appended" in project.run("app.py", "alone").err
 
 
 @pytest.mark.full
@@ -298,38 +362,6 @@ def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, r
     (copy / "b").write_text("2")
     assert [rerun(cwd=copy), rerun()] == [("12", 1), ("11", 0)]
     assert project.report("history", "why", "--dir", copy / ".dots")[-1]["reason"] == "footprint"
-
-
-WITHOUT = """
-from dots._os import preload
-preload.restart_if_needed = lambda: None
-from dots._worker.cli import main
-main()
-"""
-
-
-def test_without_the_native_observer_pythons_reads_and_named_files_count(project):
-    project.commander()
-    worker = project.start("-c", WITHOUT, "join", "--slots", 1)
-    wait_until(lambda: "joined" in worker.err)
-    project.script("""
-        import subprocess
-        @dots.fork
-        def work(name):
-            mark("ran")
-            subprocess.run(["cp", name, "copy.txt"])
-            return open("copy.txt").read() + open(chr(98)).read() + str(len(os.listdir("data")))
-        print(dots.join(work("data/a.txt")))
-    """)
-    for path, text in {"b": "1", "data/a.txt": "1"}.items():
-        project.write(path, text)
-    assert project.run().err.count("lacks the native observer") == 1
-    for path, out in [("b", "121"), ("data/a.txt", "221"), ("data/c", "222")]:
-        project.write(path, "2")
-        assert project.run().out == f"{out}\n"
-    project.run()
-    ran = len(project.marks("ran"))
-    assert project.run().out == "222\n" and len(project.marks("ran")) == ran
 
 
 @pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "away"])

@@ -51,3 +51,19 @@ def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(pr
 def test_names_that_mean_something_only_on_windows_count_elsewhere(project, rerun):
     one_thread(project, "return subprocess.check_output('echo $PROMPT $TEMP', shell=True).decode()")
     assert [rerun(PROMPT=x, TEMP=x) for x in "ab"] == [("a a", 1), ("b b", 1)]
+
+
+def test_ignore_env_is_in_no_key_and_reaches_the_parent(project, standing, rerun):
+    project.script("""
+        @dots.fork(ignore_env=sys.argv[1:])
+        def child():
+            mark("ran"), os.system("true")
+            return os.getenv("RUN_ID"), os.getenv("MODE")
+        print(*dots.join(dots.fork(lambda: mark("ran") or dots.join(child()))()))
+        dots.join(child())
+    """)
+    assert rerun(RUN_ID=1) == ("1 None", 2)
+    assert rerun("RUN_*", RUN_ID=2) == ("1 None", 1)
+    assert rerun("RUN_*", RUN_ID=3, RUN_NAME="a") == ("1 None", 0)
+    assert rerun("RUN_*", RUN_ID=3, MODE="a") == ("3 a", 2)
+    assert rerun(RUN_ID=4, MODE="a")[1] == 1

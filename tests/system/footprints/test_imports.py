@@ -1,0 +1,61 @@
+"""What a module has read counts for each thread that may use it, and for no other."""
+
+import os
+
+import pytest
+
+
+def install(project, name, text, version="1"):
+    """As a library in a folder of packages."""
+    root = project.root / "site-packages"
+    for old in root.glob(f"{name}-*"):
+        (old / "RECORD").unlink(), old.rmdir()
+    (root / f"{name}-{version}.dist-info").mkdir(parents=True)
+    (root / f"{name}-{version}.dist-info/RECORD").write_text(f"{name}.py,,\n")
+    (root / f"{name}.py").write_text(text)
+    project.env["PYTHONPATH"] = str(root)
+
+
+APP = """
+    import first
+    ask = dots.fork(lambda n: mark("ran") or first.answer())
+    other = dots.fork(lambda m: mark("ran") or first.answer())
+    plain = dots.fork(lambda: mark("plain"))
+    print(*[dots.join(each) for each in (ask(1), ask(2), other(1))], dots.join(plain()))
+"""
+LIBRARIES = {
+    "a variable at its import": "X = os.getenv('MODE')\nanswer = lambda: X",
+    "a file at its import": "X = open('mode').read()\nanswer = lambda: X",
+    "a variable that it keeps": "answer = functools.cache(lambda: os.getenv('MODE'))",
+    "a variable in native code": "get = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\n"
+    "answer = functools.cache(lambda: get(b'MODE').decode())",
+    "a library that no key names": "answer = functools.cache(lambda: __import__('second').X)",
+    "a module of the user's, by name": "answer = lambda: importlib.import_module('models').X",
+}
+
+
+@pytest.mark.parametrize(
+    "what", [pytest.param(x, marks=[pytest.mark.full] * (n % 2)) for n, x in enumerate(LIBRARIES)]
+)
+def test_each_user_of_a_library_rests_on_it(project, standing, rerun, what):
+    install(project, "first", f"import ctypes, functools, importlib, os\n{LIBRARIES[what]}")
+    project.script(APP), project.write("models.py", "X = open('mode').read()")
+    for mode, ran in ("a", 3), ("a", 0), ("b", 3):
+        if ran:
+            project.write("mode", mode), install(project, "second", f"X = {mode!r}", mode)
+        assert rerun(MODE=mode, UNREAD=ran, DOTS_SLOTS=1) == (f"{mode} {mode} {mode} None", ran)
+    assert len(project.marks("plain")) == 1 + ("user's" in what)
+
+
+def test_quick_calls_keep_their_short_cuts_and_still_rest_on_the_import(project, standing):
+    install(project, "first", "import os\nX = int(os.getenv('MODE'))")
+    project.set_limits(PROOF_S=-1.0, QUICK_S=1.0)
+    project.env["PYTHONPATH"] += f"{os.pathsep}{project.root / 'site-packages'}"
+    project.script("""
+        import first
+        scaled = dots.fork(lambda n: n * vars(first)["X"])
+        print(sum(scaled.map(range(1000))))
+    """)
+    runs = [project.run(MODE=mode) for mode in "112"]
+    assert [each.out for each in runs] == ["499500\n", "499500\n", "999000\n"]
+    assert ["reused 1000 results" in each.err for each in runs] == [False, True, False]
