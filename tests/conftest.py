@@ -1,5 +1,6 @@
 import compileall
 import os
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -32,6 +33,20 @@ def pytest_sessionstart():
     """The tests' processes write no bytecode, so each would compile DOTS again."""
     for folder in ("dots", "commander", "apps"):
         compileall.compile_dir(ROOT / folder, quiet=1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Of a test that is marked `sample(n)`, all cases but n are slow."""
+    cases = defaultdict(list)
+    for item in items:
+        if item.get_closest_marker("sample") and not item.get_closest_marker("full"):
+            cases[item.function].append(item)
+    for group in cases.values():
+        (count,) = group[0].get_closest_marker("sample").args
+        quick = group[:: max(1, len(group) // count)][:count]
+        for item in (each for each in group if each not in quick):
+            item.add_marker("slow")
 
 
 @pytest.fixture

@@ -13,7 +13,7 @@ from dots._footprints.events import muted, status_of
 from dots._footprints.states import Kind, outline
 from dots._os.variables import Environment
 
-_LEFT_OUT = re.compile(
+_LEFT_OUT = (
     rb"_|(OLD)?PWD|SHLVL|HOME|USER|LOGNAME|HOST(NAME)?|DISPLAY|STY|LINES|COLUMNS|TMPDIR|WINDOWID"
     rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|CUDA_VISIBLE_DEVICES|.*_(NUM|MAX(IMUM)?)_THREADS|TERM"
     rb"|(DOTS_|LD_|SSH_|SLURM|PBS_|RAY_|XDG_|TERM_|TMUX|JPY_|DBUS_|VSCODE_|GPG_|PYTEST_).*"
@@ -24,7 +24,7 @@ _LEFT_OUT = re.compile(
 
 
 def counted_variables(environment: Environment) -> list[bytes]:
-    return sorted(name for name in environment if not _LEFT_OUT.fullmatch(name))
+    return sorted(name for name in environment if not re.fullmatch(_LEFT_OUT, name))
 
 
 def named_files(stamp: bytes) -> dict[bytes, bytes]:

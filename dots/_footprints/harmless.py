@@ -5,8 +5,16 @@ import os
 import re
 import sysconfig
 import tempfile
+from collections.abc import Callable
+from typing import AnyStr
 
 from dots._os.files import slashed
+
+
+def _fitting(pattern: AnyStr, flags: int = 0) -> Callable[[AnyStr], bool]:
+    """It is compiled at its first use, so that importing DOTS stays quick."""
+    return functools.lru_cache(4096)(lambda text: bool(re.fullmatch(pattern, text, flags | re.S)))
+
 
 # Paths
 
@@ -70,21 +78,21 @@ def temporary_folder() -> bytes:
     return slashed(os.fsencode(tempfile.gettempdir()))
 
 
-is_log = re.compile(
-    rb"(^|[/._-])logs?(\.(\d+|txt|out|err))?$|(^|/)logs?/[^/.]*(\.(txt|out|err))?$", re.I
-).search
+is_log = _fitting(
+    rb"(.*[/._-])?logs?(\.(\d+|txt|out|err))?|(.*/)?logs?/[^/.]*(\.(txt|out|err))?", re.I
+)
 
 # Servers on this host that look up names, take logs or draw, and those of Python's own pools.
-is_socket = re.compile(
-    rb"/(nscd|systemd|sss|dbus|avahi-daemon|keyring|gnupg|pulse|\.X11-unix|\.ICE-unix)/"
-    rb"|/(pymp-|ssh-|ompi\.|pmix|wayland-|nvidia-)|/bus$|^@(dots-|listener-|cuda-)"
-).search
+is_socket = _fitting(
+    rb".*/(nscd|systemd|sss|dbus|avahi-daemon|keyring|gnupg|pulse|\.X11-unix|\.ICE-unix)/.*"
+    rb"|.*/(pymp-|ssh-|ompi\.|pmix|wayland-|nvidia-).*|.*/bus|@(dots-|listener-|cuda-).*"
+)
 
 # Programs that look at a path only to replace it properly.
-replaces_paths = re.compile(
+replaces_paths = _fitting(
     rb"cp|mv|ln|install|mkdir|sort|touch|strip|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|gfortran|clang(\+\+)?"
     rb"|cc1(plus)?|collect2|as|ld(\.\w+)?)(-[\d.]+)?"
-).fullmatch
+)
 
 # And the libraries that do so.
 replaces_files = frozenset(
@@ -95,7 +103,7 @@ replaces_files = frozenset(
 # Variables
 
 # Those of a login, a terminal or a batch job. A task's place in an array of jobs is its input.
-is_variable = re.compile(
+is_variable = _fitting(
     rb"(?!SLURM_ARRAY_TASK_(ID|COUNT)$|PBS_ARRAY|LSB_JOBINDEX$)(?:"
     rb"_|(OLD)?PWD|SHLVL|USER|LOGNAME|MAIL|HOST(NAME)?|(WAYLAND_)?DISPLAY|XAUTHORITY|KRB5CCNAME"
     rb"|(COLOR)?TERM(CAP)?|LINES|COLUMNS|TTY|STY|WINDOW(ID)?|LS_COLORS|PS[1-4]|PROMPT_COMMAND"
@@ -109,7 +117,7 @@ is_variable = re.compile(
     rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|.*_(NUM|MAX(IMUM)?)_THREADS"
     + rb"|TE?MP|USER(NAME|DOMAIN)|(COMPUTER|SESSION)NAME|LOGONSERVER" * (os.name == "nt")
     + rb")"
-).fullmatch
+)
 
 # These go through all variables only to find their own.
 OWN_VARIABLES = {
@@ -124,10 +132,10 @@ OWN_VARIABLES = {
 # Libraries, where only Python's own calls can be seen
 
 # Their native code opens no file by its name.
-reads_nothing = re.compile(
+reads_nothing = _fitting(
     r"(?!scipy\.io\._fast_matrix_market)(numpy|scipy|pandas|sklearn|numba|llvmlite|matplotlib|PIL"
     r"|contourpy|kiwisolver|markupsafe|yaml|regex|pydantic_core|msgspec|msgpack|xxhash|zmq|gmpy2"
     r"|charset_normalizer|cytoolz|pysolvers|pycard|threadpoolctl|dots|dots_mining|dots_sat)(\..*)?"
-).fullmatch
+)
 # All of the standard library does so too, but for these.
 NATIVE_READERS = frozenset({"ctypes", "dbm", "shelve", "tkinter", "winreg"})

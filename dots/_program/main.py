@@ -1,108 +1,43 @@
 """The main program as a parent, and its footprint, which only its explicit checkpoints need.
 
 A program is not observed unless it may have one. If its text suggests so, that begins as DOTS is
-imported. Otherwise it begins at the first `dots.state`. What it did before is known only by the
-files that the code so far has named.
+imported. Otherwise it begins at the first `dots.state`.
 """
 
+from __future__ import annotations
+
 import contextlib
-import ctypes
-import functools
 import os
 import re
 import sys
-import threading
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from dots._calls.session import Caller
 from dots._errors import DotsError
 from dots._footprints import events as e
-from dots._footprints import facts, harmless, hooks, named
-from dots._footprints.events import Event, muted
+from dots._footprints import facts, harmless
+from dots._footprints.events import muted
 from dots._footprints.facts import Fact
 from dots._footprints.later import Amend, LaterWrites
 from dots._footprints.states import Kind
-from dots._footprints.trail import Trail
-from dots._footprints.watcher import Watcher
 from dots._keys import origins, sources
-from dots._os import system, variables
+from dots._os import variables
 from dots._os.files import working_folder
 from dots._protocol import limits
 from dots._protocol.messages import Footprint
 
+if TYPE_CHECKING:
+    from dots._footprints.trail import Trail
+    from dots._program.observed import Observed
+
 _FORKED = re.compile(rb"^@[\w.]*fork\b.*\n(?:(?:@|def |[ \t)]).*\n|\r?\n)*", re.M)
 _STATE = re.compile(rb"\bdots\.state\b|\bdots_\w+_cpobj\b|^[^.\n]*\bstate\(|import dots as", re.M)
-_TEXTS = re.compile(rb"""["']([^"'\n]+)["']""")
-
-
-class Observed:
-    """What this process has touched. The session's lock is never taken under its own."""
-
-    later: dict[bytes, LaterWrites] | None = None
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        with muted():
-            self.watcher = Watcher(self.lock, self._is_a_librarys)
-        self.watcher.move_to(working_folder())
-        self.trail = Trail(self.watcher.folder, variables.INHERITED)
-        self.watcher.listeners.append(self)
-        self.refused = ""
-        hooks.watch_imports(self._import, lambda spec: None)
-        load = ctypes.CDLL.__init__
-
-        @functools.wraps(load)
-        def load_and_see(*args: Any, **kwargs: Any) -> None:
-            load(*args, **kwargs)
-            self.watcher.observer.see_libraries()
-
-        ctypes.CDLL.__init__ = load_and_see  # type: ignore[method-assign]
-        with muted():
-            for event in named.events(_named_so_far(), self.watcher.folder):
-                if event.status and not harmless.is_log(event.path):
-                    self.trail.see(event)
-
-    def hear(self, event: Event) -> None:
-        if event.op == e.REFUSED:
-            self.refused = variables.shown(event.path)
-        elif event.op != e.ASK or not harmless.is_variable(event.path):
-            self.trail.see(event)
-
-    def catch_up(self, *, last: bool = False) -> None:
-        with self.lock:
-            self.watcher.drain()
-        self.watcher.send_later_writes(last=last)
-
-    @contextlib.contextmanager
-    def _import(self, module: str) -> Iterator[None]:
-        """Libraries are not part of a main program's checkpoint, and nor is what they read."""
-        with muted():
-            is_library = module not in sys.modules and origins.is_library(module.partition(".")[0])
-        with e.manner(e.MUTED * is_library):
-            try:
-                yield
-            finally:
-                self.watcher.observer.see_libraries()
-
-    @staticmethod
-    def _is_a_librarys(event: Event) -> bool:
-        return event.op < e.TARGET and not event.flags & e.FOREIGN and b"-packages" in event.path
 
 
 observed: list[Observed] = []  # One at most.
-
-
-def _stop_observing() -> None:
-    """A forked child leaves the log to its parent."""
-    for each in observed:
-        each.watcher.is_detached, each.lock = True, threading.RLock()
-        each.watcher.has_events = bool
-
-
-system.after_fork(_stop_observing)
 
 
 def observe_if_stateful() -> None:
@@ -110,7 +45,13 @@ def observe_if_stateful() -> None:
     if e.observers or os.environ.get("DOTS_SERIAL", "0") not in ("", "0"):
         return
     if any(_STATE.search(_FORKED.sub(b"", text)) for _, text in _users_texts()):
-        observed.append(Observed())
+        _observe()
+
+
+def _observe() -> None:
+    from dots._program.observed import Observed  # Most programs never pay for that import.
+
+    observed.append(Observed(_users_texts()))
 
 
 def _users_texts() -> Iterator[tuple[dict[str, Any], bytes]]:
@@ -130,27 +71,13 @@ def _is_users(file: str) -> bool:
     return "-packages" not in file and "dots_commander" not in file and harmless.is_users_file(file)
 
 
-def _named_so_far() -> list[object]:
-    lines, frame = {}, sys._getframe()
-    while frame := frame.f_back:  # type: ignore[assignment]
-        if frame.f_code.co_name == "<module>":
-            lines[id(frame.f_globals)] = frame.f_lineno
-    found: list[object] = []
-    for namespace, text in _users_texts():
-        done = b"\n".join(text.splitlines()[: lines.get(id(namespace))])
-        found += map(os.fsdecode, _TEXTS.findall(done))
-        found += [value for name, value in list(namespace.items()) if not name.startswith("_")]
-        found += sys.argv[1:] * bool(re.search(rb"\b(argv|parse_\w*args)\b", done))
-    return found
-
-
 class Main(Caller):
     _imports: frozenset[bytes] = frozenset()
     _holds_here: dict[Fact, bool] | None = None
 
     def observe_files(self) -> None:
         if not observed:
-            observed.append(Observed())
+            _observe()
         for folder in self.session.own_folders():
             observed[0].watcher.skip(os.fsencode(folder))
 

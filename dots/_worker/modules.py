@@ -172,11 +172,10 @@ class Modules:
     @contextlib.contextmanager
     def _import(self, module: str) -> Iterator[None]:
         watcher, name = self.watcher, _node_of(module)
-        observer, stack = watcher.observer, self._importing.get(threading.get_ident(), [])
-        is_dots_own = observer.set_manner(-1, 0) & e.MUTED and _is_built_in(name)
+        stack = self._importing.get(threading.get_ident(), [])
         if watcher.is_detached or name in ("__main__", *stack[-1:]):
             yield
-        elif is_dots_own:
+        elif self._is_muted() and _is_built_in(name):
             with self._loading_libraries(muted=True):
                 yield
         elif module in sys.modules:
@@ -249,10 +248,15 @@ class Modules:
                 self._add_edge(importer, name)
             for code_id in self.watcher.being_filled() if outermost else ():
                 self._add_edge((_LOADING, code_id), name)
-            for code in self._running() if outermost else ():
+            for code in self._running() if outermost and not self._is_muted() else ():
                 if name not in code.covered:
                     is_users = name in self._nodes and not self._nodes[name].is_library
-                    self._add_edge(_EVERYONE if is_users else code.id, name)
+                    self._add_edge(
+                        _EVERYONE if is_users and name not in sources.shipped else code.id, name
+                    )
+
+    def _is_muted(self) -> bool:
+        return bool(self.watcher.observer.set_manner(-1, 0) & e.MUTED)
 
     def _add_edge(self, source: Hashable, target: Hashable) -> None:
         if target not in (edges := self._nodes[source].edges):

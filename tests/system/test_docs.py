@@ -30,6 +30,7 @@ def blocks(language):
     ]
 
 
+@pytest.mark.sample(4)
 @pytest.mark.parametrize("code", blocks("python"))
 def test_a_python_sample_prints_what_its_comments_say(project, standing, code):
     if "orders.csv" in code:

@@ -8,6 +8,7 @@ from support import ROOT, wait_until
 EXAMPLES = ROOT / "examples"
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize(
     ("name", "output"),
     [

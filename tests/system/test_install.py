@@ -59,6 +59,7 @@ KINDS = ["wheel", "git"] if LONG else None
 
 @pytest.mark.timeout(900)
 @pytest.mark.parametrize("kind", KINDS or ["git"])
+@pytest.mark.full
 def test_without_a_compiler_only_the_miners_are_missing(project, kind):
     tools = install(project, kind, **NO_COMPILER)
     assert not list(project.root.glob("venv/lib/*/site-packages/dots*/**/*.so"))

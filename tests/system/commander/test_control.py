@@ -22,6 +22,7 @@ print(dots.join(top()))
 """
 
 
+@pytest.mark.slow
 def test_status_follows_a_job_and_its_rerun(project):
     project.commander()
     project.worker("--resource", "licence=2", slots=2)
@@ -40,6 +41,7 @@ def test_status_follows_a_job_and_its_rerun(project):
     assert (again["finished"], again["reused"]) == (0, 1) and again["saved_s"] > 0
 
 
+@pytest.mark.slow
 def test_cancelling_a_job_stops_its_threads_and_its_program(project):
     project.script(NESTED)
     program = project.start()
@@ -53,6 +55,7 @@ def test_cancelling_a_job_stops_its_threads_and_its_program(project):
     assert [job["state"] for job in project.report("jobs")] == ["cancelled"]
 
 
+@pytest.mark.slow
 def test_stop_ends_the_commander_and_a_new_one_carries_on(project):
     commander = project.commander()
     project.worker(slots=2)
@@ -89,6 +92,7 @@ print(dots.join(top()))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", ["command", "SIGTERM"])
 def test_a_drained_worker_moves_a_thread_and_its_parent_and_repeats_no_step(project, how):
     project.commander()
@@ -110,6 +114,7 @@ def test_a_drained_worker_moves_a_thread_and_its_parent_and_repeats_no_step(proj
     assert len(project.marks("began")) == 2
 
 
+@pytest.mark.slow
 def test_a_thread_without_checkpoints_finishes_before_its_worker_leaves(project):
     commander = project.commander()
     worker = project.worker()
@@ -126,6 +131,7 @@ def test_a_thread_without_checkpoints_finishes_before_its_worker_leaves(project)
     worker.finish()
 
 
+@pytest.mark.slow
 def test_sigterm_keeps_its_deadline(project):
     project.commander()
     worker = project.worker("--drain-timeout", 0.5)

@@ -98,6 +98,7 @@ def test_a_failure_is_one_entry_with_its_call_and_the_users_frames(project):
     assert "raise ValueError" in failure["frames"] and "/dots/" not in failure["frames"]
 
 
+@pytest.mark.slow
 def test_a_killed_jobs_threads_show_and_its_rerun_says_that_it_resumed(project):
     site, program = busy_cluster(project)
     program.kill()
@@ -113,6 +114,7 @@ def test_a_killed_jobs_threads_show_and_its_rerun_says_that_it_resumed(project):
         project.control("cancel", "app")
 
 
+@pytest.mark.slow
 def test_jobs_and_totals_outlast_a_restart_and_the_list(project):
     site, program = busy_cluster(project)
     [job] = site.jobs()
@@ -136,6 +138,7 @@ def test_jobs_and_totals_outlast_a_restart_and_the_list(project):
     assert len(again.jobs()) == 20 and again.get("view")["totals"]["finished"] == before + 25
 
 
+@pytest.mark.slow
 def test_embedded_runs_have_a_page_that_tells_their_costs_endings_and_reasons(project):
     project.script("""
         SIZE = int(sys.argv[1])
@@ -174,6 +177,7 @@ def test_embedded_runs_have_a_page_that_tells_their_costs_endings_and_reasons(pr
     assert not site.detail(first["id"])["failures"]
 
 
+@pytest.mark.slow
 def test_a_map_shows_its_true_share_and_a_stall_its_reason(project):
     site = Site(project.commander())
     project.script("""

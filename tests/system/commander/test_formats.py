@@ -50,6 +50,7 @@ def test_a_stored_folder_opens_whole(state):
         assert sorted(found, key=repr) == sorted(expected, key=repr)
 
 
+@pytest.mark.sample(1)
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
 def test_the_program_that_wrote_it_carries_on(project, state):
     shutil.copy(FOLDERS / "app.py", project.folder)
@@ -96,6 +97,7 @@ print(_solve.decide(_dimacs.read("f.cnf"), None, lambda: False, report).satisfia
 """
 
 
+@pytest.mark.slow
 def test_the_apps_resume_their_checkpoints_of_format_2(project):
     """That folder has a solver that was stopped after a quarter, and a miner after half."""
     shutil.copytree(FOLDERS / "apps-2", project.folder / ".dots")
@@ -121,6 +123,7 @@ def test_results_of_format_2_on_files_are_reused_and_warn_of_a_change(project):
     assert run.out.endswith("3 5 data newer\n") and "data.txt has changed" in run.err
 
 
+@pytest.mark.sample(1)
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
 @pytest.mark.parametrize(
     ("data", "unit", "computed", "answer"),

@@ -49,6 +49,7 @@ def results(project):
     return {each["function"]: each["results"] for each in project.report("history", "stats")}
 
 
+@pytest.mark.slow
 def test_results_are_reused_listed_and_forgotten(kept):
     for _ in range(2):
         assert kept.run("app.py", 1, 2).out == "[50, 500000] kept\n"
@@ -66,6 +67,7 @@ def test_results_are_reused_listed_and_forgotten(kept):
     assert "reused 1 result " in kept.run("app.py", 1, 2).err and counts(kept) == [0, 2, 2, 0]
 
 
+@pytest.mark.slow
 def test_it_says_why_a_function_ran_again(kept):
     kept.run("app.py", 1), kept.run("app.py", 1), kept.run("app.py", 1, 3)
     kept.edit("app.py", "else 50", "else 60")
@@ -77,6 +79,7 @@ def test_it_says_why_a_function_ran_again(kept):
     assert "make changed" in kept.control("history", "why").out
 
 
+@pytest.mark.slow
 def test_pruning_takes_the_least_recently_used(kept):
     kept.run("app.py", 1, 2), kept.run("app.py", 1)
     assert kept.report("history", "prune", "--older-than", "1d")["entries"] == 0
@@ -103,6 +106,7 @@ print(dots.join(steps()))
 """
 
 
+@pytest.mark.slow
 def test_a_killed_jobs_checkpoint_outlives_pruning_and_resumes(kept):
     kept.script(STEPS)
     program = kept.start()

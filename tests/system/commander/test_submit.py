@@ -34,6 +34,7 @@ def kill(processes):
             each.kill()
 
 
+@pytest.mark.slow
 def test_a_job_runs_in_the_background_and_leaves_nothing_running(project):
     project.script(JOB)
     job = submit(project, "app.py", "--dir", "a b", COLOUR="red", STATUS=3)
@@ -58,6 +59,7 @@ VICTIMS = {
 }
 
 
+@pytest.mark.slow
 @matrix(quick=2, victim=VICTIMS, standing=[False, True])
 def test_a_job_carries_on_after_a_kill(project, victim, standing):
     project.script(JOB)
@@ -91,6 +93,7 @@ def test_a_cancelled_job_stays_cancelled(project, running):
     assert len(project.marks("program")) == 1
 
 
+@pytest.mark.slow
 def test_a_job_waits_for_a_worker_and_its_log_is_bounded(project):
     project.set_limits(LOG_BYTES=100_000)
     project.script("print(*range(100_000), sep='\\n'); os.abort()")

@@ -102,6 +102,7 @@ def test_hostile_shapes_are_malformed(body):
         m.decode(m.VERSION + body, at_commander=True)
 
 
+@pytest.mark.slow
 @given(st.lists(st.tuples(st.sampled_from(FEW_IDS), messages(m.ToCommander, True)), min_size=30))
 def test_valid_messages_in_any_order_keep_the_scheduler_sound(events):
     scheduler = Scheduler(epoch=0, now=0.0, grace_s=1.0)

@@ -51,6 +51,7 @@ def test_there_are_a_hundred_kinds():
     assert sum(len(text.split("---\n")[1].splitlines()) for text in KINDS.values()) >= 100
 
 
+@pytest.mark.slow
 @matrix(library=KINDS, quick=2)
 def test_objects_survive_the_trip_and_keep_their_keys(project, library):
     head, kinds = KINDS[library].split("---\n")

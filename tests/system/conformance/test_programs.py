@@ -34,6 +34,7 @@ def check(project, chains):
         assert answers() == expected
 
 
+@pytest.mark.slow
 def test_every_link_by_some_route(project):
     routes = itertools.cycle([None, *ROUTES])
     check(project, [[Step(link, next(routes))] for link in LINKS])

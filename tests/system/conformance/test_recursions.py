@@ -9,6 +9,7 @@ from support import INLINE, LONG
 from system.conformance import recursions
 
 
+@pytest.mark.slow
 @matrix(quick=1, seed=range(60 if LONG else 4))
 @pytest.mark.timeout(600)
 def test_inline_forks_change_no_answer_error_or_footprint(project, seed):

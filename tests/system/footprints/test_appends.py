@@ -1,5 +1,7 @@
 """A rerun never leaves a file without the rows that a fresh run would append."""
 
+import pytest
+
 APP = """
     @dots.fork
     def add(n):
@@ -16,6 +18,7 @@ APP = """
 """
 
 
+@pytest.mark.slow
 def test_rows_are_appended_again_once_they_are_gone(project, standing, rerun):
     project.script(APP)
     assert [rerun("13", DOTS_HEADER=1), rerun("13")] == [("n11", 2), ("n11", 0)]

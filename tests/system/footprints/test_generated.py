@@ -4,6 +4,8 @@ import json
 import os
 import random
 
+import pytest
+
 from matrices import matrix
 
 APP = """
@@ -84,6 +86,7 @@ def view(project, n, looks):
     return [seen(*each) for each in (*looks, *inherited, ("read", f"out/{n}"))]
 
 
+@pytest.mark.slow
 @matrix(seed=range(12), quick=1)
 def test_a_rerun_equals_a_serial_run_and_runs_only_what_was_touched(project, standing, seed):
     rng = random.Random(seed)

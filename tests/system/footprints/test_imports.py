@@ -34,6 +34,7 @@ LIBRARIES = {
 }
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     "what", [pytest.param(x, marks=[pytest.mark.full] * (n % 2)) for n, x in enumerate(LIBRARIES)]
 )
@@ -47,6 +48,7 @@ def test_each_user_of_a_library_rests_on_it(project, standing, rerun, what):
     assert len(project.marks("plain")) == 1 + ("user's" in what)
 
 
+@pytest.mark.slow
 def test_quick_calls_keep_their_short_cuts_and_still_rest_on_the_import(project, standing):
     install(project, "first", "import os\nX = int(os.getenv('MODE'))")
     project.set_limits(PROOF_S=-1.0, QUICK_S=1.0)

@@ -39,6 +39,7 @@ def test_a_killed_run_resumes_and_the_next_one_computes_again(project, portable,
     assert "only for its own run" in " ".join(project.control("history", "why").out.split())
 
 
+@pytest.mark.slow
 def test_max_age_keeps_what_was_computed_without_it(project, portable, rerun):
     project.script(APP), project.write("in", "a"), project.run()
     forever = "dict(max_age=math.inf)"
@@ -57,6 +58,7 @@ def test_equal_live_forks_are_separate_calls(project, portable):
     assert project.run().out == "1 2 3\n"
 
 
+@pytest.mark.slow
 def test_only_unknown_native_code_is_live_without_the_observer(project, portable):
     project.script("""
         import numpy, pyarrow.csv

@@ -3,6 +3,8 @@
 import os
 import shutil
 
+import pytest
+
 from matrices import matrix
 
 # Each is how a file `$f` with the number `n` is written, and how it is read.
@@ -83,6 +85,7 @@ print(dots.join(read{index}()))
 """
 
 
+@pytest.mark.slow
 @matrix(kind=LIBRARIES, quick=2)
 def test_an_edit_runs_the_reader_again_and_a_lost_output_its_writer(project, kind):
     def run(n):

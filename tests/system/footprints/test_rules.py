@@ -42,6 +42,7 @@ LOOKS = {
 }
 
 
+@pytest.mark.sample(1)
 @matrix(look=LOOKS, quick=3)
 def test_what_a_thread_only_looked_at_counts(project, standing, rerun, look):
     expression, path, before, after = LOOKS[look]
@@ -148,6 +149,7 @@ def test_changes_that_leave_size_and_time_alone_count(project, standing):
     assert "".join(project.run().out.split()) == "abcdcdcd"
 
 
+@pytest.mark.slow
 def test_links_count_by_their_text_and_by_what_is_behind_them(project, standing, rerun):
     project.write("a", "1"), project.write("b", "2"), project.write("c", "3")
     (link := project.folder / "latest").symlink_to("a")
@@ -319,6 +321,7 @@ def test_a_caught_failure_and_a_subprocess_beside_a_join_count(project, standing
         assert rerun()[0] == out
 
 
+@pytest.mark.slow
 def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(project, rerun):
     project.script("""
         import datetime, socket
@@ -339,6 +342,7 @@ def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(proje
     assert len(project.marks("sibling")) == 1
 
 
+@pytest.mark.slow
 def test_ignored_files_do_not_count_until_the_option_is_gone(project, standing, rerun):
     project.write("cache/a", "1"), project.write("x/b.tmp", "1"), project.write("c", "1")
     body = "return ''.join(open(each).read() for each in ('cache/a', 'x/b.tmp', 'c'))"
@@ -353,6 +357,7 @@ def test_ignored_files_do_not_count_until_the_option_is_gone(project, standing, 
     assert rerun() == ("322", 1)
 
 
+@pytest.mark.slow
 def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, rerun):
     project.write("a", "1"), project.write("b", "1")
     one_thread(project, "return open('a').read() + open(os.path.abspath('b')).read()")
@@ -364,6 +369,7 @@ def test_a_copy_of_the_project_reruns_nothing_and_minds_its_own_files(project, r
     assert project.report("history", "why", "--dir", copy / ".dots")[-1]["reason"] == "footprint"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("where", [pytest.param("here", marks=pytest.mark.full), "away"])
 def test_the_example_pipeline_stays_right(project, where):
     def run():

@@ -2,10 +2,13 @@
 
 import os
 
+import pytest
+
 from support import wait_until
 from system.footprints.scripts import HEAD
 
 
+@pytest.mark.slow
 def test_a_file_keeps_its_name_may_be_a_folder_and_outlives_the_program(project):
     project.write("data/a.txt", "same"), project.write("data/in/b.txt", "same")
     (project.folder / "data/empty").mkdir()
@@ -38,6 +41,7 @@ def test_a_file_that_can_be_run_can_be_run_in_a_thread(project, standing, rerun)
     assert rerun()[0] == str(b"ran\n")
 
 
+@pytest.mark.slow
 def test_a_rerun_that_reuses_a_call_does_not_copy_its_file(project):
     project.write("in.txt", "x" * 1000)
     project.script("""

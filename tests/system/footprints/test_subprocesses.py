@@ -144,6 +144,7 @@ def test_a_debugger_works_and_its_program_is_still_observed(project, standing, r
         assert rerun() == (text, 1)
 
 
+@pytest.mark.slow
 def test_dots_within_dots_gives_fresh_answers(project, standing):
     project.script(
         "import subprocess\nprint(dots.join(dots.fork(subprocess.getoutput)('cat ../in')))",
@@ -151,8 +152,8 @@ def test_dots_within_dots_gives_fresh_answers(project, standing):
     )
     one_thread(
         project,
-        "own = {**os.environ, 'DOTS_DIR': '.dots'};"
-        "return subprocess.check_output([sys.executable, 'app.py'], cwd='inner', env=own, text=True)",
+        "own = dict(env={**os.environ, 'DOTS_DIR': '.dots'}, text=True);"
+        "return subprocess.check_output([sys.executable, 'app.py'], cwd='inner', **own)",
     )
     for text in "ab":
         project.write("in", text)

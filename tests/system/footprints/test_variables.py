@@ -2,6 +2,8 @@
 
 import re
 
+import pytest
+
 from system.footprints.scripts import one_thread
 
 
@@ -12,6 +14,7 @@ def test_variables_count_in_any_command_and_under_any_name(project, standing, re
     assert [rerun(A=a, RAY_=b)[0] for a, b in ("11", "21", "22")] == ["11", "21", "22"]
 
 
+@pytest.mark.slow
 def test_variables_count_travel_and_are_stored_hashed(project, rerun):
     project.script("""
         @dots.fork

@@ -72,6 +72,7 @@ def launch(project, inside, *options):
     return project.spawn(*inside, BIN / "dots-worker", "launch", "slurm", *options)
 
 
+@pytest.mark.full
 def test_workers_drain_before_the_limit_are_replaced_and_leave_when_idle(project, inside, slurm):
     project.script(COUNTING)
     # With these, the warning is due at Slurm's next check, which comes every 30 s.

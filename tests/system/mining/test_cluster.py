@@ -68,6 +68,7 @@ def test_a_killed_run_resumes_on_other_slots_but_not_with_other_data(project):
     assert written(project) == brute_force(BASKETS[1:], 3)
 
 
+@pytest.mark.slow
 def test_a_lost_worker_changes_nothing(project):
     project.write("in.dat", fimi(BASKETS)), project.script(PAUSING)
     project.commander()

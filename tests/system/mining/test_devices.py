@@ -20,6 +20,7 @@ from dots_mining._found import Found
 from dots_mining._parts import Part, mine_here
 from dots_mining._query import make_query
 from dots_mining._task import prepare
+from matrices import matrix
 from support import BIN, DATA, wait_until
 
 pytestmark = pytest.mark.device
@@ -93,9 +94,7 @@ SHAPES = {
 }
 
 
-@pytest.mark.parametrize("algorithm", ALGORITHMS)
-@pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("shape", SHAPES)
+@matrix(algorithm=ALGORITHMS, target=TARGETS, shape=SHAPES)
 def test_little_memory_and_cuts_change_neither_results_nor_their_order(
     monkeypatch, algorithm, target, shape
 ):
@@ -108,6 +107,7 @@ def test_little_memory_and_cuts_change_neither_results_nor_their_order(
     assert whole.to_arrow().equals(cut.to_arrow())
 
 
+@pytest.mark.sample(3)
 @pytest.mark.parametrize(
     "case",
     [each for each in ANSWERS if each["tier"] == "easy"],

@@ -29,6 +29,7 @@ def parsed(text):
     return {frozenset(row[:-1]): row[-1] for row in rows}
 
 
+@pytest.mark.sample(1)
 @matrix(mode=MODES, name=FAILURES, quick=4)
 def test_losing_ranks_changes_nothing_and_is_reported(project, mode, name):
     failures, said = FAILURES[name]

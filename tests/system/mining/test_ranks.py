@@ -28,6 +28,7 @@ def numbered(itemsets):
     return {frozenset(map(int, items)): count for items, count in listed(itemsets).items()}
 
 
+@pytest.mark.sample(4)
 @matrix(mode=MODES, name=FAILURES)
 def test_losing_ranks_changes_nothing_and_is_reported(path, caplog, mode, name):
     failures, said = FAILURES[name]
@@ -145,6 +146,7 @@ def dots_mine(project, mode):
     return project.spawn(BIN / "dots-mine", "in.dat", *options)
 
 
+@pytest.mark.slow
 def test_losing_a_whole_worker_changes_nothing(project):
     project.commander()
     lost, _ = pausing_worker(project), pausing_worker(project)
@@ -157,6 +159,7 @@ def test_losing_a_whole_worker_changes_nothing(project):
     assert re.search(r"Lost rank \d and rank \d while building", run.err)
 
 
+@pytest.mark.slow
 @matrix(killed=["program", "commander"], quick=1)
 def test_saved_trees_outlive_every_rank(project, killed):
     commander, _ = project.commander(), pausing_worker(project)

@@ -86,6 +86,7 @@ def test_cpythons_executor_tests(project):
     assert check(project, "CPython", "test_executor.py") >= 25
 
 
+@pytest.mark.full
 def test_joblibs_backend_tests(project):
     project.write("on_dots.py", JOBLIB)
     project.write("site/sitecustomize.py", "import dots; dots.register_joblib()")
@@ -93,6 +94,7 @@ def test_joblibs_backend_tests(project):
     assert check(project, "joblib", "-p", "on_dots", "--pyargs", "joblib.test.test_parallel") >= 110
 
 
+@pytest.mark.full
 def test_scikit_learns_parallel_tests(project):
     import sklearn
 

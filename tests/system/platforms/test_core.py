@@ -61,6 +61,7 @@ def test_the_readmes_example_is_killed_and_resumes(project):
     await_no_processes(project)
 
 
+@pytest.mark.slow
 def test_values_errors_output_and_variables_arrive_whole(project):
     project.write("helper.py", "def twice(x):\n    return 2 * x\n")
     project.script("""
@@ -74,7 +75,7 @@ def test_values_errors_output_and_variables_arrive_whole(project):
         def deep(n):
             return n and 1 + dots.join(deep(n - 1))
 
-        @dots.fork
+        @dots.fork(max_age=3600)
         def doubled(array):
             print("from Python")
             subprocess.run([sys.executable, "-c", "print('from a subprocess')"])
@@ -97,6 +98,7 @@ def test_values_errors_output_and_variables_arrive_whole(project):
     assert not list(project.folder.glob(".dots/blobs/*.part"))
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("victim", ["slot", "dots._worker.supervisor", "dots_commander"])
 def test_a_job_outlives_the_killing_of_any_part(project, victim):
     project.script(WAITING)
@@ -156,6 +158,7 @@ def test_a_cancel_ends_the_thread_with_its_processes_and_files(project, wait):
     assert program.finish().out == "1\n"
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_join_and_an_exit_has_its_status_and_closes_files(project):
     project.script(PRESSING_CTRL_C + WAITING)
     assert "KeyboardInterrupt" in project.run(status=None).err
@@ -168,6 +171,7 @@ def test_ctrl_c_ends_a_join_and_an_exit_has_its_status_and_closes_files(project)
         assert (project.folder / "a").read_text() == "x"
 
 
+@pytest.mark.slow
 def test_a_thread_runs_again_when_what_it_used_has_changed(project):
     def ran():
         before = {name: len(project.marks(name)) for name in names}
@@ -205,6 +209,7 @@ def test_a_thread_runs_again_when_what_it_used_has_changed(project):
     assert ran() == ("2 2 2 True 1 L\n", names)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(WINDOWS, reason="it has no descriptors for folders, and few links")
 def test_roundabout_reads_count_too(project):
     project.script("""
@@ -240,6 +245,7 @@ def test_roundabout_reads_count_too(project):
     assert len(project.marks("scratch")) == 3
 
 
+@pytest.mark.slow
 def test_the_commands_run_a_standing_cluster_and_a_submitted_job(project):
     project.commander()
     worker = project.worker(slots=1)
@@ -304,4 +310,4 @@ def test_windows_has_each_call_that_is_not_for_linux_alone():
         for each in sources
         for x in re.findall(r"(?<!os\.)\bsystem\.(\w+)", each.read_text("utf-8"))
     }
-    assert used - defined == {"Copy", "PAGE_BYTES", "shared_memory"}
+    assert used - defined == {"Copy", "PAGE_BYTES"}

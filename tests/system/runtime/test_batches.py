@@ -10,6 +10,7 @@ def batched(project):
     project.set_limits(**INLINE["on"])
 
 
+@pytest.mark.slow
 def test_each_result_is_recorded_and_reused_alone(project):
     project.script("""
         @dots.fork
@@ -30,6 +31,7 @@ def test_each_result_is_recorded_and_reused_alone(project):
     assert project.run("app.py", 1010, DOTS_FRESH=1).out.count("ran") == 1010
 
 
+@pytest.mark.slow
 def test_items_of_any_kind_give_what_their_forks_give(project):
     project.script("""
         import dataclasses, functools, numpy
@@ -104,6 +106,7 @@ def test_a_call_that_never_ends_holds_back_no_earlier_result(project):
     assert project.run().out == "1010\n"
 
 
+@pytest.mark.slow
 def test_a_file_that_a_few_calls_read_is_in_their_footprints(project):
     project.script("""
         @dots.fork
@@ -117,6 +120,7 @@ def test_a_file_that_a_few_calls_read_is_in_their_footprints(project):
         assert project.run().out == f"{3 * size} {2 * size}\n"
 
 
+@pytest.mark.slow
 def test_the_bar_counts_each_call(project):
     project.script("list(dots.fork(abs).map(range(int(sys.argv[1])), progress=True))")
     assert "2,000/2,000" in project.run("app.py", 2000).err

@@ -13,6 +13,7 @@ def limited(limit):
     return "bash", "-c", f'ulimit {limit} && exec "$@"', "bash"
 
 
+@pytest.mark.slow
 def test_many_parents_of_one_slow_thread_hold_few_os_threads(project):
     project.script("""
         import threading
@@ -36,6 +37,7 @@ def test_many_parents_of_one_slow_thread_hold_few_os_threads(project):
     assert program.finish().out == f"{sum(range(601))} True\n"
 
 
+@pytest.mark.slow
 def test_nesting_that_no_os_thread_is_left_for_is_named(project):
     project.script("""
         @dots.fork(inline=False)
@@ -80,7 +82,7 @@ def test_a_subprocess_that_prints_without_end_is_paused(project):
         @dots.fork
         def talk():
             child = subprocess.Popen(["yes"])
-            while open(f"/proc/{child.pid}/stat").read().split()[2] != "T":
+            while open(f"/proc/{child.pid}/stat").read().split()[2] not in "Tt":
                 time.sleep(0.01)
             mark("paused")
             await_mark("never")
@@ -116,6 +118,7 @@ def test_a_commander_and_a_worker_raise_their_limits_on_open_files(project):
     project.run()
 
 
+@pytest.mark.slow
 def test_a_hard_limit_on_open_files_is_named(project):
     commander = project.commander(prefix=limited("-n 88"))
     project.worker(slots=10)
@@ -153,6 +156,7 @@ def test_running_out_of_memory_is_not_called_a_pickling_error(project):
     assert project.run().out == "True " * 5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("fault", "words"),
     [
@@ -174,6 +178,7 @@ if "dots_commander.embedded" in sys.orig_argv:
     assert "keeps ending" in error and words in error
 
 
+@pytest.mark.slow
 def test_slots_full_of_parents_still_run_what_a_holder_of_their_need_waits_for(project):
     project.commander(), project.worker("--resource", "licence=1", slots=2)
     project.script("""

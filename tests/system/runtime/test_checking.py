@@ -68,6 +68,7 @@ def test_a_breakpoint_points_to_a_serial_run_where_it_works(project):
     assert project.run(DOTS_SERIAL=1, PYTHONBREAKPOINT="print").out == "here\n"
 
 
+@pytest.mark.slow
 def test_verifying_uses_the_new_results_and_names_those_that_differ(project):
     project.script("""
         @dots.fork
@@ -85,6 +86,7 @@ def test_verifying_uses_the_new_results_and_names_those_that_differ(project):
     assert "from 0 to 1" in project.run(status=1, DOTS_VERIFY=5).err
 
 
+@pytest.mark.slow
 def test_verifying_takes_a_share(project):
     project.script("list(dots.fork(lambda n: mark('ran')).map(range(400)))")
     project.run()
@@ -92,6 +94,7 @@ def test_verifying_takes_a_share(project):
     assert 400 + 100 < len(project.marks("ran")) < 400 + 300  # Ten standard deviations each way.
 
 
+@pytest.mark.slow
 def test_an_edit_leaves_a_checkpoint_behind_says_so_and_it_can_be_adopted(project):
     project.script(LOOP)
     project.run(status=1, STOP=1)
@@ -104,6 +107,7 @@ def test_an_edit_leaves_a_checkpoint_behind_says_so_and_it_can_be_adopted(projec
     assert "nothing to adopt" in project.control("history", "adopt", "loop", status=1).err
 
 
+@pytest.mark.slow
 def test_without_adoption_an_edited_thread_starts_over(project):
     project.script(LOOP)
     project.run(status=1, STOP=1)
@@ -112,6 +116,7 @@ def test_without_adoption_an_edited_thread_starts_over(project):
     assert rerun.out == "10\n" and "as RATE changed" in rerun.err
 
 
+@pytest.mark.slow
 def test_why_names_the_function_global_or_argument_and_tells_an_edit_from_an_unstable_key(project):
     def reason(old="", new=""):
         project.edit("app.py", old, new)
@@ -129,6 +134,7 @@ def test_why_names_the_function_global_or_argument_and_tells_an_edit_from_an_uns
     assert "its key is unstable" in project.control("history", "why").out
 
 
+@pytest.mark.slow
 def test_why_names_an_edited_file_an_unfinished_run_and_a_fresh_one(project):
     def reason(status=0, **env):
         project.run(status=status, **env)

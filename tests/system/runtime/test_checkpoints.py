@@ -30,6 +30,7 @@ def kill_when_stuck(project, *arguments):
     wait_until(lambda: not project.processes())
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     "call",
     [
@@ -48,6 +49,7 @@ def test_a_killed_loop_resumes_and_its_checkpoint_goes_when_it_succeeds(project,
     assert project.run().out in ("from 0\n45\n", "45\n")
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("call", "start"),
     [
@@ -79,6 +81,7 @@ def test_fresh_starts_over(project):
     assert project.run(DOTS_FRESH=1).out == "from 0\n"
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize(
     ("ending", "status", "kept"),
     [
@@ -176,20 +179,20 @@ def test_equal_unshared_calls_have_their_own_checkpoints(project):
 def test_a_checkpoint_has_one_live_holder(project):
     project.script("""
         s = dots.state([], key="shared")
-        s.append(os.environ["WHO"])
+        s.append(sys.argv[1])
         print(s, dots.checkpoint())
         mark("saved")
-        await_mark(os.environ["WHO"])
+        await_mark(sys.argv[1])
         sys.exit(1)
     """)
-    first = project.start(WHO="first")
+    first = project.start("app.py", "first")
     project.await_mark("saved")
     project.mark("second")
-    second = project.run(WHO="second", status=1)
+    second = project.run("app.py", "second", status=1)
     assert second.out == "['first', 'second'] False\n" and "holds its explicit" in second.err
     project.mark("first")
     first.finish(1)
-    assert project.run(WHO="second", status=1).out == "['first', 'second'] True\n"
+    assert project.run("app.py", "second", status=1).out == "['first', 'second'] True\n"
 
 
 def test_a_second_state_needs_its_own_key(project):
@@ -222,6 +225,7 @@ def test_a_resumed_parent_still_waits_for_children_from_before(project, where, r
     assert [len(project.marks(f"child{n}")) for n in range(5)] == [1] * 5
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     "value",
     [

@@ -18,6 +18,7 @@ from matrices import matrix
 from support import large_files, wait_until
 
 
+@pytest.mark.slow
 @matrix(first=range(0, 40, 4), quick=1)
 def test_a_rerun_gives_the_right_answer_or_names_the_damage(project, first):
     damage.run(project, range(first, first + 4))
@@ -44,6 +45,7 @@ def read_all(folder, known):
         history.close()
 
 
+@pytest.mark.slow
 @matrix(first=range(0, 3000, 150), quick=1)
 def test_no_damage_to_the_database_gives_another_value_or_a_raw_error(project, first):
     whole, folder = damage.prepare(project)[1], project.root / "copy"
@@ -77,6 +79,7 @@ print(len(dots.join(step(1))))
 """
 
 
+@pytest.mark.slow
 @matrix(what=["folder", "database", "emptied", "replaced"], quick=2)
 def test_a_history_that_goes_during_a_run_is_named_and_later_results_are_kept(project, what):
     project.script(STEPS)
@@ -100,6 +103,7 @@ def test_a_history_that_goes_during_a_run_is_named_and_later_results_are_kept(pr
     assert len(project.marks("step 1")) == 1
 
 
+@pytest.mark.slow
 def test_a_history_that_is_moved_away_and_put_back_has_all_its_values(project):
     project.script(STEPS), project.mark("go")
     project.run()

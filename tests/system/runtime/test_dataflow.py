@@ -174,6 +174,7 @@ PIPELINE = """
 """
 
 
+@pytest.mark.slow
 def test_large_values_of_the_scripts_classes_do_not_pass_through_the_program(project):
     project.script(PIPELINE)
     assert [project.run().out for _ in range(2)] == ["True\nTrue\n"] * 2

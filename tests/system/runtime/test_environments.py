@@ -2,6 +2,8 @@
 
 import sys
 
+import pytest
+
 
 def test_a_standing_worker_runs_edited_code_and_keeps_two_versions_apart(project):
     project.commander()
@@ -38,6 +40,7 @@ def test_a_missing_package_names_the_worker_and_the_fix(project):
     assert f"-{worker.pid} has no module named 'rare'; install" in error
 
 
+@pytest.mark.slow
 def test_a_worker_with_another_python_is_named(project):
     project.commander()
     worker = project.worker()

@@ -50,6 +50,7 @@ def test_a_killed_slots_threads_rerun_from_their_checkpoints(project):
     assert (program.finish().out, len(project.marks("quick"))) == ("10 3\n", 5)
 
 
+@pytest.mark.slow
 def test_a_blocked_parent_is_never_blamed_and_its_running_child_carries_on(project):
     project.script(FAMILY)
     program = project.start()
@@ -71,6 +72,7 @@ def blocked(project, pid):
     return before == [task.read_text() for task in tasks]
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize(
     ("death", "cause"),
     [
@@ -101,6 +103,7 @@ def test_a_thread_that_kills_its_slot_three_times_crashes_alone(project, death, 
     assert len(project.marks("died")) == 3
 
 
+@pytest.mark.slow
 def test_a_killed_workers_threads_move_to_another(project):
     project.script(FAMILY)
     project.commander()
@@ -113,6 +116,7 @@ def test_a_killed_workers_threads_move_to_another(project):
     assert (program.finish().out, len(project.marks("quick"))) == ("10 2\n", 5)
 
 
+@pytest.mark.slow
 def test_a_frozen_host_is_replaced_and_its_stale_writes_are_refused(project):
     project.set_limits(SILENCE_S=3)
     project.script("""
@@ -179,6 +183,7 @@ def test_a_thread_that_holds_the_gil_outlasts_the_silence_limit_and_a_restart(pr
     assert (program.finish().out, len(project.marks("hog"))) == ("done\n", 1)
 
 
+@pytest.mark.slow
 @matrix(ends_meanwhile=[False, True], quick=1)
 def test_threads_keep_running_across_a_commander_restart(project, ends_meanwhile):
     project.script(FAMILY)

@@ -31,6 +31,7 @@ def sweep(project):
     wait_until(lambda: set(large_files(project.folder)) <= before)
 
 
+@pytest.mark.slow
 @matrix(who=["program", "worker"], restart=[True, False], quick=2)
 def test_its_blobs_are_kept_while_it_is_away(project, who, restart):
     project.set_limits(SILENCE_S=2.0)
@@ -52,6 +53,7 @@ def test_its_blobs_are_kept_while_it_is_away(project, who, restart):
     wait_until(lambda: not large_files(project.folder), "the end of the job to free them")
 
 
+@pytest.mark.slow
 def test_a_stopped_program_outlasts_its_embedded_commander_and_other_programs(project):
     project.set_limits(SILENCE_S=2.0)
     project.script(APP)

@@ -87,6 +87,7 @@ for thread in dots.gang(work, 2):
 """
 
 
+@pytest.mark.slow
 def test_members_spread_over_workers_and_outlive_each_other_s(project):
     project.script(WAITING), project.commander()
     workers = project.worker(slots=2), project.worker(slots=2)
@@ -100,6 +101,7 @@ def test_members_spread_over_workers_and_outlive_each_other_s(project):
     assert len(project.marks("in")) == 2
 
 
+@pytest.mark.slow
 def test_a_gang_is_lost_with_its_commander(project):
     project.script(WAITING)
     commander, _ = project.commander(), project.worker(slots=2)

@@ -49,6 +49,7 @@ print(*main())
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, pytest.param(2, marks=pytest.mark.full)])
 def test_a_graph_gives_and_records_what_single_calls_would(project, seed):
     project.script(GRAPH)

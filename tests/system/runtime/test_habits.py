@@ -25,6 +25,7 @@ def test_globals_in_a_query_string_are_keyed_and_sent(project):
     assert len(project.marks("ran")) == 3
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize(
     ("start", "draw", "warning"),
     [
@@ -93,6 +94,7 @@ def test_equal_forks_of_a_frames_sample_warn(project):
     assert "uses random numbers" in project.run().err
 
 
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("name", ["'data/in.txt'", "config.INPUT", "config.FOLDER / 'in.txt'"])
 def test_a_changed_file_that_the_code_names_is_read_again(project, name):
     project.write("config.py", "from pathlib import Path\nFOLDER = Path('data').absolute()\n")
@@ -108,6 +110,7 @@ def test_a_changed_file_that_the_code_names_is_read_again(project, name):
     assert project.run().out == "another\n"
 
 
+@pytest.mark.slow
 def test_an_accessor_counts_when_its_module_is_imported_in_the_function(project):
     project.write(
         "extra.py",

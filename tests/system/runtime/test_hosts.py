@@ -175,6 +175,7 @@ print("exact")
 
 
 @pytest.mark.timeout(900)
+@pytest.mark.full
 def test_a_job_outlasts_a_freeze_of_each_process_and_the_death_of_the_leader(project, network):
     """`make test-long` has the real time-outs, and freezes of a minute."""
     grace = () if LONG else ("--grace", 0.5)

@@ -25,6 +25,7 @@ def recorded(project):
     return {each["function"]: each["results"] for each in project.report("history", "stats")}
 
 
+@pytest.mark.slow
 def test_quick_forks_run_inline_unless_told_not_to(project):
     project.script(FIB.format(options="") + "    print(dots.join(fib(21)))")
     assert project.run().out == "10946\n"
@@ -52,6 +53,7 @@ def test_a_tree_with_slow_leaves_is_all_threads(project):
     assert recorded(project) == {"app.leaf": 64, "app.node": 63}
 
 
+@pytest.mark.slow
 def test_slow_calls_of_a_quick_function_spread_and_are_reused_after_an_edit(project):
     project.script("""
         @dots.fork
@@ -91,6 +93,7 @@ def test_a_frame_that_is_not_joined_at_once_goes_to_an_idle_slot(inline):
     assert inline.run().out == "None\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("victim", ["program", "slots"])
 def test_a_kill_loses_little(inline, victim):
     inline.script("""
@@ -141,6 +144,7 @@ def test_dynamic_programs_stay_linear(project, memo_bytes, size):
     assert run.out == "23416728348467685 True\n" and "within this run" in run.err
 
 
+@pytest.mark.slow
 def test_the_memo_is_bounded(inline):
     inline.set_limits(MEMO_BYTES=2**22, **INLINE["on"])
     inline.script("""
@@ -162,6 +166,7 @@ def test_the_memo_is_bounded(inline):
     assert int(inline.run().out) < 300  # All would be 600 MB.
 
 
+@pytest.mark.slow
 def test_depth_is_limited_as_for_threads(inline):
     inline.set_limits(NESTING_DEPTH=5000, **INLINE["on"])
     inline.script("""
@@ -354,6 +359,7 @@ def test_equal_inline_forks_that_draw_numbers_warn(inline):
     assert run.out == "1\n" and "app.draw uses random numbers" in run.err
 
 
+@pytest.mark.slow
 def test_a_large_global_is_checked_quickly_or_named(project):
     project.script("""
         import collections

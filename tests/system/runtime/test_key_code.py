@@ -115,6 +115,7 @@ def write_project(project):
     project.script(APP)
 
 
+@pytest.mark.slow
 def test_every_edit_to_what_a_function_reaches_runs_it_again(project):
     """The script checks each result against a plain call, so a stale one fails the run."""
     write_project(project)
@@ -278,6 +279,7 @@ def test_a_replayed_result_is_an_instance_of_this_runs_class(project):
     assert len(project.marks("ran")) == 1
 
 
+@pytest.mark.slow
 def test_a_version_stands_for_the_code_and_not_for_the_data(project):
     project.script("""
         SCALE = 2

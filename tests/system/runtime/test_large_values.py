@@ -14,6 +14,7 @@ def hosts(request, project):
     return request.param
 
 
+@pytest.mark.slow
 def test_a_large_argument_is_stored_once_and_seen_as_it_was_at_the_fork(project, hosts):
     project.script("""
         import numpy as np
@@ -92,6 +93,7 @@ def test_a_file_is_keyed_by_its_contents_and_is_a_copy(project, hosts):
     assert run.out == "3\n" and "absent.csv is not one" in run.err
 
 
+@pytest.mark.slow
 def test_large_results_and_checkpoints_arrive_whole_and_old_ones_are_deleted(project, hosts):
     project.script("""
         import numpy as np
@@ -150,6 +152,7 @@ def test_limits_refuse_or_slow_down(project):
     assert "is over the limit of" in project.run(status=1).err
 
 
+@pytest.mark.slow
 def test_the_cap_evicts_least_recently_used_results_and_spares_unfinished_jobs(project):
     project.script("""
         @dots.fork
@@ -213,6 +216,7 @@ def test_too_many_arrays_or_too_large_a_file_are_refused_before_any_is_stored(pr
     assert ["over the limit" in each for each in lines] == [False, True, True, False]
 
 
+@pytest.mark.slow
 def test_many_mapped_results_need_no_more_descriptors_than_there_are(project):
     project.script("""
         import resource, numpy as np
@@ -226,6 +230,7 @@ def test_many_mapped_results_need_no_more_descriptors_than_there_are(project):
     assert project.run().out == "44850\n"
 
 
+@pytest.mark.slow
 def test_a_restarted_commander_deletes_old_checkpoints_and_half_written_blobs(project):
     project.commander().kill()
     project.commander("--slots", 1, "--grace", 0.2)

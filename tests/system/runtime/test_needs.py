@@ -62,6 +62,7 @@ def test_small_threads_do_not_starve_a_large_one(project, small_host, need):
     project.run()
 
 
+@pytest.mark.slow
 def test_pools_match_the_cores_unless_the_user_has_chosen(project):
     project.script("""
         def pools():
@@ -90,6 +91,7 @@ def test_a_need_that_nobody_can_meet_fails_on_an_embedded_cluster(project, small
     assert "needs 1.0 GB of memory" in memory and "cores=2" in cpu
 
 
+@pytest.mark.slow
 def test_a_thread_that_waits_for_a_larger_worker_holds_up_no_other(project):
     project.script("""
         needing = lambda amount: dots.fork(float, resources={"licence": amount})(amount)
@@ -105,6 +107,7 @@ def test_a_thread_that_waits_for_a_larger_worker_holds_up_no_other(project):
     assert program.finish().out == "5.0\n7.0\n"
 
 
+@pytest.mark.slow
 def test_a_shortage_stops_the_thread_most_over_its_need_and_at_last_fails_it(project, small_host):
     project.script("""
         @dots.fork

@@ -43,6 +43,7 @@ def test_a_repl_works(project):
     assert project.run("-i", stdin=lines).out == "2\n3\n"
 
 
+@pytest.mark.slow
 def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
     project.write(
         "drive.py",
@@ -197,6 +198,7 @@ def test_two_programs_in_one_folder_both_work_whichever_ends_first(project):
     wait_until(lambda: not project.processes())
 
 
+@pytest.mark.slow
 def test_one_process_owns_the_database_and_it_needs_no_shared_memory(project):
     project.commander("--slots", "1")
     project.run("-c", SQUARE)
@@ -256,6 +258,7 @@ def test_a_parent_finishes_although_its_timed_out_child_keeps_costing_the_slot(p
     assert project.run(DOTS_SLOTS=1).out == "went on\n"
 
 
+@pytest.mark.slow
 def test_a_waiting_job_says_so_and_uses_workers_as_they_join(project):
     project.script("""
         @dots.fork
@@ -274,6 +277,7 @@ def test_a_waiting_job_says_so_and_uses_workers_as_they_join(project):
     assert program.finish().out == "None\n"
 
 
+@pytest.mark.slow
 def test_resources_limit_what_runs_at_once_and_an_impossible_wait_raises(project):
     project.script("""
         @dots.fork(resources={"licence": 1})
@@ -295,6 +299,7 @@ def test_resources_limit_what_runs_at_once_and_an_impossible_wait_raises(project
     assert run.out == "{1}\n" and "app.use can never start" in run.err
 
 
+@pytest.mark.slow
 def test_two_jobs_share_one_slot_in_turns(project):
     project.script("""
         @dots.fork
@@ -331,6 +336,7 @@ def short_error(process, *words):
     assert all(word in last for word in words), process.err
 
 
+@pytest.mark.slow
 def test_no_commander_at_the_address(project):
     project.commander().kill()
     worker = project.spawn(BIN / "dots-worker", "join")
@@ -339,6 +345,7 @@ def test_no_commander_at_the_address(project):
     short_error(project.start("-c", SQUARE, DOTS_ACCESS="nowhere.json"), "nowhere.json", "No such")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wrong", [["server_public"], ["client_public", "client_secret"]])
 def test_a_wrong_key_is_refused_and_disturbs_nobody(project, wrong):
     project.commander("--slots", "1")

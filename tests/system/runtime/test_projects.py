@@ -1,5 +1,7 @@
 """Projects that share a state folder, and packages that change under one version."""
 
+import pytest
+
 from matrices import matrix
 
 MAIN = """
@@ -16,6 +18,7 @@ MAIN = """
 """
 
 
+@pytest.mark.slow
 @matrix(options=["", "version=1"], quick=1)
 def test_two_projects_with_one_script_name_keep_their_own_work(project, options):
     def run(name, **env):

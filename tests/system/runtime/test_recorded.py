@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import BIN
 
 SWEEP = """
@@ -32,6 +34,7 @@ SWEEP = """
 """
 
 
+@pytest.mark.slow
 def test_it_lists_what_a_fork_would_reuse_now(project):
     def table(*command):
         return json.loads(project.run(*command or ("app.py", "table")).out)
@@ -75,6 +78,7 @@ def test_it_lists_each_call_of_a_long_map_and_only_the_functions_own(project):
     project.run()
 
 
+@pytest.mark.slow
 def test_the_pytest_fixture_gives_each_test_an_empty_history(project):
     project.write(
         "test_app.py",

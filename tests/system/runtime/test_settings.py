@@ -79,6 +79,7 @@ def test_a_set_up_call_that_cannot_travel_is_named(project):
     assert "socket.setdefaulttimeout() does not travel" in project.run().err
 
 
+@pytest.mark.slow
 def test_threads_that_seed_themselves_draw_as_plain_calls_do(project):
     project.script("""
         import numpy as np
@@ -152,6 +153,7 @@ def test_a_global_that_is_changed_through_an_alias_is_each_threads_own(project, 
     assert project.run(DOTS_SLOTS=slots).out == "[0, 1, 2, 3, 4, 5]\n"
 
 
+@pytest.mark.slow
 def test_numba_compiles_again_when_a_global_behind_it_has_another_value(project):
     project.script("""
         import numba

@@ -2,6 +2,8 @@
 
 import sqlite3
 
+import pytest
+
 from matrices import matrix
 from support import BIN
 
@@ -14,6 +16,7 @@ assert dots.join([make(n) for n in range(3)]) == [b"\\0" * 50, b"\\1" * 500_000,
 """
 
 
+@pytest.mark.slow
 @matrix(damage=["missing", "torn", "flipped"], quick=1)
 def test_a_damaged_blob_is_recomputed_and_nothing_else(project, damage):
     project.script(BIG)
@@ -49,6 +52,7 @@ def test_a_damaged_database_is_named_and_left_as_it_is(project, kept_bytes):
     assert len(list((project.folder / ".dots" / "blobs").iterdir())) >= 3
 
 
+@pytest.mark.slow
 def test_a_state_folder_from_a_newer_version_is_refused_unchanged(project):
     project.script(BIG)
     project.run()
@@ -62,6 +66,7 @@ def test_a_state_folder_from_a_newer_version_is_refused_unchanged(project):
     assert path.read_bytes() == before
 
 
+@pytest.mark.slow
 @matrix(size=[50_000, 3_000_000], quick=1)
 def test_a_full_disk_is_an_error_and_every_joined_result_is_kept(project, size):
     project.script(f"""
@@ -82,6 +87,7 @@ def test_a_full_disk_is_an_error_and_every_joined_result_is_kept(project, size):
     assert all(len(project.marks(f"made {n}")) == 1 for n in full.out.split()) and full.out
 
 
+@pytest.mark.slow
 def test_a_blob_that_cannot_be_read_for_a_while_costs_no_checkpoint(project):
     project.script("""
         @dots.fork

@@ -71,6 +71,7 @@ COUNTING = """
 """
 
 
+@pytest.mark.slow
 def test_it_outlasts_kills_clean_exits_and_edits_and_belongs_to_its_project(project):
     def run(name, **options):
         state = project.root / "state"

@@ -37,6 +37,7 @@ def stored(project):
     return large_files(project.folder)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reachable", [True, False])
 def test_an_argument_goes_from_worker_to_worker_and_is_never_stored(project, commander, reachable):
     workers(project, "ab")
@@ -63,6 +64,7 @@ print(dots.join(on("a", hand_over)()))
     wait_until(lambda: not large_files(project.root / "tmp"), "the workers to drop it")
 
 
+@pytest.mark.slow
 def test_an_input_that_many_need_leaves_the_commander_at_most_twice(project, commander):
     workers(project, "abcde")
     project.script(f"""{HEAD}
@@ -78,6 +80,7 @@ print(set(dots.join([on(name, total)(array, name) for name in "abcde"])))
     assert SIZE <= commander.read_bytes() - before < 2.5 * SIZE
 
 
+@pytest.mark.slow
 def test_a_pipeline_stays_where_its_values_are(project, commander):
     for _ in range(3):  # With slots to spare, the holder is never busy.
         project.worker(slots=3)
@@ -96,6 +99,7 @@ print(dots.join(dots.fork(total)(array)))
     assert sorted(len(project.marks(f"on {x.pid}")) for x in project.supervisors()) == [0, 0, 4]
 
 
+@pytest.mark.slow
 def test_a_result_outlives_its_holder(project, commander):
     holder, _ = workers(project, "ab")
     project.script(f"""{HEAD}
@@ -112,6 +116,7 @@ print(dots.join(on("b", total)(made)), marks("made"))
     assert program.finish().out == f"{SIZE} 1\n"
 
 
+@pytest.mark.slow
 def test_a_thread_whose_argument_was_lost_runs_with_that_of_its_parents_rerun(project, commander):
     [holder] = workers(project, "a")
     project.script(f"""{HEAD}
@@ -134,6 +139,7 @@ print(dots.join(on("a", parent)()))
     assert program.finish().out == f"{SIZE}\n"
 
 
+@pytest.mark.slow
 def test_a_checkpoint_keeps_the_arguments_of_its_unjoined_children(project, commander):
     [holder] = workers(project, "a")
     project.script(f"""{HEAD}

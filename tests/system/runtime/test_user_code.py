@@ -90,6 +90,7 @@ def test_a_decorated_function_edited_after_its_import_runs_as_it_was_keyed(proje
     assert project.run().out == "1\n"
 
 
+@pytest.mark.sample(2)
 @pytest.mark.parametrize(
     "source",
     [

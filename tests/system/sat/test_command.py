@@ -119,6 +119,7 @@ def test_only_the_same_formula_resumes_and_fresh_starts_over(project):
         assert ("resumed" in run.out) == resumes
 
 
+@pytest.mark.slow
 def test_a_time_out_gives_unknown(project):
     out = start(project, "-", "--timeout", "2", stdin=ENDLESS).finish(0).out
     assert out.endswith("s UNKNOWN\n")
@@ -148,6 +149,7 @@ print(_solve.decide(_dimacs.read("f.cnf"), "f.drat", lambda: False, report).sati
 SMALL = random_3sat(210, 950, seed=1)
 
 
+@pytest.mark.slow
 @matrix(damaged=[False, True], quick=1)
 def test_one_valid_proof_spans_several_kills(project, damaged):
     project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
@@ -163,6 +165,7 @@ def test_one_valid_proof_spans_several_kills(project, damaged):
     assert refutes(read_proof(project.folder / "f.drat"), SMALL)
 
 
+@pytest.mark.slow
 def test_a_proof_stays_valid_as_workers_and_the_commander_come_and_go(project):
     project.write("f.cnf", dimacs(SMALL)), project.script(PAUSING)
     commander, first = project.commander(), project.worker(slots=2)
@@ -177,6 +180,7 @@ def test_a_proof_stays_valid_as_workers_and_the_commander_come_and_go(project):
     assert refutes(read_proof(project.folder / "f.drat"), SMALL)
 
 
+@pytest.mark.slow
 def test_two_runs_never_write_one_proof(project):
     project.write("a.cnf", ENDLESS)
     first = start(project, "a.cnf", "--proof", "p")
@@ -232,6 +236,7 @@ def test_standard_input_needs_no_name_and_a_run_is_summed_up(project):
     assert "seconds of racing" in start(project, "--seed", 7, stdin=dimacs(TINY)).finish(20).out
 
 
+@pytest.mark.slow
 def test_cubes_come_in_as_icnf_and_the_open_ones_go_out(project):
     assert model(start(project, stdin="p inccnf\n1 2 0\na -1 -2 0\na -1 3 0\n").finish(10).out) == [
         -1,

@@ -29,6 +29,7 @@ def test_kissat_alone_gives_the_right_answer(cluster, monkeypatch, seed):
     assert not answer or satisfies(answer.model, [*clauses, [-2]])
 
 
+@pytest.mark.slow
 def test_the_others_carry_on_if_kissat_is_killed(project):
     project.write("f.cnf", dimacs(random_3sat(280, 1260, seed=1)))
     run = project.spawn(BIN / "dots-sat", "f.cnf")
@@ -64,6 +65,7 @@ def solve_with_kills(formula, chance, partial):
         kissat.close()
 
 
+@pytest.mark.slow
 @matrix(first=range(0, 200, 10), quick=1)
 def test_kills_and_resumes_at_random_points_change_no_answer_and_spoil_no_proof(tmp_path, first):
     resumed = 0
@@ -105,6 +107,7 @@ print(dots_sat.solve("f.cnf", timeout=float(sys.argv[1])).satisfiable)
 """
 
 
+@pytest.mark.slow
 def test_a_run_of_a_second_saves_and_loads_and_a_bad_image_gives_a_fresh_kissat(project):
     project.write("f.cnf", dimacs(random_3sat(2000, 8800, seed=1))), project.script(RESUMING)
     wait_until(lambda: project.run("app.py", 1).out == "None\n" and project.marks("resumed"))
@@ -136,6 +139,7 @@ print(solve("f.cnf", proof="p").satisfiable)
 """
 
 
+@pytest.mark.slow
 @matrix(damaged=[False, True], quick=1)
 def test_kissats_own_proof_spans_kills(project, damaged):
     clauses = [[3 * each for each in clause] for clause in random_3sat(210, 950, seed=1)]

@@ -78,6 +78,7 @@ def test_many_models_are_split_among_threads(seed):
     assert count(clauses, range(3, 16)) == len({each[2:15] for each in right})
 
 
+@pytest.mark.slow
 def test_a_killed_count_carries_on(project):
     project.write("f.cnf", dimacs(clauses := random_3sat(17, 16, seed=1)))
     project.script("""
@@ -92,6 +93,7 @@ def test_a_killed_count_carries_on(project):
     assert int(run.out) == len(all_models(clauses, 17)) and "from earlier runs" in run.err
 
 
+@pytest.mark.slow
 def test_the_first_model_does_not_wait_for_the_others():
     clauses = [[n, n + 1] for n in range(1, 26)]
     assert satisfies(next(models(clauses)), clauses)

@@ -25,6 +25,7 @@ def sample(seed):
     return chance, [[*each, 8] for each in baskets] if seed % 3 == 0 else baskets
 
 
+@pytest.mark.slow
 @matrix(first=range(0, 600, 150), quick=1)
 def test_required_and_excluded_items_and_the_top_itemsets(monkeypatch, first):
     monkeypatch.setattr(_asking, "_SPARE_ITEMSETS", 2)
@@ -105,6 +106,7 @@ def all_rules(baskets, query, asked):
     return found
 
 
+@pytest.mark.slow
 @matrix(first=range(0, 800, 100), searching=[True, False], quick=2)
 def test_both_ways_to_rules_agree_with_trying_everything(monkeypatch, first, searching):
     for name in ("_SPARSE_TABLE", "_DENSE_TABLE") * searching:

@@ -37,6 +37,7 @@ def check(baskets, algorithm, **query):
     assert (summary.itemsets, summary.support_sum) == (len(expected), sum(expected.values()))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 @settings(max_examples=300)
 @given(
@@ -66,6 +67,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.sample(2)
 @matrix(algorithm=ALGORITHMS, target=TARGETS, shape=SHAPES)
 def test_larger_data_matches_brute_force(monkeypatch, algorithm, target, shape):
     monkeypatch.setattr(_parts, "FIRST_WORK", 20_000)
@@ -73,6 +75,7 @@ def test_larger_data_matches_brute_force(monkeypatch, algorithm, target, shape):
     check(baskets, algorithm, min_count=min_count, target=target)
 
 
+@pytest.mark.slow
 @matrix(name=_kernels.instruction_sets(), quick=1)
 def test_each_instruction_set_counts_alike(name):
     baskets = random_baskets(5000, 80, 30, seed=1) + random_baskets(9, 80, 30, seed=2) * 100
@@ -127,6 +130,7 @@ def test_astronomical_counts_are_exact(algorithm):
     assert summary.support_sum == 2 * (2**300 - 1) + 2**100 - 1
 
 
+@pytest.mark.slow
 @matrix(algorithm=ALGORITHMS, quick=1)
 def test_a_deep_search_fits_the_stack(algorithm):
     stairs = [range(size) for size in range(1, 1500)]

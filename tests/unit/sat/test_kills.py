@@ -115,6 +115,7 @@ def trade_with_kills(formula, chance):
                 )
 
 
+@pytest.mark.slow
 @needs_kissat
 @matrix(first=range(0, 200, 10), quick=1)
 def test_kissats_that_trade_and_are_killed_give_the_right_answer_and_keep_every_model(first):

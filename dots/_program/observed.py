@@ -1,0 +1,102 @@
+"""Observes a main program, as a slot is observed.
+
+What the program did before that began is known only by the files that its code so far has named.
+"""
+
+import contextlib
+import ctypes
+import functools
+import os
+import re
+import sys
+import threading
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from dots._footprints import events as e
+from dots._footprints import harmless, hooks, named
+from dots._footprints.events import Event, muted
+from dots._footprints.later import LaterWrites
+from dots._footprints.trail import Trail
+from dots._footprints.watcher import Watcher
+from dots._keys import origins
+from dots._os import system, variables
+from dots._os.files import working_folder
+
+Texts = Iterable[tuple[dict[str, Any], bytes]]  # Of modules, with their globals.
+
+_QUOTED = re.compile(rb"""["']([^"'\n]+)["']""")
+
+
+class Observed:
+    """What this process has touched. The session's lock is never taken under its own."""
+
+    later: dict[bytes, LaterWrites] | None = None
+
+    def __init__(self, texts: Texts) -> None:
+        self.lock = threading.RLock()
+        with muted():
+            self.watcher = Watcher(self.lock, self._is_a_librarys)
+        self.watcher.move_to(working_folder())
+        self.trail = Trail(self.watcher.folder, variables.INHERITED)
+        self.watcher.listeners.append(self)
+        self.refused = ""
+        hooks.watch_imports(self._import, lambda spec: None)
+        system.after_fork(self._detach)
+        load = ctypes.CDLL.__init__
+
+        @functools.wraps(load)
+        def load_and_see(*args: Any, **kwargs: Any) -> None:
+            load(*args, **kwargs)
+            self.watcher.observer.see_libraries()
+
+        ctypes.CDLL.__init__ = load_and_see  # type: ignore[method-assign]
+        with muted():
+            for event in named.events(_named_so_far(texts), self.watcher.folder):
+                if event.status and not harmless.is_log(event.path):
+                    self.trail.see(event)
+
+    def hear(self, event: Event) -> None:
+        if event.op == e.REFUSED:
+            self.refused = variables.shown(event.path)
+        elif event.op != e.ASK or not harmless.is_variable(event.path):
+            self.trail.see(event)
+
+    def catch_up(self, *, last: bool = False) -> None:
+        with self.lock:
+            self.watcher.drain()
+        self.watcher.send_later_writes(last=last)
+
+    def _detach(self) -> None:
+        """A forked child leaves the log to its parent."""
+        self.watcher.is_detached, self.watcher.has_events = True, bool
+        self.lock = threading.RLock()
+
+    @contextlib.contextmanager
+    def _import(self, module: str) -> Iterator[None]:
+        """Libraries are not part of a main program's checkpoint, and nor is what they read."""
+        with muted():
+            is_library = module not in sys.modules and origins.is_library(module.partition(".")[0])
+        with e.manner(e.MUTED * is_library):
+            try:
+                yield
+            finally:
+                self.watcher.observer.see_libraries()
+
+    @staticmethod
+    def _is_a_librarys(event: Event) -> bool:
+        return event.op < e.TARGET and not event.flags & e.FOREIGN and b"-packages" in event.path
+
+
+def _named_so_far(texts: Texts) -> list[object]:
+    lines, frame = {}, sys._getframe()
+    while frame := frame.f_back:  # type: ignore[assignment]
+        if frame.f_code.co_name == "<module>":
+            lines[id(frame.f_globals)] = frame.f_lineno
+    found: list[object] = []
+    for namespace, text in texts:
+        done = b"\n".join(text.splitlines()[: lines.get(id(namespace))])
+        found += map(os.fsdecode, _QUOTED.findall(done))
+        found += [value for name, value in list(namespace.items()) if not name.startswith("_")]
+        found += sys.argv[1:] * bool(re.search(rb"\b(argv|parse_\w*args)\b", done))
+    return found
