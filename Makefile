@@ -105,6 +105,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/footprints.py
+	$(BIN)/python benchmarks/subprocesses.py
 	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/sat.py
 	$(BIN)/python benchmarks/mining.py

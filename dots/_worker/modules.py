@@ -314,7 +314,7 @@ class Modules:
         """Whether the path came with a package, whose version then stands for it."""
         if (found := harmless.installed(event.path)) is None:
             return event.path.endswith((b"/site-packages", b"/dist-packages"))
-        root, top = map(os.fsdecode, found.groups())
+        root, top = os.fsdecode(found[1]), os.fsdecode(found[2])
         if importing or event.op == e.LOAD or top.endswith((".dist-info", ".egg-info")):
             return True
         packages = origins.distributions_of(top := top.partition(".")[0], root)
@@ -331,7 +331,7 @@ class Modules:
         if self.watcher.is_detached or not folder.endswith(".dist-info"):
             return
         with self._lock:
-            importing = self._importing.get(threading.get_ident(), [])[-1:]
+            importing: list[Hashable] = [*self._importing.get(threading.get_ident(), [])[-1:]]
             for node in (self._nodes[x] for x in importing or [x.id for x in self._running()]):
                 if folder not in node.packages:
                     node.packages.add(folder)

@@ -18,7 +18,7 @@ enum { ALLOW_SPECULATION = 4, WITH_LISTENER = 8, WAIT_KILLABLY = 32, NOTIFY = 0x
 enum { SET_THREAD_AREA_32 = 243, POLLED_BY_KERNEL = 2 };
 
 enum meaning {
-    OPENS, OPENS_AS_TOLD, CREATES, LOOKS, ASKS, RESOLVES, LISTS, RUNS, REMOVES, MAKES_FOLDER, WRITES,
+    OPENS, OPENS_AS_TOLD, CREATES, LOOKS, ASKS, RESOLVES, ENTERS, LISTS, RUNS, REMOVES, MAKES_FOLDER, WRITES,
     UPDATES, MOVES, LINKS, SYMLINKS, CONNECTS, SHARES_MEMORY, MAKES_RING, HIDES_PATHS, TRACES,
 };
 
@@ -34,7 +34,8 @@ static const struct call {
     {SYS_listxattr, LOOKS, 0, 1}, {SYS_llistxattr, LOOKS, 0, 1},
     {SYS_access, ASKS, 0, 1, 2}, {SYS_faccessat, ASKS, 1, 2, 3}, {FACCESSAT2, ASKS, 1, 2, 3},
     {SYS_statfs, ASKS, 0, 1},
-    {SYS_readlink, RESOLVES, 0, 1}, {SYS_readlinkat, RESOLVES, 1, 2}, {SYS_chdir, RESOLVES, 0, 1},
+    {SYS_readlink, RESOLVES, 0, 1}, {SYS_readlinkat, RESOLVES, 1, 2}, {SYS_chdir, ENTERS, 0, 1},
+    {SYS_fchdir, ENTERS},
     {SYS_getdents64, LISTS, 1}, {SYS_getdents, LISTS, 1},
     {SYS_execve, RUNS, 0, 1}, {SYS_execveat, RUNS, 1, 2},
     {SYS_unlink, REMOVES, 0, 1}, {SYS_unlinkat, REMOVES, 1, 2}, {SYS_rmdir, REMOVES, 0, 1},
@@ -187,6 +188,7 @@ static void see_move(int from, text old, int folder, text name) {
     before(&source, from, old), before(&target, folder, name);
     after(&source, REMOVE);
     if (source.event.mode) after(&target, MOVE);
+    if (S_ISDIR(source.event.mode)) forget_folders();
 }
 
 /* Node has a ring that only waits for sockets. The one for files is polled by the kernel. */
@@ -215,6 +217,7 @@ static enum verdict see(const struct call *call, const uint64_t *arguments, int 
         case LOOKS: see_look(folder, name, 0); break;
         case ASKS: see_look(folder, name, detail ? RIGHTS_ONLY : TYPE_ONLY); break;
         case RESOLVES: seen(RESOLVE, GLANCE, folder, name); break;
+        case ENTERS: seen(RESOLVE, 0, folder, name), forget_folders(); break;
         case LISTS: seen(LIST, 0, folder, "."); break;
         case REMOVES: seen(REMOVE, 0, folder, name); break;
         case WRITES: seen(WRITE, 0, folder, name); break;

@@ -69,6 +69,7 @@ static void mend(pid_t thread) {
 static void let_go_on(pid_t thread, int status) {
     int event = status >> 16, signal = WIFSTOPPED(status) && !event ? WSTOPSIG(status) : 0;
     if (signal) mend(thread);
+    if (!WIFSTOPPED(status)) forget_folders(); /* Its id may come again. */
     for (struct wanted *each = wanted; each < wanted + COUNT(wanted); each++) {
         if (each->thread != thread) continue;
         ptrace(PTRACE_DETACH, thread, 0, signal), answer(each->notice, 0), each->thread = 0;

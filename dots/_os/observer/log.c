@@ -74,14 +74,31 @@ void note(int op, text words) {
 
 static int starts(text path, text start) { return !strncmp(path, start, strlen(start)); }
 
-/* The folder that a relative name starts from. Returns its length. */
-static long base(int folder, char *path) {
+static long ask_proc(int folder, char *path) {
     char link[48];
-    if (folder == AT_FDCWD && !subject) return direct(SYS_getcwd, path, PATH_MAX) - 1;
     int at = subject ? sprintf(link, "/proc/%d/", subject) : sprintf(link, "/proc/self/");
     folder == AT_FDCWD ? sprintf(link + at, "cwd") : sprintf(link + at, "fd/%d", folder);
     long length = direct(SYS_readlinkat, AT_FDCWD, link, path, PATH_MAX - 1);
     if (length > 0) path[length] = 0;
+    return length;
+}
+
+/* Asking /proc is a quarter of a listener's work, so it keeps each OS thread's working folder. */
+static struct working_folder { pid_t thread; int uses; long length; char path[512]; } folders[64];
+
+void forget_folders(void) {
+    for (size_t index = 0; subject && index < COUNT(folders); index++) folders[index].thread = 0;
+}
+
+/* The folder that a relative name starts from. Returns its length. */
+static long base(int folder, char *path) {
+    if (folder != AT_FDCWD) return ask_proc(folder, path);
+    if (!subject) return direct(SYS_getcwd, path, PATH_MAX) - 1;
+    struct working_folder *known = folders + subject % COUNT(folders);
+    if (known->thread == subject && known->uses--) return strcpy(path, known->path), known->length;
+    long length = ask_proc(folder, path);
+    known->thread = length > 0 && length < (long)sizeof known->path ? subject : 0;
+    if (known->thread) known->uses = 100, known->length = length, strcpy(known->path, path);
     return length;
 }
 

@@ -68,6 +68,7 @@ static inline int is_watching(void) { return shared && !(manner & MUTED); }
 /* None of these changes errno. */
 void note(int op, text words);
 void lose_events(void);
+void forget_folders(void);
 void begin(struct use *use, int folder, text name);
 void describe(struct use *use, const struct stat *status);
 void before(struct use *use, int folder, text name);
