@@ -15,6 +15,7 @@ from dots._calls import projects
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._code.package import Code
+from dots._footprints.former import may_start_programs
 from dots._keys import sketches, views
 from dots._keys.data import ATOMS, Encoder, Unkeyable, digest, digests, plain
 from dots._protocol import limits
@@ -139,6 +140,7 @@ def pattern_of(
     call.random, call.recipe = reach.random, recipe
     call.max_age_s, call.ignored = options.max_age, options.ignore_files
     call.ignored_variables = options.ignore_env
+    call.starts_programs = may_start_programs(reach.libraries, reach.attributes)
     count = _count_of(function)
     call.parameters = function.__code__.co_varnames[: max(0, min(count, _NAMED))]
     if len(session.patterns) >= _PATTERNS:

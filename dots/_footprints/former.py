@@ -1,11 +1,12 @@
 """How earlier formats told the state of files and variables.
 
 Results of format 2 have no facts, only the sizes and times of files that their calls named. Format
-3 had one hash for the whole environment.
+3 had one hash for the whole environment, and missed most of what subprocesses rest on.
 """
 
 import os
 import re
+from collections.abc import Collection
 
 import msgspec
 
@@ -25,6 +26,14 @@ _LEFT_OUT = (
 
 def counted_variables(environment: Environment) -> list[bytes]:
     return sorted(name for name in environment if not re.fullmatch(_LEFT_OUT, name))
+
+
+def may_start_programs(libraries: Collection[str], names: Collection[str]) -> bool:
+    """For want of a footprint that would show it."""
+    if "os" in libraries and any(each in names for each in ("system", "popen", "posix_spawn")):
+        return True
+    starters = "subprocess", "sh", "plumbum", "pexpect"
+    return any(x in libraries for x in starters) or any("create_subprocess" in x for x in names)
 
 
 def named_files(stamp: bytes) -> dict[bytes, bytes]:

@@ -129,6 +129,13 @@ OWN_VARIABLES = {
     "urllib": b"*_[Pp][Rr][Oo][Xx][Yy]",
 }
 
+# Libraries that keep nothing of a file once they have closed it.
+keeps_no_files = frozenset(
+    "numpy scipy pandas polars pyarrow duckdb h5py xarray netCDF4 zarr PIL cv2 skimage imageio "
+    "sklearn statsmodels joblib torch jax numba llvmlite sympy mpmath networkx openpyxl yaml "
+    "dateutil six packaging typing_extensions threadpoolctl tqdm".split()
+).__contains__
+
 # Libraries, where only Python's own calls can be seen
 
 # Their native code opens no file by its name.

@@ -49,6 +49,7 @@ class Trail:
         self._network = False
         self._unseen = ""
         self._inputs: dict[Key, Fact] = {}
+        self._reads: list[Event] = []
         self._unread: dict[Key, Event] = {}  # Inputs whose states are yet to be taken.
         self._outputs: dict[bytes, _Output] = {}
         self._updates: dict[bytes, Event] = {}  # Outputs only if they turn out to have changed.
@@ -68,6 +69,10 @@ class Trail:
         """Its own inputs, unless there are any others than variables."""
         alone = all(kind in facts.OF_VARIABLES for kind, _ in self._inputs)
         return set(self._inputs.values()) if alone and not (self._network or self._unseen) else None
+
+    def files_read(self) -> list[Event]:
+        """In its own process."""
+        return [x for x in self._reads if x.status and x.path not in self._outputs]
 
     def used_network(self) -> bool:
         return any(each._network for each in (self, *self.borrowed))
@@ -230,6 +235,8 @@ class Trail:
             return
         if event.number >= 0 and not event.flags & e.FOREIGN:
             self.opened[event.number] = event
+        if not event.flags & e.FOREIGN and (Kind.CONTENTS, event.path) not in self._inputs:
+            self._reads.append(event)
         self._input(Kind.CONTENTS, event)
         if (update := self._updates.get(event.path)) and update.op == e.TRY:
             self._updates[event.path] = replace(update, op=e.UPDATE)

@@ -102,6 +102,7 @@ class Call(Record):
     cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
     outline: bytes = b""  # What the history keeps of arguments that are too large for it.
     files: tuple[Name, ...] = ()  # For each parameter, the name of its `dots.File`, if it is one.
+    starts_programs: bool = False  # As far as its code shows. Only old results are judged by this.
 
     def blobs(self) -> tuple[bytes, ...]:
         return self.code.blobs + self.arguments.blobs
@@ -180,6 +181,7 @@ class Recorded(Record):
     seconds: Amount
     finished_at: Amount  # 0 if format 2 recorded it.
     committed: bool = True  # When it was looked up.
+    is_old: bool = False  # Format 2 or 3 recorded it, and saw little of subprocesses.
 
 
 class Kept(Record):

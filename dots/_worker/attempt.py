@@ -203,11 +203,11 @@ class Attempt(Caller):
                 return reused
             loaded = stage.start(self)
             step = "unpickle the arguments of"
-            args, kwargs = self._arguments(loaded)
+            args, kwargs = self.tracker.arguments = self._arguments(loaded)
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
         if not self._equipment.tracking.watcher.observer.native:
-            self.tracker.may_read([*args, *kwargs.values()])
+            self.tracker.may_read()
         with slot.lock:
             self.loaded, self.place = loaded, loaded.place
             self.check()

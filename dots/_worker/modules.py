@@ -18,13 +18,15 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
-from typing import NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple
 
 from dots._code.loaded import Loaded
+from dots._footprints import caches, facts, harmless, hooks
 from dots._footprints import events as e
-from dots._footprints import facts, harmless, hooks
 from dots._footprints.events import Event
 from dots._footprints.facts import Fact
+from dots._footprints.library_caches import LibraryState, texts_in
 from dots._footprints.states import Kind
 from dots._footprints.trail import Trail
 from dots._footprints.watcher import Watcher
@@ -35,6 +37,7 @@ from dots._protocol import messages as m
 
 _EVERYONE = ""
 _LOADING = "loading"  # With some code's id, the node for what its package has imported.
+_KEPT = "kept"  # With a library and a cache of its own, the node for the files in that.
 _CACHED = 256
 _PLATFORM = re.compile(
     rb"(/usr|%s)?/lib(64)?/" % re.escape(os.fsencode(os.path.realpath(sys.base_prefix)))
@@ -67,6 +70,8 @@ class Modules:
         self._lock, self._running = lock, running
         self._nodes: defaultdict[Hashable, _Node] = defaultdict(_Node)
         self._importing: dict[int, list[str]] = {}  # By OS thread, with the innermost last.
+        self._states: dict[str, LibraryState] = {}
+        self._imported: dict[str, list[str]] = {}  # Each library's modules that those yet lack.
         self._codes: dict[bytes, Code] = {}
         self._footprints: dict[object, m.Footprint] = {}
         hooks.watch_imports(self._import, self._found)
@@ -97,6 +102,32 @@ class Modules:
         """Whether the code has libraries that an observer in Python alone knows nothing of."""
         unknown = code.libraries - sys.stdlib_module_names - origins.OURS
         return not all(map(harmless.reads_nothing, unknown)) or "ctypes" in code.libraries
+
+    def note_caches(self, code: Code, reads: list[Event], values: Iterable[object]) -> None:
+        """Call under the lock, once a thread that had these values has read these files."""
+        named: list[str] | None = None
+        for library in [x for x in self._states if x in code.covered]:
+            for change in self._states[library].changes():
+                named = list(texts_in(values, depth=3)) if named is None else named
+                for event in (each for each in reads if change.may_hold(each.path, named)):
+                    self._keep_file(library, event, change.cache)
+
+    def has_unknown_libraries(self, code: Code) -> bool:
+        return bool(self._states) and not code.covered.isdisjoint(self._states)
+
+    def _keep_file(self, library: str, event: Event, cache: Any) -> None:
+        """Each later thread would rest on the files of all before it, so there is a limit."""
+        name = _KEPT, library, cache
+        self._add_edge(library, name)
+        (node := self._nodes[name]).is_library = True
+        if node.trail is None or len(node.trail.files_read()) < caches.FILLS:
+            self._see(name, event)
+        elif cache is None:
+            self._see(name, Event(e.UNSEEN, b"which of its many files %s uses" % library.encode()))
+        else:
+            cache.cache_clear()
+            del self._nodes[name]
+            self._footprints.clear()
 
     # Reading the graph.
 
@@ -212,6 +243,12 @@ class Modules:
                     self._importing[own].pop()
                     if not self._importing[own]:
                         del self._importing[own]
+                    self._note_state(name)
+
+    def _note_state(self, name: str) -> None:
+        for module in self._imported.pop(name, ()):
+            if isinstance(found := sys.modules.get(module), ModuleType):
+                self._states.setdefault(name, LibraryState()).add(found)
 
     def _found(self, spec: ModuleSpec) -> None:
         name, stack = _node_of(spec.name), self._importing.get(threading.get_ident())
@@ -226,6 +263,8 @@ class Modules:
                 self._see(name, Event(e.READ, path, 0, e.status_of(path)))
             elif not built_in and not (node.origin and node.origin.origin):
                 node.origin = spec
+            if node.is_library and not (built_in or harmless.keeps_no_files(name)):
+                self._imported.setdefault(name, []).append(spec.name)
             is_native = isinstance(spec.loader, ExtensionFileLoader) and not built_in
             if is_native and not (
                 self.watcher.observer.native or harmless.reads_nothing(spec.name)

@@ -8,7 +8,7 @@ cache, an open file or a pool of processes.
 import os
 import re
 import time
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Mapping
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -76,6 +76,7 @@ class Tracker:
     later: dict[bytes, LaterWrites] | None = None
     environment: variables.Environment = MappingProxyType({})  # As it started.
     lingers = False  # It has an OS thread or a subprocess, which may work on while it waits.
+    arguments: tuple[Iterable[object], Mapping[str, object]] = (), MappingProxyType({})
     ignores_files = False
     refused = ""  # A setuid program that one of its subprocesses could not start.
     _given: variables.Environment = environment  # The same, without what imports have set.
@@ -125,12 +126,16 @@ class Tracker:
         if self.trail or self._versions or self._watcher.has_events():
             self._catch_up(ending=True)
         self._watcher.stop(self)
-        self.later = None
         if self.trail:
             self._watcher.keep_open_files(self.trail)
             self._note_survivors(self.trail)
+            if self.code and self._tracking.modules.has_unknown_libraries(self.code):
+                with muted():
+                    reads = self.trail.files_read()
+                    self._tracking.modules.note_caches(self.code, reads, self._values())
             if self._tracking.fills > caches.FILLS and not self._watcher.listeners:
                 self._tracking.empty_caches()
+        self.later, self.arguments = None, Tracker.arguments
         if not self._tracking.follows:
             self._tracking.choose_filtering()
 
@@ -146,14 +151,12 @@ class Tracker:
         self._slot_cache = self._tracking.slot.slot_cache
         return self._slot_cache
 
-    def may_read(self, arguments: Iterable[object]) -> None:
+    def may_read(self) -> None:
         """For an observer that sees too little."""
-        assert self.loaded is not None and self.code is not None
-        reach = self.loaded.reach
+        assert self.code is not None
         if self._tracking.modules.may_read_unseen(self.code):
-            values = [*arguments, *(each.value for each in reach.bindings.values()), *reach.texts]
             with self._tracking.slot.lock:
-                self._watcher.see_named(values)
+                self._watcher.see_named(self._values())
 
     def absorb(self, footprint: m.Footprint) -> None:
         """What a child's modules read of the variables that this thread set is this one's doing."""
@@ -245,6 +248,12 @@ class Tracker:
             with self._tracking.slot.lock:
                 self._watcher.drain()
                 self._watcher.send_later_writes(last=True)
+
+    def _values(self) -> list[object]:
+        """Those from which it can have made the names of files."""
+        assert self.loaded is not None
+        reach, (args, kwargs) = self.loaded.reach, self.arguments
+        return [*args, *kwargs.values(), *(x.value for x in reach.bindings.values()), *reach.texts]
 
     def _of_modules(self) -> m.Footprint:
         if self.code is None:

@@ -16,7 +16,7 @@ from dots_mining._cli import generate_command, mine_command
 from dots_sat._cli import command as sat
 from support import BIN, ROOT
 
-PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(language):

@@ -195,11 +195,16 @@ def _to_format_3(connection: Connection) -> None:
         connection.execute(meta.insert(), {"name": "former", "value": 1})
 
 
+def _to_format_4(connection: Connection) -> None:
+    _add_what_is_missing(connection)
+    connection.execute(jobs.update().where(jobs.c.finished).values(ended=True))
+
+
 # Each takes a database from that format to the next, within one transaction.
 MIGRATIONS: dict[int, Callable[[Connection], None]] = {
     1: recipes.create,
     2: _to_format_3,
-    3: _add_what_is_missing,
+    3: _to_format_4,
 }
 
 
@@ -221,12 +226,13 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     # Format 3 ends here.
     live: str = ""
     imports: tuple[bytes, ...] = ()  # Digests.
+    format: int = 3  # Or an earlier one.
 
     @classmethod
     def of(cls, value: Value, footprint: Footprint) -> "Entry":
         rest = footprint.facts, footprint.expires_at, footprint.network
         entry = cls(value.data, value.blobs, footprint.stamp, footprint.marked, *rest)
-        entry.live = footprint.live
+        entry.live, entry.format = footprint.live, FORMAT
         return entry
 
     def footprint(self, imports: tuple[bytes, ...]) -> Footprint:

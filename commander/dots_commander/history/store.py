@@ -31,6 +31,7 @@ from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, exp
 from dots_commander.history.imports import Imports
 from dots_commander.history.postgres import Patience
 from dots_commander.history.schema import (
+    FORMAT,
     Entry,
     blob_uses,
     changes,
@@ -173,6 +174,7 @@ class History:
                             seconds,
                             entry.finished_at,
                             key not in self._uncommitted,
+                            entry.format < FORMAT,
                         )
         except self._errors as error:
             self._fail(error)
@@ -387,7 +389,7 @@ class History:
     def _record_kept(self, job: bytes, keep: Keep, finished_at: float) -> None:
         now, calls, rows = time.time(), keep.calls, []
         entry = Entry(b"", (), b"", False, finished_at=finished_at, parameters=calls.parameters)
-        entry.imports = self._imports.store(keep.imports)
+        entry.imports, entry.format = self._imports.store(keep.imports), FORMAT
         for each in keep.results:
             value, seconds = each.value, each.seconds
             entry.data, entry.blobs, entry.arguments = value.data, value.blobs, each.arguments

@@ -52,6 +52,12 @@ def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
     return thread.recorded is None
 
 
+def with_subprocesses(found: Recorded) -> Recorded:
+    """The result of a call that may have started some."""
+    live = "what subprocesses read for an earlier version of it"
+    return replace(found, footprint=replace(found.footprint, live=live)) if found.is_old else found
+
+
 def needs_check(job: Job, variables: Variables, footprint: Footprint) -> bool:
     return bool(footprint.facts) or any(
         (variables, x) not in job.holding for x in footprint.imports

@@ -71,6 +71,8 @@ class Core:
             rows = history.results_of([x.key for x in calls], formers)
             if self._checked or any(each.value.blobs for each in rows.values()):
                 wanted = [each for each in wanted if self._is_settled(each, rows)]
+            for key in {x.key for x in calls if x.starts_programs} & rows.keys():
+                rows[key] = reuse.with_subprocesses(rows[key])
             if any(each.footprint.live for each in rows.values()):
                 for job in {each.job for each in wanted if each.job.run is None}:
                     job.run = history.open_run(job.info)

@@ -141,3 +141,10 @@ def test_footprints_and_arguments_of_format_3_are_understood(project, data, unit
     assert run.out.splitlines() == [*(f"computed {each}" for each in computed), answer]
     assert int(re.search(r"reused (\d+) results from earlier", run.err)[1]) >= 100
     assert "data.txt" in project.control("history", "list", "size").out
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
+def test_a_subprocesss_result_of_format_3_lasts_only_for_its_run(project):
+    shutil.copytree(FOLDERS / "tools-3", project.folder / ".dots")
+    shutil.copy(FOLDERS / "tools.py", project.folder)
+    assert [project.run("tools.py", MODE="new").out for _ in range(2)] == ["old\n", "new\n"]

@@ -4,6 +4,8 @@ import os
 
 import pytest
 
+from matrices import matrix
+
 
 def install(project, name, text, version="1"):
     """As a library in a folder of packages."""
@@ -29,6 +31,9 @@ LIBRARIES = {
     "a variable that it keeps": "answer = functools.cache(lambda: os.getenv('MODE'))",
     "a variable in native code": "get = ctypes.CDLL(None).getenv\nget.restype = ctypes.c_char_p\n"
     "answer = functools.cache(lambda: get(b'MODE').decode())",
+    "a file that it keeps": "answer = functools.cache(lambda: open('mode').read())",
+    "a file in a global": "X = None\ndef answer():\n global X\n"
+    " X = X or open('mode').read()\n return X",
     "a library that no key names": "answer = functools.cache(lambda: __import__('second').X)",
     "a module of the user's, by name": "answer = lambda: importlib.import_module('models').X",
 }
@@ -46,6 +51,32 @@ def test_each_user_of_a_library_rests_on_it(project, standing, rerun, what):
             project.write("mode", mode), install(project, "second", f"X = {mode!r}", mode)
         assert rerun(MODE=mode, UNREAD=ran, DOTS_SLOTS=1) == (f"{mode} {mode} {mode} None", ran)
     assert len(project.marks("plain")) == 1 + ("user's" in what)
+
+
+CACHING = """
+import functools
+kinds, files = {}, {}
+def read(name):
+    kinds.setdefault(type(name), 1)
+    return open(name).read()
+def in_a_table(name):
+    return files.get(name) or files.setdefault(name, read(name))
+in_a_cache = functools.lru_cache(8)(read)
+"""
+
+
+@matrix(how=["in_a_table", "in_a_cache", "read"], quick=1)
+def test_a_file_that_a_library_keeps_counts_for_later_threads(project, standing, rerun, how):
+    install(project, "first", CACHING)
+    project.script(f"""
+        import first
+        ask = dots.fork(lambda name, n: mark("ran") or first.{how}(name))
+        print(*[dots.join(ask(f"{{x[0]}}.txt", x)) for x in sys.argv[1:]])
+    """)
+    project.write("a.txt", "1"), project.write("b.txt", "2")
+    assert rerun("a1", "a2", "b", DOTS_SLOTS=1) == ("1 1 2", 3)
+    project.write("a.txt", "3")
+    assert rerun("a2", "b") == ("3 2", 1 if how == "read" else 2)
 
 
 @pytest.mark.slow
