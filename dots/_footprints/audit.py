@@ -7,6 +7,7 @@ what those go on to read.
 import contextlib
 import functools
 import glob
+import importlib
 import os
 import re
 import stat
@@ -37,7 +38,8 @@ _OPS = {
 # These have no audit event. From Python 3.12, those of `os.path` on Windows do not call `os.stat`.
 _UNAUDITED = {os: "stat lstat access readlink open", os.path: "exists lexists isfile isdir islink"}
 _QUESTIONS = {
-    **dict.fromkeys(["exists", "lexists", "isfile", "islink"], e.TYPE_ONLY),
+    **dict.fromkeys(["exists", "lexists", "isfile"], e.TYPE_ONLY),
+    "islink": e.LINK_ONLY,
     "isdir": e.FOLDER_ONLY,
     "access": e.RIGHTS_ONLY,
 }
@@ -74,6 +76,8 @@ class AuditObserver:
                 setattr(globber, name, staticmethod(watched[member.__func__]))
         if native := sys.modules.get("_posixsubprocess"):  # Pools of processes call it directly.
             vars(native)["fork_exec"] = functools.partial(self._fork_exec, native.fork_exec)
+        with contextlib.suppress(ImportError):
+            self._watch_databases()
 
     def take(self) -> list[e.Event]:
         return [self._events.popleft() for _ in range(len(self._events))]
@@ -98,6 +102,26 @@ class AuditObserver:
     def _set_manner(self, kept: int, added: int) -> int:
         self._local.manner = (before := self._manner()) & kept | added
         return before
+
+    def _watch_databases(self) -> None:
+        """SQLite opens the file of an ATTACH by itself, but asks an authorizer first."""
+        modules = [importlib.import_module(x) for x in ("_sqlite3", "sqlite3.dbapi2", "sqlite3")]
+        connect, attach = modules[0].connect, modules[0].SQLITE_ATTACH
+
+        def authorize(action: int, file: str | None, *_: object) -> int:
+            if action == attach and file is None:
+                self.note(e.UNSEEN, b"which database SQLite attaches")
+            elif action == attach and file:
+                self._hear("sqlite3.connect", (file,))
+            return 0
+
+        @functools.wraps(connect)
+        def connect_and_watch(*args: Any, **options: Any) -> Any:
+            (connection := connect(*args, **options)).set_authorizer(authorize)
+            return connection
+
+        for module in modules:
+            vars(module)["connect"] = connect_and_watch
 
     def _fork_exec(self, start: Callable[..., int], *args: Any) -> int:
         self.note(e.UNSEEN, _SUBPROCESS)

@@ -31,6 +31,8 @@ ASK = 23  # Read by the user's code.
 UNSEEN = 19  # Its text completes "DOTS cannot see ...".
 COMMAND = 20  # A program that is not observed: its folder and its arguments, a line for each.
 REFUSED = 21  # The path of a setuid program that was kept from starting.
+FORKED = 24  # The id of a subprocess's new child or OS thread.
+SEARCH = -1  # Another Python has listed a folder to import from it.
 
 CHANGES = frozenset({UPDATE, WRITE, MOVE, APPEND, REMOVE, SYMLINK})
 
@@ -45,9 +47,10 @@ FOLDER_ONLY = 64  # Or whether there is a folder.
 RIGHTS_ONLY = 128  # Or what may be done with it.
 SIZE_ONLY = 512
 FOR_TIME = 1024  # It surely uses the time.
+LINK_ONLY = 4096
 GLANCE = 256  # The look does not count if the thread goes on to make or replace that path.
 STAYS = 2048  # It holds for whoever uses the same libraries later.
-QUESTIONS = TYPE_ONLY | FOLDER_ONLY | RIGHTS_ONLY | SIZE_ONLY | FOR_TIME
+QUESTIONS = TYPE_ONLY | FOLDER_ONLY | RIGHTS_ONLY | SIZE_ONLY | FOR_TIME | LINK_ONLY
 
 Status = tuple[int, int, int, int, int]  # Mode, inode, size, and the two times of change.
 

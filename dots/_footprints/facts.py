@@ -26,6 +26,7 @@ class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
     stamp: int = 0  # While the path has this one, its state is the same. 0 proves nothing.
 
 
+INPUT = b"standard input"  # What is piped into a main program counts as a variable of this name.
 OF_VARIABLES = frozenset({Kind.VARIABLE, Kind.ENVIRONMENT, Kind.IGNORED})
 PATHLESS = OF_VARIABLES | {Kind.PACKAGE}
 
@@ -67,9 +68,16 @@ def hash_variables(names: list[bytes], environment: Environment) -> bytes:
 def _hashes(environment: Environment) -> bytes:
     if (last := _last_hashes[0])[0] != environment:
         counted = sorted(x for x in environment.items() if not harmless.is_variable(x[0]))
-        hashes = {x[0]: blake2b(b"=".join(x), digest_size=8).digest() for x in counted}
+        hashes = {x[0]: blake2b(_entry(*x), digest_size=8).digest() for x in counted}
         last = _last_hashes[0] = dict(environment), encode(hashes)
     return last[1]
+
+
+def _entry(name: bytes, value: bytes) -> bytes:
+    """A folder that is on the path twice is searched no differently."""
+    separator = os.pathsep.encode()
+    value = separator.join(dict.fromkeys(value.split(separator))) if name == b"PATH" else value
+    return b"%s=%s" % (name, value)
 
 
 def _fits(name: bytes, patterns: Iterable[bytes]) -> bool:
@@ -98,7 +106,7 @@ def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[
     if fact.kind is Kind.VARIABLE and fact.name:
         same = fact.state == of_variable(fact.name, environment).state
         same = same or fact.state == hash_variables([fact.name], environment)  # Unset, in format 3.
-        return "" if same else f"the variable {shown(fact.name)}"
+        return "" if same else f"the {'variable ' * (fact.name != INPUT)}{shown(fact.name)}"
     if fact.kind is Kind.VARIABLE or not fact.state:
         same = fact.state == hash_variables(former.counted_variables(environment), environment)
         return "" if same else "the environment"
@@ -222,12 +230,14 @@ def places(fact: Fact, folder: bytes) -> list[bytes]:
 def in_words(fact: Fact) -> str:
     nouns = {
         Kind.ENTRIES: "folder",
+        Kind.MODULES: "modules in",
         Kind.OUTPUT: "output",
         Kind.APPENDED: "rows in",
         Kind.MATCHES: "list of",
         Kind.LINK: "link",
     }
-    return f"the {nouns.get(fact.kind, 'file')} {shown(fact.name)}"
+    is_folder = fact.kind is not Kind.CONTENTS and fact.state.startswith(states.FOLDER)
+    return f"the {nouns.get(fact.kind, 'folder' if is_folder else 'file')} {shown(fact.name)}"
 
 
 def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:

@@ -29,8 +29,8 @@ _CACHES_IN_HOME = (
 ).split()
 _OF_THE_SYSTEM = "/proc /sys /run/systemd /run/utmp /var/run/utmp /var/cache/fontconfig".split()
 _ANYWHERE = re.compile(
-    rb"/(__pycache__|\.dots|dots-\w+\.scratch|hsperfdata_[^/]+|torchinductor_[^/]+)(/|$)"
-    rb"|/tmp/polars-[^/]+/|/\.java_pid\d+$|-shm$|/fontlist-v[\d.]+json"
+    rb"/(__pycache__|\.dots|dots-\w+\.scratch|pymp-\w+|hsperfdata_[^/]+|torchinductor_[^/]+)(/|$)"
+    rb"|/joblib_memmapping_folder_|/tmp/polars-[^/]+/|/\.java_pid\d+$|-shm$|/fontlist-v[\d.]+json"
     rb"|^/dev(/(null|zero|full|u?random|tty|ptmx|log|std(in|out|err)|kfd|dxg|nvidia[^/]*)$"
     rb"|/(fd|pts|dri|nvidia-caps)(/|$)|/shm/sem\.|$)" + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
 )
@@ -90,14 +90,15 @@ is_socket = _fitting(
 
 # Programs that look at a path only to replace it properly.
 replaces_paths = _fitting(
-    rb"cp|mv|ln|install|mkdir|sort|touch|strip|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|gfortran|clang(\+\+)?"
+    rb"cp|mv|ln|rm|install|mkdir|sort|touch|strip|tar|unzip"
+    rb"|([\w.]+-)*(cc|c\+\+|gcc|g\+\+|gfortran|clang(\+\+)?"
     rb"|cc1(plus)?|collect2|as|ld(\.\w+)?)(-[\d.]+)?"
 )
 
 # And the libraries that do so.
 replaces_files = frozenset(
     "shutil tempfile tarfile zipfile numpy scipy pandas polars pyarrow h5py xarray PIL matplotlib "
-    "torch openpyxl".split()
+    "torch openpyxl astropy zarr".split()
 ).__contains__
 
 # Variables
@@ -105,14 +106,14 @@ replaces_files = frozenset(
 # Those of a login, a terminal or a batch job. A task's place in an array of jobs is its input.
 is_variable = _fitting(
     rb"(?!SLURM_ARRAY_TASK_(ID|COUNT)$|PBS_ARRAY|LSB_JOBINDEX$)(?:"
-    rb"_|(OLD)?PWD|SHLVL|USER|LOGNAME|MAIL|HOST(NAME)?|(WAYLAND_)?DISPLAY|XAUTHORITY|KRB5CCNAME"
-    rb"|(COLOR)?TERM(CAP)?|LINES|COLUMNS|TTY|STY|WINDOW(ID)?|LS_COLORS|PS[1-4]|PROMPT_COMMAND"
+    rb"_|(OLD)?PWD|SHLVL|USER|LOGNAME|MAIL|HOSTNAME|(WAYLAND_)?DISPLAY|XAUTHORITY|KRB5CCNAME"
+    rb"|(COLOR)?TERM(CAP)?|LINES|COLUMNS|TTY|STY|WINDOWID|LS_COLORS|PS[1-4]|PROMPT_COMMAND"
     rb"|TMPDIR|MOTD_SHOWN|INVOCATION_ID|JOURNAL_STREAM|MANAGERPID|SYSTEMD_EXEC_PID|SESSION_MANAGER"
     rb"|MEMORY_PRESSURE_(WATCH|WRITE)|XDG_(SESSION_.*|RUNTIME_DIR|SEAT|VTNR|ACTIVATION_TOKEN)"
     rb"|(SSH|GPG|DBUS|TERM|VTE|GNOME|KONSOLE|KITTY|ITERM|WEZTERM|ALACRITTY|GHOSTTY|VSCODE|JPY"
     rb"|STARSHIP|ATUIN|XPC|__CF|__PYVENV)_.*|(TMUX|ZELLIJ|LC_TERMINAL|__CF).*|SECURITYSESSIONID"
     rb"|WSL_INTEROP|WT_(SESSION|PROFILE_ID)|DESKTOP_STARTUP_ID"
-    rb"|(SLURM|SRUN_|PBS_|LSB_|LSF_|RAY_|PYTEST_|DOTS_).*|JOB_ID|SGE_(JOB_SPOOL_DIR|STD.*_PATH)"
+    rb"|(SLURM|SRUN_|PBS_|LSB_|LSF_|RAY_|PYTEST_|DOTS_).*|SGE_(JOB_SPOOL_DIR|STD.*_PATH)"
     rb"|(CUDA|ROCR)_VISIBLE_DEVICES|GPU_DEVICE_ORDINAL|ZE_AFFINITY_MASK"
     rb"|PYTHONHASHSEED|LOKY_MAX_CPU_COUNT|.*_(NUM|MAX(IMUM)?)_THREADS"
     + rb"|TE?MP|USER(NAME|DOMAIN)|(COMPUTER|SESSION)NAME|LOGONSERVER" * (os.name == "nt")
@@ -140,7 +141,8 @@ keeps_no_files = frozenset(
 
 # Their native code opens no file by its name.
 reads_nothing = _fitting(
-    r"(?!scipy\.io\._fast_matrix_market)(numpy|scipy|pandas|sklearn|numba|llvmlite|matplotlib|PIL"
+    r"(?!scipy\.io\._fast_matrix_market|PIL\._imaging(ft|cms))"
+    r"(numpy|scipy|pandas|sklearn|numba|llvmlite|matplotlib|PIL"
     r"|contourpy|kiwisolver|markupsafe|yaml|regex|pydantic_core|msgspec|msgpack|xxhash|zmq|gmpy2"
     r"|charset_normalizer|cytoolz|pysolvers|pycard|threadpoolctl|dots|dots_mining|dots_sat)(\..*)?"
 )

@@ -7,6 +7,7 @@ import importlib.util
 import linecache
 import logging
 import os
+import subprocess
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -144,8 +145,8 @@ def watch_variables(observer: Observer) -> None:
         each.__class__ = Watched
 
 
-def watch_changes(is_wanted: Callable[[], object], coming: Callable[[Event], None]) -> None:
-    """Tells of each change that Python is about to make to a path. This cannot be undone."""
+def watch_changes(is_wanted: Callable[[], object], changes: Callable[[Event | None], None]) -> None:
+    """Tells of each change that Python is about to make, and with None of a subprocess's end."""
 
     def hear(name: str, arguments: tuple[Any, ...]) -> None:
         if (ops := _CHANGES.get(name)) is None or not is_wanted():
@@ -158,6 +159,17 @@ def watch_changes(is_wanted: Callable[[], object], coming: Callable[[Event], Non
             for op, given in zip(() if manner & e.MUTED else ops, arguments, strict=False):
                 if isinstance(given, str | bytes | os.PathLike):
                     path = slashed(os.path.abspath(os.fsencode(given)))
-                    coming(Event(op, path, 0, e.status_of(path)))
+                    changes(Event(op, path, 0, e.status_of(path)))
+
+    wait = subprocess.Popen.wait
+
+    @functools.wraps(wait)
+    def wait_and_tell(*args: Any, **kwargs: Any) -> Any:
+        status = wait(*args, **kwargs)
+        with muted() as manner:
+            if is_wanted() and not manner & e.MUTED:
+                changes(None)
+        return status
 
     sys.addaudithook(hear)
+    subprocess.Popen.wait = wait_and_tell  # type: ignore[method-assign]

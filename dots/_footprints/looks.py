@@ -4,7 +4,8 @@ Any part of what a look shows may have been used, so all of it counts, with thre
 
 - Python's own helpers, such as `os.path.exists`, are known to ask for less.
 - If a file was read too, its contents stand for its size and times. A folder's times do not count
-  if it was listed, or was only on the way to something else. So a `touch` costs no rerun.
+  if it was listed, or if native code only passed it on the way to something else. So a
+  `touch` costs no rerun.
 - A *glance* is a look that only prepares to write. It is forgotten when the write comes, or the
   thread would run a second time for having made its own output.
 """
@@ -17,7 +18,7 @@ import pathlib
 import shutil
 import sys
 import types
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from itertools import islice, takewhile
 from typing import Any
 
@@ -30,7 +31,7 @@ from dots._footprints.states import FOLDER, Kind
 
 Key = tuple[Kind, bytes]  # With the absolute path.
 
-KINDS = (Kind.TYPE, Kind.STATUS, Kind.IS_FOLDER, Kind.RIGHTS, Kind.SIZE, Kind.TIME)
+KINDS = (Kind.TYPE, Kind.STATUS, Kind.IS_FOLDER, Kind.RIGHTS, Kind.SIZE, Kind.TIME, Kind.LINK)
 _BY_QUESTION = {
     0: Kind.STATUS,
     e.FOLDER_ONLY: Kind.IS_FOLDER,
@@ -38,13 +39,15 @@ _BY_QUESTION = {
     e.RIGHTS_ONLY | e.TYPE_ONLY: Kind.RIGHTS,
     e.SIZE_ONLY: Kind.SIZE,
     e.FOR_TIME: Kind.TIME,
+    e.LINK_ONLY: Kind.LINK,
 }
 _HELPERS: dict[int, dict[Any, str]] = {
     e.TYPE_ONLY: {
-        os.path: "exists lexists isfile islink",
-        pathlib.Path: "exists is_file is_symlink",
+        os.path: "exists lexists isfile",
+        pathlib.Path: "exists is_file",
         glob: "_lexists",
     },
+    e.LINK_ONLY: {os.path: "islink", pathlib.Path: "is_symlink"},
     e.FOLDER_ONLY: {os.path: "isdir", pathlib.Path: "is_dir"},
     e.SIZE_ONLY: {os.path: "getsize"},
     e.FOR_TIME: {os.path: "getmtime getctime"},
@@ -52,7 +55,7 @@ _HELPERS: dict[int, dict[Any, str]] = {
         os: "makedirs",
         os.path: "realpath ismount",
         pathlib.Path: "mkdir resolve",
-        shutil: "copyfile",
+        shutil: "copyfile rmtree",
     },
 }
 _BRANCHES = ("JUMP", "RETURN", "RAISE", "STORE", "YIELD")
@@ -60,17 +63,22 @@ _BRANCHES = ("JUMP", "RETURN", "RAISE", "STORE", "YIELD")
 
 def kind_of(event: e.Event) -> Kind:
     kind = _BY_QUESTION.get(event.flags & e.QUESTIONS, Kind.TYPE)
-    return kind if event.status or kind is Kind.IS_FOLDER else Kind.TYPE
+    return kind if event.status or kind in (Kind.IS_FOLDER, Kind.LINK) else Kind.TYPE
 
 
-def narrow(found: dict[Key, Fact], outputs: Iterable[bytes]) -> None:
-    """Keeps of each full look only what the thread's other uses of its path leave open."""
+def narrow(found: dict[Key, Fact], outputs: Iterable[bytes], meant: Container[Key]) -> None:
+    """Keeps of each full look only what the thread's other uses of its path leave open.
+
+    Those that are `meant` were not made in passing, and nor were those at what a listing showed.
+    """
     on_the_way: set[bytes] | None = None
     for key in [each for each in found if each[0] is Kind.STATUS]:
         fact, path = found[key], key[1]
         if fact.state.startswith(FOLDER):
             on_the_way = on_the_way or _folders_above([*(x for _, x in found), *outputs])
-            is_covered = (Kind.ENTRIES, path) in found or path in on_the_way
+            in_passing = key not in meant and (Kind.ENTRIES, os.path.dirname(path)) not in found
+            is_covered = (Kind.ENTRIES, path) in found or (in_passing and path in on_the_way)
+            is_covered |= (Kind.MODULES, path) in found
         else:
             is_covered = (Kind.CONTENTS, path) in found
         if is_covered:

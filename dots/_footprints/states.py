@@ -42,6 +42,7 @@ class Kind(enum.IntEnum):
     IGNORED = 14  # The variables that fit the patterns in its name were left out.
     PACKAGE = 15  # That this version of a package is installed.
     LATER = 16  # The thread changed the path after this checkpoint. The state is its type before.
+    MODULES = 17  # The entries of a folder that Python could import.
 
 
 NEVER = b""  # The state of something that changed while the thread used it.
@@ -99,7 +100,10 @@ def take(
     """The state and its stamp. A file of over `most_bytes` counts by its identity alone."""
     try:
         if kind is Kind.LINK:
-            return b">" + os.readlink(path), 0
+            return b">" + os.readlink(path) if os.path.islink(path) else MISSING, 0
+        if status and kind is Kind.MODULES:
+            names = sorted(x for x in os.listdir(path) if _is_module(path + b"/" + x))
+            return xxhash.xxh3_128_digest(b"\0".join(names)), 0
         if kind is Kind.MATCHES:
             names = sorted(map(os.path.basename, glob.glob(path)))
             return xxhash.xxh3_128_digest(b"\0".join(names)), 0
@@ -117,13 +121,18 @@ def entries(folder: bytes, but: Iterable[bytes] = (), were: Mapping[bytes, bytes
     """Leaves out the names that fit a pattern in `but`. Some names `were` of other types."""
     own = re.compile(b"|".join(but := tuple(but))).fullmatch
     with os.scandir(folder) as found:
-        types = {each.name: FOLDER if each.is_dir() else b"f" for each in found} | dict(were)
+        types = {x.name: (FOLDER if x.is_dir() else b"f") + b"@" * x.is_symlink() for x in found}
+    types |= were
     names = [
-        name + b"/" * (kind == FOLDER)
+        name + b"/" * kind.startswith(FOLDER) + kind[1:]
         for name, kind in types.items()
         if kind != MISSING and name not in _OWN_ENTRIES and not own(name)
     ]
     return xxhash.xxh3_128_digest(b"\0".join(sorted(names))) + b"/".join(but)
+
+
+def _is_module(path: bytes) -> bool:
+    return path.endswith((b".py", b".pyc", b".so")) or os.path.exists(path + b"/__init__.py")
 
 
 def patterns_in(state: bytes) -> list[bytes]:

@@ -110,6 +110,9 @@ class Trail:
             self._write(event)
         elif op == e.RESOLVE:
             self._resolve(event)
+        elif op == e.SEARCH and (Kind.MODULES, path) not in self._inputs:
+            state, _ = states.take(Kind.MODULES, path, event.status)
+            self._inputs[Kind.MODULES, path] = self._fact(Kind.MODULES, event, state)
         elif op in (e.LIST, e.GLOB):
             self._input(Kind.ENTRIES if op == e.LIST else Kind.MATCHES, event)
         elif op == e.APPEND:
@@ -176,7 +179,7 @@ class Trail:
         self.expires_at = min(
             [self.expires_at, *(x.expires_at for x, too in self.borrowed.items() if too)]
         )
-        looks.narrow(found, outputs)
+        looks.narrow(found, outputs, self._own_looks.union(self.of_children))
         for path, (fact, start) in self.appended.copy().items():
             if path not in outputs and not is_ignored(fact, path, ignored):
                 found[Kind.APPENDED, path] = _with_rows(fact, path, start, final=final)
@@ -193,6 +196,8 @@ class Trail:
                 gone.add(path)
             else:
                 found[Kind.OUTPUT, path] = fact
+                if final and output.own and fact.state != MISSING:
+                    found |= _beyond_contents(fact, path, is_link=path in self._links)
         return [
             fact
             for (_, path), fact in found.items()
@@ -231,24 +236,33 @@ class Trail:
                 self._inputs[key] = self._fact(kind, event, MISSING)
 
     def _read(self, event: Event) -> None:
-        if event.path in self._outputs:
+        key = Kind.CONTENTS, event.path
+        if event.path in self._outputs or (event.path in self._cleared and not event.status):
             return
+        if not event.flags & e.GLANCE:
+            self._glances.discard(key)
+        elif key not in self._inputs:
+            self._glances.add(key)
         if event.number >= 0 and not event.flags & e.FOREIGN:
             self.opened[event.number] = event
-        if not event.flags & e.FOREIGN and (Kind.CONTENTS, event.path) not in self._inputs:
+        if not event.flags & e.FOREIGN and key not in self._inputs:
             self._reads.append(event)
         self._input(Kind.CONTENTS, event)
         if (update := self._updates.get(event.path)) and update.op == e.TRY:
             self._updates[event.path] = replace(update, op=e.UPDATE)
         if event.path in self.appended or (event.status and stat.S_ISFIFO(event.status[0])):
-            self._unread.pop((Kind.CONTENTS, event.path), None)
+            self._unread.pop(key, None)
 
     def _look(self, kind: Kind, event: Event) -> None:
         path, flags = event.path, event.flags
         if path in self._outputs or (flags & e.GLANCE and path in self.appended):
             return
+        if path in self._cleared and not event.status:
+            return
         if (key := (kind, path)) not in self._inputs:
-            self._inputs[key] = self._fact(kind, event, states.outline(kind, event.status))
+            take = kind is Kind.LINK
+            state = states.take(kind, path, None)[0] if take else states.outline(kind, event.status)
+            self._inputs[key] = self._fact(kind, event, state)
             if flags & e.GLANCE:
                 self._glances.add(key)
         if not flags & e.GLANCE:
@@ -260,10 +274,8 @@ class Trail:
         self._look(Kind.TYPE, replace(event, flags=event.flags | e.GLANCE))
         for path in list(takewhile(lambda x: x not in self._resolved, upwards(event.path))):
             self._resolved.add(path)
-            if path not in self._outputs and (state := states.take(Kind.LINK, path, None)[0]):
-                self._inputs[Kind.LINK, path] = self._fact(
-                    Kind.LINK, replace(event, path=path), state
-                )
+            if os.path.islink(path):
+                self._look(Kind.LINK, replace(event, path=path, flags=event.flags & ~e.GLANCE))
 
     def _behind_links(self, path: bytes, *, whole: bool) -> bytes:
         """A link that the thread has made may be scratch, where its target is not."""
@@ -285,6 +297,9 @@ class Trail:
             self._outputs[path].own = True
 
     def _update(self, event: Event) -> None:
+        if (key := (Kind.CONTENTS, event.path)) in self._glances:
+            self._glances.remove(key)
+            self._inputs.pop(key, None)
         if output := self._outputs.get(event.path):
             output.own |= event.op != e.NAMED
         elif event.op == e.TRY and (Kind.CONTENTS, event.path) in self._inputs:
@@ -360,6 +375,9 @@ class Trail:
                 own = exemptions.shapes(list(self._written_in[path]), read_in.get(path, ()))
                 provisional[key] = replace(fact, state=states.entries(path, own))
                 continue
+            if kind is Kind.ENTRIES and event.flags & e.GLANCE:  # It has only emptied the folder.
+                provisional[key] = _with_state(fact, path, status, 0)
+                continue
             if status == event.status or (kind is Kind.ENTRIES and self._is_as_found(path)):
                 self._inputs[key] = _with_state(fact, path, status, most_bytes)
             self._unread.pop(key, None)
@@ -394,6 +412,14 @@ def _with_state(fact: Fact, path: bytes, status: e.Status | None, most_bytes: fl
     return Fact(
         fact.kind, fact.name, fact.folder, *states.take(fact.kind, path, status, most_bytes)
     )
+
+
+def _beyond_contents(output: Fact, path: bytes, *, is_link: bool) -> dict[Key, Fact]:
+    """The text of a link that the thread has made, and that a file can be run."""
+    status = status_of(path)
+    is_program = status is not None and stat.S_ISREG(status[0]) and bool(status[0] & stat.S_IXUSR)
+    kinds = [Kind.LINK] * is_link + [Kind.RIGHTS] * is_program
+    return {(x, path): _with_state(replace(output, kind=x), path, status, 0) for x in kinds}
 
 
 def _with_rows(fact: Fact, path: bytes, start: int, *, final: bool) -> Fact:

@@ -15,6 +15,7 @@ from dots._footprints import events as e
 from dots._footprints import harmless, hooks, looks, named, states
 from dots._footprints.audit import AuditObserver
 from dots._footprints.events import Event, Observer
+from dots._footprints.known_programs import KnownPrograms
 from dots._footprints.later import LaterWrites
 from dots._footprints.native import NativeObserver
 from dots._footprints.trail import Trail
@@ -22,7 +23,6 @@ from dots._os import system
 from dots._os.files import slashed
 
 _UNTIDY = re.compile(rb"(?!^//)" * (os.name == "nt") + rb"/\.?(?=/|$)")  # Not of //host/share.
-_COMPILED = re.compile(rb"(.*)/__pycache__/(.*)\.cpython-[^/]*\.pyc")
 _EVERYONE = ""
 
 
@@ -47,8 +47,7 @@ class Watcher:
         self._harmless = self._skipped = harmless.folders()
         self._above: set[bytes] = set()
         self._filling: list[tuple[Hashable, Trail]] = []
-        self._sources: dict[bytes, Event] = {}  # Python files that subprocesses have just probed.
-        self._replacers: set[int] = set()  # Processes.
+        self._programs = KnownPrograms()
         self._logs: set[bytes] = set()
         self._hears_changes = False
         self.observer: Observer
@@ -71,6 +70,7 @@ class Watcher:
             self.drain()
             self.folder = folder.rstrip(b"/")
             self.observer.set_folder(folder)
+            self._programs.folder = self.folder
             self._skipped = tuple(x for x in self._harmless if not (folder + b"/").startswith(x))
             busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~")
             ends = [Path(os.fsdecode(each)) for each in busy]
@@ -93,7 +93,7 @@ class Watcher:
             for event in self.observer.take():
                 if event.op == e.COMMAND:
                     self._pass_on_all(named.of_command(event, self.folder))
-                elif self._counts(event := self._as_source(event)) and not self._divert(event):
+                elif self._counts(event) and not self._divert(event):
                     self._pass_on(event)
         finally:
             self.observer.set_manner(0, before)
@@ -109,7 +109,7 @@ class Watcher:
         listener.later = others | {scope: later} if later else others
         if later and not self._hears_changes:
             self._hears_changes = True
-            hooks.watch_changes(self._guards, self._before_change)
+            hooks.watch_changes(self._guards, self._amend)
 
     def send_later_writes(self, *, last: bool = False) -> None:
         for later in self._guards():
@@ -199,59 +199,43 @@ class Watcher:
         listeners = () if self.is_detached else self.listeners
         return [later for each in listeners if each.later for later in each.later.values()]
 
-    def _before_change(self, event: Event) -> None:
+    def _amend(self, coming: Event | None) -> None:
         for later in self._guards():
             with self._lock:
-                later.see(event)
+                later.see(coming) if coming else self.drain()
             later.send(wait=True)
-
-    def _as_source(self, event: Event) -> Event:
-        """Another Python probes a module's source, and then reads its compiled copy."""
-        if not event.path.endswith((b".py", b".pyc")):
-            return event
-        if event.op == e.PROBE:
-            if len(self._sources) > 10_000:
-                self._sources.clear()
-            self._sources[_UNTIDY.sub(b"", event.path)] = event
-        found = event.op == e.READ and _COMPILED.fullmatch(_UNTIDY.sub(b"", event.path))
-        probe = found and self._sources.get(b"%s/%s.py" % found.groups())
-        return replace(probe, op=e.READ) if probe else event
 
     def _counts(self, event: Event) -> bool:
         """It also tidies the event, and notes what concerns the whole process."""
         op, path, flags = event.op, event.path, event.flags
-        if op >= e.TARGET:
+        if op == e.FORKED:
+            self._programs.note_child(event.number, int(path))
+        elif op >= e.TARGET:
             name = path.rpartition(b"=")[2]
             return op not in (e.VARIABLE, e.INHERIT) or not harmless.is_variable(name)
-        if op == e.SOCKET and harmless.is_socket(path):
+        if op == e.FORKED or (op == e.SOCKET and harmless.is_socket(path)):
             return False
         if b"/." in path or b"//" in path or path.endswith(b"/"):
             path = event.path = _UNTIDY.sub(b"", path) or b"/"
+        if flags & e.FOREIGN:
+            self._programs.explain(event)
+            op, path = event.op, event.path
         plain = slashed(os.path.normpath(path)) if b".." in path else path
         if op in (e.PROBE, e.RESOLVE) and plain in self._above and not flags & e.FOR_TIME:
             return op == e.RESOLVE
         if harmless.is_path(plain, self._skipped):
             return op == e.WRITE and path.endswith(b"/__pycache__")
         if flags & e.FOREIGN:
-            self._note_program(event)
-        elif harmless.is_pythons(plain) or (op == e.PROBE and plain in self._logs):
+            return True
+        if harmless.is_pythons(plain) or (op == e.PROBE and plain in self._logs):
             return False
-        elif op == e.LOAD:
+        if op == e.LOAD:
             return not harmless.is_part_of_libc(path)
-        elif event.number >= 0 and op == e.APPEND and not harmless.is_log(path):
+        if event.number >= 0 and op == e.APPEND and not harmless.is_log(path):
             self.appending[event.number] = event
         elif event.number >= 0 and event.status and stat.S_ISREG(event.status[0]):
             states.descriptors[event.number] = event.status[1]
         return True
-
-    def _note_program(self, event: Event) -> None:
-        if event.op == e.RUN and event.status:
-            if len(self._replacers) > 1000:
-                self._replacers.clear()
-            known = harmless.replaces_paths(os.path.basename(event.path))
-            (self._replacers.add if known else self._replacers.discard)(event.number)
-        elif event.op == e.PROBE and event.number in self._replacers:
-            event.flags |= e.GLANCE
 
 
 def _is_open_on(descriptor: int, inode: int) -> bool:

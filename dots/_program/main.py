@@ -78,7 +78,11 @@ class Main(Caller):
     def observe_files(self) -> None:
         if not observed:
             _observe()
-        for folder in self.session.own_folders():
+        observed[0].note_input()
+        self.hide_own_files()
+
+    def hide_own_files(self) -> None:
+        for folder in self.session.own_folders() if observed else ():
             observed[0].watcher.skip(os.fsencode(folder))
 
     def variables(self) -> variables.Changes:
@@ -124,7 +128,7 @@ class Main(Caller):
     def resume_from(self, footprint: Footprint) -> str:
         for each in observed:
             found, trail = facts.decode(footprint.facts), each.trail
-            if changed := facts.check(found, trail.folder, variables.INHERITED, resuming=True)[0]:
+            if changed := facts.check(found, trail.folder, each.environment, resuming=True)[0]:
                 return f"{changed} changed"
             with each.lock, muted():
                 each.watcher.drain()

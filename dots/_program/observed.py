@@ -6,6 +6,7 @@ What the program did before that began is known only by the files that its code 
 import contextlib
 import ctypes
 import functools
+import io
 import os
 import re
 import sys
@@ -13,8 +14,10 @@ import threading
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import xxhash
+
 from dots._footprints import events as e
-from dots._footprints import harmless, hooks, named
+from dots._footprints import facts, harmless, hooks, named
 from dots._footprints.events import Event, muted
 from dots._footprints.later import LaterWrites
 from dots._footprints.trail import Trail
@@ -42,6 +45,9 @@ class Observed:
         self.watcher.listeners.append(self)
         self.refused = ""
         hooks.watch_imports(self._import, lambda spec: None)
+        self.environment = dict(variables.INHERITED)  # With what was piped in, once that is known.
+        self._piped: Any = None
+        self._watch_input()
         system.after_fork(self._detach)
         load = ctypes.CDLL.__init__
 
@@ -67,6 +73,40 @@ class Observed:
             self.watcher.drain()
         self.watcher.send_later_writes(last=last)
 
+    def note_input(self) -> None:
+        """What has been piped in counts if it has all come before the first `dots.state`."""
+        if isinstance(self._piped, bytes) and facts.INPUT not in self.environment:
+            self.environment[facts.INPUT] = self._piped
+            with self.lock:
+                self.trail.add(facts.of_variable(facts.INPUT, self.environment))
+        self._piped = None
+
+    def _watch_input(self) -> None:
+        raw: Any = getattr(getattr(sys.stdin, "buffer", None), "raw", None)
+        if type(raw) is not io.FileIO or raw.closed or raw.isatty():
+            return
+        if raw.seekable() and system.LINUX:
+            self.watcher.observer.note(e.READ, os.fsencode(_target_of(raw.fileno())))
+            return
+        digest = self._piped = xxhash.xxh3_128()
+        read_into, read_all = raw.readinto, raw.readall
+
+        def note(data: Any, *, is_last: bool) -> None:
+            digest.update(data)
+            if is_last and self._piped is digest:
+                self._piped = digest.digest()
+
+        def readinto(buffer: Any) -> Any:
+            count = read_into(buffer)
+            note(memoryview(buffer)[: count or 0], is_last=count == 0)
+            return count
+
+        def readall() -> Any:
+            note((data := read_all()) or b"", is_last=True)
+            return data
+
+        vars(raw).update(readinto=readinto, readall=readall)
+
     def _detach(self) -> None:
         """A forked child leaves the log to its parent."""
         self.watcher.is_detached, self.watcher.has_events = True, bool
@@ -86,6 +126,11 @@ class Observed:
     @staticmethod
     def _is_a_librarys(event: Event) -> bool:
         return event.op < e.TARGET and not event.flags & e.FOREIGN and b"-packages" in event.path
+
+
+def _target_of(descriptor: int) -> str:
+    with muted():
+        return os.path.realpath(f"/proc/self/fd/{descriptor}")
 
 
 def _named_so_far(texts: Texts) -> list[object]:

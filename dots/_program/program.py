@@ -55,8 +55,7 @@ class Program(Session):
         self.job = job
         self.pid = os.getpid()
         self._main = script.main_parent(self)
-        if main.observed:
-            self._main.observe_files()
+        self._main.hide_own_files()
         self._embed, self._is_default = embed, is_default
         self._insists_on_worker = slots is not None
         self._worker: OwnWorker | None = None

@@ -12,7 +12,7 @@ from typing import NoReturn
 
 from dots._calls import projects
 from dots._calls.checkpoints import Key, Own, Scope
-from dots._calls.session import Caller, Session
+from dots._calls.session import Session
 from dots._errors import DotsError
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
@@ -89,7 +89,7 @@ def _source() -> bytes:
     return digest(COMMAND, plain([sources.script_text(), *texts]))
 
 
-def main_parent(session: Session) -> Caller:
+def main_parent(session: Session) -> Main:
     former = m.Former(COMMAND, COMMAND, sure=True)
     parent = Main(session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former))
     parent.part(Own).scope = MainScope(parent, parent.address)

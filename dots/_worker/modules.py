@@ -1,13 +1,8 @@
-"""What stays in a slot with its modules, and counts for each thread that may use them.
+"""Tells what is read on behalf of a module, and so builds the graph of module_graph.py.
 
-A module is imported once, and may then read a file or a variable on which all of its later work
-rests. `config.py` reads `rates.json`, say, and NumPy reads `NPY_PROMOTION_STATE`. A library may
-also keep a variable that it reads later, or import another that no key names.
-
-So the slot keeps a graph. A node is a module of the user's, a library, or some forked code, with
-what was read on its behalf. An edge says that one has imported the other. A thread rests on every
-node that its code leads to. Those facts go into `Footprint.imports`, apart from the thread's own,
-since they are the same for many results and need checking only once in a job.
+While an OS thread imports, its events are flagged, and go to the module in place of the running
+threads. So do those that outlast a thread in other ways: a library's reading of a variable, the
+loading of a shared library, and a file that a library has kept.
 """
 
 import contextlib
@@ -15,28 +10,23 @@ import os
 import re
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import Any
 
 from dots._code.loaded import Loaded
-from dots._footprints import caches, facts, harmless, hooks
+from dots._footprints import caches, harmless, hooks
 from dots._footprints import events as e
 from dots._footprints.events import Event
-from dots._footprints.facts import Fact
 from dots._footprints.library_caches import LibraryState, texts_in
-from dots._footprints.states import Kind
-from dots._footprints.trail import Trail
 from dots._footprints.watcher import Watcher
 from dots._keys import installs, origins, sources
 from dots._os.files import slashed
 from dots._os.variables import Environment
 from dots._protocol import messages as m
+from dots._worker.module_graph import EVERYONE, LOADING, Code, ModuleGraph, reading
 
-_EVERYONE = ""
-_LOADING = "loading"  # With some code's id, the node for what its package has imported.
 _KEPT = "kept"  # With a library and a cache of its own, the node for the files in that.
 _CACHED = 256
 _PLATFORM = re.compile(
@@ -44,36 +34,15 @@ _PLATFORM = re.compile(
 ).match
 
 
-class Code(NamedTuple):
-    """Where a thread enters the graph."""
-
-    id: bytes
-    covered: frozenset[Hashable]  # The modules and libraries that are in its key.
-    libraries: frozenset[str]  # Those that it names itself.
-
-
-class _Node:
-    def __init__(self) -> None:
-        self.edges: set[Hashable] = set()
-        self.variables: set[bytes] = set()
-        self.packages: set[str] = set()  # Their folders, which have their versions.
-        self.trail: Trail | None = None
-        self.files: list[Fact] | None = []  # The trail's facts, unless it has grown since.
-        self.is_library = False
-        self.origin: ModuleSpec | None = None  # It counts too, where no key covers it.
-        self.reads_unseen = False  # But only for code that names it.
-
-
 class Modules:
     def __init__(self, lock: threading.RLock, running: Callable[[], list[Code]]) -> None:
         self.watcher = Watcher(lock, self._take)
         self._lock, self._running = lock, running
-        self._nodes: defaultdict[Hashable, _Node] = defaultdict(_Node)
+        self._graph = ModuleGraph(self.watcher)
         self._importing: dict[int, list[str]] = {}  # By OS thread, with the innermost last.
         self._states: dict[str, LibraryState] = {}
         self._imported: dict[str, list[str]] = {}  # Each library's modules that those yet lack.
         self._codes: dict[bytes, Code] = {}
-        self._footprints: dict[object, m.Footprint] = {}
         hooks.watch_imports(self._import, self._found)
         hooks.watch_versions(self._add_package)
 
@@ -91,11 +60,11 @@ class Modules:
         return code
 
     def footprint(self, code: Code, call: m.Call, environment: Environment) -> m.Footprint:
-        if (found := self._footprints.get(which := (code.id, call.variables))) is None:
+        if (found := self._graph.footprints.get(which := (code.id, call.variables))) is None:
             with self._lock, e.muted():
-                if len(self._footprints) >= _CACHED:
-                    self._footprints.clear()
-                found = self._footprints[which] = self._gather(code, environment)
+                if len(self._graph.footprints) >= _CACHED:
+                    self._graph.footprints.clear()
+                found = self._graph.footprints[which] = self._graph.gather(code, environment)
         return found
 
     def may_read_unseen(self, code: Code) -> bool:
@@ -118,87 +87,17 @@ class Modules:
     def _keep_file(self, library: str, event: Event, cache: Any) -> None:
         """Each later thread would rest on the files of all before it, so there is a limit."""
         name = _KEPT, library, cache
-        self._add_edge(library, name)
-        (node := self._nodes[name]).is_library = True
+        self._graph.add_edge(library, name)
+        (node := self._graph.nodes[name]).is_library = True
         if node.trail is None or len(node.trail.files_read()) < caches.FILLS:
-            self._see(name, event)
+            self._graph.see(name, event)
         elif cache is None:
-            self._see(name, Event(e.UNSEEN, b"which of its many files %s uses" % library.encode()))
+            self._graph.see(
+                name, Event(e.UNSEEN, b"which of its many files %s uses" % library.encode())
+            )
         else:
             cache.cache_clear()
-            del self._nodes[name]
-            self._footprints.clear()
-
-    # Reading the graph.
-
-    def _gather(self, code: Code, environment: Environment) -> m.Footprint:
-        found: list[Fact] = []
-        variables: set[bytes] = set()
-        live, network = "", False
-        if not self.watcher.observer.native:
-            readers = {
-                x for x in code.libraries if x in self._nodes and self._nodes[x].reads_unseen
-            }
-            readers |= code.libraries & harmless.NATIVE_READERS
-            live = f"what {min(readers)} reads" if readers else ""
-        for node, is_covered in self._reached(code):
-            variables |= node.variables
-            found += map(_package, node.packages)
-            found += self._files_of(node) + ([] if is_covered else self._origin_of(node))
-            if node.trail:
-                live, network = live or node.trail.unseen(), network or node.trail.used_network()
-        found += [
-            facts.of_variable(x, environment) for x in ([b""] if b"" in variables else variables)
-        ]
-        encoded = sorted({facts.encode(each): each for each in found}.items())
-        imports = (facts.encode([fact for _, fact in encoded]),) if found else ()
-        if not (imports or live or network):
-            return m.NOTHING
-        return m.Footprint(network=network, live=live, imports=imports)
-
-    def _reached(self, code: Code) -> Iterable[tuple[_Node, bool]]:
-        """Each node, and whether the key accounts for it.
-
-        The key's walk knows what the code uses of the user's modules, and so of what those import.
-        """
-        found: dict[Hashable, bool] = {}
-        stack = [(each, True) for each in (*code.covered, (_LOADING, code.id))]
-        stack += [(_EVERYONE, False), (code.id, False)]
-        while stack:
-            name, is_covered = stack.pop()
-            is_covered |= name in code.covered
-            if name not in self._nodes or found.get(name, 2) <= is_covered:
-                continue
-            found[name], node = is_covered, self._nodes[name]
-            if is_covered and not node.is_library:
-                own = [x for x in node.edges if x in self._nodes and not self._nodes[x].is_library]
-                stack += [(each, True) for each in own]
-            else:
-                stack += [(each, False) for each in node.edges]
-        return [(self._nodes[name], is_covered) for name, is_covered in found.items()]
-
-    @staticmethod
-    def _files_of(node: _Node) -> list[Fact]:
-        """A module's own writes are its cache, which a later import makes again if need be."""
-        if node.files is None:
-            assert node.trail is not None
-            found = node.trail.settle((), final=True)
-            own = {each.name for each in found if each.kind in (Kind.OUTPUT, Kind.APPENDED)}
-            node.files = [each for each in found if each.name not in own]
-        return node.files
-
-    def _origin_of(self, node: _Node) -> list[Fact]:
-        if (spec := node.origin) is None or not spec.origin:
-            return []
-        if node.is_library:
-            root, top = origins.root_of(spec) or "", spec.name.partition(".")[0]
-            if found := origins.distributions_of(top, root):
-                return list(map(_package, found))
-        path = slashed(os.path.abspath(os.fsencode(spec.origin)))
-        (trail := Trail(self.watcher.folder, {})).see(Event(e.READ, path, 0, e.status_of(path)))
-        return trail.settle((), final=True)
-
-    # Building it.
+            self._graph.remove(name)
 
     @contextlib.contextmanager
     def _import(self, module: str) -> Iterator[None]:
@@ -255,12 +154,11 @@ class Modules:
         if self.watcher.is_detached or not stack:
             return
         with self._lock, e.muted():
-            node, built_in = self._nodes[name], _is_built_in(name)
+            node, built_in = self._graph.nodes[name], _is_built_in(name)
             node.is_library = built_in or origins.spec_origin(spec) is origins.Origin.LIBRARY
             if not (built_in or node.is_library) and spec.origin and name not in sources.shipped:
                 # Each file of a package that the program has not sent.
-                path = slashed(os.path.abspath(os.fsencode(spec.origin)))
-                self._see(name, Event(e.READ, path, 0, e.status_of(path)))
+                self._graph.see(name, reading(spec.origin))
             elif not built_in and not (node.origin and node.origin.origin):
                 node.origin = spec
             if node.is_library and not (built_in or harmless.keeps_no_files(name)):
@@ -272,8 +170,8 @@ class Modules:
                 node.reads_unseen = True
                 # pandas imports pyarrow, but reads with it only through modules that it adds later.
                 if name == stack[0] or not harmless.reads_nothing(stack[0]):
-                    self._see(name, Event(e.UNSEEN, b"what %s reads" % name.encode()))
-            self._footprints.clear()
+                    self._graph.see(name, Event(e.UNSEEN, b"what %s reads" % name.encode()))
+            self._graph.footprints.clear()
 
     def _link(self, name: str, *, outermost: bool) -> None:
         frame = sys._getframe()
@@ -284,34 +182,18 @@ class Modules:
             if importer not in (name, "__main__", "dots") and (
                 _is_built_in(name) or not _is_built_in(importer)
             ):
-                self._add_edge(importer, name)
+                self._graph.add_edge(importer, name)
             for code_id in self.watcher.being_filled() if outermost else ():
-                self._add_edge((_LOADING, code_id), name)
+                self._graph.add_edge((LOADING, code_id), name)
             for code in self._running() if outermost and not self._is_muted() else ():
                 if name not in code.covered:
-                    is_users = name in self._nodes and not self._nodes[name].is_library
-                    self._add_edge(
-                        _EVERYONE if is_users and name not in sources.shipped else code.id, name
+                    is_users = self._graph.is_users(name)
+                    self._graph.add_edge(
+                        EVERYONE if is_users and name not in sources.shipped else code.id, name
                     )
 
     def _is_muted(self) -> bool:
         return bool(self.watcher.observer.set_manner(-1, 0) & e.MUTED)
-
-    def _add_edge(self, source: Hashable, target: Hashable) -> None:
-        if target not in (edges := self._nodes[source].edges):
-            edges.add(target)
-            self._footprints.clear()
-
-    def _see(self, name: Hashable, event: Event) -> None:
-        node = self._nodes[name]
-        if event.op in (e.VARIABLE, e.INHERIT, e.ASK):
-            if event.path in node.variables or harmless.is_variable(event.path):
-                return
-            node.variables.add(event.path)
-        else:
-            node.trail, node.files = node.trail or Trail(self.watcher.folder, {}), None
-            node.trail.see(event)
-        self._footprints.clear()
 
     def _take(self, event: Event) -> bool:
         """Returns whether the event is some module's, and so not a thread's own."""
@@ -326,22 +208,22 @@ class Modules:
                 self._keep_variable(reader.decode(), event)
                 return True
         for name in importing:
-            if not (self._nodes[name].is_library and _is_set_up(event, name)):
-                self._see(name, event)
+            if not (self._graph.nodes[name].is_library and _is_set_up(event, name)):
+                self._graph.see(name, event)
         if not importing and op == e.LOAD:
-            self._see(_EVERYONE, event)
+            self._graph.see(EVERYONE, event)
         elif not importing and flags & e.STAYS:
             for user in self._users():
-                self._see(user, event)
+                self._graph.see(user, event)
         return bool(importing or op == e.LOAD or flags & e.STAYS)
 
     def _keep_variable(self, reader: str, event: Event) -> None:
         """A library may read a variable once, and keep it."""
-        for name in [_EVERYONE] if event.path == b"TZ" else [reader] if reader else self._users():
-            self._see(name, event)
+        for name in [EVERYONE] if event.path == b"TZ" else [reader] if reader else self._users():
+            self._graph.see(name, event)
         for code in self._running() if reader else ():
-            self._add_edge(code.id, reader)
-            self._nodes[reader].is_library = True
+            self._graph.add_edge(code.id, reader)
+            self._graph.nodes[reader].is_library = True
 
     def _users(self) -> set[Hashable]:
         """Whoever may have called native code just now."""
@@ -371,10 +253,8 @@ class Modules:
             return
         with self._lock:
             importing: list[Hashable] = [*self._importing.get(threading.get_ident(), [])[-1:]]
-            for node in (self._nodes[x] for x in importing or [x.id for x in self._running()]):
-                if folder not in node.packages:
-                    node.packages.add(folder)
-                    self._footprints.clear()
+            for name in importing or [x.id for x in self._running()]:
+                self._graph.add_package(name, folder)
 
 
 def _is_set_up(event: Event, library: str) -> bool:
@@ -384,10 +264,6 @@ def _is_set_up(event: Event, library: str) -> bool:
     if event.op == e.LOAD:
         return bool(_PLATFORM(os.path.realpath(event.path)))
     return event.op < e.TARGET and os.fsdecode(event.path) in map(slashed, map(str, sys.path))
-
-
-def _package(folder: str) -> Fact:
-    return Fact(Kind.PACKAGE, os.fsencode(folder), b"", b"+")
 
 
 def _node_of(module: str) -> str:

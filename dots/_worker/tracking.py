@@ -28,7 +28,8 @@ from dots._os import processes, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._worker.appends import Appends
-from dots._worker.modules import Code, Modules
+from dots._worker.module_graph import Code
+from dots._worker.modules import Modules
 
 _HOSTS_OWN = re.compile(rb"PATH|HOME|LANG|LC_.*|LD_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 

@@ -14,9 +14,11 @@
 
 /* Older headers lack these. */
 enum { IO_URING_SETUP = 425, MOVE_MOUNT = 429, OPENAT2 = 437, FACCESSAT2 = 439, STATX = 332 };
+enum { EXECVEAT = 322 };
 enum { ALLOW_SPECULATION = 4, WITH_LISTENER = 8, WAIT_KILLABLY = 32, NOTIFY = 0x7fc00000 };
 enum { SET_THREAD_AREA_32 = 243, POLLED_BY_KERNEL = 2 };
 
+/* clang-format off */
 enum meaning {
     OPENS, OPENS_AS_TOLD, CREATES, LOOKS, ASKS, RESOLVES, ENTERS, LISTS, RUNS, REMOVES, MAKES_FOLDER, WRITES,
     UPDATES, MOVES, LINKS, SYMLINKS, CONNECTS, SHARES_MEMORY, MAKES_RING, HIDES_PATHS, TRACES,
@@ -37,7 +39,7 @@ static const struct call {
     {SYS_readlink, RESOLVES, 0, 1}, {SYS_readlinkat, RESOLVES, 1, 2}, {SYS_chdir, ENTERS, 0, 1},
     {SYS_fchdir, ENTERS},
     {SYS_getdents64, LISTS, 1}, {SYS_getdents, LISTS, 1},
-    {SYS_execve, RUNS, 0, 1}, {SYS_execveat, RUNS, 1, 2},
+    {SYS_execve, RUNS, 0, 1}, {EXECVEAT, RUNS, 1, 2},
     {SYS_unlink, REMOVES, 0, 1}, {SYS_unlinkat, REMOVES, 1, 2}, {SYS_rmdir, REMOVES, 0, 1},
     {SYS_mkdir, MAKES_FOLDER, 0, 1}, {SYS_mkdirat, MAKES_FOLDER, 1, 2},
     {SYS_mknod, WRITES, 0, 1}, {SYS_mknodat, WRITES, 1, 2}, {SYS_utimensat, WRITES, 1, 2},
@@ -52,6 +54,7 @@ static const struct call {
     {MOVE_MOUNT, HIDES_PATHS}, {SYS_setns, HIDES_PATHS}, {SYS_open_by_handle_at, HIDES_PATHS},
     {SYS_ptrace, TRACES},
 };
+/* clang-format on */
 
 static const struct call *call_of(long number) {
     for (const struct call *each = CALLS; each < CALLS + COUNT(CALLS); each++)
@@ -65,18 +68,22 @@ int is_watched(long number) { return call_of(number) != NULL; }
 #define IF(test, value, then, otherwise) BPF_JUMP(BPF_JMP | test | BPF_K, value, then, otherwise)
 #define RETURN(action) BPF_STMT(BPF_RET | BPF_K, action)
 /* This is how libc asks about an open descriptor, whose opening has been seen. */
-#define SPARE_FSTAT(number, flags)                                                                 \
-    IF(BPF_JEQ, number, 0, 6), FETCH(args[0]), IF(BPF_JEQ, (uint32_t)AT_FDCWD, 3, 0),              \
-        FETCH(args[flags]), IF(BPF_JSET, AT_EMPTY_PATH, 0, 1), RETURN(SECCOMP_RET_ALLOW), RETURN(NOTIFY)
+#define SPARE_FSTAT(number, flags)                                                        \
+    IF(BPF_JEQ, number, 0, 6), FETCH(args[0]), IF(BPF_JEQ, (uint32_t)AT_FDCWD, 3, 0),     \
+        FETCH(args[flags]), IF(BPF_JSET, AT_EMPTY_PATH, 0, 1), RETURN(SECCOMP_RET_ALLOW), \
+        RETURN(NOTIFY)
 
 int install_filter(void) {
+    /* clang-format off */
     static const struct sock_filter START[] = {
         FETCH(arch), IF(BPF_JEQ, AUDIT_ARCH_X86_64, 4, 0),
         /* Each 32-bit program makes this call as it starts. */
         FETCH(nr), IF(BPF_JEQ, SET_THREAD_AREA_32, 0, 1), RETURN(NOTIFY), RETURN(SECCOMP_RET_ALLOW),
         FETCH(nr), SPARE_FSTAT(SYS_newfstatat, 3), SPARE_FSTAT(STATX, 2),
     };
-    struct sock_filter steps[COUNT(START) + COUNT(CALLS) + 2], *next = mempcpy(steps, START, sizeof START);
+    /* clang-format on */
+    struct sock_filter steps[COUNT(START) + COUNT(CALLS) + 2],
+        *next = mempcpy(steps, START, sizeof START);
     for (size_t index = 0; index < COUNT(CALLS); index++)
         *next++ = (struct sock_filter)IF(BPF_JEQ, CALLS[index].number, COUNT(CALLS) - index, 0);
     *next++ = (struct sock_filter)RETURN(SECCOMP_RET_ALLOW);
@@ -100,7 +107,8 @@ static void name_of_caller(char name[32]) {
 void note_unseen(text reason) {
     char name[32], words[128];
     name_of_caller(name);
-    if (name[0]) snprintf(words, sizeof words, "what %s reads, as it %s", name, reason), note(UNSEEN, words);
+    if (name[0])
+        snprintf(words, sizeof words, "what %s reads, as it %s", name, reason), note(UNSEEN, words);
 }
 
 static long fetch(uint64_t address, void *out, size_t size) {
@@ -155,7 +163,10 @@ static enum verdict see_open(int folder, text name, int flags) {
 
 /* The kernel itself opens a script's interpreter, and a program's loader. */
 static void see_interpreter(text path, int depth) {
-    union { char line[PATH_MAX]; Elf64_Ehdr header; } head;
+    union {
+        char line[PATH_MAX];
+        Elf64_Ehdr header;
+    } head;
     Elf64_Phdr part;
     text name = NULL;
     int file = direct(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -165,9 +176,11 @@ static void see_interpreter(text path, int depth) {
         char *start = head.line + 2 + strspn(head.line + 2, " \t");
         start[strcspn(start, " \t\n")] = 0, name = start;
     } else if (length >= (long)sizeof head.header && !memcmp(head.line, ELFMAG "\2", 5)) {
-        for (long index = 0, count = head.header.e_phnum, at = head.header.e_phoff; !name && index < count; index++)
+        for (long index = 0, count = head.header.e_phnum, at = head.header.e_phoff;
+             !name && index < count; index++)
             if (pread(file, &part, sizeof part, at + index * sizeof part) == sizeof part &&
-                part.p_type == PT_INTERP && (length = pread(file, head.line, 255, part.p_offset)) > 0)
+                part.p_type == PT_INTERP &&
+                (length = pread(file, head.line, 255, part.p_offset)) > 0)
                 head.line[length] = 0, name = head.line;
     }
     close(file);
@@ -198,17 +211,20 @@ static void see_ring(uint64_t settings) {
     sprintf(link, "/proc/%d/exe", subject ?: getpid());
     direct(SYS_readlinkat, AT_FDCWD, link, program, PATH_MAX - 1);
     fetch(settings, fields, sizeof fields);
-    if (strcmp(basename(program), "node") || fields[2] & POLLED_BY_KERNEL) note_unseen("uses io_uring");
+    if (strcmp(basename(program), "node") || fields[2] & POLLED_BY_KERNEL)
+        note_unseen("uses io_uring");
 }
 
 static enum verdict see(const struct call *call, const uint64_t *arguments, int restricted) {
 #define GIVEN(place, otherwise) (call->place ? arguments[call->place - 1] : (otherwise))
     char room[PATH_MAX], other_room[PATH_MAX];
-    text name = fetch_text(GIVEN(path, 0), room), old = fetch_text(GIVEN(other_path, 0), other_room);
+    text name = fetch_text(GIVEN(path, 0), room),
+         old = fetch_text(GIVEN(other_path, 0), other_room);
     int folder = GIVEN(folder, AT_FDCWD), from = GIVEN(other_folder, AT_FDCWD);
     uint64_t detail = GIVEN(detail, 0);
     struct sockaddr_storage address;
     struct use use;
+    /* clang-format off */
     switch (call->meaning) {
         case OPENS_AS_TOLD: fetch(detail, &detail, sizeof detail); /* Falls through. */
         case OPENS: return see_open(folder, name, detail);
@@ -234,6 +250,7 @@ static enum verdict see(const struct call *call, const uint64_t *arguments, int 
                 connected((struct sockaddr *)&address, arguments[2]);
             return MAY_BLOCK;
     }
+    /* clang-format on */
     return GO_ON;
 }
 

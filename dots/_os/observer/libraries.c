@@ -1,8 +1,8 @@
 /* The shared libraries of this process, which the loader opens without any wrapper.
  *
  * A worker preloads the observer, so that all of them call the wrappers. A main program has started
- * by the time that it needs observing. There the wrappers' addresses are written into each library's
- * table of imported functions.
+ * by the time that it needs observing. There the wrappers' addresses are written into each
+ * library's table of imported functions.
  */
 #include "observer.h"
 
@@ -11,14 +11,25 @@
 #include <sys/mman.h>
 
 extern struct wrapper __start_dots_wrappers[], __stop_dots_wrappers[];
-char *python_start, *python_end; /* The interpreter's own code. */
+static struct code {
+    char *start, *end;
+} python, hdf5[8]; /* Each wheel has an HDF5 of its own. */
+static size_t hdf5_count;
 static char *in_python;
 static int is_preloaded;
 static unsigned long long loads;
 static text known[4096]; /* By the addresses of their names, plus their own. */
 static size_t known_count;
 
-static void redirect(char *base, ElfW(Rela) *each, size_t bytes, ElfW(Sym) *symbols, text names) {
+int is_in_python(char *address) { return python.start <= address && address < python.end; }
+
+int is_in_hdf5(char *address) {
+    for (struct code *each = hdf5; each < hdf5 + hdf5_count; each++)
+        if (each->start <= address && address < each->end) return 1;
+    return 0;
+}
+
+static void redirect(char *base, ElfW(Rela) * each, size_t bytes, ElfW(Sym) * symbols, text names) {
     for (ElfW(Rela) *end = each + bytes / sizeof *each; each < end; each++) {
         ElfW(Sym) *symbol = symbols + ELF64_R_SYM(each->r_info);
         int kind = ELF64_R_TYPE(each->r_info);
@@ -34,7 +45,7 @@ static void redirect(char *base, ElfW(Rela) *each, size_t bytes, ElfW(Sym) *symb
     }
 }
 
-static void put_wrappers_into(char *base, ElfW(Dyn) *entry) {
+static void put_wrappers_into(char *base, ElfW(Dyn) * entry) {
     uintptr_t values[DT_NUM] = {0};
     for (; entry->d_tag != DT_NULL; entry++)
         if (entry->d_tag < DT_NUM) values[entry->d_tag] = entry->d_un.d_val;
@@ -57,11 +68,15 @@ static int see_library(struct dl_phdr_info *library, size_t size, void *is_first
     *(int *)is_first = 0, loads = library->dlpi_adds;
     if (!is_new(library)) return 0;
     int is_direct = strstr(library->dlpi_name, "/liburing") != NULL; /* It bypasses libc. */
-    for (const ElfW(Phdr) *part = library->dlpi_phdr; part < library->dlpi_phdr + library->dlpi_phnum; part++) {
+    for (const ElfW(Phdr) *part = library->dlpi_phdr;
+         part < library->dlpi_phdr + library->dlpi_phnum; part++) {
         char *start = (char *)library->dlpi_addr + part->p_vaddr, *end = start + part->p_memsz;
-        if (part->p_type == PT_LOAD && start <= in_python && in_python < end)
-            python_start = start, python_end = end;
-        if (part->p_type == PT_NOTE) is_direct |= memmem(start, part->p_memsz, "\4\0\0\0Go\0\0", 8) != NULL;
+        int is_code = part->p_type == PT_LOAD && part->p_flags & PF_X;
+        if (is_code && start <= in_python && in_python < end) python = (struct code){start, end};
+        if (is_code && strstr(library->dlpi_name, "/libhdf5") && hdf5_count < COUNT(hdf5))
+            hdf5[hdf5_count++] = (struct code){start, end};
+        if (part->p_type == PT_NOTE)
+            is_direct |= memmem(start, part->p_memsz, "\4\0\0\0Go\0\0", 8) != NULL;
         if (part->p_type == PT_DYNAMIC && !is_preloaded && start != (char *)_DYNAMIC)
             put_wrappers_into((char *)library->dlpi_addr, (void *)start);
     }

@@ -1,11 +1,12 @@
 /* Hears of the system calls of one subprocess and its descendants, logs them, and lets them go on.
  *
- * A slot's first subprocess starts a server, which forks a listener for each. A listener lives until
- * the last of its processes has ended, even if the slot has not, as their calls would fail without it.
+ * A slot's first subprocess starts a server, which forks a listener for each. A listener lives
+ * until the last of its processes has ended, even if the slot has not, as their calls would fail
+ * without it.
  *
  * The filter alone would change programs: a signal that comes while a call waits for the listener
- * makes it fail with EINTR, which `stat` never does otherwise. So the listener also traces them, and
- * has such a call start again after the handler. It lets go of a process that a debugger wants,
+ * makes it fail with EINTR, which `stat` never does otherwise. So the listener also traces them,
+ * and has such a call start again after the handler. It lets go of a process that a debugger wants,
  * which the filter goes on observing.
  */
 #include "observer.h"
@@ -24,23 +25,45 @@
 #include <sys/wait.h>
 
 /* As in the kernel's headers, which may be too old for these, and never show the last three. */
-struct notice { uint64_t id; uint32_t thread, flags; struct seccomp_data call; };
-struct answer { uint64_t id; int64_t value; int32_t error; uint32_t flags; };
+struct notice {
+    uint64_t id;
+    uint32_t thread, flags;
+    struct seccomp_data call;
+};
+struct answer {
+    uint64_t id;
+    int64_t value;
+    int32_t error;
+    uint32_t flags;
+};
 #define RECEIVE _IOWR('!', 0, struct notice)
 #define ANSWER _IOWR('!', 1, struct answer)
 #define SET_FLAGS _IOW('!', 4, uint64_t)
-enum { CONTINUE = 1, WAKE_ON_SAME_CORE = 1, PIDFD_OPEN = 434, CLOSE_RANGE = 436, EPOLL_PWAIT2 = 441 };
+enum {
+    CONTINUE = 1,
+    WAKE_ON_SAME_CORE = 1,
+    PIDFD_OPEN = 434,
+    CLOSE_RANGE = 436,
+    EPOLL_PWAIT2 = 441
+};
+enum { GROUP_STOP = 128 };
 enum { RESTART_IF_ASKED = 512, RESTART_ALWAYS = 513, RESTART_IF_UNHANDLED = 514 };
 
 static int notices;
 static struct request request;
 
 /* The calls that were let go and may be waiting by themselves, as to open a pipe. */
-static struct blocked { pid_t thread; uint64_t number, first, second; } blocked[256];
+static struct blocked {
+    pid_t thread;
+    uint64_t number, first, second;
+} blocked[256];
 static unsigned blocked_count;
 
 /* The processes that debuggers wait for. */
-static struct wanted { pid_t thread; uint64_t notice; } wanted[64];
+static struct wanted {
+    pid_t thread;
+    uint64_t notice;
+} wanted[64];
 
 static int answer(uint64_t id, int error) {
     return !ioctl(notices, ANSWER, &(struct answer){id, 0, -error, error ? 0 : CONTINUE});
@@ -48,7 +71,8 @@ static int answer(uint64_t id, int error) {
 
 static int is_blocked(pid_t thread, struct user_regs_struct *now) {
     for (struct blocked *each = blocked; each < blocked + COUNT(blocked); each++)
-        if (each->thread == thread && each->number == now->orig_rax && each->first == now->rdi && each->second == now->rsi)
+        if (each->thread == thread && each->number == now->orig_rax && each->first == now->rdi &&
+            each->second == now->rsi)
             return each->thread = 0, 1;
     return 0;
 }
@@ -60,15 +84,26 @@ static void mend(pid_t thread) {
     long number = now.orig_rax, error = -now.rax;
     int waits = number == SYS_epoll_wait || number == SYS_epoll_pwait || number == EPOLL_PWAIT2 ||
                 number == SYS_rt_sigtimedwait || number == SYS_semop || number == SYS_semtimedop;
-    if (error == RESTART_IF_ASKED && is_watched(number) && !is_blocked(thread, &now)) now.rax = -RESTART_ALWAYS;
-    else if (error == EINTR && waits) now.rax = -RESTART_IF_UNHANDLED; /* Tracing wakes it for any. */
+    if (error == RESTART_IF_ASKED && is_watched(number) && !is_blocked(thread, &now))
+        now.rax = -RESTART_ALWAYS;
+    else if (error == EINTR && waits)
+        now.rax = -RESTART_IF_UNHANDLED; /* Tracing wakes it for any. */
     else return;
     ptrace(PTRACE_SETREGS, thread, 0, &now);
+}
+
+static void note_child(pid_t parent) {
+    unsigned long child;
+    char number[24];
+    subject = parent;
+    if (!ptrace(PTRACE_GETEVENTMSG, parent, 0, &child))
+        sprintf(number, "%lu", child), note(FORKED, number);
 }
 
 static void let_go_on(pid_t thread, int status) {
     int event = status >> 16, signal = WIFSTOPPED(status) && !event ? WSTOPSIG(status) : 0;
     if (signal) mend(thread);
+    if (event >= PTRACE_EVENT_FORK && event <= PTRACE_EVENT_CLONE) note_child(thread);
     if (!WIFSTOPPED(status)) forget_folders(); /* Its id may come again. */
     for (struct wanted *each = wanted; each < wanted + COUNT(wanted); each++) {
         if (each->thread != thread) continue;
@@ -79,7 +114,7 @@ static void let_go_on(pid_t thread, int status) {
     for (int its; event == PTRACE_EVENT_EXEC && request.brief; request.brief = WIFSTOPPED(its))
         if (waitpid(request.thread, &its, __WALL) > 0) let_go_on(request.thread, its);
         else its = 0;
-    int is_paused = event == PTRACE_EVENT_STOP && WSTOPSIG(status) != SIGTRAP;
+    int is_paused = event == GROUP_STOP && WSTOPSIG(status) != SIGTRAP;
     if (WIFSTOPPED(status)) ptrace(is_paused ? PTRACE_LISTEN : PTRACE_CONT, thread, 0, signal);
 }
 
@@ -92,7 +127,8 @@ static int make_way(struct notice *notice) {
     while (free->thread && free < wanted + COUNT(wanted) - 1) free++;
     if (ptrace(PTRACE_INTERRUPT, thread, 0, 0)) return 0;
     *free = (struct wanted){thread, notice->id};
-    if (what == PTRACE_TRACEME) answer(notice->id, RESTART_ALWAYS); /* It can stop only on its way out. */
+    if (what == PTRACE_TRACEME)
+        answer(notice->id, RESTART_ALWAYS); /* It can stop only on its way out. */
     return 1;
 }
 
@@ -106,7 +142,8 @@ static void hear(void) {
     else if (notice.call.nr == SYS_ptrace && make_way(&notice)) return;
     else verdict = see_call(notice.call.nr, arguments, request.restricted);
     if (answer(notice.id, verdict == DENY ? EPERM : 0) && verdict == MAY_BLOCK)
-        blocked[blocked_count++ % COUNT(blocked)] = (struct blocked){subject, notice.call.nr, arguments[0], arguments[1]};
+        blocked[blocked_count++ % COUNT(blocked)] =
+            (struct blocked){subject, notice.call.nr, arguments[0], arguments[1]};
 }
 
 static int take_descriptor(int channel) {
@@ -123,13 +160,15 @@ static void listen_to(int channel) {
     signal(SIGCHLD, SIG_DFL);
     sigemptyset(&stops), sigaddset(&stops, SIGCHLD), sigprocmask(SIG_BLOCK, &stops, NULL);
     struct pollfd news[] = {{channel, POLLIN}, {signalfd(-1, &stops, SFD_NONBLOCK), POLLIN}};
-    long following = PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC;
+    long following =
+        PTRACE_O_TRACEFORK | PTRACE_O_TRACEVFORK | PTRACE_O_TRACECLONE | PTRACE_O_TRACEEXEC;
     char byte;
     if (recv(channel, &request, sizeof request, 0) != sizeof request || news[1].fd < 0) return;
     /* A container may forbid either of these. Any address shows whether reading is allowed. */
     if (ptrace(PTRACE_SEIZE, request.thread, 0, following)) return;
     struct iovec ours = {&byte, 1}, theirs = {NULL, 1};
-    if (direct(SYS_process_vm_readv, request.thread, &ours, 1, &theirs, 1) < 0 && errno != EFAULT) return;
+    if (direct(SYS_process_vm_readv, request.thread, &ours, 1, &theirs, 1) < 0 && errno != EFAULT)
+        return;
     manner = request.manner & IMPORTING;
     for (send(channel, "!", 1, MSG_NOSIGNAL);;) {
         if (poll(news, 2, -1) < 0) continue;
@@ -143,7 +182,8 @@ static void listen_to(int channel) {
                 }
         }
         if (!news[0].revents) continue;
-        if (!notices) ioctl(news[0].fd = notices = take_descriptor(channel), SET_FLAGS, WAKE_ON_SAME_CORE);
+        if (!notices)
+            ioctl(news[0].fd = notices = take_descriptor(channel), SET_FLAGS, WAKE_ON_SAME_CORE);
         else if (news[0].revents & POLLIN) hear();
         else if (news[0].revents & POLLHUP) return;
     }
@@ -174,7 +214,8 @@ EXPORTED void dots_serve(text path, uint64_t token) {
     if (chdir("/") || pipe(ready)) _exit(1);
     if (fork()) close(ready[1]), _exit(read(ready[0], &file, 1));
     setsid(), prctl(PR_SET_NAME, "dots-listener");
-    signal(SIGTERM, SIG_IGN), signal(SIGINT, SIG_IGN); /* Its processes may want to tidy up first. */
+    signal(SIGTERM, SIG_IGN),
+        signal(SIGINT, SIG_IGN); /* Its processes may want to tidy up first. */
     shared = log, manner = MUTED;
     int door = socket(AF_UNIX, SOCK_SEQPACKET, 0);
     if (bind(door, (struct sockaddr *)&address, server_address(&address))) _exit(1);

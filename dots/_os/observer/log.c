@@ -6,6 +6,7 @@
 #include <sys/prctl.h>
 #include <time.h>
 
+enum { CLOSE_ON_EXEC = 1 }; /* Older headers lack it. */
 #define ROOM (LOG_BYTES - sizeof(struct log))
 
 struct log *shared;
@@ -47,7 +48,7 @@ static void append(struct event *event, text path) {
     if (event->op == VARIABLE && is_repeated(event, path, &entry, &hash)) return;
     pid_t process = subject ?: getpid();
     if (process != shared->slot) event->flags |= FOREIGN, event->number = process;
-    int idle = subject && (event->op == READ || event->op == PROBE) && event->mode;
+    int idle = subject && (event->op == READ || event->op == PROBE) && S_ISREG(event->mode);
     if ((idle && is_repeated(event, path, &entry, &hash)) || shared->used > ROOM) return;
     event->length = strlen(path);
     if (writing++ || !lock()) { /* The first is a signal handler's doing. */
@@ -84,7 +85,12 @@ static long ask_proc(int folder, char *path) {
 }
 
 /* Asking /proc is a quarter of a listener's work, so it keeps each OS thread's working folder. */
-static struct working_folder { pid_t thread; int uses; long length; char path[512]; } folders[64];
+static struct working_folder {
+    pid_t thread;
+    int uses;
+    long length;
+    char path[512];
+} folders[64];
 
 void forget_folders(void) {
     for (size_t index = 0; subject && index < COUNT(folders); index++) folders[index].thread = 0;
@@ -106,7 +112,8 @@ static long base(int folder, char *path) {
 static text past_proc(text name, int *folder) {
     int descriptor, end = 0;
     if (starts(name, "/proc/self/root/")) return name + strlen("/proc/self/root");
-    if (starts(name, "/proc/self/cwd/")) return *folder = AT_FDCWD, name + strlen("/proc/self/cwd/");
+    if (starts(name, "/proc/self/cwd/"))
+        return *folder = AT_FDCWD, name + strlen("/proc/self/cwd/");
     if (starts(name, "/proc/self/fd/")) sscanf(name, "/proc/self/fd/%d/%n", &descriptor, &end);
     return end ? (*folder = descriptor, name + end) : name;
 }
@@ -200,7 +207,8 @@ void linked(int folder, text name, text target) {
 void connected(const struct sockaddr *address, socklen_t length) {
     char name[sizeof(struct sockaddr_un) + 1] = "";
     if (!is_watching()) return;
-    if (!subject && !prctl(PR_GET_NAME, name) && starts(name, "ZMQ")) return; /* To the Commander. */
+    if (!subject && !prctl(PR_GET_NAME, name) && starts(name, "ZMQ"))
+        return; /* To the Commander. */
     if (address->sa_family == AF_INET || address->sa_family == AF_INET6) note(CONNECT, "");
     size_t start = offsetof(struct sockaddr_un, sun_path);
     if (address->sa_family != AF_UNIX || length <= start || length > sizeof name - 1) return;
@@ -212,7 +220,7 @@ void connected(const struct sockaddr *address, socklen_t length) {
 /* The rest is for Python. */
 
 EXPORTED struct log *dots_begin(uint64_t token) {
-    log_descriptor = direct(SYS_memfd_create, "dots", MFD_CLOEXEC);
+    log_descriptor = direct(SYS_memfd_create, "dots", CLOSE_ON_EXEC);
     if (log_descriptor < 0 || ftruncate(log_descriptor, LOG_BYTES)) return NULL;
     struct log *made = mmap(NULL, LOG_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, log_descriptor, 0);
     if (made == MAP_FAILED) return NULL;
@@ -236,7 +244,9 @@ EXPORTED int dots_set_manner(int kept, int added) {
     return was;
 }
 
-EXPORTED void dots_note(int op, text name) { op < TARGET ? seen(op, 0, AT_FDCWD, name) : note(op, name); }
+EXPORTED void dots_note(int op, text name) {
+    op < TARGET ? seen(op, 0, AT_FDCWD, name) : note(op, name);
+}
 
 /* Empties the log. Returns its length, -1 if events were lost, or -2 if it needs more room. */
 EXPORTED long dots_take(char *events, size_t room) {

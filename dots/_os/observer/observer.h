@@ -32,7 +32,7 @@
 typedef const char *text;
 
 enum { READ = 1, LIST, PROBE, UPDATE, TRY, WRITE, MOVE, APPEND, REMOVE, GLOB, RESOLVE, SYMLINK };
-enum { RUN = 13, LOAD, SOCKET, TARGET, CONNECT, VARIABLE, UNSEEN, COMMAND, REFUSED, INHERIT };
+enum { RUN = 13, LOAD, SOCKET, TARGET, CONNECT, VARIABLE, UNSEEN, COMMAND, REFUSED, INHERIT, FORKED = 24 };
 enum { RELATIVE = 1, FOREIGN = 2, JUST_CHANGED = 4, MUTED = 8, IMPORTING = 16 };
 enum { TYPE_ONLY = 32, FOLDER_ONLY = 64, RIGHTS_ONLY = 128, GLANCE = 256, STAYS = 2048 };
 enum { LOG_BYTES = 32 << 20 };
@@ -120,6 +120,9 @@ void *find_real(text name);
         return result;                       \
     }                                        \
     LISTED(name)
+
+int is_in_python(char *address);
+int is_in_hdf5(char *address);
 
 /* What a process tells its listener before it installs the filter. */
 struct request {

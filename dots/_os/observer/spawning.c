@@ -23,8 +23,10 @@ static PER_THREAD pid_t filtered; /* A failed exec leaves the filter there for t
 /* Both lists end with NULL, and stay in the caller's memory. */
 EXPORTED void dots_set_server(char **command, char **environment) {
     real_spawn = find_real("posix_spawn");
-    for (int index = 0; (server_command[index] = command[index]); index++) {}
-    for (int index = 0; (server_environment[index] = environment[index]); index++) {}
+    for (int index = 0; (server_command[index] = command[index]); index++) {
+    }
+    for (int index = 0; (server_environment[index] = environment[index]); index++) {
+    }
 }
 
 socklen_t server_address(struct sockaddr_un *address) {
@@ -44,17 +46,20 @@ int gains_rights(text path) {
     uid_t user = geteuid();
     if (!status_of(path, &status, 0) || !S_ISREG(status.st_mode)) return 0;
     if (status.st_mode & S_ISUID && status.st_uid != user) return 1;
-    int as_group = status.st_mode & S_ISGID && status.st_mode & S_IXGRP && status.st_gid != getegid();
+    int as_group =
+        status.st_mode & S_ISGID && status.st_mode & S_IXGRP && status.st_gid != getegid();
     return user && (as_group || direct(SYS_getxattr, path, "security.capability") > 0);
 }
 
 static int is_setuid(text name, size_t length, int on_path) {
     char path[PATH_MAX];
     on_path &= !memchr(name, '/', length);
-    for (text folders = on_path ? secure_getenv("PATH") ?: "/bin:/usr/bin" : "", end;; folders = end + 1) {
+    for (text folders = on_path ? secure_getenv("PATH") ?: "/bin:/usr/bin" : "", end;;
+         folders = end + 1) {
         end = strchrnul(folders, ':');
         int size = end - folders;
-        snprintf(path, sizeof path, "%.*s%s%.*s", size, folders, size ? "/" : "", (int)length, name);
+        snprintf(path, sizeof path, "%.*s%s%.*s", size, folders, size ? "/" : "", (int)length,
+                 name);
         if (!direct(SYS_faccessat, AT_FDCWD, path, X_OK)) return gains_rights(path);
         if (!*end) return 0;
     }
@@ -66,7 +71,8 @@ static int needs_rights(text name, words list, int on_path) {
     if (is_setuid(name, strlen(name), on_path)) return 1;
     if (!list || !list[0] || !list[1] || strcmp(list[1], "-c") || !list[2]) return 0;
     if (!strstr(basename(name), "sh")) return 0;
-    for (text word = list[2]; *(word += strspn(word, ";|&()`\n \t")); word += strcspn(word, ";|&(`\n"))
+    for (text word = list[2]; *(word += strspn(word, ";|&()`\n \t"));
+         word += strcspn(word, ";|&(`\n"))
         if (is_setuid(word, strcspn(word, ";|&()`<>\n \t"), 1)) return 1;
     return 0;
 }
@@ -111,7 +117,8 @@ static int come_under_filter(int brief) {
     if (send(channel, &request, sizeof request, MSG_NOSIGNAL) > 0 &&
         TEMP_FAILURE_RETRY(recv(channel, &ready, 1, 0)) > 0) {
         /* Root needs no such promise, and so keeps its rights. */
-        if ((descriptor = install_filter()) < 0 && errno == EACCES && !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
+        if ((descriptor = install_filter()) < 0 && errno == EACCES &&
+            !prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
             descriptor = install_filter();
         if (descriptor >= 0) hand_over(channel, descriptor);
     }
@@ -171,6 +178,7 @@ static void before_exec(text name, words list, words variables, int on_path) {
     else note_unobserved(name, list);
 }
 
+/* clang-format off */
 WRAP(int, execve, (text path, words list, words variables), before_exec(path, list, variables, 0), result = real(path, list, variables))
 WRAP(int, execvpe, (text name, words list, words variables), before_exec(name, list, variables, 1), result = real(name, list, variables))
 WRAP(int, execv, (text path, words list), result = execve(path, list, environ))
@@ -186,6 +194,7 @@ WRAP(int, fexecve, (int file, words list, words variables), before_exec(list[0] 
 LISTING(execl, execve(path, list, environ))
 LISTING(execlp, execvpe(path, list, environ))
 LISTING(execle, execve(path, list, va_arg(rest, words)))
+/* clang-format on */
 
 /* A call of libc that starts a process by itself. */
 struct spawn {
@@ -199,7 +208,8 @@ struct spawn {
 
 static void call(struct spawn *spawn) {
     const void **given = spawn->arguments;
-    spawn->result = spawn->function((void *)given[0], given[1], given[2], given[3], given[4], given[5]);
+    spawn->result =
+        spawn->function((void *)given[0], given[1], given[2], given[3], given[4], given[5]);
     spawn->error = errno;
 }
 
@@ -213,13 +223,16 @@ static void *call_under_filter(void *argument) {
 static long spawning(struct spawn spawn) {
     pthread_t helper;
     spawn.manner = manner;
-    if (!is_watching() || !is_to_filter(spawn.name, spawn.list, spawn.variables, spawn.on_path)) call(&spawn);
-    else if (pthread_create(&helper, NULL, call_under_filter, &spawn)) note_unobserved(spawn.name, spawn.list), call(&spawn);
+    if (!is_watching() || !is_to_filter(spawn.name, spawn.list, spawn.variables, spawn.on_path))
+        call(&spawn);
+    else if (pthread_create(&helper, NULL, call_under_filter, &spawn))
+        note_unobserved(spawn.name, spawn.list), call(&spawn);
     else pthread_join(helper, NULL);
     errno = spawn.error;
     return spawn.result;
 }
 
+/* clang-format off */
 #define SPAWN(name, on_path)                                                                       \
     WRAP(int, name, (pid_t *made, text path, const posix_spawn_file_actions_t *steps,              \
                      const posix_spawnattr_t *how, char *const list[], char *const variables[]),   \

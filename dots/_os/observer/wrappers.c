@@ -2,6 +2,7 @@
 #include "observer.h"
 
 #include <dlfcn.h>
+#include <execinfo.h>
 #include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/vfs.h>
@@ -22,6 +23,18 @@ void *find_real(text name) {
 
 /* Opening */
 
+#define CALLER ((char *)__builtin_return_address(0))
+
+/* Before netCDF replaces a file, it has HDF5 open it just to see whether it is one of HDF5's. */
+static int only_asks_for_format(char *caller) {
+    void *frames[16];
+    Dl_info found;
+    for (int count = is_in_hdf5(caller) ? backtrace(frames, COUNT(frames)) : 0; count--;)
+        if (dladdr(frames[count], &found) && found.dli_sname && !strcmp(found.dli_sname, "H5Fis_accessible"))
+            return 1;
+    return 0;
+}
+
 static void streamed(struct use *use, text mode, FILE *stream) {
     int flags = strchr(mode, '+') ? O_RDWR : mode[0] == 'r' ? O_RDONLY : O_WRONLY;
     flags |= mode[0] == 'w' ? O_TRUNC : mode[0] == 'a' ? O_APPEND : 0;
@@ -34,9 +47,11 @@ static void streamed(struct use *use, text mode, FILE *stream) {
         va_list rest;                                                                              \
         va_start(rest, flags), mode = va_arg(rest, int), va_end(rest);                             \
     }
-#define OPENING(at, flags, call)                                                                   \
+#define OPENING(at, how, call)                                                                     \
     struct use use;                                                                                \
-    before(&use, at, path), result = call, opened(&use, flags, result, result >= 0)
+    before(&use, at, path);                                                                        \
+    use.event.flags |= use.path[0] && only_asks_for_format(CALLER) ? GLANCE : 0;                   \
+    result = call, opened(&use, how, result, result >= 0)
 #define OPEN(name) WRAP(int, name, (text path, int flags, ...), MODE OPENING(AT_FDCWD, flags, real(path, flags, mode)))
 #define OPENAT(name) WRAP(int, name, (int at, text path, int flags, ...), MODE OPENING(at, flags, real(at, path, flags, mode)))
 #define OPEN2(name) WRAP(int, name, (text path, int flags), OPENING(AT_FDCWD, flags, real(path, flags)))
@@ -72,10 +87,7 @@ BOTH(WALK, ftw) BOTH(WALK, nftw) WALK(fts_open) WALK(fts64_open)
 
 /* Looking */
 
-/* Native libraries look at a file before they replace it. Python's own code is told apart. */
-extern char *python_start, *python_end;
-#define CALLER ((char *)__builtin_return_address(0))
-
+/* Native libraries look at a file before they replace it, so their looks are glances. */
 static void probed(int folder, text name, int result, const struct stat *status, int flags, char *caller) {
     struct use use;
     if (!is_watching()) return;
@@ -83,23 +95,25 @@ static void probed(int folder, text name, int result, const struct stat *status,
     if (link) seen(RESOLVE, 0, folder, name);
     if (result ? errno != ENOENT : link || !status) before(&use, folder, name);
     else if (begin(&use, folder, name), !result) describe(&use, status);
-    use.event.flags |= flags | (caller < python_start || caller >= python_end ? GLANCE : 0);
+    use.event.flags |= flags | (is_in_python(caller) ? 0 : GLANCE);
     after(&use, PROBE);
 }
 
 #define LOOKING(at, call) result = call, probed(at, path, result, status, 0, CALLER)
 #define ASKING(at, call) result = call, probed(at, path, result, NULL, mode == F_OK ? TYPE_ONLY : RIGHTS_ONLY, CALLER)
 /* Libraries that were built for an older glibc call these. A newer one hides them from dlsym. */
-#define XSTAT(name, flags) WRAP(int, name, (int version, text path, struct stat *status), LOOKING(AT_FDCWD, direct(SYS_newfstatat, AT_FDCWD, path, status, flags)))
-#define XSTATAT(name) WRAP(int, name, (int version, int at, text path, struct stat *status, int flags), LOOKING(at, direct(SYS_newfstatat, at, path, status, flags)))
+#define XSTAT(name, type, flags) WRAP(int, name, (int version, text path, struct type *out), struct stat *status = (void *)out; LOOKING(AT_FDCWD, direct(SYS_newfstatat, AT_FDCWD, path, status, flags)))
+#define XSTATAT(name, type) WRAP(int, name, (int version, int at, text path, struct type *out, int flags), struct stat *status = (void *)out; LOOKING(at, direct(SYS_newfstatat, at, path, status, flags)))
 #define STAT(name, type) WRAP(int, name, (text path, struct type *out), struct stat *status = (void *)out; LOOKING(AT_FDCWD, real(path, out)))
 #define STATAT(name, type) WRAP(int, name, (int at, text path, struct type *out, int flags), struct stat *status = (void *)out; LOOKING(at, real(at, path, out, flags)))
 #define ACCESS(name) WRAP(int, name, (text path, int mode), ASKING(AT_FDCWD, real(path, mode)))
 STAT(stat, stat) STAT(stat64, stat64) STAT(lstat, stat) STAT(lstat64, stat64)
 STATAT(fstatat, stat) STATAT(fstatat64, stat64)
-BOTH(XSTAT, __xstat, 0) BOTH(XSTAT, __lxstat, AT_SYMLINK_NOFOLLOW) BOTH(XSTATAT, __fxstatat)
+XSTAT(__xstat, stat, 0) XSTAT(__lxstat, stat, AT_SYMLINK_NOFOLLOW) XSTATAT(__fxstatat, stat)
+XSTAT(__xstat64, stat64, 0) XSTAT(__lxstat64, stat64, AT_SYMLINK_NOFOLLOW) XSTATAT(__fxstatat64, stat64)
 ACCESS(access) ACCESS(eaccess) ACCESS(euidaccess)
 WRAP(int, faccessat, (int at, text path, int mode, int flags), ASKING(at, real(at, path, mode, flags)))
+struct statx; /* An older libc lacks it. */
 WRAP(int, statx, (int at, text path, int flags, unsigned mask, struct statx *out), struct stat *status = NULL;
      LOOKING(at, real ? real(at, path, flags, mask, out) : (errno = ENOSYS, -1)))
 WRAP(ssize_t, getxattr, (text path, text name, void *out, size_t room), seen(PROBE, 0, AT_FDCWD, path), result = real(path, name, out, room))

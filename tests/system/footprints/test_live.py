@@ -1,6 +1,8 @@
 """A result that rests on what DOTS cannot see is kept only for the resumes of its own run."""
 
+import contextlib
 import socket
+import sqlite3
 
 import pytest
 
@@ -74,6 +76,18 @@ def test_only_unknown_native_code_is_live_without_the_observer(project, portable
     assert (len(project.marks("plain")), len(project.marks("known"))) == (2, 1)
     project.write("in", "2\n")
     assert project.run().out.split() == ["2", "['a']", "['2']", "2.0", "2", "['a']"]
+
+
+def test_an_attached_database_counts_without_the_observer(project, portable, rerun):
+    one_thread(
+        project,
+        "c = sqlite3.connect(':memory:'); c.execute(\"attach 'db' as d\");"
+        "return c.execute('pragma d.user_version').fetchone()[0]",
+    )
+    for version in "12":
+        with contextlib.closing(sqlite3.connect(project.folder / "db")) as database:
+            database.execute(f"pragma user_version = {version}")
+        assert rerun() == (version, 1)
 
 
 def test_a_server_on_this_host_is_unseen(project, standing, rerun):

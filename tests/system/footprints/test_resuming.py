@@ -1,5 +1,7 @@
 """An explicit checkpoint has a footprint too."""
 
+import sys
+
 import pytest
 
 from matrices import matrix
@@ -114,3 +116,31 @@ def test_the_main_program_resumes_only_over_what_it_has_read(project, standing, 
         project.write("in.txt", text)
         run = project.run(status=1, VALUE=text if reader == "a variable" else "")
         assert run.out.strip() == expected and ("starts over" in run.err) == (text == "b")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("feeding", ["{} < in", "cat in | {}"])
+def test_the_main_program_rests_on_its_standard_input(project, standing, feeding):
+    project.script("""
+        lines = list(sys.stdin)
+        s = dots.state([])
+        s += lines
+        dots.checkpoint(), print(*s), sys.exit(1)
+    """)
+    for text, expected in ("a", "a"), ("a", "a a"), ("b", "b"):
+        project.write("in", text)
+        run = project.spawn("sh", "-c", feeding.format(f"{sys.executable} app.py")).finish(1)
+        assert run.out.strip() == expected
+
+
+@pytest.mark.slow
+def test_a_deletion_by_a_subprocess_is_the_threads_own(project, standing):
+    project.script("""
+        import subprocess
+        if not (s := dots.state([])):
+            open("old", "w").close(), s.append(1), dots.checkpoint()
+            subprocess.run(["rm", "old"]), os.kill(os.getpid(), 9)
+        print("resumed")
+    """)
+    project.run(status=-9)
+    assert project.run().out == "resumed\n"

@@ -75,6 +75,32 @@ def test_logs_scratch_files_imports_and_unread_contents_do_not_count(project, st
     assert rerun() == ("True 2", 0)
 
 
+CHANGES = {
+    "its link": ("os.system('ln -sfn a latest')", "ln -sfn b latest"),
+    "its program's rights": ("os.system('install -m755 in tool')", "chmod -x tool"),
+    "a file that becomes a link": ("return os.path.islink('in')", "mv in a/ && ln -s a/in in"),
+    "a folder's time": ("return os.stat('a').st_mtime, os.path.exists('a/x')", "touch a/new"),
+    "a folder that it has made anew": (
+        "s = __import__('shutil'); s.rmtree('b'); s.copytree('a', 'b')",
+        "touch b/new",
+    ),
+    "a module beside a Python subprocess": (
+        "subprocess.run([sys.executable, '-c', 'import colorsys'])",
+        "touch colorsys.py",
+    ),
+}
+
+
+@matrix(what=CHANGES, quick=1)
+def test_only_a_change_that_would_show_runs_a_thread_again(project, standing, rerun, what):
+    body, change = CHANGES[what]
+    project.write("in", "1"), project.write("a/x", ""), project.write("b/x", "")
+    one_thread(project, body), rerun(), project.write("notes.txt", "")
+    assert rerun(OLDPWD=project.root)[1] == 0
+    project.spawn("sh", "-c", change).finish()
+    assert rerun()[1] == 1
+
+
 REWRITING = {
     "replacing": "p = Path('n'); p.write_text(str(n := int(p.read_text()) + 1)); return n",
     "in place": "f = open('n', 'r+'); n = int(f.read()) + 1; f.seek(0); print(n, file=f); return n",
