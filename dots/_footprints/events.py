@@ -1,11 +1,13 @@
 """What an observer can see a thread do."""
 
+import os
 from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
 
 from dots._os import system
+from dots._os.files import slashed
 
 # The numbers are those of _os/observer/observer.h.
 NAMED = 0  # Something that is not observed may read or write this path.
@@ -68,6 +70,11 @@ def status_of(path: bytes | int) -> Status | None:
         return system.status(path)
     except (OSError, ValueError):
         return None
+
+
+def reading(file: str) -> Event:
+    path = slashed(os.path.abspath(os.fsencode(file)))
+    return Event(READ, path, 0, status_of(path))
 
 
 class Observer(Protocol):

@@ -11,7 +11,6 @@ import gc
 import os
 import types
 from collections.abc import Iterable, Iterator
-from itertools import islice
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
@@ -71,8 +70,7 @@ class LibraryState:
         before, self._sizes = self._sizes, list(map(dict.__len__, self._tables))
         for table, old, new in zip(self._tables, before, self._sizes, strict=True):
             if new > old:
-                keys = list(islice(reversed(dict.keys(table)), min(new - old, _NEWEST)))
-                yield Change(list(texts_in(keys)), None)
+                yield Change(list(texts_in(list(dict.keys(table))[old:][-_NEWEST:])), None)
         for cache, misses in self._caches.items():
             if misses != (now := cache.cache_info().misses):
                 self._caches[cache] = now
@@ -89,4 +87,4 @@ def texts_in(values: Iterable[object], depth: int = 2) -> Iterator[str]:
         if is_text or isinstance(value, PurePath):
             yield os.fsdecode(value)  # type: ignore[arg-type]
         elif depth and type(value) in (tuple, list, dict):
-            yield from texts_in(islice(reversed(value), _NEWEST), depth - 1)  # type: ignore[call-overload]
+            yield from texts_in(list(value)[-_NEWEST:], depth - 1)  # type: ignore[call-overload]

@@ -46,7 +46,8 @@ def of_command(command: Event, folder: bytes) -> Iterator[Event]:
     words += [each.partition("=")[2] for each in words]
     if slashed(os.fsencode(start)) != folder:
         words = [os.path.join(start, each) for each in words if each]
-    line = given[2] if given[1:2] == ["-c"] and given[0].endswith("sh") and given[2:] else given[0]
+    is_shell = len(given) > 2 and given[1] == "-c" and given[0].endswith("sh")
+    line = " ".join(given[2 * is_shell :])
     name = os.fsencode(os.path.basename((line.split() or ["a program"])[0]))
     yield Event(UNSEEN, b"what %s reads" % name, command.flags)
     yield from events(words, folder)

@@ -7,6 +7,7 @@ input runs again, as it would in a fresh run.
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import stat
@@ -79,7 +80,7 @@ class Trail:
 
     def unseen(self) -> str:
         """What it rests on that DOTS cannot see."""
-        return next((each._unseen for each in (self, *self.borrowed) if each._unseen), "")
+        return next((each._unseen for each in (self, *self.borrowed) if each._unseen), "")[:500]
 
     def see(self, event: Event) -> None:
         op = event.op
@@ -373,7 +374,8 @@ class Trail:
             status = status_of(path)
             if kind is Kind.ENTRIES and not final and path in self._written_in and status:
                 own = exemptions.shapes(list(self._written_in[path]), read_in.get(path, ()))
-                provisional[key] = replace(fact, state=states.entries(path, own))
+                with contextlib.suppress(OSError):
+                    provisional[key] = replace(fact, state=states.entries(path, own))
                 continue
             if kind is Kind.ENTRIES and event.flags & e.GLANCE:  # It has only emptied the folder.
                 provisional[key] = _with_state(fact, path, status, 0)

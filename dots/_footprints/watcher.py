@@ -167,11 +167,10 @@ class Watcher:
         return found
 
     def _keep_for_everyone(self, file: str) -> None:
-        path = slashed(os.path.abspath(os.fsencode(file)))
+        if self.is_detached:
+            return
         with self._lock, e.muted():
-            if not self.is_detached and self._counts(
-                event := Event(e.READ, path, 0, e.status_of(path))
-            ):
+            if self._counts(event := e.reading(file)):
                 self.kept.setdefault(_EVERYONE, self._new_trail()).see(event)
                 self._pass_on(event)
 

@@ -137,15 +137,13 @@ class Main(Caller):
 
     def _can_check(self, fact: Fact, trail: Trail) -> bool:
         """A child's fact may be about another host, which is all that it shows by failing here."""
-        if (fact.kind, facts.path_of(fact, trail.folder)) not in trail.of_children and (
-            fact.kind is not Kind.OUTPUT
-        ):
+        key = fact.kind, facts.path_of(fact, trail.folder)
+        if key not in trail.of_children and fact.kind is not Kind.OUTPUT:
             return True
         known = self._holds_here = self._holds_here or {}
         if fact not in known:
-            known[fact] = not facts.check([fact], trail.folder, variables.INHERITED, resuming=True)[
-                0
-            ]
+            changed, _ = facts.check([fact], trail.folder, variables.INHERITED, resuming=True)
+            known[fact] = not changed
         return known[fact]
 
 

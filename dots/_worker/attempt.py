@@ -196,6 +196,7 @@ class Attempt(Caller):
     def _run(self, stage: Stage) -> m.Outcome:
         slot, call = self.session, self.assignment.call
         step = "load the code of"
+        self._equipment.tracking.modules.reset()
         try:
             if self.assignment.recorded and (
                 reused := self._reuse(self.assignment.recorded, stage)

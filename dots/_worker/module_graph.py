@@ -26,7 +26,6 @@ from dots._footprints.states import Kind
 from dots._footprints.trail import Trail
 from dots._footprints.watcher import Watcher
 from dots._keys import origins
-from dots._os.files import slashed
 from dots._os.variables import Environment
 from dots._protocol import messages as m
 
@@ -139,13 +138,8 @@ class ModuleGraph:
             root, top = origins.root_of(spec) or "", spec.name.partition(".")[0]
             if found := origins.distributions_of(top, root):
                 return list(map(_package, found))
-        (trail := Trail(self._watcher.folder, {})).see(reading(spec.origin))
+        (trail := Trail(self._watcher.folder, {})).see(e.reading(spec.origin))
         return trail.settle((), final=True)
-
-
-def reading(file: str) -> Event:
-    path = slashed(os.path.abspath(os.fsencode(file)))
-    return Event(e.READ, path, 0, e.status_of(path))
 
 
 def _files_of(node: Node) -> list[Fact]:

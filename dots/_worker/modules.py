@@ -25,7 +25,7 @@ from dots._keys import installs, origins, sources
 from dots._os.files import slashed
 from dots._os.variables import Environment
 from dots._protocol import messages as m
-from dots._worker.module_graph import EVERYONE, LOADING, Code, ModuleGraph, reading
+from dots._worker.module_graph import EVERYONE, LOADING, Code, ModuleGraph
 
 _KEPT = "kept"  # With a library and a cache of its own, the node for the files in that.
 _CACHED = 256
@@ -58,6 +58,13 @@ class Modules:
             code = Code(code_id, frozenset(libraries | modules), frozenset(named))
             self._codes[code_id] = code
         return code
+
+    def reset(self) -> None:
+        """Call as a thread begins. A cancel may have cut one of the observer's own steps short."""
+        self.watcher.observer.set_manner(0, 0)
+        if self._importing:
+            with self._lock:
+                self._importing.pop(threading.get_ident(), None)
 
     def footprint(self, code: Code, call: m.Call, environment: Environment) -> m.Footprint:
         if (found := self._graph.footprints.get(which := (code.id, call.variables))) is None:
@@ -147,7 +154,8 @@ class Modules:
     def _note_state(self, name: str) -> None:
         for module in self._imported.pop(name, ()):
             if isinstance(found := sys.modules.get(module), ModuleType):
-                self._states.setdefault(name, LibraryState()).add(found)
+                with contextlib.suppress(Exception):  # A lazy object may refuse to be looked at.
+                    self._states.setdefault(name, LibraryState()).add(found)
 
     def _found(self, spec: ModuleSpec) -> None:
         name, stack = _node_of(spec.name), self._importing.get(threading.get_ident())
@@ -158,7 +166,7 @@ class Modules:
             node.is_library = built_in or origins.spec_origin(spec) is origins.Origin.LIBRARY
             if not (built_in or node.is_library) and spec.origin and name not in sources.shipped:
                 # Each file of a package that the program has not sent.
-                self._graph.see(name, reading(spec.origin))
+                self._graph.see(name, e.reading(spec.origin))
             elif not built_in and not (node.origin and node.origin.origin):
                 node.origin = spec
             if node.is_library and not (built_in or harmless.keeps_no_files(name)):

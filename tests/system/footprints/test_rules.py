@@ -4,6 +4,7 @@ import os
 import shutil
 import socket
 import sqlite3
+import sys
 
 import pytest
 
@@ -422,3 +423,20 @@ def test_the_example_pipeline_stays_right(project, where):
     for name in ("out/b.parquet", "out/report.txt", "sales/c.csv"):
         (folder / name).unlink()
     assert run() == (["converted b.csv"], "tea: 22")
+
+
+CACHING_MOUNT = """
+bindfs -f -o attr_timeout=600,entry_timeout=600 server client &
+until [ -e client/in ]; do sleep 0.05; done
+for text in a b; do echo $text > server/in; sleep 0.1; "$0" app.py; done
+umount -l client
+"""
+
+
+@pytest.mark.full
+@pytest.mark.skipif(not shutil.which("bindfs") or os.geteuid(), reason="it needs bindfs and root")
+def test_a_change_shows_through_cached_attributes(project):
+    project.write("server/in", ""), (project.folder / "client").mkdir()
+    one_thread(project, "return open('client/in').read()")
+    run = project.spawn("unshare", "--mount", "sh", "-c", CACHING_MOUNT, sys.executable).finish()
+    assert run.out.split() == ["a", "b"]

@@ -233,3 +233,17 @@ def test_an_ordinary_user_is_observed_and_a_setuid_program_keeps_its_rights(proj
         assert (plain, unobserved) == ("a 0 0", "0")
         assert "whose, which is setuid" in refusal and 'ignore_files="*"' in refusal
     assert (len(project.marks("cat")), len(project.marks("tru"))) == (1, 2)
+
+
+@needs("gcc")
+@pytest.mark.slow
+def test_a_shared_library_counts_for_each_thread_that_loads_it(project, standing, rerun):
+    project.script("""
+        import ctypes
+        value = dots.fork(lambda n: ctypes.CDLL("./model").value())
+        print(*[dots.join(value(int(n))) for n in sys.argv[1:]])
+    """)
+    build(project, "model", "int value(void) { return 1; }", "-shared")
+    assert rerun(1, 2, DOTS_SLOTS=1)[0] == "1 1"
+    build(project, "model", "int value(void) { return 2; }", "-shared")
+    assert rerun(2)[0] == "2"
