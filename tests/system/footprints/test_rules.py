@@ -436,7 +436,7 @@ umount -l client
 @pytest.mark.full
 @pytest.mark.skipif(not shutil.which("bindfs") or os.geteuid(), reason="it needs bindfs and root")
 def test_a_change_shows_through_cached_attributes(project):
-    project.write("server/in", ""), (project.folder / "client").mkdir()
+    project.write("server/in", "-\n"), (project.folder / "client").mkdir()
     one_thread(project, "return open('client/in').read()")
     run = project.spawn("unshare", "--mount", "sh", "-c", CACHING_MOUNT, sys.executable).finish()
     assert run.out.split() == ["a", "b"]
