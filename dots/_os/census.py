@@ -2,15 +2,14 @@
 
 import contextlib
 import socket
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import psutil
 
-TICK_S = 1.0  # Some systems count from their boot, whose time they know no better.
+from dots._os.starters import starters
 
-_starters: dict[int, int] = {}  # OS threads, by the processes that they have started.
+TICK_S = 1.0  # Some systems count from their boot, whose time they know no better.
 
 
 def identity(pid: int) -> str:
@@ -32,13 +31,7 @@ def started_at(pid: int) -> float:
 def children(pid: int, os_thread: int | None = None) -> list[int]:
     """One that `subprocess` did not start counts as that of each OS thread."""
     found = [each.pid for each in _ask(pid, psutil.Process.children) or ()]
-    return [x for x in found if not os_thread or _starters.get(x, os_thread) == os_thread]
-
-
-def note_start(pid: int) -> None:
-    for ended in [each for each in _starters if not lives(each)] if len(_starters) > 1000 else ():
-        del _starters[ended]
-    _starters[pid] = threading.get_native_id()
+    return [x for x in found if not os_thread or starters.get(x, os_thread) == os_thread]
 
 
 def with_variable(name: str, start: str) -> list[int]:

@@ -4,16 +4,14 @@ import contextlib
 import functools
 import os
 import signal
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
 
 from dots._os import system
+from dots._os.starters import starters
 
 TICK_S = 1 / os.sysconf("SC_CLK_TCK")
-
-_starters: dict[int, int] = {}  # OS threads, by the processes that they have started.
 
 
 def identity(pid: int) -> str:
@@ -50,15 +48,8 @@ def children(pid: int, os_thread: int | None = None) -> list[int]:
     with contextlib.suppress(OSError):
         for each in map(int, os.listdir(f"/proc/{pid}/task")):
             its = map(int, _read(f"{pid}/task/{each}/children").split())
-            found += [x for x in its if os_thread in (None, _starters.get(x, each))]
+            found += [x for x in its if os_thread in (None, starters.get(x, each))]
     return found
-
-
-def note_start(pid: int) -> None:
-    """Linux knows which OS thread has started a process, but that may be the observer's."""
-    for ended in [each for each in _starters if not lives(each)] if len(_starters) > 1000 else ():
-        del _starters[ended]
-    _starters[pid] = threading.get_native_id()
 
 
 def with_variable(name: str, start: str) -> list[int]:

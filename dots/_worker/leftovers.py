@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dots._footprints.events import muted
-from dots._os import processes, scratch, system
+from dots._os import processes, scratch, starters, system
 from dots._worker.attempt import Attempt
 
 
@@ -50,7 +50,7 @@ def prepare(cache: Path) -> None:
     @functools.wraps(start)
     def start_and_note(self: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
         start(self, *args, **kwargs)
-        processes.table.note_start(self.pid)
+        starters.note_start(self.pid, processes.table.lives)
 
     subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
 

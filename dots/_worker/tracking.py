@@ -210,7 +210,7 @@ class Tracker:
         call, modules = self._call, self._of_modules()
         if not (self.trail or self._imports or marked or call.ignored or call.ignored_variables):
             return modules
-        trail, imports = self._trail() if self.trail else Trail(b"", {}), self.imports()
+        trail, imports = self.trail or Trail(b"", {}), self.imports()
         seconds = time.monotonic() - self._began_at if self.trail else 0.0
         most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
         with muted():
