@@ -182,6 +182,31 @@ class Recorded(Record):
     finished_at: Amount  # 0 if format 2 recorded it.
     committed: bool = True  # When it was looked up.
     is_old: bool = False  # Format 2 or 3 recorded it, and saw little of subprocesses.
+    others: tuple["Recorded", ...] = ()  # Earlier results of the call, with other footprints.
+
+
+class Result(Record, omit_defaults=True):
+    """What one call has returned, as the history takes it."""
+
+    key: Id
+    value: bytes  # A pickle. With `blobs`, this makes a `Value`.
+    arguments: bytes  # Their pickle or their outline, or nothing if that is too large.
+    seconds: Amount
+    number: Count = 0  # Of its fork, if that waits for it. It is not stored.
+    arguments_hash: MaybeId = b""  # If inline forks are to know that the call is recorded.
+    blobs: tuple[BlobId, ...] = ()
+    checksums: tuple[Count, ...] = ()  # Of each argument, for `history why`. Most calls have none.
+    files: tuple[Name, ...] = ()  # For each parameter, the name of its `dots.File`, if it is one.
+
+
+class Results(Record):
+    """The results of calls with one recipe and one footprint."""
+
+    function: Name
+    recipe: Recipe
+    parameters: tuple[Name, ...]
+    footprint: Footprint
+    rows: list[Result]
 
 
 class Kept(Record):

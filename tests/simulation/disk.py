@@ -90,8 +90,8 @@ class _Watched(History):
             results, checkpoints = self.uncommitted
             self._check_write(write, checkpoints)
             match write:
-                case effects.RecordResult(call, result):
-                    results[call.key] = result.job
+                case effects.RecordResults(job, given):
+                    results |= {each.key: job for each in given.rows}
                 case effects.SaveCheckpoint(_, checkpoint):
                     checkpoints[checkpoint.scope] = checkpoint
                 case effects.DeleteCheckpoint(scope):

@@ -225,8 +225,8 @@ class World:
 
     def check_write(self, write, checkpoints):
         match write:
-            case effects.RecordResult(call, result):
-                assert call.shared and not result.value.data[1], "a per-context result was recorded"
+            case effects.RecordResults(_, given):
+                assert not any(x.value[1] for x in given.rows), "a per-context result was recorded"
             case effects.SaveCheckpoint(_, checkpoint):
                 assert not self.stale(checkpoint, checkpoints.get(checkpoint.scope))
 

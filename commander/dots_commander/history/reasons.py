@@ -10,7 +10,6 @@ from sqlalchemy import Connection, select
 
 from dots._protocol import parts
 from dots._protocol.control import FRESH, Rerun
-from dots._protocol.messages import Call
 from dots_commander.history import schema
 from dots_commander.history.schema import changes, checkpoints, jobs, recipes, samples
 
@@ -34,9 +33,9 @@ class _Use:
     files: dict[str, set[int]] = field(default_factory=dict)  # Likewise, by label.
 
 
-def labels(call: Call) -> list[str]:
+def labels(parameters: tuple[str, ...], files: tuple[str, ...]) -> list[str]:
     """Under which its arguments are sampled: a `dots.File` by its name, to be told from others."""
-    pairs = itertools.zip_longest(call.parameters, call.files[: len(call.parameters)])
+    pairs = itertools.zip_longest(parameters, files[: len(parameters)])
     return [_FILE + file if file else parameter for parameter, file in pairs]
 
 

@@ -22,9 +22,9 @@ from dots._protocol.messages import (
     Checkpoint,
     Describe,
     JobInfo,
-    Keep,
     Listed,
     Recorded,
+    Value,
 )
 from dots_commander.history import database, hints, reasons
 from dots_commander.history.errors import FILE_NAME, StorageError, cause_of, explain
@@ -135,7 +135,7 @@ class History:
         self._changed |= bool(writes)
         try:
             for kind, group in itertools.groupby(writes, type):
-                if kind is effects.RecordResult:
+                if kind is effects.RecordResults:
                     self._record(list(group))  # type: ignore[arg-type]
                 else:
                     for write in group:
@@ -143,20 +143,26 @@ class History:
         except self._errors as error:
             self._fail(error)
 
-    def results_of(
-        self, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]]
+    def look_up(
+        self,
+        function: str,
+        recipe: bytes,
+        keys: Sequence[bytes],
+        formers: Iterable[tuple[bytes, bytes]] = (),
+        *,
+        with_neighbours: bool = False,
     ) -> dict[bytes, Recorded]:
         """`formers` pairs format 2's keys with these. Such a result moves when it is found."""
-        found = self.look_up(keys)
+        found = self._find(keys)
         if self._has_former:
             missed = {former: key for former, key in formers if key not in found}
-            for former, result in self.look_up(list(missed)).items():
+            for former, result in self._find(list(missed)).items():
                 found[missed[former]] = result
                 with self.working():
                     self.upkeep.move(results, former, missed[former])
         return found
 
-    def look_up(self, keys: Sequence[bytes]) -> dict[bytes, Recorded]:
+    def _find(self, keys: Sequence[bytes]) -> dict[bytes, Recorded]:
         found = {}
         try:
             for some in map(tuple, batches(keys)):
@@ -199,8 +205,9 @@ class History:
             self._fail(error)
         return b"", found
 
-    def sketches(self, calls: Calls, version: object) -> bytes:
+    def arguments_hashes(self, function: str, recipe: bytes, version: object) -> bytes:
         """A long list is read once for each `version`, as each slot asks for it."""
+        calls = Calls(function, recipe, (), False)
         if self._sketches[0] == (calls, version):
             return self._sketches[1]
         try:
@@ -233,8 +240,8 @@ class History:
             self._fail(error)
             return set()
 
-    def note_reuse(self, reused: Iterable[tuple[bytes, bytes]]) -> None:
-        self._reused.update(reused)
+    def note_reuse(self, reused: Iterable[effects.Reuse]) -> None:
+        self._reused.update((key, each.job) for each in reused for key in each.keys)
 
     def commit(self) -> None:
         if not (self._changed or self._failure):
@@ -362,42 +369,30 @@ class History:
             self.upkeep.delete(table, [key] if type(key) is bytes else [])
         return entry
 
-    def _record(self, writes: Sequence[effects.RecordResult]) -> None:
-        now, rows, recipe = time.time(), [], None
-        if replaced := [each.call.key for each in writes if each.replaces]:
-            self.upkeep.delete(results, replaced)
-        for call, result, computed, _, hinted in writes:
-            job, entry = result.job, Entry.of(result.value, result.footprint)
-            entry.finished_at, entry.parameters = result.finished_at, call.parameters
-            entry.arguments = call.kept_arguments()
-            if result.footprint.imports:
-                entry.imports = self._imports.store(result.footprint.imports)
-            row = self._row(results, call.key, call.function, job, now, result.seconds, entry)
-            hint = hinted and hints.hint(call, call.sketch, result.seconds, result.finished_at)
-            rows.append((*row, hint or None))
-            if not computed:
-                continue
-            if recipe != (recipe := (call.recipe, job)):
-                self._note_recipe(job, call, now)
-            if self._sampled[job, call.function] < _SAMPLED_CALLS:
-                self._sampled[job, call.function] += 1
-                named = zip(reasons.labels(call), call.checksums, strict=False)
-                self._insert(samples, [(call.function, job, *each) for each in named])
-        self._uncommitted.update([each.call.key for each in writes])
-        self._insert(results, rows)
-
-    def _record_kept(self, job: bytes, keep: Keep, finished_at: float) -> None:
-        now, calls, rows = time.time(), keep.calls, []
-        entry = Entry(b"", (), b"", False, finished_at=finished_at, parameters=calls.parameters)
-        entry.imports, entry.format = self._imports.store(keep.imports), FORMAT
-        for each in keep.results:
-            value, seconds = each.value, each.seconds
-            entry.data, entry.blobs, entry.arguments = value.data, value.blobs, each.arguments
-            row = self._row(results, each.key, calls.function, job, now, seconds, entry)
-            hint = hints.hint(calls, each.sketch, seconds, finished_at) if each.sketch else None
-            rows.append((*row, hint))
-        self._note_recipe(job, calls, now)
-        self._uncommitted.update([each.key for each in keep.results])
+    def _record(self, writes: Sequence[effects.RecordResults]) -> None:
+        now, rows = time.time(), []
+        for job, given, finished_at, computed, replaces in writes:
+            function, keys = given.function, [each.key for each in given.rows]
+            calls = Calls(function, given.recipe, given.parameters, False)
+            self.upkeep.delete(results, keys if replaces else [])
+            for each in given.rows:
+                entry = Entry.of(Value(each.value, each.blobs), given.footprint)
+                entry.finished_at, entry.parameters = finished_at, given.parameters
+                entry.arguments = each.arguments
+                entry.imports = self._imports.store(given.footprint.imports)
+                row = self._row(results, each.key, function, job, now, each.seconds, entry)
+                rows.append(
+                    (*row, hints.hint(calls, each.arguments_hash, each.seconds, finished_at))
+                )
+                if computed and each.checksums and self._sampled[job, function] < _SAMPLED_CALLS:
+                    self._sampled[job, function] += 1
+                    named = zip(
+                        reasons.labels(given.parameters, each.files), each.checksums, strict=False
+                    )
+                    self._insert(samples, [(function, job, *x) for x in named])
+            if computed:
+                self._note_recipe(job, calls, now)
+            self._uncommitted.update(keys)
         self._insert(results, rows)
 
     def _note_recipe(self, job: bytes, call: Call | Calls, now: float) -> None:
@@ -441,15 +436,13 @@ class History:
                 entry.imports = self._imports.store(saved.footprint.imports)
                 row = self._row(checkpoints, scope, function, job, now, 0.0, entry)
                 self._insert(checkpoints, [(*row, saved.lineage, saved.recipe, None, None)])
-            case effects.RecordKept(job, keep, finished_at):
-                self._record_kept(job, keep, finished_at)
             case effects.NoteChange(job, function, what):
                 self._insert(changes, [(function, job, what[:500])])
             case Describe(recipe, its_parts):
                 self._insert(parts, [(recipe, its_parts)])
             case effects.DeleteCheckpoint(scope):
                 self.upkeep.delete(checkpoints, [scope])
-            case effects.ForgetResult(key):
+            case effects.ForgetResult(key=key):
                 self.upkeep.delete(results, [key])
             case effects.ForgetFunction(job, function):
                 self.upkeep.forget(function, job)

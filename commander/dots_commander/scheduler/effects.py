@@ -7,37 +7,43 @@ from typing import NamedTuple
 from dots._protocol.messages import (
     PER_CONTEXT,
     Address,
-    Call,
     Checkpoint,
     Describe,
     Ending,
     Finished,
     JobInfo,
-    Keep,
     ListResults,
     ListSketches,
     LookUp,
     Message,
     Outcome,
-    Recorded,
     Reply,
+    Results,
 )
 
 
-class RecordResult(NamedTuple):
-    """In place of any earlier result with that key."""
-
-    call: Call
-    result: Recorded
-    computed: bool = True  # If not, at most its footprint's stamps are new.
-    replaces: bool = False  # There is known to be an earlier one, whose blobs it frees.
-    hinted: bool = True  # Inline forks are to know of it.
-
-
-class RecordKept(NamedTuple):
+class RecordResults(NamedTuple):
     job: bytes
-    keep: Keep
+    results: Results
     finished_at: float
+    computed: bool = True  # If not, they are recorded already, and at most their stamps are new.
+    replaces: bool = False  # The calls are known to have earlier results.
+
+
+class NoteCaller(NamedTuple):
+    """Results of the one function may rest on those of the other, which it has forked."""
+
+    caller: str
+    callee: str
+
+
+class Reuse(NamedTuple):
+    """A job has taken results that another job recorded."""
+
+    job: bytes
+    function: str
+    recipe: bytes
+    keys: list[bytes]
 
 
 class NoteChange(NamedTuple):
@@ -49,6 +55,8 @@ class NoteChange(NamedTuple):
 
 
 class ForgetResult(NamedTuple):
+    function: str
+    recipe: bytes
     key: bytes
 
 
@@ -83,8 +91,8 @@ class EndRun(NamedTuple):
 
 
 Write = (
-    RecordResult | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe | NoteChange | RecordKept | EndRun
+    RecordResults | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
+    | FinishJob | Describe | NoteChange | NoteCaller | EndRun
 )  # fmt: skip
 
 
@@ -106,7 +114,7 @@ class Effects:
     writes: list[Write] = field(default_factory=list)
     reads: list[ReadCheckpoint] = field(default_factory=list)
     questions: list[tuple[bytes, JobInfo, Question]] = field(default_factory=list)
-    reused: list[tuple[bytes, bytes]] = field(default_factory=list)  # (key, job)
+    reused: list[Reuse] = field(default_factory=list)
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))
 

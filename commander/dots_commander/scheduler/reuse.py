@@ -19,10 +19,12 @@ from dots._protocol.messages import (
     Outcome,
     Recorded,
     Reply,
+    Result,
+    Results,
     Stream,
     Variables,
 )
-from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordKept, RecordResult
+from dots_commander.scheduler.effects import ForgetResult, NoteChange, RecordResults, Reuse
 from dots_commander.scheduler.state import Job, State, Thread
 
 _CHANGES = 8  # Noted for each function of a job.
@@ -35,7 +37,7 @@ def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
     job = thread.job
     earlier, thread.recorded = found.job != job.info.id, None
     if earlier and job.info.fresh:
-        state.effects.writes.append(ForgetResult(thread.call.key))
+        state.effects.writes.append(forgetting(thread.call))
         return False
     if has_expired(state, thread, found):
         thread.expired = True
@@ -50,6 +52,18 @@ def is_ready(state: State, thread: Thread, found: Recorded) -> bool:
     if thread.verify or needs_check(job, thread.call.variables, found.footprint):
         thread.recorded = found
     return thread.recorded is None
+
+
+def forgetting(call: Call) -> ForgetResult:
+    return ForgetResult(call.function, call.recipe, call.key)
+
+
+def recording(call: Call, result: Recorded, hinted: bool) -> RecordResults:
+    value, hint = result.value, call.sketch if hinted else b""
+    row = Result(call.key, value.data, call.kept_arguments(), result.seconds, 0, hint, value.blobs)
+    row.checksums, row.files = call.checksums, call.files
+    results = Results(call.function, call.recipe, call.parameters, result.footprint, [row])
+    return RecordResults(result.job, results, result.finished_at)
 
 
 def with_subprocesses(found: Recorded) -> Recorded:
@@ -112,7 +126,7 @@ def take(state: State, thread: Thread, found: Recorded) -> Outcome:
     note_footprint(state, thread, found.footprint)
     if found.job != job.info.id:
         thread.work_s = found.seconds
-        _count_earlier(state, job, thread.call.function, thread.call.key, found)
+        _count_earlier(state, job, thread.call.calls(), thread.call.key, found)
     elif not thread.quiet:
         count_within(state, job, thread.call)
     return outcome_of(thread, found, replayed=True)
@@ -124,7 +138,7 @@ def confirm(state: State, thread: Thread, found: Recorded, footprint: Footprint)
     found = replace(found, footprint=footprint)
     if renewed or not found.committed:  # The commit that it was waiting for may have failed.
         again = replace(found, job=thread.job.info.id)
-        state.effects.writes.append(RecordResult(thread.call, again, computed=False))
+        state.effects.writes.append(recording(thread.call, again, True)._replace(computed=False))
     return take(state, thread, found)
 
 
@@ -135,7 +149,7 @@ def ran_again(state: State, thread: Thread, done: Done) -> None:
     elif thread.verify and not (outcome.ending and outcome.footprint.marked):
         job.reused.verified += 1
         state.reusing[job] = None
-        state.effects.writes.append(ForgetResult(call.key))
+        state.effects.writes.append(forgetting(call))
         if outcome.ending:
             text = f"{call.function} raised an error, where an earlier run recorded a result"
             state.tell(job, text, Stream.WARNING)
@@ -157,7 +171,13 @@ def keep(state: State, thread: Thread, message: Keep) -> None:
         thread.branch.calls += count
     if message.results:
         job.holding.update((thread.call.variables, each) for each in message.imports)
-        state.effects.writes.append(RecordKept(job.info.id, message, state.wall_time()))
+        rows = [
+            Result(x.key, x.value.data, x.arguments, x.seconds, 0, x.sketch, x.value.blobs)
+            for x in message.results
+        ]
+        calls, footprint = message.calls, Footprint(imports=message.imports)
+        results = Results(function, calls.recipe, calls.parameters, footprint, rows)
+        state.effects.writes.append(RecordResults(job.info.id, results, state.wall_time()))
     if message.shared:
         count_within(state, job, message.calls, message.shared)
 
@@ -183,7 +203,7 @@ def answer(
             continue
         answers.append(found.value.data)
         if question.counts and earlier:
-            _count_earlier(state, job, question.calls.function, key, found)
+            _count_earlier(state, job, question.calls, key, found)
         elif question.counts:
             count_within(state, job, question.calls)
     return answers, tuple(imports)
@@ -212,8 +232,9 @@ def _running(state: State, calls: Calls) -> list[Call]:
     return [each.call for each in threads if each.call.recipe == calls.recipe]
 
 
-def _count_earlier(state: State, job: Job, function: str, key: bytes, found: Recorded) -> None:
-    state.effects.reused.append((key, job.info.id))
+def _count_earlier(state: State, job: Job, calls: Calls, key: bytes, found: Recorded) -> None:
+    function = calls.function
+    state.effects.reused.append(Reuse(job.info.id, function, calls.recipe, [key]))
     state.reusing[job] = None
     job.activity.saved_s += found.seconds
     job.activity.count_reuse(function, 1)

@@ -145,6 +145,7 @@ class Job:
     turn: int = 0  # When it last got a slot.
     seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
     forgotten: set[str] = field(default_factory=set)
+    callers: set[tuple[str, str]] = field(default_factory=set)  # Noted, with their callees.
     said: set[str] = field(default_factory=set)
     stalled_since: dict[Class, float] = field(default_factory=dict)
     heir: bytes | None = None  # The rerun that gets this abandoned job's output.

@@ -20,7 +20,7 @@ from dots_commander.scheduler import capacity, gangs, reuse
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
     ForgetFunction,
-    RecordResult,
+    NoteCaller,
 )
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
@@ -41,6 +41,9 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
     else:
         job, depth, quiet = owner.job, owner.depth + 1, message.again or owner.rerun
         depth += message.levels
+        if (pair := NoteCaller(owner.call.function, call.function)) not in job.callers:
+            job.callers.add(pair)
+            state.effects.writes.append(pair)
     thread = job.threads.get(call.uid)
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
@@ -204,7 +207,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if call.shared and not call.kind and not outcome.footprint.marked:
         hinted = thread.depth > 1 or thread.work_s > limits.QUICK_S
         replaces = bool(thread.recorded) or thread.expired
-        writes.append(RecordResult(call, result, True, replaces, hinted))
+        writes.append(reuse.recording(call, result, hinted)._replace(replaces=replaces))
     if call.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
     if message.stateful and state.holders.get(call.scope, thread) is thread:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -15,7 +16,6 @@ from dots_commander.history import History, StorageError, lineages
 from dots_commander.scheduler import Scheduler, checkpoints, reuse
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
-    ForgetResult,
     Outbox,
     Question,
     ReadCheckpoint,
@@ -67,8 +67,11 @@ class Core:
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
             calls = [thread.call for thread in wanted]
-            formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
-            rows = history.results_of([x.key for x in calls], formers)
+            rows: dict[bytes, m.Recorded] = {}
+            for family, group in itertools.groupby(calls, lambda x: (x.function, x.recipe)):
+                some = list(group)
+                formers = ((x.former.key, x.key) for x in some if x.former and x.former.sure)
+                rows |= history.look_up(*family, [x.key for x in some], formers)
             if self._checked or any(each.value.blobs for each in rows.values()):
                 wanted = [each for each in wanted if self._is_settled(each, rows)]
             for key in {x.key for x in calls if x.starts_programs} & rows.keys():
@@ -100,7 +103,7 @@ class Core:
             return True
         whole = self._check(rows[key].value.blobs, lambda: state.lookups.append(thread))
         if whole is False:
-            state.effects.writes.append(ForgetResult(key))
+            state.effects.writes.append(reuse.forgetting(thread.call))
         if whole is not None and whole is not True:  # After an error, the row stays.
             del rows[key]
         thread.checking = whole is None
@@ -144,7 +147,9 @@ class Core:
             return
         if isinstance(question, m.ListSketches):
             running = reuse.sketches_of_threads(state, job, question.calls)[: limits.SKETCHES]
-            recorded = history.sketches(question.calls, (info.id, job.losses))
+            recorded = history.arguments_hashes(
+                question.calls.function, question.calls.recipe, (info.id, job.losses)
+            )
             state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
             return
         if isinstance(question, m.ListResults):
@@ -152,7 +157,9 @@ class Core:
             state.send_committed(peer, m.Reply(question.request, chunk=chunk))
             return
         formers = zip(question.formers, question.keys, strict=False)
-        rows = history.results_of(question.keys, formers)
+        rows = history.look_up(
+            question.calls.function, question.calls.recipe, question.keys, formers
+        )
         answers, imports = reuse.answer(state, job, question, rows)
         send = state.send if all(x.committed for x in rows.values()) else state.send_committed
         send(
