@@ -17,7 +17,7 @@ from dots._protocol.limits import HISTORY_GB
 def main() -> None:
     gc.disable()  # The program is waiting, and collections take a tenth of these imports.
     from dots_commander.control.queries import Queries
-    from dots_commander.history.errors import Busy
+    from dots_commander.database.errors import Busy
     from dots_commander.server.ending import or_exit
     from dots_commander.server.loop import Server
 

@@ -119,3 +119,4 @@ class Adopted(Struct):
 class Deleted(Struct):
     entries: int
     size_bytes: int
+    callers: list[str] = []  # Of a forgotten function. Their entries went too.

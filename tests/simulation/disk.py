@@ -6,11 +6,9 @@ import tempfile
 from pathlib import Path
 from unittest import mock
 
-from sqlalchemy import StaticPool, create_engine
-
 from dots._blobs.folder import BlobFolder
-from dots_commander.history import History, database
-from dots_commander.history.schema import meta, metadata
+from dots_commander.database.connection import Database
+from dots_commander.history import History, opening
 from dots_commander.scheduler import effects
 
 
@@ -32,14 +30,14 @@ class _Folder(BlobFolder):
 def _medium():
     """One for all seeds, since making the tables takes longer than a whole run."""
     driver = sqlite3.connect(":memory:", factory=_Database)
-    engine = create_engine("sqlite://", creator=lambda: driver, poolclass=StaticPool)
-    folder = Path(tempfile.mkdtemp(prefix="dots-simulator-"))
-    with mock.patch.object(database, "open_connection", lambda *_: engine.connect()):
-        connection = database.connect(folder, None, None)[0]
-    with connection:
-        connection.commit()
-    folder.rmdir()
-    return driver, engine
+    with tempfile.TemporaryDirectory(prefix="dots-simulator-") as folder, _opening(driver):
+        opening.connect(Path(folder), None, None)[0].commit()
+    tables = driver.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+    return driver, [name for (name,) in tables if name != "meta"]
+
+
+def _opening(driver):
+    return mock.patch.object(opening, "open_database", lambda *_: Database(driver, lambda: None))
 
 
 class Disk:
@@ -50,18 +48,17 @@ class Disk:
         (path / "blobs").mkdir()
         self.blobs, self.history = _Folder(path / "blobs"), None
         self._check_write = check_write
-        self._driver, self._engine = _medium()
+        self._driver, tables = _medium()
         self._driver.rollback()
-        for table in metadata.sorted_tables:
-            if table is not meta:
-                self._driver.execute(f"DELETE FROM {table.name}")
+        for table in tables:
+            self._driver.execute(f"DELETE FROM {table}")
         self._driver.execute("UPDATE meta SET value = 0 WHERE name != 'format'")
         self._driver.commit()
 
     def open(self):
         """As after a crash."""
         self.close()
-        with mock.patch.object(database, "open_connection", lambda *_: self._engine.connect()):
+        with _opening(self._driver):
             self.history = _Watched(self, self._check_write)
         return self.history
 

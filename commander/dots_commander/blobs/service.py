@@ -22,7 +22,7 @@ from dots_commander.blobs.sources import Send, Sources
 from dots_commander.history import History
 from dots_commander.scheduler import Scheduler
 
-_SWEPT_AT_ONCE = 10_000
+_SWEPT_AT_ONCE = 1000
 _FOLDER = b""  # What an errand about no one blob is about.
 
 
@@ -99,8 +99,8 @@ class BlobService:
         self._pins.lost(peer, self._state.now)
         self._sources.lost(peer)
 
-    def sweep(self) -> None:
-        """Call when nothing is uncommitted."""
+    def sweep(self) -> bool:
+        """Call it when nothing is uncommitted. It returns whether it has much more to do."""
         now, pins, history = self._state.now, self._pins, self._history
         self._sources.now, settled = now, now >= self._settled_at
         self._sources.answer_all()
@@ -111,12 +111,12 @@ class BlobService:
             self._candidates.update(self._state.copies)
             self.errands.add(_FOLDER, lambda: self._remove_parts(lambda x: not pins.knows(x)))
             self.errands.add(_FOLDER, lambda: list(self._folder), self._consider)
-        self._candidates |= pins.released | history.upkeep.unused_blobs
+        self._candidates |= pins.released | history.database.unused_blobs
         pins.released.clear()
         if self._new is not None and settled:  # A peer that had loaded those rows would be back.
-            self._new |= history.upkeep.unused_blobs
+            self._new |= history.database.unused_blobs
         if self._new is None or settled:
-            history.upkeep.unused_blobs.clear()
+            history.database.unused_blobs.clear()
         for counts in pins.all():
             self._candidates.difference_update(counts)
         some = set(itertools.islice(self._candidates, _SWEPT_AT_ONCE))
@@ -124,12 +124,14 @@ class BlobService:
         if self._new is not None:
             some &= self._new
         unneeded, cached = history.unreferenced(some), some & self._state.copies.keys()
+        busy: set[bytes] = set()
         if unneeded or cached:
             busy = (unneeded | cached).intersection(self._scheduler.blobs_in_use())
             self._candidates |= busy
             self._sources.forget(cached - busy)
             for blob in sorted(unneeded - busy):
                 self.errands.add(blob, functools.partial(self._delete, blob))
+        return len(self._candidates) > _SWEPT_AT_ONCE > 2 * len(busy) and self._new is None
 
     def sweep_all(self) -> None:
         """For when every program has gone, so that only the history and frozen ones need blobs."""

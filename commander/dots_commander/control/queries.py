@@ -14,9 +14,10 @@ from dots._protocol.control import JobReport, Log, Request, Status, Usage
 from dots_commander.blobs import pins
 from dots_commander.control import reports, traces, views
 from dots_commander.control.traces import Traces
-from dots_commander.history import History, browsing
-from dots_commander.history.database import has_history
-from dots_commander.history.errors import Displaced
+from dots_commander.database.errors import Displaced
+from dots_commander.history import History, StorageError, browsing, reserve
+from dots_commander.history.opening import has_history
+from dots_commander.history.upkeep import Steps
 from dots_commander.scheduler import draining, membership
 from dots_commander.scheduler.costs import Cost, Costs
 from dots_commander.scheduler.state import State
@@ -41,6 +42,7 @@ class Queries:
         self._keep_at = state.now + _KEEP_S
 
     def answer(self, request: Request) -> object:
+        """Returns the answer, or a generator that gives it in steps; see `History.start`."""
         state, submitted = self._state, self._restarts.jobs
         match request.action:
             case "status":
@@ -77,7 +79,7 @@ class Queries:
                 if (chosen := _latest(request.name, listed)) in live:
                     return traces.of_job(state, live[chosen])
                 return self._traces.load(chosen)
-        return browsing.answer(self._history, request, list(state.jobs))
+        return browsing.answer(self._history, request, state.jobs)
 
     def _status(self) -> Status:
         status = reports.status(self._state, self._address)
@@ -131,10 +133,9 @@ def _listed(kept: Traces, submitted: SubmittedJobs) -> list[JobReport]:
     return reports.with_submitted(kept.jobs(), submitted.all.values(), lambda _: False)
 
 
-def _usage(history: History, records: dict[str, traces.Record], job: str) -> list[Usage]:
-    """Of the history's functions, or of one job's."""
-    with history.transaction() as connection:
-        found = {each.function: each for each in browsing.usage(connection)}
+def _usage(history: History, records: dict[str, traces.Record], job: str) -> Steps[list[Usage]]:
+    """Sums up the history's functions, or those of one job."""
+    found = {each.function: each for each in (yield from browsing.usage(history))}
     latest = sorted((each.job for each in records.values()), key=lambda each: -each.started_at)
     costs = Costs()
     for each in [_latest(job, latest)] if job else records:
@@ -184,20 +185,21 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
         return kept.load(_latest(request.name, kept.jobs()))
     if request.action in ("view", "stop", "cancel", "drain", "submit"):
         raise DotsError(f"no Commander is running on {folder.path}")
-    blobs = BlobFolder(folder.blobs)
-    history = History(folder.path, blobs)
-    try:
+    blobs, deletes = BlobFolder(folder.blobs), request.action in ("forget", "prune")
+    if deletes:
+        reserve.release(folder.path)  # Even opening the history writes to it.
+    with contextlib.closing(History(folder.path, blobs)) as history:
         if request.action == "stats":
-            return _usage(history, kept.records(), request.name)
-        answer = browsing.answer(history, request, [])
+            return history.complete(_usage(history, kept.records(), request.name))
+        answer = history.complete(browsing.answer(history, request, ()))
         if not pins.are_possible(folder.path):
-            for blob in history.unreferenced(history.upkeep.unused_blobs):
+            for blob in history.unreferenced(history.database.unused_blobs):
                 blobs.delete(blob)
-        if request.action in ("forget", "prune"):
-            history.shrink()
+        if deletes:
+            with contextlib.suppress(StorageError):
+                history.complete(history.upkeep.keep_to_limit(()))  # For the key index.
+            history.database.shrink()
         return answer
-    finally:
-        history.close()
 
 
 def _log(

@@ -9,8 +9,8 @@ from pathlib import Path
 from dots._os.own_worker import OwnWorker
 from dots_commander.control.dashboard import Dashboard
 from dots_commander.control.queries import Queries
-from dots_commander.history.errors import Disconnected
-from dots_commander.history.postgres import Patience
+from dots_commander.database.connection import Patience
+from dots_commander.database.errors import Disconnected
 from dots_commander.server import leading
 from dots_commander.server.ending import or_exit
 from dots_commander.server.loop import Server

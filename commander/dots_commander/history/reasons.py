@@ -2,17 +2,17 @@
 
 import functools
 import itertools
-from collections import defaultdict
-from collections.abc import Callable
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
-
-from sqlalchemy import Connection, select
 
 from dots._protocol import parts
 from dots._protocol.control import FRESH, Rerun
-from dots_commander.history import schema
-from dots_commander.history.schema import changes, checkpoints, jobs, recipes, samples
+from dots._protocol.messages import Results
+from dots_commander.database.connection import Database
 
+_RECIPES, _SAMPLED_CALLS = 8, 32  # That are noted for each function of a job.
 _COMPARED = 8  # Of the last job's recipes, among which the nearest is looked for.
 _RELEASED_BYTES = 32  # All that format 2 had of a recipe.
 _FILE = "the file "  # No parameter has a blank in its name.
@@ -25,40 +25,83 @@ class _Use:
 
     job: bytes
     at: float
-    source: bytes | None
+    source: bytes
     clean: bool
     recipes: list[bytes] = field(default_factory=list)
     footprint: list[str] = field(default_factory=list)  # What had changed in it.
     arguments: dict[str, set[int]] = field(default_factory=dict)  # Checksums, by parameter.
-    files: dict[str, set[int]] = field(default_factory=dict)  # Likewise, by label.
+    files: dict[str, set[int]] = field(default_factory=dict)  # The same for files, by label.
 
 
-def labels(parameters: tuple[str, ...], files: tuple[str, ...]) -> list[str]:
-    """Under which its arguments are sampled: a `dots.File` by its name, to be told from others."""
-    pairs = itertools.zip_longest(parameters, files[: len(parameters)])
-    return [_FILE + file if file else parameter for parameter, file in pairs]
+class ReasonNotes:
+    """Writes down what `reruns` will need."""
+
+    def __init__(self, database: Database) -> None:
+        self._queue = database.queue
+        self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
+        self._sampled: Counter[tuple[bytes, str]] = Counter()
+
+    def note_results(self, job: bytes, given: Results) -> None:
+        if len(self._recipes) > 10_000:
+            self.roll_back()
+        function, recipe = given.function, given.recipe
+        known = self._recipes.setdefault((job, function), set())
+        if recipe not in known and len(known) < _RECIPES:
+            known.add(recipe)
+            row = function, job, time.time(), recipe[:16], recipe[16:32], recipe[32:]
+            self._queue("INSERT INTO recipes VALUES (?, ?, ?, ?, ?, ?)", *row)
+        if room := _SAMPLED_CALLS - self._sampled[job, function]:
+            for each in [each for each in given.rows if each.checksums][:room]:
+                self._sampled[job, function] += 1
+                # A `dots.File` goes by its name, to be told from others.
+                files = itertools.chain(each.files, itertools.repeat(""))
+                for name, file, checksum in zip(given.parameters, files, each.checksums):  # noqa: B905
+                    self._insert("samples", function, job, _FILE + file if file else name, checksum)
+
+    def note_change(self, job: bytes, function: str, what: str) -> None:
+        self._insert("changes", function, job, what[:500])
+
+    def note_parts(self, recipe: bytes, encoded: bytes) -> None:
+        self._insert("parts", recipe, encoded)
+
+    def roll_back(self) -> None:
+        self._recipes.clear()
+        self._sampled.clear()
+
+    def _insert(self, table: str, *row: object) -> None:
+        marks = ",".join("?" * len(row))
+        self._queue(f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO NOTHING", *row)
 
 
-def parts_of(connection: Connection, recipe: bytes) -> parts.Parts | None:
-    table = schema.parts
-    return _decode(connection.scalar(select(table.c.parts).where(table.c.recipe == recipe)))
+def forget(database: Database, function: str, of_jobs: Collection[bytes] | None = None) -> None:
+    for table in ("recipes", "samples", "changes"):
+        query = f"SELECT DISTINCT job FROM {table} WHERE function = ?"
+        for job in database.column(bytes, query, function):
+            if of_jobs is None or job in of_jobs:
+                database.run(f"DELETE FROM {table} WHERE function = ? AND job = ?", function, job)
 
 
-def drop_unused_parts(connection: Connection) -> None:
-    used = {row.code + row.data + (row.more or b"") for row in connection.execute(select(recipes))}
-    used.update(connection.scalars(select(checkpoints.c.recipe)))
-    table = schema.parts
-    for recipe in set(connection.scalars(select(table.c.recipe))) - used:
-        connection.execute(table.delete().where(table.c.recipe == recipe))
+def parts_of(database: Database, recipe: bytes) -> parts.Parts | None:
+    found = database.column(bytes, "SELECT parts FROM parts WHERE recipe = ?", recipe)
+    return _decode(found[0]) if found else None
 
 
-def reruns(connection: Connection, function: str | None) -> list[Rerun]:
+def drop_unused_parts(database: Database) -> None:
+    digests = database.rows((bytes, bytes, bytes), "SELECT DISTINCT code, data, more FROM recipes")
+    used = {*map(b"".join, digests), *database.column(bytes, "SELECT recipe FROM checkpoints")}
+    unused = set(database.column(bytes, "SELECT recipe FROM parts")) - used
+    database.run_in("DELETE FROM parts WHERE recipe IN ({})", unused)
+
+
+def reruns(database: Database, function: str | None) -> Generator[None, None, list[Rerun]]:
     found = []
-    described = functools.lru_cache(64)(functools.partial(parts_of, connection))
-    for name, uses in _uses(connection, function).items():
+    described = functools.lru_cache(64)(functools.partial(parts_of, database))
+    every = "SELECT DISTINCT function FROM recipes"
+    for name in [function] if function else database.column(str, every):
         earlier: dict[bytes, _Use] = {}  # The last use of each recipe, the latest last.
         files: dict[str, set[int]] = {}  # As each was last seen.
-        for use in uses.values():
+        for use in _uses(database, name):
+            _add_details(database, name, use)
             found.append(rerun := Rerun(name, use.job.hex()[:8], use.at, "first"))
             if FRESH in use.footprint:
                 rerun.changed = [FRESH]
@@ -70,26 +113,28 @@ def reruns(connection: Connection, function: str | None) -> list[Rerun]:
             for recipe in use.recipes:
                 earlier.pop(recipe, None)
                 earlier[recipe] = use
+            yield
     return sorted(found, key=lambda each: each.at)
 
 
-def _uses(connection: Connection, function: str | None) -> dict[str, dict[bytes, _Use]]:
-    query = select(recipes, jobs.c.source, jobs.c.clean).outerjoin(jobs, jobs.c.id == recipes.c.job)
-    query = query.where(recipes.c.function == function) if function else query
-    found: dict[str, dict[bytes, _Use]] = defaultdict(dict)
-    for row in connection.execute(query.order_by(recipes.c.at)):
-        use = found[row.function].setdefault(row.job, _Use(row.job, row.at, row.source, row.clean))
-        use.recipes.append(row.code + row.data + (row.more or b""))
-    sampled = select(samples).where(samples.c.function == function) if function else select(samples)
-    for row in connection.execute(sampled):
-        if row.job in found.get(row.function, ()):
-            use = found[row.function][row.job]
-            seen = use.files if row.parameter.startswith(_FILE) else use.arguments
-            seen.setdefault(row.parameter, set()).add(row.checksum)
-    for row in connection.execute(select(changes)):
-        if row.job in found.get(row.function, ()):
-            found[row.function][row.job].footprint.append(row.what)
-    return found
+def _uses(database: Database, function: str) -> list[_Use]:
+    query = """
+        SELECT job, at, source, clean, code, data, more
+        FROM recipes LEFT JOIN jobs ON jobs.id = job WHERE function = ? ORDER BY at
+    """
+    found: dict[bytes, _Use] = {}
+    for row in database.rows((bytes, float, bytes, bool, bytes, bytes, bytes), query, function):
+        found.setdefault(row[0], _Use(*row[:4])).recipes.append(b"".join(row[4:]))
+    return list(found.values())
+
+
+def _add_details(database: Database, function: str, use: _Use) -> None:
+    where = "WHERE function = ? AND job = ?"
+    query = f"SELECT parameter, checksum FROM samples {where}"
+    for parameter, checksum in database.rows((str, int), query, function, use.job):
+        seen = use.files if parameter.startswith(_FILE) else use.arguments
+        seen.setdefault(parameter, set()).add(checksum)
+    use.footprint = database.column(str, f"SELECT what FROM changes {where}", function, use.job)
 
 
 def _explain(

@@ -1,151 +1,195 @@
-"""Taking rows out of the history, on request or for its size cap, and the blobs that this frees.
+"""Taking rows out of the history, on request or for its size cap.
 
-Every statement joins the caller's transaction, and the caller deals with its errors.
+All of it is written as generators that yield after a few milliseconds of work, so that the server
+can run them between its turns. Nothing is remembered of a row across a `yield`, as a job may have
+reused it by then. See `History.start`.
 """
 
+import math
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from typing import TypeVar
 
-from sqlalchemy import (
-    BindParameter,
-    ColumnElement,
-    Connection,
-    Table,
-    bindparam,
-    func,
-    literal,
-    select,
-    true,
-    union_all,
-)
-
+from dots._protocol.control import Deleted
 from dots._protocol.messages import JobInfo
-from dots_commander.history import database
-from dots_commander.history.schema import (
-    blob_uses,
-    changes,
-    checkpoints,
-    jobs,
-    recipes,
-    results,
-    samples,
-    seal,
-    unseal,
-)
+from dots_commander.database.connection import Database
+from dots_commander.database.entries import EntryTable, Summary
+from dots_commander.history import jobs, key_index, reasons
+from dots_commander.history.checkpoints import CheckpointTable, is_stored_value
+from dots_commander.history.chunks import ChunkTable
+from dots_commander.history.results import ResultStore
 
-_KEYS_PER_QUERY = 512
-_TABLES = (results, checkpoints)
-_UNFINISHED_FOR_S = 30 * 86_400  # A killed job that nobody reruns loses its protection.
-_KEYS: BindParameter[bytes] = bindparam("keys", expanding=True)
-# Without RETURNING, which the SQLite of many clusters lacks.
-_DELETE = {
-    table: (
-        table.delete().where(table.c.key.in_(_KEYS)),
-        select(uses.c.blob).where(uses.c.key.in_(_KEYS)),
-        uses.delete().where(uses.c.key.in_(_KEYS)),
-    )
-    for table, uses in blob_uses.items()
-}
+T = TypeVar("T")
+Steps = Generator[None, None, T]
+Table = ChunkTable | EntryTable
 
-
-def batches(keys: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
-    starts = range(0, len(keys), _KEYS_PER_QUERY)
-    return (keys[start : start + _KEYS_PER_QUERY] for start in starts)
+_STALE_KEYS = 250_000  # Fewer are not worth a pass over the key index.
 
 
 class Upkeep:
-    def __init__(self, connection: Connection, size_bytes: int, limit_bytes: int) -> None:
-        self._connection = connection
+    def __init__(
+        self,
+        database: Database,
+        results: ResultStore,
+        checkpoints: CheckpointTable,
+        limit_bytes: int,
+    ) -> None:
+        self._database, self._chunks, self._checkpoints = database, results.chunks, checkpoints
+        self._old = [results.old] if results.old else []
+        self.tables: list[Table] = [results.chunks, checkpoints, *self._old]
         self._limit_bytes = self._evict_above_bytes = limit_bytes
-        self.size_bytes = self._stored_size_bytes = size_bytes  # Only an eviction lowers it.
-        self.unused_blobs: set[bytes] = set()  # May have lost their last row.
+        self.in_a_hurry = False  # The Commander is about to end.
 
-    def delete(self, table: Table, keys: Sequence[bytes]) -> None:
-        delete_rows, find_uses, delete_uses = _DELETE[table]
-        for some in batches(keys):
-            if blobs := self._connection.scalars(find_uses, {"keys": some}).all():
-                self.unused_blobs.update(blobs)
-                self._connection.execute(delete_uses, {"keys": some})
-            self._connection.execute(delete_rows, {"keys": some})
+    def size_bytes(self) -> int:
+        in_chunks = sum(each.size_bytes for each in self._chunks.sums.all())
+        return in_chunks + self._database.facts().get("size_bytes", 0)
 
-    def forget(self, function: str, job: JobInfo | None = None) -> None:
-        """All of a function, or what the other jobs of this job's project have left of it."""
-
-        def chosen(table: Table) -> ColumnElement[bool]:
-            whose: ColumnElement[bool] = true()
-            if job is not None:
-                ours = jobs.c.project == job.project
-                ours = (ours | jobs.c.project.is_(None)) if job.at_home else ours
-                whose = table.c.job.in_(select(jobs.c.id).where(ours, jobs.c.id != job.id))
-            return (table.c.function == function) & whose
-
-        for table in _TABLES:
-            keys = self._connection.scalars(select(table.c.key).where(chosen(table)))
-            self.delete(table, keys.all())
-        for table in (recipes, samples, changes):
-            self._connection.execute(table.delete().where(chosen(table)))
-
-    def move(self, table: Table, old: bytes, new: bytes) -> None:
-        """Gives a row another key, in place of any row that has it."""
-        execute, uses = self._connection.execute, blob_uses[table]
-        stored = self._connection.scalar(select(table.c.entry).where(table.c.key == old))
-        if entry := unseal(old, stored):
-            self.delete(table, [new])
-            execute(
-                table.update().where(table.c.key == old), {"key": new, "entry": seal(new, entry)}
-            )
-            if entry.blobs:
-                execute(uses.update().where(uses.c.key == old), {"key": new})
-
-    def evict(self, excess_bytes: int, running_jobs: list[bytes], used_before: float = 0) -> None:
-        """Frees `excess_bytes`, and all up to `used_before`, least recently used first.
-
-        The work of an unfinished job is spared.
-        """
-        recent = jobs.c.seen_at > time.time() - _UNFINISHED_FOR_S
-        spared = select(jobs.c.id).where((~jobs.c.finished & recent) | jobs.c.id.in_(running_jobs))
-        candidates = union_all(
-            *(
-                select(literal(index), table.c.key, table.c.size_bytes, table.c.used_at).where(
-                    table.c.job.not_in(spared)
-                )
-                for index, table in enumerate(_TABLES)
-            )
-        ).order_by("used_at")
-        chosen: tuple[list[bytes], ...] = ([], [])
-        with self._connection.execute(candidates) as rows:
-            for index, key, row_bytes, used_at in rows:
-                if excess_bytes <= 0 and used_at >= used_before:
-                    break
-                chosen[index].append(key)
-                excess_bytes -= row_bytes
-        for table, keys in zip(_TABLES, chosen, strict=True):
-            self.delete(table, keys)
-
-    def keep_to_limit(self, running_jobs: Iterable[bytes]) -> None:
-        if self.size_bytes > self._evict_above_bytes:
-            self._measure()
-            if self.size_bytes > self._limit_bytes:
-                self.evict(self.size_bytes - int(0.9 * self._limit_bytes), list(running_jobs))
-                self._measure()
+    def keep_to_limit(self, running: Collection[bytes]) -> Steps[None]:
+        """It takes no checkpoint: only success, damage or the user deletes one."""
+        jobs.note_running(self._database, running)
+        if self.size_bytes() > self._evict_above_bytes:
+            kept_bytes = int(0.9 * self._limit_bytes)
+            yield from self.evict(kept_bytes, math.inf, running, with_checkpoints=False)
             # What is spared may exceed the limit. Look again after real growth, or a job's end.
-            grown_bytes = self.size_bytes + self._limit_bytes // 20
+            grown_bytes = self.size_bytes() + self._limit_bytes // 20
             self._evict_above_bytes = max(self._limit_bytes, grown_bytes)
-        if self.size_bytes != self._stored_size_bytes:
-            database.set_fact(self._connection, "size_bytes", self.size_bytes)
-            self._stored_size_bytes = self.size_bytes
+        stale_keys = self._database.facts().get("stale_keys", 0)
+        if stale_keys > max(_STALE_KEYS, sum(each.results for each in self._chunks.sums.all())):
+            for first in range(0, key_index.PAGES, 8):
+                if self.in_a_hurry:
+                    return
+                self._chunks.index.drop_stale_entries(range(first, first + 8))
+                yield
+            self._database.set_fact("stale_keys", 0)
 
     def note_finished_job(self) -> None:
         self._evict_above_bytes = self._limit_bytes
 
+    def evict(
+        self,
+        kept_bytes: float,
+        kept_age_s: float,
+        running: Collection[bytes],
+        *,
+        with_checkpoints: bool = True,
+    ) -> Steps[Deleted]:
+        """Deletes what is older than that, and the least recently used down to that size.
+
+        A first pass sums up the sizes by age, and a second deletes from the age that it found.
+        """
+        now, deleted = time.time(), Deleted(0, 0)
+
+        def band(row: Summary) -> int:
+            """Ages within half a percent of each other are in one band."""
+            return math.floor(200 * math.log(max(now - row.used_at, 1e-4)))
+
+        def candidates(table: Table, rows: list[Summary]) -> list[Summary]:
+            exempt = table is self._checkpoints and not with_checkpoints
+            return [] if exempt else self._not_spared(table, rows, running)
+
+        by_band: Counter[int] = Counter()
+        total_bytes = in_entries_bytes = 0
+        for table in self.tables if kept_bytes < math.inf else ():
+            for page in table.scan():
+                total_bytes += (page_bytes := sum(row.size_bytes for row in page))
+                in_entries_bytes += 0 if table is self._chunks else page_bytes
+                for row in candidates(table, page):
+                    by_band[band(row)] += row.size_bytes
+                yield
+            self._database.set_fact("size_bytes", in_entries_bytes % 2**62)
+        # All of the older bands go, and as much of the last one as is still in excess.
+        last_band, excess_bytes = math.inf, total_bytes - kept_bytes
+        for each in sorted(by_band, reverse=True) if excess_bytes > 0 else ():
+            last_band = each
+            if by_band[each] >= excess_bytes:
+                break
+            excess_bytes -= by_band[each]
+
+        def chosen(table: Table, page: list[Summary]) -> Iterable[Summary]:
+            nonlocal excess_bytes
+            old = [x for x in page if band(x) >= last_band or now - x.used_at > kept_age_s]
+            for row in candidates(table, old):
+                if band(row) == last_band and now - row.used_at <= kept_age_s:
+                    if excess_bytes <= 0 < kept_bytes:
+                        continue
+                    excess_bytes -= row.size_bytes
+                yield row
+
+        if last_band < math.inf or kept_age_s < math.inf:
+            yield from self._delete(None, chosen, deleted)
+        return deleted
+
+    def forget(self, function: str) -> Steps[Deleted]:
+        """Deletes all of a function, and then all of the functions that may rest on it."""
+        deleted, names = Deleted(0, 0), [function]
+        may_call = yield from self._unnoted_callers()
+        for name in names:  # It grows meanwhile.
+            before = deleted.entries
+            yield from self._delete(name, lambda _, page: page, deleted)
+            if name != function and deleted.entries > before:
+                deleted.callers.append(name)
+            query = "SELECT caller FROM callers WHERE callee = ?"
+            found = {*self._database.column(str, query, name), *may_call(name)}
+            names += sorted(x for x in found.difference(names) if x and not is_stored_value(x))
+            yield
+        for name in names:
+            reasons.forget(self._database, name)
+            self._database.run("DELETE FROM callers WHERE callee = '' AND caller = ?", name)
+            yield
+        return deleted
+
+    def start_over(self, function: str, job: JobInfo) -> Steps[None]:
+        """Deletes what the other jobs of this job's project have left of a function."""
+        others, now = jobs.others_of_project(self._database, job), time.time()
+        reasons.forget(self._database, function, others)
+
+        def chosen(_table: Table, page: list[Summary]) -> Iterable[Summary]:
+            return (x for x in page if x.used_by in others and x.job != job.id and x.used_at <= now)
+
+        yield from self._delete(function, chosen, Deleted(0, 0))
+
     def unreferenced(self, blobs: Iterable[bytes]) -> set[bytes]:
         rest = set(blobs)
-        for some in batches(list(rest)):
-            for uses in blob_uses.values():
-                query = select(uses.c.blob).where(uses.c.blob.in_(_KEYS))
-                rest.difference_update(self._connection.scalars(query, {"keys": some}))
+        for table in self.tables:
+            query = f"SELECT DISTINCT blob FROM {table.blobs_table} WHERE blob IN ({{}})"
+            rest.difference_update(x for (x,) in self._database.rows_in((bytes,), query, rest))
         return rest
 
-    def _measure(self) -> None:
-        sums = (select(func.sum(table.c.size_bytes)) for table in _TABLES)
-        self.size_bytes = sum(int(self._connection.scalar(each) or 0) for each in sums)
+    def _delete(
+        self,
+        function: str | None,
+        choose: Callable[[Table, list[Summary]], Iterable[Summary]],
+        deleted: Deleted,
+    ) -> Steps[None]:
+        for table in reversed(self.tables):  # An old result that moves meanwhile is met later.
+            for page in table.scan(function):
+                rows = list(choose(table, [x for x in page if function in (None, x.function)]))
+                table.delete([row.id for row in rows])
+                deleted.entries += sum(row.entries for row in rows)
+                deleted.size_bytes += sum(row.size_bytes for row in rows)
+                yield
+
+    def _not_spared(
+        self, table: Table, rows: Sequence[Summary], running: Collection[bytes]
+    ) -> list[Summary]:
+        """Leaves out stored values, and whatever an unfinished job wrote or reused."""
+        uses = [(row.id, row.job) for row in rows]
+        if isinstance(table, ChunkTable | CheckpointTable):
+            uses += table.users([row.id for row in rows])
+        unfinished = jobs.unfinished(self._database, {job for _, job in uses})
+        spared = {row for row, job in uses if job in unfinished or job in running}
+        return [row for row in rows if not (row.id in spared or is_stored_value(row.function))]
+
+    def _unnoted_callers(self) -> Steps[Callable[[str], Iterable[str]]]:
+        """Earlier formats did not note callers. Returns what gives a function's possible ones."""
+        query = "SELECT caller FROM callers WHERE callee = ''"
+        functions = set(self._database.column(str, query))
+        for page in (page for table in self._old for page in table.scan()):
+            functions.update(row.function for row in page)
+            yield
+        if not functions:
+            return lambda _: ()
+        from dots_commander._formats.callers import OldCallers
+
+        return OldCallers(self._database, functions).of

@@ -5,7 +5,7 @@ import os
 import traceback
 from collections.abc import Iterator
 
-from dots_commander.history.errors import Displaced
+from dots_commander.database.errors import Displaced
 
 _NO_MEMORY = (
     b"Error: the Commander has run out of memory; allow it more, or have fewer forks unfinished at "

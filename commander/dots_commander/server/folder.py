@@ -13,7 +13,7 @@ from dots._errors import DotsError
 from dots._os import system
 from dots._os.files import write_private
 from dots._wire.access import FILE_NAME, Access, read_access
-from dots_commander.history.errors import URL_FILE, Busy, explain
+from dots_commander.database.errors import URL_FILE, Busy, explain
 
 KEY_FILE = "commander.key"
 _STANDBYS = 8

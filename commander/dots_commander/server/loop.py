@@ -1,13 +1,14 @@
 """The loop around the scheduler: receive, look up, send work, commit, send results."""
 
 import contextlib
+import functools
 import gc
 import os
 import sys
 import time
 import typing
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -22,9 +23,9 @@ from dots._protocol.control import Request
 from dots._wire.door import Door
 from dots_commander.blobs.errands import Errands
 from dots_commander.blobs.service import BlobService
+from dots_commander.database.connection import Patience
+from dots_commander.database.errors import Displaced
 from dots_commander.history import History
-from dots_commander.history.errors import Displaced
-from dots_commander.history.postgres import Patience
 from dots_commander.scheduler import Scheduler
 from dots_commander.scheduler.state import State
 from dots_commander.server import addresses, restarts
@@ -38,7 +39,7 @@ _COMMIT_S, _LONGEST_COMMIT_S = 0.01, 0.05  # Between commits, while slots have w
 _PING_S = 0.5
 _PINGED_SLOTS = 1000  # At a time. Their supervisors tell of most losses.
 _RESTARTS_S = 0.05
-_MAINTAIN_S = 2.0
+_MAINTAIN_S, _SWEEP_S = 2.0, 0.1
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _DISK_THREADS, _IO_THREADS = 8, 16
 _DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 80
@@ -177,8 +178,12 @@ class Server:
             if now >= self._maintain_at:
                 self._maintain_at = now + _MAINTAIN_S
                 self._core.maintain()
-                self._blobs.sweep()
+                if self._blobs.sweep():
+                    self._maintain_at = now + _SWEEP_S
+                    wake_at = min(wake_at, self._maintain_at)
                 self._look_around()
+            if self._history.work():
+                wake_at = 0.0
 
     def _take_events(self, now: float) -> None:
         listener, scheduler = self._listener, self._scheduler
@@ -207,11 +212,20 @@ class Server:
     def _answer(self, peer: bytes, question: m.Control) -> None:
         try:
             answer = self._queries.answer(msgspec.json.decode(question.request, type=Request))
-            reply = m.Reply(0, chunk=msgspec.json.encode(answer))
-            if len(reply.chunk) > limits.FRAME_BYTES // 2:
-                raise DotsError("the answer is too large to send; ask for less")
         except (DotsError, msgspec.MsgspecError) as error:
-            reply = m.Reply(0, str(error))
+            answer = error
+        if isinstance(answer, Generator):
+            self._history.start(answer, functools.partial(self._reply, peer))
+        else:
+            self._reply(peer, answer)
+
+    def _reply(self, peer: bytes, answer: object) -> None:
+        if isinstance(answer, Exception):
+            reply = m.Reply(0, str(answer))
+        elif len(encoded := msgspec.json.encode(answer)) > limits.FRAME_BYTES // 2:
+            reply = m.Reply(0, "the answer is too large to send; ask for less")
+        else:
+            reply = m.Reply(0, chunk=encoded)
         self._listener.send(peer, [reply])
 
     def _look_around(self) -> None:
@@ -270,7 +284,9 @@ class Server:
         return self._embedded and not self._programs and waited and not self._restarts.ours()
 
     def _close_folder(self) -> None:
+        self._history.finish_work()  # No new eviction starts while one is under way.
         self._core.maintain()
+        self._history.finish_work()
         self._queries.keep_traces(of_all=True)
         if self._embedded and self._had_program and not self._scheduler.state.jobs:
             self._blobs.sweep_all()

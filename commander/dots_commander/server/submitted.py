@@ -13,7 +13,7 @@ from dots._os.files import write_private
 from dots._protocol import limits
 from dots._protocol.control import JobState
 from dots._protocol.messages import Submission
-from dots_commander.history.errors import explain
+from dots_commander.database.errors import explain
 
 _ENDED = 100  # That are kept.
 _UNFINISHED = 1000

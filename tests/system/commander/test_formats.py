@@ -22,8 +22,8 @@ from baskets import fimi
 from dots._blobs.folder import BlobFolder
 from dots._keys.data import Encoder
 from dots._protocol.control import Request
+from dots_commander.database.entries import FORMAT
 from dots_commander.history import History, browsing
-from dots_commander.history.schema import FORMAT
 from drills import BASKETS, EXPECTED, LEAST
 from formulas import dimacs, random_3sat
 from support import BIN
@@ -39,11 +39,14 @@ def state(request, project):
 def test_a_stored_folder_opens_whole(state):
     for _ in range(2):  # The first migrates it.
         history = History(state, blobs := BlobFolder(state / "blobs"))
-        keys = {"result": [], "checkpoint": []}
-        for entry in browsing.answer(history, Request("list"), []):
-            keys[entry.kind].append(bytes.fromhex(entry.key))
-        values = [each.value for each in history.look_up(keys["result"]).values()]
-        values += [history.checkpoint(key, None).value for key in keys["checkpoint"]]
+        values = []
+        for entry in history.complete(browsing.answer(history, Request("list"), ())):
+            if entry.kind == "result":
+                values += history.look_up(entry.function, b"", [bytes.fromhex(entry.key)]).values()
+            else:
+                values.append(history.checkpoint(bytes.fromhex(entry.key), None))
+        values = [each.value for each in values]
+        history.commit()
         history.close()
         found = [pickle.loads(x.data or blobs.file(x.blobs[0]).read_bytes()) for x in values]
         expected = [{"square": 4}, {"square": 9}, b"blob" * 33_000, {None: {"step": 41}}]

@@ -59,7 +59,8 @@ def test_results_are_reused_listed_and_forgotten(kept):
     assert "app.make" in kept.control("history", "list").out
     assert "nothing of 'made'" in kept.control("history", "forget", "made", status=1).err
 
-    assert kept.report("history", "forget", "make") == {"entries": 2, "size_bytes": sum(sizes)}
+    deleted = kept.report("history", "forget", "make")
+    assert deleted == {"entries": 2, "size_bytes": sum(sizes), "callers": []}
     blobs = kept.folder / ".dots" / "blobs"
     wait_until(
         lambda: all(int(path.name[32:] or "0", 16) < 500_000 for path in blobs.glob("?" * 48))

@@ -3,7 +3,6 @@
 import contextlib
 import random
 import shutil
-import sqlite3
 
 import msgspec
 import pytest
@@ -14,6 +13,7 @@ from dots._errors import DotsError
 from dots._protocol import messages as m
 from dots._protocol.control import Request
 from dots_commander.history import History, browsing, lineages
+from dots_commander.scheduler.effects import Reuse
 from matrices import matrix
 from support import large_files, wait_until
 
@@ -28,18 +28,22 @@ def read_all(folder, known):
     """Makes every kind of statement. Returns what may be reused."""
     history = History(folder, BlobFolder(folder / "blobs"), limit_bytes=10**6)
     try:
-        found = {k: (x.value, x.seconds) for k, x in history.look_up(known["result"]).items()}
+        found = {}
+        for function, keys in known.items():
+            results = history.look_up(function, b"", keys, with_neighbours=True)
+            found |= {key: (each.value, each.seconds) for key, each in results.items()}
+            history.note_reuse([Reuse(bytes(16), function, b"", keys)])
         job = m.JobInfo(bytes(16), "", bytes(16), "", False, False)
-        for scope in known["checkpoint"]:
-            lineages.inherit(history, m.Address(bytes(16), "app.steps"), job, lambda _: False)
+        for scope in known["app.steps"]:
+            lineages.inherit(history, m.Address(scope, "app.steps"), job, lambda _: False)
             if saved := history.checkpoint(scope, None):
                 found[scope] = saved.value, saved.function
         msgspec.msgpack.encode(history.listed("app.leaf", b""))
         history.commit()
-        for action in "list", "stats", "why":
-            msgspec.json.encode(browsing.answer(history, Request(action), []))
-        history.maintain([])
-        browsing.answer(history, Request("forget", "leaf"), [])
+        for action in "list", "why":
+            msgspec.json.encode(history.complete(browsing.answer(history, Request(action), ())))
+        history.maintain(())
+        history.complete(browsing.answer(history, Request("forget", "leaf"), ()))
         return found
     finally:
         history.close()
@@ -50,11 +54,10 @@ def read_all(folder, known):
 def test_no_damage_to_the_database_gives_another_value_or_a_raw_error(project, first):
     whole, folder = damage.prepare(project)[1], project.root / "copy"
     shutil.copytree(whole, folder)
-    with contextlib.closing(sqlite3.connect(whole / "history.sqlite")) as database:
-        known = {
-            kind: [key for (key,) in database.execute(f"SELECT key FROM {table}")]
-            for kind, table in [("result", "fork_join_history"), ("checkpoint", "checkpoints")]
-        }
+    known = {}
+    with contextlib.closing(History(folder, BlobFolder(folder / "blobs"))) as history:
+        for each in history.complete(browsing.answer(history, Request("list"), ())):
+            known.setdefault(each.function, []).append(bytes.fromhex(each.key))
     right = read_all(folder, known)
     assert len(right) == 49
     for seed in range(first, first + 150):

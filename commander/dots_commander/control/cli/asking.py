@@ -33,8 +33,8 @@ def ask(folder: Path | None, request: Request, kind: type[T]) -> T:
         answer = ask_for_json(access_file, request)
     except Unreachable:
         from dots_commander.control.queries import answer_alone  # SQLAlchemy is slow to import.
-        from dots_commander.history.database import has_history
-        from dots_commander.history.errors import Busy
+        from dots_commander.database.errors import Busy
+        from dots_commander.history.opening import has_history
 
         if not folder and os.environ.get("DOTS_ACCESS") and not has_history(access_file.parent):
             raise

@@ -8,7 +8,7 @@ from pathlib import Path
 import click
 from msgspec.structs import astuple, replace
 
-from dots._protocol import sizes
+from dots._protocol import parts, sizes
 from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, StoredEntry, Usage
 from dots_commander.control import causes
 from dots_commander.control.cli import arguments
@@ -134,6 +134,9 @@ def _report(deleted: Deleted, as_json: bool) -> None:
         return print_json(deleted)
     entries = "1 entry" if deleted.entries == 1 else f"{deleted.entries:,} entries"
     click.echo(f"Deleted {entries}, {sizes.shown(deleted.size_bytes)}.")
+    if deleted.callers:
+        names = as_text(parts.in_words(deleted.callers))
+        click.echo(f"That includes those of {names}, which may have called it.")
 
 
 @history.command()
@@ -141,7 +144,7 @@ def _report(deleted: Deleted, as_json: bool) -> None:
 @folder_option
 @json_option
 def forget(function: str, folder: Path | None, as_json: bool) -> None:
-    """Delete a function's results and checkpoints. Those of its callers stay."""
+    """Delete a function's results and checkpoints, and those of all that have called it."""
     _report(ask(folder, Request("forget", function), Deleted), as_json)
 
 
@@ -163,7 +166,7 @@ def forget(function: str, folder: Path | None, as_json: bool) -> None:
 def prune(
     older_than: float | None, max_size: float | None, folder: Path | None, as_json: bool
 ) -> None:
-    """Delete entries by age or size. The work of unfinished jobs is spared."""
+    """Delete entries by age or size. Stored values and the work of unfinished jobs are spared."""
     if older_than is None and max_size is None:
         raise click.UsageError("give --older-than, --max-size or both")
     request = Request("prune", "", None if max_size is None else int(max_size), older_than)

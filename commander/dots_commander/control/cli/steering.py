@@ -108,7 +108,7 @@ def drain(worker: str, folder: Path | None, wait: bool) -> None:
 @folder_option
 def stop(folder: Path | None) -> None:
     """Stop the Commander. Its workers and programs wait for the next one."""
-    from dots_commander.history.errors import Busy
+    from dots_commander.database.errors import Busy
     from dots_commander.server.folder import StateFolder
 
     ask(folder, Request("stop"), type(None))

@@ -17,7 +17,7 @@ from dots._wire.asking import ask_for_json
 from dots._wire.connection import Unreachable
 from dots_commander.control import causes
 from dots_commander.control.queries import answer_alone, view_alone
-from dots_commander.history.errors import FILE_NAME
+from dots_commander.database.errors import FILE_NAME
 from dots_commander.server.folder import KEY_FILE
 
 _FOLDER = Path(__file__).parent

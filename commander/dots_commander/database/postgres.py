@@ -6,14 +6,15 @@ server each second. One that is silent for long is frozen or cut off, and loses 
 
 import re
 import time
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
 from sqlalchemy import Connection, NullPool, create_engine, make_url
-from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from dots._protocol import limits
-from dots_commander.history.errors import Busy, StorageError
+from dots_commander.database.connection import Database, Patience
+from dots_commander.database.errors import Busy, StorageError, explain
 
 _LOCK = 0x444F5453  # "DOTS".
 _POLL_S = 0.1
@@ -26,14 +27,15 @@ _END_SILENT_OWNER = f"""
 _ESCAPE = "\x1b"  # Comes before the number of a character that the database cannot hold.
 
 
-class Patience(NamedTuple):
-    """How to wait for the lock."""
+def connect(url: str, patience: Patience, folder: Path) -> Database:
+    try:
+        connection = _connect(url, patience)
+    except (SQLAlchemyError, OSError) as error:
+        raise explain(error, folder) from None
+    return Database(connection.connection.driver_connection, connection.invalidate)
 
-    lasts: Callable[[float], bool] = lambda waited_s: waited_s < 2
-    takes_over: bool = False
 
-
-def connect(given: str, patience: Patience) -> Connection:
+def _connect(given: str, patience: Patience) -> Connection:
     silence_ms = int(1000 * limits.SILENCE_S)
     settings = {"search_path": "dots", "synchronous_commit": "on", "lock_timeout": "2s"}
     settings |= {"tcp_keepalives_idle": "5", "tcp_keepalives_interval": "2"}
@@ -68,7 +70,6 @@ def connect(given: str, patience: Patience) -> Connection:
             raise Busy(f"another Commander is using the database {url.database}")
         _adapt_text(connection)
         connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS dots")
-        connection.dialect.default_schema_name = "dots"
         connection.commit()
     except BaseException:
         connection.invalidate()

@@ -5,21 +5,19 @@ history may name are kept, in case it is put back.
 """
 
 import contextlib
-import secrets
 import time
 from pathlib import Path
 from typing import NamedTuple
 
 import msgspec
-from sqlalchemy import Connection, select
 
 from dots._blobs.folder import BlobFolder, blob_size
 from dots._protocol import limits, sizes
-from dots_commander.history import database
-from dots_commander.history.errors import FILE_NAME, Disconnected, Displaced
-from dots_commander.history.schema import blob_uses, results
+from dots_commander.database.connection import Database
+from dots_commander.database.errors import FILE_NAME, Disconnected, Displaced
+from dots_commander.history.opening import random_number
 
-STRANGERS = b"strangers"  # In place of a row's key, for such blobs.
+STRANGERS = b"strangers"  # In place of a checkpoint's key, for such blobs.
 _LAST_EPOCH = 2**25  # An attempt's number has room for it.
 
 
@@ -28,26 +26,26 @@ class _Mark(NamedTuple):
     epoch: int
 
 
-class Tenure:
-    """One Commander's."""
+class Ownership:
+    """One Commander's hold on the history, from its start until it ends or is displaced."""
 
     def __init__(
-        self, folder: Path, blobs: BlobFolder, connection: Connection, facts: dict[str, int]
+        self, folder: Path, blobs: BlobFolder, database: Database, facts: dict[str, int]
     ) -> None:
         """It commits a new epoch."""
         self.notice = ""
-        self._folder, self._on_server = folder, connection.dialect.name != "sqlite"
+        self._folder, self._database, self._on_server = folder, database, database.on_server
         path, mark = folder / "history.json", None
         with contextlib.suppress(FileNotFoundError, ValueError):
             mark = msgspec.json.decode(path.read_bytes(), type=_Mark)
         number, epoch = facts.get("history", 0), facts.get("epoch", 0)
         if (mark.number != number or mark.epoch > epoch) if mark else not epoch:
-            self._spare(connection, blobs, surely=mark is not None)
+            self._spare(blobs, facts, surely=mark is not None)
         epochs = [each for each in (epoch, mark.epoch if mark else 0) if 0 <= each < _LAST_EPOCH]
         self.epoch = 1 + max(epochs, default=0)
-        database.set_fact(connection, "history", number := number or 1 + secrets.randbits(62))
-        database.set_fact(connection, "epoch", self.epoch)
-        connection.commit()
+        database.set_fact("history", number := number or random_number())
+        database.set_fact("epoch", self.epoch)
+        database.commit()
         with contextlib.suppress(OSError):
             path.write_bytes(msgspec.json.encode(_Mark(number, self.epoch)))
         own = () if self._on_server else (FILE_NAME, f"{FILE_NAME}-wal")
@@ -56,19 +54,19 @@ class Tenure:
         self._confirmed_at = time.monotonic(), time.time()
 
     def age_s(self) -> float:
-        """Since it was confirmed. The first of the clocks stands still while the host sleeps."""
+        """Returns the time since `confirm`. The first clock stands still while the host sleeps."""
         return max(time.monotonic() - self._confirmed_at[0], time.time() - self._confirmed_at[1])
 
     def is_sure(self) -> bool:
         """No other Commander can have taken over yet."""
         return not self._on_server or self.age_s() < limits.SILENCE_S / 2
 
-    def confirm(self, connection: Connection) -> None:
+    def confirm(self) -> None:
         asked_at = time.monotonic(), time.time()
         self.check_files()
         if self._on_server:
-            found = database.read_facts(connection).get("epoch")
-            if found != self.epoch:
+            self._database.changed = True  # Even a query begins a transaction there.
+            if self._database.facts().get("epoch") != self.epoch:
                 raise self.displaced("the history in PostgreSQL was emptied or replaced")
         self._confirmed_at = asked_at
 
@@ -99,18 +97,17 @@ class Tenure:
     def disconnected(cause: str) -> Disconnected:
         return Disconnected(f"the Commander has lost its connection to PostgreSQL ({cause})")
 
-    def _spare(self, connection: Connection, blobs: BlobFolder, *, surely: bool) -> None:
-        strangers = set(blobs)
-        for uses in blob_uses.values():
-            strangers.difference_update(connection.scalars(select(uses.c.blob)))
+    def _spare(self, blobs: BlobFolder, facts: dict[str, int], *, surely: bool) -> None:
+        strangers, old = set(blobs), ["history_blobs"] if facts.get("old_results") else []
+        for table in ("chunk_blobs", "checkpoint_blobs", *old):
+            strangers.difference_update(self._database.column(bytes, f"SELECT blob FROM {table}"))
         if strangers or surely:
             self.notice = (
                 f"the history of {self._folder} was removed or replaced since its last use"
             )
         if strangers:
-            connection.execute(
-                blob_uses[results].insert(), [{"key": STRANGERS, "blob": x} for x in strangers]
-            )
+            for blob in strangers:
+                self._database.queue("INSERT INTO checkpoint_blobs VALUES (?, ?)", STRANGERS, blob)
             self.notice += (
                 f"; {sizes.shown(sum(map(blob_size, strangers)))} of large values are kept in case "
                 "it is put back, until `dots-commander history prune`"

@@ -1,0 +1,218 @@
+"""Looking results up, recording them and forgetting them, by key.
+
+A key may have a few results, each in a chunk of its own footprint, so that going back to an earlier
+input computes nothing. The newest chunk has the one that was last recorded or confirmed:
+
+    record k, resting on a.txt = "one"     chunk 1 has k
+    record k, resting on a.txt = "two"     chunks 2 and 1 have k
+    confirm the first again                chunks 3 and 2 have k, and chunk 1 has lost it
+"""
+
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from dots._protocol.limits import KIB, MIB
+from dots._protocol.messages import Listed, Recorded, Result, Value
+from dots_commander.database.connection import Database
+from dots_commander.database.entries import FORMAT, SealedValue
+from dots_commander.history import arguments_hashes
+from dots_commander.history.chunks import Body, ChunkTable, StoredChunk, StoredResult
+from dots_commander.history.imports import Imports
+from dots_commander.scheduler.effects import RecordResults
+
+if TYPE_CHECKING:
+    from dots_commander._formats.results import OldResults
+
+FOOTPRINTS = 4  # For each key.
+_PIECE_ROWS, _PIECE_BYTES = 128, 256 * KIB
+_PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB  # Of `listed`.
+_NO_VALUE = Value(b"")
+
+Places = dict[bytes, Sequence[StoredChunk]]  # The chunks that have each key, newest first.
+
+
+class ResultStore:
+    def __init__(self, database: Database, imports: Imports, old: "OldResults | None") -> None:
+        self._database, self._imports, self.old = database, imports, old
+        self.chunks = ChunkTable(database, imports)
+
+    def look_up(
+        self,
+        function: str,
+        keys: Sequence[bytes],
+        formers: Iterable[tuple[bytes, bytes]],
+        with_neighbours: bool,
+    ) -> dict[bytes, Recorded]:
+        places = self._locate(function, keys, formers)
+        if with_neighbours and places:
+            ids: set[int] = set()
+            for chunk in {its[0] for its in places.values()}:
+                at, body = chunk.summary.id, chunk.body
+                ids.update(range(at - body.pieces_before, at + body.pieces_after + 1))
+            more = [key for each in self.chunks.load(ids) for key in each.rows if key not in places]
+            places |= self._locate(function, more)
+        return {key: self._recorded(key, *its) for key, its in places.items()}
+
+    def record(self, writes: Sequence[RecordResults]) -> None:
+        """Records results of one function."""
+        function = writes[0].results.function
+        keys = [row.key for write in writes for row in write.results.rows]
+        # Mostly all keys are new, and one search for all of the writes shows that.
+        are_new = len(set(keys)) == len(keys) and not self._locate(function, keys)
+        for write in writes:
+            if are_new:
+                self._insert(write, write.results.rows)
+            else:
+                self._replace(write)
+
+    def forget(self, function: str, keys: Sequence[bytes]) -> None:
+        self._remove(self._locate(function, keys))
+
+    def note_reuse(self, job: bytes, function: str, keys: Sequence[bytes]) -> None:
+        by_chunk = defaultdict(list)
+        for key, its in self._locate(function, keys).items():
+            by_chunk[its[0]].append(key)
+        for chunk, its_keys in by_chunk.items():
+            self.chunks.note_reuse(chunk, job, its_keys)
+
+    def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
+        """Returns where the next page begins, which is a chunk and a place in it, and this page."""
+        if self.old and len(after) != 10:
+            after, found = self.old.listed(function, after)
+            return after or bytes(10), found
+        first, skipped = int.from_bytes(after[:8]) % 2**63, int.from_bytes(after[8:])
+        query = "SELECT id FROM chunks WHERE function = ? AND id >= ? ORDER BY id LIMIT 512"
+        ids, found, size_bytes = self._database.column(int, query, function, first), [], 0
+        for start in range(0, len(ids), 8):
+            self.chunks.trim_cache()
+            for chunk in reversed(self.chunks.load(ids[start : start + 8])):
+                places = self._locate(function, keys := list(chunk.rows))
+                for place in range(skipped if chunk.summary.id == first else 0, len(keys)):
+                    if len(found) >= _PAGE_ROWS or size_bytes > _PAGE_BYTES:
+                        return chunk.summary.id.to_bytes(8) + place.to_bytes(2), found
+                    its = places.get(key := keys[place], ())
+                    if its and its[0].summary.id == chunk.summary.id:
+                        result, arguments = self._recorded(key, *its), chunk.rows[key].arguments
+                        for each in (result, *result.others):
+                            size_bytes += len(each.value.data) + len(each.footprint.facts)
+                            if each.footprint.imports:
+                                each.footprint = replace(each.footprint, imports=())
+                        found.append(Listed(key, result, arguments))
+                        size_bytes += len(arguments)
+        return ((ids[-1] + 1).to_bytes(8) + bytes(2) if len(ids) == 512 else b""), found
+
+    def _locate(
+        self, function: str, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]] = ()
+    ) -> Places:
+        """A result that an earlier format stored moves into a chunk when it is first asked for."""
+        self.chunks.trim_cache()
+        places = self._search(function, keys)
+        if self.old:
+            missed = [key for key in keys if key not in places]
+            moved = self.old.take(function, missed, [x for x in formers if x[1] not in places])
+            for key, row, entry, rank, hashes in moved:
+                result = StoredResult(entry.data, entry.arguments, row.seconds, entry.blobs)
+                body = Body(replace(entry, data=b"", blobs=(), arguments=b""), [result])
+                self.chunks.insert(function, row.job, row.used_at, [key], body, rank, hashes)
+            places |= self._search(function, [each[0] for each in moved])
+        return places
+
+    def _search(self, function: str, keys: Sequence[bytes]) -> Places:
+        chunks, sums = self.chunks, self.chunks.sums.of(function)
+        if not sums.results:
+            return {}
+        index, cached = chunks.index, chunks.cached[function]
+        if sums.has_alternatives:
+            wanted, places = set(suspects := index.suspects(keys)), defaultdict(list)
+            for chunk in chunks.load(index.chunks_of(suspects)):
+                for key in wanted & chunk.rows.keys() if chunk.summary.function == function else ():
+                    places[key].append(chunk)
+            return dict(places)
+        if suspects := index.suspects(
+            [key for key in keys if key not in cached] if cached else keys
+        ):
+            # Keys mostly come in the order of their recording, so a few lead to the chunks of all.
+            for some in (suspects[:: _PIECE_ROWS // 2] + suspects[-1:], suspects):
+                if unknown := [key for key in some if key not in cached]:
+                    chunks.load(index.chunks_of(unknown))
+        return {key: (cached[key],) for key in keys if key in cached} if cached else {}
+
+    def _recorded(self, key: bytes, chunk: StoredChunk, *earlier: StoredChunk) -> Recorded:
+        row, shared, summary = chunk.rows[key], chunk.body.shared, chunk.summary
+        return Recorded(
+            Value(row.value, row.blobs),
+            chunk.footprint,
+            chunk.reused_by.get(key, summary.job),
+            row.seconds,
+            shared.finished_at,
+            summary.id not in self.chunks.uncommitted,
+            shared.format < FORMAT,
+            tuple([self._recorded(key, each) for each in earlier]) if earlier else (),
+        )
+
+    def _replace(self, write: RecordResults) -> None:
+        """Records results whose keys may have others, and takes out those that they supersede."""
+        given, footprint = write.results, write.results.footprint
+        rows = {row.key: row for row in given.rows}
+        superseded: Places = {}
+        users: set[bytes] = set()  # Whoever needed a result also needs its refreshed copy.
+        has_alternatives = False
+        for key, its in self._locate(given.function, list(rows)).items():
+            kept = [
+                chunk
+                for chunk in (its if footprint.facts else ())
+                if chunk.footprint.facts
+                and (chunk.footprint.facts, chunk.footprint.imports)
+                != (footprint.facts, footprint.imports)
+            ]
+            if not write.computed and (same := _refreshed(its, rows[key], write)):
+                kept = [chunk for chunk in kept if chunk is not same]
+                users |= {same.summary.job, *same.users}
+                rows[key] = replace(rows[key], arguments=same.rows[key].arguments)
+            superseded[key] = [chunk for chunk in its if chunk not in kept[: FOOTPRINTS - 1]]
+            has_alternatives |= bool(kept)
+        self._remove(superseded)
+        for chunk_id in self._insert(write, list(rows.values())):
+            for job in users - {write.job}:
+                self.chunks.add_user(chunk_id, job, b"")
+        self.chunks.sums.add(given.function, 0, 0).has_alternatives |= has_alternatives
+
+    def _remove(self, places: Places) -> None:
+        by_chunk = defaultdict(set)
+        for key, its in places.items():
+            for chunk in its:
+                by_chunk[chunk].add(key)
+        for chunk, keys in by_chunk.items():
+            self.chunks.remove(chunk, keys)
+
+    def _insert(self, write: RecordResults, rows: Sequence[Result]) -> list[int]:
+        given, now, ids = write.results, time.time(), []
+        imports = given.footprint.imports and self._imports.store(given.footprint.imports)
+        shared = SealedValue.of(_NO_VALUE, given.footprint, imports)
+        shared.finished_at, shared.parameters = write.finished_at, given.parameters
+        size_bytes = sum([len(row.value) for row in rows]) + 1
+        step = min(_PIECE_ROWS, len(rows) * _PIECE_BYTES // size_bytes) or 1
+        for start in range(0, len(rows), step):
+            some = rows[start : start + step]
+            stored = [StoredResult(x.value, x.arguments, x.seconds, x.blobs) for x in some]
+            body = Body(shared, stored, start // step, (len(rows) - start - 1) // step)
+            ranked = arguments_hashes.ranked(given, some, write.finished_at)
+            keys = [row.key for row in some]
+            ids.append(self.chunks.insert(given.function, write.job, now, keys, body, *ranked))
+        return ids
+
+
+def _refreshed(its: Sequence[StoredChunk], new: Result, write: RecordResults) -> StoredChunk | None:
+    """Returns the chunk of the result that a slot has confirmed, perhaps with new stamps."""
+
+    def distance(chunk: StoredChunk) -> tuple[bool, bool]:
+        other_time = chunk.body.shared.finished_at != write.finished_at
+        return chunk.footprint.facts != write.results.footprint.facts, other_time
+
+    rows = [(chunk, chunk.rows[new.key]) for chunk in its]
+    equal = [chunk for chunk, row in rows if (row.value, row.blobs) == (new.value, new.blobs)]
+    return min(equal, key=distance, default=None)
