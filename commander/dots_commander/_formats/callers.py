@@ -30,14 +30,16 @@ class OldCallers:
         query = "SELECT job, code, data, more FROM recipes WHERE function = ?"
         rows = self._database.rows((bytes, bytes, bytes, bytes), query, function)
         jobs, recipes = [row[0] for row in rows], {b"".join(row[1:]) for row in rows}
+        query = "SELECT recipe FROM checkpoints WHERE function = ?"
+        recipes.update(self._database.column(bytes, query, function))
         query = "SELECT parts FROM parts WHERE recipe IN ({})"
         stored = self._database.rows_in((bytes,), query, recipes)
         known = [found for (each,) in stored if (found := parts.decode(each))]
         names = {name for each in known for name in (*each.code, *each.data)}
         if (
-            not (self._has_parts and rows)
+            not (self._has_parts and recipes)
             or len(known) < len(recipes)
-            or max(map(jobs.count, set(jobs))) >= _NOTED_RECIPES
+            or max(map(jobs.count, set(jobs)), default=0) >= _NOTED_RECIPES
             or any(name == "its version" or name.startswith("the module ") for name in names)
         ):
             return None

@@ -5,6 +5,7 @@ reading its whole chunk, so a long one is stored in pieces. Chunks that were rea
 cache, where a rerun finds the next results without asking the key index.
 """
 
+import struct
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -61,11 +62,13 @@ class StoredChunk:
     rows: dict[bytes, StoredResult]
     memory_bytes: int
     reused_by: dict[bytes, bytes] = field(default_factory=dict)  # The last job, for each key.
-    users: set[bytes] = field(default_factory=set)  # The jobs that have reused any of it.
 
 
-def _split(packed: bytes) -> list[bytes]:
-    return [packed[at : at + 16] for at in range(0, len(packed), 16)]
+Places = dict[bytes, Sequence[StoredChunk]]  # The chunks that have each key, newest first.
+
+
+def _split(packed: bytes) -> tuple[bytes, ...]:
+    return struct.unpack_from("16s" * (len(packed) // 16), packed)
 
 
 def _blobs_of(rows: Iterable[StoredResult]) -> list[bytes]:
@@ -81,7 +84,7 @@ class ChunkTable:
         self._last_id = 0
         self._cache: dict[int, StoredChunk] = {}  # The oldest first.
         self._cache_bytes = 0
-        self.cached: defaultdict[str, dict[bytes, StoredChunk]] = defaultdict(dict)  # By key.
+        self.cached: defaultdict[str, Places] = defaultdict(dict)  # One place for each key.
         self.uncommitted: set[int] = set()
         self.new_reuses: dict[int, dict[bytes, list[bytes]]] = {}  # Keys, by chunk and job.
 
@@ -113,25 +116,28 @@ class ChunkTable:
         summary = chunk, function, job, job, used_at, size_bytes, len(keys)
         self._database.queue(_INSERT, *summary, rank, hashes, packed, sealed)
         sums = self.sums.add(function, len(keys), size_bytes)
-        sums.longest_s = max(sums.longest_s, *[row.seconds for row in body.rows])
+        sums.longest_s = max(sums.longest_s, max([row.seconds for row in body.rows]))
         self.uncommitted.add(chunk)
         return chunk
 
     def load(self, ids: Collection[int]) -> list[StoredChunk]:
         """Returns those that exist, newest first. One that is damaged is deleted."""
         database, cache = self._database, self._cache
+        if not ids:
+            return []
         if missing := [each for each in ids if each not in cache]:
             query = f"SELECT {_SUMMARY}, keys, body FROM chunks WHERE id IN ({{}})"
             found = database.rows_in((*_SUMMARY_KINDS, bytes, bytes), query, missing)
-            self.delete([x[0] for x in found if not self._open(Summary(*x[:-2]), *x[-2:])])
+            if damaged := [x[0] for x in found if not self._open(Summary(*x[:-2]), *x[-2:])]:
+                self.delete(damaged)
+            reused = [row[0] for row in found if row[2] != row[3]]  # By another than its writer.
             query = "SELECT chunk, job, keys FROM reuses WHERE chunk IN ({}) ORDER BY at"
-            reuses = database.rows_in((int, bytes, bytes), query, [x[0] for x in found])
+            reuses = database.rows_in((int, bytes, bytes), query, reused)
             reuses = [(chunk, job, _split(keys)) for chunk, job, keys in reuses if len(job) == 16]
             reuses += [(x, *its) for x in missing for its in self.new_reuses.get(x, {}).items()]
             for chunk, job, keys in reuses:
                 if chunk in cache:
                     cache[chunk].reused_by.update(dict.fromkeys(keys, job))
-                    cache[chunk].users.add(job)
         return [cache[each] for each in sorted(ids, reverse=True) if each in cache]
 
     def trim_cache(self) -> None:
@@ -205,7 +211,6 @@ class ChunkTable:
 
     def note_reuse(self, chunk: StoredChunk, job: bytes, keys: list[bytes]) -> None:
         chunk.reused_by.update(dict.fromkeys(keys, job))
-        chunk.users.add(job)
         self.new_reuses.setdefault(chunk.summary.id, {}).setdefault(job, []).extend(keys)
 
     def write_reuses(self) -> None:
@@ -222,6 +227,7 @@ class ChunkTable:
         self._database.queue("INSERT INTO reuses VALUES (?, ?, ?, ?)", *row)
 
     def users(self, ids: Sequence[int]) -> list[tuple[int, bytes]]:
+        """Pairs chunks with the jobs that have reused any of their results."""
         query = "SELECT chunk, job FROM reuses WHERE chunk IN ({})"
         unwritten = [(chunk, job) for chunk in ids for job in self.new_reuses.get(chunk, ())]
         return self._database.rows_in((int, bytes), query, ids) + unwritten
@@ -246,7 +252,7 @@ class ChunkTable:
         chunk = StoredChunk(summary, body, body.shared.footprint(imports), rows, memory_bytes)
         self._cache[summary.id] = chunk
         self._cache_bytes += memory_bytes
-        self.cached[summary.function].update(dict.fromkeys(rows, chunk))
+        self.cached[summary.function].update(dict.fromkeys(rows, (chunk,)))
         return True
 
     def _uncache(self, chunk_id: int) -> None:

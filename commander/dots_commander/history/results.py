@@ -8,6 +8,7 @@ input computes nothing. The newest chunk has the one that was last recorded or c
     confirm the first again                chunks 3 and 2 have k, and chunk 1 has lost it
 """
 
+import itertools
 import time
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -20,7 +21,7 @@ from dots._protocol.messages import Listed, Recorded, Result, Value
 from dots_commander.database.connection import Database
 from dots_commander.database.entries import FORMAT, SealedValue
 from dots_commander.history import arguments_hashes
-from dots_commander.history.chunks import Body, ChunkTable, StoredChunk, StoredResult
+from dots_commander.history.chunks import Body, ChunkTable, Places, StoredChunk, StoredResult
 from dots_commander.history.imports import Imports
 from dots_commander.scheduler.effects import RecordResults
 
@@ -30,15 +31,15 @@ if TYPE_CHECKING:
 FOOTPRINTS = 4  # For each key.
 _PIECE_ROWS, _PIECE_BYTES = 128, 256 * KIB
 _PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB  # Of `listed`.
+_REMEMBERED_MISSES = 50_000
 _NO_VALUE = Value(b"")
-
-Places = dict[bytes, Sequence[StoredChunk]]  # The chunks that have each key, newest first.
 
 
 class ResultStore:
     def __init__(self, database: Database, imports: Imports, old: "OldResults | None") -> None:
         self._database, self._imports, self.old = database, imports, old
         self.chunks = ChunkTable(database, imports)
+        self._missed: defaultdict[str, set[bytes]] = defaultdict(set)  # Lately, by function.
 
     def look_up(
         self,
@@ -48,36 +49,46 @@ class ResultStore:
         with_neighbours: bool,
     ) -> dict[bytes, Recorded]:
         places = self._locate(function, keys, formers)
-        if with_neighbours and places:
+        if not places:
+            if sum(map(len, self._missed.values())) + 100 * len(self._missed) > _REMEMBERED_MISSES:
+                self._missed.clear()
+            self._missed[function].update(keys)
+        elif with_neighbours:
             ids: set[int] = set()
             for chunk in {its[0] for its in places.values()}:
                 at, body = chunk.summary.id, chunk.body
                 ids.update(range(at - body.pieces_before, at + body.pieces_after + 1))
             more = [key for each in self.chunks.load(ids) for key in each.rows if key not in places]
             places |= self._locate(function, more)
-        return {key: self._recorded(key, *its) for key, its in places.items()}
+        return self._recorded(places)
 
     def record(self, writes: Sequence[RecordResults]) -> None:
         """Records results of one function."""
         function = writes[0].results.function
         keys = [row.key for write in writes for row in write.results.rows]
-        # Mostly all keys are new, and one search for all of the writes shows that.
-        are_new = len(set(keys)) == len(keys) and not self._locate(function, keys)
-        for write in writes:
+        # Mostly all keys are new, and that is known from their lookups.
+        count = len(missed := self._missed[function])
+        missed.difference_update(keys)
+        are_new = count - len(missed) == len(keys) or (
+            len(set(keys)) == len(keys) and not self._locate(function, keys)
+        )
+        for write in _merged(writes) if are_new else writes:
             if are_new:
                 self._insert(write, write.results.rows)
             else:
                 self._replace(write)
 
+    def roll_back(self) -> None:
+        self._missed.clear()
+        self.chunks.roll_back()
+
     def forget(self, function: str, keys: Sequence[bytes]) -> None:
         self._remove(self._locate(function, keys))
 
     def note_reuse(self, job: bytes, function: str, keys: Sequence[bytes]) -> None:
-        by_chunk = defaultdict(list)
-        for key, its in self._locate(function, keys).items():
-            by_chunk[its[0]].append(key)
-        for chunk, its_keys in by_chunk.items():
-            self.chunks.note_reuse(chunk, job, its_keys)
+        places = self._locate(function, keys)
+        for its, some in itertools.groupby(places, places.__getitem__):
+            self.chunks.note_reuse(its[0], job, list(some))
 
     def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
         """Returns where the next page begins, which is a chunk and a place in it, and this page."""
@@ -96,7 +107,10 @@ class ResultStore:
                         return chunk.summary.id.to_bytes(8) + place.to_bytes(2), found
                     its = places.get(key := keys[place], ())
                     if its and its[0].summary.id == chunk.summary.id:
-                        result, arguments = self._recorded(key, *its), chunk.rows[key].arguments
+                        result, arguments = (
+                            self._recorded({key: its})[key],
+                            chunk.rows[key].arguments,
+                        )
                         for each in (result, *result.others):
                             size_bytes += len(each.value.data) + len(each.footprint.facts)
                             if each.footprint.imports:
@@ -118,7 +132,8 @@ class ResultStore:
                 result = StoredResult(entry.data, entry.arguments, row.seconds, entry.blobs)
                 body = Body(replace(entry, data=b"", blobs=(), arguments=b""), [result])
                 self.chunks.insert(function, row.job, row.used_at, [key], body, rank, hashes)
-            places |= self._search(function, [each[0] for each in moved])
+            self._missed[function].difference_update(keys := [each[0] for each in moved])
+            places |= self._search(function, keys)
         return places
 
     def _search(self, function: str, keys: Sequence[bytes]) -> Places:
@@ -127,39 +142,42 @@ class ResultStore:
             return {}
         index, cached = chunks.index, chunks.cached[function]
         if sums.has_alternatives:
-            wanted, places = set(suspects := index.suspects(keys)), defaultdict(list)
-            for chunk in chunks.load(index.chunks_of(suspects)):
-                for key in wanted & chunk.rows.keys() if chunk.summary.function == function else ():
-                    places[key].append(chunk)
+            wanted, places = set(keys), defaultdict(list)
+            for chunk in chunks.load(index.chunks_of(keys)):
+                if chunk.summary.function == function:
+                    for key in wanted.intersection(chunk.rows):
+                        places[key].append(chunk)
             return dict(places)
-        if suspects := index.suspects(
-            [key for key in keys if key not in cached] if cached else keys
-        ):
-            # Keys mostly come in the order of their recording, so a few lead to the chunks of all.
-            for some in (suspects[:: _PIECE_ROWS // 2] + suspects[-1:], suspects):
-                if unknown := [key for key in some if key not in cached]:
-                    chunks.load(index.chunks_of(unknown))
-        return {key: (cached[key],) for key in keys if key in cached} if cached else {}
+        # Keys mostly come in the order of their recording, so a few lead to the chunks of all.
+        sample = [*keys[:: _PIECE_ROWS // 2], keys[-1]] if len(keys) > 4 else []
+        for some in (sample, keys):
+            if unknown := [key for key in some if key not in cached] if cached else some:
+                chunks.load(index.chunks_of(unknown))
+        return {key: cached[key] for key in keys if key in cached} if cached else {}
 
-    def _recorded(self, key: bytes, chunk: StoredChunk, *earlier: StoredChunk) -> Recorded:
-        row, shared, summary = chunk.rows[key], chunk.body.shared, chunk.summary
-        return Recorded(
-            Value(row.value, row.blobs),
-            chunk.footprint,
-            chunk.reused_by.get(key, summary.job),
-            row.seconds,
-            shared.finished_at,
-            summary.id not in self.chunks.uncommitted,
-            shared.format < FORMAT,
-            tuple([self._recorded(key, each) for each in earlier]) if earlier else (),
-        )
+    def _recorded(self, places: Places) -> dict[bytes, Recorded]:
+        found = {}
+        for its, keys in itertools.groupby(places, places.__getitem__):
+            chunk, shared = its[0], its[0].body.shared
+            rows, footprint, reused_by = chunk.rows, chunk.footprint, chunk.reused_by
+            job, finished_at, is_old = chunk.summary.job, shared.finished_at, shared.format < FORMAT
+            committed = chunk.summary.id not in self.chunks.uncommitted
+            for key in keys:
+                row, user = rows[key], reused_by.get(key, job)
+                value = Value(row.value, row.blobs)
+                found[key] = Recorded(
+                    value, footprint, user, row.seconds, finished_at, committed, is_old
+                )
+                if len(its) > 1:
+                    found[key].others = tuple(self._recorded({key: (x,)})[key] for x in its[1:])
+        return found
 
     def _replace(self, write: RecordResults) -> None:
         """Records results whose keys may have others, and takes out those that they supersede."""
         given, footprint = write.results, write.results.footprint
         rows = {row.key: row for row in given.rows}
         superseded: Places = {}
-        users: set[bytes] = set()  # Whoever needed a result also needs its refreshed copy.
+        refreshed: set[StoredChunk] = set()
         has_alternatives = False
         for key, its in self._locate(given.function, list(rows)).items():
             kept = [
@@ -171,10 +189,13 @@ class ResultStore:
             ]
             if not write.computed and (same := _refreshed(its, rows[key], write)):
                 kept = [chunk for chunk in kept if chunk is not same]
-                users |= {same.summary.job, *same.users}
+                refreshed.add(same)
                 rows[key] = replace(rows[key], arguments=same.rows[key].arguments)
             superseded[key] = [chunk for chunk in its if chunk not in kept[: FOOTPRINTS - 1]]
             has_alternatives |= bool(kept)
+        # Whichever job needed a result also needs its refreshed copy.
+        users = {job for _, job in self.chunks.users([each.summary.id for each in refreshed])}
+        users.update(each.summary.job for each in refreshed)
         self._remove(superseded)
         for chunk_id in self._insert(write, list(rows.values())):
             for job in users - {write.job}:
@@ -194,8 +215,8 @@ class ResultStore:
         imports = given.footprint.imports and self._imports.store(given.footprint.imports)
         shared = SealedValue.of(_NO_VALUE, given.footprint, imports)
         shared.finished_at, shared.parameters = write.finished_at, given.parameters
-        size_bytes = sum([len(row.value) for row in rows]) + 1
-        step = min(_PIECE_ROWS, len(rows) * _PIECE_BYTES // size_bytes) or 1
+        size_bytes = sum([_PIECE_BYTES if row.blobs else len(row.value) for row in rows])
+        step = min(_PIECE_ROWS, len(rows) * _PIECE_BYTES // (size_bytes or 1)) or 1
         for start in range(0, len(rows), step):
             some = rows[start : start + step]
             stored = [StoredResult(x.value, x.arguments, x.seconds, x.blobs) for x in some]
@@ -204,6 +225,24 @@ class ResultStore:
             keys = [row.key for row in some]
             ids.append(self.chunks.insert(given.function, write.job, now, keys, body, *ranked))
         return ids
+
+
+def _merged(writes: Sequence[RecordResults]) -> Sequence[RecordResults]:
+    """Joins lone results that arrived together and have all else in common."""
+
+    def common(write: RecordResults) -> object:
+        given = write.results
+        if len(given.rows) != 1 or given.rows[0].blobs:
+            return id(write)
+        return write.job, write.finished_at, given.recipe, given.parameters, given.footprint
+
+    if len(writes) == 1:
+        return writes
+    merged = []
+    for _, (first, *rest) in itertools.groupby(writes, common):
+        rows = first.results.rows + [each.results.rows[0] for each in rest]
+        merged.append(first._replace(results=replace(first.results, rows=rows)) if rest else first)
+    return merged
 
 
 def _refreshed(its: Sequence[StoredChunk], new: Result, write: RecordResults) -> StoredChunk | None:

@@ -149,7 +149,7 @@ class History:
             database.commit()
             self._ownership.check_files()
         except self._errors as error:
-            for each in (database, chunks, self._imports, self._notes):
+            for each in (database, self.results, self._imports, self._notes):
                 each.roll_back()
             self._check_connection(error)
             with contextlib.suppress(OSError):

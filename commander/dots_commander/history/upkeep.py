@@ -56,10 +56,10 @@ class Upkeep:
             self._evict_above_bytes = max(self._limit_bytes, grown_bytes)
         stale_keys = self._database.facts().get("stale_keys", 0)
         if stale_keys > max(_STALE_KEYS, sum(each.results for each in self._chunks.sums.all())):
-            for first in range(0, key_index.PAGES, 8):
+            for first in range(0, key_index.PAGES, 4):
                 if self.in_a_hurry:
                     return
-                self._chunks.index.drop_stale_entries(range(first, first + 8))
+                self._chunks.index.drop_stale_entries(range(first, first + 4))
                 yield
             self._database.set_fact("stale_keys", 0)
 
