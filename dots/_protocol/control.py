@@ -120,3 +120,4 @@ class Deleted(Struct):
     entries: int
     size_bytes: int
     callers: list[str] = []  # Of a forgotten function. Their entries went too.
+    spared_bytes: int = 0  # If that alone is over the size that was asked for.

@@ -191,14 +191,13 @@ def _answer_alone(folder: StateFolder, request: Request) -> object:
     with contextlib.closing(History(folder.path, blobs)) as history:
         if request.action == "stats":
             return history.complete(_usage(history, kept.records(), request.name))
-        answer = history.complete(browsing.answer(history, request, ()))
+        answer = history.complete(browsing.answer(history, request, (), is_alone=True))
         if not pins.are_possible(folder.path):
             for blob in history.unreferenced(history.database.unused_blobs):
                 blobs.delete(blob)
         if deletes:
             with contextlib.suppress(StorageError):
                 history.complete(history.upkeep.keep_to_limit(()))  # For the key index.
-            history.database.shrink()
         return answer
 
 

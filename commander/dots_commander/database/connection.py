@@ -26,7 +26,7 @@ _PRAGMAS = (
     "synchronous=FULL",
     "secure_delete=OFF",  # Or deleting would need as much room in the log as it frees.
     "cache_size=-16384",
-    "wal_autocheckpoint=1000",  # A longer log stalls the loop, and slows a start after a kill.
+    "wal_autocheckpoint=0",  # Until history/reserve.py allows checkpoints.
 )
 
 
@@ -99,13 +99,22 @@ class Database:
         with contextlib.suppress(*self.errors):
             self.driver.rollback()
 
-    def shrink(self) -> None:
-        """Gives SQLite's free pages back to the disk, as far as there is room to move the rest."""
+    def size_bytes(self) -> int:
+        """Returns the size that SQLite's file has after a checkpoint."""
+        return self.pragma("page_count") * self.pragma("page_size")
+
+    def shrink(self, *, may_copy: bool) -> Iterator[None]:
+        """Gives SQLite's free pages back in steps, as far as there is room to move the others.
+
+        Nothing may be uncommitted at any step. A file of an earlier format has to be copied once.
+        """
         with contextlib.suppress(*self.errors):
             if self.pragma("auto_vacuum"):
                 for _ in range(0, self.pragma("freelist_count"), 256):
                     self.driver.executescript("PRAGMA incremental_vacuum(256)")
-            elif not self.on_server:
+                    self.changed = True
+                    yield
+            elif may_copy and not self.on_server:
                 self.driver.executescript("PRAGMA auto_vacuum=INCREMENTAL; VACUUM")
 
     def close(self) -> None:

@@ -12,8 +12,13 @@ from dots_commander.history.store import History
 from dots_commander.history.upkeep import Steps
 
 
-def answer(history: History, request: Request, running_jobs: Collection[bytes]) -> Steps[object]:
+def answer(
+    history: History, request: Request, running_jobs: Collection[bytes], *, is_alone: bool = False
+) -> Steps[object]:
+    """`is_alone` says that no Commander is serving, so that a step may take long."""
     function = (yield from _function(history, request.name)) if request.name else None
+    if request.action in ("forget", "prune"):
+        history.reserve.give_way()
     match request.action:
         case "list":
             return (yield from _entries(history, function, request.count or 2**62))
@@ -22,10 +27,8 @@ def answer(history: History, request: Request, running_jobs: Collection[bytes]) 
         case "adopt" if function:
             return Adopted(function, lineages.adopt(history.database, function))
         case "forget" if function:
-            history.make_room()
             deleted = yield from history.upkeep.forget(function)
         case "prune":
-            history.make_room()
             history.checkpoints.delete([STRANGERS])
             size, age = (math.inf if x is None else x for x in (request.count, request.seconds))
             deleted = yield from history.upkeep.evict(size, age, running_jobs)
@@ -33,6 +36,10 @@ def answer(history: History, request: Request, running_jobs: Collection[bytes]) 
             raise DotsError(f"`history {request.action}` needs the name of a function")
     if not running_jobs:  # Those have described recipes that no row may name yet.
         reasons.drop_unused_parts(history.database)
+    history.commit()
+    yield from history.database.shrink(may_copy=is_alone)
+    history.reserve.give_way()
+    history.database.changed = True  # The commit then notes the file's new size.
     return deleted
 
 

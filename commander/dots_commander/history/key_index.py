@@ -14,7 +14,7 @@ Most lookups miss. To tell that without reading pages, each leaf has a filter in
 with a letter for each key that is in the leaf or on its way there. A letter is 16 bits of the key,
 and Python looks for one with `memchr`. Ten million keys take 20 MB that way.
 
-    a key:     byte 0 picks the leaf under the buffer, 2 and 3 are the letter, 4 and 5 pick the buffer
+    a key:     bytes 4 and 5 pick the buffer, byte 0 its leaf, and bytes 2 and 3 are the letter
     an entry:  bytes 0 to 3 of the key, and the low 32 bits of the chunk's id
 """
 
@@ -76,9 +76,7 @@ class KeyIndex:
         self._round_to = self._next_buffer = self._credit = 0
         rows = database.rows((int, bytes), "SELECT id, keys FROM chunks WHERE id > ?", indexed)
         rows = [(chunk, keys) for chunk, keys in rows if len(keys) % 16 == 0]
-        ids = [
-            each for chunk, keys in rows for each in repeat((chunk & _LOW) << 32, len(keys) // 16)
-        ]
+        ids = [x for chunk, keys in rows for x in repeat((chunk & _LOW) << 32, len(keys) // 16)]
         self._remember(b"".join([keys for _, keys in rows]), ids)
         self._lag = len(ids) + _CHUNK_WEIGHT * len(rows)
 
@@ -104,11 +102,10 @@ class KeyIndex:
         """Returns the ids of all chunks that have any of these keys, and perhaps of others."""
         packed, filters = b"".join(keys), self._filters
         halves = array("I", packed)
+        marks = zip(halves[::4], halves[1::4], _letters(packed, 16), strict=True)
         suspects = [
             (leaf, low.to_bytes(4, "little"))
-            for low, high, letter in zip(
-                halves[::4], halves[1::4], _letters(packed, 16), strict=True
-            )
+            for low, high, letter in marks
             if letter in filters[leaf := high % _BUFFERS * _FANOUT + low % _FANOUT]
         ]
         if not suspects:
@@ -187,7 +184,4 @@ class KeyIndex:
         found = dict.fromkeys(pages, b"")
         query = "SELECT id, entries FROM key_pages WHERE id IN ({})"
         rows = self._database.rows_in((int, bytes), query, found if self._has_pages else ())
-        found.update(
-            (page, entries) for page, entries in rows if page in found and not len(entries) % 8
-        )
-        return found
+        return found | {page: its for page, its in rows if page in found and len(its) % 8 == 0}

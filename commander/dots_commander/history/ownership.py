@@ -75,7 +75,7 @@ class Ownership:
         try:
             for path, before in self._files.items():
                 now = path.stat()
-                if now.st_ino != before.st_ino or now.st_size < before.st_size:
+                if now.st_ino != before.st_ino or self._was_cut(now.st_size, before.st_size):
                     raise self.displaced(f"{path} was emptied or replaced")
                 self._files[path] = now
             self._blobs.stat()
@@ -96,6 +96,12 @@ class Ownership:
     @staticmethod
     def disconnected(cause: str) -> Disconnected:
         return Disconnected(f"the Commander has lost its connection to PostgreSQL ({cause})")
+
+    def _was_cut(self, size_bytes: int, before_bytes: int) -> bool:
+        """Pruning also shortens the file, but then to the size that SQLite knows of."""
+        with contextlib.suppress(*self._database.errors):
+            return size_bytes < before_bytes and not 0 < size_bytes == self._database.size_bytes()
+        return True
 
     def _spare(self, blobs: BlobFolder, facts: dict[str, int], *, surely: bool) -> None:
         strangers, old = set(blobs), ["history_blobs"] if facts.get("old_results") else []

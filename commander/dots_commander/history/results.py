@@ -11,7 +11,7 @@ input computes nothing. The newest chunk has the one that was last recorded or c
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -93,31 +93,35 @@ class ResultStore:
     def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
         """Returns where the next page begins, which is a chunk and a place in it, and this page."""
         if self.old and len(after) != 10:
-            after, found = self.old.listed(function, after)
-            return after or bytes(10), found
+            after, old = self.old.listed(function, after)
+            return after or bytes(10), old
         first, skipped = int.from_bytes(after[:8]) % 2**63, int.from_bytes(after[8:])
         query = "SELECT id FROM chunks WHERE function = ? AND id >= ? ORDER BY id LIMIT 512"
-        ids, found, size_bytes = self._database.column(int, query, function, first), [], 0
-        for start in range(0, len(ids), 8):
-            self.chunks.trim_cache()
-            for chunk in reversed(self.chunks.load(ids[start : start + 8])):
-                places = self._locate(function, keys := list(chunk.rows))
-                for place in range(skipped if chunk.summary.id == first else 0, len(keys)):
-                    if len(found) >= _PAGE_ROWS or size_bytes > _PAGE_BYTES:
-                        return chunk.summary.id.to_bytes(8) + place.to_bytes(2), found
-                    its = places.get(key := keys[place], ())
-                    if its and its[0].summary.id == chunk.summary.id:
-                        result, arguments = (
-                            self._recorded({key: its})[key],
-                            chunk.rows[key].arguments,
-                        )
-                        for each in (result, *result.others):
-                            size_bytes += len(each.value.data) + len(each.footprint.facts)
-                            if each.footprint.imports:
-                                each.footprint = replace(each.footprint, imports=())
-                        found.append(Listed(key, result, arguments))
-                        size_bytes += len(arguments)
+        ids = self._database.column(int, query, function, first)
+        found: list[Listed] = []
+        size_bytes = 0
+        for chunk, place, listed in self._walk(function, ids):
+            if (chunk, place) < (first, skipped):
+                continue
+            if len(found) >= _PAGE_ROWS or size_bytes > _PAGE_BYTES:
+                return chunk.to_bytes(8) + place.to_bytes(2), found
+            found.append(listed)
+            size_bytes += len(listed.arguments)
+            for each in (listed.result, *listed.result.others):
+                size_bytes += len(each.value.data) + len(each.footprint.facts)
+                if each.footprint.imports:
+                    each.footprint = replace(each.footprint, imports=())
         return ((ids[-1] + 1).to_bytes(8) + bytes(2) if len(ids) == 512 else b""), found
+
+    def _walk(self, function: str, ids: list[int]) -> Iterator[tuple[int, int, Listed]]:
+        """Yields each key with the chunk that has its latest result, and its place there."""
+        for start in range(0, len(ids), 8):
+            for chunk in reversed(self.chunks.load(ids[start : start + 8])):
+                at, places = chunk.summary.id, self._locate(function, list(chunk.rows))
+                results = self._recorded({k: x for k, x in places.items() if x[0].summary.id == at})
+                for place, (key, row) in enumerate(chunk.rows.items()):
+                    if key in results:
+                        yield at, place, Listed(key, results[key], row.arguments)
 
     def _locate(
         self, function: str, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]] = ()

@@ -15,11 +15,12 @@ from dots._protocol.control import FRESH
 from dots._protocol.messages import Checkpoint, Describe, JobInfo, Listed, Recorded
 from dots_commander.database.connection import Patience
 from dots_commander.database.errors import FILE_NAME, StorageError, cause_of, explain
-from dots_commander.history import arguments_hashes, jobs, opening, reserve
+from dots_commander.history import arguments_hashes, jobs, opening
 from dots_commander.history.checkpoints import CheckpointTable
 from dots_commander.history.imports import Imports
 from dots_commander.history.ownership import Ownership
 from dots_commander.history.reasons import ReasonNotes
+from dots_commander.history.reserve import Reserve
 from dots_commander.history.results import ResultStore
 from dots_commander.history.upkeep import Steps, Upkeep
 from dots_commander.scheduler import effects
@@ -68,7 +69,7 @@ class History:
         self._tasks: deque[tuple[Steps[Any], Callable[[Any], object]]] = deque()
         self._is_maintaining = False
         self._reuses_at = 0.0
-        self._reserve_at = float("inf") if database.on_server else 0.0
+        self.reserve = Reserve(folder, database)
 
     # Within a turn.
 
@@ -155,10 +156,6 @@ class History:
             with contextlib.suppress(OSError):
                 self._ownership.check_files()
             raise self.explain(error) from None
-        if time.monotonic() >= self._reserve_at and not self._tasks:
-            is_large = self.guarded(0, self.upkeep.size_bytes) > reserve.WORTH_BYTES
-            is_held = is_large and reserve.hold(self.folder)
-            self._reserve_at = float("inf") if is_held else time.monotonic() + 0.02
 
     def confirm(self) -> None:
         """Raises Displaced unless the history is still this Commander's. Call it often."""
@@ -191,18 +188,20 @@ class History:
         now, reuses = time.monotonic(), len(self.results.chunks.new_reuses)
         if reuses and (now >= self._reuses_at or reuses > _REUSED_CHUNKS):
             self._write_reuses()
-        if not self._tasks:
-            return False
-        steps, then = self._tasks[0]
-        outcomes: list[Any] = self.guarded([], _advance, steps, now + _SLICE_S)
-        try:
-            self.commit()
-        except StorageError as error:
-            outcomes = [error]
-        self._tasks.rotate(-1)
-        for outcome in outcomes:
-            self._tasks.pop()
-            then(outcome)
+        if self._tasks:
+            steps, then = self._tasks[0]
+            outcomes: list[Any] = self.guarded([], _advance, steps, now + _SLICE_S)
+            try:
+                self.commit()
+            except StorageError as error:
+                outcomes = [error]
+            self._tasks.rotate(-1)
+            for outcome in outcomes:
+                self._tasks.pop()
+                then(outcome)
+        if not self._tasks and time.monotonic() >= self.reserve.due_at:
+            with contextlib.suppress(*self._errors):
+                self.reserve.hold(self.upkeep.size_bytes())
         return bool(self._tasks)
 
     def complete(self, steps: Steps[T]) -> T:
@@ -229,12 +228,6 @@ class History:
         self._write_reuses()
         while self.work():
             self.confirm()
-
-    def make_room(self) -> None:
-        """Lets deleting work on a full disk."""
-        if not self.database.on_server:
-            reserve.release(self.folder)
-            self._reserve_at = 0.0
 
     def close(self) -> None:
         self.database.close()

@@ -98,6 +98,8 @@ class Upkeep:
                     by_band[band(row)] += row.size_bytes
                 yield
             self._database.set_fact("size_bytes", in_entries_bytes % 2**62)
+        if (spared_bytes := total_bytes - by_band.total()) > kept_bytes:
+            deleted.spared_bytes = spared_bytes
         # All of the older bands go, and as much of the last one as is still in excess.
         last_band, excess_bytes = math.inf, total_bytes - kept_bytes
         for each in sorted(by_band, reverse=True) if excess_bytes > 0 else ():

@@ -60,7 +60,7 @@ def test_results_are_reused_listed_and_forgotten(kept):
     assert "nothing of 'made'" in kept.control("history", "forget", "made", status=1).err
 
     deleted = kept.report("history", "forget", "make")
-    assert deleted == {"entries": 2, "size_bytes": sum(sizes), "callers": []}
+    assert (deleted["entries"], deleted["size_bytes"]) == (2, sum(sizes))
     blobs = kept.folder / ".dots" / "blobs"
     wait_until(
         lambda: all(int(path.name[32:] or "0", 16) < 500_000 for path in blobs.glob("?" * 48))
@@ -114,7 +114,7 @@ def test_a_killed_jobs_checkpoint_outlives_pruning_and_resumes(kept):
     kept.await_mark("paused")
     program.kill()
     wait_until(lambda: kept.report("jobs")[0]["state"] == "unfinished")
-    assert kept.report("history", "prune", "--max-size", "0")["entries"] == 0
+    assert "are spared" in kept.control("history", "prune", "--max-size", "0").out
     assert [each["kind"] for each in kept.report("history", "list")] == ["checkpoint"]
     assert kept.run().out == "300000\n"
     assert [len(kept.marks(f"step {n}")) for n in range(3)] == [1, 1, 1]
@@ -149,6 +149,16 @@ def test_a_crash_of_postgres_loses_nothing_that_was_joined(project, postgres):
         postgres.start()
     wait_until(lambda: not project.run("app.py", 1, 2, status=None).popen.returncode)
     assert counts(project)[:3] == [0, 1, 1]
+
+
+def test_an_embedded_commander_needs_neither_sqlalchemy_nor_the_old_formats(project):
+    project.set_up("""
+import sys
+sys.modules["sqlalchemy"] = sys.modules["dots_commander._formats"] = None
+""")
+    project.script(STEPS), project.mark("go")
+    assert [project.run().out for _ in range(2)] == ["300000\n"] * 2
+    assert not (project.folder / ".dots" / "commander.log").read_text()
 
 
 def test_a_wrong_database_or_folder_is_named(project):

@@ -84,7 +84,7 @@ def test_a_job_waits_out_a_crash_of_postgres_and_is_told_of_it(project, postgres
 
 
 @pytest.mark.parametrize(
-    "order", ["DROP SCHEMA dots CASCADE", "TRUNCATE dots.meta, dots.history_blobs"]
+    "order", ["DROP SCHEMA dots CASCADE", "TRUNCATE dots.meta, dots.chunk_blobs"]
 )
 def test_an_emptied_database_costs_no_blob(project, postgres, order):
     commander = project.commander("--db", url := postgres.new_url(), "--slots", 1)

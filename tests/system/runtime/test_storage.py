@@ -1,6 +1,7 @@
 """A damaged, foreign or full state folder."""
 
 import sqlite3
+import subprocess
 
 import pytest
 
@@ -85,6 +86,40 @@ def test_a_full_disk_is_an_error_and_every_joined_result_is_kept(project, size):
     assert "free some disk space" in full.err
     project.run()
     assert all(len(project.marks(f"made {n}")) == 1 for n in full.out.split()) and full.out
+
+
+@pytest.fixture
+def small_disk(project):
+    (folder := project.folder / ".dots").mkdir()
+    subprocess.run(["mount", "-t", "tmpfs", "-o", "size=48m,mode=700", "none", folder], check=True)
+    yield folder
+    subprocess.run(["umount", "-l", folder], check=True)
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("size", [1000, 100_000])
+@pytest.mark.parametrize("standing", [False, True])
+def test_forgetting_and_pruning_work_on_a_full_disk(project, small_disk, standing, size):
+    if standing:
+        project.commander("--slots", 2)
+    project.script(f"""
+        @dots.fork
+        def small(n):
+            return bytes(50_000)
+        @dots.fork
+        def pad(n):
+            return bytes({size})
+        dots.join([small(n) for n in range(30)])
+        for _ in pad.map(range(int(sys.argv[1]))):
+            pass
+    """)
+    project.run("app.py", 0)
+    assert "free some disk space" in project.run("app.py", 10**6, status=1).err
+    with pytest.raises(OSError), (small_disk / "rest").open("wb") as file:
+        file.write(bytes(50 * 2**20))
+    assert project.report("history", "prune", "--max-size", "0")["spared_bytes"]
+    assert project.report("history", "forget", "pad")["entries"]
+    assert "reused 30 results" in project.run("app.py", 10).err
 
 
 @pytest.mark.slow

@@ -137,6 +137,11 @@ def _report(deleted: Deleted, as_json: bool) -> None:
     if deleted.callers:
         names = as_text(parts.in_words(deleted.callers))
         click.echo(f"That includes those of {names}, which may have called it.")
+    if deleted.spared_bytes:
+        click.echo(
+            f"{sizes.shown(deleted.spared_bytes)} of stored values and of unfinished jobs' work "
+            "are spared; `dots-commander history forget FUNCTION` deletes those too."
+        )
 
 
 @history.command()
