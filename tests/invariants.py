@@ -23,7 +23,7 @@ def check(state):
 
 def _live(state, owner):
     if hasattr(owner, "call"):
-        return owner.job.threads.get(owner.call.uid) is owner and _live(state, owner.job)
+        return owner.job.threads.get(owner.uid) is owner and _live(state, owner.job)
     return state.jobs.get(owner.info.id) is owner
 
 
@@ -57,7 +57,7 @@ def _check_worker(state, worker):
     for slot in worker.slots:
         assert state.slots[slot.id] is slot
         assert slot.busy == slot.kept * (slot.active or bool(slot.unstarted))
-        assert all(each.call.cores == slot.cores for each in slot.threads.values())
+        assert all(each.template.cores == slot.cores for each in slot.threads.values())
         assert slot.unstarted.keys() <= slot.threads.keys()
         assert slot.threads.keys().isdisjoint(slot.dying)
         assert all(each.slot is slot and _live(state, each) for each in slot.threads.values())
@@ -70,7 +70,7 @@ def _check_worker(state, worker):
         for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
             if slot.job in (job, None) and placement.serves(worker, job):
                 waiting = filter(None, map(placement.front, job.queues.values()))
-                suited = [each for each in waiting if not slot.job or slot.cores == each.call.cores]
+                suited = [each for each in waiting if not slot.job or slot.cores == each.template.cores]
                 assert not any(needs.fits(worker, each) for each in suited), "a slot idles"
     total = dict(worker.info.resources)
     for name, free in worker.free.items():

@@ -11,9 +11,9 @@ from dots._api.forking import plain_parts
 from dots._calls.context import exited
 from dots._calls.forking import fork_call
 from dots._calls.futures import Settling, as_future
-from dots._calls.keying import function_name
+from dots._calls.callees import function_name
 from dots._calls.options import Choices, Options
-from dots._calls.session import Fork
+from dots._calls.session import CallFrame
 from dots._os.locks import new_lock
 from dots._program.clusters import current_parent, current_session
 
@@ -93,7 +93,7 @@ class Executor(concurrent.futures.Executor):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.shutdown(cancel_futures=kind is KeyboardInterrupt)
 
-    def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> Fork:
+    def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> CallFrame:
         parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
         if not self._start:
             return fork_call(parent, plain, options, args, kwargs)

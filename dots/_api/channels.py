@@ -2,6 +2,7 @@
 
 from typing import Generic, TypeVar
 
+from dots._calls.inline import forking as inline
 from dots._errors import DotsError
 from dots._program.clusters import current_parent, current_session
 from dots._protocol import limits
@@ -69,7 +70,7 @@ class Channel(Generic[T]):
         parent = current_parent()
         session = parent.session
         parent.marked |= self._affects_result
-        topic, read = session.listen(self._name), parent.part(_Read)
+        topic, read = session.listen(self._name), inline.part(parent, _Read)
         if read.get(self._name) == topic.count:
             return []
         with session.lock:

@@ -20,11 +20,11 @@ from typing import (
 
 from dots._api.progress import Progress
 from dots._api.thread import Thread
-from dots._calls import dataflow
+from dots._calls import waiting
 from dots._calls.checkpoints import call_locally
 from dots._calls.forking import fork_call
-from dots._calls.inline import fork as fork_within
-from dots._calls.mapping import Mapping, size_of
+from dots._calls.inline.forking import fork as fork_within
+from dots._calls.mapping import MapWindow, size_of
 from dots._calls.options import Choices, Options
 from dots._errors import ThreadMisuse
 from dots._program.clusters import current_parent, forking_parent
@@ -102,12 +102,14 @@ class Function(Generic[P, T]):
     ) -> Thread[R]: ...
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Thread[Any]:
-        try:  # As `dataflow.fork_any` does, whose call would be a tenth of an inline fork's cost.
-            child = fork_within(self, args, kwargs) or fork_call(
-                forking_parent(), self.__wrapped__, self._options, args, kwargs
+        try:  # As `waiting.fork_any` does, whose call would be a tenth of an inline fork's cost.
+            child = fork_within(self, args, kwargs) or (
+                waiting.fork(forking_parent(), self, args, kwargs)
+                if Thread in map(type, args)
+                else fork_call(forking_parent(), self.__wrapped__, self._options, args, kwargs)
             )
         except ThreadMisuse as error:
-            child = dataflow.fork(forking_parent(), self, args, kwargs, error)
+            child = waiting.fork(forking_parent(), self, args, kwargs, error)
         thread = _new(Thread)  # So would its `__init__`.
         thread._fork = child
         return thread
@@ -174,9 +176,10 @@ class Function(Generic[P, T]):
         self, items: Iterable[Any], lenient: bool, *, progress: bool, star: bool
     ) -> Iterator[T | Exception]:
         bar = Progress(size_of(items) or None) if progress else None
-        mapping = Mapping(self, items, forking_parent, bar, return_exceptions=lenient, star=star)
+        watch = bar.watch if bar else None
+        window = MapWindow(self, items, forking_parent, watch, return_exceptions=lenient, star=star)
         with bar.shown() if bar else contextlib.nullcontext():
-            yield from mapping.results()
+            yield from window.results()
 
     def _dots_key(self) -> tuple[object, ...]:
         # A parent's result may rest on these: a new version of a child is a new parent.
@@ -246,8 +249,8 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
             It may be `math.inf`.
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
         ignore_env: Glob patterns of environment variables whose changes do not count.
-        inline: False makes each fork a thread of the cluster, however quick. Otherwise the forks
-            that a thread makes of a quick function may run within it, for a few microseconds each.
+        inline: False makes each fork a thread of the cluster, however quick. Otherwise a quick
+            function's calls run in chunks, or within the thread that forks them.
     """
     if function is not None:
         return as_function(function, choices)

@@ -6,11 +6,12 @@ from typing import Any, Generic, Literal, TypeVar, overload
 
 from dots._api.progress import Progress
 from dots._api.thread import Thread, child_of
-from dots._calls import inline, joining
-from dots._calls.inline import join as join_inline
-from dots._calls.inline import join_all
-from dots._calls.session import Fork
-from dots._calls.stacks import Local
+from dots._calls import joining
+from dots._calls.inline import forking as inline
+from dots._calls.inline.forking import join as join_inline
+from dots._calls.inline.forking import join_all
+from dots._calls.session import CallFrame
+from dots._calls.inline.stacks import InlineFrame
 from dots._frames.waits import AnyOf
 
 K = TypeVar("K")
@@ -25,7 +26,7 @@ class Group(Generic[T]):
     __module__ = "dots"
 
     def __init__(self, threads: Iterable[Thread[T]] = ()) -> None:
-        self._any: AnyOf[Fork, Thread[T]] = AnyOf()
+        self._any: AnyOf[CallFrame, Thread[T]] = AnyOf()
         for thread in threads:
             self.add(thread)
 
@@ -132,7 +133,7 @@ def join(
     if timeout is None and not (progress or return_exceptions):
         if (kind := type(threads)) is Thread:
             child = threads._fork
-            return join_inline(child) if type(child) is Local else inline.join_one(child)
+            return join_inline(child) if type(child) is InlineFrame else inline.join_one(child)
         if kind is list and _are_threads(map(type, threads)):
             return join_all(list(map(child_of, threads)))
         if kind is tuple and _are_threads(map(type, threads)):
@@ -150,14 +151,14 @@ def join(
     children = _children_of(given, "dots.join takes a list of")
     bar = Progress(len(children)) if progress else None
     for each in children if bar else ():
-        bar.watch(inline.as_fork(each))  # type: ignore[union-attr]
+        bar.watch(inline.as_thread(each))  # type: ignore[union-attr]
     with bar.shown() if bar else contextlib.nullcontext():
         if return_exceptions:
-            results = joining.join_leniently(list(map(inline.as_fork, children)), deadline)
+            results = joining.join_leniently(list(map(inline.as_thread, children)), deadline)
         elif deadline is None:
             results = join_all(children)
         else:
-            results = joining.join_all(list(map(inline.as_fork, children)), deadline)
+            results = joining.join_all(list(map(inline.as_thread, children)), deadline)
     if named:
         return dict(zip(threads, results, strict=True))
     return results[0] if one else tuple(results) if isinstance(threads, tuple) else results
@@ -191,11 +192,11 @@ def cancel(threads: Thread[Any] | Group[Any] | Iterable[Thread[Any]]) -> None:
     inline.cancel(_children_of(chosen, "dots.cancel takes"))
 
 
-def _forks_of(threads: Sequence[Any], rule: str) -> list[Fork]:
-    return list(map(inline.as_fork, _children_of(threads, rule)))
+def _forks_of(threads: Sequence[Any], rule: str) -> list[CallFrame]:
+    return list(map(inline.as_thread, _children_of(threads, rule)))
 
 
-def _children_of(threads: Sequence[Any], rule: str) -> list[inline.Child]:
+def _children_of(threads: Sequence[Any], rule: str) -> list[inline.AnyFrame]:
     for thread in threads:
         if type(thread) is not Thread:
             raise TypeError(

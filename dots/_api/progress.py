@@ -1,15 +1,13 @@
 """A progress bar over threads, for a terminal or a notebook."""
 
 import contextlib
-import operator
 import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
 from datetime import timedelta
 
-from dots._calls.batches import Tally
-from dots._calls.session import Fork
+from dots._calls.session import CallFrame
 
 _REFRESH_S = 0.2
 _WIDTH = 30
@@ -20,17 +18,12 @@ class Progress:
         self.total = total
         self._name = "threads"
         self._ran = self._replayed = self._failed = 0
-        self._batched = Tally(0, 0, 0)  # Another OS thread counts these.
         self._started_at = time.monotonic()
 
-    def watch(self, fork: Fork) -> None:
+    def watch(self, fork: CallFrame) -> None:
         self._name = fork.function.rpartition(".")[2]
         with fork.parent.session.lock:
             fork.watch(self._count)
-
-    def add(self, function: str, tally: Tally) -> None:
-        self._name = function.rpartition(".")[2]
-        self._batched = Tally(*map(operator.add, self._batched, tally))
 
     @contextlib.contextmanager
     def shown(self) -> Iterator[None]:
@@ -50,7 +43,7 @@ class Progress:
                 drawer.join()
                 draw()
 
-    def _count(self, fork: Fork) -> None:
+    def _count(self, fork: CallFrame) -> None:
         assert fork.outcome is not None
         if fork.outcome.ending:
             self._failed += 1
@@ -61,8 +54,7 @@ class Progress:
 
     def _line(self) -> list[tuple[str, str]]:
         """Pieces of text with their colours."""
-        own = self._ran, self._replayed, self._failed
-        ran, replayed, failed = map(operator.add, self._batched, own)
+        ran, replayed, failed = self._ran, self._replayed, self._failed
         done, seconds = ran + replayed + failed, time.monotonic() - self._started_at
         text = f"{done:,}" + (f"/{self.total:,}" if self.total is not None else "")
         text += f", {replayed:,} reused" * bool(replayed)

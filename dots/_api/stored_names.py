@@ -5,7 +5,7 @@ import types
 from typing import Any
 
 from dots._api.files import _shipped, _shipped_file
-from dots._calls.keying import _apply
+from dots._calls.signatures import _apply
 from dots._calls.options import Options
 from dots._values.puts import _unpack_put
 

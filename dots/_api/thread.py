@@ -4,11 +4,10 @@ import operator
 from collections.abc import Callable, Generator
 from typing import Any, Generic, NoReturn, TypeVar
 
-from dots._calls.dataflow import Handle
 from dots._calls.futures import as_future
-from dots._calls.inline import Child, as_fork, is_done, is_waiting
-from dots._calls.session import Fork
-from dots._calls.stacks import Local
+from dots._calls.inline.forking import AnyFrame, as_thread, is_done, is_waiting
+from dots._calls.session import CallFrame, Handle
+from dots._calls.inline.stacks import InlineFrame
 from dots._errors import ThreadMisuse
 
 T_co = TypeVar("T_co", covariant=True)
@@ -20,7 +19,7 @@ class Thread(Handle, Generic[T_co]):
     __module__ = "dots"
     __slots__ = ()
 
-    def __init__(self, fork: Child) -> None:
+    def __init__(self, fork: AnyFrame) -> None:
         self._fork = fork
 
     def done(self) -> bool:
@@ -29,8 +28,8 @@ class Thread(Handle, Generic[T_co]):
 
     def __repr__(self) -> str:
         child = self._fork
-        inline = isinstance(child, Local) and not is_waiting(child)
-        outcome = as_fork(child).outcome if inline else getattr(child, "outcome", None)
+        inline = isinstance(child, InlineFrame) and not is_waiting(child)
+        outcome = as_thread(child).outcome if inline else getattr(child, "outcome", None)
         state = outcome.ending.name.lower() if outcome else "unfinished"
         return f"<dots.Thread {self._fork.function}, {state}; dots.join(thread) gives its result>"
 
@@ -68,12 +67,12 @@ class Thread(Handle, Generic[T_co]):
 
 
 # Functions, since an attribute without an underscore would be part of the public surface.
-child_of: Callable[[Thread[Any]], Child] = operator.attrgetter("_fork")
+child_of: Callable[[Thread[Any]], AnyFrame] = operator.attrgetter("_fork")
 
 
-def fork_of(thread: Thread[Any]) -> Fork:
+def fork_of(thread: Thread[Any]) -> CallFrame:
     """An inline frame becomes a thread of the cluster."""
-    return as_fork(child_of(thread))
+    return as_thread(child_of(thread))
 
 
 _ARITHMETIC = "add sub mul matmul truediv floordiv mod divmod pow lshift rshift and or xor"

@@ -8,8 +8,12 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from dots._blobs.pins import Pin
-from dots._calls import context, dataflow, projects, unjoined
-from dots._calls.keying import as_plain, function_name, key_call
+from dots._calls import context, projects, unjoined, waiting
+from dots._calls.callees import function_name
+from dots._calls.inline import forking as inline
+from dots._calls.keying import key_call
+from dots._calls.signatures import as_plain
+from dots._frames.frames import below
 from dots._calls.options import Options
 from dots._calls.session import Caller, LocalCall
 from dots._code.loaded import generator_states, set_generator_states
@@ -92,7 +96,7 @@ class Scope:
         if parent.session.serial:
             self._saved_at = time.monotonic()
             return True
-        if not dataflow.finish_waiting(parent):
+        if not waiting.finish_waiting(parent):
             return False
         parent.session.vouch_for(parent)
         children, pins = unjoined.gather(parent, self._local)
@@ -258,8 +262,9 @@ def scope_of(parent: Caller) -> Scope:
     if isinstance(local := context.local_call.get(), _Local):
         local.scope = local.scope or local.make(parent)
         return local.scope
-    if (own := parent.part(Own)).scope is None:
-        own.scope, parent.stateful = Scope(parent, parent.address, parent.reach()), True
+    if (own := inline.part(parent, Own)).scope is None:
+        own.scope, parent.stateful = Scope(parent, parent.present_address(), parent.reach()), True
+        inline.at_success(own.scope.discard)  # The Commander does that for a thread.
     return own.scope
 
 
@@ -277,8 +282,8 @@ def call_locally(
             return Scope(parent, parent.address)
         bare, given = as_plain(function, args)
         keyed = key_call(parent, function_name(function, parent), bare, options, given, kwargs)
-        address, reach = keyed.address(), keyed.pattern.code.reach
-        address = address if options.checkpoint else parent.below(address, "local")
+        address, reach = keyed.call.address(keyed.callee.template), keyed.callee.code.reach
+        address = address if options.checkpoint else below(parent.present_address(), address, "local")
         parent.session.describe(address, reach.parts, options.version)
         return Scope(parent, address, reach, local)
 

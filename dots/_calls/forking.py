@@ -1,49 +1,36 @@
-"""Turns a function and its arguments into a call, and forks it."""
+"""Turns a function and its arguments into a frame, and sends that frame's call."""
 
 import contextlib
 import os
 import pickle
-import time
+import sys
 import types
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import Any
 
 from msgspec.structs import replace
-from xxhash import xxh3_128_digest
 
 from dots._calls import context
-from dots._calls.keying import (
-    Keyed,
-    Pattern,
-    as_given,
-    as_plain,
-    function_name,
-    key_call,
-    unpicklable,
-)
+from dots._calls.callees import Callee, callee_of, function_name
+from dots._calls.keyers import SMALL_BYTES, are_small, unpicklable
+from dots._calls.keying import KeyedCall, key_call
 from dots._calls.options import Options
-from dots._calls.session import Caller, Fork, LocalCall, Origin, OsWaiter, Session
+from dots._calls.session import Caller, CallFrame, OsWaiter
+from dots._calls.signatures import as_plain
 from dots._errors import DotsError
 from dots._frames.waits import AllOf
-from dots._keys import seeds, sketches
+from dots._keys import plain_data
 from dots._keys.data import ATOMS, digest, plain
-from dots._os.variables import Changes
-from dots._protocol.messages import Call, GangRank, Value
+from dots._protocol import limits
+from dots._protocol.messages import Call, GangRank, Template
 from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
+FRAME_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _REUSE_S = 3.0
-_OFTEN = 64  # After this many forks, their code no longer rides with each.
-_FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 _OUTLINED_BYTES = 512
-_SLOW_CHECK_S = 0.005
-_SLOW_CHECKS = 16
-
-
-# The variables and the local call. Equal calls in other environments are other threads, with their
-# own footprints.
-Surroundings = tuple[Changes, LocalCall | None]
 
 
 def fork_call(
@@ -54,21 +41,45 @@ def fork_call(
     kwargs: dict[str, Any],
     gang_rank: GangRank | None = None,
     name: str | None = None,
-) -> Fork:
-    session = parent.session
-    if session.serial:
+) -> CallFrame:
+    if parent.session.serial:
         name = name or function_name(function, parent)
-        return session.call_plainly(parent, name, function, options, args, kwargs)
+        return parent.session.call_plainly(parent, name, function, options, args, kwargs)
     get_ready(parent, may_wait=not gang_rank)  # Half a gang cannot finish.
-    fork = prepare(parent, function, options, args, kwargs, name)[1]
-    if fork.call and fork.outcome is None:
-        fork.call.gang_rank = gang_rank
-        send(fork)
-    return fork
+    frame = prepare(parent, function, options, args, kwargs, name)[1]
+    if gang_rank and frame.call:
+        frame.call.gang_rank, frame.template = gang_rank, replace(frame.template, chunkable=False)
+    if frame.outcome is None:
+        send(frame)
+    return frame
+
+
+def fork_small_calls(
+    parent: Caller, function: Callable[..., Any], options: Options, calls: list[tuple[Any, ...]]
+) -> list[CallFrame] | None:
+    """Forks them all after one check of the globals. None unless they are all of the usual kind."""
+    values = list(chain.from_iterable(calls))
+    if type(function) is not types.FunctionType or not ATOMS.issuperset(map(type, values)):
+        return None
+    get_ready(parent)
+    callee = callee_of(parent, (function,), options, None)
+    template, count = callee.template_for(parent), callee.count
+    usual = template.recordable and {count}.issuperset(map(len, calls)) and not parent.restored
+    if not usual or max(map(sys.getsizeof, values), default=0) * count >= SMALL_BYTES:
+        return None
+    pins, provenance, keyed = callee.code.packed, callee.provenance, callee.keyer.small_call
+    frames = [
+        CallFrame(parent, template, x, pins, FRAME_BYTES + len(x.arguments), provenance=provenance)
+        for x in map(keyed, calls)
+    ]
+    with parent.session.lock:
+        parent.session.client.fork_all(frames)
+    return frames
 
 
 def get_ready(parent: Caller, *, may_wait: bool = True) -> None:
-    if may_wait and parent.forks_too_fast():
+    """Waits until the parent's backlog has room, and its globals are its own."""
+    if may_wait and parent.backlog_bytes >= limits.BACKLOG_BYTES:
         _throttle(parent)
     if parent.borrowed:
         parent.session.reclaim_globals(parent)
@@ -81,144 +92,94 @@ def prepare(
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     name: str | None = None,
-) -> tuple[Keyed, Fork]:
-    """The fork is yet to be sent, unless it has an outcome."""
-    session = parent.session
+) -> tuple[Callee | None, CallFrame]:
+    """The frame is yet to be sent, unless it has an outcome. With files, there is no callee."""
     if type(function) is not types.FunctionType:
         name = name or function_name(function, parent)
         function, args = as_plain(function, args)
-    stored_bytes = session.store.new_bytes
+    elif not kwargs and are_small(args):
+        callee = callee_of(parent, (function,), options, name)
+        if callee.count == len(args):
+            call = callee.keyer.small_call(args)
+            return callee, frame_of(parent, callee, callee.template_for(parent), call)
+    stored_bytes = parent.session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
-    announce(parent, keyed.pattern)
-    surroundings = parent.variables(), context.local_call.get()
-    fork = draft(parent, keyed, surroundings, args, kwargs)
+    callee, call, template = keyed.callee, keyed.call, keyed.callee.template_for(parent)
+    if keyed.per_context:
+        template = replace(template, recordable=False, for_checkpoint=parent.saves_footprint())
     if keyed.arguments is None:
-        return keyed, fork
-    call, origin = fork.call, fork.origin
-    assert call is not None
-    origin.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
-    if keyed.copies_files and call.shared and (reused := _reuse(parent, call, fork.pins, origin)):
-        return keyed, reused
+        call.arguments = pickle.dumps((args, kwargs), 5)
+        return callee, frame_of(parent, callee, template, call)
+    frame = frame_of(parent, callee, template, call)
+    frame.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
+    if keyed.copies_files and template.recordable and (reused := _reuse(frame, call)):
+        return None, reused
     puts: dict[int, Put] = {}
     packed = _pack(parent, keyed, args, kwargs, puts)
-    call.arguments, fork.pins = packed.value, (fork.pins, packed, puts)
-    if call.shared and not call.kept_arguments():
+    call.arguments, call.blobs = packed.value.data, packed.value.blobs
+    frame.pins = frame.pins, packed, puts
+    if template.recordable and (call.blobs or len(call.arguments) > limits.KEPT_ARGUMENT_BYTES):
         call.outline = _outline(parent, keyed)
-    disk_bytes = session.store.new_bytes - stored_bytes
-    fork.weight_bytes += len(call.arguments.data) + disk_bytes // _DISK_PER_MEMORY
-    return keyed, fork
+    disk_bytes = parent.session.store.new_bytes - stored_bytes
+    frame.weight_bytes += len(call.arguments) + disk_bytes // _DISK_PER_MEMORY
+    return None if keyed.has_files else callee, frame
 
 
-def announce(parent: Caller, pattern: Pattern) -> None:
-    """Does what is due when a function is forked. It may wait for the Commander."""
-    session, code, call = parent.session, pattern.code, pattern.call
-    reach = code.reach
-    if reach.global_generator and not reach.seeds and (own := parent.reach()) and own.seeds:
-        session.warn(seeds.lost_seed(parent.address.function, call.function))
-    if call.shared and call.recipe not in session.described:
-        session.describe(call.address(), reach.parts, pattern.options.version, sparingly=True)
-    code.forks += 1
-    if code.forks == _OFTEN and session.is_connected():
-        session.packer.set_apart(code)
-    elif code.forks == _SLOW_CHECKS and reach.watch.contents:
-        _warn_of_large_globals(session, pattern)
+def frame_of(parent: Caller, callee: Callee, template: Template, call: Call) -> CallFrame:
+    weight_bytes = FRAME_BYTES + len(template.code.data) + len(call.arguments)
+    frame = CallFrame(parent, template, call, callee.code.packed, weight_bytes)
+    frame.provenance, frame.local_call = callee.provenance, context.local_call.get()
+    return frame
 
 
-def draft(
-    parent: Caller,
-    keyed: Keyed,
-    surroundings: Surroundings,
-    args: tuple[Any, ...],
-    kwargs: dict[str, Any],
-) -> Fork:
-    """It waits for nothing. Only arguments that plain pickle will do for are packed."""
-    pattern = keyed.pattern
-    call, code, options = replace(pattern.call), pattern.code, pattern.options
-    call.key = call.scope = keyed.key
-    call.lineage, call.former, call.code = keyed.lineage, keyed.former, code.packed.value
-    call.parameters, call.checksums, call.files = keyed.parameters, keyed.checksums, keyed.files
-    call.sketch = keyed.sketch or keyed.key
-    if keyed.arguments is None:
-        call.arguments = Value(pickle.dumps((args, kwargs), 5))
-    call.variables, local = surroundings
-    if keyed.per_context or not call.shared:
-        call.shared, call.for_checkpoint = False, parent.saves_footprint()
-    uid = call.key + code.folder + options.encoded
-    call.uid = xxh3_128_digest(uid + plain(call.variables) if call.variables else uid)
-    reach = code.reach
-    origin = Origin(pattern.function, options, (args, kwargs), reach.individuals, local, reach)
-    return Fork(parent, call, code.packed, _weight_bytes(call), origin)
+def send(frame: CallFrame) -> None:
+    """Makes the frame a child of the call that is running, and submits it."""
+    parent = frame.parent
+    client = parent.session.client
+    with parent.session.lock:
+        client.hold(frame)
+        parent.adopt(frame)
+        if not frame.template.recordable:
+            parent.name_unrecorded(frame, parent.present_address())
+        client.submit(frame)
 
 
-def draft_plain(
-    parent: Caller, pattern: Pattern, surroundings: Surroundings, values: tuple[Any, ...]
-) -> Fork:
-    return draft(parent, pattern.key_plain(values), surroundings, values, {})
+def pack_arguments(
+    parent: Caller, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Packed:
+    reach, store = callee.code.reach, parent.session.store
+    pickler = Pickler(store, shares_files=reach.shares_files, individuals=lambda: reach.individuals)
+    with _explaining(callee):
+        return pickler.pack((args, kwargs))
 
 
-def send(fork: Fork) -> None:
-    session = fork.parent.session
-    with session.lock:
-        session.client.fork(fork)
-
-
-def start(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork:
-    send(fork := Fork(parent, call, pins, _weight_bytes(call), origin))
-    return fork
-
-
-def _weight_bytes(call: Call) -> int:
-    return _FORK_BYTES + len(call.code.data) + len(call.arguments.data)
-
-
-def _warn_of_large_globals(session: Session, pattern: Pattern) -> None:
-    reach, costs = pattern.code.reach, []
-    for contents in reach.watch.contents:
-        started_at = time.thread_time()
-        contents.unchanged()
-        costs.append((time.thread_time() - started_at, contents.value))
-    if (seconds := sum(cost for cost, _ in costs)) > _SLOW_CHECK_S:
-        largest = max(costs, key=lambda pair: pair[0])[1]
-        names = [each.name for each in reach.bindings.values() if each.value is largest]
-        what = f"`{names[0]}`" if names and isinstance(names[0], str) else "its data"
-        session.notify(
-            f"each fork of {pattern.call.function} spends {1000 * seconds:.0f} ms to see whether "
-            f"{what} has changed; pass that as an argument, through dots.put"
-        )
-
-
-def _reuse(parent: Caller, call: Call, pins: object, origin: Origin) -> Fork | None:
+def _reuse(frame: CallFrame, call: Call) -> CallFrame | None:
     """Asks for the recorded result first, so that files are copied only for a thread that runs."""
-    session = parent.session
+    parent, session = frame.parent, frame.parent.session
     if not session.reuses_first or call.key in parent.restored:
         return None
-    trial = replace(call, uid=digest(call.uid), retries=0, reuse_only=True)
-    fork, waiter = start(parent, trial, pins, origin), OsWaiter(parent)
+    trial, waiter = replace(frame, in_checkpoints=False), OsWaiter(parent)
+    trial.template = replace(frame.template, retries=0)
+    trial.call = replace(call, name=digest(call.key), reuse_only=True)
+    send(trial)
     with session.lock:
-        fork.in_checkpoints = False
-        AllOf([fork], waiter)
+        AllOf([trial], waiter)
     try:
         session.reuses_first = session.wait(waiter, _REUSE_S)  # If not, the slots are all busy.
     finally:
         with session.lock:
-            session.client.cancel([fork])
-    return fork if fork.outcome and not fork.outcome.ending else None
+            session.client.cancel([trial])
+    return trial if trial.outcome and not trial.outcome.ending else None
 
 
 def _throttle(parent: Caller) -> None:
     waiter = OsWaiter(parent)
     with parent.session.lock:
         parent.check()
-        if not parent.forks_too_fast():
+        if parent.backlog_bytes < limits.BACKLOG_BYTES:
             return
         parent.throttle(waiter)
     parent.session.wait(waiter, None)
-
-
-def given_arguments(origin: Origin) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    """For messages."""
-    args, kwargs = origin.shown
-    return as_given(origin.function, args), kwargs
 
 
 class _Outline(str):
@@ -236,69 +197,55 @@ class _Outline(str):
         return value if small else cls(kind.__name__)
 
 
-def _outline(parent: Caller, keyed: Keyed) -> bytes:
+def _outline(parent: Caller, keyed: KeyedCall) -> bytes:
     """The small arguments, a name for each other one, and what shows the code to be the same."""
     named: dict[str, object] = {}
     for name, (value, encoded, _, _, size_bytes) in zip(
         keyed.parameters, keyed.arguments or (), strict=False
     ):
+        may_hold_files = keyed.has_files and plain_data.is_fixed((value,)) is None
         if isinstance(value, os.PathLike):
             value = os.fspath(value)
-        elif type(value) is Put or size_bytes > _OUTLINED_BYTES or not _is_light(value, keyed):
+        elif type(value) is Put or size_bytes > _OUTLINED_BYTES or may_hold_files:
             kind = "put value" if type(value) is Put else type(value).__name__
             value = f"<{kind} {encoded.hex()[:8]}>"
         named[name] = value
-    roots = keyed.pattern.code.reach.roots[1:]
     with contextlib.suppress(Exception):
-        outline = (), named, keyed.pattern.call.recipe, roots
+        outline = (), named, keyed.callee.template.recipe, keyed.callee.code.reach.roots[1:]
         return Pickler(parent.session.store).pack(outline, 2**62).value.data
     return b""
 
 
-def _is_light(value: object, keyed: Keyed) -> bool:
-    """Whether it surely holds no file to copy."""
-    return not keyed.has_files or sketches.is_fixed((value,)) is not None
-
-
 def _pack(
     parent: Caller,
-    keyed: Keyed,
+    keyed: KeyedCall,
     args: tuple[Any, ...],
     kwargs: dict[str, Any],
     puts: dict[int, Put],
 ) -> Packed:
     """A large argument is put by itself, so that forks which repeat it share one copy."""
-    session, reach = parent.session, keyed.pattern.code.reach
-    store, shares_files = session.store, reach.shares_files
+    session, callee = parent.session, keyed.callee
+    store, shares_files = session.store, callee.code.reach.shares_files
     for value, encoded, code, large, _ in keyed.arguments or ():
         if large:
-            name = encoded + (keyed.pattern.code.id if code else b"") + plain(list(map(id, code)))
+            name = encoded + (callee.code.id if code else b"") + plain(list(map(id, code)))
             put = session.puts.get(name)
             if put is None:
-                with _explaining(keyed.pattern):
+                with _explaining(callee):
                     alone = Pickler(store, shares_files=shares_files).pack(value)
                 put = session.puts[name] = Put(alone, encoded, code, store)
             puts[id(value)] = put
     if puts:
         args = tuple(puts.get(id(each), each) for each in args)
         kwargs = {name: puts.get(id(each), each) for name, each in kwargs.items()}
-    return pack_arguments(parent, keyed.pattern, args, kwargs)
-
-
-def pack_arguments(
-    parent: Caller, pattern: Pattern, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> Packed:
-    reach, store = pattern.code.reach, parent.session.store
-    pickler = Pickler(store, shares_files=reach.shares_files, individuals=lambda: reach.individuals)
-    with _explaining(pattern):
-        return pickler.pack((args, kwargs))
+    return pack_arguments(parent, callee, args, kwargs)
 
 
 @contextlib.contextmanager
-def _explaining(pattern: Pattern) -> Iterator[None]:
+def _explaining(callee: Callee) -> Iterator[None]:
     try:
         yield
     except DotsError:
         raise
     except Exception as error:
-        raise unpicklable(pattern.call.function, error) from None
+        raise unpicklable(callee.template.function, error) from None

@@ -6,7 +6,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from dots._calls.joining import cancel, result, take_any, wait_for_all
-from dots._calls.session import Caller, Fork
+from dots._calls.session import Caller, CallFrame
 from dots._errors import Cancelled
 from dots._frames.waits import AnyOf
 
@@ -20,10 +20,10 @@ class _Resolver:
     """
 
     def __init__(self) -> None:
-        self._group: AnyOf[Fork, list[Future[Any]]] = AnyOf()
+        self._group: AnyOf[CallFrame, list[Future[Any]]] = AnyOf()
         self._joining = False
 
-    def add(self, fork: Fork, future: Future[Any]) -> None:
+    def add(self, fork: CallFrame, future: Future[Any]) -> None:
         """Call under the session's lock."""
         self._group.add(fork, []).append(future)
         if not self._joining:
@@ -50,7 +50,7 @@ class _Resolver:
                 _resolve(future, fork)
 
 
-def _resolve(future: Future[Any], fork: Fork) -> None:
+def _resolve(future: Future[Any], fork: CallFrame) -> None:
     if future.set_running_or_notify_cancel():
         try:
             wait_for_all([fork] if fork.outcome is None else [], None)
@@ -86,7 +86,7 @@ class Settling(Future[T]):
             self._settled.set()
 
 
-def as_future(fork: Fork, future: Future[T] | None = None) -> Future[T]:
+def as_future(fork: CallFrame, future: Future[T] | None = None) -> Future[T]:
     """Cancelling the future cancels the thread, even if it is running."""
     parent = fork.parent
 

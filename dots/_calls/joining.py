@@ -1,5 +1,6 @@
 """Waits for forks, and turns their outcomes into results and exceptions."""
 
+import pickle
 import threading
 import time
 import warnings
@@ -8,13 +9,13 @@ from typing import Any, TypeVar, cast
 
 from dots._calls import context, unjoined
 from dots._calls.awaited import Awaited
-from dots._calls.forking import given_arguments
-from dots._calls.session import Caller, Fork, OsWaiter
+from dots._calls.signatures import as_given
+from dots._calls.session import Caller, CallFrame, OsWaiter
 from dots._errors import ReuseWarning
 from dots._footprints import former
 from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
-from dots._protocol.messages import Ending, Outcome
+from dots._protocol.messages import NOTHING, Ending, Outcome
 from dots._values import failures
 from dots._values.pickling import unpack, unreadable
 
@@ -29,7 +30,7 @@ def deadline_in(timeout: float | None) -> float | None:
     return None if timeout is None else time.monotonic() + timeout
 
 
-def join_all(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
+def join_all(forks: Sequence[CallFrame], deadline: float | None) -> list[Any]:
     wait_for_all(forks, deadline)
     results = []
     try:
@@ -45,7 +46,7 @@ def join_all(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
     return results
 
 
-def join_leniently(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
+def join_leniently(forks: Sequence[CallFrame], deadline: float | None) -> list[Any]:
     """Gives each one's exception in place of its result."""
     results: list[Any] = []
     awaited = forks[0].parent.session.awaited if len(forks) >= _MANY else Awaited()
@@ -59,7 +60,7 @@ def join_leniently(forks: Sequence[Fork], deadline: float | None) -> list[Any]:
     return results
 
 
-def wait_for_all(forks: Sequence[Fork], deadline: float | None, *, reporting: bool = True) -> None:
+def wait_for_all(forks: Sequence[CallFrame], deadline: float | None, *, reporting: bool = True) -> None:
     """Or for one to fail. Meanwhile the user hears of other children that fail, if `reporting`."""
     if not forks:
         return
@@ -70,7 +71,7 @@ def wait_for_all(forks: Sequence[Fork], deadline: float | None, *, reporting: bo
         join = AllOf([each for each in forks if each.parent.session is session], waiter)
     if not join.unfinished:
         return
-    unfinished = cast(list[Fork], join.unfinished)
+    unfinished = cast(list[CallFrame], join.unfinished)
     waiter.parent.awaited = unfinished[0] if reporting else None
     try:
         if (total := len(forks)) < _MANY:
@@ -85,7 +86,7 @@ def wait_for_all(forks: Sequence[Fork], deadline: float | None, *, reporting: bo
                 join.close()
 
 
-def take_any(group: AnyOf[Fork, T], deadline: float | None) -> tuple[Fork, T]:
+def take_any(group: AnyOf[CallFrame, T], deadline: float | None) -> tuple[CallFrame, T]:
     while group.members:
         waiter = OsWaiter(_joiner(cast(Caller, group.owner)))
         lock = waiter.parent.session.lock
@@ -100,7 +101,7 @@ def take_any(group: AnyOf[Fork, T], deadline: float | None) -> tuple[Fork, T]:
     raise ValueError("the group is empty, so there is no thread to wait for")
 
 
-def cancel(forks: Sequence[Fork]) -> None:
+def cancel(forks: Sequence[CallFrame]) -> None:
     for session in {each.parent.session for each in forks}:
         with session.lock:
             mine = [each for each in forks if each.parent.session is session]
@@ -115,8 +116,8 @@ def join_children(parent: Caller) -> None:
         join_unjoined(parent, parent.children)
 
 
-def join_unjoined(parent: Caller, forks: Iterable[Fork]) -> None:
-    group: AnyOf[Fork, None] = AnyOf()
+def join_unjoined(parent: Caller, forks: Iterable[CallFrame]) -> None:
+    group: AnyOf[CallFrame, None] = AnyOf()
     with parent.session.lock:
         for child in [each for each in forks if each in parent.children]:
             group.add(child, None)
@@ -129,7 +130,7 @@ def join_unjoined(parent: Caller, forks: Iterable[Fork]) -> None:
             parent.forget(child)
 
 
-def result(fork: Fork) -> Any:
+def result(fork: CallFrame) -> Any:
     """Of one that has finished."""
     outcome, store = fork.outcome, fork.parent.session.store
     assert outcome is not None
@@ -142,13 +143,11 @@ def result(fork: Fork) -> Any:
             raise _error(fork, outcome)
     if fork.result is MISSING and outcome.value is not None:
         try:
-            fork.result = unpack(outcome.value, store, individuals=fork.origin.individuals)
+            fork.result = unpack(outcome.value, store, individuals=fork.provenance.individuals)
         except (Exception, SystemExit) as error:
             _joiner(fork.parent).marked = True
             advice = "return plain data, or set DOTS_FRESH=1 if an earlier run recorded it"
             raise unreadable(f"the result of {fork.function}", error, advice) from error
-        if not fork.passed_on:
-            fork.drop_value()
         if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint.stamp)):
             text = (
                 f"{fork.function} reuses a result although {name} has changed since; an "
@@ -156,6 +155,10 @@ def result(fork: Fork) -> Any:
                 "DOTS_FRESH=1"
             )
             warnings.warn(text, ReuseWarning, stacklevel=3)
+        if not fork.passed_on:
+            outcome.value = fork.pins = None
+            if outcome.footprint.facts and not outcome.footprint.marked:
+                outcome.footprint = NOTHING
     return fork.result
 
 
@@ -164,7 +167,7 @@ def _joiner(owner: Caller) -> Caller:
     return owner if owner.place is None else context.running_thread() or owner.session.main()
 
 
-def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[Fork]) -> None:
+def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[CallFrame]) -> None:
     parent = waiter.parent
     timeout_s = deadline and min(max(0.0, deadline - time.monotonic()), threading.TIMEOUT_MAX)
     try:
@@ -177,7 +180,7 @@ def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[Fork]) -> No
         raise TimeoutError("the join timed out; its threads carry on unless they are cancelled")
 
 
-def _error(fork: Fork, outcome: Outcome) -> BaseException:
+def _error(fork: CallFrame, outcome: Outcome) -> BaseException:
     if (cause := fork.cause) and cause.outcome:
         error = _error(cause, cause.outcome)
         error.add_note(f"so {fork.function}, which needs the result of {cause.function}, never ran")
@@ -186,5 +189,6 @@ def _error(fork: Fork, outcome: Outcome) -> BaseException:
         return fork.result
     error = failures.rebuild(outcome, fork.function, fork.parent.session.store)
     if outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT):
-        failures.note_call(error, fork.function, *given_arguments(fork.origin))
+        args, kwargs = fork.shown or (pickle.loads(fork.call.arguments) if fork.call else ((), {}))
+        failures.note_call(error, fork.function, as_given(fork.provenance.function, args), kwargs)
     return error

@@ -11,7 +11,7 @@ from dots._keys.data import plain
 from dots._protocol import sizes
 from dots._protocol.messages import MEMORY, Resources
 
-Pattern = str | os.PathLike[str]
+PathPattern = str | os.PathLike[str]
 
 _LARGEST = 1e12
 _MOST_CORES = 65_536
@@ -24,7 +24,7 @@ class Choices(TypedDict, total=False):
     timeout: float | None
     resources: Mapping[str, float]
     max_age: float | timedelta | None
-    ignore_files: Pattern | Iterable[Pattern]
+    ignore_files: PathPattern | Iterable[PathPattern]
     ignore_env: str | Iterable[str]
     inline: bool
     cores: int
@@ -79,6 +79,11 @@ class Options(NamedTuple):
 
     def needs(self) -> Resources:
         return ((MEMORY, float(self.memory)), *self.resources) if self.memory else self.resources
+
+    def allow_chunks(self) -> bool:
+        """Retries are no bar, since a call that raises leaves its chunk."""
+        limited = self.timeout or self.needs() or self.cores > 1 or self.max_age is not None
+        return self.inline and not (limited or self.ignore_files or self.ignore_env)
 
     def allow_inline(self) -> bool:
         return self.inline and self.checkpoint and not (self.encoded or self.ignore_files)

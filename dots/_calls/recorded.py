@@ -13,7 +13,10 @@ from typing import Any
 
 import msgspec
 
-from dots._calls import keying
+from dots._calls.callees import callee_of, function_name
+from dots._calls.keyers import are_small
+from dots._calls.keying import key_call
+from dots._calls.signatures import as_plain
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._code.package import Packer
@@ -32,7 +35,7 @@ _OWN_COLUMNS = ("result", "seconds", "finished_at")
 
 
 def rows_of(parent: Caller, function: Callable[..., Any], options: Options) -> list[Row]:
-    session, name = parent.session, keying.function_name(function, parent)
+    session, name = parent.session, function_name(function, parent)
     if session.serial or not options.checkpoint:
         return []
     listed = [each for each in _list(parent, name) if _holds(each.result, options, session.job)]
@@ -79,14 +82,14 @@ class _Reader:
         self, parent: Caller, function: Callable[..., Any], options: Options, name: str
     ) -> None:
         self._session = session = copy.copy(parent.session)  # No later fork may use its packages.
-        session.packer, session.patterns = Packer(session.store), {}
+        session.packer, session.callees = Packer(session.store), {}
         self._address, self._options, self._name = parent.address, options, name
         self._parent = Caller(session, m.MAIN, self._address)
-        self._function, self._held = keying.as_plain(function, ())
+        self._function, self._held = as_plain(function, ())
         self._signature: inspect.Signature | None = None
         with contextlib.suppress(ValueError):
             self._signature = inspect.signature(function)
-        self._usual = keying.pattern_of(self._parent, (self._function,), options, name)
+        self._usual = callee_of(self._parent, (self._function,), options, name)
         self._names = list(self._signature.parameters if self._signature else ())
 
     def split(self, listed: list[m.Listed]) -> tuple[list[Row], list[m.Listed]]:
@@ -101,22 +104,22 @@ class _Reader:
         return rows, others
 
     def _row(self, listed: m.Listed) -> Row | None:
-        store, pattern, held = self._session.store, self._usual, len(self._held)
-        individuals = pattern.code.reach.individuals
+        store, callee, held = self._session.store, self._usual, len(self._held)
+        individuals = callee.code.reach.individuals
         args, kwargs, *outline = unpack(m.Value(listed.arguments), store, individuals=individuals)
         if outline:
             recipe, roots = outline
-            now = keying.pattern_of(
+            now = callee_of(
                 self._parent, (self._function, *roots), self._options, self._name
             )
-            named = dict(list(kwargs.items())[held:]) if now.call.recipe == recipe else None
-        elif not (kwargs or held) and len(args) == pattern.count and keying.are_small(args):
-            same_key = pattern.key_small(args).key == listed.key
+            named = dict(list(kwargs.items())[held:]) if now.template.recipe == recipe else None
+        elif not (kwargs or held) and len(args) == callee.count and are_small(args):
+            same_key = callee.keyer.small_call(args).key == listed.key
             named = self._by_name(args, kwargs) if same_key else None
         else:
             parent = Caller(self._session, m.MAIN, self._address)
-            keyed = keying.key_call(parent, self._name, self._function, self._options, args, kwargs)
-            ours = keyed.key == listed.key and (not held or same(args[0], self._held[0]))
+            keyed = key_call(parent, self._name, self._function, self._options, args, kwargs)
+            ours = keyed.call.key == listed.key and (not held or same(args[0], self._held[0]))
             named = self._by_name(args[held:], kwargs) if ours else None
         if named is None:
             return None

@@ -7,7 +7,7 @@ import threading
 import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -50,13 +50,13 @@ class Caller(Parent):
         self.place: Place | None = None  # None for the main program.
         self.borrowed: set[Any] = set()  # See `Loaded.conflict`.
         self.stateful = False  # It may have an explicit checkpoint.
-        self.awaited: Fork | None = None  # What a join of its waits for.
+        self.awaited: CallFrame | None = None  # What a join of its waits for.
         self._parts: dict[type, Any] = {}
 
-    def child_finished(self, child: Any) -> None:
-        Parent.child_finished(self, child)
-        if child.outcome.ending not in _NO_FAILURES:
-            self.session.failed.append(child)
+    def children_finished(self, frames: Sequence[Any], outcome: m.Outcome) -> None:
+        super().children_finished(frames, outcome)
+        if outcome.ending not in _NO_FAILURES:
+            self.session.failed += frames
 
     def part(self, kind: type[T]) -> T:
         """What some feature keeps for this caller. It is made at the first use."""
@@ -64,11 +64,25 @@ class Caller(Parent):
             found = self._parts.setdefault(kind, kind())
         return found  # type: ignore[no-any-return]
 
-    def promote_all(self) -> None:
-        """Makes threads of its inline forks that have not started."""
+    # An inline frame has no caller of its own. It uses that of the attempt around it, and these
+    # five then speak of the frame that is running.
 
     def be_itself(self) -> None:
-        """The code that is running needs a caller of its own, which an inline frame is not."""
+        """The running call is about to use its checkpoint, a channel or the like."""
+
+    def adopt(self, frame: CallFrame) -> None:
+        """The running call has forked this."""
+
+    def present_address(self) -> m.Address:
+        return self.address
+
+    def own_children(self) -> Iterable[CallFrame]:
+        """The running call's unfinished forks, which all become threads."""
+        return self.children
+
+    def reach(self) -> Reach | None:
+        """What the running call's code reaches. The main program's is not known."""
+        return None
 
     def variables(self) -> Changes:
         """What it and its parents have done to the environment."""
@@ -102,10 +116,6 @@ class Caller(Parent):
     def gpus(self) -> tuple[int, ...]:
         return ()
 
-    def reach(self) -> Reach | None:
-        """What its own code reaches. The main program's is not known."""
-        return None
-
     def individuals(self, *, even_changed: bool = False) -> Individuals:
         """The objects in its globals to which its result or checkpoint may refer."""
         return {}
@@ -126,33 +136,35 @@ class LocalCall:
         self.outer = outer
 
 
-class Origin(Struct):
-    """How a thread was forked."""
+class Provenance(Struct):
+    """What a frame keeps of its callee, to read its result and to be saved in a checkpoint."""
 
     function: Callable[..., Any]
     options: Options
-    shown: tuple[tuple[Any, ...], dict[str, Any]]  # Enough of the arguments for a message.
     individuals: Individuals
-    local: LocalCall | None
     reach: Reach | None = None
 
 
-class Fork(Frame):
-    """The frame of a Python call."""
+class CallFrame(Frame):
+    """The frame of a Python call that is a thread, or a call of a chunk."""
 
-    __slots__ = ("cause", "origin", "passed_on", "result", "revive")
     parent: Caller
+    provenance: Provenance = None  # type: ignore[assignment]  # Whoever makes one sets it.
+    local_call: LocalCall | None = None  # Within which it was forked.
+    # Enough of the arguments for a message. None if they are plain, and so can be unpickled.
+    shown: tuple[tuple[Any, ...], dict[str, Any]] | None = None
+    result: Any = MISSING
+    # These three are for waiting_frames.py.
+    passed_on: bool = False  # Other calls need its pickle.
+    cause: CallFrame | None = None  # The input that failed.
+    revive: Callable[[], None] | None = None  # If it was cancelled only as an input.
 
-    def __init__(
-        self, parent: Caller, call: m.Call, pins: object, weight_bytes: int, origin: Origin
-    ) -> None:
-        Frame.__init__(self, parent, call, pins, weight_bytes)
-        self.origin = origin
-        self.result: Any = MISSING
-        # These three are for dataflow.py.
-        self.passed_on = False  # Other calls need its pickle.
-        self.cause: Fork | None = None  # The input that failed.
-        self.revive: Callable[[], None] | None = None  # If it was cancelled only as an input.
+
+class Handle:
+    """What the user has of a fork: the base of `dots.Thread`."""
+
+    __slots__ = ("_fork",)
+    _fork: Any  # A `CallFrame`, or an `InlineFrame`.
 
 
 class OsWaiter(Waiter):
@@ -174,6 +186,7 @@ class OsWaiter(Waiter):
 class Session:
     job: m.JobInfo
     serial = False
+    wants_former_keys = False  # See `Welcome`.
     reuses_first = False  # A fork may wait to hear that its files need not be copied.
 
     def __init__(
@@ -191,12 +204,12 @@ class Session:
         self.store = Store(peer, client.pins, self.post, home)
         self.packer = Packer(self.store)
         self.puts: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()
-        self.patterns: dict[tuple[Any, ...], Any] = {}  # See keying.py.
+        self.callees: dict[tuple[Any, ...], Any] = {}  # See callees.py.
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.
         self.awaited = Awaited()
-        self.failed: deque[Fork] = deque(maxlen=_FAILED)
+        self.failed: deque[CallFrame] = deque(maxlen=_FAILED)
         self._descriptions: Counter[str] = Counter()
         self._reported: set[str] = set()
 
@@ -235,7 +248,7 @@ class Session:
         options: Options,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> Fork:
+    ) -> CallFrame:
         """In place of a fork, if the session is `serial`."""
         raise NotImplementedError
 
@@ -270,7 +283,7 @@ class Session:
 
     def describe(
         self,
-        address: m.Address,
+        address: m.Address | m.Template,
         make: Callable[[], parts.Parts],
         version: object = None,
         *,

@@ -8,7 +8,6 @@ import weakref
 from typing import Any
 
 from dots._blobs.store import Store
-from dots._code import headroom
 from dots._code.importer import Importer
 from dots._code.loaded import Loaded, can_change
 from dots._code.package import Package, Place
@@ -20,7 +19,7 @@ from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_own
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
 from dots._os.files import slashed
-from dots._protocol.messages import Call, Value
+from dots._protocol.messages import Template, Value
 from dots._values.pickling import unpack
 
 Surroundings = tuple[str, list[str], list[str], int]  # Folder, path, arguments, recursion limit.
@@ -56,12 +55,12 @@ class Loader:
         self._place: Place | None = None
         self._settled: Surroundings | None = None
 
-    def activate(self, call: Call, user: object) -> Loaded:
+    def activate(self, template: Template, user: object) -> Loaded:
         """Binds a copy of the call's code for this user, who must `release` it."""
-        copies = self._loaded.pop(call.code_id, [])
+        copies = self._loaded.pop(template.code_id, [])
         if len(self._loaded) >= _CACHED:
             del self._loaded[next(iter(self._loaded))]
-        self._loaded[call.code_id] = copies
+        self._loaded[template.code_id] = copies
         loaded = next(filter(self._is_free, reversed(copies)), None)
         self.make_way(loaded)
         if loaded is not None:
@@ -71,23 +70,23 @@ class Loader:
                 loaded.undo()
                 loaded = None
         if loaded is None:
-            loaded = self._load_checked(call)
-            self._loaded.setdefault(call.code_id, []).append(loaded)
+            loaded = self._load_checked(template)
+            self._loaded.setdefault(template.code_id, []).append(loaded)
         self.enter(loaded)
         loaded.users.append(user)
         self._live += 1
         return loaded
 
-    def folder_of(self, call: Call) -> bytes:
+    def folder_of(self, template: Template) -> bytes:
         """In which the call would start here. This imports nothing."""
-        if (folder := self._folders.get(call.code_id)) is None:
-            place = unpack(call.code, self._store, again=True).place
+        if (folder := self._folders.get(template.code_id)) is None:
+            place = unpack(template.code, self._store, again=True).place
             with muted():
                 found = next(filter(os.path.isdir, (place.folder, self._own_folder, os.sep)))
                 folder = slashed(os.fsencode(os.path.realpath(found))).rstrip(b"/")
             if len(self._folders) >= _CACHED:
                 self._folders.clear()
-            self._folders[call.code_id] = folder
+            self._folders[template.code_id] = folder
         return folder
 
     def release(self, loaded: Loaded, user: object) -> None:
@@ -137,7 +136,7 @@ class Loader:
         sys.path[:] = dict.fromkeys([*shared, *self._own_path])
         sys.argv[:] = place.arguments
         self._importer.optimize = place.optimize
-        headroom.set_limit(place.recursion_limit)
+        sys.setrecursionlimit(place.recursion_limit)
         if place.script:  # For `multiprocessing` to find it.
             sys.modules["__main__"].__file__ = place.script
         for name, level in place.log_levels.items():
@@ -145,9 +144,9 @@ class Loader:
         self._place, self._settled = place, surroundings()
         self._watcher.move_to(os.fsencode(self._settled[0]))
 
-    def _load_checked(self, call: Call) -> Loaded:
+    def _load_checked(self, template: Template) -> Loaded:
         try:
-            return self._load(call)
+            return self._load(template)
         except _Changed:
             if self._live:
                 raise
@@ -155,27 +154,27 @@ class Loader:
         self.make_way(None)
         self._importer.forget()
         self._forget()
-        return self._load(call)
+        return self._load(template)
 
     def _forget(self) -> None:
         self._loaded.clear()
         self._imported.clear()
 
-    def _load(self, call: Call) -> Loaded:
+    def _load(self, template: Template) -> Loaded:
         self.loads += 1
-        package: Package = unpack(call.code, self._store, again=True)
+        package: Package = unpack(template.code, self._store, again=True)
         self._move_to(package.place)
-        with self._watcher.filling(call.code_id):
-            return self._bind(call, package)
+        with self._watcher.filling(template.code_id):
+            return self._bind(template, package)
 
-    def _bind(self, call: Call, package: Package) -> Loaded:
+    def _bind(self, template: Template, package: Package) -> Loaded:
         if package.sources != self._sources:
             table, *setups.shipped[:] = unpack(package.sources, self._store, again=True)
             if self._importer.install(table):
                 self._forget()
             self._sources = package.sources
         with muted():
-            self._check_installs(call, package)
+            self._check_installs(template, package)
         # The program has made these imports, and has shown what they warn of.
         LibrarySetting("", "the warning filters", None).set(_QUIET)
         for name in package.imports:
@@ -185,7 +184,7 @@ class Loader:
         roots, sent, individuals, unsent, keyed = unpack(package.contents, self._store, again=True)
         if unsent and fingerprint([each.present() for each in unsent]) != keyed:
             names = ", ".join(str(each.name) for each in unsent[:3]) + ", ..." * (len(unsent) > 3)
-            raise self._changed(call, f"what is in {names}")
+            raise self._changed(template, f"what is in {names}")
         bindings, spots = self._prefer_imported(sent, package)
         loaded = Loaded(package, roots, bindings, self.changed)
         self._bound.append(loaded)
@@ -193,7 +192,7 @@ class Loader:
             self._with_imported[loaded] = spots
         else:
             loaded.individuals = loaded.individuals | individuals
-        self._verify(call, package, loaded.reach)
+        self._verify(template, package, loaded.reach)
         return loaded
 
     def _prefer_imported(
@@ -218,38 +217,38 @@ class Loader:
             equal = {spot for spot in equal if _is_method(own[spot].value)}
         return [own[x.spot()] if x.spot() in equal else x for x in bindings], equal
 
-    def _check_installs(self, call: Call, package: Package) -> None:
+    def _check_installs(self, template: Template, package: Package) -> None:
         for name, fields in package.installs.items():
             keyed = installs.shipped[name] = installs.Install(*fields)
             spec = origins.find_spec(name)
             version, here = package.libraries[name], spec and origins.version_of(spec)
             if here and here != version:
                 raise DotsError(
-                    f"worker {self._worker} has {here} but {call.function} is keyed with "
+                    f"worker {self._worker} has {here} but {template.function} is keyed with "
                     f"{version}; install the same version there"
                 )
             if here and keyed.own_source and keyed.own_source != installs.source_digest(name):
                 raise DotsError(
-                    f"worker {self._worker} has other code in {here} than {call.function} is "
+                    f"worker {self._worker} has other code in {here} than {template.function} is "
                     "keyed with; install the same build there, and run the program again"
                 )
 
-    def _verify(self, call: Call, package: Package, reach: Reach) -> None:
+    def _verify(self, template: Template, package: Package, reach: Reach) -> None:
         for name, keyed in package.definitions.items():
             if reach.definitions.get(name, keyed) == keyed:
                 continue
             module, _, thing = name.partition(":")
             if name.endswith("="):
-                raise self._changed(call, f"{thing[:-1]} in module {module}")
+                raise self._changed(template, f"{thing[:-1]} in module {module}")
             raise DotsError(
-                f"worker {self._worker} refuses {call.function}: the source of {thing} in module "
+                f"worker {self._worker} refuses {template.function}: the source of {thing} in module "
                 f"{module} differs from what the program imported; run the program again, or "
                 "reload that module"
             )
 
-    def _changed(self, call: Call, what: str) -> _Changed:
+    def _changed(self, template: Template, what: str) -> _Changed:
         return _Changed(
-            f"worker {self._worker} refuses {call.function}: {what} has been changed since its "
+            f"worker {self._worker} refuses {template.function}: {what} has been changed since its "
             "import, and cannot be sent because part of it cannot be pickled; keep that part "
             "elsewhere, such as dots.slot_cache()"
         )
@@ -266,7 +265,7 @@ def surroundings() -> Surroundings:
         folder = os.getcwd()
     except OSError:  # A thread has deleted the folder that it was in.
         folder = ""
-    return folder, sys.path[:], sys.argv[:], headroom.limit()
+    return folder, sys.path[:], sys.argv[:], sys.getrecursionlimit()
 
 
 def _empty(cache: Any) -> None:

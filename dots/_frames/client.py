@@ -1,23 +1,32 @@
 """All that one process awaits from the Commander: results, replies and broadcasts.
 
 It keeps enough to ask for each again, so a lost connection and a new Commander are one case.
+
+A fork leaves at once, unless its parent has so many unfinished children that the cluster is busy
+anyway. Forks of one template then gather in one message, which the Commander takes as a chunk.
 """
 
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+from msgspec.structs import astuple
+
 from dots._blobs.pins import Pin, Pins
 from dots._errors import Cancelled, DotsError
 from dots._frames.frames import Frame, Parent
-from dots._frames.grains import Grains
+from dots._frames.slack import SlackSums
+from dots._protocol import limits
 from dots._protocol import messages as m
 
 Send = Callable[[Sequence[m.Message]], None]
 _HEARD = 1024
 _STRANDINGS = 4
-_MANY = 256  # Unfinished children of one parent, which keep the cluster busy for a moment.
-_BATCH = 32  # Messages that go together while it is.
+_SPARE_CHILDREN = 16  # With so many beyond two for each slot, a parent keeps the cluster busy.
+_HELD_SHARE = 4  # A parent that then holds the GIL for long keeps back one in so many at most.
+_HELD_BYTES = 4 * limits.MIB
+_BATCH = 32  # Other messages that go together.
+_NOT_RUN = m.Ending.STRANDED, m.Ending.MISSED, m.Ending.POSTPONED
 
 
 class Request:
@@ -42,22 +51,25 @@ class Client:
     def __init__(self, send: Send) -> None:
         self._transmit = send
         self.pins = Pins()
-        self.grains = Grains()
+        self.slack = SlackSums()
         self.topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
         self.cluster = m.Ping()  # The last.
-        self.idle_slots = 0
+        self.idle_slots = self.own_slots = 0
         self.draining = False
         self.saturated = False  # No slot is idle, so a fork can wait for the next message.
         self.new_number = itertools.count(1).__next__
         self._pending: dict[int, Frame] = {}
         self._requests: dict[int, Request] = {}
         self._unsent: list[m.Message] = []
+        self._gathering: dict[tuple[int, int, int], m.Fork] = {}  # Those among the unsent.
+        self._held_bytes = 0
         self.deferred: deque[Callable[[], None]] = deque()  # Until the next flush.
 
     def send(self, batch: Sequence[m.Message]) -> None:
         if self._unsent:
-            batch, self._unsent = [*self._unsent, *batch], []
+            batch = [*self._unsent, *batch]
+            self._forget_unsent()
         self._transmit(batch)
 
     def send_soon(self, batch: Sequence[m.Message]) -> None:
@@ -75,42 +87,81 @@ class Client:
 
     def is_busy(self, parent: Parent) -> bool:
         """Whether the cluster has enough to do for a fork to wait for the next message."""
-        return self.saturated or len(parent.children) > _MANY
+        enough = 2 * (self.cluster.slots + self.own_slots) + _SPARE_CHILDREN
+        return self.saturated or len(parent.children) > enough
 
     def hold(self, frame: Frame) -> None:
-        """Makes it a child. If it has no call, it ends by `settle` or `cancel`."""
-        frame.parent.check()
+        """Makes it a child. It then ends by `submit`, `settle` or `cancel`."""
+        parent = frame.parent
+        parent.check()
         if self.failure:
             raise self.failure
-        frame.parent.add_child(frame)
-        frame.number = self.new_number()
-        self._pending[frame.number] = frame
+        frame.number = number = self.new_number()
+        self._pending[number] = frame
+        parent.children[frame] = None
+        parent.backlog_bytes += frame.weight_bytes
+
+    def fork(self, frame: Frame) -> None:
+        self.hold(frame)
+        self.submit(frame)
+
+    def submit(self, frame: Frame, *, soon: bool = False) -> None:
+        """Sends the call of a frame that is held. With `soon`, that waits for the next flush."""
+        parent, template, call = frame.parent, frame.template, frame.call
+        assert call is not None
+        call.number = frame.number
+        which = id(template), parent.attempt, frame.levels
+        if call.blobs or call.reuse_only or not template.chunkable:
+            self._unsent.append(message := self._message(frame))
+        elif message := self._gathering.get(which):  # type: ignore[assignment]
+            message.calls.append(call)
+        else:
+            self._unsent.append(self._gathering.setdefault(which, message := self._message(frame)))
+        self._held_bytes += len(call.arguments)
+        count = len(message.calls)
+        if (
+            count >= limits.CHUNK_CALLS
+            or self._held_bytes >= _HELD_BYTES
+            or len(self._unsent) >= _BATCH
+            or not (soon or (count * _HELD_SHARE < len(parent.children) and self.is_busy(parent)))
+        ):
+            self.send(())
+        if parent.restored and call.key in parent.restored:
+            # The parent has a handle again, and decides what happens.
+            self.cancel([parent.restored.pop(call.key)])
+
+    def fork_all(self, frames: Sequence[Frame]) -> None:
+        """The same as a `fork` of each, for small recordable calls of one template and parent."""
+        parent, template = frames[0].parent, frames[0].template
+        parent.check()
+        if self.failure:
+            raise self.failure
+        calls, pending, number = [], self._pending, self.new_number
+        for frame in frames:
+            calls.append(call := frame.call)
+            frame.number = call.number = number()  # type: ignore[union-attr]
+            pending[frame.number] = frame
+            parent.backlog_bytes += frame.weight_bytes
+        parent.children.update(dict.fromkeys(frames))
+        self.send([m.Fork(parent.attempt, template, calls)])  # type: ignore[arg-type]
 
     def settle(self, frame: Frame, outcome: m.Outcome, pins: object) -> None:
-        if self._pending.pop(frame.number, None) is not None:
-            frame.finish(outcome, pins)
-
-    def fork(self, frame: Frame, *, soon: bool = False) -> None:
-        assert frame.call is not None
-        self.hold(frame)
-        parent = frame.parent
-        send = self.send_soon if soon or self.is_busy(parent) else self.send
-        send([m.Fork(parent.attempt, frame.number, frame.call, False, frame.levels)])
-        if frame.key in parent.restored:  # The parent has a handle again, and decides what happens.
-            self.cancel([parent.restored.pop(frame.key)])
+        """Ends a frame without the Commander's word. If it was sent, that is told to drop it."""
+        if frame.call is not None and frame.number in self._pending:
+            self.send_soon([m.Drop(frame.parent.attempt, [frame.number])])
+        self._finish([frame.number], outcome, pins)
 
     def cancel(self, frames: Iterable[Frame]) -> None:
-        drops = []
+        drops: dict[int, list[int]] = {}
         for frame in frames:
             frame.parent.forget(frame)
             if frame.outcome is None:
-                drops.append(m.Drop(frame.parent.attempt, frame.number))
+                if frame.call is not None:
+                    drops.setdefault(frame.parent.attempt, []).append(frame.number)
                 text = f"{frame.function} was cancelled"
-                self._finish(
-                    frame.number, m.Outcome(m.Ending.CANCELLED, footprint=m.PER_CONTEXT, text=text)
-                )
+                self._finish([frame.number], m.Outcome(m.Ending.CANCELLED, None, m.PER_CONTEXT, text))
         if drops:
-            self.send(drops)
+            self.send([m.Drop(*each) for each in drops.items()])
 
     def ask(self, request: Request) -> None:
         if self.failure:
@@ -124,20 +175,23 @@ class Client:
     def declarations(self) -> list[m.Message]:
         """All that a new connection must be told again."""
         self.draining = False
-        self._unsent.clear()
-        forks = [
-            m.Fork(frame.parent.attempt, number, frame.call, True, frame.levels)
-            for number, frame in self._pending.items()
-            if frame.call is not None
-        ]
+        self._forget_unsent()
+        sent = [each for each in self._pending.values() if each.call is not None]
+        linked = [each for each in sent if each.call and each.call.inputs]
+        for each in linked:
+            each.call = None
+        self.deferred.append(lambda: self._take_back(linked, alone=False))
+        forks = [self._message(each, again=True) for each in sent if each.call]
         requests = [request.message for request in list(self._requests.values())]
         topics = [m.Listen(0, name) for name in list(self.topics)]
         return [self.pins.declaration(), *forks, *requests, *topics]
 
     def receive(self, message: m.Message) -> None:
         if type(message) is m.Finished:
-            if not (message.outcome.ending is m.Ending.STRANDED and self._fork_again(message.fork)):
-                self._finish(message.fork, message.outcome)
+            outcome, numbers = message.outcome, message.forks
+            if outcome.ending in _NOT_RUN:
+                numbers = self._try_again(numbers, outcome.ending)
+            self._finish(numbers, outcome, self.pins.sent_with(outcome.value), message.values)
         elif type(message) is m.Reply:
             pins = self.pins.sent_with(message.checkpoint.value if message.checkpoint else None)
             if request := self._requests.pop(message.request, None):
@@ -163,21 +217,58 @@ class Client:
         self.failure = self.failure or error
         ending = m.Ending.CANCELLED if isinstance(error, Cancelled) else m.Ending.REFUSED
         for number in list(self._pending):
-            self._finish(number, m.Outcome(ending, footprint=m.PER_CONTEXT, text=str(error)))
+            self._finish([number], m.Outcome(ending, footprint=m.PER_CONTEXT, text=str(error)))
         for number in list(self._requests):
             self.receive(m.Reply(number, str(error)))
 
-    def _fork_again(self, number: int) -> bool:
-        """The thread had another parent's blobs, or this one's were out of reach for a moment."""
-        frame = self._pending.get(number)
-        if not (frame and frame.call) or frame.call.gang_rank or frame.strandings >= _STRANDINGS:
-            return False
-        frame.strandings += 1
-        self.send([m.Fork(frame.parent.attempt, number, frame.call, False, frame.levels)])
-        return True
+    def _message(self, frame: Frame, *, again: bool = False) -> m.Fork:
+        assert frame.call is not None
+        return m.Fork(frame.parent.attempt, frame.template, [frame.call], again, frame.levels)
 
-    def _finish(self, number: int, outcome: m.Outcome) -> None:
-        pins = self.pins.sent_with(outcome.value)
-        if (frame := self._pending.pop(number, None)) is not None:
-            self.grains.add(frame.function, outcome.slack_s)
-            frame.finish(outcome, pins)
+    def _forget_unsent(self) -> None:
+        self._unsent, self._held_bytes = [], 0
+        self._gathering.clear()
+
+    def _try_again(self, numbers: list[int], ending: m.Ending) -> list[int]:
+        """For calls that have not run. Returns the numbers of those that end so after all."""
+        linked, ended = [], []
+        for frame in filter(None, map(self._pending.get, numbers)):
+            if (call := frame.call) and call.inputs:
+                linked.append(frame)
+                frame.call = None
+            elif ending is not m.Ending.STRANDED:
+                ended += [frame.number] * bool(call and call.reuse_only)
+            elif call and not call.gang_rank and frame.strandings < _STRANDINGS:
+                # It had another parent's blobs, or this one's were out of reach for a moment.
+                frame.strandings += 1
+                self.send([self._message(frame)])
+            else:
+                ended.append(frame.number)
+        self._take_back(linked, alone=ending is not m.Ending.POSTPONED)
+        return ended
+
+    def _take_back(self, frames: list[Frame], *, alone: bool) -> None:
+        for frame in frames:
+            if frame.outcome is None:
+                frame.take_back(alone=alone)
+
+    def _finish(
+        self, numbers: list[int], outcome: m.Outcome, pins: object = None, values: Sequence[bytes] = ()
+    ) -> None:
+        frames, take = [], self._pending.pop
+        ending, _, footprint, text, replayed, slack_s = astuple(outcome)
+        for number, data in itertools.zip_longest(numbers, values):
+            if (frame := take(number, None)) is not None:
+                value = outcome.value if data is None else m.Value(data)
+                frame.outcome = m.Outcome(ending, value, footprint, text, replayed, slack_s)
+                if ending:  # Until it is joined, a checkpoint must be able to hold it.
+                    frame.pins = frame.pins, pins
+                else:
+                    frame.call, frame.pins = None, pins
+                frames.append(frame)
+        if frames:
+            self.slack.add(frames[0].function, slack_s * len(frames))
+            frames[0].parent.children_finished(frames, outcome)
+            for frame in frames:
+                if frame.watchers is not None:
+                    frame.tell_watchers()

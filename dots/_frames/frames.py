@@ -3,78 +3,57 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
+
+from msgspec import Struct
 
 from dots._errors import Stop
 from dots._keys.data import digest, plain
 from dots._protocol import limits
-from dots._protocol.messages import (
-    NOTHING,
-    PER_CONTEXT,
-    Address,
-    Call,
-    Footprint,
-    Former,
-    Outcome,
-)
+from dots._protocol import messages as m
 
 
-class Frame:
+class Frame(Struct, eq=False):
     """One fork, as its parent sees it."""
 
-    __slots__ = (
-        "_watchers", "call", "function", "in_checkpoints", "key", "levels", "number", "observed",
-        "outcome", "parent", "pins", "strandings", "weight_bytes",
-    )  # fmt: skip
+    parent: Parent
+    template: m.Template
+    call: m.Call | None  # Until it succeeds, to declare it again or to save it.
+    pins: object = None  # First the call's, then the outcome's.
+    weight_bytes: int = 0
+    number: int = 0  # Unique in its process.
+    levels: int = 0  # Of inline forks, between its parent's attempt and itself.
+    outcome: m.Outcome | None = None
+    observed: bool = False  # Someone has taken its error, so its parent's end won't raise that.
+    in_checkpoints: bool = True
+    strandings: int = 0
+    watchers: dict[Callable[[Any], None], None] | None = None
 
-    def __init__(self, parent: Parent, call: Call, pins: object, weight_bytes: int) -> None:
-        self.parent = parent
-        self.call: Call | None = call  # Until it succeeds, to declare it again or to save it.
-        self.function, self.key = call.function, call.key
-        self.pins = pins  # First the call's, then the outcome's.
-        self.weight_bytes = weight_bytes
-        self.number = 0  # Unique in its process.
-        self.levels = 0  # Of inline forks, between its parent's attempt and itself.
-        self.strandings = 0
-        self.outcome: Outcome | None = None
-        self.observed = False  # Someone has taken its error, so its parent's end won't raise that.
-        self.in_checkpoints = True
-        self._watchers: list[Callable[[Any], None]] = []
+    @property
+    def function(self) -> str:
+        return self.template.function
 
     def watch(self, watcher: Callable[[Any], None]) -> None:
         """Calls the watcher with this frame when it has finished, which may be now."""
-        if self.outcome is None:
-            self._watchers.append(watcher)
-        else:
+        if self.outcome is not None:
             watcher(self)
-
-    def is_watched(self) -> bool:
-        return bool(self._watchers)
+        elif self.watchers is None:
+            self.watchers = {watcher: None}
+        else:
+            self.watchers[watcher] = None
 
     def unwatch(self, watcher: Callable[[Any], None]) -> None:
-        if watcher in self._watchers:
-            self._watchers.remove(watcher)
+        if self.watchers:
+            self.watchers.pop(watcher, None)
 
-    def finish(self, outcome: Outcome, pins: object) -> None:
-        self.outcome = outcome
-        if outcome.ending:  # Until it is joined, a checkpoint must be able to hold it.
-            self.pins = self.pins, pins
-        else:
-            self.call, self.pins = None, pins
-        self.parent.child_finished(self)
-        while self._watchers:
-            self._watchers.pop()(self)
+    def tell_watchers(self) -> None:
+        while self.watchers:
+            self.watchers.popitem()[0](self)
 
-    def drop_value(self) -> None:
-        """Once it has been read."""
-        outcome = self.outcome
-        assert outcome is not None
-        footprint = PER_CONTEXT if outcome.footprint.marked else NOTHING
-        self.outcome = Outcome(
-            outcome.ending, None, footprint, "", outcome.replayed, outcome.slack_s
-        )
-        self.pins = None
+    def take_back(self, *, alone: bool) -> None:
+        """Its linked call has not run. Unless it must go `alone`, it may be linked again."""
+        raise NotImplementedError
 
 
 class Waiter:
@@ -105,7 +84,7 @@ class Waiter:
 class Parent:
     """Whatever forks and joins: the main program, or one attempt at a thread."""
 
-    def __init__(self, attempt: int, address: Address) -> None:
+    def __init__(self, attempt: int, address: m.Address) -> None:
         self.attempt = attempt
         self.address = address  # The same in a rerun.
         self.marked = False  # Its result is valid only in its context.
@@ -113,52 +92,42 @@ class Parent:
         self.ended = False
         self.slack_s = 0.0  # Of those children of other functions that were slow.
         self.lost_ranks: frozenset[int] = frozenset()  # Of its gang.
-        # Those that its end must account for, each with its number among equal unshared ones.
-        self.children: dict[Any, int | None] = {}
+        self.children: dict[Any, None] = {}  # The frames that its end must account for.
+        self.backlog_bytes = 0  # The weight of the unfinished ones.
         # Children from its checkpoint, by key: those that run again, and those that are yet to.
         self.restored: dict[bytes, Frame] = {}
         self.owed: list[tuple[bytes, Any]] = []
-        self._backlog_bytes = 0
         self._throttled: list[Waiter] = []
-        self._unshared_forks = 0
-        self._occurrences: dict[bytes, set[int]] = {}
+        self._unrecorded_forks = 0
+        self._occurrences: dict[bytes, set[int]] = {}  # See `name_unrecorded`.
+        self._occurrence_of: dict[Frame, tuple[bytes, int]] = {}
 
     def check(self) -> None:
         """Comes before any change, so that a cancelled thread is never stopped half-way."""
         if self.cancelled or self.ended:
             raise Stop
 
-    def forks_too_fast(self) -> bool:
-        return self._backlog_bytes >= limits.BACKLOG_BYTES
-
     def throttle(self, waiter: Waiter) -> None:
-        """Opens it when half of the backlog is done."""
+        """Opens the waiter when half of the backlog is done."""
         self._throttled.append(waiter)
 
-    def add_child(self, child: Frame) -> None:
-        call = child.call
-        self._backlog_bytes += child.weight_bytes
-        self.children[child] = self._name_unshared(call) if call and not call.shared else None
-        if (
-            call and call.gang_rank
-        ):  # A parent that reruns must not find the members of its earlier gang.
-            call.uid = digest(call.uid, call.gang_rank.gang)
-
-    def child_finished(self, child: Frame) -> None:
-        assert child.outcome is not None
-        footprint = child.outcome.footprint
-        if child.outcome.slack_s < 0 and child.function != self.address.function:
-            self.slack_s += child.outcome.slack_s
-        if footprint != NOTHING and footprint != PER_CONTEXT:
+    def children_finished(self, frames: Sequence[Frame], outcome: m.Outcome) -> None:
+        """For frames of one function whose outcomes differ at most in their values."""
+        footprint = outcome.footprint
+        if outcome.slack_s < 0 and frames[0].function != self.address.function:
+            self.slack_s += outcome.slack_s * len(frames)
+        if footprint != m.NOTHING and footprint != m.PER_CONTEXT:
             self.absorb(footprint)
-        if not (child.outcome.ending or footprint.marked):
-            self.forget(child)
-        self._backlog_bytes -= child.weight_bytes
-        while self._throttled and self._backlog_bytes <= limits.BACKLOG_BYTES // 2:
+        children, settled = self.children, not (outcome.ending or footprint.marked)
+        for frame in frames:
+            self.backlog_bytes -= frame.weight_bytes
+            if settled:
+                children.pop(frame, None)
+        while self._throttled and self.backlog_bytes <= limits.BACKLOG_BYTES // 2:
             self._throttled.pop().open()
 
-    def absorb(self, footprint: Footprint) -> None:
-        """Takes in a child's facts. Its mark counts only once its outcome is observed."""
+    def absorb(self, footprint: m.Footprint) -> None:
+        """Takes in a child's facts. Its being per-context counts only once it is observed."""
 
     def observe(self, child: Frame) -> None:
         """Takes the outcome of a frame, which may be another parent's."""
@@ -168,40 +137,47 @@ class Parent:
         child.parent.forget(child)
 
     def forget(self, child: Frame) -> None:
-        if (occurrence := self.children.pop(child, None)) is None:
+        self.children.pop(child, None)
+        if (found := self._occurrence_of.pop(child, None)) is None:
             return
-        self._occurrences[child.key].remove(occurrence)
-        if not self._occurrences[child.key]:
-            del self._occurrences[child.key]
+        which, occurrence = found
+        self._occurrences[which].remove(occurrence)
+        if not self._occurrences[which]:
+            del self._occurrences[which]
         for index, (key, _) in enumerate(self.owed):
-            if key == child.key:  # It has forked and settled one of those again by itself.
+            if which.startswith(key):  # It has forked and settled one of those again by itself.
                 del self.owed[index]
                 break
 
-    def below(self, address: Address, which: int | str) -> Address:
-        """The address of a `checkpoint=False` call, which belongs to its parent."""
-        own, former, suffix = self.address, None, plain(which)
-        if address.former and own.former:
-            scope = digest(address.former.key, own.former.scope, suffix)
-            former = Former(address.former.key, scope, address.former.sure and own.former.sure)
-        scope = digest(address.scope, own.scope, suffix)
-        lineage = digest(address.lineage, own.lineage, suffix)
-        return Address(scope, address.function, lineage, address.recipe, former)
-
-    def _name_unshared(self, call: Call) -> int:
-        """Gives a `checkpoint=False` fork its uid and scope, and returns its occurrence number.
+    def name_unrecorded(self, frame: Frame, above: m.Address) -> None:
+        """Names a `checkpoint=False` fork after the call that makes it, and its occurrence there.
 
         Occurrences count only the equal forks not yet joined. A parent that resumes in the middle
         of a loop thus gives its next child the checkpoint of the one that was interrupted.
         """
-        taken = self._occurrences.setdefault(call.key, set())
+        call = frame.call
+        assert call is not None
+        taken = self._occurrences.setdefault(which := call.key + above.scope, set())
         occurrence = len(taken)
         while occurrence in taken:
             occurrence += 1
         taken.add(occurrence)
-        self._unshared_forks += 1
-        given = Address(call.key, call.function, call.lineage, call.recipe, call.former)
-        address = self.below(given, occurrence)
-        call.scope, call.lineage, call.former = address.scope, address.lineage, address.former
-        call.uid = digest(call.scope, plain(self._unshared_forks))
-        return occurrence
+        self._occurrence_of[frame] = which, occurrence
+        self._unrecorded_forks += 1
+        call.own_scope = b""
+        address = below(above, call.address(frame.template), occurrence)
+        call.own_scope, call.lineage, call.former = address.scope, address.lineage, address.former
+        # A parent that reruns must not find the members of its earlier gang.
+        gang = call.gang_rank.gang if call.gang_rank else b""
+        call.name = digest(address.scope, plain(self._unrecorded_forks), gang)
+
+
+def below(own: m.Address, address: m.Address, which: int | str) -> m.Address:
+    """The address of a `checkpoint=False` call, which belongs to the call that has made it."""
+    former, suffix = None, plain(which)
+    if address.former and own.former:
+        scope = digest(address.former.key, own.former.scope, suffix)
+        former = m.Former(address.former.key, scope, address.former.sure and own.former.sure)
+    scope = digest(address.scope, own.scope, suffix)
+    lineage = digest(address.lineage, own.lineage, suffix)
+    return m.Address(scope, address.function, lineage, address.recipe, former)

@@ -3,6 +3,9 @@
 One thread runs at a time, and the next starts when it ends or blocks in a join. A parent whose
 join is satisfied goes before any new thread. If the running one takes long, the parent resumes
 beside it, or else a race whose loser shares the slot would never end.
+
+An attempt at a chunk is split before anything else happens to it: a fork, a cancel, its end, a new
+connection, or 50 ms. From then on it is the thread of the call that was running, if there was one.
 """
 
 import heapq
@@ -11,6 +14,9 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
+from dots._frames.chunks import RunningChunk
 from dots._frames.client import Client, Send
 from dots._frames.frames import Parent, Waiter
 from dots._protocol import limits
@@ -28,7 +34,10 @@ _MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to l
 class Process(Protocol[P]):
     """What the turns need of the process in which the attempts run."""
 
-    def admit(self, assignment: m.Assignment) -> P: ...
+    def admit(self, assignment: m.Assignment, chunk: RunningChunk | None) -> P: ...
+
+    def close_chunk(self, attempt: P, running: m.Call | None) -> m.Footprint:
+        """It goes on as that call alone. Returns the footprint of each call that has ended."""
 
     def pause(self, attempt: P) -> None:
         """It has stopped running, to wait."""
@@ -47,14 +56,14 @@ class Process(Protocol[P]):
 
 
 class _Turn(Generic[P]):
-    __slots__ = ("assignment", "attempt", "done", "seconds", "since", "started", "waiters")
-
-    def __init__(self, assignment: m.Assignment, attempt: P) -> None:
-        self.assignment, self.attempt = assignment, attempt
+    def __init__(self, assignment: m.Assignment, process: Process[P]) -> None:
+        self.chunk = RunningChunk(assignment) if assignment.is_chunk() else None
+        self.assignment, self.attempt = assignment, process.admit(assignment, self.chunk)
+        self.split: m.Split | None = None  # Kept until the Commander acknowledges its end.
         self.started = False
         self.since = self.seconds = 0.0  # Of running.
         self.waiters: list[Waiter] = []  # One for each of its OS threads that is blocked.
-        self.done: m.Done | None = None  # Kept until the Commander acknowledges it.
+        self.done: m.Done | None = None  # Kept as long.
 
 
 class Turns(Generic[P]):
@@ -73,23 +82,28 @@ class Turns(Generic[P]):
         self._resumable: deque[Waiter] = deque()
         self._conflicts: dict[tuple[P, P], tuple[str | None, float]] = {}
         self._last: P | None = None
+        self._with_chunk: _Turn[P] | None = None  # The one that is running, if it has a chunk.
         self._reported_active = self._retired = False
         self._brief = False  # A brief thread has just ended.
         self._out: list[m.Message] = []
         self._unannounced: list[m.Message] = []
 
-    def greeting(self, outputs: Iterable[m.Message] = ()) -> list[m.Message]:
+    def greeting(self, now: float, outputs: Iterable[m.Message] = ()) -> list[m.Message]:
         self._unannounced.clear()
         self._take_queue()
         self._reported_active = bool(self.running)
         turns = list(self._turns.values())
+        for each in turns:
+            self._split(each, now)
+        threads = [each for each in turns if not each.split or each.split.running]
         return [
             m.SlotHello(self._worker, self.job, self._cores),
             m.Active(self._reported_active),
             *[m.Retiring()] * self._retired,
-            *(m.Resume(each.assignment, each.attempt.cancelled) for each in turns),
-            *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.call.timeout_s),
+            *(m.Resume(each.assignment, each.attempt.cancelled) for each in threads),
+            *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.template.timeout_s),
             *outputs,
+            *(each.split for each in turns if each.split),
             *self.client.declarations(),
             *(each.done for each in turns if each.done),
         ]
@@ -97,13 +111,17 @@ class Turns(Generic[P]):
     def receive(self, message: m.Message, now: float) -> None:
         if type(message) is m.Run:
             given = message.assignment
-            turn = self._turns[given.attempt] = _Turn(given, self.process.admit(given))
+            turn = self._turns[given.attempt] = _Turn(given, self.process)
             heapq.heappush(self._queue, (-given.depth, given.attempt, turn))
             self._queued_at = now
         elif type(message) is m.Acked:
             self._turns.pop(message.attempt, None)
         elif type(message) is m.Cancel:
-            self._cancel(message.attempt)
+            chunk = (turn := self._turns.get(message.attempt)) and turn.chunk  # type: ignore[assignment]
+            if not message.calls:
+                self._cancel(message.attempt, now)
+            elif chunk and chunk.cancel(message.calls):
+                self.split(turn.attempt, now)  # The Commander then cancels that thread.
         elif type(message) is m.Lost:
             if member := self._turns.get(message.attempt):
                 member.attempt.lost_ranks |= set(message.ranks)
@@ -113,6 +131,11 @@ class Turns(Generic[P]):
             if type(message) is m.Ping and self.client.draining:
                 self._out.append(self._movable())
             self.client.receive(message)
+
+    def split(self, attempt: P, now: float) -> None:
+        """Ends its chunk, if it still has one."""
+        if message := self._split(self._turns[attempt.attempt], now):
+            self.client.send([message])
 
     def block(self, waiter: Waiter, now: float) -> None:
         """Gives up the slot. The waiter is woken once it is open and its turn has come."""
@@ -134,6 +157,7 @@ class Turns(Generic[P]):
     ) -> None:
         """`span` is from its start to its end, by the wall clock. `more` goes into its `Done`."""
         turn, attempt.ended = self._turns[attempt.attempt], True
+        self._out += filter(None, [self._split(turn, now)])
         self._leave(turn, now)
         if attempt.children:
             self.client.cancel(list(attempt.children))
@@ -146,14 +170,14 @@ class Turns(Generic[P]):
             seconds = turn.seconds
             turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, **more)
             self._out.append(turn.done)
-            self._brief = turn.seconds < _BRIEF_S
+            self._brief = turn.seconds < _BRIEF_S and not turn.split
 
-    def give_back(self, attempts: Iterable[P]) -> None:
+    def give_back(self, attempts: Iterable[P], now: float) -> None:
         """Stops attempts that cannot go on, so that they run anew."""
         if numbers := tuple({x.attempt: 0 for x in attempts if not (x.cancelled or x.ended)}):
             self._out.append(m.GivenBack(numbers))
             for number in numbers:
-                self._cancel(number)
+                self._cancel(number, now)
 
     def retire(self) -> None:
         """Its process is no longer fit for a new thread."""
@@ -162,6 +186,8 @@ class Turns(Generic[P]):
 
     def advance(self, now: float) -> P | None:
         """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
+        if (turn := self._with_chunk) and now - turn.since >= limits.SPLIT_S:
+            self.split(turn.attempt, now)
         waited = self._queue and (self._retired or now - self._queued_at > _PREFETCH_WAIT_S)
         if waited and (numbers := self._take_queue()):  # Another slot should have them.
             self._out.append(m.GivenBack(numbers))
@@ -176,6 +202,7 @@ class Turns(Generic[P]):
                 starting = turn.attempt
                 turn.started = self._reported_active = True
                 self._enter(turn, now)
+                self._with_chunk = turn if turn.chunk else None
                 self._out.append(m.Started(starting.attempt))
         if bool(self.running) != self._reported_active:
             self._reported_active = bool(self.running)
@@ -204,7 +231,19 @@ class Turns(Generic[P]):
 
     def next_check_s(self) -> float:
         """How soon `advance` is due again, even with no event."""
-        return _PROMPT_S if self._resumable else _PREFETCH_WAIT_S if self._queue else math.inf
+        if self._resumable:
+            return _PROMPT_S
+        return _PREFETCH_WAIT_S if self._queue or self._with_chunk else math.inf
+
+    def _split(self, turn: _Turn[P], now: float) -> m.Split | None:
+        if (chunk := turn.chunk) is None:
+            return None
+        turn.chunk = self._with_chunk = None
+        turn.split = chunk.split(self.process.close_chunk(turn.attempt, chunk.running), now)
+        turn.since += turn.split.seconds
+        if chunk.running:
+            turn.assignment = replace(turn.assignment, calls=[chunk.running])
+        return turn.split
 
     def _send(self, batch: Sequence[m.Message]) -> None:
         if self._unannounced:
@@ -228,11 +267,11 @@ class Turns(Generic[P]):
                 number
                 for number, each in self._turns.items()
                 if each.waiters and each.seconds < _MOVABLE_S and not each.attempt.marked
-                if not each.assignment.call.gang_rank
+                if not each.assignment.calls[0].gang_rank
             )
         )
 
-    def _cancel(self, number: int) -> None:
+    def _cancel(self, number: int, now: float) -> None:
         turn = self._turns.get(number)
         if turn is None or turn.attempt.ended or not turn.started:
             if turn is not None:
@@ -240,6 +279,7 @@ class Turns(Generic[P]):
                 del self._turns[number]
             self._out.append(m.Stopped(number))
         elif not turn.attempt.cancelled:
+            self.split(turn.attempt, now)
             turn.attempt.cancelled = True
             self.process.interrupt(turn.attempt, turn.waiters)
             for waiter in turn.waiters:

@@ -24,9 +24,10 @@ class AllOf:
             elif frame.outcome.ending:
                 self.unfinished.clear()
                 break
-        self._remaining = len(self.unfinished)
+        self.unfinished = list(dict.fromkeys(self.unfinished))
+        self._remaining, arrive = len(self.unfinished), self._arrive
         for frame in self.unfinished:
-            frame.watch(self._arrive)
+            frame.watch(arrive)
         if not self._remaining:
             waiter.open()
 

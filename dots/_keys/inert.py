@@ -13,7 +13,7 @@ import types
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from dots._keys import bytecode, origins, sketches
+from dots._keys import bytecode, origins, plain_data
 from dots._keys.bindings import cell_contents
 from dots._keys.origins import MISSING
 
@@ -61,17 +61,10 @@ def is_inert(function: object) -> bool:
     return _Proof().holds_for(function)
 
 
-def is_silent(function: object) -> bool:
-    """It is inert, and neither prints nor forks, so nothing shows that a call was made twice."""
-    proof = _Proof()
-    return proof.holds_for(function) and not proof.shows
-
-
 class _Proof:
     def __init__(self) -> None:
         self.writes = False  # To a container that it may not have made.
         self.holds_containers = False  # In a global, a default or a closure.
-        self.shows = False
         self._functions: set[types.FunctionType] = set()
 
     def holds_for(self, function: object) -> bool:
@@ -80,8 +73,7 @@ class _Proof:
     def accepts(self, value: Any) -> bool:
         if (forked := origins.forked_function(value)) is not MISSING:
             value = forked
-        self.shows |= forked is not MISSING or value is print
-        if (fixed := sketches.is_fixed((value,), _ITEMS)) is not None:
+        if (fixed := plain_data.is_fixed((value,), _ITEMS)) is not None:
             self.holds_containers |= not fixed
             return True
         if _is_among(value, _WRITERS):

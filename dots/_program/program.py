@@ -25,7 +25,7 @@ from dots._protocol import messages as m
 from dots._values import failures
 from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
-from dots._worker.cards import count_cards
+from dots._slot.cards import count_cards
 
 _FIRST_CONTACT_S = 2.0
 _FOLDER_BUSY_S = 10.0
@@ -178,6 +178,8 @@ class Program(Session):
         if self._connection.connected and (news := self.awaited.news()):
             with self.lock:
                 self.client.send([*news])
+        with self.lock:
+            self.client.flush()
         return 0.5
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
@@ -210,10 +212,11 @@ class Program(Session):
 
     def _welcome(self, message: m.Welcome) -> None:
         self.store.welcome(message)
+        self.wants_former_keys = message.wants_former_keys
         if self._connection.has_new_history:
             self.store.forget()
             self.packer = Packer(self.store)
-            for each in (self.patterns, self.puts, self.described):
+            for each in (self.callees, self.puts, self.described):
                 each.clear()
         # A standing Commander that stops is waited for: one started here would lock it out.
         self._embed &= message.embedded
@@ -233,6 +236,7 @@ class Program(Session):
     def _start_worker(self) -> None:
         if self._worker is None and not self._leaving:
             self._worker = OwnWorker(self.access_file, self._own_slots, self.job.id)
+            self.client.own_slots = self._own_slots
 
     def _start_commander(self, error: Unreachable, for_s: float) -> None:
         if self._welcomed.is_set() and not self.access_file.parent.parent.is_dir():

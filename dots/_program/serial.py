@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dots._calls import context
-from dots._calls.dataflow import substitute
-from dots._calls.inline import join_one
+from dots._calls.waiting import substitute
+from dots._calls.inline.forking import join_one
 from dots._calls.joining import join_children
 from dots._calls.options import Options
-from dots._calls.session import Caller, Fork, Origin, Session
+from dots._calls.session import Caller, CallFrame, Provenance, Session
 from dots._frames.client import Client
 from dots._os.locks import new_lock
 from dots._program import script
@@ -57,9 +57,9 @@ class Serial(Session):
         options: Options,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> Fork:
-        call = m.Call(_NO_ID, _NO_ID, _NO_ID, name, _NO_ID, m.Value(b""), m.Value(b""))
-        fork = Fork(parent, call, None, 0, Origin(function, options, ((), {}), {}, None))
+    ) -> CallFrame:
+        fork = CallFrame(parent, m.Template(name, b"", _NO_ID, m.Value(b"")), None)
+        fork.provenance = Provenance(function, options, {})
         fork.outcome = m.Outcome(m.Ending.RAISED)
         for _ in range(options.retries + 1):
             try:

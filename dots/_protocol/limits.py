@@ -29,9 +29,13 @@ GANG_MEMBERS = 65_536
 EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
 LOG_BYTES = 16 * MIB  # Of a submitted job.
 MEMO_BYTES = 64 * MIB  # The results of inline forks that a slot remembers.
-SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
+HASHES = SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
+CHUNK_CALLS = 2048
+FIRST_CHUNK_CALLS = 1  # For a function of which nothing is known yet.
 
 QUICK_S = 0.0005  # What a thread of the cluster costs. A function that takes less may run inline.
+CHUNK_S = 0.008  # The work that a chunk is meant to hold.
+SPLIT_S = 0.05  # No call of a chunk starts after this, and those that have ended are reported.
 PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
 WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
 SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.

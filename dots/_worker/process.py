@@ -15,13 +15,14 @@ import msgspec
 from dots._os import processes, scratch, system
 from dots._os.spawned import Spawned
 from dots._protocol.limits import MIB, NATIVE_OUTPUT_BYTES
-from dots._protocol.messages import Output, Stream, WorkerInfo
-from dots._worker.slot import serve_slot
-from dots._worker.status import BEATS, BLOCKED, SlotStatus
+from dots._protocol.messages import Output, Stream, Stuck, WorkerInfo
+from dots._slot.slot import serve_slot
+from dots._slot.status import BEATS, BLOCKED, SlotStatus
 
 _LAST_WORDS_BYTES = 32 * 1024
 _PAUSE_BYTES = 32 * MIB  # Of unsent output.
 _DEAF_S = 2.0
+_STUCK_S = 0.25  # Far more than a slot that is able to split a chunk takes to do so.
 
 
 class SlotProcess:
@@ -33,6 +34,8 @@ class SlotProcess:
         self._cache = cache
         self._paused: list[int] = []
         self._beats, self._beat_at = 0, 0.0
+        self._call: tuple[list[int], int] = [], 0  # The attempts and the call as last seen,
+        self._stuck_at = 0.0  # and when they will have lasted too long.
         self.peak_bytes = 0  # If it was killed for its memory.
         # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
         self._files = {stream: system.output_file() for stream in (Stream.STDOUT, Stream.STDERR)}
@@ -50,6 +53,16 @@ class SlotProcess:
             processes.kill([self.child.pid])
         self.killed = True
         self.child.kill()
+
+    def stuck(self) -> Stuck | None:
+        """Says now and then that its chunk has been at one call for long."""
+        if not (number := self.status.call[0]):
+            return None
+        before, self._call, now = self._call, (self.status.running()[1], number), time.monotonic()
+        if before == self._call and now < self._stuck_at:
+            return None
+        self._stuck_at, attempts = now + _STUCK_S, self._call[0]
+        return Stuck(self.id, attempts[-1], number) if before == self._call and attempts else None
 
     def limit_output(self) -> bool:
         """Pauses its subprocesses while they are far ahead. Returns whether to look again soon.

@@ -4,7 +4,7 @@ from collections.abc import Collection
 
 from dots._os import allowance
 from dots._protocol.limits import MIB
-from dots._worker import status
+from dots._slot import status
 from dots._worker.process import SlotProcess
 
 LOOK_S = 0.1

@@ -17,8 +17,9 @@ from dots._os import allowance, preload, processes, system
 from dots._os.scratch import Scratch
 from dots._protocol import messages as m
 from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
-from dots._worker import shortage, status
-from dots._worker.cards import count_cards
+from dots._slot import status
+from dots._worker import shortage
+from dots._slot.cards import count_cards
 from dots._worker.holder import Holder
 from dots._worker.process import SlotProcess
 from dots._worker.programs import Programs
@@ -144,7 +145,8 @@ class Supervisor:
             if found := shortage.victim(self._slots.values(), self._memory_bytes):
                 slot, slot.peak_bytes = found
                 slot.kill()
-        if news := self._programs.poll(connected=self._connection.connected):
+        news = [message for slot in self._slots.values() if (message := slot.stuck())]
+        if news := [*news, *self._programs.poll(connected=self._connection.connected)]:
             with self._connection.lock:
                 self._connection.send(news)
         if self._holder.serve() or self._programs.has_more:
@@ -186,6 +188,7 @@ class Supervisor:
         by_itself = slot.peak_bytes or not (slot.killed or self._draining)
         blamed = running[0] if running and by_itself else 0
         report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
+        report.call = slot.status.call[0]
         report.frame, report.peak_bytes = slot.status.frame_of(blamed), slot.peak_bytes
         failed = slot.child.exit_code == 1 and not slot.status[status.READY]
         slot.close()

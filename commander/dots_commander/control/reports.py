@@ -74,10 +74,10 @@ def account(state: State, job: Job) -> Account:
     running = [(x, its) for x in islice(job.slots, _LOOKED_AT) if (its := capacity.running(x))]
     times = [(x, capacity.running_s(state, slot, x)) for slot, x in running]
     for thread, seconds in times:
-        kept.costs.spend(thread.call.function, thread.branch, 0, seconds)
+        kept.costs.spend(thread.template.function, thread.branch, 0, seconds)
     (costs := Costs()).add(kept.costs)
     for thread, seconds in times:
-        kept.costs.spend(thread.call.function, thread.branch, 0, -seconds)
+        kept.costs.spend(thread.template.function, thread.branch, 0, -seconds)
     return replace(kept, costs=costs)
 
 

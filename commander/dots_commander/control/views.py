@@ -139,12 +139,12 @@ def _tree(job: Job) -> Node:
 def _node(thread: Thread) -> Node:
     slot = thread.slot
     if thread.phase is Phase.DONE:
-        return Node(thread.call.function, "finished")
+        return Node(thread.template.function, "finished")
     if (
         thread.phase is not Phase.PLACED
         or slot is None
         or not capacity.started(slot, thread.attempt)
     ):
-        return Node(thread.call.function, "waiting")
+        return Node(thread.template.function, "waiting")
     state = "running" if capacity.running(slot) is thread else "joining"
-    return Node(thread.call.function, state, f"{slot.worker.info.name} · {slot.number}")
+    return Node(thread.template.function, state, f"{slot.worker.info.name} · {slot.number}")

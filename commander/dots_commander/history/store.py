@@ -18,7 +18,7 @@ from dots._protocol.control import FRESH
 from dots._protocol.limits import BLOB_BYTES, MIB
 from dots._protocol.messages import (
     Call,
-    Calls,
+    Results,
     Checkpoint,
     Describe,
     JobInfo,
@@ -207,7 +207,7 @@ class History:
 
     def arguments_hashes(self, function: str, recipe: bytes, version: object) -> bytes:
         """A long list is read once for each `version`, as each slot asks for it."""
-        calls = Calls(function, recipe, (), False)
+        calls = Results(function, recipe, (), None, [])
         if self._sketches[0] == (calls, version):
             return self._sketches[1]
         try:
@@ -373,7 +373,7 @@ class History:
         now, rows = time.time(), []
         for job, given, finished_at, computed, replaces in writes:
             function, keys = given.function, [each.key for each in given.rows]
-            calls = Calls(function, given.recipe, given.parameters, False)
+            calls = given
             self.upkeep.delete(results, keys if replaces else [])
             for each in given.rows:
                 entry = Entry.of(Value(each.value, each.blobs), given.footprint)
@@ -395,7 +395,7 @@ class History:
             self._uncommitted.update(keys)
         self._insert(results, rows)
 
-    def _note_recipe(self, job: bytes, call: Call | Calls, now: float) -> None:
+    def _note_recipe(self, job: bytes, call: Results, now: float) -> None:
         if len(self._recipes) > 10_000:
             self._recipes.clear()
             self._sampled.clear()

@@ -38,7 +38,7 @@ def running_s(state: State, slot: Slot, thread: Thread) -> float:
 
 def span(thread: Thread, slot: Slot, start: float, end: float, ending: str) -> Span:
     where = slot.worker.info.name, slot.number
-    return Span(thread.attempt, thread.parent, thread.call.function, *where, start, end, ending)
+    return Span(thread.attempt, thread.parent, thread.template.function, *where, start, end, ending)
 
 
 def assign(state: State, thread: Thread, slot: Slot, attempt: int) -> None:
@@ -46,7 +46,7 @@ def assign(state: State, thread: Thread, slot: Slot, attempt: int) -> None:
     thread.phase, thread.slot, thread.attempt = Phase.PLACED, slot, attempt
     slot.threads[attempt], slot.kept = thread, thread.cores
     free = slot.worker.free
-    for name, amount in thread.call.resources:
+    for name, amount in thread.template.resources:
         free[name] = free.get(name, 0.0) - amount
 
 
@@ -63,13 +63,13 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
         thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
         if len(slot.threads) - len(slot.unstarted) < _FEW and running(slot) is thread:
             costs = thread.job.activity.account.costs
-            costs.spend(thread.call.function, thread.branch, 0, running_s(state, slot, thread))
+            costs.spend(thread.template.function, thread.branch, 0, running_s(state, slot, thread))
     thread.slot = None
     del slot.threads[thread.attempt]
     if stop:
-        stop_attempt(state, slot, thread.attempt, thread.call.resources)
-    elif thread.call.resources:
-        _give_back(slot.worker, thread.call.resources)
+        stop_attempt(state, slot, thread.attempt, thread.template.resources)
+    elif thread.template.resources:
+        _give_back(slot.worker, thread.template.resources)
     if thread.attempt in slot.unstarted:
         del slot.unstarted[thread.attempt]
         recount(state, slot)

@@ -2,6 +2,7 @@
 
 from dots._protocol.messages import Address, Discard, Load, Reply, Save
 from dots_commander.scheduler import draining, threads
+from dots_commander.scheduler import claims
 from dots_commander.scheduler.activity import Saving
 from dots_commander.scheduler.effects import DeleteCheckpoint, ReadCheckpoint, SaveCheckpoint
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread
@@ -28,7 +29,7 @@ def save(state: State, peer: bytes, owner: Thread | Job, message: Save) -> None:
     else:
         state.effects.writes += [SaveCheckpoint(job.info.id, each) for each in message.checkpoints]
         if isinstance(owner, Thread) and owner.attempt >> EPOCH_SHIFT == state.epoch():
-            state.saved.add(owner.call.scope)
+            state.saved.add(owner.call.scope())
         for each in message.checkpoints:
             job.activity.checkpoints[each.scope] = Saving(each.function, state.wall_time())
         if isinstance(owner, Thread):
@@ -66,8 +67,8 @@ def _hold(state: State, owner: Thread | Job, scope: bytes) -> bool:
         orphan = isinstance(holder, Thread) and not holder.wanted()
         if not orphan and _job(holder) not in state.abandoned:
             return False
-        if isinstance(holder, Thread) and orphan and not holder.call.shared:
-            threads.drop(state, *holder.owners)  # Nobody can use its result now.
+        if isinstance(holder, Thread) and orphan and not holder.template.recordable:
+            claims.drop(state, *holder.owners)  # Nobody can use its result now.
     state.holders[scope] = owner
     if owner.scopes is None:
         owner.scopes = set()

@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
+from typing import get_args
 
 from dots._protocol import messages as m
 from dots_commander.scheduler import (
@@ -19,6 +20,7 @@ from dots_commander.scheduler import (
     threads,
     timers,
 )
+from dots_commander.scheduler import chunks
 from dots_commander.scheduler.effects import Effects, Question, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 
@@ -54,6 +56,8 @@ class Scheduler:
                     self._from_owner(peer, job, message)
             elif type(message) is m.SlotExited and peer in state.workers:
                 membership.slot_exited(state, state.workers[peer], message)
+            elif type(message) is m.Stuck and peer in state.workers:
+                chunks.stuck(state, message)
             elif type(message) is m.Draining and peer in state.workers:
                 draining.drain(state, state.workers[peer])
             elif type(message) is m.Bye:
@@ -87,9 +91,12 @@ class Scheduler:
         writes, self.state.effects.writes = self.state.effects.writes, []
         return writes
 
-    def found(self, wanted: list[Thread], rows: Mapping[bytes, m.Recorded]) -> None:
+    def found(self, wanted: list[Thread], rows: dict[bytes, m.Recorded]) -> None:
         for thread in wanted:
-            threads.looked_up(self.state, thread, rows.get(thread.call.key))
+            if thread.whole:
+                chunks.looked_up(self.state, thread, rows)
+            else:
+                threads.looked_up(self.state, thread, rows.get(thread.call.key))
 
     def plan(self) -> Effects:
         """Ends the turn."""
@@ -104,9 +111,9 @@ class Scheduler:
         return effects
 
     def slots_have_spare_work(self) -> bool:
-        """Whether several threads or a batch wait for a slot, so that results are in no hurry."""
+        """Whether several threads or a chunk wait for a slot, so that results are in no hurry."""
         fronts = (placement.front(job.queues.get((), [])) for job in islice(self.state.hungry, 16))
-        if any(each and each.call.kind is m.Kind.BATCH for each in fronts):
+        if any(each and each.whole and _is_quick(each) for each in fronts):
             return True
         return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 
@@ -122,12 +129,12 @@ class Scheduler:
 
     def blobs_in_use(self) -> Iterator[bytes]:
         for job in self.state.jobs.values():
-            for thread in job.threads.values():
-                yield from thread.call.blobs()
+            for thread in dict.fromkeys([*job.threads.values(), *job.unchecked]):
+                yield from thread.blobs()
                 if thread.outcome and thread.outcome.value:
                     yield from thread.outcome.value.blobs
-                if thread.recorded:
-                    yield from thread.recorded.value.blobs
+                for each in (thread.recorded, *thread.recorded.others) if thread.recorded else ():
+                    yield from each.value.blobs
 
     def _hello(self, peer: bytes, message: m.Message) -> None:
         state = self.state
@@ -161,6 +168,10 @@ class Scheduler:
             else:
                 refusal = m.Reply(message.request, "this attempt was cancelled or replaced")
                 state.send_committed(slot.id, refusal)
+        elif type(message) is m.Split and slot.job is not None:
+            chunks.split(state, slot, slot.job, message)
+        elif type(message) is m.NoteCaller and slot.job is not None:
+            reuse.note_caller(state, slot.job, message.caller, message.callee)
         elif type(message) is m.Keep:
             if thread := slot.threads.get(message.attempt):
                 reuse.keep(state, thread, message)
@@ -178,8 +189,8 @@ class Scheduler:
             capacity.attempt_stopped(slot, message.attempt)
         elif type(message) is m.Timing:
             thread = slot.threads.get(message.attempt)
-            if thread and thread.call.timeout_s is not None:
-                deadline = state.now + thread.call.timeout_s
+            if thread and thread.template.timeout_s is not None:
+                deadline = state.now + thread.template.timeout_s
                 heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))
         elif type(message) is m.Output and slot.job is not None:
             if message.stream is m.Stream.NOTICE:
@@ -197,10 +208,9 @@ class Scheduler:
     def _from_owner(self, peer: bytes, owner: Thread | Job, message: m.Message) -> None:
         state = self.state
         if type(message) is m.Fork:
-            threads.fork(state, peer, owner, message)
+            chunks.fork(state, peer, owner, message)
         elif type(message) is m.Drop:
-            if claim := owner.forks.get(message.fork):
-                threads.drop(state, claim)
+            chunks.drop(state, owner, message.forks)
         elif type(message) is m.Load:
             checkpoints.load(state, peer, owner, message)
         elif type(message) is m.Save:
@@ -228,16 +238,9 @@ class Scheduler:
             broadcasts.broadcast(state, owner, message)
 
 
+def _is_quick(thread: Thread) -> bool:
+    return thread.job.estimate(thread.template.function).chunk_calls() > 1
+
+
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
-_FOR_THE_JOB = frozenset(
-    {
-        m.Listen,
-        m.Broadcast,
-        m.Describe,
-        m.LookUp,
-        m.ListSketches,
-        m.ListResults,
-        m.Pace,
-        m.Appending,
-    }
-)
+_FOR_THE_JOB = frozenset({m.Listen, m.Broadcast, m.Describe, m.Pace, m.Appending, *get_args(Question)})

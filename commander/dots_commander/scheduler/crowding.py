@@ -19,7 +19,7 @@ def press(state: State) -> None:
     ):
         return
     placed = (thread for slot in state.slots.values() for thread in slot.threads.values())
-    stack = [each for each in placed if each.call.resources or each.call.gang_rank]
+    stack = [each for each in placed if each.template.resources or each.call.gang_rank]
     seen, pressed = set(stack), 0
     while stack and pressed < limits.BLOCKED_PARENTS:
         thread = stack.pop()

@@ -13,7 +13,7 @@ from dots._protocol.messages import (
     Finished,
     JobInfo,
     ListResults,
-    ListSketches,
+    ListHashes,
     LookUp,
     Message,
     Outcome,
@@ -105,7 +105,7 @@ class ReadCheckpoint(NamedTuple):
     job: JobInfo
 
 
-Question = LookUp | ListSketches | ListResults
+Question = LookUp | ListHashes | ListResults
 Outbox = defaultdict[bytes, list[Message]]
 
 
@@ -127,4 +127,4 @@ def refuse(outbox: Outbox, reason: str) -> None:
             if isinstance(message, Reply):
                 batch[index] = Reply(message.request, reason)
             elif isinstance(message, Finished) and message.outcome.ending is Ending.RETURNED:
-                batch[index] = Finished(message.fork, refusal)
+                batch[index] = Finished(message.forks, refusal)

@@ -13,7 +13,7 @@ _WAIT_S = 0.02  # A parent frees its core just after it has forked.
 def holders(state: State, thread: Thread) -> list[tuple[int, Worker]]:
     """With the bytes that each has, the most first."""
     held: Counter[bytes] = Counter()
-    for blob in thread.call.blobs():
+    for blob in thread.blobs():
         for worker in state.copies.get(blob, ()):
             held[worker] += blob_size(blob)
     found = [(held[each], state.workers[each]) for each in sorted(held) if each in state.workers]

@@ -19,6 +19,8 @@ from dots._protocol.messages import (
     WorkerInfo,
 )
 from dots_commander.scheduler import capacity, needs, output, placement, threads
+from dots_commander.scheduler import chunks
+from dots_commander.scheduler import claims
 from dots_commander.scheduler.activity import Activity, Departure
 from dots_commander.scheduler.effects import BeginJob, EndRun, FinishJob
 from dots_commander.scheduler.state import (
@@ -38,7 +40,7 @@ _CANCELLED = "the job was cancelled by `dots-commander cancel`, or on the dashbo
 def program_arrived(state: State, info: JobInfo) -> None:
     job = _job(state, info)
     job.info = info
-    threads.lapse(state, job)  # It declares its forks again.
+    claims.lapse(state, job)  # It declares its forks again.
     output.shown(state, job, job.unshown_bytes)
     job.expires_at, job.activity.ending = None, ""
     job.live_keys.clear()  # A submitted program starts again as the same job.
@@ -65,8 +67,8 @@ def program_lost(state: State, job: Job) -> None:
     job.activity.ending = "killed"
     output.shown(state, job, job.unshown_bytes)
     unstarted = [c for c in job.forks.values() if c.thread.slot is None and not c.thread.rerun]
-    threads.drop(state, *unstarted)
-    threads.lapse(state, job)
+    claims.drop(state, *unstarted)
+    claims.lapse(state, job)
 
 
 def program_left(state: State, job: Job, message: Bye) -> None:
@@ -92,16 +94,17 @@ def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
     job.ending = ending, state.wall_time()
     state.just_ended.append(job)
     output.shown(state, job, job.unshown_bytes)
-    threads.let_go(state, job)
+    claims.let_go(state, job)
     for slot in list(job.slots):
         dismiss(state, slot)
     for thread in list(job.threads.values()):  # Those that only a rerun had followed.
-        threads.drop(state, *thread.owners)
+        claims.drop(state, *thread.owners)
     del state.jobs[job.info.id]
     state.abandoned.pop(job, None)
     state.hungry.pop(job, None)
     state.watching.pop(job, None)
     job.queues.clear()
+    job.unchecked.clear()
     job.recent.clear()
 
 
@@ -179,25 +182,27 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
 
 def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     """Takes up an attempt that outlived a connection, unless a later one has replaced it."""
-    attempt, call, job = assignment.attempt, assignment.call, slot.job
+    attempt, template, job = assignment.attempt, assignment.template, slot.job
     if job is None or attempt in slot.threads or attempt in slot.dying:
         return
-    if call.gang_rank:  # Its gang has gone on without it.
+    call = assignment.calls[0]
+    if call.gang_rank or assignment.is_chunk():  # Its gang has gone on without it.
         capacity.stop_attempt(state, slot, attempt)
         return
-    thread = job.threads.get(call.uid)
+    thread = job.threads.get(call.uid(template))
     # In this epoch, a thread that is unknown has ended and one with another attempt has moved on.
     this_epoch = attempt >> EPOCH_SHIFT >= state.epoch()
-    if not this_epoch and call.scope in state.saved:
+    if not this_epoch and call.scope() in state.saved:
         capacity.stop_attempt(state, slot, attempt)
         return
     if thread is None and not this_epoch:
-        thread = job.threads[call.uid] = Thread(job, call, assignment.depth)
-        threads.keep_for_grace(state, Claim(job, thread, 0, None))
-        if call.shared:
+        thread = job.threads[call.uid(template)] = Thread(job, template, call, assignment.depth)
+        claims.keep_for_grace(state, Claim(job, thread, 0, None))
+        if thread.is_recordable():
             state.lookups.append(thread)
     elif (
         thread is None
+        or thread.whole
         or thread.phase in (Phase.DONE, Phase.FOLLOWING)
         or attempt < thread.attempt
         or (this_epoch and attempt != thread.attempt)
@@ -225,13 +230,15 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
         for each in message.output:
             output.pass_on(state, slot.job, each)
     culprit, slot.fate = slot.threads.get(message.blamed), message.cause
+    if culprit is not None and culprit.whole:
+        culprit = chunks.culprit(state, culprit, message.call)
     if (message.blamed or slot.dying) and not message.peak_bytes:
         for attempt, thread in slot.threads.items():
             thread.displacements += thread is not culprit and attempt not in slot.unstarted
     if culprit is not None and (outcome := _blame(state, culprit, slot, message)):
         # The outcome is kept for a parent on this same slot, so its claim must lapse first.
-        for thread in slot.threads.values():
-            threads.lapse(state, thread)
+        for thread in list(slot.threads.values()):
+            claims.lapse(state, thread)
         capacity.unassign(state, culprit)
         threads.finish(state, culprit, outcome)
     remove_slot(state, slot)
@@ -246,7 +253,7 @@ def _blame(state: State, thread: Thread, slot: Slot, message: SlotExited) -> Out
         return needs.ran_short(state, thread, slot, message.peak_bytes)
     thread.crashes += 1
     text = (
-        f"{thread.call.function} killed its slot {thread.crashes} times, last on worker "
+        f"{thread.template.function} killed its slot {thread.crashes} times, last on worker "
         f"{slot.worker.info.name} {message.cause}"
     )
     return threads.error(Ending.CRASHED, text) if thread.crashes >= limits.CRASHES else None

@@ -1,5 +1,7 @@
 """What a thread needs of a worker: cores, memory and named resources."""
 
+from msgspec.structs import replace
+
 from dots._protocol import sizes
 from dots._protocol.messages import MEMORY, PER_CONTEXT, Ending, Outcome, Resources
 from dots_commander.scheduler import capacity
@@ -10,13 +12,13 @@ _MORE_CORES = 4  # Times as many are kept for it, after each shortage.
 
 def could_hold(worker: Worker, thread: Thread) -> bool:
     """If it ran nothing else."""
-    resources = thread.call.resources
+    resources = thread.template.resources
     offered = not resources or capacity.fits(resources, dict(worker.info.resources))
     return offered and thread.cores <= worker.info.slots
 
 
 def fits(worker: Worker, thread: Thread) -> bool:
-    resources, has_cores = thread.call.resources, worker.busy + thread.cores <= worker.info.slots
+    resources, has_cores = thread.template.resources, worker.busy + thread.cores <= worker.info.slots
     return has_cores and (not resources or capacity.fits(resources, worker.free))
 
 
@@ -34,21 +36,21 @@ def offer_in_words(worker: Worker) -> str:
 
 def ran_short(state: State, thread: Thread, slot: Slot, peak_bytes: int) -> Outcome | None:
     """Gives it more room for its next attempt. Returns its outcome if there is no more."""
-    worker, call = slot.worker, thread.call
+    worker, template, is_member = slot.worker, thread.template, thread.call.gang_rank
     offered = dict(worker.info.resources).get(MEMORY, 0.0)
-    where = f"{call.function} ran out of memory at {sizes.shown(peak_bytes)}"
+    where = f"{template.function} ran out of memory at {sizes.shown(peak_bytes)}"
     others = [x for x in state.workers.values() if x.connected and x.info.only_job is None]
     larger = any(dict(x.info.resources).get(MEMORY, 0.0) >= 1.25 * offered > 0 for x in others)
-    if not call.gang_rank and thread.cores < worker.info.slots:
+    if not is_member and thread.cores < worker.info.slots:
         thread.cores = min(_MORE_CORES * thread.cores, worker.info.slots)
-        text = f"{call.function} ran out of memory, and starts again with fewer neighbours; "
+        text = f"{template.function} ran out of memory, and starts again with fewer neighbours; "
         state.tell(thread.job, text + "give it memory= to avoid that")
         return None
-    if not call.gang_rank and larger:
-        resources = dict(call.resources)
+    if not is_member and larger:
+        resources = dict(template.resources)
         worker.free[MEMORY] -= 1.25 * offered - resources.get(MEMORY, 0.0)  # It gives that back.
-        call.resources = tuple(sorted((resources | {MEMORY: 1.25 * offered}).items()))
-        thread.cores = call.cores
+        more = tuple(sorted((resources | {MEMORY: 1.25 * offered}).items()))
+        thread.template, thread.cores = replace(template, resources=more), template.cores
         return None
     wanted = sizes.shown(1.5 * max(peak_bytes, offered)).replace(" ", "")
     text = (

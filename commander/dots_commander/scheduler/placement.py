@@ -16,9 +16,10 @@ from collections.abc import Iterator
 from dots._protocol import limits
 from dots._protocol.messages import Assignment, Resize, Run, Serve
 from dots_commander.scheduler import capacity, crowding, gangs, locality, needs, reservations
+from dots_commander.scheduler import chunks
+from dots_commander.scheduler.speeds import SHORT_S
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
-_SHORT_S = 0.002
 _PREFETCH_S = 0.008  # The work that may wait at a slot; enough to cover one commit.
 _PREFETCH_THREADS = 128
 # A parent that loses its slot to a stuck or crashing child reruns and forks that child again. The
@@ -44,13 +45,13 @@ def dispatch(state: State) -> None:
 
 def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int]:
     """How many members each worker could run, with nothing else or with what it has now."""
-    call, room = next(iter(gang.members.values())).call, {}
+    template, room = next(iter(gang.members.values())).template, {}
     for worker in state.workers.values():
         if worker.connected and worker not in state.draining and serves(worker, gang.job):
-            count = (worker.info.slots - worker.busy * now) // call.cores
+            count = (worker.info.slots - worker.busy * now) // template.cores
             available = worker.free if now else dict(worker.info.resources)
             while count > 0 and not capacity.fits(
-                tuple((n, count * x) for n, x in call.resources), available
+                tuple((n, count * x) for n, x in template.resources), available
             ):
                 count -= 1
             if count > 0:
@@ -107,7 +108,7 @@ def _idle_slots(worker: Worker, thread: Thread) -> list[Slot]:
 
 
 def _suits(slot: Slot, thread: Thread) -> bool:
-    ours = slot.job is thread.job and slot.cores == thread.call.cores
+    ours = slot.job is thread.job and slot.cores == thread.template.cores
     return (slot.job is None or ours) and not slot.retired
 
 
@@ -210,7 +211,7 @@ def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False
 
 def _serve(state: State, slot: Slot, thread: Thread) -> None:
     if slot.job is None:
-        slot.job, slot.cores, thread.job.slots[slot] = thread.job, thread.call.cores, None
+        slot.job, slot.cores, thread.job.slots[slot] = thread.job, thread.template.cores, None
         state.send(slot.id, Serve(thread.job.info, slot.cores))
 
 
@@ -234,34 +235,44 @@ def _idle_slots_for(worker: Worker, thread: Thread, shelter: bool) -> list[Slot]
 
 
 def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) -> None:
+    thread = chunks.cut(state, thread)
     state.last_attempt += 1
     capacity.assign(state, thread, slot, state.last_attempt)
     if not slot.unstarted:
         slot.heard_at = state.now
     slot.unstarted[thread.attempt] = None
-    slot.quick = _seconds(thread) < _SHORT_S
+    slot.quick = _seconds(thread) < SHORT_S
     capacity.recount(state, slot)
-    given = Assignment(thread.attempt, thread.depth, thread.call, thread.recorded, thread.verify)
+    given = Assignment(thread.attempt, thread.depth, thread.template, thread.calls())
+    given.recorded, given.verify = thread.recorded, thread.verify
     given.inline, given.losses = not thread.disturbed, thread.job.losses + (state.epoch() << 32)
     given.ahead = ahead
     state.send(slot.id, Run(given))
 
 
 def _seconds(thread: Thread) -> float:
-    return thread.job.seconds.get(thread.call.function, _SHORT_S)
+    return thread.job.estimate(thread.template.function).each_s()
+
+
+def _room_ahead(thread: Thread) -> int:
+    """How many such threads, or pieces of such a chunk, may wait at one slot."""
+    estimate = thread.job.estimate(thread.template.function)
+    calls = len(thread.rows) if thread.call.inputs else min(len(thread.rows), estimate.chunk_calls())
+    seconds = max(estimate.each_s(), 1e-6) * max(calls, 1)
+    return max(2, min(_PREFETCH_THREADS, int(_PREFETCH_S / seconds)))
 
 
 def _could_use(worker: Worker, thread: Thread) -> bool:
     """Once its cores are free."""
-    has_room = capacity.fits(thread.call.resources, worker.free)
+    has_room = capacity.fits(thread.template.resources, worker.free)
     return has_room and thread.cores <= worker.info.slots and serves(worker, thread.job)
 
 
 def _prefetch(state: State, job: Job) -> None:
     queue = job.queues.get(())
-    if not queue or not (first := front(queue)) or _seconds(first) >= _SHORT_S:
+    if not queue or not (first := front(queue)) or _seconds(first) >= SHORT_S:
         return
-    room = min(_PREFETCH_THREADS, int(_PREFETCH_S / max(_seconds(first), 1e-6)))
+    room = _room_ahead(first)
     rivals = [
         thread
         for other in state.hungry
@@ -285,8 +296,8 @@ def _prefetch(state: State, job: Job) -> None:
     while slots:
         for slot in slots:
             thread = front(queue)
-            if not thread or thread.displacements >= _SHELTER_AFTER or _seconds(thread) >= _SHORT_S:
+            if not thread or thread.displacements >= _SHELTER_AFTER or _seconds(thread) >= SHORT_S:
                 return
-            heapq.heappop(queue)
+            room = _room_ahead(thread)
             _assign(state, thread, slot, ahead=True)
         slots = [slot for slot in slots if len(slot.unstarted) < room]

@@ -30,12 +30,12 @@ def bars(state: State, worker: Worker, other: Thread) -> bool:
     if state.reserved is None or state.reserved[1] is not worker or state.reserved[0] is other:
         return False
     thread = state.reserved[0]
-    short = {x[0] for x in thread.call.resources if not capacity.fits((x,), worker.free)}
+    short = {x[0] for x in thread.template.resources if not capacity.fits((x,), worker.free)}
     if not short:  # It lacks only cores, which any thread gives up when it ends or joins.
         return True
     # A holder that waits in a join may be waiting for this very thread.
-    waits = any(each.forks and each.call.resources for each in _threads_on(worker))
-    needed = any(name in short for name, _ in other.call.resources)
+    waits = any(each.forks and each.template.resources for each in _threads_on(worker))
+    needed = any(name in short for name, _ in other.template.resources)
     return needed and worker.busy > 0 and not (waits and other.depth > 1)
 
 

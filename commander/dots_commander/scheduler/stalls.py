@@ -60,30 +60,30 @@ def _recovered_at(state: State) -> float:
 
 
 def _refusal(thread: Thread, worker: Worker) -> str:
-    call = thread.call
-    named = {name.lower().removesuffix("s") for name, _ in call.resources if name != MEMORY}
+    template = thread.template
+    named = {name.lower().removesuffix("s") for name, _ in template.resources if name != MEMORY}
     advice = "ask for less, or run `dots-commander start` and join a worker that has it"
     if named & {"cpu", "core", "mem", "memory"}:
         advice = 'write such needs as options, as in cores=2, memory="8GB"'
     return (
-        f"{call.function} needs {needs.in_words(thread.cores, call.resources)}, and worker "
+        f"{template.function} needs {needs.in_words(thread.cores, template.resources)}, and worker "
         f"{worker.info.name} has {needs.offer_in_words(worker)}; {advice}"
     )
 
 
 def _explain_gang(state: State, gang: Gang) -> None:
-    job, call = gang.job, next(iter(gang.members.values())).call
+    job, template = gang.job, next(iter(gang.members.values())).template
     room = sum(placement.room_for(state, gang).values())
     own = any(
         each.connected and each.info.only_job == job.info.id for each in state.workers.values()
     )
     if room >= len(gang.members):
-        _say(state, job, f"the gang of {call.function} is waiting for {gang.size} slots to be free")
+        _say(state, job, f"the gang of {template.function} is waiting for {gang.size} slots to be free")
     elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
-        each = f" with {words}" if (words := needs.in_words(call.cores, call.resources)) else ""
+        each = f" with {words}" if (words := needs.in_words(template.cores, template.resources)) else ""
         text = (
             f"a gang of {gang.size} needs that many slots{each}, and the cluster has {room} for "
-            f"{call.function}; ask for fewer members, or add slots with `dots-worker join`"
+            f"{template.function}; ask for fewer members, or add slots with `dots-worker join`"
         )
         for member in list(gang.members.values()):
             threads.finish(state, member, threads.error(Ending.REFUSED, text))
@@ -100,15 +100,15 @@ def _no_worker_fits(state: State, thread: Thread) -> bool:
 
 def _deadlocked(state: State, thread: Thread) -> bool:
     """Whether the resources are all held by threads that are blocked, with nothing left to run."""
-    if not thread.call.resources or thread.job.busy:
+    if not thread.template.resources or thread.job.busy:
         return False
     for worker in state.workers.values():
         if not (placement.serves(worker, thread.job) and needs.could_hold(worker, thread)):
             continue
-        if capacity.fits(thread.call.resources, worker.free):
+        if capacity.fits(thread.template.resources, worker.free):
             return False
         for slot in worker.slots:
-            holds = any(each.call.resources for each in slot.threads.values())
+            holds = any(each.template.resources for each in slot.threads.values())
             if slot.dying or (holds and slot.job is not None and not _motionless(state, slot.job)):
                 return False
     return True
@@ -124,7 +124,7 @@ def _motionless(state: State, job: Job) -> bool:
 
 
 def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None:
-    job, call = thread.job, thread.call
+    job, template = thread.job, thread.template
     if not _no_worker_fits(state, thread):
         waiting = [each for _, _, each in queue if each.phase is Phase.READY]
         # Failing a thread that the main program forked would free nothing.
@@ -134,8 +134,8 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
         elif nested:
             thread = max(nested, key=lambda each: each.depth)
             text = (
-                f"{thread.call.function} can never start: it needs "
-                f"{needs.in_words(1, thread.call.resources)}, which threads that are blocked in a "
+                f"{thread.template.function} can never start: it needs "
+                f"{needs.in_words(1, thread.template.resources)}, which threads that are blocked in a "
                 "join hold. A join keeps its memory and resources, so ask for them only in threads "
                 "that do not wait for others that need them"
             )
@@ -160,9 +160,9 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
         while waiting_thread := placement.front(queue):
             threads.finish(state, waiting_thread, threads.error(Ending.REFUSED, text))
     else:
-        words = needs.in_words(thread.cores, call.resources)
+        words = needs.in_words(thread.cores, template.resources)
         what = f"has {words}" if words else "has joined"
-        flags = [f"--resource {name}={x:g}" for name, x in call.resources if name != MEMORY]
+        flags = [f"--resource {name}={x:g}" for name, x in template.resources if name != MEMORY]
         flags += [f"--slots {thread.cores}"] * (thread.cores > 1)
         command = " ".join(["dots-worker join", *flags])
-        _say(state, job, f"{call.function} is waiting, as no worker {what}; run `{command}`")
+        _say(state, job, f"{template.function} is waiting, as no worker {what}; run `{command}`")

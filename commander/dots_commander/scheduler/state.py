@@ -14,6 +14,8 @@ from dots._protocol.messages import (
     Broadcast,
     Call,
     Exchange,
+    Fork,
+    Template,
     JobInfo,
     Message,
     Outcome,
@@ -29,6 +31,7 @@ from dots._protocol.messages import (
 from dots_commander.scheduler.activity import Activity, Departure, Lane
 from dots_commander.scheduler.costs import Branch
 from dots_commander.scheduler.effects import Effects
+from dots_commander.scheduler.speeds import CostEstimate
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
 
@@ -58,17 +61,27 @@ class Claim:
     thread: Thread
     fork: int
     peer: bytes | None  # Who gets the outcome. None for a lapsed claim, and for a follower's.
+    # The fork itself, if it only shares the thread or is a chunk, as it may have to start afresh.
+    message: Fork | None = None
+    came_at: int = 0  # The last attempt that had begun when it came to share the thread.
+    takes_over: bool = False  # It came when all earlier claims had lapsed.
     expires_at: float | None = None
 
 
 @dataclass(eq=False, slots=True)
 class Thread:
+    """One call, or else a chunk of calls; see chunks.py."""
+
     job: Job
-    call: Call
+    template: Template
+    call: Call  # Of a chunk, the one that came first.
     depth: int  # Always above that of each owner, which rules out cycles.
     phase: Phase = Phase.LOOKUP
     owners: dict[Claim, None] = field(default_factory=dict)
     forks: dict[int, Claim] = field(default_factory=dict)
+    rows: dict[int, Call] = field(default_factory=dict)  # Of a chunk, by number.
+    whole: Claim | None = None  # The parent's claim on all of a chunk.
+    uid: bytes = b""
     lapsed: dict[Claim, None] | None = None
     scopes: set[bytes] | None = None  # The explicit checkpoints that it holds.
     slot: Slot | None = None
@@ -92,18 +105,32 @@ class Thread:
     cores: int = 0  # Kept for it. More than it asks for, if it has run out of memory.
     oversized: bool = False  # No worker could hold it.
     placed_at: float = 0.0
-    held_until: float = 0.0  # Once, for a worker that has its inputs.
+    held_until: float = 0.0  # Once, for a worker that has its inputs, or for a check of imports.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
     branch: Branch | None = None
 
     def __post_init__(self) -> None:
-        self.cores = self.call.cores
+        self.cores, self.uid = self.template.cores, self.call.uid(self.template)
+
+    def calls(self) -> list[Call]:
+        return list(self.rows.values()) if self.whole else [self.call]
+
+    def row_named(self, uid: bytes) -> Call:
+        name = uid[:16]
+        return next(each for each in self.rows.values() if (each.name or each.key) == name)
+
+    def blobs(self) -> tuple[bytes, ...]:
+        """The calls of a chunk have none of their own."""
+        return self.template.code.blobs + self.call.blobs
+
+    def is_recordable(self) -> bool:
+        return self.template.recordable and not self.template.is_stage
 
     def size_class(self) -> Class:
         """Amounts within a factor of two wait in one queue, so that there are few to look at."""
-        if self.cores == 1 and not (self.call.resources or self.oversized):
+        if self.cores == 1 and not (self.template.resources or self.oversized):
             return ()
-        amounts = [(name, math.frexp(amount)[1]) for name, amount in self.call.resources]
+        amounts = [(name, math.frexp(amount)[1]) for name, amount in self.template.resources]
         return self.cores, self.oversized, *amounts
 
     def wanted(self) -> bool:
@@ -132,7 +159,7 @@ class Job:
     activity: Activity
     ending: tuple[JobState, float] | None = None
     expires_at: float | None = None  # Set while the program is away.
-    threads: dict[bytes, Thread] = field(default_factory=dict)
+    threads: dict[bytes, Thread] = field(default_factory=dict)  # By uid, for each call of a chunk.
     forks: dict[int, Claim] = field(default_factory=dict)
     lapsed: dict[Claim, None] | None = None
     scopes: set[bytes] | None = None
@@ -143,7 +170,7 @@ class Job:
     losses: int = 0  # Of attempts that had started.
     suspects: Counter[Suspect] = field(default_factory=Counter)  # With their crashes so far.
     turn: int = 0  # When it last got a slot.
-    seconds: dict[str, float] = field(default_factory=dict)  # Typical running time by function.
+    estimates: dict[str, CostEstimate] = field(default_factory=dict)  # By function.
     forgotten: set[str] = field(default_factory=set)
     callers: set[tuple[str, str]] = field(default_factory=set)  # Noted, with their callees.
     said: set[str] = field(default_factory=set)
@@ -162,8 +189,12 @@ class Job:
     live_keys: set[bytes] = field(default_factory=set)  # Of the live results that it has had.
     unseen: set[str] = field(default_factory=set)  # What it has been told that DOTS cannot see.
     holding: set[tuple[Variables, bytes]] = field(default_factory=set)  # Imports that hold.
+    unchecked: list[Thread] = field(default_factory=list)  # Chunks that wait for more of those.
     shortest_bytes: dict[bytes, int] = field(default_factory=dict)  # Of files with appended rows.
     shortened: set[bytes] = field(default_factory=set)  # Those that had lost some.
+
+    def estimate(self, function: str) -> CostEstimate:
+        return self.estimates.get(function) or self.estimates.setdefault(function, CostEstimate())
 
 
 class Dying(NamedTuple):
@@ -266,6 +297,11 @@ class State:
             job.said.add(text)
             job.activity.account.note(self.wall_time(), text)
             self.send(job.info.id, Output(stream, text.encode()))
+
+    def put_first(self, thread: Thread) -> None:
+        """If it is queued again, it goes ahead of the others of its depth, which came later."""
+        self.arrivals += 1
+        thread.arrival = -self.arrivals
 
     def enqueue(self, thread: Thread, *, keep_place: bool = False) -> None:
         """Deepest first, which bounds the blocked parents.

@@ -1,100 +1,145 @@
-"""A thread's life: forked, looked up, shared, finished, rerun or cancelled."""
+"""A thread's life: forked, looked up, shared, finished, or run again.
+
+Equal forks share a thread only as they would share a result in the history. The first to fork it
+gets whatever it ends with. A later one gets a result that rests on nothing but its key. For any
+other outcome, that fork starts afresh: it is then looked up, so that a slot checks the files.
+"""
 
 import zlib
+
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
 
 from dots._protocol import limits
 from dots._protocol.messages import (
     PER_CONTEXT,
     Acked,
+    Call,
     Done,
     Ending,
     Fault,
     Finished,
     Fork,
-    Kind,
     Outcome,
     Recorded,
     Suspect,
 )
-from dots_commander.scheduler import capacity, gangs, reuse
-from dots_commander.scheduler.effects import (
-    DeleteCheckpoint,
-    ForgetFunction,
-    NoteCaller,
-)
+from dots_commander.scheduler import capacity, claims, gangs, reuse
+from dots_commander.scheduler.effects import DeleteCheckpoint, ForgetFunction
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
 _SHOWN_CHARACTERS = 8000
-_FOLLOWS = -1  # The fork number of a follower's claim on its twin.
 
 
 def error(ending: Ending, text: str) -> Outcome:
     return Outcome(ending, footprint=PER_CONTEXT, text=text)
 
 
-def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
-    if message.fork in owner.forks:
-        return
-    call = message.call
+def place_below(state: State, owner: Thread | Job, message: Fork) -> tuple[Job, int]:
+    """Returns the job and the depth of the owner's forks, and does what is due at a first fork."""
+    function = message.template.function
     if isinstance(owner, Job):
-        job, depth, quiet = owner, 1, message.again
+        job, depth = owner, 1
     else:
-        job, depth, quiet = owner.job, owner.depth + 1, message.again or owner.rerun
-        depth += message.levels
-        if (pair := NoteCaller(owner.call.function, call.function)) not in job.callers:
-            job.callers.add(pair)
-            state.effects.writes.append(pair)
-    thread = job.threads.get(call.uid)
+        job, depth = owner.job, owner.depth + 1 + message.levels
+        reuse.note_caller(state, job, owner.template.function, function)
+    if job.info.fresh and function not in job.forgotten:
+        job.forgotten.add(function)
+        state.effects.writes.append(ForgetFunction(job.info, function))
+    return job, depth
+
+
+def new(state: State, owner: Thread | Job, message: Fork, call: Call) -> Thread:
+    job, depth = place_below(state, owner, message)
+    thread = Thread(job, message.template, call, depth, again=message.again, parent=message.parent)
+    thread.quiet, above = _is_recovery(owner, message), getattr(owner, "branch", None)
+    thread.branch = job.activity.account.costs.branch(above, message.template.function, depth)
+    return thread
+
+
+def like(chunk: Thread, call: Call) -> Thread:
+    """A new thread for calls that the chunk has had looked up."""
+    thread = Thread(chunk.job, chunk.template, call, chunk.depth, Phase.READY, quiet=chunk.quiet)
+    thread.parent, thread.branch, thread.pressing = chunk.parent, chunk.branch, chunk.pressing
+    return thread
+
+
+def out_of_chunk(state: State, chunk: Thread, call: Call) -> Thread:
+    """Makes a thread of one call of a chunk. It is in no queue yet."""
+    whole, threads = chunk.whole, chunk.job.threads
+    assert whole is not None and whole.peer is not None
+    claims.take_out(state, chunk, [chunk.rows[call.number]])
+    if call.uid(chunk.template) in threads:  # A linked call has turned out to equal another.
+        call = _apart(call, whole.peer)
+    thread = like(chunk, call)
+    threads[thread.uid] = thread
+    claims.add(state, Claim(whole.owner, thread, call.number, whole.peer))
+    return thread
+
+
+def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
+    """For a message with one call."""
+    [call], template, quiet = message.calls, message.template, _is_recovery(owner, message)
+
+    def refuse(outcome: Outcome) -> None:
+        state.send_committed(peer, Finished([call.number], outcome))
+
+    job, depth = place_below(state, owner, message)
+    thread = job.threads.get(uid := call.uid(template))
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
         missed = quiet and any(claim.owner is owner for claim in thread.owners)
         if message.again or (missed and thread.told != message.parent):  # If not, it is a retry.
             thread.told = message.parent
-            state.send_committed(peer, Finished(message.fork, thread.outcome))
+            state.send_committed(peer, Finished([call.number], thread.outcome))
             return
-        _remove(state, thread)
+        claims.remove(state, thread)
         thread = None
+    elif thread is not None and thread.whole and thread.slot is None:
+        thread = out_of_chunk(state, thread, thread.row_named(uid))
+        state.enqueue(thread)
 
     if thread is None:
         if depth > limits.NESTING_DEPTH:
-            text = f"{call.function} is nested more than {limits.NESTING_DEPTH} threads deep"
-            state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
-            return
-        thread = job.threads[call.uid] = Thread(job, call, depth, again=message.again, quiet=quiet)
-        thread.parent = message.parent
-        above = None if isinstance(owner, Job) else owner.branch
-        thread.branch = job.activity.account.costs.branch(above, call.function, depth)
+            text = f"{template.function} is nested more than {limits.NESTING_DEPTH} threads deep"
+            return refuse(error(Ending.RECURSED, text))
+        thread = job.threads[uid] = new(state, owner, message, call)
         if job.suspects:
-            thread.crashes = job.suspects[Suspect(call.sketch, zlib.crc32(call.function.encode()))]
+            checksum = zlib.crc32(template.function.encode())
+            thread.crashes = job.suspects[Suspect(call.arguments_hash, checksum)]
         if not _begin(state, thread):
-            _remove(state, thread)
-            state.send_committed(peer, Finished(message.fork, _lost(thread, "with a connection")))
-            return
-    elif thread.depth < depth and not _deepen(state, thread, depth, owner):
-        text = f"{call.function} would wait on itself: it is forked, with equal arguments, below "
-        text += "a call that has not finished"
-        state.send_committed(peer, Finished(message.fork, error(Ending.RECURSED, text)))
-        return
-    elif not quiet and thread.wanted():
-        reuse.count_within(state, job, call)
-    _claim(state, Claim(owner, thread, message.fork, peer))
+            claims.remove(state, thread)
+            return refuse(_lost(thread, "with a connection"))
+        return claims.add(state, Claim(owner, thread, call.number, peer))
+    if thread.depth < depth and not _deepen(state, thread, depth, owner):
+        text = f"{template.function} would wait on itself: it is forked, with equal arguments, "
+        return refuse(error(Ending.RECURSED, text + "below a call that has not finished"))
+    claim = Claim(owner, thread, call.number, peer, takes_over=not thread.wanted())
+    if thread.whole or not (claim.takes_over and quiet):
+        claim.message, claim.came_at = message, state.last_attempt
+    return claims.add(state, claim)
+
+
+def _is_recovery(owner: Thread | Job, message: Fork) -> bool:
+    return message.again or (isinstance(owner, Thread) and owner.rerun)
+
+
+def _apart(call: Call, peer: bytes) -> Call:
+    """The same call, under a uid that no other fork has."""
+    return replace(call, name=xxh3_128_digest(call.key + peer + call.number.to_bytes(8)))
 
 
 def _lost(thread: Thread, cause: str) -> Outcome:
     assert thread.call.gang_rank is not None
     rank = thread.call.gang_rank.rank
-    text = f"member {rank} of the gang of {thread.call.function} was lost {cause}"
+    text = f"member {rank} of the gang of {thread.template.function} was lost {cause}"
     return error(Ending.CRASHED, text)
 
 
 def _begin(state: State, thread: Thread) -> bool:
-    job, function = thread.job, thread.call.function
-    if job.info.fresh and function not in job.forgotten:
-        job.forgotten.add(function)
-        state.effects.writes.append(ForgetFunction(job.info, function))
     if thread.call.gang_rank:
         return gangs.enlist(state, thread)
-    if thread.call.shared and not thread.call.kind:
+    if thread.is_recordable():
         state.lookups.append(thread)
     else:
         release(state, thread)
@@ -129,7 +174,7 @@ def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
             release(state, thread)
     elif found and thread.phase in (Phase.PLACED, Phase.READY):
         # A slot has brought back an attempt from before a restart, which another has overtaken.
-        doubtful = reuse.needs_check(thread.job, thread.call.variables, found.footprint)
+        doubtful = reuse.needs_check(thread.job, thread.template.variables, found.footprint)
         holds = not (doubtful or found.footprint.live or reuse.has_expired(state, thread, found))
         info = thread.job.info
         if holds and (found.job == info.id or not (info.fresh or info.verify)):
@@ -140,31 +185,34 @@ def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
 
 def release(state: State, thread: Thread) -> None:
     """Lets a thread with no recorded result run, unless it may be running already."""
-    uid = thread.call.uid
     recovering = thread.again and state.now < state.recovering_until
     if (
         recovering
         or state.now < thread.held_until
-        or (state.awaited and any(uid == running for _, running in state.awaited.values()))
+        or (state.awaited and any(thread.uid == its for _, its in state.awaited.values()))
     ):
         thread.phase = Phase.HELD
         state.held.append(thread)
+    elif thread.phase is Phase.HELD and thread.again and thread.is_recordable():
+        thread.phase = Phase.LOOKUP  # A slot that has returned may have brought it in a chunk.
+        state.lookups.append(thread)
     elif state.abandoned and (twin := _twin(state, thread)):
         thread.phase = Phase.FOLLOWING
         twin.job.heir = thread.job.info.id
-        _claim(state, Claim(thread, twin, _FOLLOWS, None))
+        claims.add(state, Claim(thread, twin, claims.FOLLOWS, None))
     else:
         state.enqueue(thread)
 
 
 def _twin(state: State, thread: Thread) -> Thread | None:
-    call = thread.call
-    if call.kind or not call.shared or thread.job.info.fresh or thread.job in state.abandoned:
+    if thread.whole or not thread.is_recordable():
+        return None
+    if thread.job.info.fresh or thread.job in state.abandoned:
         return None
     for job in state.abandoned:
-        twin = job.threads.get(thread.call.uid)
+        twin = job.threads.get(thread.uid)
         # A program's own worker ends with it.
-        if twin and twin.slot and twin.slot.worker.info.only_job is None:
+        if twin and twin.slot and twin.slot.worker.info.only_job is None and not twin.whole:
             return twin if _deepen(state, twin, thread.depth + 1, thread) else None
     return None
 
@@ -175,96 +223,105 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if thread is None:
         capacity.attempt_stopped(slot, message.attempt)
         return
+    if thread.whole:  # A slot splits a chunk before it ends it.
+        requeue(state, thread, started=True)
+        return
     capacity.unassign(state, thread, done=message)
     thread.work_s += message.seconds
-    job, call, outcome = thread.job, thread.call, message.outcome
-    # One slow call stops prefetching at once; it takes many quick ones to start it again.
-    typical_s = job.seconds.get(call.function, message.seconds)
-    if call.kind is not Kind.GRAPH:
-        job.seconds[call.function] = 0.8 * typical_s + 0.2 * message.seconds
+    job, template, outcome = thread.job, thread.template, message.outcome
+    job.estimate(template.function).add_thread(message)
     for each in message.kept:
         reuse.keep(state, thread, each)
     for fault in message.faults:
-        job.activity.account.fail(call.function, "raised", state.wall_time(), fault)
-    ran = not (call.kind or outcome.replayed or call.reuse_only)
-    cost = job.activity.account.costs.spend(call.function, thread.branch, ran, message.seconds)
+        job.activity.account.fail(template.function, "raised", state.wall_time(), fault)
+    ran = not (template.is_stage or outcome.replayed or thread.call.reuse_only)
+    cost = job.activity.account.costs.spend(template.function, thread.branch, ran, message.seconds)
     cost.peak_bytes = max(cost.peak_bytes, message.peak_bytes)
     if thread.recorded and outcome.replayed:
-        finish(state, thread, reuse.confirm(state, thread, thread.recorded, outcome.footprint))
+        outcome = reuse.confirm(state, thread, thread.recorded, message)
+        finish(state, thread, outcome, checked=True)
         return
     if thread.recorded:
         reuse.ran_again(state, thread, message)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
-    job.activity.finished += not call.kind
-    if outcome.footprint.imports or outcome.footprint.live:
-        reuse.note_footprint(state, thread, outcome.footprint)
-    writes = state.effects.writes
+    job.activity.finished += not template.is_stage
+    reuse.note_footprint(state, thread, outcome.footprint, [thread.call.key])
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
-    if call.shared and not call.kind and not outcome.footprint.marked:
-        hinted = thread.depth > 1 or thread.work_s > limits.QUICK_S
+    if thread.is_recordable() and not outcome.footprint.marked:
         replaces = bool(thread.recorded) or thread.expired
-        writes.append(reuse.recording(call, result, hinted)._replace(replaces=replaces))
-    if call.max_age_s is not None:
+        state.effects.writes.append(reuse.recording(thread, result)._replace(replaces=replaces))
+    if template.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
-    if message.stateful and state.holders.get(call.scope, thread) is thread:
-        writes.append(DeleteCheckpoint(call.scope))
-        state.saved.discard(call.scope)
+    if message.stateful and state.holders.get(scope := thread.call.scope(), thread) is thread:
+        state.effects.writes.append(DeleteCheckpoint(scope))
+        state.saved.discard(scope)
     finish(state, thread, outcome)
 
 
 def fail(state: State, thread: Thread, outcome: Outcome) -> None:
     """Ends an attempt that raised or timed out, and retries if the call allows."""
-    if thread.failures >= thread.call.retries or outcome.ending in (
-        Ending.REFUSED,
-        Ending.STRANDED,
-    ):
+    hopeless = outcome.ending in (Ending.REFUSED, Ending.STRANDED)
+    if hopeless or thread.failures >= thread.template.retries:
         finish(state, thread, outcome)
         return
     _note_failure(state, thread, outcome)
     thread.failures += 1
     thread.rerun = True
-    let_go(state, thread)
+    claims.let_go(state, thread)
     state.enqueue(thread)
 
 
-def finish(state: State, thread: Thread, outcome: Outcome) -> None:
-    """Gives the outcome of a thread that is on no slot to all its owners."""
-    let_go(state, thread)
-    if outcome.ending and not (thread.call.reuse_only or thread.call.kind):
+def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = False) -> None:
+    """Ends a thread that is on no slot. If `checked`, its last attempt only checked the facts."""
+    claims.let_go(state, thread)
+    if outcome.ending and not (thread.call.reuse_only or thread.template.is_stage):
         thread.job.activity.failed += 1
         _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
         first.work_s += thread.work_s
     if thread.call.gang_rank:
         gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
-    for claim in list(thread.owners):
-        if claim.expires_at is None:
-            del thread.owners[claim], claim.owner.forks[claim.fork]
-            if claim.peer is not None:
-                state.send_committed(claim.peer, Finished(claim.fork, outcome))
-            else:
-                _stop_following(state, claim)
-    recorded = outcome.ending is Ending.RETURNED and thread.call.shared
-    recorded &= not (outcome.footprint.marked or thread.call.kind)
-    if thread.owners and not recorded:
+    footprint, parted = outcome.footprint, []
+    reusable = not (outcome.ending or footprint.marked or footprint.live)
+    reusable &= footprint.expires_at > state.wall_time()
+    for claim in [each for each in thread.owners if each.expires_at is None]:
+        claims.unlink(state, claim)
+        holds = not footprint.facts or (checked and claim.came_at < thread.attempt)
+        if claim.peer is None:
+            _stop_following(state, claim)
+        elif claim.message and not (holds if reusable else claim.takes_over):
+            parted.append(claim)
+        else:
+            state.send_committed(claim.peer, Finished([claim.fork], outcome))
+            if claim.message and not (claim.takes_over or _is_recovery(claim.owner, claim.message)):
+                reuse.count_within(state, thread.job, thread.template)
+    if thread.owners and (outcome.ending or footprint.marked or not thread.is_recordable()):
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:
-        _remove(state, thread)
+        claims.remove(state, thread)
+    for claim in parted:
+        _fork_afresh(state, claim, apart=not reusable)
+
+
+def _fork_afresh(state: State, claim: Claim, *, apart: bool) -> None:
+    """For a fork that cannot have the outcome of the thread that it shared."""
+    message, peer = claim.message, claim.peer
+    assert message is not None and peer is not None
+    calls = [_apart(message.calls[0], peer)] if apart else message.calls
+    fork(state, peer, claim.owner, replace(message, calls=calls, again=False))
 
 
 def _note_failure(state: State, thread: Thread, outcome: Outcome) -> None:
     """An exception has come with its `Done`."""
     if outcome.ending is not Ending.RAISED:
-        ending, text = (
-            outcome.ending.name.lower().replace("_", " "),
-            outcome.text[:_SHOWN_CHARACTERS],
-        )
+        ending = outcome.ending.name.lower().replace("_", " ")
+        text = outcome.text[:_SHOWN_CHARACTERS]
         fault = Fault(text.partition("\n")[0][:600], "", "", text)
-        thread.job.activity.account.fail(thread.call.function, ending, state.wall_time(), fault)
+        thread.job.activity.account.fail(thread.template.function, ending, state.wall_time(), fault)
 
 
 def _stop_following(state: State, claim: Claim) -> None:
@@ -278,87 +335,44 @@ def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) 
     """Takes a thread off its slot, to run again. What it forked carries on meanwhile."""
     slot = thread.slot
     capacity.unassign(state, thread, stop=stop)
+    thread.job.losses += started
+    if thread.whole:
+        thread.phase = Phase.READY
+        requeue_rows(state, thread, lost=started)
+        return
     if thread.call.gang_rank and slot:
         cause = f"on worker {slot.worker.info.name} {slot.fate}"
         finish(state, thread, _lost(thread, cause))
         return
     thread.rerun |= started
     thread.disturbed |= started
-    thread.job.losses += started
-    lapse(state, thread)
+    claims.lapse(state, thread)
     state.enqueue(thread, keep_place=not started)
-    for claim in [claim for claim in thread.owners if claim.fork == _FOLLOWS]:
+    for claim in [claim for claim in thread.owners if claim.fork == claims.FOLLOWS]:
         _stop_following(state, claim)
-        drop(state, claim)
+        claims.drop(state, claim)
 
 
-def _claim(state: State, claim: Claim) -> None:
-    thread = claim.thread
-    if state.lapsed and thread.owners and not thread.wanted():
-        for old in list(thread.owners):
-            _unlink(state, old)
-    thread.owners[claim] = None
-    claim.owner.forks[claim.fork] = claim
+def requeue_rows(state: State, chunk: Thread, *, lost: bool) -> None:
+    """For what is left of a chunk that is on no slot. A `lost` one's results may yet come."""
+    sharers = [each for each in chunk.owners if each is not chunk.whole]
+    live = [each for each in sharers if each.expires_at is None]
+    claims.drop(state, *sharers)
+    if chunk.rows and chunk.call.inputs:
+        hand_back(state, chunk, list(chunk.rows.values()), Ending.POSTPONED)
+    elif chunk.rows and lost and chunk.is_recordable():
+        for call in chunk.rows.values():
+            del chunk.job.threads[call.uid(chunk.template)]
+        chunk.phase = Phase.LOOKUP
+        state.lookups.append(chunk)
+    elif chunk.rows:
+        state.enqueue(chunk, keep_place=True)
+    for claim in live:
+        _fork_afresh(state, claim, apart=False)
 
 
-def lapse(state: State, owner: Thread | Job) -> None:
-    """The owner's process is lost."""
-    for claim in owner.forks.values():
-        keep_for_grace(state, claim)
-    owner.forks.clear()
-
-
-def keep_for_grace(state: State, claim: Claim) -> None:
-    claim.peer, claim.expires_at = None, state.now + state.grace_s
-    if claim.owner.lapsed is None:
-        claim.owner.lapsed = {}
-    claim.owner.lapsed[claim] = claim.thread.owners[claim] = state.lapsed[claim] = None
-
-
-def _unlink(state: State, claim: Claim) -> None:
-    del claim.thread.owners[claim]
-    if claim.expires_at is None:
-        del claim.owner.forks[claim.fork]
-    else:
-        assert claim.owner.lapsed is not None
-        del claim.owner.lapsed[claim], state.lapsed[claim]
-
-
-def drop(state: State, *claims: Claim) -> None:
-    """Ends the claims, and cancels each thread that is left with none, and so on down."""
-    stack = list(claims)
-    while stack:
-        claim = stack.pop()
-        thread = claim.thread
-        if claim not in thread.owners:
-            continue
-        _unlink(state, claim)
-        if not thread.owners:
-            if thread.slot is not None:
-                capacity.unassign(state, thread, stop=True)
-            gangs.leave(state, thread, returned=False)
-            stack += [*thread.forks.values(), *(thread.lapsed or ())]
-            _release_scopes(state, thread)
-            _remove(state, thread)
-
-
-def let_go(state: State, owner: Thread | Job) -> None:
-    """The owner has ended: its children go with it, and its checkpoints are free."""
-    if owner.forks or owner.lapsed:
-        drop(state, *owner.forks.values(), *(owner.lapsed or ()))
-    _release_scopes(state, owner)
-
-
-def _release_scopes(state: State, owner: Thread | Job) -> None:
-    for scope in owner.scopes or ():
-        (owner.job if isinstance(owner, Thread) else owner).activity.checkpoints.pop(scope, None)
-        if state.holders.get(scope) is owner:
-            del state.holders[scope]
-    owner.scopes = None
-
-
-def _remove(state: State, thread: Thread) -> None:
-    for claim in list(thread.owners):
-        _unlink(state, claim)
-    thread.phase = Phase.GONE
-    del thread.job.threads[thread.call.uid]
+def hand_back(state: State, chunk: Thread, calls: list[Call], ending: Ending) -> None:
+    """Tells the parent of linked calls that have not run."""
+    assert chunk.whole is not None and chunk.whole.peer is not None
+    state.send_committed(chunk.whole.peer, Finished([x.number for x in calls], Outcome(ending)))
+    claims.take_out(state, chunk, calls)

@@ -5,6 +5,7 @@ from itertools import islice
 
 from dots._protocol.messages import Ending, Kill
 from dots_commander.scheduler import capacity, crowding, draining, membership, stalls, threads
+from dots_commander.scheduler import claims
 from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 
@@ -20,7 +21,7 @@ def expire_timeouts(state: State) -> None:
         slot = state.slots.get(slot_id)
         if slot and (thread := slot.threads.get(attempt)):
             capacity.unassign(state, thread, stop=True)
-            text = f"{thread.call.function} ran past its timeout of {thread.call.timeout_s:g} s"
+            text = f"{thread.template.function} ran past its timeout of {thread.template.timeout_s:g} s"
             threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text))
 
 
@@ -31,12 +32,17 @@ def scan(state: State) -> None:
         if claim.expires_at > state.now:
             break
         expired.append(claim)
-    threads.drop(state, *expired)
+    claims.drop(state, *expired)
 
     held, state.held = state.held, []
     for thread in held:
         if thread.phase is Phase.HELD:
             threads.release(state, thread)
+
+    for job in state.jobs.values():
+        if job.unchecked and job.unchecked[0].held_until <= state.now:
+            state.lookups += job.unchecked
+            job.unchecked.clear()
 
     for slot in list(state.slots.values()):
         if slot.lost_at is not None:
@@ -69,7 +75,7 @@ def _sample(state: State) -> None:
         if thread := capacity.running(slot):
             name = slot.worker.info.name, slot.number
             lane = state.lanes[name] = state.lanes.pop(name, Lane())
-            lane.note(thread.call.function, thread.attempt, before, now)
+            lane.note(thread.template.function, thread.attempt, before, now)
     while len(state.lanes) > LANES:
         del state.lanes[next(iter(state.lanes))]
 

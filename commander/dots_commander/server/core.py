@@ -5,7 +5,7 @@ import functools
 import itertools
 import typing
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
@@ -66,20 +66,11 @@ class Core:
         self._blobs.errands.collect()
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
-            calls = [thread.call for thread in wanted]
-            rows: dict[bytes, m.Recorded] = {}
-            for family, group in itertools.groupby(calls, lambda x: (x.function, x.recipe)):
-                some = list(group)
-                formers = ((x.former.key, x.key) for x in some if x.former and x.former.sure)
-                rows |= history.look_up(*family, [x.key for x in some], formers)
-            if self._checked or any(each.value.blobs for each in rows.values()):
-                wanted = [each for each in wanted if self._is_settled(each, rows)]
-            for key in {x.key for x in calls if x.starts_programs} & rows.keys():
-                rows[key] = reuse.with_subprocesses(rows[key])
-            if any(each.footprint.live for each in rows.values()):
-                for job in {each.job for each in wanted if each.job.run is None}:
-                    job.run = history.open_run(job.info)
-            scheduler.found(wanted, rows)
+            families: dict[tuple[str, bytes], list[Thread]] = defaultdict(list)
+            for thread in wanted:
+                families[thread.template.function, thread.template.recipe].append(thread)
+            for family in families.values():
+                self._look_up(family)
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
             self._answer(*questions.pop(0))
@@ -96,14 +87,36 @@ class Core:
             self._read_checkpoint(read)
         self._checked.clear()
 
+    def _look_up(self, wanted: list[Thread]) -> None:
+        """For threads and chunks of one function and recipe."""
+        calls = [call for thread in wanted for call in thread.calls()]
+        formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
+        rows = self._find(wanted[0].template, [each.key for each in calls], formers)
+        if self._checked or any(x.value.blobs or x.others for x in rows.values()):
+            wanted = [each for each in wanted if each.whole or self._is_settled(each, rows)]
+        if any(x.footprint.live or x.others for x in rows.values()):
+            for job in {each.job for each in wanted if each.job.run is None}:
+                job.run = self._history.open_run(job.info)
+        self._scheduler.found(wanted, rows)
+
+    def _find(
+        self, template: m.Template, keys: list[bytes], formers: Iterable[tuple[bytes, bytes]], *, with_neighbours: bool = False
+    ) -> dict[bytes, m.Recorded]:
+        family = template.function, template.recipe
+        rows = self._history.look_up(*family, keys, formers, with_neighbours=with_neighbours)
+        if template.starts_programs:
+            return {key: reuse.with_subprocesses(each) for key, each in rows.items()}
+        return rows
+
     def _is_settled(self, thread: Thread, rows: dict[bytes, m.Recorded]) -> bool:
         """If not, it is looked up again later. It takes out a row that cannot be reused."""
         state, key, thread.checking = self._scheduler.state, thread.call.key, False
-        if not (key in rows and rows[key].value.blobs):
+        found = (rows[key], *rows[key].others) if key in rows else ()
+        if not (blobs := tuple(blob for each in found for blob in each.value.blobs)):
             return True
-        whole = self._check(rows[key].value.blobs, lambda: state.lookups.append(thread))
+        whole = self._check(blobs, lambda: state.lookups.append(thread))
         if whole is False:
-            state.effects.writes.append(reuse.forgetting(thread.call))
+            state.effects.writes.append(reuse.forgetting(thread))
         if whole is not None and whole is not True:  # After an error, the row stays.
             del rows[key]
         thread.checking = whole is None
@@ -145,26 +158,24 @@ class Core:
         state, history = self._scheduler.state, self._history
         if (job := state.jobs.get(info.id)) is None:
             return
-        if isinstance(question, m.ListSketches):
-            running = reuse.sketches_of_threads(state, job, question.calls)[: limits.SKETCHES]
-            recorded = history.arguments_hashes(
-                question.calls.function, question.calls.recipe, (info.id, job.losses)
-            )
+        if isinstance(question, m.ListHashes):
+            running = reuse.hashes_of_threads(state, job, question.recipe)[: limits.HASHES]
+            version = info.id, job.losses
+            recorded = history.arguments_hashes(question.function, question.recipe, version)
             state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
-            return
-        if isinstance(question, m.ListResults):
+        elif isinstance(question, m.ListResults):
             chunk = msgspec.msgpack.encode(history.listed(question.function, question.after))
             state.send_committed(peer, m.Reply(question.request, chunk=chunk))
-            return
-        formers = zip(question.formers, question.keys, strict=False)
-        rows = history.look_up(
-            question.calls.function, question.calls.recipe, question.keys, formers
-        )
-        answers, imports = reuse.answer(state, job, question, rows)
-        send = state.send if all(x.committed for x in rows.values()) else state.send_committed
-        send(
-            peer, m.Reply(question.request, chunk=msgspec.msgpack.encode(answers), imports=imports)
-        )
+        else:
+            slot, key = state.slots.get(peer), question.key
+            known, usable, rows = True, {}, {}
+            if thread := slot and slot.threads.get(question.attempt):
+                formers = [(question.former, key)] if question.former else []
+                rows = self._find(thread.template, [key], formers, with_neighbours=True)
+                known = key in rows or key + thread.template.variant in job.threads
+                usable = reuse.pickles(reuse.unchecked(thread, rows), key)
+            send = state.send if all(x.committed for x in rows.values()) else state.send_committed
+            send(peer, m.Reply(question.request, yes=known, chunk=msgspec.msgpack.encode(usable)))
 
     def commit(self) -> Outbox:
         outbox, self._uncommitted = self._uncommitted, defaultdict(list)

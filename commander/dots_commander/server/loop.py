@@ -42,7 +42,7 @@ _MAINTAIN_S = 2.0
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _DISK_THREADS, _IO_THREADS = 8, 16
 _DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 80
-_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
+_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep, m.Split})
 _HELLOS = frozenset(typing.get_args(m.Hello))
 
 

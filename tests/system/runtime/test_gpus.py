@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from dots._worker import cards
+from dots._slot import cards
 
 
 @pytest.mark.parametrize(

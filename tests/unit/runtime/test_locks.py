@@ -8,7 +8,7 @@ import pytest
 
 from dots._errors import Stop
 from dots._os.locks import new_lock
-from dots._worker.habitat import raise_in
+from dots._slot.process_state import raise_in
 from support import wait_until
 
 

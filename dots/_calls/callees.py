@@ -1,0 +1,148 @@
+"""A callee is a function with its options and globals, ready to be forked again and again.
+
+Making one walks and packs all the code that the function reaches, which takes milliseconds. Each
+later fork only asks the package whether anything in it has changed, which takes a microsecond.
+"""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+from xxhash import xxh3_64_digest
+
+from dots._calls import projects
+from dots._calls.keyers import NAMED, Keyer
+from dots._calls.options import Options
+from dots._calls.session import Caller, Provenance, Session
+from dots._calls.signatures import parameter_count
+from dots._code.package import Code
+from dots._footprints.former import may_start_programs
+from dots._keys import seeds
+from dots._keys.data import digest, plain
+from dots._protocol.messages import Template, Variables
+
+_CALLEES = 256
+_OFTEN = 64  # After this many forks, their code no longer rides with each.
+_SLOW_CHECK_S = 0.005
+_SLOW_CHECKS = 16
+
+
+class Callee(Struct, eq=False):
+    function: Callable[..., Any]
+    options: Options
+    code: Code
+    template: Template  # As it was last used.
+    keyer: Keyer
+    provenance: Provenance
+    count: int  # Of its parameters, if a call can give them all in order. If not, -1.
+    forks: int = 0  # Counted only as far as anything depends on that.
+    site: Any = None  # See inline/sites.py.
+
+    def template_for(self, parent: Caller) -> Template:
+        """Call it for each fork. It may wait for the Commander."""
+        if self.forks < _OFTEN:
+            self.announce(parent)
+        template = self.template_with(parent.variables())
+        if not template.recordable and template.for_checkpoint != parent.saves_footprint():
+            template = self.template = replace(template, for_checkpoint=parent.saves_footprint())
+        return template
+
+    def template_with(self, variables: Variables) -> Template:
+        """Equal calls in other environments are other threads, with their own footprints."""
+        if variables != self.template.variables:
+            variant = _variant(self.code, self.options, variables)
+            self.template = replace(self.template, variables=variables, variant=variant)
+        return self.template
+
+    def announce(self, parent: Caller) -> None:
+        """Does what is due at the first forks."""
+        session, template, reach = parent.session, self.template, self.code.reach
+        if reach.global_generator and not reach.seeds and (own := parent.reach()) and own.seeds:
+            session.warn(seeds.lost_seed(parent.address.function, template.function))
+        if template.recordable:
+            session.describe(template, reach.parts, self.options.version, sparingly=True)
+        self.forks += 1
+        if self.forks == _OFTEN and session.is_connected():
+            session.packer.set_apart(self.code)
+            self.template = replace(template, code=self.code.packed.value)
+        elif self.forks == _SLOW_CHECKS and reach.watch.contents:
+            self._warn_of_large_globals(session)
+
+    def _warn_of_large_globals(self, session: Session) -> None:
+        reach, costs = self.code.reach, []
+        for contents in reach.watch.contents:
+            started_at = time.thread_time()
+            contents.unchanged()
+            costs.append((time.thread_time() - started_at, contents.value))
+        if (seconds := sum(cost for cost, _ in costs)) > _SLOW_CHECK_S:
+            largest = max(costs, key=lambda pair: pair[0])[1]
+            names = [each.name for each in reach.bindings.values() if each.value is largest]
+            what = f"`{names[0]}`" if names and isinstance(names[0], str) else "its data"
+            session.notify(
+                f"each fork of {self.template.function} spends {1000 * seconds:.0f} ms to see "
+                f"whether {what} has changed; pass that as an argument, through dots.put"
+            )
+
+
+def callee_of(
+    parent: Caller, roots: tuple[Any, ...], options: Options, name: str | None, owner: object = None
+) -> Callee:
+    """`roots` are a plain function and the code in its arguments. It may apply an `owner`."""
+    session, which = parent.session, (id(parent.place), options, name, *map(id, roots))
+    callee: Callee | None = session.callees.get(which)
+    if callee is None or not callee.code.is_current(parent.place):
+        if len(session.callees) >= _CALLEES:
+            session.callees.clear()
+        callee = session.callees[which] = _new(parent, roots, options, name, owner)
+    return callee
+
+
+def function_name(function: Callable[..., Any], parent: Caller) -> str:
+    module = getattr(function, "__module__", None) or type(function).__module__
+    if module == "__main__":
+        module = parent.session.job.name or module
+    return f"{module}.{getattr(function, '__qualname__', type(function).__qualname__)}"[:1000]
+
+
+def _new(
+    parent: Caller, roots: tuple[Any, ...], options: Options, name: str | None, owner: object
+) -> Callee:
+    session, function = parent.session, roots[0]
+    name = name or function_name(function, parent)
+    code = session.packer.code(roots, parent.place, shares_files=not options.checkpoint)
+    reach, count = code.reach, parameter_count(function)
+    recipe, sure = reach.recipe, reach.sure
+    if options.version is not None:
+        module = getattr(function if owner is None else owner, "__module__", None)
+        project = projects.of_module(module or "__main__", session.job)
+        more = digest(plain(project), reach.more_data)
+        recipe = digest(plain((name, options.version))) + reach.data + more
+        sure &= not project or session.job.at_home
+    template = Template(
+        name,
+        recipe,
+        code.id,
+        code.packed.value,
+        _variant(code, options, ()),
+        recordable=options.checkpoint and not reach.per_context,
+        chunkable=options.allow_chunks(),
+        parameters=function.__code__.co_varnames[: max(0, min(count, NAMED))],
+        retries=options.retries,
+        timeout_s=options.timeout,
+        cores=options.cores,
+        resources=options.needs(),
+        max_age_s=options.max_age,
+        ignored=options.ignore_files,
+        ignored_variables=options.ignore_env,
+        random=reach.random,
+        starts_programs=may_start_programs(reach.libraries, reach.attributes),
+    )
+    keyer = Keyer(template, former_is_sure=sure if session.wants_former_keys else None)
+    provenance = Provenance(function, options, reach.individuals, reach)
+    return Callee(function, options, code, template, keyer, provenance, count)
+
+
+def _variant(code: Code, options: Options, variables: Variables) -> bytes:
+    return xxh3_64_digest(code.folder + options.encoded + plain(variables))

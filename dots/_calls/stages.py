@@ -1,0 +1,55 @@
+"""A stage is a thread that loads the inputs of a waiting call, and then forks that call.
+
+It passes the result on unread. So large values, and those that only the user's code can unpickle,
+never go through the parent.
+"""
+
+import functools
+from typing import Any
+
+from msgspec.structs import replace
+from xxhash import xxh3_128_digest
+
+from dots._calls import forking, gaps, joining
+from dots._calls.callees import Callee
+from dots._calls.options import Options
+from dots._calls.session import Caller
+from dots._keys.data import plain
+from dots._protocol import messages as m
+from dots._values.pickling import Packed, Pickler, unpack
+
+
+def template_of(callee: Callee, given: m.Template) -> m.Template:
+    """The options are those of the call that the stage forks, so the stage has none."""
+    stage = m.Template(given.function, b"", callee.code.id, callee.code.packed.value, given.variant)
+    rest = {name: getattr(given, name) for name in ("recordable", "variables", "for_checkpoint")}
+    return replace(stage, is_stage=True, **rest)
+
+
+def call_of(parent: Caller, callee: Callee, values: list[m.Value]) -> tuple[m.Call, Packed]:
+    """`values` are the arguments with their gaps, and then the inputs."""
+    parts = [(each.data, each.blobs) for each in values]
+    packed = Pickler(parent.session.store).pack(((tuple(callee.options), parts), {}))
+    blobs = dict.fromkeys([*packed.value.blobs, *(x for each in values for x in each.blobs)])
+    key = xxh3_128_digest(callee.code.id + plain(parts))
+    name = xxh3_128_digest(key + plain(tuple(callee.options)))
+    return m.Call(0, key, packed.value.data, name=name, blobs=tuple(blobs)), packed
+
+
+def run(
+    parent: Caller, function: Any, name: str, options: Any, parts: list[tuple[bytes, Any]]
+) -> tuple[Packed, bool]:
+    """Runs in a slot. Returns the call's result, and whether that was reused."""
+    store, individuals = parent.session.store, parent.individuals(even_changed=True)
+    gapped, *values = (m.Value(*each) for each in parts)
+    load = functools.partial(unpack, store=store, again=True, individuals=individuals)
+    args, kwargs = gaps.fill(load, gapped, values)
+    inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
+    del args, kwargs
+    joining.wait_for_all([inner], None)
+    assert inner.outcome is not None
+    if inner.outcome.ending:
+        joining.result(inner)
+    with parent.session.lock:
+        parent.observe(inner)
+    return Packed(inner.outcome.value, inner.pins), inner.outcome.replayed  # type: ignore[arg-type]

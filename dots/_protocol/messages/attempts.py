@@ -1,0 +1,133 @@
+"""The Commander gives a slot attempts, and the slot tells how they go."""
+
+from typing import Annotated
+
+from msgspec import Meta
+
+from dots._protocol.messages.base import Amount, Count, Message, Name, Record
+from dots._protocol.messages.calls import Call, Fault, Outcome, Recorded, Results, Template
+
+
+class Assignment(Record):
+    """One attempt at a thread, or at a chunk."""
+
+    attempt: Count
+    depth: Count
+    template: Template
+    calls: Annotated[list[Call], Meta(min_length=1)]
+    recorded: Recorded | None = None  # To be reused if its facts hold on that slot's host.
+    verify: bool = False  # Or else to be compared with a new result.
+    inline: bool = True  # An earlier attempt may have been lost through an inline fork.
+    losses: Count = 0  # Of the job's attempts. Each may have left results that its rerun needs.
+    ahead: bool = False  # It is prefetched.
+
+    def is_chunk(self) -> bool:
+        return len(self.calls) > 1 or bool(self.calls[0].inputs)
+
+
+class Run(Message):
+    assignment: Assignment
+
+
+class Resume(Message):
+    """An attempt that this slot began before it reconnected."""
+
+    assignment: Assignment
+    cancelled: bool = False
+
+
+class Started(Message):
+    attempt: Count
+
+
+class Timing(Message):
+    """The attempt's code is loaded, so its time-out starts now."""
+
+    attempt: Count
+
+
+class Active(Message):
+    """Whether any thread of the slot is running, as opposed to blocked in a join."""
+
+    active: bool
+
+
+class GivenBack(Message):
+    """Attempts to run anew: prefetched ones that waited too long, and ones that were disturbed."""
+
+    attempts: tuple[Count, ...]
+
+
+class Keep(Message):
+    """What an attempt's inline forks of one function have come to."""
+
+    attempt: Count
+    results: Results
+    shared: Count = 0  # Forks that got the result of an equal one.
+    random: bool = False  # As in the function's template.
+
+
+class Split(Message):
+    """Ends a chunk. The calls that this does not name have not started, and never will here."""
+
+    attempt: Count
+    results: Results  # Unless they are per-context, they are recorded.
+    seconds: Amount  # That those took, with all overheads.
+    found: list[Call] = []  # Linked calls that are now keyed, and are forked as any others.
+    running: Call | None = None  # The attempt carries on as the thread of this call.
+    is_complete: bool = False  # Nothing cut the chunk short.
+
+
+class Done(Message):
+    attempt: Count
+    outcome: Outcome
+    seconds: Amount = 0.0  # Running time, without joins.
+    stateful: bool = False  # It may have an explicit checkpoint.
+    started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
+    ended_at: Amount = 0.0
+    changed: Name = ""  # What kept the recorded result from being reused.
+    kept: tuple[Keep, ...] = ()
+    faults: tuple[Fault, ...] = ()
+    peak_bytes: Count = 0  # Of its slot, while it ran. 0 if it was too brief to look.
+    reused: Count = 0  # Which of the recorded results it has reused: 1 for the first of `others`.
+    left_no_trace: bool = False  # Another call could have followed it in a chunk.
+
+
+class Acked(Message):
+    attempt: Count
+
+
+class Cancel(Message):
+    attempt: Count
+    calls: list[Count] = []  # Only these, if it is a chunk.
+
+
+class Stopped(Message):
+    """A cancelled attempt is gone."""
+
+    attempt: Count
+
+
+class Movable(Message):
+    """Blocked attempts on a draining worker that would lose little by running again."""
+
+    attempts: tuple[Count, ...]
+
+
+class Retiring(Message):
+    """The slot finishes what it has begun, and gives back all else."""
+
+
+class Exchange(Message):
+    """Answered when all of the gang have sent one, with a msgpack map from rank to data."""
+
+    request: Count
+    attempt: Count
+    data: bytes
+
+
+class Lost(Message):
+    """These members of the attempt's gang have ended without returning."""
+
+    attempt: Count
+    ranks: tuple[Count, ...]

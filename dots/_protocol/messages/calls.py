@@ -1,0 +1,214 @@
+"""Calls and what comes of them: the records that most conversations carry."""
+
+import enum
+import math
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from dots._protocol.limits import KEPT_ARGUMENT_BYTES
+from dots._protocol.messages.base import (
+    Amount,
+    BlobId,
+    Count,
+    Id,
+    MaybeId,
+    Name,
+    Recipe,
+    Record,
+    Resources,
+    Variables,
+)
+
+
+class Value(Record):
+    """A pickle, and every blob that it needs. If `data` is empty, the first blob is the pickle."""
+
+    data: bytes
+    blobs: tuple[BlobId, ...] = ()
+
+
+class GangRank(Record):
+    """A place in a gang."""
+
+    gang: Id
+    rank: Count
+    size: Count
+
+
+class Former(Record):
+    """What format 2 called a result and its checkpoint, so that its entries are still found."""
+
+    key: Id
+    scope: Id
+    sure: bool  # That key told this call from all others. If not, only the user can vouch for it.
+
+
+class Address(Record):
+    """Where a call's explicit checkpoint is, and where one from before an edit would be."""
+
+    scope: Id
+    function: Name
+    lineage: MaybeId = b""
+    recipe: Recipe = b""
+    former: Former | None = None
+
+
+class Template(Record):
+    """What all calls of a function have in common, while its globals and options stay the same."""
+
+    function: Name
+    recipe: Recipe
+    code_id: Id
+    code: Value
+    # A hash of its folder, options and variables. Equal calls are one thread only if this is equal.
+    variant: Annotated[bytes, Meta(min_length=8, max_length=8)] = bytes(8)
+    recordable: bool = True  # False for `checkpoint=False`.
+    chunkable: bool = False  # Its calls may run one after another, within one attempt.
+    parameters: tuple[Name, ...] = ()
+    variables: Variables = ()  # What its parents have set or deleted.
+    retries: Count = 0
+    timeout_s: Amount | None = None
+    cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
+    resources: Resources = ()
+    max_age_s: Amount | None = None
+    ignored: tuple[Name, ...] = ()  # Patterns of paths.
+    ignored_variables: tuple[Name, ...] = ()
+    random: bool = False  # The code reaches a random number generator.
+    for_checkpoint: bool = False  # Though it is not recordable, an ancestor saves its footprint.
+    starts_programs: bool = False  # As far as its code shows. Only old results are judged by this.
+    is_stage: bool = False  # It only loads the inputs of another call, and forks that.
+
+
+class Call(Record, omit_defaults=True):
+    """One call of a template: a row of a chunk. Most end at `arguments_hash`."""
+
+    number: Count  # Of its fork, and unique in its parent's process.
+    key: Id
+    arguments: bytes  # The pickle of `(args, kwargs)`. With `blobs`, this makes a `Value`.
+    lineage: MaybeId = b""  # Names the call whatever its code, to find an earlier checkpoint.
+    arguments_hash: MaybeId = b""  # By which an inline fork knows that the call is recorded.
+    # A linked call has gaps in its arguments, and gets its key only in the slot that fills them.
+    # Each input is a pickle, or the number of an earlier call in the same chunk.
+    inputs: tuple[Count | bytes, ...] = ()
+    checksums: tuple[Count, ...] = ()  # Of each argument, for `history why`.
+    former: Former | None = None
+    name: MaybeId = b""  # In place of the key, if equal calls must not be one thread.
+    own_scope: MaybeId = b""  # In place of the key, as the name of its explicit checkpoint.
+    blobs: tuple[BlobId, ...] = ()
+    parameters: tuple[Name, ...] = ()  # If the template's do not name these arguments.
+    files: tuple[Name, ...] = ()  # For each parameter, the name of its `dots.File`, if it is one.
+    outline: bytes = b""  # What the history keeps of arguments that are too large for it.
+    gang_rank: GangRank | None = None
+    reuse_only: bool = False  # It has no arguments, and so cannot run.
+
+    def uid(self, template: Template) -> bytes:
+        """Forks with one uid in one job are one thread."""
+        return (self.name or self.key) + template.variant
+
+    def scope(self) -> bytes:
+        return self.own_scope or self.key
+
+    def address(self, template: Template) -> Address:
+        return Address(self.scope(), template.function, self.lineage, template.recipe, self.former)
+
+    def packed_arguments(self) -> Value:
+        return Value(self.arguments, self.blobs)
+
+    def result(self, value: Value, seconds: float) -> "Result":
+        small = not self.blobs and len(self.arguments) <= KEPT_ARGUMENT_BYTES
+        kept = self.arguments if small else self.outline[:KEPT_ARGUMENT_BYTES]
+        more = self.arguments_hash, value.blobs, self.checksums, self.files
+        return Result(self.key, value.data, kept, seconds, self.number, *more)
+
+
+class Ending(enum.IntEnum):
+    RETURNED = 0
+    RAISED = 1
+    CANCELLED = 2
+    TIMED_OUT = 3
+    CRASHED = 4
+    RECURSED = 5
+    REFUSED = 6  # DOTS could not run the thread, or could not keep its result.
+    MISSED = 7  # A `reuse_only` call has nothing to reuse, or a linked one must be forked alone.
+    STRANDED = 8  # A blob of its call was lost with its holder. Each owner forks it again.
+    POSTPONED = 9  # A linked call has not started, and its parent may link it again.
+
+
+class Footprint(Struct, array_like=True, gc=False, frozen=True):
+    """What a result rests on beyond its key. It includes those of the thread's children."""
+
+    marked: bool = False  # Its context, so it is never recorded.
+    facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
+    expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
+    network: bool = False
+    stamp: bytes = b""  # What format 2 had in place of facts.
+    live: Name = ""  # What DOTS could not see. Such a result is kept only for its run's resumes.
+    # Facts about what modules have read. Once they have held in a job, they do until its end.
+    imports: tuple[bytes, ...] = ()
+
+    def is_blank(self) -> bool:
+        """Whether there is nothing but its imports."""
+        plain = not (self.marked or self.facts or self.network or self.stamp or self.live)
+        return plain and self.expires_at == math.inf
+
+
+NOTHING, PER_CONTEXT = Footprint(), Footprint(marked=True)
+
+
+class Outcome(Record):
+    """How a thread ended."""
+
+    ending: Ending
+    value: Value | None = None  # The result, or the exception.
+    footprint: Footprint = NOTHING
+    text: str = ""  # What went wrong, readable without unpickling.
+    replayed: bool = False
+    # How much less the call took than a thread's overhead; see _frames/slack.py.
+    slack_s: Annotated[float, Meta(ge=-1e15, le=1e15)] = 0.0
+
+
+class Fault(Record):
+    """An exception, for people."""
+
+    error: str  # Its type and message.
+    call: str  # That raised it, with its arguments. Empty for the program itself.
+    frames: str  # The user's own.
+    text: str  # All of the traceback.
+
+
+class Recorded(Record):
+    """A result in the history."""
+
+    value: Value
+    footprint: Footprint
+    job: MaybeId  # The last to record or reuse it.
+    seconds: Amount
+    finished_at: Amount  # 0 if format 2 recorded it.
+    committed: bool = True  # When it was looked up.
+    is_old: bool = False  # Format 2 or 3 recorded it, and saw little of subprocesses.
+    others: tuple["Recorded", ...] = ()  # Earlier results of the call, with other footprints.
+
+
+class Result(Record, omit_defaults=True):
+    """What one call has returned, as the history takes it."""
+
+    key: Id
+    value: bytes  # A pickle. With `blobs`, this makes a `Value`.
+    arguments: bytes  # Their pickle or their outline, or nothing if that is too large.
+    seconds: Amount
+    number: Count = 0  # Of its fork, if that waits for it. It is not stored.
+    arguments_hash: MaybeId = b""  # If inline forks are to know that the call is recorded.
+    blobs: tuple[BlobId, ...] = ()
+    checksums: tuple[Count, ...] = ()  # Of each argument, for `history why`. Most calls have none.
+    files: tuple[Name, ...] = ()  # For each parameter, the name of its `dots.File`, if it is one.
+
+
+class Results(Record):
+    """The results of calls with one recipe and one footprint."""
+
+    function: Name
+    recipe: Recipe
+    parameters: tuple[Name, ...]
+    footprint: Footprint
+    rows: list[Result]

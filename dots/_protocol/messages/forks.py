@@ -1,0 +1,45 @@
+"""A parent forks and cancels, and the Commander answers with outcomes."""
+
+from dots._protocol.messages.base import Count, Message, Name
+from dots._protocol.messages.calls import Call, Outcome, Template
+
+
+class Fork(Message):
+    parent: Count  # The forking attempt.
+    template: Template
+    calls: list[Call]
+    again: bool = False  # Declared after a reconnection.
+    levels: Count = 0  # Of inline forks, between the parent and these.
+
+
+class Drop(Message):
+    """The parent no longer wants these forks."""
+
+    parent: Count
+    forks: list[Count]
+
+
+class Finished(Message):
+    """Forks of one parent and one template have ended alike."""
+
+    forks: list[Count]
+    outcome: Outcome
+    values: list[bytes] = []  # A pickle for each, in place of the outcome's own.
+
+
+class Reused(Message):
+    """Forks of the job that ran nothing since the last such message."""
+
+    earlier: Count
+    within: Count
+    verified: Count = 0  # These could have been, but run to be compared.
+    networked: Count = 0  # Of the earlier ones, those that had used the network.
+
+
+class Awaiting(Message):
+    """How far the program is with a map or a join whose size it knows."""
+
+    number: Count  # Of that map or join.
+    function: Name
+    done: Count
+    total: Count

@@ -1,0 +1,54 @@
+"""The Commander has workers and launchers run the programs that were submitted to it."""
+
+from typing import Annotated
+
+from msgspec import Meta, Struct
+
+from dots._protocol.messages.base import Count, Id, Message, Name
+
+
+class Submission(Struct):
+    """A program for a worker to run. The state folder keeps this too."""
+
+    id: Id  # Also of its job.
+    name: Name
+    python: bytes
+    arguments: tuple[bytes, ...]
+    folder: bytes
+    environment: tuple[tuple[bytes, bytes], ...]
+    host: Name
+
+
+class Launched(Struct, array_like=True, frozen=True):
+    """One run of a submitted program."""
+
+    job: Id
+    number: Count
+
+
+class Hosting(Message):
+    host: Name
+    programs: tuple[Launched, ...]
+
+
+class Launch(Message):
+    submission: Submission
+    number: Count
+    embedded: bool
+
+
+class ProgramOutput(Message):
+    job: Id
+    data: bytes
+
+
+class ProgramEnded(Message):
+    which: Launched
+    status: Annotated[int, Meta(ge=-255, le=255)]  # Below 0 for a signal.
+    refusal: Name = ""  # Why it could not be started.
+
+
+class StopProgram(Message):
+    """Or forget it, if it has ended."""
+
+    which: Launched

@@ -1,0 +1,260 @@
+"""Runs one attempt: checks a recorded result, or else loads the code and makes the calls."""
+
+import contextlib
+import contextvars
+import sys
+import threading
+import time
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from dots._blobs.store import Lost
+from dots._calls import context, stages
+from dots._calls.inline import forking as inline
+from dots._calls.joining import join_children
+from dots._calls.signatures import as_given
+from dots._code.loaded import Loaded
+from dots._errors import DotsError, Stop
+from dots._footprints import facts
+from dots._keys.reach import same
+from dots._os import recursion
+from dots._os.variables import Environment
+from dots._protocol import messages as m
+from dots._slot.attempt import Attempt
+from dots._slot.chunking import ChunkRunner, trace_check
+from dots._values import failures, foreign
+from dots._values.pickling import Packed, pack_result, unpack
+
+_NO_CALL_LEFT = m.Outcome(m.Ending.MISSED)  # Its chunk's `Split` says all that there is to say.
+
+
+class Surroundings(Protocol):
+    """The slot's process, in which attempts run."""
+
+    def start(self, attempt: Attempt) -> Loaded: ...
+
+    def setting_of(self, template: m.Template) -> tuple[bytes, Environment]: ...
+
+
+class _Unreadable(Exception):
+    """A later call of a chunk has arguments that cannot be unpickled."""
+
+
+class Execution:
+    def __init__(self, attempt: Attempt, process: Surroundings) -> None:
+        self.report: dict[str, Any] = {}  # More fields for its `Done`.
+        self._attempt, self._process = attempt, process
+        self._template, self._tracking = attempt.template, attempt.equipment.tracking
+
+    def run(self) -> m.Outcome:
+        attempt = self._attempt
+        context.running.set(attempt)
+        attempt.started_at, attempt.os_thread = time.time(), threading.get_ident()
+        try:
+            try:
+                return self._run()
+            finally:
+                with attempt.session.lock:
+                    attempt.interruptible = None
+                    if attempt.cancelled:
+                        raise Stop  # An interrupt that is on its way lands here at the latest.
+        except BaseException as error:
+            # A cancelled attempt's outcome is discarded.
+            return m.Outcome(m.Ending.CANCELLED) if attempt.cancelled else self._failure(error)
+
+    def _run(self) -> m.Outcome:
+        attempt, recorded = self._attempt, self._attempt.assignment.recorded
+        step, runner = "load the code of", None
+        self._tracking.modules.reset()
+        try:
+            if recorded and (reused := self._reuse(recorded)):
+                return reused
+            loaded = self._process.start(attempt)
+            step = "unpickle the arguments of"
+            if attempt.chunk:
+                runner = ChunkRunner(attempt, attempt.chunk)
+            if (call := runner.begin_next() if runner else attempt.call) is None:
+                return _NO_CALL_LEFT
+            args, kwargs = attempt.tracker.arguments = self._arguments(loaded, call)
+        except (Exception, SystemExit) as error:
+            return self._refusal(step, error)
+        self._begin(loaded)
+        try:
+            if (packed := self._call(loaded, runner, args, kwargs)) is None:
+                return _NO_CALL_LEFT
+        except _Unreadable as error:
+            return self._refusal(step, error.args[0])
+        except Exception as error:
+            attempt.leave_chunk()
+            self._check_programs()
+            if self._template.is_stage and isinstance(error, Lost):
+                return self._refusal(step, error)
+            if not self._template.is_stage:
+                self._note_call(error, loaded)
+            raise
+        return self._returned(loaded, packed)
+
+    def _begin(self, loaded: Loaded) -> None:
+        attempt, slot = self._attempt, self._attempt.session
+        attempt.tracker.may_read()
+        with slot.lock:
+            attempt.loaded, attempt.place = loaded, loaded.place
+            if attempt.cancelled or attempt.ended:
+                raise Stop
+            attempt.interruptible = threading.get_ident()
+            if self._template.timeout_s is not None:
+                slot.client.send([m.Timing(attempt.attempt)])
+        attempt.inliner.begin(loaded)
+
+    def _call(
+        self, loaded: Loaded, runner: ChunkRunner | None, args: Any, kwargs: Any
+    ) -> Packed | None:
+        """Calls the function, and again for as long as its chunk goes on. Packs the last result."""
+        attempt, function, name = self._attempt, loaded.function, self._template.function
+        if self._template.is_stage:
+            packed, self.report["replayed"] = stages.run(attempt, function, name, *args)
+            return packed
+        left_no_trace, inliner = trace_check(attempt, loaded), attempt.inliner
+        counters, limit = recursion.counters(), sys.getrecursionlimit()
+        counters[0], counters[1] = limit - 1 + recursion.CONTEXT_LEVELS, limit
+        while True:
+            inliner.began_at = time.perf_counter()
+            result = contextvars.copy_context().run(function, *args, **kwargs)
+            if runner is None or not runner.end(result, inliner.began_at, left_no_trace):
+                break
+            if (call := runner.begin_next()) is None:
+                return None
+            try:
+                args, kwargs = attempt.tracker.arguments = self._arguments(loaded, call)
+            except (Exception, SystemExit) as error:
+                raise _Unreadable(error) from None
+        if stack := inliner.stack:
+            inline.join_unjoined(stack.root)
+        if attempt.children or attempt.owed:
+            join_children(attempt)
+        packed = pack_result(result, name, attempt.session.store, attempt.individuals)
+        if runner is None and inliner.is_short() and not packed.pins:
+            self.report["left_no_trace"] = left_no_trace()
+        return packed
+
+    def _returned(self, loaded: Loaded, packed: Packed) -> m.Outcome:
+        attempt, assignment = self._attempt, self._attempt.assignment
+        if attempt.chunk:
+            attempt.leave_chunk()
+        attempt.outcome_pins, footprint = packed.pins, self._final_footprint(marked=attempt.marked)
+        if attempt.tracker.lingers:
+            self._check_programs()
+        if assignment.recorded and assignment.verify and not self.report.get("changed"):
+            self._compare(packed.value, assignment.recorded.value, loaded)
+        slack_s = attempt.inliner.slack_s(footprint, self.report.get("left_no_trace", False))
+        replayed = self.report.pop("replayed", False)
+        return m.Outcome(m.Ending.RETURNED, packed.value, footprint, "", replayed, slack_s)
+
+    def _arguments(self, loaded: Loaded, call: m.Call) -> Any:
+        value, store = m.Value(call.arguments, call.blobs), self._attempt.session.store
+        return unpack(value, store, again=True, individuals=loaded.individuals)
+
+    def _note_call(self, error: Exception, loaded: Loaded) -> None:
+        args, kwargs = self._attempt.tracker.arguments
+        if not self._attempt.call.blobs:  # As they were, since the call may have changed them.
+            with contextlib.suppress(Exception):
+                args, kwargs = self._arguments(loaded, self._attempt.call)
+        given = as_given(loaded.function, tuple(args))
+        failures.note_call(error, self._template.function, given, dict(kwargs))
+
+    def _check_programs(self) -> None:
+        """A script may have gone on without the one that was refused."""
+        with self._attempt.session.lock:
+            self._tracking.watcher.drain()
+        if program := self._attempt.tracker.refused:
+            raise DotsError(
+                f"{self._template.function} cannot run {program}, which is setuid and would not "
+                "get its rights while DOTS observes what starts it; start it directly from Python, "
+                'or fork with ignore_files="*", which leaves all subprocesses unobserved'
+            )
+
+    def _reuse(self, newest: m.Recorded) -> m.Outcome | None:
+        """Takes the first of the recorded results whose facts hold on this host."""
+        attempt, ignored = self._attempt, self._template.ignored_variables
+        folder, environment = self._process.setting_of(self._template)
+        for number, recorded in enumerate((newest, *newest.others)):
+            footprint = recorded.footprint
+            found, imports = facts.decode(footprint.facts), footprint.imports
+            if ignored:  # The option may be new.
+                found, imports = facts.without_variables(found + facts.decode(*imports), ignored), ()
+            changed, renewed = facts.check(found, folder, environment, ignored)
+            if imports and not changed:
+                changed, _ = facts.check(facts.decode(*imports), folder, environment)
+            earlier, appends = recorded.job != attempt.session.job.id, self._tracking.appends
+            gone = appends.missing(found, folder, earlier=earlier, runs=bool(changed))
+            if changed or gone:
+                self.report.setdefault("changed", changed or gone)
+            elif not attempt.assignment.verify:
+                if renewed or ignored:
+                    encoded = facts.encode(found) if found else b""
+                    footprint = replace(footprint, facts=encoded, imports=imports)
+                self.report = {"reused": number}
+                return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
+        return m.Outcome(m.Ending.MISSED) if attempt.call.reuse_only else None
+
+    def _final_footprint(self, *, marked: bool) -> m.Footprint:
+        recordable = self._template.recordable
+        if not (recordable or self._template.for_checkpoint):
+            return m.PER_CONTEXT
+        return self._attempt.tracker.footprint(marked=marked or not recordable, final=True)
+
+    def _compare(self, new: m.Value, old: m.Value, loaded: Loaded) -> None:
+        """Pickles of equal values may differ, so their keys decide."""
+        if new == old:
+            return
+        slot = self._attempt.session
+        try:
+            known = loaded.individuals
+            values = [unpack(x, slot.store, again=True, individuals=known) for x in (old, new)]
+            if same(*values):
+                return
+            shown = f"{failures.brief(values[1])}, not {failures.brief(values[0])}"
+        except Exception as error:
+            shown = f"a result, but the recorded one cannot be read ({error!r})"
+        args, kwargs = self._arguments(loaded, self._attempt.call)
+        call = failures.show_call(self._template.function, as_given(loaded.function, args), kwargs)
+        slot.warn(
+            f"{call} now gives {shown}, so it rests on something that DOTS does not see, such as "
+            "the clock or the network; the new result is used"
+        )
+
+    def _refusal(self, step: str, error: BaseException) -> m.Outcome:
+        worker, name = self._attempt.equipment.worker.name, self._template.function
+        if isinstance(error, DotsError):
+            text = str(error)
+        elif isinstance(error, MemoryError):
+            text = f"worker {worker} has too little memory to {step} {name}"
+        elif isinstance(error, ModuleNotFoundError):
+            text = self._missing_module(error)
+        else:
+            text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
+        ending = m.Ending.STRANDED if isinstance(error, Lost) else m.Ending.REFUSED
+        return m.Outcome(ending, footprint=m.PER_CONTEXT, text=failures.printable(text))
+
+    def _failure(self, error: BaseException) -> m.Outcome:
+        attempt = self._attempt
+        if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
+            error.add_note(self._missing_module(error))
+        if isinstance(error, ValueError) and "read-only" in str(error) and foreign.copied_memmaps:
+            error.add_note(
+                "a recorded thread gets a read-only copy of a memmap, as a reused result would "
+                "write nothing; fork with checkpoint=False, or return the values"
+            )
+        attempt.tracker.send_later_writes()
+        failures.skip_frames(error, globals())
+        self.report["faults"] = (failures.fault_of(error),)
+        outcome, attempt.outcome_pins = failures.outcome_of(error, attempt.session.store)
+        outcome.footprint = self._final_footprint(marked=attempt.marked or outcome.footprint.marked)
+        return outcome
+
+    def _missing_module(self, error: ModuleNotFoundError) -> str:
+        return (
+            f"worker {self._attempt.equipment.worker.name} has no module named {error.name!r}; "
+            "install its package there, or start the worker from the job's environment"
+        )

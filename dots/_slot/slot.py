@@ -1,0 +1,364 @@
+"""A slot: one process that runs one job's threads.
+
+They run on its main OS thread, as in a process pool, unless a blocked parent has that.
+"""
+
+import contextlib
+import contextvars
+import faulthandler
+import functools
+import os
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dots._blobs.store import Home
+from dots._calls import context
+from dots._calls.inline import forking as inline
+from dots._calls.session import Caller, OsWaiter, Session
+from dots._calls.inline.sites import Sites
+from dots._code.loading import Loader
+from dots._errors import DotsError
+from dots._footprints.events import MUTED
+from dots._frames.turns import Turns
+from dots._os import recursion, system
+from dots._protocol import messages as m
+from dots._values.failures import printable
+from dots._values.pickling import script_module
+from dots._wire.connection import Connection, Unreachable
+from dots._slot import leftovers
+from dots._slot.attempt import Attempt, Equipment
+from dots._slot.cards import Cards
+from dots._slot.process_state import ProcessKeeper
+from dots._calls.inline.heartbeat import Heartbeat
+from dots._slot.execution import Execution
+from dots._slot.inlining import Inlining
+from dots._slot.outlet import Outlet
+from dots._slot.output import Capture, write_natively
+from dots._slot.status import BEATS, BLOCKED, READY, SlotStatus
+from dots._slot.switching import Switcher
+from dots._slot.tracking import Tracking
+
+_STACK_BYTES = 16 * 2**20
+
+Inbox = queue.SimpleQueue[Attempt]
+
+
+class Slot(Session):
+    """Drives `Turns` with a connection, the clock and OS threads."""
+
+    def __init__(
+        self,
+        slot_id: bytes,
+        status: SlotStatus,
+        access_file: Path,
+        cache: Path,
+        worker: m.WorkerInfo,
+    ) -> None:
+        self._connection = connection = Connection(slot_id, access_file, self)
+        self._turns: Turns[Attempt] = Turns(worker, connection.send)
+        home = Home(worker.id, cache, lambda: connection.access)
+        super().__init__(slot_id, self._turns.client, connection.lock, access_file, home)
+        self.client.own_slots = worker.slots if worker.only_job else 0
+        self._status, self._outlet = status, Outlet(connection, self.client)
+        tracking = Tracking(self, cache)
+        self._worker, self._watcher, self._keeper = worker, tracking.watcher, ProcessKeeper()
+        self._capture = Capture(status, self._emit, self._outlet)
+        sites = Sites(self, sees_all=self._watcher.observer.native)
+        self._heartbeat = Heartbeat(self, sites, connection.wake)
+        inlining = Inlining(self._heartbeat, self._keeper, status, self._give_back)
+        equipment = Equipment(
+            worker, self._keeper, Cards(cache, worker.gpus()), tracking, inlining, self._split
+        )
+        admit = functools.partial(Attempt, self, equipment)
+        loader = Loader(self.store, worker.name, self._watcher)
+        self._switcher = Switcher(admit, loader, self._keeper, self._capture, status)
+        self._turns.process = self._switcher
+        self._supervisor_pid = os.getppid()
+        self._detached = self._has_blocked = False
+        self._receiver: threading.Thread
+        self._said: set[str] = set()
+        self._main_inbox: Inbox = queue.SimpleQueue()
+        self._idle = [self._main_inbox]  # Of OS threads. The last is the next to be used.
+
+    def run(self) -> None:
+        def receive() -> None:
+            system.take_signals(False)
+            self._watcher.observer.set_manner(0, MUTED)
+            with _or_exit():
+                self._connection.serve()
+            os._exit(1)
+
+        self._receiver = threading.Thread(target=receive, name="dots", daemon=True)
+        _start_os_thread(self._receiver)
+        system.run_with_stack(lambda: self._serve(self._main_inbox), _STACK_BYTES)
+
+    def detach(self) -> None:
+        """In a process that a thread has forked, which must not touch the slot's socket."""
+        context.running.set(None)
+        inline.here.attempt, inline.here.stack = None, inline.NO_STACK
+        self._keeper.detach()
+        self._watcher.is_detached = True
+        vars(threading.current_thread()).pop("_dots_parent", None)
+        self._connection.connected, self._detached = False, True
+
+    # For its threads.
+
+    def main(self) -> Caller:
+        with self.lock:
+            if self._turns.running:
+                return self._turns.running[-1]
+        raise DotsError("this OS thread belongs to no DOTS thread; start it from within one")
+
+    def is_connected(self) -> bool:
+        return self._connection.connected
+
+    def slot_count(self) -> int:
+        return self.client.cluster.slots + self.client.own_slots
+
+    def gpu_count(self) -> int:
+        return self.client.cluster.gpus + (self._worker.gpus() if self._worker.only_job else 0)
+
+    def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
+        attempt = waiter.parent
+        assert isinstance(attempt, Attempt)
+        with self.lock:
+            attempt.check()
+            if waiter.opened or timeout_s == 0:
+                return waiter.opened
+            if stack := attempt.inliner.stack:
+                waiter.strict |= stack.top is not stack.root  # A child's code is running too.
+            attempt.inliner.pause()
+            attempt.note_peak(time.time())
+            self._turns.block(waiter, blocked_at := time.monotonic())
+            self._advance()
+        if not (in_time := waiter.sleep(timeout_s)):
+            with self.lock:
+                in_time = waiter.opened
+                waiter.open()
+                self._advance()
+            self._connection.wake()
+            waiter.sleep(None)
+        attempt.resumed_at = time.time()
+        attempt.check()
+        if waiter.os_thread == attempt.os_thread:
+            self._keeper.enter()
+            attempt.inliner.excuse(time.monotonic() - blocked_at)
+        return in_time
+
+    def reclaim_globals(self, parent: Caller) -> None:
+        waiter = OsWaiter(parent, strict=True)
+        with self.lock:
+            parent.check()
+            self._turns.block(waiter, time.monotonic())
+            waiter.open()
+            self._advance()
+        self._connection.wake()
+        waiter.sleep(None)
+        parent.check()
+
+    def vouch_for(self, parent: Caller) -> None:
+        assert isinstance(parent, Attempt)
+        if parent.sharings:
+            with self.lock:
+                self._switcher.check_sharings(parent)
+                self._advance()
+
+    def notify(self, text: str) -> None:
+        self._say(m.Stream.NOTICE, text)
+
+    def warn(self, text: str) -> None:
+        self._say(m.Stream.WARNING, text)
+
+    def _say(self, stream: m.Stream, text: str) -> None:
+        if text not in self._said:
+            self._said.add(text)
+            self._emit(m.Output(stream, printable(text).encode()))
+
+    # For its connection.
+
+    def greeting(self) -> list[m.Message]:
+        return self._turns.greeting(time.monotonic(), self._outlet.take_unsent())
+
+    def handle(self, batch: Sequence[m.Message]) -> None:
+        with self.lock:
+            self._watcher.drain()  # What a parent has written comes before what its children read.
+            now = time.monotonic()
+            for message in batch:
+                if type(message) is m.Ping:
+                    self._capture.flush()
+                    self.report_failures()
+                    self._watcher.send_later_writes()
+                elif type(message) is m.Serve:
+                    self.job = message.job
+                    self._switcher.serve(message.cores)
+                elif type(message) is m.Welcome:
+                    if self._connection.has_new_history:  # Its attempts' numbers may come again.
+                        self._status.set_running(b"", [])
+                        os._exit(0)
+                    self.store.welcome(message)
+                    self.wants_former_keys = message.wants_former_keys
+                    self._watcher.skip(os.path.realpath(message.blob_folder))
+                elif type(message) is m.Dismissed:
+                    os._exit(0)
+                self._turns.receive(message, now)
+            if self._capture.is_behind:
+                self._capture.send_native()
+            self._advance()
+
+    def tick(self) -> float:
+        self._status[BEATS] = int(time.monotonic() * 4)
+        if not self._connection.connected and system.has_lost_parent(self._supervisor_pid):
+            os._exit(0)
+        if self._turns.next_check_s() < 1:
+            with self.lock:
+                self._advance()
+        if not self._heartbeat.is_awake(time.monotonic()):
+            return self._turns.next_check_s()
+        with self.lock:
+            beat_s = self._heartbeat.tick(time.monotonic(), self._turns.running)
+        return max(0.0, min(beat_s, self._turns.next_check_s()))
+
+    def unreachable(self, error: Unreachable, for_s: float) -> None:
+        """It tries for as long as its supervisor lives."""
+
+    def _advance(self, *, free: bool = False) -> Attempt | None:
+        """Passes the turn on. An OS thread that is `free` takes the next attempt itself."""
+        if self._switcher.disturbed:
+            self._give_back_disturbed()
+        attempt = self._turns.advance(time.monotonic())
+        while not (attempt is None or free or self._idle or self._add_os_thread()):
+            text = (
+                f"worker {self._worker.name} cannot start an OS thread for "
+                f"{attempt.address.function} beside the {threading.active_count()} of its slot, "
+                "where each parent that waits in a join holds one; raise `ulimit -v` or "
+                "`ulimit -u`, or nest less deeply"
+            )
+            refusal, now = m.Outcome(m.Ending.REFUSED, None, m.PER_CONTEXT, text), time.time()
+            self._turns.end(attempt, refusal, time.monotonic(), stateful=False, span=(now, now))
+            attempt = self._turns.advance(time.monotonic())
+        if self._has_blocked != self._turns.has_blocked():
+            self._status[BLOCKED] = self._has_blocked = not self._has_blocked
+        if attempt is None or free:
+            return attempt
+        self._idle.pop().put(attempt)
+        return None
+
+    def _add_os_thread(self) -> bool:
+        work = functools.partial(self._serve, inbox := Inbox())
+        try:
+            _start_os_thread(threading.Thread(target=work, name="dots-thread", daemon=True))
+        except RuntimeError:
+            return False
+        self._idle.append(inbox)
+        return True
+
+    def _split(self, attempt: Attempt) -> None:
+        with self.lock:
+            self._turns.split(attempt, time.monotonic())
+
+    def _give_back(self, attempt: Caller) -> None:
+        assert isinstance(attempt, Attempt)
+        with self.lock:
+            attempt.interruptible = None
+            self._turns.give_back([attempt], time.monotonic())
+            self._advance()
+
+    def _give_back_disturbed(self) -> None:
+        disturbed, self._switcher.disturbed = self._switcher.disturbed, []
+        self._turns.give_back(disturbed, time.monotonic())
+
+    def _serve(self, inbox: Inbox) -> None:
+        recursion.call_with_room(lambda: self._work(inbox))
+
+    def _work(self, inbox: Inbox) -> None:
+        with _or_exit():
+            system.take_signals(True)
+            attempt = None
+            while True:
+                attempt = attempt or inbox.get()
+                execution = Execution(attempt, self._switcher)
+                outcome = contextvars.Context().run(execution.run)
+                if attempt.cancelled:
+                    leftovers.release_logging()
+                self._switcher.tidy()
+                killed = attempt.cancelled and leftovers.end_processes(attempt)
+                with self.lock:
+                    if killed:  # A cache may hold a pool of those processes.
+                        self._turns.retire()
+                    # If there is a queue, the end of a later thread sends the native output.
+                    self._capture.flush(native=not self._turns.has_queue())
+                    if attempt.cancelled or not self._capture.is_behind:
+                        attempt = self._end(attempt, outcome, execution.report, inbox)
+                        continue
+                self._capture.catch_up(self.lock)
+                with self.lock:
+                    attempt = self._end(attempt, outcome, execution.report, inbox)
+
+    def _end(self, attempt: Attempt, outcome: m.Outcome, report: dict[str, Any], inbox: Inbox) -> Attempt | None:
+        """Returns the next for this OS thread."""
+        if attempt.sharings:
+            self._switcher.check_sharings(attempt)
+            self._give_back_disturbed()
+        span = attempt.started_at, time.time()
+        now, stateful, attempt.ended = time.monotonic(), attempt.stateful, True
+        report |= {"kept": tuple(attempt.inliner.end()), "peak_bytes": attempt.note_peak(span[1])}
+        self._turns.end(attempt, outcome, now, stateful=stateful, span=span, **report)
+        self._switcher.end(attempt)
+        attempt.close()
+        if (following := self._advance(free=True)) is None:
+            main_is_next = self._idle and self._idle[-1] is self._main_inbox
+            self._idle.insert(len(self._idle) - bool(main_is_next), inbox)
+        return following
+
+    def _emit(self, output: m.Output) -> None:
+        if self._detached:
+            write_natively(output)
+        else:
+            self._outlet.emit(output, may_wait=threading.current_thread() is not self._receiver)
+
+
+@contextlib.contextmanager
+def _or_exit() -> Iterator[None]:
+    try:
+        yield
+    except BaseException:  # Such as MemoryError. A slot that limps on would hang the job.
+        os.write(2, traceback.format_exc().encode(errors="replace"))
+        os._exit(1)
+
+
+_start_os_thread = threading.Thread.start
+
+
+def _start_with_parent(thread: threading.Thread) -> None:
+    """An OS thread that a DOTS thread starts forks and joins in that thread's name."""
+    parent = context.running.get() or getattr(threading.current_thread(), "_dots_parent", None)
+    if isinstance(parent, Attempt):
+        parent.be_itself()
+        parent.tracker.lingers = True
+    thread._dots_parent = parent  # type: ignore[attr-defined]
+    _start_os_thread(thread)
+
+
+def serve_slot(
+    slot_id: bytes, status: SlotStatus, access_file: Path, cache: Path, worker: m.WorkerInfo
+) -> None:
+    system.run_as_batch()  # A woken OS thread would preempt its waker, only to wait for the GIL.
+    faulthandler.enable(2, all_threads=False)
+    threading.stack_size(_STACK_BYTES)
+    system.limit_arenas()
+    leftovers.prepare(cache)
+    threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
+    # The program's script is never run here. Its definitions are put into an empty module.
+    del sys.modules["__main__"]
+    script_module("__main__")
+    slot = Slot(slot_id, status, access_file, cache, worker)
+    context.sessions.append(slot)
+    system.after_fork(slot.detach)
+    status[READY] = 1
+    slot.run()
