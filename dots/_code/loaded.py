@@ -15,10 +15,11 @@ from msgspec import Struct
 from dots._code.package import Package
 from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot, cell_contents
 from dots._keys.caches import Remembered
-from dots._keys.data import Encoder, Leniency, Unkeyable, is_immutable
-from dots._keys.origins import MISSING
+from dots._keys.data import Encoder, Leniency, Unkeyable
+from dots._keys.origins import MISSING, process_object
 from dots._keys.reach import Reach, same, walk
 from dots._keys.settings import SETTINGS
+from dots._keys.snapshots import is_fixed
 from dots._keys.watch import Contents
 
 _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
@@ -197,9 +198,7 @@ class Loaded:
             encoded = encoder.encode(value)
         except (Unkeyable, RuntimeError):  # It is changing right now.
             encoded = b""
-        files = [name for name, _ in encoder.files]
-        found = Contents(value, encoded, encoder.code, Leniency.ALL, self.reach.shares_files, files)
-        return found if encoder.mutable else None
+        return Contents(value, encoded, encoder) if encoder.mutable or can_change(value) else None
 
     def _needs(self, binding: Binding, *, strict: bool) -> bool:
         """Whether the thread's own code uses it, and not only the code that it forks."""
@@ -229,11 +228,8 @@ def can_change(value: Any, depth: int = 4) -> bool:
         held = [*map(cell_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
         held += [*(value.__kwdefaults__ or {}).values(), *vars(value).values()]
         return any(not depth or can_change(each, depth - 1) for each in held)
-    if value is MISSING or isinstance(value, types.ModuleType | types.BuiltinFunctionType | type):
+    if isinstance(value, types.BuiltinFunctionType):  # Such as `ROWS.append`.
+        return not (isinstance(value.__reduce__(), str) or is_fixed(value) or process_object(value))
+    if value is MISSING:
         return False
-    # A tuple or a frozen dataclass may hold a list.
-    return (
-        not is_immutable(value)
-        or isinstance(value, tuple)
-        or hasattr(value, "__dataclass_fields__")
-    )
+    return isinstance(value, tuple) or not is_fixed(value)  # A tuple may hold a closure.

@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -57,11 +58,14 @@ class Code(Struct):
     place: Place
     packed: Packed
     folder: bytes
+    program_is_there: Callable[[], bool]
     forks: int = 0
 
     def is_current(self, place: Place | None) -> bool:
-        same_place = self.place is place if place else _still_at(self.place)
-        return same_place and self.reach.watch.unchanged()
+        """Whether a fork from that place, or from the program if None, may use this package."""
+        if place is self.place or (place is None and self.program_is_there()):
+            return self.reach.watch.unchanged()
+        return False
 
 
 class Packer:
@@ -122,7 +126,7 @@ class Packer:
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         packed = pickler.pack(package, _INLINE_BYTES)
-        return Code(code_id, reach, place, packed, plain(place.folder))
+        return Code(code_id, reach, place, packed, plain(place.folder), _is_at(place))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
         individuals = reach.individuals
@@ -205,13 +209,16 @@ def _here() -> Place:
     )
 
 
-def _still_at(place: Place) -> bool:
-    return (
-        place.path == sys.path
-        and place.arguments == sys.argv
-        and place.log_levels[""] == logging.root.level
-        and place.logs == bool(logging.root.handlers)
-        and place.notebook_cells == setups.progress()
-        and place.recursion_limit == sys.getrecursionlimit()
-        and place.folder == os.getcwd()
+def _is_at(place: Place) -> Callable[[], bool]:
+    """Makes the test of whether this process still has those surroundings."""
+    folder, path, arguments, levels, logs, _, recursion_limit, _, cells, _ = place
+    root, level, main = logging.root, levels[""], vars(sys.modules["__main__"])
+    return lambda: (
+        path == sys.path
+        and arguments == sys.argv
+        and level == root.level
+        and logs != (not root.handlers)
+        and ("In" not in main or cells == setups.progress())
+        and recursion_limit == sys.getrecursionlimit()
+        and folder == os.getcwd()
     )

@@ -74,13 +74,13 @@ class Binding:
 
     def _assign(self, value: Any) -> None:
         if isinstance(self.name, int):
-            _put(self.owner.__closure__[self.name], "cell_contents", value)
+            put_attribute(self.owner.__closure__[self.name], "cell_contents", value)
         else:
-            _put(self.owner, self.name, value)
+            put_attribute(self.owner, self.name, value)
 
 
-def _put(owner: Any, name: str, value: Any) -> None:
-    """A metaclass of the user's had its say in the program."""
+def put_attribute(owner: Any, name: str, value: Any) -> None:
+    """Sets or deletes it, past any metaclass of the user's, which had its say in the program."""
     through: Any = type if isinstance(owner, type) else type(owner)
     if value is MISSING:
         through.__delattr__(owner, name)
@@ -119,7 +119,7 @@ class Patch(Outside):
     def _assign(self, value: Any) -> None:
         owner = resolve(self.owner)
         if not isinstance(self.name, tuple):
-            _put(owner, self.name, value)
+            put_attribute(owner, self.name, value)
         elif value is MISSING:
             del owner[self.name[0]]
         else:
@@ -219,7 +219,7 @@ class Extras(Outside):
         usual = {name: self._usual.get(name, MISSING) for name in self.present() or ()}
         for name, each in (usual | (value or {})).items():
             if vars(self.owner).get(name, MISSING) is not each:
-                _put(self.owner, name, each)
+                put_attribute(self.owner, name, each)
 
 
 def import_owner(dotted: str) -> None:

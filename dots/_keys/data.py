@@ -87,8 +87,8 @@ class Encoder:
         self.compiled: list[Any] = []  # numba's functions.
         self.opaque: list[Any] = []
         self.files: list[tuple[str, bool]] = []  # See `dots.File`.
-        self._leniency = leniency
-        self._shares_files = shares_files
+        self.leniency = leniency
+        self.shares_files = shares_files
         self._in_library = False
         self._parts: list[bytes] = []
         self._code_numbers: dict[int, int] = {}
@@ -100,9 +100,14 @@ class Encoder:
     def encode(self, value: object) -> bytes:
         """A digest of the value, in which `code` is numbered from the value's start."""
         self._first_number, limit = len(self._numbers), sys.getrecursionlimit()
+        found: Any = self.individuals, self.arrays, self.files, self.opaque
+        counts, size_bytes = list(map(len, found)), self.size_bytes
         try:
             return self._encode(value)
         except RecursionError:  # This takes several frames for each one that pickle takes.
+            self.size_bytes = size_bytes
+            for each, count in zip(found, counts, strict=True):
+                del each[count:]
             sys.setrecursionlimit(limit + _EXTRA_FRAMES)
             try:
                 return self._encode(value)
@@ -228,11 +233,11 @@ class Encoder:
         elif kind in WEAK:
             self.mutable = True
             # In a closure, types as keys make it a cache, such as singledispatch keeps.
-            cache = self._leniency is Leniency.ALL and all(isinstance(k, type) for k in value)
+            cache = self.leniency is Leniency.ALL and all(isinstance(k, type) for k in value)
             self._add_fields(b"W", kind, None if cache else weak_contents(value))
-        elif self._leniency and isinstance(value, LOCKS):
+        elif self.leniency and isinstance(value, LOCKS):
             self._parts.append(b"K")
-        elif self._leniency is Leniency.ALL and _is_opaque(value, kind):
+        elif self.leniency is Leniency.ALL and _is_opaque(value, kind):
             self.opaque.append(value)
             self._add_fields(b"O", kind, *_wrapped_functions(value))
         elif numpy and isinstance(value, numpy.ndarray):
@@ -242,7 +247,7 @@ class Encoder:
             self.mutable |= not self._add_reduced(value, kind)
 
     def _add_array(self, array: Any, kind: type, *, plain_array: bool) -> None:
-        if self._shares_files and array.base is not None and (window := memmaps.window_of(array)):
+        if self.shares_files and array.base is not None and (window := memmaps.window_of(array)):
             self._add_fields(b"w", kind, *window)
             return
         if plain_array:

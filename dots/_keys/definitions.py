@@ -6,6 +6,7 @@ module count whole.
 
 import contextlib
 import contextvars
+import copyreg
 import enum
 import functools
 import gc
@@ -26,6 +27,7 @@ _SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _METHODS = (types.FunctionType, property, classmethod, staticmethod)
 _ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
 _GENERATED = ("__dataclass", "__attrs", "__pydantic", "__slots__", "__protocol", "__non_callable")
+_TYPING = ("__orig_bases__", "__parameters__", "__type_params__")
 _TYPE_FIELDS = ("__value__", "__type_params__", "__bound__", "__constraints__", "__supertype__")
 _LOOKED_INTO = 200  # Objects within one that cannot be pickled.
 
@@ -75,6 +77,7 @@ class Definitions(LibraryFindings):
             self._code[label] = self._describe(label, wrapped)
             self._define(thing)
             if users and hasattr(thing, "cache_clear"):
+                self.watch.names(vars(thing))
                 self.caches.append(thing)
                 self._visit_attributes(thing, label, vars(thing))
                 if self._setups is not None and caches.can_carry(thing):
@@ -90,14 +93,16 @@ class Definitions(LibraryFindings):
             self._more_code[label] = plain(str(thing.cache_parameters()["typed"]))
         elif users and module in sys.modules and not origins.process_object(thing):
             self._define(thing)
-            fields = {k: v for k, v in getattr(thing, "__dict__", {}).items() if k[:2] != "__"}
+            self.watch.namespace(own := getattr(thing, "__dict__", {}))
+            fields = {k: v for k, v in own.items() if k[:2] != "__"}
             self._more_code[label] = self._describe(f"{label}.", (type(thing), fields))
             self._look_into(label)
             self.sure &= not fields
 
     def _visit_remembered(self, cache: Any, path: str) -> None:
         binding = caches.Remembered(cache, "()", MISSING)
-        self.watch.objects(lambda: [binding.present()])
+        present = binding.present
+        self.watch.objects(lambda: [present()], functools.partial(binding.set, present()))
         with contextlib.suppress(Unkeyable):  # Such as a connection: each slot makes its own.
             if (value := binding.present()) is not MISSING:
                 self._more_data[path] = self._describe(path, value, Leniency.LOCKS)
@@ -121,8 +126,8 @@ class Definitions(LibraryFindings):
     def _visit_local(self, local: Any, label: str) -> None:
         """A context variable or `threading.local` counts by what the forking code sees in it."""
         if isinstance(local, contextvars.ContextVar):
-            self.watch.objects(lambda: [local.get(MISSING)])
-            value = local.get(MISSING)
+            value = self._watch_variable(local)
+            self.watch.can_undo &= value is not MISSING  # Nothing can unset it again.
             with contextlib.suppress(LookupError):
                 self._data[f"{label}()"] = self._describe(
                     f"{label}()", contextvars.Context().run(local.get)
@@ -130,7 +135,8 @@ class Definitions(LibraryFindings):
             if value is not MISSING and not self._can_send(label, value):
                 value = MISSING
         else:
-            self.watch.objects(lambda: [*vars(local), *vars(local).values()])
+            undo = functools.partial(Local(local, "", None).set, dict(vars(local)))
+            self.watch.objects(lambda: [*vars(local), *vars(local).values()], undo)
             self._code[label] = self._describe(f"{label}()", type(local))
             value = {k: v for k, v in vars(local).items() if self._can_send(f"{label}.{k}", v)}
         self.bindings[id(local), ""] = Local(local, "", value)
@@ -161,7 +167,7 @@ class Definitions(LibraryFindings):
         scan = bytecode.scan(function.__code__)
         self._within = function.__module__ if under is Origin.USER else self._within
         self._define(function)
-        self.watch.attributes(function, "__code__", "__defaults__", "__kwdefaults__")
+        self.watch.function(function)
         defaults = function.__defaults__, function.__kwdefaults__
         described = b""
         if any(defaults):
@@ -183,7 +189,7 @@ class Definitions(LibraryFindings):
         # Other libraries' wrappers hold their own machinery, which may not survive pickling.
         own_closure = origin is Origin.USER or module is functools
         for index, cell in enumerate(function.__closure__ or ()):
-            self.watch.attributes(cell, "cell_contents")
+            self.watch.cell(cell)
             name, value = function.__code__.co_freevars[index], cell_contents(cell)
             if name in scan.nonlocals and origin is not Origin.LIBRARY:
                 self.nonlocals[id(function), index] = Binding(function, index, value)
@@ -199,7 +205,7 @@ class Definitions(LibraryFindings):
         if function.__name__ != function.__code__.co_name:
             self._more_code[f"{label}.__name__"] = plain(function.__name__)
         self.namespaces.append(function)
-        self.watch.size(vars(function))
+        self.watch.names(vars(function))
         self._visit_attributes(function, label, vars(function))
         self._visit_annotations(module, label, function)
         self._visit_names(function, module, scan, label)
@@ -214,6 +220,7 @@ class Definitions(LibraryFindings):
                 self._more_data[f"{path}!{number}"] = self._describe(
                     f"{path}!{number}", fields, watch=False
                 )
+                self._watch_only(fields[0])
             if whole:
                 self._whole_source([self._within] if self._within else [])
                 self.sure = False
@@ -242,7 +249,12 @@ class Definitions(LibraryFindings):
         if "<" in cls.__qualname__:
             self._data[label] = plain(cls.__qualname__)
         members = vars(cls)
-        self.watch.size(members)
+        if type(cls).__setattr__ is type.__setattr__:
+            copyreg._slotnames(cls)  # type: ignore[attr-defined]  # Or the first pickle adds a name.
+        self.watch.names(members, cls)
+        self.watch.attributes(cls, "__bases__", "__qualname__")
+        for name in ("__doc__", "__module__"):
+            self.watch.item(members, name, cls)
         self._classes.append((cls, label))
         if origin is not Origin.LIBRARY:
             self.namespaces.append(cls)
@@ -261,7 +273,8 @@ class Definitions(LibraryFindings):
             f"{label}.", values, watch=own and any(x[2] for x in values)
         )
         for member in cls.__members__.values() if own else ():
-            self.watch.size(vars(member))
+            self.watch.names(vars(member))
+            self._watch_only(self.watch.item(vars(member), "_value_"))
             for name in member_data(member):
                 self._bind(member, name, self.watch.item(vars(member), name), optional=True)
 
@@ -273,7 +286,7 @@ class Definitions(LibraryFindings):
             if name in CLASS_NOISE or isinstance(value, _SLOT_DESCRIPTORS):
                 continue
             path, special = f"{label}.{name}=", name.startswith("__")
-            self.watch.item(members, name)
+            self.watch.item(members, name, owner)
             if isinstance(value, functools.cached_property):
                 value = value.func
             if name == "__pydantic_decorators__":  # The rest of it holds addresses.
@@ -287,6 +300,8 @@ class Definitions(LibraryFindings):
                 self._look_into(path, whole=not special)
                 if travels:
                     self._bind(owner, name, members[name], optional=True)
+                elif special and not (callable(value) or name.startswith(_GENERATED + _TYPING)):
+                    self._watch_only(value)
                 continue
             try:
                 self._data[path] = self._describe(path, value, Leniency.LOCKS)
@@ -334,7 +349,7 @@ class Definitions(LibraryFindings):
             outer, _, name = qualname.rpartition(".")
             owner = origins.look_up(module, outer) if outer else sys.modules[module]
             if origins.origin(module) is Origin.USER and name in vars(owner):
-                self._bind(owner, name, self.watch.item(vars(owner), name))
+                self._bind(owner, name, self.watch.item(vars(owner), name, owner))
 
 
 def _is_compiled_from(named: Any, thing: Any) -> bool:

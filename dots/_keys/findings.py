@@ -15,7 +15,8 @@ from typing import Any
 
 from dots._keys import installs, origins, sources, views
 from dots._keys.bindings import Binding, Spot
-from dots._keys.data import LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.snapshots import IdentitySnapshot
 from dots._keys.watch import Contents, Watch
 from dots._protocol.parts import Parts
 
@@ -117,9 +118,11 @@ class Findings:
         if names := [name for name, _ in encoder.files]:
             self._more_data[f"{path}~names"], self._has_files = digest(plain(names)), True
         self.caches += [each for each in encoder.compiled if each not in self.caches]
+        if watch and (encoder.mutable or _may_change(value, encoder)):
+            unseen = encoder.opaque and not encoder.mutable
+            watched = self.watch.other_contents if unseen else self.watch.contents
+            watched.append(Contents(value, encoded, encoder))
         if watch and encoder.mutable:
-            contents = Contents(value, encoded, encoder.code, leniency, self.shares_files, names)
-            self.watch.contents.append(contents)
             self._changeable[path] = encoder.changeable
             self._arrays[path] = encoder.arrays
             if leniency is not Leniency.ALL:
@@ -128,6 +131,13 @@ class Findings:
                 self.generators[path] = bool(encoder.generators)
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
         return encoded + plain(labels)
+
+    def _watch_only(self, value: object) -> None:
+        """Watches something that counts in the key, but does not travel as data."""
+        encoder = Encoder(Leniency.ALL, shares_files=self.shares_files)
+        encoded = encoder.encode(value)
+        if encoder.mutable or _may_change(value, encoder):
+            self.watch.other_contents.append(Contents(value, encoded, encoder))
 
     def _note_aliases(self) -> None:
         """After `B = A`, a change to one list shows in both. After `B = list(A)` it does not."""
@@ -174,6 +184,14 @@ class Findings:
             if spec and origins.is_library(top) and (install := installs.install_of(top)).digest:
                 self._more_code[f"the package {top}"] = install.digest
                 self.sure &= not install.own_source
+
+
+def _may_change(value: object, encoder: Encoder) -> bool:
+    """For a value that the encoder took for immutable, as it does a `decimal.Context`."""
+    if type(value) in ATOMS or type(value) is types.FunctionType:
+        return False
+    snapshot = IdentitySnapshot.of(value, set(map(id, encoder.code)))
+    return snapshot is None or not snapshot.is_empty()
 
 
 @functools.lru_cache(1024)

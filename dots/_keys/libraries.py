@@ -6,7 +6,7 @@ import copyreg
 import functools
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from dots._keys import installs, origins, overloads
@@ -38,6 +38,8 @@ class LibraryFindings(Findings):
             value = vars(module).get(name)
             if not isinstance(value, types.ModuleType):
                 self._note_use(value)
+                if callable(value) and module.__name__.partition(".")[0] not in _PER_PROCESS:
+                    self.watch.item(vars(module), name)
                 self._visit_dispatcher(value)
                 if self._setups is not None and holds_users_code(value):
                     self._visit_target(Target(module.__name__, name))
@@ -92,7 +94,7 @@ class LibraryFindings(Findings):
             relevant = setting.always or setting.module.partition(".")[0] in used
             relevant &= not setting.names or not setting.names.isdisjoint(self.attributes)
             if relevant and self._first_look(title):
-                self.watch.answer(setting.probe or setting.read)
+                self.watch.answer(setting.read, setting.probe_now(), setting.write)
                 binding = LibrarySetting("", title, setting.read())
                 if (keyed := setting.keyed(binding.value)) is None:
                     self.bindings[binding.spot()] = binding
@@ -114,7 +116,8 @@ class LibraryFindings(Findings):
             return
         if not self._first_look((target, any_value)):
             return
-        self.watch.objects(lambda: [getattr(now := patch.present(), "__func__", now)])
+        undo = functools.partial(patch.set, value)
+        self.watch.objects(lambda: [getattr(now := patch.present(), "__func__", now)], undo)
         inner = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
         as_made = value is MISSING or getattr(inner, "__name__", None) == target.name
         if not holds_users_code(value) and (as_made or not any_value):
@@ -131,7 +134,7 @@ class LibraryFindings(Findings):
             and isinstance(registry, Mapping)
             and self._first_look(function)
         ):
-            self.watch.objects(lambda: list(registry.values()))
+            self.watch.objects(lambda: list(registry.values()), None)
             for cls, each in list(registry.items()):
                 if holds_users_code(each):
                     self._register(function, cls, each)
@@ -139,20 +142,19 @@ class LibraryFindings(Findings):
     def _visit_registrations(self) -> None:
         if not self._classes:
             return
-        if self._first_look(abc):
-            self.watch.answer(abc.get_cache_token)
-            self.watch.size(copyreg.dispatch_table)
-        reached = {id(cls) for cls, _ in self._classes}
-        for base, cls in _virtual_subclasses(abc.get_cache_token()):
-            if id(cls) in reached or id(base) in reached:
-                self._register(base, cls, None)
-        for cls, reducer in list(copyreg.dispatch_table.items()):
-            if id(cls) in reached:
+        reached = frozenset(id(cls) for cls, _ in self._classes)
+        if not self._first_look(reached):
+            return
+        ask = functools.partial(_virtual_subclasses_among, reached)
+        for base, cls in self.watch.answer(ask, abc.get_cache_token):
+            self._register(base, cls, None)
+        for cls in [cls for cls, _ in self._classes if isinstance(cls, Hashable)]:
+            if (reducer := self.watch.item(copyreg.dispatch_table, cls)) is not MISSING:
                 self._register(copyreg, cls, reducer)
 
     def _visit_overloads(self) -> None:
         if self._first_look(overloads):
-            self.watch.size(overloads.table())
+            self.watch.answer(overloads.table().__len__)
         for each in overloads.registered():
             function, chooser = each.owner, each.value[0]
             users = holds_users_code(function)
@@ -187,12 +189,17 @@ class LibraryFindings(Findings):
         """Context variables that these libraries keep."""
         for top in sorted(libraries):
             for owner, name, variable in _context_variables(top, len(sys.modules)):
-                if self._first_look(variable):
-                    self.watch.objects(lambda variable=variable: [variable.get(MISSING)])  # type: ignore[misc]
-                    if (value := variable.get(MISSING)) is not MISSING:
-                        _carried_variables[variable] = owner, name
-                        local = Local(variable, "", value, optional=True)
-                        self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+                value = self._watch_variable(variable) if self._first_look(variable) else MISSING
+                if value is not MISSING:
+                    _carried_variables[variable] = owner, name
+                    local = Local(variable, "", value, optional=True)
+                    self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+
+    def _watch_variable(self, variable: contextvars.ContextVar[Any]) -> Any:
+        value = variable.get(MISSING)
+        undo = None if value is MISSING else functools.partial(variable.set, value)
+        self.watch.objects(lambda: [variable.get(MISSING)], undo)
+        return value
 
     def carried(self) -> bytes:
         """What travels although it is in no key."""
@@ -274,6 +281,11 @@ def _context_variables(top: str, _count: int) -> list[tuple[str, str, Any]]:
         for attribute, each in list(vars(module).items())
         if type(each) is contextvars.ContextVar
     ]
+
+
+def _virtual_subclasses_among(ids: frozenset[int]) -> list[tuple[type, type]]:
+    pairs = _virtual_subclasses(abc.get_cache_token())
+    return [pair for pair in pairs if not ids.isdisjoint(map(id, pair))]
 
 
 @functools.lru_cache(1)

@@ -84,6 +84,11 @@ class Reach(Definitions):
         """Validators and `get_type_hints` act on them, even on those written as strings."""
         if annotations := annotations_of(owner):
             self._code[f"{label}->"] = self._describe(f"{label}->", annotations, watch=False)
+        with contextlib.suppress(Exception):  # They may make sense only to a type checker.
+            if not isinstance(owner, type):
+                self.watch.namespace(owner.__annotations__)
+            elif self.watch.item(vars(owner), "__annotations__", owner) is not MISSING:
+                self.watch.namespace(vars(owner)["__annotations__"])
         if module is None or not self._follow_globals:
             return
         texts = " ".join(each for each in annotations.values() if isinstance(each, str))
@@ -130,7 +135,7 @@ class Reach(Definitions):
     def _visit_modules(self, names: list[str]) -> None:
         self._whole_source(names)
         for each in names:
-            self.watch.item(sys.modules, each)
+            self.watch.objects(lambda each=each: [sys.modules.get(each)], None)  # type: ignore[misc]
             if each in sys.modules:
                 self._label(sys.modules[each], each)
 
@@ -213,7 +218,7 @@ class Reach(Definitions):
         if id(namespace) in self._seen_namespaces:
             return
         self._seen_namespaces.add(id(namespace))
-        self.watch.size(namespace)
+        self.watch.names(namespace)
         if owner is not None and origins.origin(prefix) is Origin.USER:
             self.namespaces.append(owner)
         for name in list(namespace):

@@ -5,6 +5,7 @@ counts in a key. Reading follows every fork, and has to be quick.
 """
 
 import _locale
+import contextlib
 import copy
 import functools
 import importlib
@@ -24,11 +25,17 @@ class Setting(NamedTuple):
     always: bool = False  # It matters to any code, and not only to code that uses the module.
     keyed: Callable[[Any], Any] = lambda value: value  # The part that can change a result.
     names: frozenset[str] = frozenset()  # If any, it matters only to code that uses one.
-    probe: Callable[[], object] | None = None  # Quicker than `read`, and changes when that does.
+    # From the module, a function that is quicker than `read`, and whose result changes with it.
+    probe: Callable[[Any], Callable[[], object] | None] = lambda _: None
 
     def read(self) -> Any:
         module = sys.modules.get(self.module)
         return module and (self.get(module) or None)
+
+    def probe_now(self) -> Callable[[], object] | None:
+        with contextlib.suppress(AttributeError, KeyError):  # Not imported, or another version.
+            return self.probe(sys.modules[self.module])
+        return None
 
     def write(self, value: Any) -> None:
         self.put(importlib.import_module(self.module), value)
@@ -234,11 +241,16 @@ def _set_attributes(owner: object, changes: dict[str, Any]) -> None:
 
 SETTINGS = {
     "the warning filters": Setting(
-        "warnings", _get_filters, _put_filters, always=True, keyed=_raising
+        "warnings",
+        _get_filters,
+        _put_filters,
+        always=True,
+        keyed=_raising,
+        probe=lambda _: functools.partial(getattr, warnings, "filters"),
     ),
     "the limit on an integer's digits": _number(
         "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300
-    )._replace(always=True, probe=sys.get_int_max_str_digits),
+    )._replace(always=True, probe=lambda _: sys.get_int_max_str_digits),
     "the command's arguments": Setting(
         "sys",
         lambda _: sys.argv[1:],
@@ -251,17 +263,23 @@ SETTINGS = {
         lambda _: _locale_changes(_locale.setlocale(_locale.LC_ALL)),
         _put_locale,
         always=True,
-        probe=functools.partial(_locale.setlocale, _locale.LC_ALL),
+        probe=lambda _: functools.partial(_locale.setlocale, _locale.LC_ALL),
     ),
     "csv's field size limit": _number("csv", "field_size_limit", "field_size_limit", 131_072),
     "the decimal context": _table(
-        "decimal", _decimal_context, lambda _: _DECIMAL, _update_decimal, per_os_thread=True
+        "decimal",
+        _decimal_context,
+        lambda _: _DECIMAL,
+        _update_decimal,
+        per_os_thread=True,
+        probe=lambda decimal: lambda: repr(decimal.getcontext()),
     ),
     "NumPy's error handling": _table(
         "numpy",
         lambda numpy: numpy.geterr(),
         lambda _: _NUMPY_ERRORS,
         lambda numpy, changes: numpy.seterr(**changes),
+        probe=lambda numpy: numpy._core.umath._extobj_contextvar.get,
         per_os_thread=True,
         keyed=_only_raising,
     ),
@@ -270,6 +288,7 @@ SETTINGS = {
         lambda numpy: numpy.get_printoptions(),
         lambda _: _NUMPY_PRINTING,
         lambda numpy, changes: numpy.set_printoptions(**changes),
+        probe=lambda numpy: numpy._core.printoptions.format_options.get,
         per_os_thread=True,
     ),
     "SciPy's error handling": _table(

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dots._keys.bytecode import scan
-from dots._keys.data import Encoder, Leniency
+from dots._keys.data import Encoder
 from dots._keys.inert import is_inert
 from dots._keys.sketches import sketch
 from dots._keys.watch import Contents
@@ -65,7 +65,7 @@ def _changeable(value):
 @given(values, st.data())
 def test_a_snapshot_sees_each_change_that_the_key_sees(value, data):
     value = [value]
-    contents = Contents(value, (made := Encoder()).encode(value), made.code, Leniency.NONE, False)
+    contents = Contents(value, (made := Encoder()).encode(value), made)
     assert contents.unchanged() and contents.snapshot and contents.unchanged()
     target, new = data.draw(st.sampled_from(list(_changeable(value)))), data.draw(atoms)
     if type(target) is Row:
@@ -76,7 +76,7 @@ def test_a_snapshot_sees_each_change_that_the_key_sees(value, data):
         target ^= {new}
     else:
         target[data.draw(atoms)] = target.pop(next(iter(target))) if target else new
-    assert contents.unchanged() == (Encoder().encode(value) == contents.encoded)
+    assert contents.unchanged() <= (Encoder().encode(value) == contents.encoded)
 
 
 HEAD = """
