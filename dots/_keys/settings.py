@@ -279,7 +279,7 @@ SETTINGS = {
         lambda numpy: numpy.geterr(),
         lambda _: _NUMPY_ERRORS,
         lambda numpy, changes: numpy.seterr(**changes),
-        probe=lambda numpy: numpy._core.umath._extobj_contextvar.get,
+        probe=lambda numpy: functools.partial(numpy._core.umath._extobj_contextvar.get, None),
         per_os_thread=True,
         keyed=_only_raising,
     ),
@@ -288,7 +288,7 @@ SETTINGS = {
         lambda numpy: numpy.get_printoptions(),
         lambda _: _NUMPY_PRINTING,
         lambda numpy, changes: numpy.set_printoptions(**changes),
-        probe=lambda numpy: numpy._core.printoptions.format_options.get,
+        probe=lambda _: sys.modules["numpy._core.printoptions"].format_options.get,
         per_os_thread=True,
     ),
     "SciPy's error handling": _table(
@@ -354,7 +354,7 @@ SETTINGS = {
 }
 
 # Calls whose effect travels, through the settings above or otherwise, or cannot change a result.
-KNOWN_CALLS = re.compile(
+KNOWN_CALLS = (
     r"(atexit|bisect|copyreg|faulthandler|gc|joblib|locale|logging|matplotlib|multiprocessing|os|polars"
     r"|seaborn|signal|sys|threading|warnings)\..*|decimal\.setcontext|pandas\.(set_option|api\..*)"
     r"|numpy\.(add|append|insert|seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"

@@ -12,6 +12,7 @@ same key, which costs that walk. It must never say yes when the key would differ
 Most notes come with a step that puts the place back as it was. `undo.py` runs those.
 """
 
+import builtins
 import contextlib
 import copy
 import gc
@@ -159,7 +160,7 @@ class Watch:
         """
         held = self._referents
         exact = [n for n, each in enumerate(held) if type(each) in (types.CodeType, tuple, dict)]
-        shared = {id(x) for each in self._functions for x in (each.__globals__, each.__builtins__)}
+        shared = {id(vars(builtins)), *(id(each.__globals__) for each in self._functions)}
         setup = "held = {}(*{})"
         return [
             Check("len(held) == {}", (gc.get_referents, tuple(self._functions), len(held)), setup),

@@ -364,7 +364,7 @@ def test_a_large_global_is_checked_quickly_or_named(project):
     project.script("""
         import collections
         ROWS = [{"id": n, "tags": [n]} for n in range(10_000)]
-        QUEUES = [collections.deque([n]) for n in range(1500)]
+        QUEUES = [collections.UserList([n]) for n in range(1500)]
         first, other = dots.fork(lambda n: ROWS[n]["tags"]), dots.fork(lambda n: QUEUES[n][0])
         threads = [first(n) for n in range(8)]
         ROWS[1]["tags"].append(0)
