@@ -9,72 +9,35 @@
 A finished thread's result is recorded, so a killed program that is run again carries on.
 """
 
-from dots._adapters.executor import Executor
-from dots._adapters.joblib import register_joblib
-from dots._api import stored_names as _stored_names
-from dots._api.channels import Channel, idle_slots
-from dots._api.checkpoints import checkpoint, slot_cache, state
-from dots._api.files import File
-from dots._api.forking import Function, fork
-from dots._api.gangs import Member, gang
-from dots._api.gpus import gpu_count, gpus
-from dots._api.history import history
-from dots._api.joining import Group, cancel, join, race
-from dots._api.paper_names import (
-    dots_cancel,
-    dots_do_cp,
-    dots_do_cpobj,
-    dots_fork,
-    dots_init_cpobj,
-    dots_join,
-    dots_reg_cpobj,
-)
-from dots._api.putting import put
-from dots._api.stored import stored
-from dots._api.thread import Thread
-from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
-from dots._program import main as _main
-from dots._program.clusters import connect, local, slot_count
+import gc as _gc
+import sys as _sys
+import typing as _typing
 
-__all__ = [
-    "Cancelled",
-    "Channel",
-    "Crashed",
-    "DotsError",
-    "Executor",
-    "File",
-    "Function",
-    "Group",
-    "Member",
-    "RemoteError",
-    "ReuseWarning",
-    "Thread",
-    "cancel",
-    "checkpoint",
-    "connect",
-    "dots_cancel",
-    "dots_do_cp",
-    "dots_do_cpobj",
-    "dots_fork",
-    "dots_init_cpobj",
-    "dots_join",
-    "dots_reg_cpobj",
-    "fork",
-    "gang",
-    "gpu_count",
-    "gpus",
-    "history",
-    "idle_slots",
-    "join",
-    "local",
-    "put",
-    "race",
-    "register_joblib",
-    "slot_cache",
-    "slot_count",
-    "state",
-    "stored",
-]
 
-_stored_names.install()
-_main.observe_if_stateful()
+def _load() -> None:
+    collects = _gc.isenabled()
+    _gc.disable()  # Imports make little garbage, and looking for it takes a tenth of their time.
+    try:
+        from dots import _public
+    finally:
+        if not _gc.get_freeze_count():  # This moves the new objects to the oldest generation.
+            _gc.freeze()
+            _gc.unfreeze()
+        if collects:
+            _gc.enable()
+    globals().update({x: getattr(_public, x) for x in ("__all__", *_public.__all__)})
+
+
+if _typing.TYPE_CHECKING:
+    from dots._public import *  # noqa: F403
+    from dots._public import __all__ as __all__
+elif "dots_commander" not in _sys.modules:
+    _load()
+else:  # The Commander needs only the lowest layers, and a program is waiting for it to start.
+
+    def __getattr__(name):
+        if name == "__all__" or not name.startswith("_"):
+            _load()
+            if name in globals():
+                return globals()[name]
+        raise AttributeError(f"module 'dots' has no attribute {name!r}")

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -56,6 +55,8 @@ class Cache(BlobFolder):
         self._uncounted_bytes += size_bytes
         if self._uncounted_bytes < _UNCOUNTED_BYTES:
             return True
+        import shutil
+
         blobs, self._uncounted_bytes = list(self), 0
         used_bytes = sum(map(blob_size, blobs))
         room_bytes = min(_CACHE_BYTES, (used_bytes + shutil.disk_usage(self.path).free) // 2)

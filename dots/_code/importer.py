@@ -1,6 +1,5 @@
 """Lets a slot import the program's modules from the shipped source, with no shared disk."""
 
-import importlib.abc
 import importlib.machinery
 import importlib.util
 import linecache
@@ -12,7 +11,9 @@ from dots._keys import sources
 from dots._keys.origins import ShippedLoader
 
 
-class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class Importer(ShippedLoader):
+    """A finder and a loader. Their base classes would bring in `importlib.resources`."""
+
     def __init__(self) -> None:
         self.optimize = 0
         sys.meta_path.insert(0, self)
@@ -35,13 +36,16 @@ class Importer(ShippedLoader, importlib.abc.MetaPathFinder, importlib.abc.Loader
     ) -> importlib.machinery.ModuleSpec | None:
         if (source := sources.shipped.get(name)) is None:
             return None
-        spec = importlib.machinery.ModuleSpec(name, self, origin=source.file)
+        spec = importlib.machinery.ModuleSpec(name, self, origin=source.file)  # type: ignore[arg-type]
         spec.has_location = source.file is not None
         if source.locations is not None:
             # Compiled modules are not shipped, but this host may have the package installed.
             here = self._installed(name, path)
             spec.submodule_search_locations = list(dict.fromkeys([*source.locations, *here]))
         return spec
+
+    def create_module(self, spec: importlib.machinery.ModuleSpec) -> None:
+        return None
 
     def exec_module(self, module: types.ModuleType) -> None:
         source = sources.shipped[module.__name__]

@@ -5,8 +5,8 @@ import fnmatch
 import math
 import os
 import sys
+from _blake2 import blake2b  # `hashlib` would load OpenSSL.
 from collections.abc import Collection, Iterable
-from hashlib import blake2b
 
 import msgspec
 from msgspec.structs import replace

@@ -3,8 +3,6 @@
 import functools
 import os
 import re
-import sysconfig
-import tempfile
 from collections.abc import Callable
 from typing import AnyStr
 
@@ -34,7 +32,7 @@ _ANYWHERE = re.compile(
     rb"|^/dev(/(null|zero|full|u?random|tty|ptmx|log|std(in|out|err)|kfd|dxg|nvidia[^/]*)$"
     rb"|/(fd|pts|dri|nvidia-caps)(/|$)|/shm/sem\.|$)" + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
 )
-_STANDARD_LIBRARY = slashed(os.fsencode(sysconfig.get_path("stdlib"))) + b"/"
+_STANDARD_LIBRARY = slashed(os.fsencode(os.path.dirname(os.__file__))) + b"/"
 _DOTS = slashed(os.fsencode(os.path.dirname(os.path.dirname(__file__)))) + b"/"
 _PYTHON = (
     _STANDARD_LIBRARY,
@@ -75,6 +73,8 @@ def is_users_file(file: str) -> bool:
 
 
 def temporary_folder() -> bytes:
+    import tempfile
+
     return slashed(os.fsencode(tempfile.gettempdir()))
 
 

@@ -2,7 +2,6 @@
 
 import functools
 import importlib._bootstrap
-import importlib.metadata
 import importlib.util
 import linecache
 import logging
@@ -20,6 +19,7 @@ from dots._footprints.harmless import OWN_VARIABLES, is_users_file
 from dots._os.files import slashed
 
 _bootstrap = vars(importlib._bootstrap)
+_metadata_patches: list[Callable[[Any], None]] = []
 # These read a variable for their caller.
 _MESSENGERS = frozenset(
     {"os", "posixpath", "ntpath", "collections.abc", "copy", "string", __name__}
@@ -67,8 +67,19 @@ def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
     vars(importlib.util)["_find_spec"] = _bootstrap["_find_spec"]
     SourceFileLoader.get_code = read_code  # type: ignore[method-assign, assignment]
     vars(linecache).update(updatecache=read_lines, checkcache=_quiet(linecache.checkcache))
-    listing = vars(importlib.metadata)["FastPath"]
-    listing.search = _quiet(listing.search)
+
+    def hide_listing(metadata: Any) -> None:
+        metadata.FastPath.search = _quiet(metadata.FastPath.search)
+
+    _patch_metadata(hide_listing)
+
+
+def _patch_metadata(patch: Callable[[Any], None]) -> None:
+    """Importing `importlib.metadata` takes 15 ms, so it is patched when something else does."""
+    if metadata := sys.modules.get("importlib.metadata"):
+        patch(metadata)
+    else:
+        _metadata_patches.append(patch)
 
 
 def watch_imports(
@@ -83,7 +94,10 @@ def watch_imports(
 
     def by_spec(spec: ModuleSpec) -> Any:
         found(spec)
-        return load(spec)
+        module = load(spec)
+        for patch in _metadata_patches if spec.name == "importlib.metadata" else ():
+            patch(module)
+        return module
 
     for name, hook in ("_find_and_load", by_name), ("_load_unlocked", by_spec):
         # Tracebacks and warnings leave out the frames of this file.
@@ -93,16 +107,19 @@ def watch_imports(
 
 def watch_versions(found: Callable[[str], None]) -> None:
     """`found` gets the folder of each package that is asked about by name."""
-    kind: Any = importlib.metadata.Distribution
-    find = kind.from_name.__func__
 
-    @functools.wraps(find)
-    def from_name(cls: Any, name: str) -> Any:
-        package = find(cls, name)
-        found(os.path.basename(str(getattr(package, "_path", ""))))
-        return package
+    def patch(metadata: Any) -> None:
+        find = metadata.Distribution.from_name.__func__
 
-    kind.from_name = classmethod(from_name)
+        @functools.wraps(find)
+        def from_name(cls: Any, name: str) -> Any:
+            package = find(cls, name)
+            found(os.path.basename(str(getattr(package, "_path", ""))))
+            return package
+
+        metadata.Distribution.from_name = classmethod(from_name)
+
+    _patch_metadata(patch)
 
 
 def hide_logs(found: Callable[[bytes], None]) -> None:

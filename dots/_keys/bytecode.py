@@ -6,8 +6,9 @@ import itertools
 import sys
 import types
 import weakref
-from dataclasses import dataclass, field
 from typing import Any
+
+from msgspec import Struct, field
 
 from dots._keys.data import ATOMS, digest, plain
 
@@ -26,8 +27,7 @@ _CALLEES = frozenset(
 _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 
-@dataclass(eq=False)
-class Scan:
+class Scan(Struct, eq=False):
     digest: bytes
     # A global and the attributes taken from it. A last "" says that it is only assigned to.
     chains: dict[tuple[str, ...], None] = field(default_factory=dict)

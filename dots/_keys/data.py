@@ -15,9 +15,9 @@ import sys
 import threading
 import types
 import weakref
+from _blake2 import blake2b  # `hashlib` would load OpenSSL.
 from collections import deque
 from collections.abc import Collection, Iterable
-from hashlib import blake2b
 from itertools import islice
 from typing import Any
 

@@ -4,6 +4,7 @@ import abc
 import contextvars
 import copyreg
 import functools
+import re
 import sys
 import types
 from collections.abc import Hashable, Iterator, Mapping
@@ -177,7 +178,7 @@ class LibraryFindings(Findings):
                 continue
             target = origins.resolve(owner)
             carried = with_own and last == "register" and _is_dispatcher(target)
-            if carried or last in self.attributes or KNOWN_CALLS.fullmatch(function):
+            if carried or last in self.attributes or re.fullmatch(KNOWN_CALLS, function):
                 continue
             if module and origins.origin(module) is origins.Origin.USER:  # A slot repeats it.
                 self.imports.add(module)

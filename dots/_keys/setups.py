@@ -14,15 +14,14 @@ from typing import Any, NamedTuple
 from dots._keys import origins, sources
 
 _PATCHERS = frozenset({"setattr", "delattr", "patch", "object", "setitem"})
-_SETS_UP = re.compile(
+_SETS_UP = (
     r"(_?set|register|unregister|add_|enable|disable|config|init|install|activate|monkey|patch)"
     r".*|use|update|append|extend|insert|add"
 )
 # A quick test, since parsing all of a large project would take seconds.
-_SUSPECT = re.compile(
-    rb"(?<![\w.])(?!self\.|cls\.)\w+(?:\.\w+)+ *(?:\[.*\] *)?(?:[-+*/|]?=[^=]|,.*=)|setattr|patch"
-    rb"|^@?\w+(?:\.\w+)*[(\[]|^@\w+\.",
-    re.M,
+_SUSPECT = (
+    rb"(?m)(?<![\w.])(?!self\.|cls\.)\w+(?:\.\w+)+ *(?:\[.*\] *)?(?:[-+*/|]?=[^=]|,.*=)"
+    rb"|setattr|patch|^@?\w+(?:\.\w+)*[(\[]|^@\w+\."
 )
 
 
@@ -78,7 +77,7 @@ def _of_program(_modules: int, _progress: int) -> Setups:
 
 @functools.lru_cache(4096)
 def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
-    if module and not any(isinstance(x, bytes) and _SUSPECT.search(x) for x in texts):
+    if module and not any(isinstance(x, bytes) and re.search(_SUSPECT, x) for x in texts):
         return Setups()
     trees = [tree for text in texts if (tree := sources.parse(text))]
     statements = [each for tree in trees for each in _statements(tree.body, top=True)]
@@ -96,7 +95,7 @@ def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
             )
             if last in _PATCHERS:
                 targets += _patched(last, given, names)
-            elif dotted and _SETS_UP.fullmatch(last):
+            elif dotted and re.fullmatch(_SETS_UP, last):
                 with_own = not (given and all(_dotted(each, names) for each in given))
                 calls.append(SetupCall(dotted, module * top, with_own))
     unused: list[str] = []

@@ -6,7 +6,6 @@ import functools
 import importlib.machinery
 import importlib.util
 import os
-import pkgutil
 import sys
 import warnings
 from typing import NamedTuple
@@ -137,6 +136,8 @@ def project(module: str) -> list[str]:
     """The modules that code in `module` might import by a computed name."""
     if shipped:
         return sorted(shipped)
+    import pkgutil
+
     folders = [path for path in sys.path[:1] if path is not None]
     names = [each.name for each in pkgutil.iter_modules([path or "." for path in folders])]
     stack = [*names, module.partition(".")[0]]

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 import stat
 from collections.abc import Iterator
 from pathlib import Path
@@ -58,6 +57,8 @@ def write_private(path: Path, data: bytes) -> None:
 
 def remove_tree(folder: Path) -> None:
     """As far as it can. Windows removes no file that is read-only."""
+    import shutil
+
     shutil.rmtree(folder, ignore_errors=True)
     if os.name == "nt" and folder.exists():
         for path in folder.rglob("*"):

@@ -1,6 +1,5 @@
 """Starts the worker that belongs to a program, or to `dots-commander start --slots`."""
 
-import contextlib
 import os
 import subprocess
 import time
@@ -53,8 +52,9 @@ class OwnWorker:
 
     def stop(self) -> None:
         self.signal_stop()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_STOP_S)
+        give_up_at = time.monotonic() + _STOP_S
+        while self._process.poll() is None and time.monotonic() < give_up_at:
+            time.sleep(0.0005)  # `wait` with a time-out doubles its pauses, and so ends late.
         self._process.kill()
         self._process.wait()
 

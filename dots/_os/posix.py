@@ -10,7 +10,6 @@ import select
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import traceback
 import warnings
@@ -430,6 +429,8 @@ def remove(path: Path) -> None:
 
 def output_file() -> IO[bytes]:
     """A temporary file to which any number of processes append."""
+    import tempfile
+
     fcntl.fcntl(file := tempfile.TemporaryFile(), fcntl.F_SETFL, os.O_APPEND)  # noqa: SIM115
     return file
 

@@ -7,7 +7,6 @@ A worker's has a folder for each slot, which names what the slot's threads must 
 import contextlib
 import os
 import sys
-import tempfile
 import weakref
 from pathlib import Path
 
@@ -19,6 +18,8 @@ LEFTOVER = ".leftover"  # Ends the name of a file that holds the path of a tempo
 
 class Scratch:
     def __init__(self) -> None:
+        import tempfile
+
         self.path = Path(tempfile.mkdtemp(".scratch", "dots-"))
         command = [sys.executable, "-P", "-m", __name__, str(self.path)]
         self._call_off = system.start_after_death(command)

@@ -127,8 +127,9 @@ class Connection:
             except Unreachable as error:
                 if not self.closed:
                     waited_s = time.monotonic() - self._lost_at
-                    self._peer.unreachable(error, waited_s)
-                    time.sleep(min(self._peer.tick(), 0.005 + waited_s / 20, 0.2))
+                    retry_at = time.monotonic() + min(0.005 + waited_s / 40, 0.2)
+                    self._peer.unreachable(error, waited_s)  # This may wait for a new Commander.
+                    time.sleep(max(0, min(self._peer.tick(), retry_at - time.monotonic())))
 
     def release(self) -> None:
         """Frees the descriptors, once `serve` has returned."""

@@ -1,0 +1,71 @@
+"""The public names, and what must happen as a program or a worker imports them."""
+
+from dots._adapters.executor import Executor
+from dots._adapters.joblib import register_joblib
+from dots._api import stored_names
+from dots._api.channels import Channel, idle_slots
+from dots._api.checkpoints import checkpoint, slot_cache, state
+from dots._api.files import File
+from dots._api.forking import Function, fork
+from dots._api.gangs import Member, gang
+from dots._api.gpus import gpu_count, gpus
+from dots._api.history import history
+from dots._api.joining import Group, cancel, join, race
+from dots._api.paper_names import (
+    dots_cancel,
+    dots_do_cp,
+    dots_do_cpobj,
+    dots_fork,
+    dots_init_cpobj,
+    dots_join,
+    dots_reg_cpobj,
+)
+from dots._api.putting import put
+from dots._api.stored import stored
+from dots._api.thread import Thread
+from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
+from dots._program import main
+from dots._program.clusters import connect, local, slot_count
+
+__all__ = [
+    "Cancelled",
+    "Channel",
+    "Crashed",
+    "DotsError",
+    "Executor",
+    "File",
+    "Function",
+    "Group",
+    "Member",
+    "RemoteError",
+    "ReuseWarning",
+    "Thread",
+    "cancel",
+    "checkpoint",
+    "connect",
+    "dots_cancel",
+    "dots_do_cp",
+    "dots_do_cpobj",
+    "dots_fork",
+    "dots_init_cpobj",
+    "dots_join",
+    "dots_reg_cpobj",
+    "fork",
+    "gang",
+    "gpu_count",
+    "gpus",
+    "history",
+    "idle_slots",
+    "join",
+    "local",
+    "put",
+    "race",
+    "register_joblib",
+    "slot_cache",
+    "slot_count",
+    "state",
+    "stored",
+]
+
+stored_names.install()
+main.observe_if_stateful()
