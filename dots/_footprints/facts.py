@@ -11,9 +11,10 @@ from collections.abc import Collection, Iterable
 import msgspec
 from msgspec.structs import replace
 
-from dots._footprints import former, harmless, states
-from dots._footprints.events import Status, muted
+from dots._footprints import harmless, states
+from dots._footprints.events import Status, muted, status_of
 from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, Kind
+from dots._formats.footprints import counted_variables, named_files
 from dots._os import files, system
 from dots._os.variables import Environment, shown
 
@@ -108,7 +109,7 @@ def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[
         same = same or fact.state == hash_variables([fact.name], environment)  # Unset, in format 3.
         return "" if same else f"the {'variable ' * (fact.name != INPUT)}{shown(fact.name)}"
     if fact.kind is Kind.VARIABLE or not fact.state:
-        same = fact.state == hash_variables(former.counted_variables(environment), environment)
+        same = fact.state == hash_variables(counted_variables(environment), environment)
         return "" if same else "the environment"
     if fact.state == (now := _hashes(environment)):
         return ""
@@ -244,5 +245,14 @@ def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:
     """A parent that is recorded now rests on the files that its child's call named."""
     return [
         Fact(Kind.TIME, name, folder if os.path.isabs(name) else b"", state)
-        for name, state in former.named_files(stamp).items()
+        for name, state in named_files(stamp).items()
     ]
+
+
+def changed_file(stamp: bytes) -> str | None:
+    """Names a file that has changed since a result of format 2 was recorded, if there is one."""
+    with muted():
+        for name, state in named_files(stamp).items():
+            if states.outline(Kind.TIME, status_of(name)) != state:
+                return os.fsdecode(name)
+    return None

@@ -1,0 +1,1 @@
+"""What earlier releases stored, for a peer that is offered one of their results."""
