@@ -25,13 +25,13 @@ class Cache(BlobFolder):
         return self._own / f"{os.urandom(8).hex()}.part"
 
     def hold(self, blob: bytes, owner: object) -> None:
-        """It is not evicted while the owner lives, as it may be the only copy."""
+        """Keeps the blob from eviction while the owner lives, as it may be the only copy."""
         (link := self.new_part()).hardlink_to(self.file(blob))
         unlink_with(owner, link)
 
     @contextlib.contextmanager
     def turn(self, blob: bytes) -> Iterator[None]:
-        """So that one slot fetches it for all. Without locks, each does."""
+        """Takes a lock, so that one slot fetches the blob for all. Without locks, each does."""
         with open(self.path / f"{blob[:1].hex()}.lock", "ab") as file:
             try:
                 locked = system.try_lock(file, wait=True)
@@ -51,7 +51,7 @@ class Cache(BlobFolder):
         return True
 
     def make_room(self, size_bytes: int) -> bool:
-        """Evicts the least recently read. It takes no more than half of the free space."""
+        """Evicts the least recently read blobs. The cache takes at most half of the free space."""
         self._uncounted_bytes += size_bytes
         if self._uncounted_bytes < _UNCOUNTED_BYTES:
             return True

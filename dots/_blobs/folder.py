@@ -29,7 +29,7 @@ _mapped: weakref.WeakSet[mmap.mmap] = weakref.WeakSet()
 
 
 def hash_buffer(data: Buffer) -> bytes:
-    """A large buffer is hashed in pieces, on several cores, as each fork of an array needs this."""
+    """Hashes a buffer: a large one in pieces on several cores, as each fork of it needs this."""
     if len(data) <= _PIECE_BYTES:
         return xxhash.xxh3_128_digest(data)
     from concurrent.futures import ThreadPoolExecutor
@@ -57,7 +57,7 @@ def blob_size(blob: bytes) -> int:
 
 
 def read_file(path: Path | str, *, again: bool = False) -> Buffer:
-    """The file's contents. Writing to them changes nothing that others see."""
+    """Returns the file's contents. Writing to them changes nothing that others see."""
     with open(path, "rb") as file:
         size_bytes, wanted = os.fstat(file.fileno()).st_size, 4 * len(_mapped)
         if (
@@ -73,7 +73,7 @@ def read_file(path: Path | str, *, again: bool = False) -> Buffer:
 
 
 def direct_folder(welcome: Welcome) -> "BlobFolder | None":
-    """A shared file system does not count: it may be slow to show another host's new file."""
+    """Finds the Commander's folder on its own host. A shared disk may show new files late."""
     path = Path(os.fsdecode(welcome.blob_folder))
     with contextlib.suppress(OSError):
         if (
@@ -134,7 +134,7 @@ class BlobFolder:
                 raise
 
     def vouch_for(self, blob: bytes) -> None:
-        """It has just been hashed."""
+        """Notes that the blob's file has just been hashed, and is whole."""
         self._verified[blob] = self._version(blob)
 
     def _version(self, blob: bytes) -> tuple[int, int]:
@@ -145,13 +145,13 @@ class BlobFolder:
         return self.path / f"{writer.hex()}.{name.hex()}.part"
 
     def parts(self) -> Iterator[tuple[bytes, Path]]:
-        """With their writers."""
+        """Yields the unfinished files, each after the id of its writer."""
         for path in self.path.glob("*.part"):
             with contextlib.suppress(ValueError):
                 yield bytes.fromhex(path.name.partition(".")[0]), path
 
     def chunk(self, blob: bytes, offset: int) -> bytes:
-        """Unchecked, and empty if the blob is not here."""
+        """Reads part of a blob without checking it. It is empty if the blob is not here."""
         with contextlib.suppress(FileNotFoundError), open(self.file(blob), "rb") as file:
             return system.read_at(file.fileno(), CHUNK_BYTES, offset)
         return b""

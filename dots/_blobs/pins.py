@@ -25,12 +25,12 @@ class Pins:
         self._dropped: deque[bytes] = deque()
 
     def add(self, blob: bytes) -> Pin:
-        """For a pin that the Commander has counted."""
+        """Makes the object for a pin that the Commander has counted."""
         self._live.add(pin := Pin(blob, self._dropped))
         return pin
 
     def sent_with(self, value: m.Value | None) -> tuple[Pin, ...]:
-        """The Commander counts one for each blob of a value that it sends."""
+        """Makes the pins for a value from the Commander, which has counted one for each blob."""
         return tuple(map(self.add, value.blobs)) if value and value.blobs else ()
 
     def declaration(self) -> m.PinnedBlobs:

@@ -39,7 +39,7 @@ class Lost(DotsError):
 
 
 class Home(NamedTuple):
-    """A slot's worker."""
+    """The worker that a slot belongs to, and that worker's cache."""
 
     worker: bytes
     cache: Path
@@ -76,21 +76,21 @@ class Store:
         self._direct = direct_folder(message)
 
     def stand_alone(self) -> None:
-        """With no Commander, the cache is where blobs are stored."""
+        """Makes the cache the place where blobs are stored, for a program with no Commander."""
         self._direct = self.cache()
 
     def keep_only(self, blobs: Container[bytes]) -> None:
-        """For one that stands alone."""
+        """Evicts all other blobs from a store that stands alone."""
         for blob in self._direct or ():
             if blob not in blobs:
                 self.cache().evict(blob)
 
     def forget(self) -> None:
-        """What it has put before is gone."""
+        """Forgets which blobs were put, since the Commander no longer has them."""
         self._put.clear()
 
     def put(self, data: Buffer, *, lazily: bool = False) -> Pin:
-        """If `lazily`, it may be lost with this worker, until `keep` is called."""
+        """Stores a blob. If `lazily`, it may be lost with this worker until `keep` is called."""
         check_size(len(data))
         name = blob_id(data)
         if pin := self._put.get(name):
@@ -106,11 +106,11 @@ class Store:
         return pin
 
     def pin(self, blob: bytes) -> tuple[bool, Pin]:
-        """Also says whether the Commander has the blob."""
+        """Pins a blob. Returns whether the Commander has it, and the pin."""
         return self._post(lambda request: m.PinBlob(request, blob))().yes, self._pins.add(blob)
 
     def keep(self, blobs: Sequence[bytes]) -> None:
-        """Returns when they are on the Commander's disk, so that the history may name them."""
+        """Waits until the blobs are on the Commander's disk, so that the history may name them."""
         for last_try in (False, True) if blobs else ():
             missing = self._post(lambda request: m.KeepBlobs(request, tuple(blobs)))().chunk
             if not missing:
@@ -132,7 +132,7 @@ class Store:
         return data
 
     def path(self, blob: bytes) -> Path:
-        """A file on this host with the blob's contents, checked."""
+        """Returns a checked file on this host with the blob's contents, fetching it if need be."""
         if self._direct and self._has(self._direct, blob):
             return self._direct.file(blob)
         if self._direct and not self._shares(blob):
@@ -163,7 +163,7 @@ class Store:
             self._scratch.close()
 
     def _shares(self, blob: bytes) -> bool:
-        """Whether it goes from worker to worker."""
+        """Whether the blob goes from worker to worker."""
         return self._home is not None and blob_size(blob) >= limits.PEER_BYTES
 
     @staticmethod

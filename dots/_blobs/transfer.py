@@ -14,7 +14,7 @@ _WINDOW = 4
 
 
 def upload(post: Post, blob: bytes, data: memoryview) -> bool:
-    """Returns whether it has arrived whole."""
+    """Sends a blob, and returns whether it has arrived whole."""
 
     def question(offset: int, request: int) -> m.Upload:
         return m.Upload(request, blob, offset, bytes(data[offset : offset + CHUNK_BYTES]))
@@ -25,7 +25,7 @@ def upload(post: Post, blob: bytes, data: memoryview) -> bool:
 
 
 def download(post: Post, blob: bytes, path: Path) -> bool:
-    """Likewise."""
+    """Fetches a blob into the file, and returns whether it has arrived whole."""
     offsets = range(0, blob_size(blob), CHUNK_BYTES)
     questions = (functools.partial(m.Download, blob=blob, offset=each) for each in offsets)
     with open(path, "wb") as file:

@@ -1,7 +1,9 @@
 """Makes a slot hold what a thread's key says it holds, whenever that thread runs.
 
-Threads of one job share the slot's modules, and may have been forked with different globals. So a
-thread's globals are bound when it starts, noted when it blocks, and bound again when it resumes.
+Threads of one job share the slot's modules, and may have been forked with different globals. Say
+that one has `SIGMA = 0.1` and blocks in a join, and another then starts with `SIGMA = 0.2`. So a
+thread's globals are bound when it starts (`refresh`), noted when it blocks (`save`), and bound
+again when it resumes (`restore`). It resumes beside a running one only without a `conflict`.
 """
 
 import functools
@@ -85,7 +87,7 @@ class Loaded:
 
     @functools.cached_property
     def modules(self) -> set[str]:
-        """That the code uses."""
+        """The names of the modules that the code uses."""
         reach = self.reach
         return {*reach.modules, *reach.imports, *(x.partition(":")[0] for x in reach.definitions)}
 
@@ -111,7 +113,7 @@ class Loaded:
         return True
 
     def undo(self) -> None:
-        """Takes back what the next thread's own bindings would not."""
+        """Takes back patches and added attributes, which the next thread's bindings would leave."""
         for each in self._unpatched:
             each.set(each.value)
 
@@ -138,7 +140,7 @@ class Loaded:
         return SavedGlobals(values, generator_states() if self.reach.random else {})
 
     def restore(self, saved: SavedGlobals, beside: list["Loaded"], *, strict: bool) -> set[Spot]:
-        """Leaves alone what running threads use. Returns the spots that it has only borrowed."""
+        """Binds saved globals, but for those in use `beside` it. Returns the spots so borrowed."""
         borrowed: set[Spot] = set()
         for each, value in zip(self._shared, saved.values, strict=True):
             if not (beside and any(each.spot() in other._by_spot for other in beside)):
@@ -152,7 +154,7 @@ class Loaded:
         return borrowed
 
     def conflict(self, saved: SavedGlobals, running: "Loaded", *, strict: bool) -> str | None:
-        """A global that keeps a thread from resuming beside a running one.
+        """Names a global that keeps a thread from resuming beside a running one, if any does.
 
         A search that counts its nodes in a global need not hold up the parent that raced it. The
         parent borrows that name, as only its forks read it, and is `strict` at its next fork.
@@ -179,7 +181,7 @@ class Loaded:
     def in_common(
         self, saved: SavedGlobals, running: "Loaded", *, strict: bool
     ) -> list[tuple[Any, Contents]]:
-        """What must not change once this thread has resumed beside a running one."""
+        """Returns the values that must not change once it has resumed beside a running thread."""
         return [
             (each.name, contents)
             for each, value in zip(self._shared, saved.values, strict=True)
@@ -201,7 +203,7 @@ class Loaded:
         return Contents(value, encoded, encoder) if encoder.mutable or can_change(value) else None
 
     def _needs(self, binding: Binding, *, strict: bool) -> bool:
-        """Whether the thread's own code uses it, and not only the code that it forks."""
+        """Whether the thread's own code uses the binding, and not only the code that it forks."""
         if strict or not isinstance(binding.name, str) or type(binding) is not Binding:
             return True
         return binding.spot() in self._own.bindings or binding.name in self._own.assigned
@@ -223,7 +225,7 @@ class Loaded:
 
 
 def can_change(value: Any, depth: int = 4) -> bool:
-    """Whether it may be changed in place. So may a function, in what it holds."""
+    """Whether the value may be changed in place. A function may be, through what it holds."""
     if isinstance(value, types.FunctionType):
         held = [*map(cell_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
         held += [*(value.__kwdefaults__ or {}).values(), *vars(value).values()]

@@ -1,4 +1,9 @@
-"""Loads code packages in a slot, and checks that what it loaded is what was keyed."""
+"""Loads code packages in a slot, and checks that what it loaded is what was keyed.
+
+Loading installs the shipped source, compares library versions, unpickles the globals, and walks the
+code as the program did. A difference refuses the thread. Loaded copies are cached, and a copy with
+changeable globals serves one live thread at a time.
+"""
 
 import contextlib
 import logging
@@ -79,7 +84,7 @@ class Loader:
         return loaded
 
     def folder_of(self, call: Call) -> bytes:
-        """In which the call would start here. This imports nothing."""
+        """Returns the folder in which the call would start here. This imports nothing."""
         if (folder := self._folders.get(call.code_id)) is None:
             place = unpack(call.code, self._store, again=True).place
             with muted():
@@ -95,14 +100,14 @@ class Loader:
         self._live -= 1
 
     def make_way(self, loaded: Loaded | None) -> None:
-        """Call when no thread runs, before this one's globals are bound."""
+        """Takes back other code's patches. Call when no thread runs, before binding globals."""
         if self._bound != [loaded]:
             while self._bound:
                 self._bound.pop().undo()
             self._bound += filter(None, [loaded])
 
     def enter(self, loaded: Loaded) -> None:
-        """Call once the thread's globals are bound, whether it starts or resumes."""
+        """Empties caches that other globals have filled. Call once a thread's globals are bound."""
         if loaded not in self._bound:
             self._bound.append(loaded)
         for cache, inputs in loaded.caches:
@@ -111,7 +116,7 @@ class Loader:
                 _empty(cache)
 
     def forget_results(self, loaded: Loaded) -> None:
-        """What a per-context thread has put into a cache must not reach one that is recorded."""
+        """Empties the caches after a per-context thread, whose results must reach no other."""
         for cache, _ in loaded.caches:
             if hasattr(cache, "cache_clear"):
                 _empty(cache)
@@ -126,7 +131,7 @@ class Loader:
         return {spot for each, spots in self._with_imported.items() if each.users for spot in spots}
 
     def _move_to(self, place: Place) -> None:
-        """Also takes back what an earlier thread has done to these."""
+        """Takes on the program's folder, path and arguments, whatever a thread has done to them."""
         if (place is self._place or place == self._place) and surroundings() == self._settled:
             return
         for folder in (place.folder, self._own_folder, os.sep):
@@ -199,7 +204,7 @@ class Loader:
     def _prefer_imported(
         self, bindings: list[Binding], package: Package
     ) -> tuple[list[Binding], set[Spot]]:
-        """If the program has changed nothing, modules keep their own objects, and so their `is`."""
+        """Keeps a module's own objects, and so their identity, if the program's are equal."""
         own = {
             each.spot(): self._imported.setdefault(each.spot(), each.with_value(each.present()))
             for each in bindings
@@ -256,7 +261,7 @@ class Loader:
 
 
 def _is_method(value: object) -> bool:
-    """Or any other function or descriptor that holds no data."""
+    """Whether the value is a method, or another function or descriptor that holds no data."""
     descriptor = isinstance(value, property | classmethod | staticmethod)
     return descriptor or (callable(value) and not can_change(value))
 
@@ -270,7 +275,7 @@ def surroundings() -> Surroundings:
 
 
 def _empty(cache: Any) -> None:
-    """numba keeps the values of globals in the code that it has compiled."""
+    """Empties a cache. numba must compile again, as its code holds the values of globals."""
     if not hasattr(cache, "cache_clear"):
         cache.recompile()
     elif not caches.is_carried(cache):

@@ -42,6 +42,8 @@ class Place(NamedTuple):
 
 
 class Package(NamedTuple):
+    """What a slot receives in order to run a function."""
+
     place: Place
     sources: Value  # A dict of `Source` by module name, and the `Setups` in them.
     contents: Value  # The roots, bindings and individuals, and how to check what is not sent.
@@ -53,6 +55,8 @@ class Package(NamedTuple):
 
 
 class Code(Struct):
+    """A packed function, as the forking process keeps it for as long as nothing changes."""
+
     id: bytes
     reach: Reach
     place: Place
@@ -78,7 +82,7 @@ class Packer:
         self._module_names: tuple[int, list[str]] = (0, [])
 
     def code(self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool) -> Code:
-        """A thread passes on its own place; the program gives None."""
+        """Returns the roots' package. A thread passes its own place, and the program None."""
         # Live threads have their own copies of the globals, and with each, of the place.
         ids = id(place), shares_files, *map(id, roots)
         code = self._codes.get(ids)
@@ -96,7 +100,7 @@ class Packer:
         return code
 
     def set_apart(self, code: Code) -> None:
-        """Makes a blob of it, which is much less to encrypt and to copy."""
+        """Makes a blob of the package, whose name is much less to encrypt and to copy."""
         value, pins = code.packed
         if value.data:
             with contextlib.suppress(DotsError):
@@ -165,7 +169,7 @@ class Packer:
         return error is None
 
     def _ship(self, reached: set[str]) -> Packed:
-        """All of the user's modules that are imported or reached, since each may import others."""
+        """Packs all the user's modules that are imported or reached, as each may import more."""
         table = dict(sources.shipped)
         if not table:
             if self._module_names[0] != len(sys.modules):

@@ -94,7 +94,7 @@ class AuditObserver:
         self._folder = folder
 
     def follow_subprocesses(self, wanted: bool) -> None:
-        """It cannot."""
+        """Does nothing, since this observer cannot see into a subprocess."""
 
     def _manner(self) -> int:
         return vars(self._local).get("manner", 0)  # type: ignore[no-any-return]
@@ -104,7 +104,7 @@ class AuditObserver:
         return before
 
     def _watch_databases(self) -> None:
-        """SQLite opens the file of an ATTACH by itself, but asks an authorizer first."""
+        """Installs an authorizer, which SQLite asks before it opens the file of an ATTACH."""
         modules = [importlib.import_module(x) for x in ("_sqlite3", "sqlite3.dbapi2", "sqlite3")]
         connect, attach = modules[0].connect, modules[0].SQLITE_ATTACH
 
@@ -187,7 +187,7 @@ class AuditObserver:
                     self._add(e.PROBE, os.path.join(folder, entry))
 
     def _path_of(self, descriptor: int) -> bytes:
-        """Of a folder. If that is unknown, so is what the thread has read."""
+        """Returns an open folder's path. If that is unknown, so is what the thread has read."""
         if (status := e.status_of(descriptor)) and status[1] in self._folders:
             return self._folders[status[1]]
         self.note(e.UNSEEN, b"a folder that is known only by its descriptor")
@@ -210,7 +210,7 @@ class AuditObserver:
 
 
 def _caller(beyond: str = "") -> str:
-    """The top-level module of the code that has made the call which is being heard."""
+    """Names the top-level module of the code that has made the call which is being heard."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") in (__name__, beyond):
         frame = frame.f_back

@@ -20,7 +20,7 @@ class Fillers:
         self._variables: set[Fact] = set()
 
     def add(self, trail: Trail, *, with_children: bool) -> bool:
-        """Returns whether that is news."""
+        """Adds a trail that has filled the cache, and returns whether that is news."""
         if not with_children and (variables := trail.variables_alone()) is not None:
             if variables <= self._variables:
                 return False
@@ -30,7 +30,7 @@ class Fillers:
 
 
 def version_of(cache: Any) -> object:
-    """Changes when something is put into a `functools` cache, or at some depth into a dict."""
+    """Gives a value that changes when something is put into a cache, or deep into a dict."""
     if type(cache) is not dict:
         info = cache.cache_info()
         return info.misses, info.currsize

@@ -112,5 +112,5 @@ class manner:
 
 
 def muted() -> manner:
-    """What DOTS reads for itself is in no footprint."""
+    """Keeps what DOTS reads for itself, within the block, out of every footprint."""
     return manner(MUTED)

@@ -12,7 +12,7 @@ from dots._os import files
 
 
 def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
-    """Whether it is, or lay in, something that the thread made and removed."""
+    """Whether the path is, or lay in, something that the thread made and removed."""
     if path in gone:  # But a file that was missing may hold data next time, as SQLite's do.
         return fact.state != MISSING or fact.kind is not Kind.CONTENTS
     return not gone.isdisjoint(files.upwards(path))
@@ -24,7 +24,7 @@ def is_temporary(fact: Fact, path: bytes) -> bool:
 
 
 def is_ignored(fact: Fact, path: bytes, patterns: Collection[str]) -> bool:
-    """A pattern fits a path, its name, or a folder above it; also relative to the thread's."""
+    """Whether a pattern fits the absolute or relative path, its name, or a folder above it."""
     if not patterns or fact.kind in PATHLESS:
         return False
     if "*" in patterns:
@@ -39,7 +39,7 @@ def is_ignored(fact: Fact, path: bytes, patterns: Collection[str]) -> bool:
 
 
 def shapes(outputs: Iterable[bytes], inputs: Collection[bytes]) -> list[bytes]:
-    """Patterns for a folder's names that are like the thread's outputs there, and not its inputs.
+    """Makes patterns for a folder's names that are like the thread's outputs, and no input.
 
     A resumed thread finds more of those, from after its checkpoint.
     """

@@ -42,7 +42,7 @@ def decode(*encoded: bytes) -> list[Fact]:
 
 
 def path_of(fact: Fact, folder: bytes) -> bytes:
-    """For a thread that started in this folder."""
+    """Returns the fact's absolute path, for a thread that started in this folder."""
     if fact.folder or fact.kind in PATHLESS:
         return fact.name
     return folder if fact.name == b"." else folder + b"/" + fact.name
@@ -52,7 +52,7 @@ def path_of(fact: Fact, folder: bytes) -> bytes:
 
 
 def of_variable(name: bytes, environment: Environment) -> Fact:
-    """Without a name, of all but those that differ between two runs anyway. It may be a pattern."""
+    """Makes the fact for a variable or a pattern. With no name it is for all that count."""
     if not name:
         return Fact(Kind.ENVIRONMENT, b"", b"", _hashes(environment))
     names = [name] * (name in environment)
@@ -75,7 +75,7 @@ def _hashes(environment: Environment) -> bytes:
 
 
 def _entry(name: bytes, value: bytes) -> bytes:
-    """A folder that is on the path twice is searched no differently."""
+    """Encodes a variable. A folder that is on the PATH twice is searched no differently."""
     separator = os.pathsep.encode()
     value = separator.join(dict.fromkeys(value.split(separator))) if name == b"PATH" else value
     return b"%s=%s" % (name, value)
@@ -86,7 +86,7 @@ def _fits(name: bytes, patterns: Iterable[bytes]) -> bool:
 
 
 def without_variables(facts: list[Fact], patterns: Collection[str]) -> list[Fact]:
-    """What `ignore_env` leaves of them. A note says so, for when that option is taken away."""
+    """Returns what `ignore_env` leaves of the facts, with a note of the patterns."""
     ours, kept = set(map(os.fsencode, patterns)), []
     for fact in facts if ours else ():
         if fact.kind is Kind.ENVIRONMENT and fact.state:
@@ -169,7 +169,7 @@ def fresh_status(path: bytes) -> Status | None:
 
 
 def _holds(fact: Fact, path: bytes, status: Status | None) -> tuple[bool, int]:
-    """Also returns the path's present stamp, if it has one."""
+    """Returns whether the fact holds, and the path's present stamp if it has one."""
     kind, state = fact.kind, fact.state
     if not state:
         return False, 0
@@ -201,7 +201,7 @@ class _OwnDoing:
         self._later = {path_of(x, folder): x.state for x in facts if x.kind is Kind.LATER}
 
     def allows(self, fact: Fact, path: bytes, status: Status | None) -> bool | None:
-        """None if that does not bear on the fact."""
+        """Whether the fact holds, given the thread's own doing. None if that has no bearing."""
         known_as = path_of(fact, self._folder)
         if self._later and not self._later.keys().isdisjoint(files.upwards(known_as)):
             return True
@@ -215,7 +215,7 @@ class _OwnDoing:
 
 
 def places(fact: Fact, folder: bytes) -> list[bytes]:
-    """An absolute path may have been written out or made from the folder, so both must agree."""
+    """Returns where to check. An absolute path may be literal, or made from the folder."""
     if not fact.folder:
         return [folder + b"/" + fact.name]
     if fact.folder == folder:
@@ -242,7 +242,7 @@ def in_words(fact: Fact) -> str:
 
 
 def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:
-    """A parent that is recorded now rests on the files that its child's call named."""
+    """Turns the files that a call of format 2 named into facts for its parent."""
     return [
         Fact(Kind.TIME, name, folder if os.path.isabs(name) else b"", state)
         for name, state in named_files(stamp).items()

@@ -10,7 +10,7 @@ from dots._os.files import slashed
 
 
 def _fitting(pattern: AnyStr, flags: int = 0) -> Callable[[AnyStr], bool]:
-    """It is compiled at its first use, so that importing DOTS stays quick."""
+    """Makes a test for a pattern, which is compiled at its first use to keep imports quick."""
     return functools.lru_cache(4096)(lambda text: bool(re.fullmatch(pattern, text, flags | re.S)))
 
 
@@ -44,7 +44,7 @@ installed = re.compile(rb"(.*/(?:site|dist)-packages)/([^/]+)").match  # The roo
 
 
 def folders() -> tuple[bytes, ...]:
-    """The true caches and the system's live state, each ending in a slash."""
+    """Lists the folders of true caches and of the system's live state, each ending in a slash."""
     roots = {os.path.expanduser("~/.cache"), os.environ.get("XDG_CACHE_HOME", "")} - {""}
     found = [
         *_OF_THE_SYSTEM,
@@ -62,7 +62,7 @@ is_part_of_libc = re.compile(rb"/(libgcc_s|libnss_|gconv/)[^/]*$").search  # It 
 
 
 def is_pythons(path: bytes) -> bool:
-    """Whether it is part of this process's Python or of DOTS, which a key covers."""
+    """Whether the path is part of this process's Python or of DOTS, which a key covers."""
     return (path + b"/").startswith(_PYTHON) and not installed(path)
 
 

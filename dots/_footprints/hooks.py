@@ -44,7 +44,7 @@ def _quiet(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
-    """Finding a module lists the project's folder, and a traceback reads its source.
+    """Keeps the search for modules, and a traceback's reading of source, out of footprints.
 
     Neither counts. A module that is loaded by its path does, and so does a file of data that
     `linecache` has `kept`.
@@ -75,7 +75,7 @@ def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
 
 
 def _patch_metadata(patch: Callable[[Any], None]) -> None:
-    """Importing `importlib.metadata` takes 15 ms, so it is patched when something else does."""
+    """Patches `importlib.metadata` once something has imported it, which takes 15 ms."""
     if metadata := sys.modules.get("importlib.metadata"):
         patch(metadata)
     else:
@@ -85,7 +85,7 @@ def _patch_metadata(patch: Callable[[Any], None]) -> None:
 def watch_imports(
     importing: Callable[[str], AbstractContextManager[object]], found: Callable[[ModuleSpec], None]
 ) -> None:
-    """Each first import runs within `importing`, and so does each that goes by a computed name."""
+    """Runs each first import, and each that goes by a computed name, within `importing`."""
     find_and_load, load = _bootstrap["_find_and_load"], _bootstrap["_load_unlocked"]
 
     def by_name(name: str, *args: Any) -> Any:
@@ -106,7 +106,7 @@ def watch_imports(
 
 
 def watch_versions(found: Callable[[str], None]) -> None:
-    """`found` gets the folder of each package that is asked about by name."""
+    """Tells `found` the folder of each package that is asked about by name."""
 
     def patch(metadata: Any) -> None:
         find = metadata.Distribution.from_name.__func__
@@ -123,7 +123,7 @@ def watch_versions(found: Callable[[str], None]) -> None:
 
 
 def hide_logs(found: Callable[[bytes], None]) -> None:
-    """The file of a `logging` handler may be emptied, rotated or deleted."""
+    """Keeps the files of `logging` handlers out of footprints, as they may be rotated."""
     handler: Any = logging.FileHandler
     start = _quiet(handler.__init__)
 

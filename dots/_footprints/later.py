@@ -26,7 +26,7 @@ _BURST_S = 0.5
 
 
 class LaterWrites:
-    """For one checkpoint."""
+    """The changes to files that a thread has made since one checkpoint."""
 
     def __init__(self, footprint: Footprint, amend: Amend, folder: bytes) -> None:
         self._footprint, self._amend, self._folder = footprint, amend, folder
@@ -48,7 +48,7 @@ class LaterWrites:
                 self._note(path, b"f" if there else MISSING, removes=fact.state == MISSING)
 
     def send(self, *, wait: bool = False, last: bool = False) -> None:
-        """Hold no lock if it is to `wait`."""
+        """Amends the checkpoint if there is news. Hold no lock if it is to `wait`."""
         later, started_at = list(self._later.values()), time.monotonic()
         if len(later) > self._sent and (last or started_at >= self._free_at):
             self._sent = len(later)

@@ -23,7 +23,7 @@ class Change(NamedTuple):
     cache: Any  # If it is a `functools` cache, which is safe to empty.
 
     def may_hold(self, path: bytes, named: list[str]) -> bool:
-        """`named` are the texts that the thread had."""
+        """Whether the change may keep that file. `named` are the texts that the thread had."""
         stem, suffix = os.path.splitext(name := os.fsdecode(os.path.basename(path)))
         if self.keys is None or not any((suffix or name) in each for each in named):
             return True
@@ -43,7 +43,7 @@ class LibraryState:
         self._empty: list[tuple[Any, str]] = []
 
     def add(self, module: types.ModuleType) -> None:
-        """Call once it is imported."""
+        """Starts to follow a module of the library, once it is imported."""
         if (name := vars(module).get("__name__")) in self._modules:
             return
         self._modules.add(str(name))
@@ -66,7 +66,7 @@ class LibraryState:
                     self._sizes.append(dict.__len__(value))
 
     def changes(self) -> Iterator[Change]:
-        """Since the last call."""
+        """Yields what has changed since the last call."""
         before, self._sizes = self._sizes, list(map(dict.__len__, self._tables))
         for table, old, new in zip(self._tables, before, self._sizes, strict=True):
             if new > old:

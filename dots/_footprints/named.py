@@ -22,7 +22,7 @@ _FILE_NAME = re.compile(rb"[^\s]*[^\s./]\.(?!(py|log)$)[a-zA-Z]\w{0,7}")
 
 
 def events(values: Iterable[object], folder: bytes) -> Iterator[Event]:
-    """Also for `FOLDER / "name.csv"`, and for the files in a folder or of a pattern."""
+    """Makes events for the files named, also as `FOLDER / "a.csv"`, a folder or a pattern."""
     names = list(dict.fromkeys(islice(_names(values, depth=3), _NAMES)))
     folders = [x for x in names if x.strip(b"./") and os.path.isdir(os.path.join(folder, x))]
     files = list(filter(_FILE_NAME.fullmatch, names))
@@ -37,7 +37,7 @@ def events(values: Iterable[object], folder: bytes) -> Iterator[Event]:
 
 
 def of_command(command: Event, folder: bytes) -> Iterator[Event]:
-    """For a program that runs unobserved."""
+    """Makes events for the files that an unobserved program's command line names."""
     start, *given = [os.fsdecode(each) for each in command.path.split(b"\n")]
     words = [*given, *filter(None, map(shutil.which, given[:1]))]
     for each in given:  # It may be a command for a shell.

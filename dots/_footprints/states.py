@@ -64,7 +64,7 @@ def stamp_of(status: Status | None) -> int:
 
 
 def outline(kind: Kind, status: Status | None) -> bytes:
-    """All that a status shows of a state."""
+    """Returns as much of a state as the path's status shows."""
     if status is None:
         return MISSING
     mode, inode, size, modified, changed = status
@@ -89,7 +89,7 @@ def narrowed(state: bytes, kind: Kind) -> bytes:
 
 
 def is_same_status(old: bytes, new: bytes) -> bool:
-    """A copy of a file has an inode of its own, and so a time of its own for that inode."""
+    """Compares two statuses. A copy of a file has its own inode, and its own time for that."""
     (shown, _, identity), (now, _, its) = old.partition(b"/"), new.partition(b"/")
     return shown == now and (identity == its or identity.split()[0] != its.split()[0])
 
@@ -97,7 +97,7 @@ def is_same_status(old: bytes, new: bytes) -> bool:
 def take(
     kind: Kind, path: bytes, status: Status | None, most_bytes: float = limits.HASHED_FILE_BYTES
 ) -> tuple[bytes, int]:
-    """The state and its stamp. A file of over `most_bytes` counts by its identity alone."""
+    """Returns the state and its stamp. A file of over `most_bytes` counts by its identity."""
     try:
         if kind is Kind.LINK:
             return b">" + os.readlink(path) if os.path.islink(path) else MISSING, 0
@@ -118,7 +118,7 @@ def take(
 
 
 def entries(folder: bytes, but: Iterable[bytes] = (), were: Mapping[bytes, bytes] = {}) -> bytes:
-    """Leaves out the names that fit a pattern in `but`. Some names `were` of other types."""
+    """Gives a folder's state, less names that fit `but`. Some names `were` of other types."""
     own = re.compile(b"|".join(but := tuple(but))).fullmatch
     with os.scandir(folder) as found:
         types = {x.name: (FOLDER if x.is_dir() else b"f") + b"@" * x.is_symlink() for x in found}
@@ -136,12 +136,12 @@ def _is_module(path: bytes) -> bool:
 
 
 def patterns_in(state: bytes) -> list[bytes]:
-    """Those that a folder's state leaves out."""
+    """Returns the patterns of the names that a folder's state leaves out."""
     return list(filter(None, state[DIGEST_BYTES:].split(b"/")))
 
 
 def rows(path: bytes, start: int, end: int) -> bytes:
-    """The state of what was appended to a file."""
+    """Gives the state of what was appended to a file."""
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return b"+%d:%s" % (start, _hash(file.fileno(), start, end))
     return NEVER

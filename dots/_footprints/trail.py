@@ -67,19 +67,19 @@ class Trail:
         return bool(own or (with_children and (self.of_children or self.expires_at < math.inf)))
 
     def variables_alone(self) -> set[Fact] | None:
-        """Its own inputs, unless there are any others than variables."""
+        """Returns the thread's own inputs if they are all variables, and otherwise None."""
         alone = all(kind in facts.OF_VARIABLES for kind, _ in self._inputs)
         return set(self._inputs.values()) if alone and not (self._network or self._unseen) else None
 
     def files_read(self) -> list[Event]:
-        """In its own process."""
+        """Returns the reads of existing files that the thread made in its own process."""
         return [x for x in self._reads if x.status and x.path not in self._outputs]
 
     def used_network(self) -> bool:
         return any(each._network for each in (self, *self.borrowed))
 
     def unseen(self) -> str:
-        """What it rests on that DOTS cannot see."""
+        """Says in words what the thread rests on that DOTS cannot see."""
         return next((each._unseen for each in (self, *self.borrowed) if each._unseen), "")[:500]
 
     def see(self, event: Event) -> None:
@@ -125,7 +125,7 @@ class Trail:
                 self._look(Kind.TYPE, event)
 
     def add(self, fact: Fact) -> None:
-        """An input that has no path."""
+        """Adds an input that has no path."""
         self._inputs.setdefault((fact.kind, fact.name), fact)
 
     def resume(self, footprint: Footprint) -> None:
@@ -167,7 +167,7 @@ class Trail:
     def settle(
         self, ignored: Collection[str], final: bool, most_bytes: float = limits.HASHED_FILE_BYTES
     ) -> list[Fact]:
-        """The facts, inputs first. They are `final` unless they are for a checkpoint.
+        """Returns the facts, inputs first. They are `final` unless they are for a checkpoint.
 
         This reads files, of up to `most_bytes` each.
         """
@@ -219,7 +219,7 @@ class Trail:
         self._network |= op == e.CONNECT
 
     def _is_unseen_device(self, event: Event) -> bool:
-        """Shared memory that is only read counts as any file does, and so does its own."""
+        """Whether it uses a device. Shared memory that it made, or only reads, is a file."""
         if event.op not in (e.READ, e.UPDATE, e.TRY) or event.path in self._outputs:
             return False
         return bool(event.status) and not (event.op == e.READ and b"/dev/shm/" in event.path)
@@ -279,7 +279,7 @@ class Trail:
                 self._look(Kind.LINK, replace(event, path=path, flags=event.flags & ~e.GLANCE))
 
     def _behind_links(self, path: bytes, *, whole: bool) -> bytes:
-        """A link that the thread has made may be scratch, where its target is not."""
+        """Follows the links that the thread has made, which may be scratch unlike their targets."""
         for start in upwards(path if whole else os.path.dirname(path)):
             if start in self._links:
                 return self._links[start] + path[len(start) :]
@@ -349,7 +349,7 @@ class Trail:
                 self._write(Event(e.WRITE, event.path + path[len(source) :], event.flags))
 
     def _forget_glances(self, path: bytes, *, of_subprocesses: bool = False) -> None:
-        """Most programs look for a folder before they make it, and nothing shows why."""
+        """Forgets the looks that only prepared this write, as most do before making a folder."""
         for kind in looks.KINDS if self._glances or of_subprocesses else ():
             key = kind, path
             if key in self._glances or (of_subprocesses and key not in self._own_looks):
@@ -387,14 +387,14 @@ class Trail:
         return [*(self._inputs | provisional).items(), *children]
 
     def _is_as_found(self, folder: bytes) -> bool:
-        """For a folder whose times have changed: whether the thread's own writing explains that."""
+        """Whether the thread's own writing explains why the folder's times have changed."""
         names = list(self._written_in.get(folder, ()))
         written = [(x, self._outputs.get(x)) for x in (folder + b"/" + each for each in names)]
         kept = [os.path.lexists(path) == each.existed for path, each in written if each]
         return (bool(kept) or b"__pycache__" in names) and all(kept)
 
     def _read_in(self) -> dict[bytes, list[bytes]]:
-        """The names of the inputs that it has not written, by folder."""
+        """Returns the names of the inputs that the thread has not written, by folder."""
         found = defaultdict(list)
         for kind, path in (*self._inputs, *self.of_children):
             if kind is Kind.CONTENTS and path not in self._outputs:
@@ -417,7 +417,7 @@ def _with_state(fact: Fact, path: bytes, status: e.Status | None, most_bytes: fl
 
 
 def _beyond_contents(output: Fact, path: bytes, *, is_link: bool) -> dict[Key, Fact]:
-    """The text of a link that the thread has made, and that a file can be run."""
+    """Gives the facts that an output is a link with some text, or can be run."""
     status = status_of(path)
     is_program = status is not None and stat.S_ISREG(status[0]) and bool(status[0] & stat.S_IXUSR)
     kinds = [Kind.LINK] * is_link + [Kind.RIGHTS] * is_program
@@ -425,7 +425,7 @@ def _beyond_contents(output: Fact, path: bytes, *, is_link: bool) -> dict[Key, F
 
 
 def _with_rows(fact: Fact, path: bytes, start: int, *, final: bool) -> Fact:
-    """A checkpoint notes only how long the file is, as it would hash the same rows each time."""
+    """Gives the state of appended rows. A checkpoint notes only the length, to save hashing."""
     if (status := status_of(path)) is None or status[2] < start:
         return replace(fact, state=NEVER, stamp=0)
     state = states.rows(path, start, status[2]) if final else b"+%d" % start
@@ -433,6 +433,6 @@ def _with_rows(fact: Fact, path: bytes, start: int, *, final: bool) -> Fact:
 
 
 def _unfinished(fact: Fact, path: bytes, status: e.Status | None) -> Fact:
-    """A temporary file need not be there when the thread resumes."""
+    """Gives an output's state for a checkpoint. A temporary file need not be there later."""
     temporary = status and exemptions.is_temporary(fact, path)
     return replace(fact, state=NEVER if temporary else states.outline(Kind.TYPE, status), stamp=0)

@@ -1,4 +1,10 @@
-"""Credits events to the threads that are running. Too much is safe, and too little is not."""
+"""Credits the observer's events to the threads that are running.
+
+An observer logs what the whole process does, and cannot tell which thread wanted it. So when a
+slot reads `data.csv`, every thread that is listening hears of it. Crediting too much costs a rerun,
+and too little gives a wrong answer. What stays in the process, such as an imported module or an
+open file, is also credited to the later threads that may use it.
+"""
 
 import contextlib
 import os
@@ -33,7 +39,7 @@ class Listener(Protocol):
 
 
 class Watcher:
-    """Before the listeners change, `drain` under the lock."""
+    """Passes a process's events to its listeners. `drain` under the lock before those change."""
 
     def __init__(self, lock: threading.RLock, divert: Callable[[Event], bool]) -> None:
         """`divert` may take an event for itself, which no listener then hears."""
@@ -63,7 +69,7 @@ class Watcher:
         looks.flag_helpers(self.observer.set_manner)
 
     def move_to(self, folder: bytes) -> None:
-        """The folder in which threads start. All in it counts, wherever it lies."""
+        """Sets the folder in which threads start. All in it counts, wherever it lies."""
         if (folder := slashed(folder)).rstrip(b"/") == self.folder:
             return
         with self._lock, e.muted():
@@ -77,7 +83,7 @@ class Watcher:
             self._above = {slashed(os.fsencode(x)) for end in ends for x in (end, *end.parents)}
 
     def skip(self, folder: bytes) -> None:
-        """One of DOTS's own."""
+        """Leaves one of DOTS's own folders out of all footprints."""
         if (prefix := slashed(folder) + b"/") not in self._harmless:
             self._harmless, self._skipped = (*self._harmless, prefix), (*self._skipped, prefix)
 
@@ -104,7 +110,7 @@ class Watcher:
             self._pass_on_all(named.events(values, self.folder))
 
     def guard(self, listener: Listener, scope: bytes, later: LaterWrites | None) -> None:
-        """From now on its changes to files are added to that checkpoint, or to none."""
+        """Has the listener's further changes to files added to that checkpoint, or to none."""
         others = {k: v for k, v in (listener.later or {}).items() if k != scope}
         listener.later = others | {scope: later} if later else others
         if later and not self._hears_changes:
@@ -119,7 +125,7 @@ class Watcher:
 
     @contextlib.contextmanager
     def filling(self, name: Hashable) -> Iterator[None]:
-        """What the block reads is kept under this name."""
+        """Keeps what the block reads under this name, for later threads."""
         if self.is_detached:
             yield
             return
@@ -140,7 +146,7 @@ class Watcher:
         return [name for name, _ in self._filling]
 
     def left_behind(self, names: Iterable[Hashable]) -> list[Trail]:
-        """What a thread that uses the things with these names may have from earlier ones."""
+        """Returns what a thread that uses the things so named may have from earlier threads."""
         for descriptor, (inode, _) in list(self.open_files.items()):
             if not _is_open_on(descriptor, inode):
                 del self.open_files[descriptor]
@@ -148,14 +154,14 @@ class Watcher:
         return [*kept, *(trail for _, trail in self.open_files.values())]
 
     def keep_open_files(self, trail: Trail) -> None:
-        """Of a thread that has ended. A library may serve later ones from such a file."""
+        """Notes an ended thread's open files, from which a library may serve later threads."""
         for descriptor, event in trail.opened.items():
             if event.status and _is_open_on(descriptor, inode := event.status[1]):
                 self.open_files[descriptor] = inode, (its := Trail(trail.folder, {}))
                 its.see(event)
 
     def open_for_appending(self) -> list[Event]:
-        """The files to which a thread could append without opening them, as they are now."""
+        """Returns the files to which a thread could append without opening them."""
         found = []
         for descriptor, event in list(self.appending.items()):
             with e.muted():
@@ -205,7 +211,7 @@ class Watcher:
             later.send(wait=True)
 
     def _counts(self, event: Event) -> bool:
-        """It also tidies the event, and notes what concerns the whole process."""
+        """Whether the event belongs in footprints. It also tidies it, and notes open files."""
         op, path, flags = event.op, event.path, event.flags
         if op == e.FORKED:
             self._programs.note_child(event.number, int(path))

@@ -1,4 +1,9 @@
-"""A value that travels with a fork, and the place in a slot where it belongs."""
+"""A value that travels with a fork, and the place in a slot where it belongs.
+
+If the program sets `config.SIGMA = 0.3`, the fork carries `Binding(config, "SIGMA", 0.3)`. A slot
+calls `set` before the thread runs, and `present` to read the place when it switches threads. The
+subclasses do the same for places that are not plain attributes.
+"""
 
 import contextlib
 import contextvars
@@ -49,6 +54,7 @@ class Binding:
         return other
 
     def spot(self) -> Spot:
+        """Identifies the place, so that two bindings for one place can be matched."""
         return id(self.owner), self.name
 
     def imported(self) -> bool:
@@ -89,7 +95,7 @@ def put_attribute(owner: Any, name: str, value: Any) -> None:
 
 
 class Outside(Binding):
-    """Something that no import of the user's modules would put back."""
+    """A binding for a place that no import of the user's modules would set."""
 
     __slots__ = ()
 
@@ -127,7 +133,7 @@ class Patch(Outside):
 
 
 class LibrarySetting(Outside):
-    """One of `SETTINGS`, by its name."""
+    """A binding for one of `SETTINGS`, whose title is the name."""
 
     __slots__ = ()
 
@@ -144,7 +150,7 @@ class LibrarySetting(Outside):
 
 
 class Registration(Outside):
-    """The name is a class, registered with an ABC, a `singledispatch` function or `copyreg`."""
+    """A class, here the name, that is registered with an ABC, `singledispatch` or `copyreg`."""
 
     __slots__ = ()
 

@@ -1,4 +1,8 @@
-"""What a code object says, and which names it uses, with no regard to lines or comments."""
+"""What a code object says, and which names it uses, with no regard to lines or comments.
+
+A scan of `def f(x): return config.paths.ROOT / x` has a digest of the instructions and constants,
+and the *chain* `("config", "paths", "ROOT")`, which the walk follows. Nested code is included.
+"""
 
 import bisect
 import dis
@@ -28,6 +32,8 @@ _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 
 class Scan(Struct, eq=False):
+    """The digest of one code object, and the names that it and the code within it use."""
+
     digest: bytes
     # A global and the attributes taken from it. A last "" says that it is only assigned to.
     chains: dict[tuple[str, ...], None] = field(default_factory=dict)
@@ -77,7 +83,7 @@ def _constants_without_line(code: types.CodeType) -> tuple[Any, ...]:
 
 
 def _steps_without_line(code: types.CodeType) -> tuple[Any, ...]:
-    """The line decides which instruction loads it, and so the other constants' numbers."""
+    """Lists a class body's steps, without the line that decides how constants are numbered."""
     listing: Any = dis.Bytecode(code)
     steps = [each for each in listing if each.opname != "EXTENDED_ARG"]
     offsets = [each.offset for each in steps]
@@ -144,7 +150,7 @@ def _collect(code: types.CodeType, into: Scan) -> None:
 
 
 def _start(step: dis.Instruction) -> object:
-    """`TABLE` and the store in `TABLE[k] = v` start at one place in the source."""
+    """Where the step's expression starts, which `TABLE` shares with the store in `TABLE[k] = v`."""
     return step.positions and (step.positions.lineno, step.positions.col_offset)
 
 

@@ -1,7 +1,8 @@
-"""A few objects that a `functools.cache` holds in the program are globals by another name.
+"""Makes the few objects that a `functools.cache` holds in the program travel as globals do.
 
-Such a function gives the one settings object, or the seed drawn for this run. Plain numbers by
-their arguments, and long tables, stay behind, and each slot fills its own.
+A cached `get_settings()` gives the one settings object, which the program may then change. A slot
+that called it afresh would miss that change. So up to 16 entries count in the key, and are put into
+the slot's cache. Immutable results of calls with arguments stay behind, as do longer tables.
 """
 
 import gc
@@ -32,7 +33,7 @@ def is_carried(cache: Any) -> bool:
 
 
 class Remembered(Outside):
-    """The owner is the cached function. The value is a tuple of entries, or MISSING."""
+    """A binding for a cached function's entries. The value is a tuple of them, or MISSING."""
 
     __slots__ = ()
 
@@ -51,7 +52,7 @@ class Remembered(Outside):
         return known
 
     def _assign(self, value: Any) -> None:
-        """Only a call can fill the cache, so the function has other code for a moment."""
+        """Fills the cache by calling it, while the function has code that returns the result."""
         cache, function = self.owner, self.owner.__wrapped__
         cache.cache_clear()
         _known[cache], code = value, function.__code__
@@ -64,7 +65,7 @@ class Remembered(Outside):
 
 
 def _entries(cache: Any) -> tuple[Entry, ...]:
-    """A cache shows its keys only to the garbage collector."""
+    """Reads the cache's entries. It shows its keys only to the garbage collector."""
     size = cache.cache_info().currsize
     tables = [x for x in gc.get_referents(cache) if type(x) is dict and x is not vars(cache)]
     found = []
@@ -78,7 +79,7 @@ def _entries(cache: Any) -> tuple[Entry, ...]:
 
 
 def _returning(value: object, cells: tuple[str, ...]) -> types.CodeType:
-    """The code of a function that has those cells, and returns the value."""
+    """Makes the code of a function that has those cells, and returns the value."""
     names = ", ".join(cells)
     made: dict[str, Any] = {}
     exec(f"def outer({names}): return lambda *_a, **_k: ['value'.get(0), [{names}]][0]", made)

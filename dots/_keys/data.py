@@ -1,8 +1,11 @@
 """Encodes data so that values which behave alike give the same bytes in every process.
 
-Pickles won't do: they vary with hash seeds and with which equal strings are one object. This walks
-what pickle would, but orders sets, and lets identity count only for objects that can change.
-Functions, classes and modules are numbered and left for `reach` to describe.
+Pickles won't do: they vary with hash seeds, and with which equal strings are one object. So this
+walks what pickle would, but orders sets, and lets identity count only for objects that can change.
+With `a = []`, `[a, a]` and `[[], []]` differ, while `[t, t]` for a tuple is like two equal tuples.
+
+Functions, classes and modules are not looked into. Each becomes a number, and goes into the
+encoder's `code` list for `reach.py` to describe. The bytes are part of the stored format.
 """
 
 import _thread
@@ -47,17 +50,19 @@ class Unkeyable(TypeError):
 
 
 class TooDeep(Unkeyable):
-    """No leniency helps with this, as the data would go unseen."""
+    """The value is nested too deeply. No leniency helps, as its data would go unseen."""
 
 
 class Leniency(enum.IntEnum):
+    """What an encoder does with an object that cannot be pickled. The strictest raises."""
+
     NONE = 0
     LOCKS = 1  # All locks are alike, since a copy gets new ones.
     ALL = 2  # Whatever cannot be pickled counts as its class.
 
 
 def digest(*parts: bytes) -> bytes:
-    """The parts must be self-delimiting, or of fixed length."""
+    """Hashes parts that are self-delimiting, or of fixed length."""
     return blake2b(b"".join(parts), digest_size=16).digest()
 
 
@@ -66,11 +71,13 @@ def digests(parts: list[bytes]) -> list[bytes]:
 
 
 def plain(value: Any) -> bytes:
-    """Self-delimiting bytes for atoms, and for tuples and lists of them."""
+    """Gives self-delimiting bytes for atoms, and for tuples and lists of them."""
     return marshal.dumps(value, MARSHAL_FORMAT)
 
 
 class Encoder:
+    """Encodes the values of one call or one global, and notes what it meets in them."""
+
     def __init__(self, leniency: Leniency = Leniency.NONE, *, shares_files: bool = False) -> None:
         """With `shares_files`, a writable memmap counts as its place, and not as its contents."""
         self.code: list[Any] = []
@@ -79,7 +86,7 @@ class Encoder:
         self.shared = False  # An object occurs in more than one of the values encoded.
         self.per_context = False  # A value is a way to something that others can change.
         self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
-        self.individuals: list[Any] = []  # Those of the user's classes that equal only themselves.
+        self.individuals: list[Any] = []  # The user's objects that equal only themselves.
         self.arrays: list[Any] = []
         self.generators: list[Any] = []
         self.inner_generators: list[Any] = []  # In a library's object, such as a fitted model.
@@ -98,7 +105,7 @@ class Encoder:
         self._alive: list[object] = []  # An id means nothing once its object is freed.
 
     def encode(self, value: object) -> bytes:
-        """A digest of the value, in which `code` is numbered from the value's start."""
+        """Returns a digest of the value, and sets `code` to the code that the value holds."""
         self._first_number, limit = len(self._numbers), sys.getrecursionlimit()
         found: Any = self.individuals, self.arrays, self.files, self.opaque
         counts, size_bytes = list(map(len, found)), self.size_bytes
@@ -153,6 +160,7 @@ class Encoder:
             self._add_object(value, kind)
 
     def _first_sight(self, value: object) -> bool:
+        """Numbers a changeable object. For one that was seen before, it adds that number."""
         number = self._numbers.get(id(value))
         if number is not None:
             self.shared |= number < self._first_number
@@ -163,7 +171,7 @@ class Encoder:
         return True
 
     def _add_immutable(self, value: Any, kind: type) -> None:
-        """Equal values give equal tokens, whether or not they are one object."""
+        """Adds one token for the value, so that equal values need not be one object."""
         if token := self._tokens.get(id(value)):
             self._parts.append(token)
             return
@@ -342,7 +350,7 @@ def _reduce(value: object, kind: type, traits: Traits | None = None) -> Any:
 
 
 def _is_opaque(value: object, kind: type) -> bool:
-    """A library's object with an unpicklable part is opaque as a whole, like a connection."""
+    """Whether the object cannot be pickled. A library's is opaque if any part of it is."""
     try:
         if traits_of(kind).key_fields:
             return False
@@ -362,11 +370,12 @@ def weak_contents(container: Any) -> object:
 
 
 def member_data(member: enum.Enum) -> dict[str, object]:
-    """What an enum's own `__init__` or `__new__` has set."""
+    """Returns the attributes that an enum's own `__init__` or `__new__` has set."""
     return {name: value for name, value in vars(member).items() if not name.endswith("_")}
 
 
 def is_immutable(value: object) -> bool:
+    """Whether the value counts without its identity. For proof, see `snapshots.is_fixed`."""
     kind = type(value)
     return kind in ATOMS or kind is frozenset or _is_immutable(value, kind)
 
@@ -385,12 +394,12 @@ def _is_immutable(value: object, kind: type) -> bool:
 
 
 def _ordered(items: Iterable[object]) -> list[object]:
-    """Ties keep the order of iteration, which can cause a needless rerun but no wrong hit."""
+    """Sorts a set's items. Ties stay as they are, which may cost a rerun but no wrong reuse."""
     return sorted(items, key=_outline)
 
 
 def _outline(value: Any, depth: int = 3) -> bytes:
-    """Bytes to sort by: whole for plain values, and shallow for objects, which may form cycles."""
+    """Gives bytes to sort by: whole for plain values, and shallow for objects, which may cycle."""
     kind = type(value)
     if kind in ATOMS:
         return plain(value)

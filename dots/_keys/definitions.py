@@ -1,5 +1,13 @@
 """The part of the walk that describes functions, classes, and whatever else goes by its name.
 
+A function is its bytecode, defaults, closure and attributes. A class is its bases and members. For
+
+    class Plan:
+        RATE = 0.5
+        def cost(self): ...
+
+`cost` counts as code. `RATE` counts as data and travels, since the program may have set it.
+
 Every attribute counts unless it is known not to. What cannot be described makes the source of its
 module count whole.
 """
@@ -70,7 +78,7 @@ class Definitions(LibraryFindings):
             self._visit_named(thing, label)
 
     def _visit_named(self, thing: Any, label: str) -> None:
-        """Pickled by name: a builtin, a singleton, a type alias, or a wrapper such as lru_cache."""
+        """Visits what is pickled by name: a builtin, singleton, type alias or cached function."""
         module = name_of(thing).partition(":")[0]
         users = origins.origin(module) is not Origin.LIBRARY
         if wrapped := getattr(thing, "__wrapped__", None):
@@ -110,7 +118,7 @@ class Definitions(LibraryFindings):
         self.bindings[binding.spot()] = binding
 
     def _visit_type(self, thing: Any, label: str) -> None:
-        """A type alias or variable, some of whose parts are evaluated only now."""
+        """Visits a type alias or variable, some of whose parts are evaluated only now."""
         if (
             origins.origin(thing.__module__) is Origin.LIBRARY
             and origins.look_up(thing.__module__, getattr(thing, "__name__", "")) is not MISSING
@@ -124,7 +132,7 @@ class Definitions(LibraryFindings):
                     self.sure &= name != "__value__"
 
     def _visit_local(self, local: Any, label: str) -> None:
-        """A context variable or `threading.local` counts by what the forking code sees in it."""
+        """Counts a context variable or `threading.local` by what the forking code sees in it."""
         if isinstance(local, contextvars.ContextVar):
             value = self._watch_variable(local)
             self.watch.can_undo &= value is not MISSING  # Nothing can unset it again.
@@ -226,7 +234,7 @@ class Definitions(LibraryFindings):
                 self.sure = False
 
     def _visit_unsendable(self, module: str, path: str, value: object) -> None:
-        """Each process makes its own from the module's source, so the data in them must agree."""
+        """Counts a value that each process makes from the source, so that a slot can compare it."""
         self._data[path] = self._describe(path, value)
         self._look_into(path, whole=False)
         self._whole_source([module])
@@ -382,7 +390,7 @@ def _counts_in_enum(cls: type[enum.Enum], name: str) -> bool:
 
 
 def _may_be_changed(owner: Any, name: str, value: Any) -> bool:
-    """False for a method as its class statement made it, and for what a library has generated."""
+    """Whether a member must travel: not if its class statement or a library generated it."""
     if name.startswith("__") and not isinstance(value, _METHODS):
         data = type(value) in ATOMS or type(value) in (dict, list, set)
         return data and isinstance(owner, type) and not name.startswith(_GENERATED)

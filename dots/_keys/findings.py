@@ -1,7 +1,12 @@
 """What a walk over the user's code has found, and how each thing is named and described.
 
-The descriptions stand in two pairs of tables. `_code` and `_data` are as format 2 had them where
-its key was right, so that its results are still found. `_more_code` and `_more_data` hold the rest.
+Each piece of code gets a *label* that is the same in every process, such as `model:fit`. Each
+value gets a *path*, such as `model:SIGMA=` for a global or `model:fit()` for defaults. A value's
+description is its digest and the labels of the code in it, and that code is queued for a visit.
+
+The descriptions stand in two pairs of tables, by path. `_code` and `_data` are as format 2 had them
+where its key was right, so that its results are still found. `_more_code` and `_more_data` hold
+all that has counted since.
 """
 
 import contextlib
@@ -43,7 +48,7 @@ class Findings:
         self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
-        self.individuals: dict[Reference, Any] = {}  # Objects that equal only themselves.
+        self.individuals: dict[Reference, Any] = {}  # They equal only themselves.
         # The globals with a generator of random numbers. False if that is in a library's object.
         self.generators: dict[str, bool] = {}
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
@@ -95,7 +100,7 @@ class Findings:
         self.bindings[id(owner), name] = Binding(owner, name, value, optional)
 
     def _label(self, thing: Any, path: str) -> str:
-        """A name for code that is the same in every process: its own, or the way to it."""
+        """Names code by its own name, or else by the path to it, and queues it for a visit."""
         if id(thing) not in self._labels:
             label = name_of(thing)
             if "<" in label or label in self._code:
@@ -109,7 +114,7 @@ class Findings:
     def _describe(
         self, path: str, value: object, leniency: Leniency = Leniency.ALL, *, watch: bool = True
     ) -> bytes:
-        """Starts with a digest of the data alone. Raises Unkeyable, unless fully lenient."""
+        """Returns the value's digest, then its code's labels. Unless lenient, it may raise."""
         encoder = Encoder(leniency, shares_files=self.shares_files)
         encoded = encoder.encode(value)
         self.size_bytes += encoder.size_bytes
@@ -140,7 +145,7 @@ class Findings:
             self.watch.other_contents.append(Contents(value, encoded, encoder))
 
     def _note_aliases(self) -> None:
-        """After `B = A`, a change to one list shows in both. After `B = list(A)` it does not."""
+        """Counts which values share objects: `B = A` does not behave as `B = list(A)` does."""
         first: dict[int, Reference] = {}
         for path in sorted(self._changeable) if len(self._changeable) > 1 else ():
             shared = [
@@ -168,7 +173,7 @@ class Findings:
                 self._library(library, used=False)
 
     def _note_use(self, thing: object) -> None:
-        """Of something in a library."""
+        """Notes whether this thing of a library's may draw random numbers, or load a pickle."""
         self.global_generator |= is_generator(getattr(thing, "__self__", None))
         if isinstance(thing, types.FunctionType | types.BuiltinFunctionType):
             top = str(thing.__module__).partition(".")[0]
@@ -187,7 +192,7 @@ class Findings:
 
 
 def _may_change(value: object, encoder: Encoder) -> bool:
-    """For a value that the encoder took for immutable, as it does a `decimal.Context`."""
+    """Whether a value that the encoder took for immutable can change, as a decimal context can."""
     if type(value) in ATOMS or type(value) is types.FunctionType:
         return False
     snapshot = IdentitySnapshot.of(value, set(map(id, encoder.code)))
@@ -207,7 +212,7 @@ _SYSTEMS_OWN = re.compile(r"^(nt|ntpath|posixpath)(?=:)|(?<=:)Windows(?=Path$)")
 
 
 def _in_words(path: str) -> str:
-    """From a label such as `model:step()`, or a path such as `model:Plan.RATE=`."""
+    """Turns a label such as `model:step()`, or a path, into a name for `history why`."""
     if " " in path:
         return f"the module {path[:-7]}" if path.endswith(" source") else re.split("[#~]", path)[0]
     path = path.replace("__main__:", "").replace(":", ".")

@@ -19,12 +19,12 @@ _T = TypeVar("_T")
 
 
 def key_fields(kind: type) -> Fields | None:
-    """What gives the value that stands for such an object in a key, or None for its pickle."""
+    """Finds the function whose result stands for such an object in a key, if there is one."""
     return _entry(_FIELDS, kind)
 
 
 def steady_state(kind: type) -> Steady | None:
-    """What makes such an object's pickled state fit for a key, as by dropping a lazy field."""
+    """Finds the function that makes such an object's pickled state fit for a key, if any."""
     return _entry(_STEADY, kind)
 
 
@@ -36,7 +36,7 @@ def _entry(table: dict[tuple[str, str], _T], kind: type) -> _T | None:
 
 
 def without_padding(array: Any) -> Any:
-    """The array, or a copy with zeros in the bytes that belong to no field or digit."""
+    """Returns the array, or a copy with zeros in the bytes that belong to no field or digit."""
     numpy = sys.modules["numpy"]
     dtype = array.dtype
     if dtype.hasobject or (used := _used_bytes(dtype)).all():
@@ -80,7 +80,7 @@ def _without(*names: str) -> Fields:
 
 
 def _kd_tree(tree: Any) -> object:
-    """Its nodes hold pointers. They follow from the points, their order and the splits."""
+    """A tree's nodes hold pointers, but follow from the points, their order and the splits."""
     splits, stack = [], [tree.tree]
     while stack:
         node = stack.pop()
@@ -92,20 +92,20 @@ def _kd_tree(tree: Any) -> object:
 
 
 def _spline(spline: Any) -> object:
-    """Its work arrays are partly uninitialised. They follow from the points and the knots."""
+    """A spline's work arrays are partly uninitialised, but follow from the points and knots."""
     knots, coefficients, degree = spline._eval_args
     used = coefficients[: len(knots) - degree - 1]
     return spline.ext, getattr(spline, "_data", ())[:7], knots, used, degree
 
 
 def _sklearn_tree(tree: Any) -> object:
-    """Its state counts the queries that it has answered."""
+    """Leaves out the part of a tree's state that counts the queries it has answered."""
     state = tree.__getstate__()
     return state[:7], state[11:]
 
 
 def numba_states(value: Any) -> dict[str, Any]:
-    """How numba would make it again, less the types that it has only happened to meet."""
+    """Returns how numba would remake the object, less the types that it has happened to meet."""
     states: dict[str, Any] = value._reduce_states()
     if not states.get("frozen", True):
         states |= {name: [] for name in ("siglist", "typesigs") if name in states}
@@ -119,7 +119,7 @@ def _numba(value: Any) -> object:
 
 
 def declared_functions(library: ctypes.CDLL) -> dict[str, tuple[Any, ...]]:
-    """The types that the program has declared for a foreign library's functions."""
+    """Returns the types that the program has declared for a C library's functions."""
     found: dict[str, tuple[Any, ...]] = {
         name: (each.restype, each.argtypes and tuple(each.argtypes), each.errcheck)
         for name, each in sorted(vars(library).items())
@@ -134,7 +134,7 @@ def library_of(function: Any) -> ctypes.CDLL | None:
 
 
 def _c_library(library: ctypes.CDLL) -> object:
-    """A path counts by its contents. A bare name is the system's, and counts as that."""
+    """A C library with a path counts by its contents, and one of the system's by its name."""
     name = str(library._name)
     return _file_digest(name) if os.sep in name else name, declared_functions(library)
 
@@ -164,7 +164,7 @@ def _without_default_fill(array: Any, state: Any) -> object:
 
 
 def _with_modules(_value: Any, state: Any) -> object:
-    """Polars pickles the user's functions into bytes of its own, which name their modules."""
+    """Adds the user's modules that are named in the bytes which Polars makes of functions."""
     names = origins.users_modules() if type(state) is bytes else []
     named = [x for x in names if len(x) < 256 and b"\x8c%c%s" % (len(x), x.encode()) in state]
     modules = [sys.modules[x] for x in named if origins.origin(x) is origins.Origin.USER]

@@ -16,6 +16,8 @@ _REQUIRED = re.compile(rb"^Requires-Dist: *([\w.-]+)(?!.*\bextra\b)", re.M)
 
 
 class Install(NamedTuple):
+    """The identity of an installed library, together with all that it requires."""
+
     digest: bytes  # Of its files, and those of all that it requires.
     uses: tuple[str, ...]  # The top-level modules of all those.
     own_source: bytes  # Of its Python files, if it came from no index. A worker's must be equal.

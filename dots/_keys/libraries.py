@@ -1,4 +1,10 @@
-"""The part of the walk that finds what the program has done to the libraries that the code uses."""
+"""The part of the walk that finds what the program has done to the libraries that the code uses.
+
+A library counts by what is installed, and is not walked. But after `numpy.seterr(over="raise")` or
+`json.dumps = mine`, a slot's fresh copy would behave differently from the program's. So the walk
+looks at known settings (`settings.py`), at places that the user's source assigns to (`setups.py`),
+and at registries. What it finds there counts in the key, and travels as a binding.
+"""
 
 import abc
 import contextvars
@@ -49,7 +55,7 @@ class LibraryFindings(Findings):
             self.imports.add(module.__name__)
 
     def _visit_libraries(self) -> None:
-        """May find more code, and is then called again."""
+        """Visits the state of all libraries so far. It is called again if it finds more code."""
         if self._setups is None:
             return
         named = set(self.libraries)
@@ -82,6 +88,7 @@ class LibraryFindings(Findings):
         return first
 
     def _carry(self, binding: Binding, title: str, keyed: object) -> bool:
+        """Makes the binding travel, and `keyed` count. Returns False if it cannot be sent."""
         try:
             self._more_data[title] = self._describe(title, keyed, Leniency.LOCKS)
         except Unkeyable as error:
@@ -128,7 +135,7 @@ class LibraryFindings(Findings):
             self.sure &= target.name in self.assigned  # Then the thread sets it for itself.
 
     def _visit_dispatcher(self, function: Any) -> None:
-        """A library's `singledispatch` function."""
+        """Carries what the user has registered with a library's `singledispatch` function."""
         registry = type(function) is types.FunctionType and vars(function).get("registry")
         if (
             self._setups is not None
@@ -187,7 +194,7 @@ class LibraryFindings(Findings):
                 self.doubts[f"what the program sets with {function}() does not travel"] = None
 
     def _visit_context(self, libraries: set[str]) -> None:
-        """Context variables that these libraries keep."""
+        """Carries the context variables that these libraries keep."""
         for top in sorted(libraries):
             for owner, name, variable in _context_variables(top, len(sys.modules)):
                 value = self._watch_variable(variable) if self._first_look(variable) else MISSING
@@ -203,7 +210,7 @@ class LibraryFindings(Findings):
         return value
 
     def carried(self) -> bytes:
-        """What travels although it is in no key."""
+        """Encodes what travels although it is in no key."""
         settings = [x for x in self.bindings.values() if isinstance(x, LibrarySetting)]
         return plain([sorted(self.imports), [(x.name, repr(x.value)) for x in settings]])
 
@@ -228,7 +235,7 @@ def holds_users_code(value: Any, depth: int = 2) -> bool:
 
 
 def _wrapped(value: Any, kind: type) -> list[Any]:
-    """What a descriptor or wrapper holds."""
+    """Returns what a descriptor or a wrapper holds."""
     if kind is property:
         return [value.fget, value.fset]
     if kind in (staticmethod, classmethod, types.MethodType):
@@ -248,7 +255,7 @@ def _modules(top: str) -> Iterator[tuple[str, types.ModuleType]]:
 
 @functools.lru_cache(256)
 def _namespaces(top: str, _count: int) -> dict[str, Mapping[str, Any]]:
-    """A library's modules and classes, by dotted name."""
+    """Returns the namespaces of a library's modules and classes, by dotted name."""
     found: dict[str, Mapping[str, Any]] = {}
     for name, module in _modules(top) if origins.is_library(top) else ():
         found[name] = vars(module)
@@ -260,7 +267,7 @@ def _namespaces(top: str, _count: int) -> dict[str, Mapping[str, Any]]:
 
 @functools.lru_cache(1024)
 def _users_additions(top: str, names: frozenset[str], count: int) -> list[Target]:
-    """Such as a pandas accessor, which no assignment in the user's source shows."""
+    """Finds the user's code in a library where no assignment shows it, as a pandas accessor."""
     return sorted(
         Target(owner, name)
         for owner, namespace in (_namespaces(top, count).items() if names else ())

@@ -18,7 +18,7 @@ class Window(NamedTuple):
 
 
 def window_of(array: Any) -> Window | None:
-    """None unless the array is a writable memmap, or a view of one."""
+    """Finds the array's place in its file. None unless it is a writable memmap, or a view."""
     numpy, base = sys.modules["numpy"], array
     while isinstance(inner := getattr(base, "base", None), numpy.ndarray):
         base = inner
@@ -31,7 +31,7 @@ def window_of(array: Any) -> Window | None:
 
 
 def identity(file: str) -> tuple[str, int] | None:
-    """Equal only where mapping the file shares its pages."""
+    """Identifies a file so that two processes agree only if mapping it shares its pages."""
     try:
         return socket.gethostname(), os.stat(file).st_ino
     except OSError:

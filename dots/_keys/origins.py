@@ -1,4 +1,9 @@
-"""Whose code is it? The user's is keyed by what it says, a library's by name and version."""
+"""Tells whose code something is, and finds objects by their names.
+
+The user's code is keyed by what it says, and a library's by what is installed. In a project with
+`app.py` and `model.py`, `numpy` is a LIBRARY, `model` is the USER's and can be imported by a slot,
+and `__main__` is a SCRIPT, whose definitions must be sent.
+"""
 
 import enum
 import functools
@@ -36,7 +41,7 @@ class ShippedLoader:
 
 
 def origin(name: object) -> Origin:
-    """For a module's name. A name that no loaded module has is taken for a script's."""
+    """Tells whose the module of that name is. One that is not loaded is taken for a script."""
     module = sys.modules.get(name) if isinstance(name, str) else None
     spec = getattr(module, "__spec__", None)
     if name == "__main__" or module is None:
@@ -86,13 +91,13 @@ def find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
 
 
 def version_of(spec: importlib.machinery.ModuleSpec) -> str | None:
-    """Empty for the standard library, and None for what is not an installed package."""
+    """Returns a package's version: empty for the standard library, and None if not installed."""
     top, root = spec.name.partition(".")[0], root_of(spec)
     return "" if root is None else _installed_version(top, root)
 
 
 def root_of(spec: importlib.machinery.ModuleSpec) -> str | None:
-    """The import path entry that holds the module. None if it is built in, or part of DOTS."""
+    """Returns the import path entry that holds the module. None if it is built in, or of DOTS."""
     if spec.name.partition(".")[0] in OURS:
         return None
     levels = spec.name.count(".") + 1
@@ -151,7 +156,7 @@ def _lists(distribution: str, top: str) -> bool:
 
 
 def look_up(module: str, qualname: str) -> Any:
-    """The object of that name in a loaded module, or MISSING."""
+    """Returns the object of that name in a loaded module, or MISSING."""
     found = sys.modules.get(module, MISSING)
     for part in qualname.split("."):
         found = getattr(found, part, MISSING)
@@ -159,7 +164,7 @@ def look_up(module: str, qualname: str) -> Any:
 
 
 def resolve(dotted: str) -> Any:
-    """The same for a name such as `json.decoder.JSONDecoder`."""
+    """Returns the object with a name such as `json.decoder.JSONDecoder`, or MISSING."""
     if (module := sys.modules.get(dotted)) is not None:
         return module
     owner, _, name = dotted.rpartition(".")
@@ -177,13 +182,13 @@ def is_users_class(cls: type) -> bool:
 
 
 def home(function: types.FunctionType) -> types.ModuleType | None:
-    """The module whose globals the function uses, which `functools.wraps` cannot disguise."""
+    """Returns the module whose globals the function uses, which `wraps` cannot disguise."""
     module = sys.modules.get(function.__globals__.get("__name__", ""))
     return module if getattr(module, "__dict__", None) is function.__globals__ else None
 
 
 def process_object(value: object) -> tuple[str, str] | None:
-    """The module and name of an object that each process has its own of.
+    """Returns the module and name of an object that each process has its own of.
 
     `from random import gauss` is a method of a hidden generator. Copying that with its state
     would give every thread the same numbers. SciPy's distributions hold NumPy's.
@@ -203,12 +208,12 @@ def process_object(value: object) -> tuple[str, str] | None:
 
 
 def forked_function(value: object) -> Any:
-    """The function under a `@dots.fork`, or MISSING if the value is something else."""
+    """Returns the function under a `@dots.fork`, or MISSING if the value is something else."""
     return getattr(value, "__wrapped__", MISSING) if hasattr(type(value), "_dots_key") else MISSING
 
 
 def sentinel(value: object) -> tuple[str, str] | None:
-    """The module and name of a global of the user's that only its name can identify."""
+    """Returns the module and name of the user's global that is this very object."""
     for name in users_modules():
         for attribute, each in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
             if each is value:
@@ -217,7 +222,7 @@ def sentinel(value: object) -> tuple[str, str] | None:
 
 
 def library_sentinel(value: object) -> tuple[str, str] | None:
-    """The same for a bare `object()` of a library's, such as the default of a parameter."""
+    """Returns the module and name of a library's bare `object()`, such as a default."""
     return _library_sentinels(len(sys.modules)).get(id(value))
 
 
@@ -233,7 +238,7 @@ def _library_sentinels(_count: int) -> dict[int, tuple[str, str]]:
 
 
 def offered_as(thing: Any) -> tuple[str, str] | None:
-    """For a library's class that was made by a call, as `mpmath.matrix` is."""
+    """Returns the package and name of a class that was made by a call, as `mpmath.matrix` is."""
     module, name = str(thing.__module__), thing.__name__
     if not isinstance(thing, type) or look_up(module, thing.__qualname__) is thing:
         return None
@@ -242,7 +247,7 @@ def offered_as(thing: Any) -> tuple[str, str] | None:
 
 
 def library_objects(kind: type) -> dict[int, tuple[str, str]]:
-    """The instances that the class's library offers by name, such as `mpmath.mp`, by their ids."""
+    """Finds the instances that the class's library offers by name, such as `mpmath.mp`, by id."""
     found, module = {}, str(kind.__module__)
     while module not in ("", "builtins") and origin(module) is Origin.LIBRARY:
         for name, each in list(vars(sys.modules[module]).items()):
@@ -254,7 +259,7 @@ def library_objects(kind: type) -> dict[int, tuple[str, str]]:
 
 
 def users_modules() -> list[str]:
-    """Those that a slot can import come first."""
+    """Names the user's loaded modules, first those that a slot can import."""
     return _users_modules(len(sys.modules))
 
 

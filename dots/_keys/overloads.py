@@ -24,7 +24,7 @@ def registered() -> Iterator["Overload"]:
 
 
 class Overload(Outside):
-    """The owner is a function. The value is what chooses its implementation, and the options."""
+    """A binding for an overload of the owner. Its value is the chooser, and numba's options."""
 
     __slots__ = ("_made",)
 

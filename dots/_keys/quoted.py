@@ -12,7 +12,7 @@ _EVALUATORS = frozenset({"duckdb", "formulaic", "numexpr", "patsy", "statsmodels
 
 
 def chains(scan: Scan, namespace: Mapping[str, Any]) -> Iterator[tuple[str, ...]]:
-    """Such as `("config", "CUT")` for `frame.query("x > @config.CUT")`."""
+    """Yields quoted globals, such as `("config", "CUT")` for `frame.query("x > @config.CUT")`."""
     texts, bare = list(scan.texts), False
     for chain in scan.chains:
         value = namespace.get(chain[0])

@@ -1,7 +1,16 @@
 """Walks everything that a function can reach: the user's code, the data it reads, its libraries.
 
-The walk gives the two halves of a key, the globals that must travel with a fork, and a quick test
-of whether any of it has changed since.
+    SIGMA = 0.3
+    def model(x): return numpy.exp(x / SIGMA)
+    def fit(n): return model(n)
+
+From the bytecode of `fit` the walk finds the global `model`, and from that `SIGMA` and `numpy`. The
+user's functions count by their bytecode, `SIGMA` by its value, and NumPy by what is installed. The
+walk gives the *recipe*, which is a key without the arguments; the *bindings*, such as `SIGMA`,
+which must travel with a fork; and the *watch*, a quick test of whether any of it has changed.
+
+The walk is one object, whose class is built up over four files. `findings.py` has its tables,
+`libraries.py` and `definitions.py` visit those things, and this file follows names and imports.
 """
 
 import contextlib
@@ -33,6 +42,8 @@ _READ_NO_DOCSTRINGS = frozenset(
 
 
 class Reach(Definitions):
+    """One finished walk from the `roots`, which are a function and the code in its arguments."""
+
     def __init__(
         self,
         roots: tuple[Any, ...],
@@ -76,12 +87,12 @@ class Reach(Definitions):
 
     @functools.cached_property
     def named_definitions(self) -> list[Any]:
-        """The user's classes and functions among them that a pickle refers to by name."""
+        """The user's classes and functions, of those reached, that a pickle refers to by name."""
         found = sorted((*self._classes, *self._functions), key=lambda pair: pair[1])
         return [thing for thing, _ in found if thing.__qualname__.isidentifier()]
 
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
-        """Validators and `get_type_hints` act on them, even on those written as strings."""
+        """Counts annotations, even strings, since validators and `get_type_hints` act on them."""
         if annotations := annotations_of(owner):
             self._code[f"{label}->"] = self._describe(f"{label}->", annotations, watch=False)
         with contextlib.suppress(Exception):  # They may make sense only to a type checker.
@@ -99,7 +110,7 @@ class Reach(Definitions):
         self._hints += [(module, each) for each in annotations.values()]
 
     def _visit_introspection(self) -> None:
-        """Docstrings, subclasses and all the names in hints count only if they may be asked for."""
+        """Counts docstrings, subclasses and all names in hints, if the code may ask for them."""
         asked = self.attributes | self.texts.keys()
         if "get_type_hints" in asked:
             while self._hints:
@@ -120,7 +131,7 @@ class Reach(Definitions):
                 self.imports.update(each.__module__ for each in found)
 
     def _visit_picklable(self) -> None:
-        """A pickle that the code loads, such as a saved model, may name any user's class."""
+        """Counts every module with a class if the code loads a pickle, which may name any class."""
         if self._unpickles and self._follow_globals and self._functions:
             script = sources.script_text()
             names = [
@@ -140,7 +151,7 @@ class Reach(Definitions):
                 self._label(sys.modules[each], each)
 
     def _doubt_replaced(self) -> None:
-        """A slot has what its own import made, and cannot compare that with a library's object."""
+        """Notes unsendable globals that may have been replaced, which a slot could not notice."""
         for module, name in self._unsendable if self._setups else ():
             found, pattern = sources.source(module), rf"\bglobal\b.*\b{name}\b".encode()
             replaced = self._setups and (module, name) in self._setups.targets
@@ -273,7 +284,7 @@ class Reach(Definitions):
                 self._visit_namespace(module, vars(module), name)
 
     def _visit_import(self, name: str) -> None:
-        """A user's module is imported now, so that its globals are keyed as a slot sees them."""
+        """Imports a user's module now, so that its globals are keyed as a slot will see them."""
         if origins.is_library(name):
             self._library(name)
         elif sources.source(name) is not None:
@@ -285,13 +296,14 @@ class Reach(Definitions):
 
 
 def walk(roots: tuple[Any, ...], *, shares_files: bool) -> Reach:
+    """Walks again until no walk imports anything, since an import may add to a registry."""
     while (reach := Reach(roots, of_program(), shares_files=shares_files)).has_imported:
         pass
     return reach
 
 
 def _without_addresses(docstring: object) -> str:
-    """A dataclass makes its docstring from the `repr` of its defaults."""
+    """Steadies a docstring, which a dataclass makes from the `repr` of its defaults."""
     text = re.sub(" at 0x[0-9a-f]+", "", str(docstring))
     return re.sub(r"frozenset\(\{(.*?)\}\)", lambda found: str(sorted(found[1].split(", "))), text)
 
@@ -325,6 +337,6 @@ def same(one: object, other: object, *, shares_files: bool = False) -> bool:
 
 
 def fingerprint(value: object) -> bytes:
-    """Of all that can be seen of a value, with the code in it but not that code's globals."""
+    """Digests all that can be seen of a value, with the code in it but not that code's globals."""
     encoder = Encoder(Leniency.ALL)
     return encoder.encode(value) + Reach((object, *encoder.code), follow_globals=False).recipe

@@ -1,4 +1,8 @@
-"""What pickle would save of an object, and what it would lose. Keys and pickles both ask here."""
+"""What pickle would save of an object, and what it would lose.
+
+A subclass of `Counter` with an attribute of its own loses it in a plain pickle. `reduce` adds such
+attributes. Keys and pickles both ask here, so that a thread receives all that its key has counted.
+"""
 
 import copy
 import copyreg
@@ -14,9 +18,11 @@ _CACHED = 4096
 
 
 class Traits(NamedTuple):
+    """What keys and pickles need to know of a class, worked out once."""
+
     kind: type
     library: bool
-    individual: bool  # The user's, with no `__eq__`: a copy is not equal to it.
+    individual: bool  # The user's, with no `__eq__`, so a copy is not equal.
     proxy: bool  # For an object in a `multiprocessing.Manager`.
     forgets: str  # The package whose way to pickle it may leave attributes out.
     picky: bool  # Its `__new__` is written in Python, and may not do without arguments.
@@ -61,7 +67,7 @@ def _inherits_setstate(kind: type) -> bool:
 
 
 def _forgetful_package(kind: type, *, users: bool) -> str:
-    """`Counter`, `datetime`, `ndarray` and many more pickle none of a subclass's attributes."""
+    """Names the package whose pickle drops a subclass's attributes, as `datetime`'s does."""
     base = next(each for each in kind.__mro__ if not vars(each).keys().isdisjoint(_REDUCERS))
     top = str(base.__module__).partition(".")[0]
     if base is object or origins.is_users_class(base):
@@ -96,7 +102,7 @@ def reduce(value: Any, kind: type, traits: Traits) -> Any:
 
 
 def attributes(value: object, *, slots: bool) -> dict[str, Any]:
-    """Those in its `__dict__`, and in the slots of the user's classes."""
+    """Returns the attributes in the object's `__dict__`, and in the slots of the user's classes."""
     found = dict(getattr(value, "__dict__", ()))
     for base in filter(origins.is_users_class, type(value).__mro__) if slots else ():
         for name, member in vars(base).items():
@@ -106,7 +112,7 @@ def attributes(value: object, *, slots: bool) -> dict[str, Any]:
 
 
 def set_state(value: Any, both: tuple[Any, dict[str, Any]]) -> None:
-    """Stored pickles call this by name."""
+    """Restores a state and the attributes that it left out. Stored pickles call this by name."""
     state, left_out = both
     if state is not None and hasattr(value, "__setstate__"):
         value.__setstate__(state)

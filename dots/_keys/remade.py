@@ -22,7 +22,7 @@ def call_for(value: Any) -> Call | None:
 
 
 def call_for_class(cls: Any) -> Any:
-    """For a class that a library makes from a few arguments, as `sympy.Function("f")` does."""
+    """Gives the call for a class that a library makes on demand, as `sympy.Function("f")` does."""
     if (metaclass := type(cls)) is type:
         return None
     if metaclass.__name__ == "JitClassType":
@@ -32,7 +32,7 @@ def call_for_class(cls: Any) -> Any:
 
 
 def _context_manager(manager: Any) -> Call | None:
-    """It holds a generator, which does not matter until it has started."""
+    """A context manager holds a generator, which does not matter until it has started."""
     started = not hasattr(manager, "args")
     return None if started else (type(manager), (manager.func, manager.args, manager.kwds))
 
@@ -42,7 +42,7 @@ def _windows_path(path: Any) -> Call:
 
 
 def _typed(container: Any) -> Call:
-    """numba's list or dict."""
+    """Gives the call that remakes numba's typed list or dict."""
     kind = type(container)
     if not container._typed:
         return kind, ()
@@ -71,7 +71,7 @@ def _jitclass(cls: type, fields: tuple[Any, ...]) -> Any:
 
 
 def new(cls: Any) -> Any:
-    """An empty instance, even if `__new__` needs arguments or picks another class without them."""
+    """Makes an empty instance, even if `__new__` needs arguments or picks another class."""
     with contextlib.suppress(TypeError):
         if type(made := cls.__new__(cls)) is cls:
             return made

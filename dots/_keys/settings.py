@@ -1,7 +1,8 @@
 """Settings that libraries keep for themselves, which a thread must have as the program had them.
 
-Each reads as None while it is as usual, or its library is not imported, so that only a real change
-counts in a key. Reading follows every fork, and has to be quick.
+After `decimal.getcontext().prec = 50`, the decimal context reads as `{"prec": 50}`. That counts in
+the key, and a slot writes it before the thread runs. Each setting reads as None while it is as
+usual, or its library is not imported, so that only a real change counts.
 """
 
 import _locale
@@ -18,6 +19,8 @@ from typing import Any, NamedTuple
 
 
 class Setting(NamedTuple):
+    """How to read and write one setting, and when it matters."""
+
     module: str
     get: Callable[[Any], Any]  # These two take the module.
     put: Callable[[Any, Any], object]
@@ -48,7 +51,7 @@ def _table(
     update: Callable[[Any, dict[str, Any]], object],
     **options: Any,
 ) -> Setting:
-    """For a library that keeps named options."""
+    """Makes the setting for a library that keeps named options. It reads as the unusual ones."""
 
     def get(library: Any) -> dict[str, Any]:
         now = present(library)
@@ -108,7 +111,7 @@ def _filter(plain: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _raising(filters: tuple[Any, ...] | None) -> Any:
-    """Other filters change only what is printed."""
+    """Keeps the filters up to the last that raises. Later ones change only what is printed."""
     errors = [index for index, each in enumerate(filters or ()) if each[0] == "error"]
     return filters[: errors[-1] + 1] if filters and errors else None
 

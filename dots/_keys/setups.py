@@ -1,7 +1,9 @@
 """What the user's source does to the modules that it imports: assignments and set-up calls.
 
 Nothing shows that a library has been patched, or when. But the source says where it may be, and
-those few places can be looked at on every fork.
+those few places can be looked at on every fork. `json.dumps = mine` makes `json.dumps` a *target*,
+whose value travels. `socket.setdefaulttimeout(3)` is a *set-up call*, which a slot repeats by
+importing the module that makes it. One in the script gets a warning.
 """
 
 import ast
@@ -55,7 +57,7 @@ def of_program() -> Setups:
 
 
 def progress() -> int:
-    """Grows whenever a notebook has more source."""
+    """Counts a notebook's cells, which grows whenever there is more source."""
     return len(_cells())
 
 
@@ -106,7 +108,7 @@ def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
 
 
 def _statements(body: Iterable[Any], *, top: bool) -> Iterator[tuple[ast.stmt, bool]]:
-    """With each, whether importing the module runs it."""
+    """Yields all statements, each with whether importing the module runs it."""
     for node in body:
         yield node, top
         guarded = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
@@ -128,7 +130,7 @@ def _imported_names(statements: Iterable[ast.stmt]) -> dict[str, str]:
 
 
 def _dotted(node: ast.expr, names: dict[str, str]) -> str:
-    """Empty unless the expression leads from an import."""
+    """Returns the expression's full dotted name. That is empty unless it leads from an import."""
     if isinstance(node, ast.Attribute):
         return (owner := _dotted(node.value, names)) and f"{owner}.{node.attr}"
     return names.get(node.id, "") if isinstance(node, ast.Name) else ""
@@ -147,7 +149,7 @@ def _assigned(statement: ast.stmt, names: dict[str, str]) -> Iterator[Target]:
 
 
 def _calls(statement: ast.stmt) -> list[ast.expr]:
-    """Those that are made for their effect."""
+    """Returns the calls that the statement makes for their effect."""
     found = [*getattr(statement, "decorator_list", ())]
     found += [item.context_expr for item in getattr(statement, "items", ())]
     if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):

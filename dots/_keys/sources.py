@@ -36,7 +36,7 @@ _summaries: dict[tuple[bytes, str], Summary] = {}
 
 
 def source(name: str) -> Source | None:
-    """None unless the name is that of a user's module."""
+    """Reads a user's module, once for each import of it. None for any other name."""
     if name in shipped:
         return shipped[name]
     spec = origins.find_spec(name) if name != "__main__" else None
@@ -61,7 +61,7 @@ def source(name: str) -> Source | None:
 
 
 def autoreloading() -> bool:
-    """IPython's %autoreload puts edited code into a module's functions, and may not reload it."""
+    """Whether IPython's %autoreload is on, which puts edited code into a module's functions."""
     return "IPython.extensions.autoreload" in sys.modules
 
 
@@ -73,7 +73,7 @@ def _modified_ns(file: str | None) -> int:
 
 @functools.cache
 def script_text() -> bytes:
-    """Empty in a REPL or notebook. It is read once, since a script may be edited while it runs."""
+    """Reads the script, only once, as it may be edited while it runs. A notebook's is empty."""
     main = sys.modules["__main__"]
     with muted(), contextlib.suppress(AttributeError, OSError):
         return main.__loader__.get_data(main.__file__)  # type: ignore[union-attr, no-any-return]
@@ -104,7 +104,7 @@ def summarize(text: bytes, package: str) -> Summary:
 
 
 def imported(level: int, name: str, members: tuple[str, ...], package: str | None) -> list[str]:
-    """The modules that an import statement may load. Some members will not be modules."""
+    """Names the modules that an import statement may load. Some members will not be modules."""
     try:
         parts = importlib.util.resolve_name("." * level + name, package).split(".")
     except ImportError:
@@ -114,7 +114,7 @@ def imported(level: int, name: str, members: tuple[str, ...], package: str | Non
 
 
 def closure(names: list[str]) -> tuple[dict[str, bytes], set[str]]:
-    """Digests of these user modules and of all that they import, and the libraries they name."""
+    """Returns digests of these user modules and all that they import, and the libraries named."""
     digests: dict[str, bytes] = {}
     libraries: set[str] = set()
     seen, stack = set(names), list(names)
@@ -133,7 +133,7 @@ def closure(names: list[str]) -> tuple[dict[str, bytes], set[str]]:
 
 
 def project(module: str) -> list[str]:
-    """The modules that code in `module` might import by a computed name."""
+    """Names the modules that code in `module` might import by a computed name."""
     if shipped:
         return sorted(shipped)
     import pkgutil

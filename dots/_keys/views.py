@@ -10,7 +10,7 @@ class View(NamedTuple):
 
 
 def find(arrays: Iterable[Any]) -> dict[int, View]:
-    """By the view's id."""
+    """Finds which of the arrays are views of another among them, by the view's id."""
     groups: dict[int, list[Any]] = {}
     for array in arrays:
         owner = array
@@ -27,7 +27,7 @@ def find(arrays: Iterable[Any]) -> dict[int, View]:
 
 
 def layout(arrays: list[Any]) -> list[tuple[Any, ...]]:
-    """For a key: which of these arrays is what part of which."""
+    """Describes, for a key, which of these arrays is what part of which."""
     if len(arrays) < 2 or not (views := find(arrays)):
         return []
     numbers = {id(each): number for number, each in enumerate(arrays)}

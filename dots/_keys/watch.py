@@ -14,7 +14,6 @@ Most notes come with a step that puts the place back as it was. `undo.py` runs t
 
 import builtins
 import contextlib
-import copy
 import gc
 import types
 from collections.abc import Callable, Mapping
@@ -77,6 +76,8 @@ class Contents:
 
 
 class Watch:
+    """The places that one walk has read, and what it found in them."""
+
     def __init__(self) -> None:
         self.contents: list[Contents] = []  # The data that threads may change.
         self.other_contents: list[Contents] = []  # Such as annotations, which do not travel.
@@ -153,7 +154,7 @@ class Watch:
         self._referents += gc.get_referents(function)
 
     def _function_checks(self) -> list[Check]:
-        """Each reading of `__code__` or `__defaults__` would call the audit hooks, at 200 ns.
+        """Checks all the functions at once. Each read of `__code__` would call the audit hooks.
 
         The garbage collector lists what all the functions hold in one call. Equality will do for
         their names, but not for their defaults, where 1 is not 1.0, or for code.
@@ -175,8 +176,7 @@ class Watch:
         put: Callable[[Any], object] | None = None,
     ) -> Any:
         """Watches for an unequal answer, which cannot come while `probe` gives what it gave."""
-        last = [probe and _frozen(probe())]
-        answer = ask()
+        last, answer = [probe and _frozen(probe())], ask()
 
         def is_same() -> bool:
             seen = probe and _frozen(probe())
@@ -209,11 +209,14 @@ class Watch:
 
 
 def _frozen(probed: object) -> object:
-    return copy.copy(probed) if type(probed) in (list, dict) else probed
+    """Copies a library's own list or dict, which would otherwise always equal itself."""
+    if type(probed) is dict:
+        return {name: _frozen(each) for name, each in probed.items()}
+    return list(probed) if type(probed) is list else probed
 
 
 def _table(namespace: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """The dict behind a class's `vars`, which is quicker to read."""
+    """Returns the dict behind a class's `vars`, which is quicker to read."""
     proxy = type(namespace) is types.MappingProxyType
     return gc.get_referents(namespace)[0] if proxy else namespace
 
@@ -230,7 +233,7 @@ def _put_item(namespace: Any, owner: object, name: Any, value: object) -> None:
 
 
 def _put_names(namespace: Any, owner: object, before: dict[str, object]) -> None:
-    """A package keeps the submodules that were imported meanwhile, as no import would add them."""
+    """Restores which names exist. New submodules stay, as no import would add them again."""
     for name in namespace.keys() ^ before.keys():
         new = namespace.get(name)
         if getattr(new, "__dict__", {}).get("__name__") != f"{before.get('__name__')}.{name}":

@@ -37,7 +37,7 @@ def memory_bytes() -> int:
 
 
 def spare_bytes() -> float:
-    """What could still be taken before the kernel kills something. Infinite if that is unknown."""
+    """Returns what could be taken before the kernel kills something. Infinite if unknown."""
     if not system.LINUX:
         return math.inf  # macOS and Windows swap to files that grow, and kill nothing.
     host = _table(PROC / "meminfo")
@@ -46,7 +46,7 @@ def spare_bytes() -> float:
 
 
 def used_bytes(pid: int, *, with_descendants: bool = False) -> int:
-    """Without what it has mapped from files."""
+    """Returns the memory that a process holds, without what it has mapped from files."""
     pids = processes.with_descendants([pid]) if with_descendants else [pid]
     return sum(map(processes.table.used_bytes, pids))
 
@@ -62,7 +62,7 @@ def _cgroup_memory() -> Iterator[tuple[int, int]]:
 
 
 def _cgroups(controller: str) -> Iterator[Path]:
-    """This process's and those above it. In a container the top one is its own."""
+    """Yields this process's cgroup and those above it. In a container the top is its own."""
     for line in _words(PROC / "self" / "cgroup") if system.LINUX else ():
         controllers, _, path = line.partition(":")[2].partition(":")
         if not controllers or controller in controllers.split(","):
@@ -71,7 +71,7 @@ def _cgroups(controller: str) -> Iterator[Path]:
 
 
 def _slurm(*names: str) -> list[int]:
-    """The first that is set. Slurm writes 0 for no limit."""
+    """Returns the first of these variables that is set. Slurm writes 0 for no limit."""
     texts = [os.environ.get(name, "") for name in names]
     return [int(each) for each in texts if each.isdecimal() and int(each)][:1]
 

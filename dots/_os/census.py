@@ -29,7 +29,7 @@ def started_at(pid: int) -> float:
 
 
 def children(pid: int, os_thread: int | None = None) -> list[int]:
-    """One that `subprocess` did not start counts as that of each OS thread."""
+    """Lists its children. One that `subprocess` did not start counts for each OS thread."""
     found = [each.pid for each in _ask(pid, psutil.Process.children) or ()]
     return [x for x in found if not os_thread or starters.get(x, os_thread) == os_thread]
 
@@ -53,7 +53,7 @@ def used_bytes(pid: int) -> int:
 
 
 def take_peak_bytes() -> int:
-    """A peak cannot be reset here, so this is what it holds now."""
+    """Returns the memory that this process holds now, since a peak cannot be reset here."""
     return int(psutil.Process().memory_info().rss)
 
 
@@ -74,7 +74,7 @@ def resume(pids: Iterable[int]) -> None:
 
 
 def _ask(pid: int, method: Callable[[Any], Any]) -> Any:
-    """None if it has ended, or is another user's."""
+    """Asks about a process. Returns None if it has ended, or is another user's."""
     with contextlib.suppress(psutil.Error, OSError):
         return method(psutil.Process(pid))
     return None

@@ -17,7 +17,7 @@ _LAST_LINES = 12
 
 
 class Embedding:
-    """A Commander has a session of its own, so it outlives Ctrl-C and serves other programs too."""
+    """Starts Commanders in sessions of their own, to outlive Ctrl-C and serve other programs."""
 
     def __init__(self, folder: Path) -> None:
         self.kills = 0  # Set this to 0 at any sign of progress.
@@ -37,7 +37,7 @@ class Embedding:
         )
 
     def wait_until_ready(self) -> str | None:
-        """Returns why not, if another Commander owns the folder. Raises for any other failure."""
+        """Waits for the Commander. Returns the reason if another owns the folder, or raises."""
         process, lines = self._newest, []
         assert process.stdout is not None
         with process.stdout:
@@ -60,7 +60,7 @@ class Embedding:
         return "the Commander was killed as it started"
 
     def leave(self) -> None:
-        """One may stay for other programs, and is reaped when it goes."""
+        """Lets a Commander stay for other programs, and reaps it when it goes."""
         for process in [each for each in self._logs_at if each.poll() is None]:
             with contextlib.suppress(RuntimeError):  # No thread can start during exit.
                 threading.Thread(target=process.wait, daemon=True).start()

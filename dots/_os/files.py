@@ -13,7 +13,7 @@ BINARY = getattr(os, "O_BINARY", 0)
 
 
 def slashed(path: AnyStr) -> AnyStr:
-    """Stored paths have `/` between their parts."""
+    """Puts `/` between a path's parts, as stored paths have it."""
     if os.sep == "/":
         return path
     return path.replace(b"\\", b"/") if isinstance(path, bytes) else path.replace("\\", "/")
@@ -29,21 +29,21 @@ def working_folder() -> bytes:
 
 
 def relative(path: AnyStr, folder: AnyStr) -> AnyStr | None:
-    """None if they are on two drives."""
+    """Returns the path from the folder, or None if they are on two drives."""
     with contextlib.suppress(ValueError):
         return slashed(os.path.relpath(path, folder))
     return None
 
 
 def upwards(path: bytes) -> Iterator[bytes]:
-    """It and the folders above it, without the root."""
+    """Yields the path and the folders above it, without the root."""
     while (above := os.path.dirname(path)) != path:
         yield path
         path = above
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Whole or not at all, and for its owner alone."""
+    """Writes a file whole or not at all, and for its owner alone."""
     part = path.with_suffix(f".{os.urandom(4).hex()}.part")
     try:
         with system.open_private(part, "wb") as file:
@@ -56,7 +56,7 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 def remove_tree(folder: Path) -> None:
-    """As far as it can. Windows removes no file that is read-only."""
+    """Removes as much of a folder as it can, even read-only files on Windows."""
     import shutil
 
     shutil.rmtree(folder, ignore_errors=True)

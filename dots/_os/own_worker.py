@@ -26,7 +26,7 @@ def check_slots(slots: object, name: str) -> int:
 
 
 class OwnWorker:
-    """It watches this process, and ends when this process does."""
+    """A worker that watches this process, and ends when this process does."""
 
     def __init__(self, access_file: Path, slots: int, only_job: bytes = b"") -> None:
         arguments = [str(access_file), str(slots), only_job.hex(), str(os.getpid())]

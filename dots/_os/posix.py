@@ -66,7 +66,7 @@ def user_id() -> int:
 
 
 def batch_policy() -> int | None:
-    """Under it a woken OS thread does not preempt its waker. None if another is chosen."""
+    """Returns the policy under which a woken OS thread does not preempt, if it may be set."""
     usual = LINUX and os.sched_getscheduler(0) == os.SCHED_OTHER
     return os.SCHED_BATCH if usual else None
 
@@ -82,7 +82,7 @@ def yield_core() -> None:
 
 
 def run_with_stack(work: Callable[[], object], size_bytes: int) -> None:
-    """Call on the main OS thread."""
+    """Runs the work with a stack of at least that size. Call on the main OS thread."""
     soft, hard = resource.getrlimit(resource.RLIMIT_STACK)
     if 0 <= soft < size_bytes:
         with contextlib.suppress(ValueError, OSError):
@@ -91,7 +91,7 @@ def run_with_stack(work: Callable[[], object], size_bytes: int) -> None:
 
 
 def limit_arenas() -> None:
-    """Under `ulimit -v`, since glibc reserves 64 MiB for each OS thread that allocates."""
+    """Keeps to one arena under `ulimit -v`, as glibc reserves 64 MiB for each OS thread."""
     if resource.getrlimit(resource.RLIMIT_AS)[0] != resource.RLIM_INFINITY:
         import ctypes
 
@@ -114,7 +114,7 @@ def after_fork(in_child: Callable[[], object]) -> None:
 
 
 def _end_with_parent() -> None:
-    """This works even while a thread holds the GIL."""
+    """Has the kernel kill this process with its parent, even while a thread holds the GIL."""
     import ctypes
 
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
@@ -129,7 +129,7 @@ def is_started_by(pid: int) -> bool:
 
 
 def set_exit_status(status: int) -> None:
-    """Takes effect after Python has finalized, so other handlers run and files are flushed."""
+    """Sets the status for after Python has finalized, so that files are still flushed."""
     import ctypes
 
     libc = ctypes.CDLL(None)
@@ -137,7 +137,7 @@ def set_exit_status(status: int) -> None:
 
 
 def c_stdout_flusher() -> Callable[[], object]:
-    """Flushing all C streams would wait for any that another thread is reading."""
+    """Makes a function that flushes C's stdout. Flushing all streams would wait for readers."""
     import ctypes
 
     flush = ctypes.PyDLL(None).fflush  # Keeps the GIL, which is quicker.
@@ -161,7 +161,7 @@ _NUDGE = signal.SIGURG  # Ignored by default, so it is harmless wherever it land
 
 
 def on_nudge(handler: Callable[..., object]) -> None:
-    """It runs on the main OS thread."""
+    """Sets the handler that a `nudge` runs on the main OS thread."""
     signal.signal(_NUDGE, handler)
 
 
@@ -170,12 +170,12 @@ def nudge(main: threading.Thread) -> None:
 
 
 def acquire(lock: "threading.Lock", timeout_s: float | None) -> bool:
-    """Ctrl-C ends the wait."""
+    """Acquires the lock in a way that Ctrl-C can interrupt."""
     return lock.acquire(timeout=-1 if timeout_s is None else timeout_s)
 
 
 def take_signals(wanted: bool) -> None:
-    """For this OS thread. It always takes those of its own faults."""
+    """Sets whether this OS thread takes signals. It always takes those of its own faults."""
     signal.pthread_sigmask(signal.SIG_SETMASK, () if wanted else signal.valid_signals() - _FAULTS)
 
 
@@ -206,7 +206,7 @@ class Wakeup:
             self._poller.register(descriptor, select.POLLIN)
 
     def fileno(self) -> int:
-        """For another's poll, which must be followed by a `wait` of no time."""
+        """Returns a descriptor for another's poll, which a `wait` of no time must follow."""
         return self._read
 
     def wait(self, timeout_s: float) -> list[int]:
@@ -220,7 +220,7 @@ class Wakeup:
             os.write(self._write, b"!")
 
     def wake_on_signals(self) -> None:
-        """Also when a child ends."""
+        """Has any signal end a wait, and so the end of a child too."""
         signal.signal(signal.SIGCHLD, lambda *_: None)
         signal.set_wakeup_fd(self._write, warn_on_full_buffer=False)
 
@@ -233,7 +233,7 @@ class Wakeup:
 
 
 def start_python(arguments: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """Ctrl-C does not reach it."""
+    """Starts this Python in a process that Ctrl-C does not reach."""
     return subprocess.Popen([sys.executable, *arguments], **DETACHED, **options)
 
 
@@ -241,7 +241,7 @@ DETACHED: dict[str, Any] = {"start_new_session": True}  # For `subprocess`.
 
 
 def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
-    """On Linux it is asked to end when this process does."""
+    """Starts a process that, on Linux, is asked to end when this process does."""
     import ctypes
 
     ask = LINUX and functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, signal.SIGTERM)
@@ -269,12 +269,12 @@ class Group:
 
 
 def exit_code(process: subprocess.Popen[bytes]) -> int | None:
-    """Below 0 for a signal. None while it runs."""
+    """Returns a process's status: below 0 for a signal, and None while it runs."""
     return process.poll()
 
 
 def read_ready(pipe: IO[bytes], size_bytes: int) -> bytes:
-    """It never waits."""
+    """Reads what is in the pipe, and never waits."""
     os.set_blocking(pipe.fileno(), False)
     return pipe.read(size_bytes) or b""
 
@@ -308,7 +308,7 @@ class Copy:
     """A copy of this process that runs one function, and ends when this process does."""
 
     def __init__(self, run: Callable[[], object], outputs: Mapping[Any, IO[bytes]]) -> None:
-        """It writes to the `outputs`, which are by descriptor, and has no other open file."""
+        """The copy writes to the `outputs`, which are by descriptor, and has no other file."""
         self.exit_code: int | None = None
         parent = os.getpid()
         with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
@@ -323,7 +323,7 @@ class Copy:
         return bool(pid)
 
     def kill(self) -> None:
-        """Also ends any process that it has started."""
+        """Kills the copy, and any process that it has started."""
         if self.exit_code is None:
             os.kill(self.pid, signal.SIGKILL)
         end_group(self.pid, at_once=True)
@@ -370,13 +370,13 @@ _stat = os.stat  # As it is before a slot observes it.
 
 
 def status(path: bytes | int | Path) -> tuple[int, int, int, int, int]:
-    """Mode, inode, size, and the times at which its contents and it itself were last changed."""
+    """Returns the mode, inode, size, and the times of the last change to contents and inode."""
     found = _stat(path)
     return found.st_mode, found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def fresh_status(path: bytes) -> tuple[int, int, int, int, int]:
-    """The same, from the file's server if it has one. NFS answers `stat` from a cache."""
+    """Returns the `status` from the file's server, if any. NFS answers `stat` from a cache."""
     found = _stat(path)
     if LINUX and _file_system(found.st_dev, path) not in _LOCAL:
         import ctypes
@@ -428,7 +428,7 @@ def remove(path: Path) -> None:
 
 
 def output_file() -> IO[bytes]:
-    """A temporary file to which any number of processes append."""
+    """Makes a temporary file to which any number of processes append."""
     import tempfile
 
     fcntl.fcntl(file := tempfile.TemporaryFile(), fcntl.F_SETFL, os.O_APPEND)  # noqa: SIM115
@@ -446,11 +446,11 @@ def discard_start(descriptor: int, size_bytes: int) -> bool:
 
 
 class NoLocks(OSError):
-    """The file system has none."""
+    """The file system has no locks."""
 
 
 def try_lock(file: IO[bytes], *, wait: bool = False) -> bool:
-    """It ends with its process, which a mere lock file would not."""
+    """Tries to take a lock that ends with its process, which a mere lock file would not."""
     try:
         fcntl.flock(file, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
     except BlockingIOError:
@@ -461,7 +461,7 @@ def try_lock(file: IO[bytes], *, wait: bool = False) -> bool:
 
 
 def unlock(file: IO[bytes]) -> None:
-    """Closing would not do, since a forked process shares the lock."""
+    """Releases the lock. Closing the file would not do, since a forked process shares it."""
     fcntl.flock(file, fcntl.LOCK_UN)
 
 
@@ -478,7 +478,7 @@ def sync(path: Path) -> None:
 
 
 def flush(descriptor: int) -> None:
-    """On macOS, `fsync` leaves the data in the drive's cache."""
+    """Syncs a file. On macOS, `fsync` alone would leave the data in the drive's cache."""
     try:
         if command := getattr(fcntl, "F_FULLFSYNC", None):
             fcntl.fcntl(descriptor, command)

@@ -12,7 +12,7 @@ linux_release = platform.release
 
 
 def library() -> Path | None:
-    """None unless it was built, and can be used on this system."""
+    """Returns the observer's file, if it was built and can be used on this system."""
     path = Path(__file__).with_name(f"_observer{EXTENSION_SUFFIXES[0]}")
     return path if system.LINUX and path.exists() else None
 
@@ -26,7 +26,7 @@ def _entries() -> dict[str, str]:
 
 
 def environment() -> dict[str, str]:
-    """This process's, with the library added."""
+    """Returns this process's environment, with the library added."""
     variables = dict(os.environ)
     for name, entry in _entries().items():
         if not variables.get(name, "").endswith(entry):

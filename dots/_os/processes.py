@@ -23,10 +23,10 @@ def with_descendants(pids: Iterable[int]) -> list[int]:
 
 
 def marked(start: str) -> list[int]:
-    """Those that were started with a mark that begins so."""
+    """Finds the processes that were started with a mark that begins so."""
     return table.with_variable(MARK, start)
 
 
 def kill(pids: Iterable[int]) -> None:
-    """With their descendants."""
+    """Kills the processes and their descendants."""
     table.kill(with_descendants(pids))

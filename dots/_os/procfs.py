@@ -15,13 +15,13 @@ TICK_S = 1 / os.sysconf("SC_CLK_TCK")
 
 
 def identity(pid: int) -> str:
-    """Unlike its id, this is no other process's, on any host. Empty if it has ended."""
+    """Names a process as no other is named, on any host. The name is empty if it has ended."""
     fields = _stat(pid)
     return f"{_here()} {pid} {int(fields[19])}" if fields and fields[0] != b"Z" else ""
 
 
 def has_died(its_identity: str) -> bool:
-    """False if that cannot be seen from here."""
+    """Whether the process is known to have ended. False if that cannot be seen from here."""
     place, _, rest = its_identity.partition(" ")
     pid = rest.partition(" ")[0]
     host, here = place.partition("/")[0], _here().partition("/")[0]
@@ -37,7 +37,7 @@ def has_died(its_identity: str) -> bool:
 
 
 def started_at(pid: int) -> float:
-    """In seconds since 1970, and up to a tick too early."""
+    """Returns when a process started, in seconds since 1970, and up to a tick too early."""
     fields = _stat(pid)
     booted_at = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME) if fields else 0.0
     return booted_at + int(fields[19]) * TICK_S if fields else 0.0
@@ -53,7 +53,7 @@ def children(pid: int, os_thread: int | None = None) -> list[int]:
 
 
 def with_variable(name: str, start: str) -> list[int]:
-    """Those that were started with a value that begins so."""
+    """Finds the processes that were started with a value of the variable that begins so."""
     wanted = os.fsencode(f"\0{name}={start}")
     with contextlib.suppress(OSError):
         pids = [int(name) for name in os.listdir("/proc") if name.isdecimal()]
@@ -70,13 +70,13 @@ def is_paused(pid: int) -> bool:
 
 
 def used_bytes(pid: int) -> int:
-    """Without what it has mapped from files."""
+    """Returns the memory that a process holds, without what it has mapped from files."""
     pages = _read(f"{pid}/statm").split()
     return (int(pages[1]) - int(pages[2])) * system.PAGE_BYTES if pages else 0
 
 
 def take_peak_bytes() -> int:
-    """The most memory that this process has held since the last call."""
+    """Returns the most memory that this process has held since the last call."""
     peak = _read("self/status").partition(b"VmHWM:")[2].split(maxsplit=1)
     with contextlib.suppress(OSError), open("/proc/self/clear_refs", "wb", buffering=0) as file:
         file.write(b"5")
@@ -103,7 +103,7 @@ def _signal(pids: Iterable[int], number: int) -> None:
 
 @functools.cache
 def _here() -> str:
-    """The host, its boot, and the space of process ids."""
+    """Names this host, its boot, and its space of process ids."""
     with contextlib.suppress(OSError):
         boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
         machine = Path("/etc/machine-id")
@@ -115,7 +115,7 @@ def _here() -> str:
 
 
 def _stat(pid: int) -> list[bytes]:
-    """From the state on."""
+    """Returns the fields of a process's `stat` file, from its state on."""
     return _read(f"{pid}/stat").rpartition(b")")[2].split()
 
 

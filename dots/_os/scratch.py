@@ -48,7 +48,7 @@ def _unlink(link: Path, pid: int) -> None:
 
 
 def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:
-    """For one that has ended. What an idle one has left, outside its group, was meant to stay."""
+    """Clears up after a slot. What an idle one has left, outside its group, was meant to stay."""
     folder = slot_folder(scratch, pid)
     if was_working:
         processes.kill(processes.marked(slot_mark(scratch, pid)))

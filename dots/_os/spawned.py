@@ -9,7 +9,7 @@ from dots._os import system
 
 
 class Spawned:
-    """As `posix.Copy`, but it runs a module."""
+    """A child with the methods of `posix.Copy`, which runs a module."""
 
     def __init__(self, arguments: list[str], outputs: Mapping[Any, IO[bytes]]) -> None:
         self.exit_code: int | None = None

@@ -12,7 +12,7 @@ def variable(job: bytes, number: int) -> dict[str, str]:
 
 
 def take() -> tuple[bytes, int] | None:
-    """The id and the number of this launch. Only once, and not in the program's subprocesses."""
+    """Returns the job's id and this launch's number: only once, and not in a subprocess."""
     match os.environ.pop(_NAME, "").split():
         case [job, number, parent] if parent.isdecimal() and system.is_started_by(int(parent)):
             return bytes.fromhex(job), int(number)

@@ -12,7 +12,7 @@ Changes = tuple[tuple[bytes, bytes | None], ...]  # None deletes the variable.
 
 
 def _inherited() -> dict[bytes, bytes]:
-    """A script may set variables before it imports DOTS."""
+    """Reads the starting environment, since a script may set variables before it imports DOTS."""
     if system.LINUX:
         with contextlib.suppress(OSError), open("/proc/self/environ", "rb") as file:
             entries = [each.partition(b"=") for each in reversed(file.read().split(b"\0"))]
@@ -24,7 +24,7 @@ INHERITED = _inherited()
 
 
 class Edits:
-    """A name stays among the changes when it is put back, since a worker may have its old value."""
+    """Changed variables. One that is put back still counts, as a worker may have its old value."""
 
     def __init__(self, start: Environment, changes: Changes = ()) -> None:
         self._last, self._changes = start, changes

@@ -57,7 +57,7 @@ def has_console() -> bool:
 
 
 class Job:
-    """Its processes, and those that they start, die when its owner closes it or dies."""
+    """A job object, whose processes and their descendants die when its owner closes it or dies."""
 
     def __init__(self, process_handle: int) -> None:
         self._job = w.HANDLE(_checked(_kernel.CreateJobObjectW(None, None)))
@@ -75,19 +75,19 @@ class Job:
 
 
 def reopen(descriptor: int, access: int) -> int:
-    """A descriptor for the same file, with a position of its own."""
+    """Returns another descriptor for the same file, with a position of its own."""
     handle = _checked(_kernel.ReOpenFile(_handle(descriptor), w.DWORD(access), _SHARE_ALL, 0))
     return msvcrt.open_osfhandle(handle, os.O_NOINHERIT)
 
 
 def open_to_look(path: str) -> int:
-    """Of a file or a folder, for its status alone. It is in nobody's way."""
+    """Opens a file or a folder for its status alone, in a way that blocks nobody."""
     options = READ_ATTRIBUTES, _SHARE_ALL, None, _OPEN_EXISTING, _FOLDERS_TOO, None
     return msvcrt.open_osfhandle(_checked(_kernel.CreateFileW(path, *options)), os.O_NOINHERIT)
 
 
 def changed_at_ns(descriptor: int) -> int:
-    """Python's `st_ctime` is when it was made. 0 if the file system does not know."""
+    """Returns when the file last changed, or 0. Python's `st_ctime` is when it was made."""
     basics = (ctypes.c_int64 * 5)()
     _kernel.GetFileInformationByHandleEx(_handle(descriptor), 0, basics, ctypes.sizeof(basics))
     return max(0, 100 * (int(basics[3]) - _TICKS_TO_1970))
@@ -104,7 +104,7 @@ def unlock(descriptor: int) -> None:
 
 
 def allow_only_user(path: str) -> None:
-    """And the system and its administrators. What is made in a folder inherits that."""
+    """Admits only the user, the system and administrators, also to what is later made in it."""
     rules = "D:P" + "".join(f"(A;OICI;FA;;;{who})" for who in (_user(), "SY", "BA"))
     parse, parsed = _security.ConvertStringSecurityDescriptorToSecurityDescriptorW, w.LPVOID()
     _checked(parse(rules, 1, ctypes.byref(parsed), None))

@@ -41,7 +41,7 @@ _CAUSES = {
 
 
 def _nothing(*_args: object, **_options: object) -> None:
-    """For what Windows lacks, and has no need of."""
+    """Stands for what Windows lacks, and has no need of."""
 
 
 batch_policy = run_as_batch = limit_arenas = after_fork = take_signals = stop_timers = _nothing
@@ -74,7 +74,7 @@ _nudge_handlers: list[Callable[..., object]] = []
 
 
 def run_with_stack(work: Callable[[], object], size_bytes: int) -> None:
-    """The main OS thread's stack is small for good, so that one only answers nudges."""
+    """Runs the work on a new OS thread, as the main one's stack cannot grow."""
     threading.stack_size(size_bytes)
     threading.Thread(target=work, name="MainThread", daemon=True).start()
     while True:
@@ -93,14 +93,14 @@ def has_lost_parent(pid: int) -> bool:
 
 @functools.cache
 def _watch(pid: int) -> int:
-    """While this handle is open, no other process gets the id."""
+    """Opens a handle to the process. While it is open, no other process gets the id."""
     with contextlib.suppress(OSError):
         return _winapi.OpenProcess(_winapi.SYNCHRONIZE, False, pid)
     return 0
 
 
 def is_started_by(pid: int) -> bool:
-    """A virtual environment's python.exe starts the real one."""
+    """Whether that process started this one, perhaps through a virtual environment's launcher."""
     import psutil
 
     with contextlib.suppress(psutil.Error):
@@ -172,7 +172,7 @@ def on_hang_up(handler: Callable[..., object]) -> None:
 
 
 class Wakeup:
-    """Only sockets can be waited for, and ZeroMQ's descriptors are sockets."""
+    """Waits for sockets, which are all that Windows can poll, and which ZeroMQ offers."""
 
     def __init__(self) -> None:
         self._read, self._write = socket.socketpair()
@@ -216,7 +216,7 @@ DETACHED: dict[str, Any] = {
 
 
 def _start(command: list[str], **options: Any) -> subprocess.Popen[bytes]:
-    """A virtual environment's python.exe would stand between, with an id of its own."""
+    """Starts a process past a virtual environment's launcher, which has an id of its own."""
     real = vars(sys)["_base_executable"]
     if command[0] == sys.executable != real:
         given = options.get("env") or os.environ
@@ -305,7 +305,7 @@ def truncate(descriptor: int, size_bytes: int) -> None:
 
 
 def replace(source: Path, target: Path) -> None:
-    """A file that is open cannot be replaced, so this waits a little for its readers."""
+    """Replaces a file, and waits a little for its readers, since an open one cannot be."""
     for pause_s in _IN_USE_S:
         with contextlib.suppress(PermissionError):
             return os.replace(source, target)
@@ -329,12 +329,12 @@ fresh_status = status
 
 
 def expose_writes(descriptor: int) -> bool:
-    """A write through a map may leave a file's times as they are."""
+    """Always fails, since a write through a map may leave a file's times as they are."""
     return False
 
 
 def remove(path: Path) -> None:
-    """One that is open or mapped stays, for a later try."""
+    """Removes a file, unless it is open or mapped. It then stays for a later try."""
     with contextlib.suppress(FileNotFoundError, PermissionError):
         path.unlink()
 
@@ -367,7 +367,7 @@ def unlock(file: IO[bytes]) -> None:
 
 
 def sync(path: Path) -> None:
-    """NTFS journals a folder's names, and has no call to wait for that."""
+    """Syncs a file. NTFS journals a folder's names, and has no call to wait for that."""
     if not path.is_dir():
         with open(path, "r+b") as file:
             flush(file.fileno())

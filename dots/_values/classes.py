@@ -22,7 +22,7 @@ _ENUM_TABLES = frozenset({"_hashable_values_", "_unhashable_values_", "_unhashab
 
 
 def repair(cls: type, reduced: Any) -> Any:
-    """Returns None if cloudpickle sends the class by name."""
+    """Mends cloudpickle's reduction of a class. Returns None if that sends it by name."""
     if reduced is NotImplemented or len(reduced) < 6:
         return None
     make, arguments, (attributes, more), _, _, fill = reduced
@@ -46,7 +46,7 @@ def repair(cls: type, reduced: Any) -> Any:
 
 
 def _bare_members(cls: Any) -> list[tuple[str, str, Any, Any]]:
-    """Each name, with its member's own name, its value, and the int or str that it is."""
+    """Lists an enum's names, each with its member's own name, value, and bare int or str."""
     mixed = cls._member_type_
     return [
         (name, each._name_, each._value_, _as_builtin(each, mixed))
@@ -61,7 +61,7 @@ def _as_builtin(member: Any, mixed: type) -> tuple[Any, ...]:
 def _make_enum(
     make: Callable[..., Any], arguments: tuple[Any, ...], members: list[tuple[str, str, Any, Any]]
 ) -> type:
-    """Members are put in as they are, since the `__new__` that made them took other arguments."""
+    """Makes an enum and puts its members in, since their `__new__` took other arguments."""
     cls = make(*(({} if isinstance(each, dict) else each) for each in arguments))
     base = next(
         x for x in cls._member_type_.__mro__ if isinstance(x.__new__, types.BuiltinFunctionType)
@@ -83,7 +83,7 @@ def _make_enum(
 
 @contextlib.contextmanager
 def _without_hooks(bases: tuple[type, ...], metaclass: type) -> Iterator[None]:
-    """What the user's hooks did in the program travels with the class and the globals."""
+    """Suspends the user's class hooks. What they did in the program travels with the class."""
     places = [(base, "__init_subclass__") for base in bases]
     places += [(base, name) for base in metaclass.__mro__ for name in _HOOKS]
     hooks = {
@@ -106,7 +106,7 @@ def _without_hooks(bases: tuple[type, ...], metaclass: type) -> Iterator[None]:
 def _build(
     make: Callable[..., type], arguments: tuple[Any, ...], bases: tuple[type, ...], metaclass: type
 ) -> type:
-    """cloudpickle would make a known class again, and leave that in its bases' subclasses."""
+    """Makes an empty class, unless it is known: a second would stay in its bases' subclasses."""
     if make is not _make_enum and arguments[-2] in _DYNAMIC_CLASS_TRACKER_BY_ID:
         return _DYNAMIC_CLASS_TRACKER_BY_ID[arguments[-2]]  # type: ignore[no-any-return]
     with _without_hooks(bases, metaclass):
@@ -114,7 +114,7 @@ def _build(
 
 
 def _complete(cls: Any, parts: tuple[Any, ...]) -> None:
-    """A class that is sent again is the same object, and may have attributes from before."""
+    """Fills a class. One that is sent again is the same object, and loses its old attributes."""
     fill, state, members, names = parts
     for name in vars(cls).keys() - {*names, *CLASS_NOISE, *members}:
         if not (name.startswith("_") and name.endswith("_")):

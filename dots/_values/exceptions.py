@@ -26,7 +26,7 @@ def reduce(error: BaseException, *, with_links: bool) -> tuple[Any, ...]:
 
 
 def _members(error: BaseException) -> dict[str, Any]:
-    """Fields in C, or in `__slots__`. An AttributeError's object could be anything, and stays."""
+    """Returns the fields in C or `__slots__`, but not an AttributeError's arbitrary object."""
     found = {}
     for base in type(error).__mro__:
         for name, member in vars(base).items():

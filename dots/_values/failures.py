@@ -34,7 +34,7 @@ _brief.maxlevel = 3
 def note_call(
     error: BaseException, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
-    """Shows the call that failed. The ancestors that the error passes through add nothing."""
+    """Adds a note that shows the failed call. The ancestors that it passes add nothing."""
     if type(notes := getattr(error, "__notes__", [])) is list and not has_call(error):
         vars(error)["__notes__"] = [*notes, _IN_THE_CALL + show_call(function, args, kwargs)]
 
@@ -58,7 +58,7 @@ def brief(value: object) -> str:
 
 
 def _is_the_machines(error: BaseException | None) -> bool:
-    """Whether another host, or a later try, might well not raise it."""
+    """Whether another host, or a later try, might well not raise the error."""
     seen, stack = set(), [error]
     while stack:
         if (each := stack.pop()) is not None and id(each) not in seen:
@@ -99,7 +99,7 @@ def _trimmed(first: types.TracebackType) -> types.TracebackType:
 
 
 def skip_frames(error: BaseException, namespace: dict[str, Any]) -> None:
-    """Leaves out the module that called the user's code."""
+    """Drops the traceback's first frames, which are in the module that called the user's code."""
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals is namespace:
         frames = frames.tb_next
@@ -129,18 +129,18 @@ def _cut(text: str, most: int) -> str:
 
 
 def headline(text: str) -> str:
-    """The error and its call, from the end of what `describe` gives."""
+    """Takes the error and its call from the end of what `describe` gives."""
     after = re.split(r"(?m)^  .*\n", text)[-1]
     return "; ".join(after.splitlines())[:500]
 
 
 def printable(text: str) -> str:
-    """msgpack refuses lone surrogates, which file names can put into any message."""
+    """Escapes lone surrogates, which msgpack refuses and file names can put into any message."""
     return text.encode(errors="backslashreplace").decode()
 
 
 def _pack(error: BaseException, store: Store) -> Packed | None:
-    """None if only the text can travel. An exit raised in the joiner would end it silently."""
+    """Pickles an error, if it can. An exit goes only as text, or it would end the joiner."""
     if isinstance(error, Exception):
         for lossy in (False, True):  # The second try turns unpicklable parts into text.
             try:
@@ -153,7 +153,7 @@ def _pack(error: BaseException, store: Store) -> Packed | None:
 
 
 def outcome_of(error: BaseException, store: Store) -> tuple[Outcome, object]:
-    """With what keeps its blobs. Its footprint is only what the error itself shows."""
+    """Returns the outcome, with only the footprint that the error shows, and its blobs' pins."""
     text = describe(error)
     value, pins = _pack(error, store) or (None, None)
     return Outcome(Ending.RAISED, value, footprint_of(error), text), pins

@@ -25,7 +25,7 @@ copied_memmaps = False
 
 
 def reduce(value: Any, *, define: bool) -> Any:
-    """For an object with `key_fields`. None if its own pickle will do."""
+    """Reduces an object of ctypes or numba. Returns None if its own pickle will do."""
     if isinstance(value, ctypes.CDLL):
         return _c_library, (value._name, foreign.declared_functions(value))
     if isinstance(value, _C_FUNCTION) and (library := foreign.library_of(value)):
@@ -36,7 +36,7 @@ def reduce(value: Any, *, define: bool) -> Any:
 
 
 def reduce_for_any_system(value: Any, kind: type) -> Any:
-    """Paths, and the functions of `os`, by names that a worker on another system has too."""
+    """Reduces paths, and the functions of `os`, to names that any other system has too."""
     if kind is _PATH:
         return pathlib.Path, (remade.call_for(value) or value.__reduce__())[1]
     if kind in _FUNCTIONS and (home := _SYSTEMS_OWN.get(value.__module__)):
@@ -55,7 +55,7 @@ class _Imported(NamedTuple):
 
 
 def reduce_c_type(cls: Any) -> Any:
-    """Pointer and array types are made on demand, and have no name to be found by."""
+    """Reduces a pointer or array type, which is made on demand and has no name to be found by."""
     if origins.look_up(cls.__module__, cls.__qualname__) is cls:
         return None
     if issubclass(cls, ctypes._Pointer):
@@ -78,7 +78,7 @@ def _c_library(name: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
 
 
 def _reduce_compiled(value: Any, *, define: bool) -> Any:
-    """numba's own pickle would take private copies of the function's globals."""
+    """Reduces a numba function, whose own pickle would take private copies of its globals."""
     module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", None)
     if function := getattr(getattr(value, "_dispatcher", None), "py_func", None):
         module, name = function.__module__, function.__qualname__
@@ -125,7 +125,7 @@ def _bind(early: dict[Any, Any]) -> None:
 
 
 def reduce_as_it_is(value: Any, kind: type) -> Any:
-    """For objects whose pickles would give something else that merely looks alike."""
+    """Reduces objects whose own pickles would give something else that merely looks alike."""
     if kind.__name__ in ("Add", "Mul", "Pow") and kind.__module__.startswith("sympy.core"):
         return _unevaluated, (kind, value.args)
     if issubclass(kind, dict) and kind.__dictoffset__ and vars(value) is value:
@@ -134,7 +134,7 @@ def reduce_as_it_is(value: Any, kind: type) -> Any:
 
 
 def _unevaluated(kind: Any, args: tuple[Any, ...]) -> Any:
-    """SymPy would multiply a factored expression out again."""
+    """Remakes an expression without letting SymPy multiply it out."""
     return kind(*args, evaluate=False) if kind.__name__ == "Pow" else kind._from_args(args)
 
 
@@ -154,7 +154,7 @@ def _view(whole: Any, shape: Any, dtype: Any, offset: int, strides: Any, writeab
 
 
 def reduce_proxy(proxy: Any) -> Any:
-    """A pool's processes inherit the manager's password. A slot has to be given it."""
+    """Adds the manager's password, which a pool's processes inherit and a slot does not."""
     rebuild, (maker, token, serializer, options) = proxy.__reduce__()
     return rebuild, (maker, token, serializer, options | {"authkey": bytes(proxy._authkey)})
 
@@ -182,7 +182,7 @@ def _mapped(kind: type, place: tuple[Any, ...], identity: object) -> Any:
 
 
 def _read_only(kind: type, array: Any) -> Any:
-    """A write to a copy of a memmap raises, rather than vanish."""
+    """Makes a copy of a memmap read-only, so that a write to it raises and does not vanish."""
     global copied_memmaps
     copied_memmaps = True
     array = array.view(kind)
@@ -191,7 +191,7 @@ def _read_only(kind: type, array: Any) -> Any:
 
 
 def reduce_typing(value: Any) -> Any:
-    """A type alias or variable that no import would find."""
+    """Reduces a type alias or variable that no import would find."""
     kind, name = type(value), getattr(value, "__name__", "")
     if kind.__name__ == "TypeAliasType" and sys.version_info >= (3, 12):
         later: list[Any] = []
@@ -213,7 +213,7 @@ def reduce_typing(value: Any) -> Any:
 
 
 def _alias(name: str, module: str, parameters: tuple[Any, ...], later: list[Any]) -> Any:
-    """Only the statement makes one whose value is found later, as a recursive one needs."""
+    """Makes an alias by the `type` statement, whose lazy value a recursive alias needs."""
     stars = {typing.TypeVarTuple: "*", typing.ParamSpec: "**"}
     names = ", ".join(stars.get(type(each), "") + each.__name__ for each in parameters)
     namespace = {"__name__": module, "later": later}
@@ -235,7 +235,7 @@ def _variable(
 
 
 def unpatched(module: str, name: str) -> Any:
-    """A builtin whose name the program has given to something else."""
+    """Finds a builtin whose name the program has given to something else."""
     found = getattr(importlib.import_module(module), name)
     kept = [x for each in origins.users_modules() for x in vars(sys.modules[each]).values()]
     builtins = [each for each in (found, *kept) if type(each) is types.BuiltinFunctionType]

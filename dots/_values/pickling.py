@@ -70,7 +70,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         """With `define`, a script's definitions go by value, and so do the things with those ids.
 
         A writable memmap goes as its place if `shares_files`, and as a read-only copy if that is
-        False. The `individuals` go by reference to the globals that hold them.
+        False. The `individuals` go by reference to the globals they are in.
         """
         # The callback must not refer to self, or a large argument would live until a collection.
         buffers: list[memoryview] = []
@@ -205,7 +205,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return self._references.get(id(value))
 
     def _by_identity(self, value: Any, kind: type) -> Any:
-        """A bare `object()`, a context variable or a `threading.local`, whose state goes apart."""
+        """Reduces a bare `object()`, a context variable or a `threading.local`, without state."""
         own = origins.sentinel(value) or reducing.traits_of(kind).named.get(id(value))
         if kind is object:
             own = own or origins.library_sentinel(value)
@@ -221,7 +221,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return _context_variable, (value.name, default)
 
     def _library_object(self, value: Any, own: tuple[str, str]) -> Any:
-        """The receiver uses its own, as the plain call would, unless that is in another state."""
+        """Has the receiver use its own copy of a library's object, if that is in this state."""
         if self._copying or is_immutable(value) or origins.look_up(*own) is not value:
             return None
         try:
@@ -241,7 +241,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None if copy.pins else (_own_or_copy, (*own, encoded, copy.value.data))
 
     def by_name(self, value: Any) -> Any:
-        """A reduction to the value's name, or None if a name would not find it."""
+        """Reduces the value to its name. Returns None if a name would not find it."""
         module = getattr(value, "__module__", "")
         qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
         origin = origins.origin(module)
@@ -364,7 +364,7 @@ _unpacking = threading.local()
 def unpack(
     value: Value, store: Store, *, again: bool = False, individuals: Individuals | None = None
 ) -> Any:
-    """`again` says that other threads on this host may want the same blobs."""
+    """Unpickles a value. `again` says that other threads on this host may want the same blobs."""
     if individuals:
         _unpacking.individuals = individuals
         try:
@@ -379,7 +379,7 @@ def unpack(
 
 
 def unpack_inner(value: Value) -> Any:
-    """For a packed value within the one being unpacked, which has all of its blobs too."""
+    """Unpickles a packed value within the one being unpacked, which has its blobs too."""
     if not value.blobs:
         return pickle.loads(value.data)
     return unpack(value, _unpacking.store, again=True)

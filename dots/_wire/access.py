@@ -25,7 +25,7 @@ def state_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
 
 
 def find_access(chosen: str | os.PathLike[str] | None = None) -> Path:
-    """The chosen file or the one in the chosen folder, else `$DOTS_ACCESS`, else the usual one."""
+    """Finds the access file: as chosen, or else at `$DOTS_ACCESS`, or in the state folder."""
     path = Path(chosen or os.environ.get("DOTS_ACCESS") or state_folder() / FILE_NAME).absolute()
     return path / FILE_NAME if path.is_dir() else path
 

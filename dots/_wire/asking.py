@@ -22,7 +22,7 @@ def ask(access_file: Path, request: Request, kind: type[T]) -> T:
 
 
 def ask_for_json(access_file: Path, request: Request, timeout_s: float = math.inf) -> bytes:
-    """Raises Unreachable if there is no Commander, and TimeoutError if one is silent."""
+    """Returns the answer. Raises Unreachable with no Commander, or TimeoutError on silence."""
     reply = _Asker(access_file, m.Control(msgspec.json.encode(request)), timeout_s).ask()
     if reply.error:
         raise DotsError(reply.error)

@@ -58,10 +58,10 @@ _known: defaultdict[Path, _Known] = defaultdict(_Known)
 
 
 class Peer(Protocol):
-    """Whose connection it is. The OS thread in `serve` makes these calls."""
+    """The owner of a connection. The OS thread in `serve` calls these methods."""
 
     def greeting(self) -> list[Message]:
-        """The first messages on each connection. Called under the lock."""
+        """Returns the first messages of each connection. It is called under the lock."""
 
     def handle(self, batch: Sequence[Message]) -> None: ...
 
@@ -69,7 +69,7 @@ class Peer(Protocol):
         """Does timed work, connected or not. Returns the seconds until more is due."""
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
-        """Called before each new try. Raises to give up."""
+        """Hears of a failure before each new try, and raises to give up."""
 
 
 class Connection:
@@ -93,7 +93,7 @@ class Connection:
         self._lost_at = time.monotonic()
 
     def send(self, batch: Sequence[Message]) -> None:
-        """Call under the lock. With no connection the batch is dropped; the greeting covers it."""
+        """Sends, under the lock. With no connection it drops the batch; the greeting covers it."""
         if not self.connected:
             return
         socket = self._socket
@@ -115,7 +115,7 @@ class Connection:
         self.wakeup.wake()
 
     def also_wake_on(self, descriptors: list[int]) -> None:
-        """Call on the OS thread in `serve`."""
+        """Has these descriptors wake `serve` too. Call on the OS thread that runs it."""
         self._watched += descriptors
         self.wakeup.add(descriptors)
 
@@ -158,7 +158,7 @@ class Connection:
         raise failure
 
     def _try(self, address: str, access: Access) -> bool | None:
-        """Returns what the handshake gave. After a good one, it serves until it is closed."""
+        """Connects, and serves until the connection ends. Returns what `shake_hands` gave."""
         socket = self._context.socket(zmq.DEALER)
         monitor = socket.get_monitor_socket(addr=f"inproc://monitor-{self._connections}")
         self._connections += 1
@@ -227,7 +227,7 @@ class Connection:
                 ready = self.wakeup.wait(min(self._peer.tick(), longest_s))
 
     def _learn(self, message: Message, address: str) -> None:
-        """A lower epoch that lasts is no replaced Commander's, but that of a restored folder."""
+        """Notes standbys, and refuses a lower epoch unless it lasts, as after a restore."""
         known = self._known
         if type(message) is messages.Ping:
             known.addresses = message.addresses

@@ -21,7 +21,7 @@ class CannotListen(DotsError):
 
 
 class Door:
-    """A route names one connection."""
+    """The listening end of many connections, each of which is named by a route."""
 
     def __init__(self, server_secret: bytes, io_threads: int = 1) -> None:
         self._context = sockets.new_context(io_threads)
@@ -56,14 +56,14 @@ class Door:
         self._client_key = z85.decode(client_public.encode())
 
     def descriptors(self) -> list[int]:
-        """For another's poll, which is safe once `wait` has returned nothing."""
+        """Returns descriptors for another's poll, which is safe once `wait` has found nothing."""
         return [self._socket.fileno(), self._zap.fileno()]
 
     def wake_on(self, descriptor: int) -> None:
         self._poller.register(descriptor, zmq.POLLIN)
 
     def wait(self, timeout_s: float) -> list[object]:
-        """Returns what is ready."""
+        """Waits, answers requests for admission, and returns what is ready."""
         ready = [each for each, _ in self._poller.poll(max(0, int(timeout_s * 1000 + 0.999)))]
         while self._zap in ready and self._zap.poll(0):
             self._authenticate()
@@ -87,7 +87,7 @@ class Door:
                 return
 
     def send(self, route: bytes, frame: bytes) -> bool:
-        """False if the connection is gone."""
+        """Sends a frame, and returns False if the connection is gone."""
         try:
             self._socket.send(route, sockets.MORE)
             sockets.send_frame(self._socket, frame)

@@ -20,7 +20,7 @@ _REPLY_MS = 30_000  # A frozen host is noticed sooner, by its heartbeat.
 
 @contextlib.contextmanager
 def link(source: m.Source, access: Access) -> Iterator[Post]:
-    """Replies must be awaited in order. Raises Unreachable."""
+    """Connects to a worker, or raises Unreachable. Replies must be awaited in order."""
     lost, numbers = Unreachable(f"no worker answers at {source.address}"), itertools.count()
 
     def post(question: Question) -> Callable[[], m.Reply]:

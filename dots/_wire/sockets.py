@@ -26,7 +26,7 @@ _REFUSALS = (
 
 
 def new_context(io_threads: int = 1) -> zmq.Context[Socket]:
-    """Each heartbeat makes an I/O thread search the timers of all of its connections."""
+    """Makes a context. Many connections need more I/O threads, which scan all their timers."""
     context: zmq.Context[Socket] = zmq.Context(io_threads)
     if (policy := system.batch_policy()) is not None:
         # On a busy machine ZeroMQ's thread then waits its turn, and sends many messages in one go,
@@ -36,7 +36,7 @@ def new_context(io_threads: int = 1) -> zmq.Context[Socket]:
 
 
 def tune(socket: Socket) -> None:
-    """Options for both ends. ZeroMQ answers heartbeats without the GIL, if no queue is full."""
+    """Sets both ends' options. ZeroMQ answers heartbeats without the GIL, if no queue is full."""
     socket.sndhwm = socket.rcvhwm = 0
     socket.linger = 0
     socket.maxmsgsize = limits.FRAME_BYTES
@@ -45,7 +45,7 @@ def tune(socket: Socket) -> None:
 
 
 def resolve(address: str) -> list[str]:
-    """As numbers, with IPv4 first. ZeroMQ would try only one, of one family."""
+    """Returns all numeric forms of the address, IPv4 first. ZeroMQ would try only one."""
     host, _, port = address.rpartition(":")
     with contextlib.suppress(OSError, ValueError):
         found = network.getaddrinfo(host.strip("[]").encode(), None, type=network.SOCK_STREAM)
@@ -59,7 +59,7 @@ def joined(host: str, port: object) -> str:
 
 
 def dial(socket: Socket, address: str, server_public: str, access: Access) -> None:
-    """ZeroMQ's own reconnection would lose messages unseen, so a socket connects only once."""
+    """Connects once only, since ZeroMQ's own reconnection would lose messages unseen."""
     tune(socket)
     socket.reconnect_ivl = 3_600_000
     socket.ipv6 = address.startswith("[")
@@ -70,7 +70,7 @@ def dial(socket: Socket, address: str, server_public: str, access: Access) -> No
 
 
 def shake_hands(monitor: Socket, timeout_s: float, pause_s: Callable[[], float]) -> bool | None:
-    """False if the keys are refused, and None if nobody answers. A pause below 0 gives up."""
+    """Waits for the handshake: False if refused, None if unanswered or a pause is below 0."""
     deadline = time.monotonic() + timeout_s
     while time.monotonic() < deadline and (wait_s := pause_s()) >= 0:
         event = next_event(monitor) if monitor.poll(int(1000 * wait_s)) else 0
@@ -95,7 +95,7 @@ def frames(batch: Sequence[messages.Message]) -> list[bytes]:
 
 
 def send_frame(socket: Socket, frame: bytes) -> None:
-    """In parts, as ZeroMQ counts only a whole one as a sign of life. The last is never full."""
+    """Sends in parts, as only a whole part is a sign of life. The last part is never full."""
     if len(frame) >= PART_BYTES:
         view, end = memoryview(frame), len(frame) - len(frame) % PART_BYTES
         for start in range(0, end, PART_BYTES):
