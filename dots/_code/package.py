@@ -6,6 +6,7 @@ import os
 import pickle
 import sys
 import warnings
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -41,6 +42,8 @@ class Place(NamedTuple):
 
 
 class Package(NamedTuple):
+    """What a slot receives in order to run a function."""
+
     place: Place
     sources: Value  # A dict of `Source` by module name, and the `Setups` in them.
     contents: Value  # The roots, bindings and individuals, and how to check what is not sent.
@@ -52,16 +55,21 @@ class Package(NamedTuple):
 
 
 class Code(Struct):
+    """A packed function, as the forking process keeps it for as long as nothing changes."""
+
     id: bytes
     reach: Reach
     place: Place
     packed: Packed
     folder: bytes
+    program_is_there: Callable[[], bool]
     forks: int = 0
 
     def is_current(self, place: Place | None) -> bool:
-        same_place = self.place is place if place else _still_at(self.place)
-        return same_place and self.reach.watch.unchanged()
+        """Whether a fork from that place, or from the program if None, may use this package."""
+        if place is self.place or (place is None and self.program_is_there()):
+            return self.reach.watch.unchanged()
+        return False
 
 
 class Packer:
@@ -74,7 +82,7 @@ class Packer:
         self._module_names: tuple[int, list[str]] = (0, [])
 
     def code(self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool) -> Code:
-        """A thread passes on its own place; the program gives None."""
+        """Returns the roots' package. A thread passes its own place, and the program None."""
         # Live threads have their own copies of the globals, and with each, of the place.
         ids = id(place), shares_files, *map(id, roots)
         code = self._codes.get(ids)
@@ -92,7 +100,7 @@ class Packer:
         return code
 
     def set_apart(self, code: Code) -> None:
-        """Makes a blob of it, which is much less to encrypt and to copy."""
+        """Makes a blob of the package, whose name is much less to encrypt and to copy."""
         value, pins = code.packed
         if value.data:
             with contextlib.suppress(DotsError):
@@ -122,7 +130,7 @@ class Packer:
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         packed = pickler.pack(package, _INLINE_BYTES)
-        return Code(code_id, reach, place, packed, plain(place.folder))
+        return Code(code_id, reach, place, packed, plain(place.folder), _is_at(place))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
         individuals = reach.individuals
@@ -161,7 +169,7 @@ class Packer:
         return error is None
 
     def _ship(self, reached: set[str]) -> Packed:
-        """All of the user's modules that are imported or reached, since each may import others."""
+        """Packs all the user's modules that are imported or reached, as each may import more."""
         table = dict(sources.shipped)
         if not table:
             if self._module_names[0] != len(sys.modules):
@@ -205,13 +213,16 @@ def _here() -> Place:
     )
 
 
-def _still_at(place: Place) -> bool:
-    return (
-        place.path == sys.path
-        and place.arguments == sys.argv
-        and place.log_levels[""] == logging.root.level
-        and place.logs == bool(logging.root.handlers)
-        and place.notebook_cells == setups.progress()
-        and place.recursion_limit == sys.getrecursionlimit()
-        and place.folder == os.getcwd()
+def _is_at(place: Place) -> Callable[[], bool]:
+    """Makes the test of whether this process still has those surroundings."""
+    folder, path, arguments, levels, logs, _, recursion_limit, _, cells, _ = place
+    root, level, main = logging.root, levels[""], vars(sys.modules["__main__"])
+    return lambda: (
+        path == sys.path
+        and arguments == sys.argv
+        and level == root.level
+        and logs != (not root.handlers)
+        and ("In" not in main or cells == setups.progress())
+        and recursion_limit == sys.getrecursionlimit()
+        and folder == os.getcwd()
     )

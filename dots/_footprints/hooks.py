@@ -2,7 +2,6 @@
 
 import functools
 import importlib._bootstrap
-import importlib.metadata
 import importlib.util
 import linecache
 import logging
@@ -20,6 +19,7 @@ from dots._footprints.harmless import OWN_VARIABLES, is_users_file
 from dots._os.files import slashed
 
 _bootstrap = vars(importlib._bootstrap)
+_metadata_patches: list[Callable[[Any], None]] = []
 # These read a variable for their caller.
 _MESSENGERS = frozenset(
     {"os", "posixpath", "ntpath", "collections.abc", "copy", "string", __name__}
@@ -44,7 +44,7 @@ def _quiet(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
-    """Finding a module lists the project's folder, and a traceback reads its source.
+    """Keeps the search for modules, and a traceback's reading of source, out of footprints.
 
     Neither counts. A module that is loaded by its path does, and so does a file of data that
     `linecache` has `kept`.
@@ -67,14 +67,25 @@ def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
     vars(importlib.util)["_find_spec"] = _bootstrap["_find_spec"]
     SourceFileLoader.get_code = read_code  # type: ignore[method-assign, assignment]
     vars(linecache).update(updatecache=read_lines, checkcache=_quiet(linecache.checkcache))
-    listing = vars(importlib.metadata)["FastPath"]
-    listing.search = _quiet(listing.search)
+
+    def hide_listing(metadata: Any) -> None:
+        metadata.FastPath.search = _quiet(metadata.FastPath.search)
+
+    _patch_metadata(hide_listing)
+
+
+def _patch_metadata(patch: Callable[[Any], None]) -> None:
+    """Patches `importlib.metadata` once something has imported it, which takes 15 ms."""
+    if metadata := sys.modules.get("importlib.metadata"):
+        patch(metadata)
+    else:
+        _metadata_patches.append(patch)
 
 
 def watch_imports(
     importing: Callable[[str], AbstractContextManager[object]], found: Callable[[ModuleSpec], None]
 ) -> None:
-    """Each first import runs within `importing`, and so does each that goes by a computed name."""
+    """Runs each first import, and each that goes by a computed name, within `importing`."""
     find_and_load, load = _bootstrap["_find_and_load"], _bootstrap["_load_unlocked"]
 
     def by_name(name: str, *args: Any) -> Any:
@@ -83,7 +94,10 @@ def watch_imports(
 
     def by_spec(spec: ModuleSpec) -> Any:
         found(spec)
-        return load(spec)
+        module = load(spec)
+        for patch in _metadata_patches if spec.name == "importlib.metadata" else ():
+            patch(module)
+        return module
 
     for name, hook in ("_find_and_load", by_name), ("_load_unlocked", by_spec):
         # Tracebacks and warnings leave out the frames of this file.
@@ -92,21 +106,24 @@ def watch_imports(
 
 
 def watch_versions(found: Callable[[str], None]) -> None:
-    """`found` gets the folder of each package that is asked about by name."""
-    kind: Any = importlib.metadata.Distribution
-    find = kind.from_name.__func__
+    """Tells `found` the folder of each package that is asked about by name."""
 
-    @functools.wraps(find)
-    def from_name(cls: Any, name: str) -> Any:
-        package = find(cls, name)
-        found(os.path.basename(str(getattr(package, "_path", ""))))
-        return package
+    def patch(metadata: Any) -> None:
+        find = metadata.Distribution.from_name.__func__
 
-    kind.from_name = classmethod(from_name)
+        @functools.wraps(find)
+        def from_name(cls: Any, name: str) -> Any:
+            package = find(cls, name)
+            found(os.path.basename(str(getattr(package, "_path", ""))))
+            return package
+
+        metadata.Distribution.from_name = classmethod(from_name)
+
+    _patch_metadata(patch)
 
 
 def hide_logs(found: Callable[[bytes], None]) -> None:
-    """The file of a `logging` handler may be emptied, rotated or deleted."""
+    """Keeps the files of `logging` handlers out of footprints, as they may be rotated."""
     handler: Any = logging.FileHandler
     start = _quiet(handler.__init__)
 

@@ -1,4 +1,9 @@
-"""A value that travels with a fork, and the place in a slot where it belongs."""
+"""A value that travels with a fork, and the place in a slot where it belongs.
+
+If the program sets `config.SIGMA = 0.3`, the fork carries `Binding(config, "SIGMA", 0.3)`. A slot
+calls `set` before the thread runs, and `present` to read the place when it switches threads. The
+subclasses do the same for places that are not plain attributes.
+"""
 
 import contextlib
 import contextvars
@@ -49,6 +54,7 @@ class Binding:
         return other
 
     def spot(self) -> Spot:
+        """Identifies the place, so that two bindings for one place can be matched."""
         return id(self.owner), self.name
 
     def imported(self) -> bool:
@@ -74,13 +80,13 @@ class Binding:
 
     def _assign(self, value: Any) -> None:
         if isinstance(self.name, int):
-            _put(self.owner.__closure__[self.name], "cell_contents", value)
+            put_attribute(self.owner.__closure__[self.name], "cell_contents", value)
         else:
-            _put(self.owner, self.name, value)
+            put_attribute(self.owner, self.name, value)
 
 
-def _put(owner: Any, name: str, value: Any) -> None:
-    """A metaclass of the user's had its say in the program."""
+def put_attribute(owner: Any, name: str, value: Any) -> None:
+    """Sets or deletes it, past any metaclass of the user's, which had its say in the program."""
     through: Any = type if isinstance(owner, type) else type(owner)
     if value is MISSING:
         through.__delattr__(owner, name)
@@ -89,7 +95,7 @@ def _put(owner: Any, name: str, value: Any) -> None:
 
 
 class Outside(Binding):
-    """Something that no import of the user's modules would put back."""
+    """A binding for a place that no import of the user's modules would set."""
 
     __slots__ = ()
 
@@ -119,7 +125,7 @@ class Patch(Outside):
     def _assign(self, value: Any) -> None:
         owner = resolve(self.owner)
         if not isinstance(self.name, tuple):
-            _put(owner, self.name, value)
+            put_attribute(owner, self.name, value)
         elif value is MISSING:
             del owner[self.name[0]]
         else:
@@ -127,7 +133,7 @@ class Patch(Outside):
 
 
 class LibrarySetting(Outside):
-    """One of `SETTINGS`, by its name."""
+    """A binding for one of `SETTINGS`, whose title is the name."""
 
     __slots__ = ()
 
@@ -144,7 +150,7 @@ class LibrarySetting(Outside):
 
 
 class Registration(Outside):
-    """The name is a class, registered with an ABC, a `singledispatch` function or `copyreg`."""
+    """A class, here the name, that is registered with an ABC, `singledispatch` or `copyreg`."""
 
     __slots__ = ()
 
@@ -219,7 +225,7 @@ class Extras(Outside):
         usual = {name: self._usual.get(name, MISSING) for name in self.present() or ()}
         for name, each in (usual | (value or {})).items():
             if vars(self.owner).get(name, MISSING) is not each:
-                _put(self.owner, name, each)
+                put_attribute(self.owner, name, each)
 
 
 def import_owner(dotted: str) -> None:

@@ -1,12 +1,19 @@
-"""The part of the walk that finds what the program has done to the libraries that the code uses."""
+"""The part of the walk that finds what the program has done to the libraries that the code uses.
+
+A library counts by what is installed, and is not walked. But after `numpy.seterr(over="raise")` or
+`json.dumps = mine`, a slot's fresh copy would behave differently from the program's. So the walk
+looks at known settings (`settings.py`), at places that the user's source assigns to (`setups.py`),
+and at registries. What it finds there counts in the key, and travels as a binding.
+"""
 
 import abc
 import contextvars
 import copyreg
 import functools
+import re
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from dots._keys import installs, origins, overloads
@@ -38,6 +45,8 @@ class LibraryFindings(Findings):
             value = vars(module).get(name)
             if not isinstance(value, types.ModuleType):
                 self._note_use(value)
+                if callable(value) and module.__name__.partition(".")[0] not in _PER_PROCESS:
+                    self.watch.item(vars(module), name)
                 self._visit_dispatcher(value)
                 if self._setups is not None and holds_users_code(value):
                     self._visit_target(Target(module.__name__, name))
@@ -46,7 +55,7 @@ class LibraryFindings(Findings):
             self.imports.add(module.__name__)
 
     def _visit_libraries(self) -> None:
-        """May find more code, and is then called again."""
+        """Visits the state of all libraries so far. It is called again if it finds more code."""
         if self._setups is None:
             return
         named = set(self.libraries)
@@ -79,6 +88,7 @@ class LibraryFindings(Findings):
         return first
 
     def _carry(self, binding: Binding, title: str, keyed: object) -> bool:
+        """Makes the binding travel, and `keyed` count. Returns False if it cannot be sent."""
         try:
             self._more_data[title] = self._describe(title, keyed, Leniency.LOCKS)
         except Unkeyable as error:
@@ -92,7 +102,7 @@ class LibraryFindings(Findings):
             relevant = setting.always or setting.module.partition(".")[0] in used
             relevant &= not setting.names or not setting.names.isdisjoint(self.attributes)
             if relevant and self._first_look(title):
-                self.watch.answer(setting.probe or setting.read)
+                self.watch.answer(setting.read, setting.probe_now(), setting.write)
                 binding = LibrarySetting("", title, setting.read())
                 if (keyed := setting.keyed(binding.value)) is None:
                     self.bindings[binding.spot()] = binding
@@ -114,7 +124,8 @@ class LibraryFindings(Findings):
             return
         if not self._first_look((target, any_value)):
             return
-        self.watch.objects(lambda: [getattr(now := patch.present(), "__func__", now)])
+        undo = functools.partial(patch.set, value)
+        self.watch.objects(lambda: [getattr(now := patch.present(), "__func__", now)], undo)
         inner = getattr(value, "__func__", None) or getattr(value, "fget", None) or value
         as_made = value is MISSING or getattr(inner, "__name__", None) == target.name
         if not holds_users_code(value) and (as_made or not any_value):
@@ -124,14 +135,14 @@ class LibraryFindings(Findings):
             self.sure &= target.name in self.assigned  # Then the thread sets it for itself.
 
     def _visit_dispatcher(self, function: Any) -> None:
-        """A library's `singledispatch` function."""
+        """Carries what the user has registered with a library's `singledispatch` function."""
         registry = type(function) is types.FunctionType and vars(function).get("registry")
         if (
             self._setups is not None
             and isinstance(registry, Mapping)
             and self._first_look(function)
         ):
-            self.watch.objects(lambda: list(registry.values()))
+            self.watch.objects(lambda: list(registry.values()), None)
             for cls, each in list(registry.items()):
                 if holds_users_code(each):
                     self._register(function, cls, each)
@@ -139,20 +150,19 @@ class LibraryFindings(Findings):
     def _visit_registrations(self) -> None:
         if not self._classes:
             return
-        if self._first_look(abc):
-            self.watch.answer(abc.get_cache_token)
-            self.watch.size(copyreg.dispatch_table)
-        reached = {id(cls) for cls, _ in self._classes}
-        for base, cls in _virtual_subclasses(abc.get_cache_token()):
-            if id(cls) in reached or id(base) in reached:
-                self._register(base, cls, None)
-        for cls, reducer in list(copyreg.dispatch_table.items()):
-            if id(cls) in reached:
+        reached = frozenset(id(cls) for cls, _ in self._classes)
+        if not self._first_look(reached):
+            return
+        ask = functools.partial(_virtual_subclasses_among, reached)
+        for base, cls in self.watch.answer(ask, abc.get_cache_token):
+            self._register(base, cls, None)
+        for cls in [cls for cls, _ in self._classes if isinstance(cls, Hashable)]:
+            if (reducer := self.watch.item(copyreg.dispatch_table, cls)) is not MISSING:
                 self._register(copyreg, cls, reducer)
 
     def _visit_overloads(self) -> None:
         if self._first_look(overloads):
-            self.watch.size(overloads.table())
+            self.watch.answer(overloads.table().__len__)
         for each in overloads.registered():
             function, chooser = each.owner, each.value[0]
             users = holds_users_code(function)
@@ -175,7 +185,7 @@ class LibraryFindings(Findings):
                 continue
             target = origins.resolve(owner)
             carried = with_own and last == "register" and _is_dispatcher(target)
-            if carried or last in self.attributes or KNOWN_CALLS.fullmatch(function):
+            if carried or last in self.attributes or re.fullmatch(KNOWN_CALLS, function):
                 continue
             if module and origins.origin(module) is origins.Origin.USER:  # A slot repeats it.
                 self.imports.add(module)
@@ -184,18 +194,23 @@ class LibraryFindings(Findings):
                 self.doubts[f"what the program sets with {function}() does not travel"] = None
 
     def _visit_context(self, libraries: set[str]) -> None:
-        """Context variables that these libraries keep."""
+        """Carries the context variables that these libraries keep."""
         for top in sorted(libraries):
             for owner, name, variable in _context_variables(top, len(sys.modules)):
-                if self._first_look(variable):
-                    self.watch.objects(lambda variable=variable: [variable.get(MISSING)])  # type: ignore[misc]
-                    if (value := variable.get(MISSING)) is not MISSING:
-                        _carried_variables[variable] = owner, name
-                        local = Local(variable, "", value, optional=True)
-                        self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+                value = self._watch_variable(variable) if self._first_look(variable) else MISSING
+                if value is not MISSING:
+                    _carried_variables[variable] = owner, name
+                    local = Local(variable, "", value, optional=True)
+                    self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+
+    def _watch_variable(self, variable: contextvars.ContextVar[Any]) -> Any:
+        value = variable.get(MISSING)
+        undo = None if value is MISSING else functools.partial(variable.set, value)
+        self.watch.objects(lambda: [variable.get(MISSING)], undo)
+        return value
 
     def carried(self) -> bytes:
-        """What travels although it is in no key."""
+        """Encodes what travels although it is in no key."""
         settings = [x for x in self.bindings.values() if isinstance(x, LibrarySetting)]
         return plain([sorted(self.imports), [(x.name, repr(x.value)) for x in settings]])
 
@@ -220,7 +235,7 @@ def holds_users_code(value: Any, depth: int = 2) -> bool:
 
 
 def _wrapped(value: Any, kind: type) -> list[Any]:
-    """What a descriptor or wrapper holds."""
+    """Returns what a descriptor or a wrapper holds."""
     if kind is property:
         return [value.fget, value.fset]
     if kind in (staticmethod, classmethod, types.MethodType):
@@ -240,7 +255,7 @@ def _modules(top: str) -> Iterator[tuple[str, types.ModuleType]]:
 
 @functools.lru_cache(256)
 def _namespaces(top: str, _count: int) -> dict[str, Mapping[str, Any]]:
-    """A library's modules and classes, by dotted name."""
+    """Returns the namespaces of a library's modules and classes, by dotted name."""
     found: dict[str, Mapping[str, Any]] = {}
     for name, module in _modules(top) if origins.is_library(top) else ():
         found[name] = vars(module)
@@ -252,7 +267,7 @@ def _namespaces(top: str, _count: int) -> dict[str, Mapping[str, Any]]:
 
 @functools.lru_cache(1024)
 def _users_additions(top: str, names: frozenset[str], count: int) -> list[Target]:
-    """Such as a pandas accessor, which no assignment in the user's source shows."""
+    """Finds the user's code in a library where no assignment shows it, as a pandas accessor."""
     return sorted(
         Target(owner, name)
         for owner, namespace in (_namespaces(top, count).items() if names else ())
@@ -274,6 +289,11 @@ def _context_variables(top: str, _count: int) -> list[tuple[str, str, Any]]:
         for attribute, each in list(vars(module).items())
         if type(each) is contextvars.ContextVar
     ]
+
+
+def _virtual_subclasses_among(ids: frozenset[int]) -> list[tuple[type, type]]:
+    pairs = _virtual_subclasses(abc.get_cache_token())
+    return [pair for pair in pairs if not ids.isdisjoint(map(id, pair))]
 
 
 @functools.lru_cache(1)

@@ -1,7 +1,9 @@
 """What the user's source does to the modules that it imports: assignments and set-up calls.
 
 Nothing shows that a library has been patched, or when. But the source says where it may be, and
-those few places can be looked at on every fork.
+those few places can be looked at on every fork. `json.dumps = mine` makes `json.dumps` a *target*,
+whose value travels. `socket.setdefaulttimeout(3)` is a *set-up call*, which a slot repeats by
+importing the module that makes it. One in the script gets a warning.
 """
 
 import ast
@@ -14,15 +16,14 @@ from typing import Any, NamedTuple
 from dots._keys import origins, sources
 
 _PATCHERS = frozenset({"setattr", "delattr", "patch", "object", "setitem"})
-_SETS_UP = re.compile(
+_SETS_UP = (
     r"(_?set|register|unregister|add_|enable|disable|config|init|install|activate|monkey|patch)"
     r".*|use|update|append|extend|insert|add"
 )
 # A quick test, since parsing all of a large project would take seconds.
-_SUSPECT = re.compile(
-    rb"(?<![\w.])(?!self\.|cls\.)\w+(?:\.\w+)+ *(?:\[.*\] *)?(?:[-+*/|]?=[^=]|,.*=)|setattr|patch"
-    rb"|^@?\w+(?:\.\w+)*[(\[]|^@\w+\.",
-    re.M,
+_SUSPECT = (
+    rb"(?m)(?<![\w.])(?!self\.|cls\.)\w+(?:\.\w+)+ *(?:\[.*\] *)?(?:[-+*/|]?=[^=]|,.*=)"
+    rb"|setattr|patch|^@?\w+(?:\.\w+)*[(\[]|^@\w+\."
 )
 
 
@@ -56,7 +57,7 @@ def of_program() -> Setups:
 
 
 def progress() -> int:
-    """Grows whenever a notebook has more source."""
+    """Counts a notebook's cells, which grows whenever there is more source."""
     return len(_cells())
 
 
@@ -78,7 +79,7 @@ def _of_program(_modules: int, _progress: int) -> Setups:
 
 @functools.lru_cache(4096)
 def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
-    if module and not any(isinstance(x, bytes) and _SUSPECT.search(x) for x in texts):
+    if module and not any(isinstance(x, bytes) and re.search(_SUSPECT, x) for x in texts):
         return Setups()
     trees = [tree for text in texts if (tree := sources.parse(text))]
     statements = [each for tree in trees for each in _statements(tree.body, top=True)]
@@ -96,7 +97,7 @@ def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
             )
             if last in _PATCHERS:
                 targets += _patched(last, given, names)
-            elif dotted and _SETS_UP.fullmatch(last):
+            elif dotted and re.fullmatch(_SETS_UP, last):
                 with_own = not (given and all(_dotted(each, names) for each in given))
                 calls.append(SetupCall(dotted, module * top, with_own))
     unused: list[str] = []
@@ -107,7 +108,7 @@ def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
 
 
 def _statements(body: Iterable[Any], *, top: bool) -> Iterator[tuple[ast.stmt, bool]]:
-    """With each, whether importing the module runs it."""
+    """Yields all statements, each with whether importing the module runs it."""
     for node in body:
         yield node, top
         guarded = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
@@ -129,7 +130,7 @@ def _imported_names(statements: Iterable[ast.stmt]) -> dict[str, str]:
 
 
 def _dotted(node: ast.expr, names: dict[str, str]) -> str:
-    """Empty unless the expression leads from an import."""
+    """Returns the expression's full dotted name. That is empty unless it leads from an import."""
     if isinstance(node, ast.Attribute):
         return (owner := _dotted(node.value, names)) and f"{owner}.{node.attr}"
     return names.get(node.id, "") if isinstance(node, ast.Name) else ""
@@ -148,7 +149,7 @@ def _assigned(statement: ast.stmt, names: dict[str, str]) -> Iterator[Target]:
 
 
 def _calls(statement: ast.stmt) -> list[ast.expr]:
-    """Those that are made for their effect."""
+    """Returns the calls that the statement makes for their effect."""
     found = [*getattr(statement, "decorator_list", ())]
     found += [item.context_expr for item in getattr(statement, "items", ())]
     if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):

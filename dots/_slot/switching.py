@@ -34,7 +34,7 @@ class Switcher:
         self._usual = keeper.state()
         self._first = self._usual.variables  # Before any import has set some.
         self._seeded = False
-        self._shown: list[Attempt] = []
+        self._shown: list[Attempt] | None = []
 
     def serve(self, cores: int) -> None:
         """Call before the first attempt."""
@@ -49,7 +49,7 @@ class Switcher:
         attempt.chunk, self._status.call[0] = None, 0
         if running:
             attempt.call, attempt.address = running, running.address(attempt.template)
-            self._shown = []  # It has another uid.
+            self._shown = None  # It has another uid.
         return attempt.tracker.of_chunk()
 
     def start(self, attempt: Attempt) -> Loaded:
