@@ -23,7 +23,8 @@ def check(state):
 
 def _live(state, owner):
     if hasattr(owner, "call"):
-        return owner.job.threads.get(owner.uid) is owner and _live(state, owner.job)
+        listed = owner.whole or owner.job.threads.get(owner.uid) is owner
+        return listed and owner.phase is not Phase.GONE and _live(state, owner.job)
     return state.jobs.get(owner.info.id) is owner
 
 
@@ -36,7 +37,11 @@ def _check_job(state, job):
             assert claim in claim.thread.owners and _live(state, claim.thread)
             assert claim.thread.phase is not Phase.DONE
             assert owner is job or claim.thread.depth > owner.depth, "a cycle is possible"
-    for thread in job.threads.values():
+    for uid, thread in job.threads.items():
+        assert uid in [each.uid(thread.template) for each in thread.calls()]
+        if whole := thread.whole:
+            assert all(whole.owner.forks[number] is whole for number in thread.rows)
+            assert thread.slot or list(thread.owners) == [whole]
         assert thread.owners, "nobody wants a live thread"
         assert all(_live(state, claim.owner) for claim in thread.owners)
         assert thread.phase is not Phase.GONE
@@ -61,7 +66,9 @@ def _check_worker(state, worker):
         assert slot.unstarted.keys() <= slot.threads.keys()
         assert slot.threads.keys().isdisjoint(slot.dying)
         assert all(each.slot is slot and _live(state, each) for each in slot.threads.values())
-        for each in [thread.call for thread in slot.threads.values()] + list(slot.dying.values()):
+        for each in [thread.template for thread in slot.threads.values()] + list(
+            slot.dying.values()
+        ):
             for name, amount in each.resources:
                 used[name] += amount
         spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
@@ -70,7 +77,9 @@ def _check_worker(state, worker):
         for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
             if slot.job in (job, None) and placement.serves(worker, job):
                 waiting = filter(None, map(placement.front, job.queues.values()))
-                suited = [each for each in waiting if not slot.job or slot.cores == each.template.cores]
+                suited = [
+                    each for each in waiting if not slot.job or slot.cores == each.template.cores
+                ]
                 assert not any(needs.fits(worker, each) for each in suited), "a slot idles"
     total = dict(worker.info.resources)
     for name, free in worker.free.items():

@@ -19,9 +19,9 @@ DATA = Path(os.environ.get("DOTS_TEST_DATA", ROOT.parent / "shared" / "data"))
 DEADLINE_S = float(os.environ.get("DOTS_TEST_DEADLINE", 90))
 LONG = bool(os.environ.get("DOTS_TEST_LONG"))  # The conformance tests then take an hour.
 UNSEEN = "__pycache__"  # What is in such a folder is in no footprint.
-INLINE = {  # Limits for `set_limits`.
-    "on": {"PROOF_S": -1.0, "QUICK_S": 1.0},
-    "off": {"PROOF_S": 1e9},
+INLINE = {  # Limits for `set_limits`, which force inline forks and chunks on or off.
+    "on": {"PROOF_S": -1.0, "QUICK_S": 1.0, "CHUNK_S": 100.0, "FIRST_CHUNK_CALLS": 64},
+    "off": {"PROOF_S": 1e9, "CHUNK_CALLS": 1},
     "chosen": {},
 }
 LOOPBACK_ONLY = (

@@ -8,10 +8,10 @@ from concurrent.futures import Future
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from dots._api.forking import plain_parts
+from dots._calls.callees import function_name
 from dots._calls.context import exited
 from dots._calls.forking import fork_call
 from dots._calls.futures import Settling, as_future
-from dots._calls.callees import function_name
 from dots._calls.options import Choices, Options
 from dots._calls.session import CallFrame
 from dots._os.locks import new_lock

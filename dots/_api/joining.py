@@ -10,8 +10,8 @@ from dots._calls import joining
 from dots._calls.inline import forking as inline
 from dots._calls.inline.forking import join as join_inline
 from dots._calls.inline.forking import join_all
-from dots._calls.session import CallFrame
 from dots._calls.inline.stacks import InlineFrame
+from dots._calls.session import CallFrame
 from dots._frames.waits import AnyOf
 
 K = TypeVar("K")

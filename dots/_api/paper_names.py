@@ -8,8 +8,8 @@ from dots._api import checkpoints
 from dots._api.forking import Function, as_function
 from dots._api.joining import Group, cancel, join
 from dots._api.thread import Thread, fork_of
-from dots._calls.inline import forking as inline
 from dots._calls.checkpoints import scope_of
+from dots._calls.inline import forking as inline
 from dots._errors import DotsError
 from dots._keys.origins import MISSING
 from dots._program.clusters import current_parent, forking_parent

@@ -5,8 +5,8 @@ import types
 from typing import Any
 
 from dots._api.files import _shipped, _shipped_file
-from dots._calls.signatures import _apply
 from dots._calls.options import Options
+from dots._calls.signatures import _apply
 from dots._values.puts import _unpack_put
 
 _HOMES: dict[str, list[Any]] = {

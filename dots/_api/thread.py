@@ -6,8 +6,8 @@ from typing import Any, Generic, NoReturn, TypeVar
 
 from dots._calls.futures import as_future
 from dots._calls.inline.forking import AnyFrame, as_thread, is_done, is_waiting
-from dots._calls.session import CallFrame, Handle
 from dots._calls.inline.stacks import InlineFrame
+from dots._calls.session import CallFrame, Handle
 from dots._errors import ThreadMisuse
 
 T_co = TypeVar("T_co", covariant=True)

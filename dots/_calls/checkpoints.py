@@ -12,12 +12,12 @@ from dots._calls import context, projects, unjoined, waiting
 from dots._calls.callees import function_name
 from dots._calls.inline import forking as inline
 from dots._calls.keying import key_call
-from dots._calls.signatures import as_plain
-from dots._frames.frames import below
 from dots._calls.options import Options
 from dots._calls.session import Caller, LocalCall
+from dots._calls.signatures import as_plain
 from dots._code.loaded import generator_states, set_generator_states
 from dots._errors import DotsError
+from dots._frames.frames import below
 from dots._keys import bytecode
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING, OURS
@@ -283,7 +283,9 @@ def call_locally(
         bare, given = as_plain(function, args)
         keyed = key_call(parent, function_name(function, parent), bare, options, given, kwargs)
         address, reach = keyed.call.address(keyed.callee.template), keyed.callee.code.reach
-        address = address if options.checkpoint else below(parent.present_address(), address, "local")
+        address = (
+            address if options.checkpoint else below(parent.present_address(), address, "local")
+        )
         parent.session.describe(address, reach.parts, options.version)
         return Scope(parent, address, reach, local)
 

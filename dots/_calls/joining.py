@@ -9,8 +9,8 @@ from typing import Any, TypeVar, cast
 
 from dots._calls import context, unjoined
 from dots._calls.awaited import Awaited
-from dots._calls.signatures import as_given
 from dots._calls.session import Caller, CallFrame, OsWaiter
+from dots._calls.signatures import as_given
 from dots._errors import ReuseWarning
 from dots._footprints import former
 from dots._frames.waits import AllOf, AnyOf
@@ -60,7 +60,9 @@ def join_leniently(forks: Sequence[CallFrame], deadline: float | None) -> list[A
     return results
 
 
-def wait_for_all(forks: Sequence[CallFrame], deadline: float | None, *, reporting: bool = True) -> None:
+def wait_for_all(
+    forks: Sequence[CallFrame], deadline: float | None, *, reporting: bool = True
+) -> None:
     """Or for one to fail. Meanwhile the user hears of other children that fail, if `reporting`."""
     if not forks:
         return

@@ -67,7 +67,9 @@ class Keyer:
     def small_call(self, values: tuple[Any, ...], shape: tuple[str, ...] = ()) -> Call:
         dumped = marshal.dumps(values, MARSHAL_FORMAT)
         encoded = plain((shape, values)) if shape else _NO_SHAPE + dumped
-        call = self._call(encoded, self._more, pickle.dumps((values, {}), 5), xxh3_128_digest(dumped))
+        call = self._call(
+            encoded, self._more, pickle.dumps((values, {}), 5), xxh3_128_digest(dumped)
+        )
         if self._unsampled:
             self._unsampled -= 1
             call.checksums = tuple(map(zlib.crc32, map(plain, values[:NAMED])))

@@ -16,9 +16,9 @@ import msgspec
 from dots._calls.callees import callee_of, function_name
 from dots._calls.keyers import are_small
 from dots._calls.keying import key_call
-from dots._calls.signatures import as_plain
 from dots._calls.options import Options
 from dots._calls.session import Caller
+from dots._calls.signatures import as_plain
 from dots._code.package import Packer
 from dots._footprints import facts
 from dots._footprints.states import Kind
@@ -109,9 +109,7 @@ class _Reader:
         args, kwargs, *outline = unpack(m.Value(listed.arguments), store, individuals=individuals)
         if outline:
             recipe, roots = outline
-            now = callee_of(
-                self._parent, (self._function, *roots), self._options, self._name
-            )
+            now = callee_of(self._parent, (self._function, *roots), self._options, self._name)
             named = dict(list(kwargs.items())[held:]) if now.template.recipe == recipe else None
         elif not (kwargs or held) and len(args) == callee.count and are_small(args):
             same_key = callee.keyer.small_call(args).key == listed.key

@@ -85,5 +85,3 @@ def _in_order(
         else:
             return ()
     return args if used == len(kwargs) and "__signature__" not in vars(function) else ()
-
-

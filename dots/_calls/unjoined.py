@@ -104,7 +104,10 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         keyed = key_call(parent, name, function, options, args, kwargs)
         now, before = keyed.callee.template.recipe, template.recipe
         if now[:16] != before[:16] or now[16:32] == before[16:32]:
-            key, frame = keyed.call.key, fork_call(parent, function, options, args, kwargs, name=name)
+            key, frame = (
+                keyed.call.key,
+                fork_call(parent, function, options, args, kwargs, name=name),
+            )
     if frame is None:
         variables = parent.variables()
         variant = xxh3_64_digest(template.code_id + msgspec.msgpack.encode(variables))

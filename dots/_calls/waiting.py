@@ -62,7 +62,7 @@ def fork(
         each.observed = True
         return inputs.get(each) or inputs.setdefault(each, Gap(len(inputs)))
 
-    if not kwargs and all([type(x) in ATOMS or isinstance(x, Handle) for x in args]):
+    if not kwargs and all(issubclass(each, Handle) for each in set(map(type, args)) - ATOMS):
         args = tuple([x if type(x) in ATOMS else stand_in(x._fork) for x in args])
     elif (given := substitute(before := (args, kwargs), stand_in)) is before and misuse:
         raise misuse

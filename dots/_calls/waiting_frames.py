@@ -201,7 +201,9 @@ class Waiters:
     def offer(self, frame: WaitingFrame) -> bool:
         """Returns whether the frame waits for others that the same news makes ready."""
         template, session = frame.given, frame.parent.session
-        fits = frame.direct and template.chunkable and template.recordable and not session.job.verify
+        fits = (
+            frame.direct and template.chunkable and template.recordable and not session.job.verify
+        )
         if not (fits and session.client.slack.is_quick(template.function)):
             return False
         if not self._ready:
@@ -216,7 +218,7 @@ class Waiters:
         """Frames leave the queue last, so that Ctrl-C in a notebook strands none."""
         if not (ready := self._ready):
             return
-        first, heads = ready[0], []
+        first, heads = ready[0], list[WaitingFrame]()
         client = first.parent.session.client
         client.deferred.append(self._link)
         for each in ready:
@@ -257,9 +259,15 @@ class Waiters:
                     size_bytes += len(data)
                 else:
                     break
-            if len(inputs) == len(frame.inputs) and size_bytes <= _LINKED_BYTES and not gapped.blobs:
+            if (
+                len(inputs) == len(frame.inputs)
+                and size_bytes <= _LINKED_BYTES
+                and not gapped.blobs
+            ):
                 key = self._prefix + frame.number.to_bytes(8)
-                calls[frame] = m.Call(frame.number, key, gapped.data, b"", b"", (*inputs,), (), former)
+                calls[frame] = m.Call(
+                    frame.number, key, gapped.data, b"", b"", (*inputs,), (), former
+                )
                 queue += [x for x in frame.dependents if not x.is_leaving and _are_alike(first, x)]
         return calls
 
@@ -271,6 +279,11 @@ def _are_alike(first: WaitingFrame, other: WaitingFrame) -> bool:
 
 def _plain_result(frame: CallFrame) -> bytes | None:
     outcome = frame.outcome
-    if outcome is None or outcome.ending or outcome.footprint.marked or not (value := outcome.value):
+    if (
+        outcome is None
+        or outcome.ending
+        or outcome.footprint.marked
+        or not (value := outcome.value)
+    ):
         return None
     return value.data if not value.blobs and gaps.is_plain(value.data) else None

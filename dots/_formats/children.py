@@ -16,8 +16,8 @@ def read(saved: bytes) -> tuple[Template, Call] | None:
     values = msgspec.msgpack.decode(saved)
     if type(values[0]) is not bytes:
         return None
-    old = {"recipe": b"", "number": 0} | dict(zip(_FIELDS, values, strict=False))
-    old |= {"name": b"", "variables": ()}
+    old = dict(zip(_FIELDS, values, strict=True))
+    old |= {"number": 0, "name": b"", "variables": ()}
     old["arguments"], old["blobs"] = old["arguments"]
 
     def fields(kind: type[msgspec.Struct]) -> list[object]:

@@ -31,4 +31,6 @@ class RunningChunk:
             seconds = min(seconds, sum([each.seconds for each in self.results]))
         complete = not (self._waiting or self.running)
         results = m.Results(template.function, *rest)
-        return m.Split(self._assignment.attempt, results, seconds, self.found, self.running, complete)
+        return m.Split(
+            self._assignment.attempt, results, seconds, self.found, self.running, complete
+        )

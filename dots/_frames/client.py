@@ -159,7 +159,9 @@ class Client:
                 if frame.call is not None:
                     drops.setdefault(frame.parent.attempt, []).append(frame.number)
                 text = f"{frame.function} was cancelled"
-                self._finish([frame.number], m.Outcome(m.Ending.CANCELLED, None, m.PER_CONTEXT, text))
+                self._finish(
+                    [frame.number], m.Outcome(m.Ending.CANCELLED, None, m.PER_CONTEXT, text)
+                )
         if drops:
             self.send([m.Drop(*each) for each in drops.items()])
 
@@ -253,7 +255,11 @@ class Client:
                 frame.take_back(alone=alone)
 
     def _finish(
-        self, numbers: list[int], outcome: m.Outcome, pins: object = None, values: Sequence[bytes] = ()
+        self,
+        numbers: list[int],
+        outcome: m.Outcome,
+        pins: object = None,
+        values: Sequence[bytes] = (),
     ) -> None:
         frames, take = [], self._pending.pop
         ending, _, footprint, text, replayed, slack_s = astuple(outcome)

@@ -22,10 +22,10 @@ from dots._os.own_worker import OwnWorker, default_slots
 from dots._program import main, script, terminal
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._slot.cards import count_cards
 from dots._values import failures
 from dots._wire.access import read_access, state_folder
 from dots._wire.connection import Connection, Unreachable, WrongKey
-from dots._slot.cards import count_cards
 
 _FIRST_CONTACT_S = 2.0
 _FOLDER_BUSY_S = 10.0

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from dots._calls import context
-from dots._calls.waiting import substitute
 from dots._calls.inline.forking import join_one
 from dots._calls.joining import join_children
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Provenance, Session
+from dots._calls.waiting import substitute
 from dots._frames.client import Client
 from dots._os.locks import new_lock
 from dots._program import script

@@ -39,7 +39,11 @@ def trace_check(attempt: Attempt, loaded: Loaded) -> Callable[[], bool]:
     changes_process = reach.seeds or reach.assigned or reach.unpatched
     if changes_process or not attempt.template.chunkable or tracker.is_blind():
         return bool
-    started_in, is_blank, unchanged = attempt.inliner.started_in, tracker.is_blank, reach.watch.unchanged
+    started_in, is_blank, unchanged = (
+        attempt.inliner.started_in,
+        tracker.is_blank,
+        reach.watch.unchanged,
+    )
 
     def left_no_trace() -> bool:
         if attempt.only_computes and is_blank() and keeper.is_in(started_in) and unchanged():
@@ -139,7 +143,10 @@ class _Links:
     def _is_recorded(self, call: m.Call) -> bool:
         if self._has_missed and call.arguments_hash not in self._worth_asking:
             return False
-        attempt, former = self._attempt, call.former.key if call.former and call.former.sure else b""
+        attempt, former = (
+            self._attempt,
+            call.former.key if call.former and call.former.sure else b"",
+        )
         reply = attempt.session.ask(lambda n: m.LookUp(n, attempt.attempt, call.key, former))
         self.known |= _decode_pickles(reply.chunk)
         self._has_missed = not reply.yes

@@ -182,7 +182,10 @@ class Execution:
             footprint = recorded.footprint
             found, imports = facts.decode(footprint.facts), footprint.imports
             if ignored:  # The option may be new.
-                found, imports = facts.without_variables(found + facts.decode(*imports), ignored), ()
+                found, imports = (
+                    facts.without_variables(found + facts.decode(*imports), ignored),
+                    (),
+                )
             changed, renewed = facts.check(found, folder, environment, ignored)
             if imports and not changed:
                 changed, _ = facts.check(facts.decode(*imports), folder, environment)

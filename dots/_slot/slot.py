@@ -20,29 +20,29 @@ from typing import Any
 from dots._blobs.store import Home
 from dots._calls import context
 from dots._calls.inline import forking as inline
-from dots._calls.session import Caller, OsWaiter, Session
+from dots._calls.inline.heartbeat import Heartbeat
 from dots._calls.inline.sites import Sites
+from dots._calls.session import Caller, OsWaiter, Session
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._footprints.events import MUTED
 from dots._frames.turns import Turns
 from dots._os import recursion, system
 from dots._protocol import messages as m
-from dots._values.failures import printable
-from dots._values.pickling import script_module
-from dots._wire.connection import Connection, Unreachable
 from dots._slot import leftovers
 from dots._slot.attempt import Attempt, Equipment
 from dots._slot.cards import Cards
-from dots._slot.process_state import ProcessKeeper
-from dots._calls.inline.heartbeat import Heartbeat
 from dots._slot.execution import Execution
 from dots._slot.inlining import Inlining
 from dots._slot.outlet import Outlet
 from dots._slot.output import Capture, write_natively
+from dots._slot.process_state import ProcessKeeper
 from dots._slot.status import BEATS, BLOCKED, READY, SlotStatus
 from dots._slot.switching import Switcher
 from dots._slot.tracking import Tracking
+from dots._values.failures import printable
+from dots._values.pickling import script_module
+from dots._wire.connection import Connection, Unreachable
 
 _STACK_BYTES = 16 * 2**20
 
@@ -300,7 +300,9 @@ class Slot(Session):
                 with self.lock:
                     attempt = self._end(attempt, outcome, execution.report, inbox)
 
-    def _end(self, attempt: Attempt, outcome: m.Outcome, report: dict[str, Any], inbox: Inbox) -> Attempt | None:
+    def _end(
+        self, attempt: Attempt, outcome: m.Outcome, report: dict[str, Any], inbox: Inbox
+    ) -> Attempt | None:
         """Returns the next for this OS thread."""
         if attempt.sharings:
             self._switcher.check_sharings(attempt)

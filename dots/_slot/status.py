@@ -51,7 +51,9 @@ class SlotStatus:
     def set_frame(self, attempt: int, function: str, arguments_hash: bytes) -> None:
         """With no hash, the attempt runs its own code."""
         checksum = zlib.crc32(function.encode())
-        _FRAME.pack_into(self._memory, _FRAME_AT, attempt if arguments_hash else 0, arguments_hash, checksum)
+        _FRAME.pack_into(
+            self._memory, _FRAME_AT, attempt if arguments_hash else 0, arguments_hash, checksum
+        )
 
     def frame_of(self, attempt: int) -> Suspect | None:
         whose, arguments_hash, checksum = _FRAME.unpack_from(self._memory, _FRAME_AT)

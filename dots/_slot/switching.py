@@ -11,8 +11,8 @@ from dots._os.variables import Environment, changed, shown
 from dots._protocol import messages as m
 from dots._slot import pools
 from dots._slot.attempt import Attempt
-from dots._slot.process_state import ProcessKeeper, ProcessState
 from dots._slot.output import Capture
+from dots._slot.process_state import ProcessKeeper, ProcessState
 from dots._slot.sharing import Sharing
 from dots._slot.status import NEED, SlotStatus
 

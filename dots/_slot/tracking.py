@@ -278,7 +278,9 @@ class Tracker:
         self, own: list[facts.Fact], imports: list[facts.Fact]
     ) -> list[facts.Fact]:
         folder, template = self._watcher.folder, self._template
-        counted = [x for x in imports if not is_ignored(x, facts.path_of(x, folder), template.ignored)]
+        counted = [
+            x for x in imports if not is_ignored(x, facts.path_of(x, folder), template.ignored)
+        ]
         return facts.without_variables(own + counted, template.ignored_variables)
 
     def _look(self, *, ending: bool) -> None:

@@ -16,10 +16,10 @@ from dots._errors import DotsError
 from dots._os import allowance, preload, processes, system
 from dots._os.scratch import Scratch
 from dots._protocol import messages as m
-from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
 from dots._slot import status
-from dots._worker import shortage
 from dots._slot.cards import count_cards
+from dots._wire.connection import PYTHON, Connection, Unreachable, WrongKey
+from dots._worker import shortage
 from dots._worker.holder import Holder
 from dots._worker.process import SlotProcess
 from dots._worker.programs import Programs
@@ -145,7 +145,9 @@ class Supervisor:
             if found := shortage.victim(self._slots.values(), self._memory_bytes):
                 slot, slot.peak_bytes = found
                 slot.kill()
-        news = [message for slot in self._slots.values() if (message := slot.stuck())]
+        news: list[m.Message] = [
+            message for slot in self._slots.values() if (message := slot.stuck())
+        ]
         if news := [*news, *self._programs.poll(connected=self._connection.connected)]:
             with self._connection.lock:
                 self._connection.send(news)

@@ -40,6 +40,9 @@ class Program(Peer):
     def block(self, waiter):
         pass
 
+    def tick(self):
+        self.client.flush()
+
     def can_step(self):
         return not self.main.asleep
 
@@ -65,7 +68,10 @@ class Supervisor(Peer):
         self.draining = False
 
     def greeting(self):
-        running = tuple((s.id, s.running[-1].call.uid if s.running else None) for s in self.slots)
+        running = tuple(
+            (s.id, s.running[-1].call.uid(s.running[-1].template) if s.running else None)
+            for s in self.slots
+        )
         unreported, self.unreported = self.unreported, []
         return [
             m.WorkerHello(self.info, self.processes, running),
@@ -91,9 +97,10 @@ class Supervisor(Peer):
 
     def bury(self, slot, blame):
         self.slots.remove(slot)
+        self.world.is_calm = False  # Even without faults, a cancel may have to be forced.
         self.world.kill(slot)
         blamed = slot.running[-1].attempt if blame and slot.running else 0
-        report = m.SlotExited(slot.id, blamed, "")
+        report = m.SlotExited(slot.id, blamed, "", call=slot.running_call())
         self.send([report]) if self.link else self.unreported.append(report)
 
     def can_step(self):
@@ -116,7 +123,7 @@ class Slot(Peer):
         self._clashes = world.chance(0.3)  # Some of its threads need different globals.
 
     def greeting(self):
-        return self.turns.greeting()
+        return self.turns.greeting(self.world.now)
 
     def receive(self, message):
         if type(message) is m.Dismissed and self in self.supervisor.slots:
@@ -141,7 +148,7 @@ class Slot(Peer):
         attempt = self.world.random.choice([x for x in self.live if not (x.asleep or x.stubborn)])
         assert attempt in self.running, "a thread ran out of turn"
         if self.world.faulty and self.world.chance(0.002):  # Another has changed its globals.
-            self.turns.give_back([attempt])
+            self.turns.give_back([attempt], self.world.now)
         try:
             next(attempt.steps)
         except StopIteration as end:
@@ -158,12 +165,23 @@ class Slot(Peer):
             assert self.running == [attempt], "a thread started beside another"
             self.live.append(attempt)
             self._bound = attempt
-            if attempt.call.timeout_s:
+            if attempt.template.timeout_s:
                 self.client.send([m.Timing(attempt.attempt)])
 
-    def admit(self, assignment):
+    def running_call(self):
+        """The number of the call that its chunk is at, or 0."""
+        chunk = self.running[0].chunk if self.running else None
+        return chunk.running.number if chunk and chunk.running else 0
+
+    def admit(self, assignment, chunk):
         assert self.turns.job is not None
-        return Attempt(self, assignment)
+        return Attempt(self, assignment, chunk)
+
+    def close_chunk(self, attempt, running):
+        attempt.chunk = None
+        if running:
+            attempt.become(running)
+        return m.NOTHING if attempt.template.recordable else m.PER_CONTEXT
 
     def pause(self, attempt):
         pass

@@ -7,7 +7,7 @@ from dots._frames.client import Client
 from dots._frames.frames import Parent
 from dots._frames.turns import Turns
 from dots._frames.waits import AllOf
-from dots_commander.scheduler import membership, threads
+from dots_commander.scheduler import chunks, membership, threads
 from matrices import matrix
 from simulation.world import simulate
 
@@ -21,7 +21,7 @@ def test_every_job_ends_with_the_right_answer_through_any_faults(first):
 BUGS = {
     "records a marked result": (threads, "done", " and not outcome.footprint.marked", ""),
     "answers early": (threads, "finish", "state.send_committed(", "state.send("),
-    "keeps claims": (threads, "requeue", "    lapse(state, thread)\n", ""),
+    "keeps claims": (threads, "requeue", "    claims.lapse(state, thread)\n", ""),
     "trusts a stale attempt": (
         membership, "resume", "attempt < thread.attempt\n        or (this_epoch", "(False",
     ),
@@ -33,6 +33,10 @@ BUGS = {
     "starts beside another": (Turns, "advance", " and not self.running:", ":"),
     "resumes on other globals": (Turns, "_must_wait", "if name is not None:", "if False:"),
     "joins early": (AllOf, "_arrive", "not self._remaining or frame.outcome.ending", "True"),
+    "loses the rest of a chunk": (chunks, "split", "threads.requeue_rows(state, chunk, lost=False)", ""),
+    "runs a split call again": (chunks, "split", "(running := message.running) and", "(running := message.running) and 0 and"),
+    "forgets who shares a row": (threads, "requeue_rows", "for claim in live:", "for claim in ():"),
+    "loses the rest after a crash": (chunks, "culprit", "threads.requeue_rows(state, chunk, lost=True)", ""),
     "never stops": (Parent, "check", "self.cancelled or self.ended", "False"),
 }  # fmt: skip
 

@@ -1,6 +1,7 @@
 """What the workload's threads do, on the real frames. At a `yield`, an OS thread may pause."""
 
 import msgspec
+from msgspec.structs import replace
 
 from dots._blobs.folder import blob_id
 from dots._errors import Stop
@@ -8,11 +9,19 @@ from dots._frames.client import Request, Topic
 from dots._frames.frames import Frame, Parent, Waiter
 from dots._frames.waits import AllOf, AnyOf
 from dots._protocol import messages as m
-from simulation.workload import MEMBER
+from simulation.workload import MEMBER, call, template
 
 
 class Failed(Exception):
     pass
+
+
+class Linked(Frame, kw_only=True):
+    keyed: m.Call
+
+    def take_back(self, *, alone):
+        self.call = self.keyed
+        self.parent.client.submit(self)
 
 
 class Thread(Parent):
@@ -44,20 +53,41 @@ class Thread(Parent):
         if (found := arm(waiter)) or waiter.opened:
             self.asleep = False
             return found
+        self.client.flush()
         self.peer.block(waiter)
         yield
         self.check()
 
-    def fork(self, call):
-        self.client.fork(frame := Frame(self, call, None, 1))
+    def fork(self, template, call, *, soon=False):
+        self.client.hold(frame := Frame(self, template, call, None, 1))
+        if not template.recordable:
+            self.name_unrecorded(frame, self.address)
+        self.client.submit(frame, soon=soon)
         return frame
 
-    def join(self, nodes, *, race):
+    def fork_node(self, n, *, soon=False):
+        return self.fork(self.world.workload.template(n), call(n, self.world.new_id()), soon=soon)
+
+    def link(self, nodes):
+        """Returns the frames of those nodes that can go in one linked chunk, by their places."""
+        workload, frames = self.world.workload, {}
+        for place, n in enumerate(nodes):
+            if (its := workload.template(n)).chunkable and its.recordable:
+                keyed = call(n, self.world.new_id())
+                self.client.hold(frame := Linked(self, its, None, keyed=keyed))
+                linked = replace(keyed, number=frame.number, key=self.world.new_id(), inputs=(b"",))
+                frames[place], frame.call = frame, linked
+        if calls := [each.call for each in frames.values()]:
+            self.client.send([m.Fork(self.attempt, frame.template, calls)])
+        return frames
+
+    def join(self, nodes, *, race, links=False):
         """It forks again what a fault has ended, as a careful program would."""
-        group, values = AnyOf(), []
-        for n in nodes:
-            group.add(self.fork(self.world.workload.call(n)), n)
-            yield
+        group, values, linked = AnyOf(), [], self.link(nodes) if links else {}
+        for place, n in enumerate(nodes):
+            group.add(linked.get(place) or self.fork_node(n, soon=self.world.chance(0.8)), n)
+            if self.world.chance(0.3):
+                yield
         if not race:
             frames = list(group.members)
             yield from self.wait(lambda waiter: AllOf(frames, waiter) and None)
@@ -73,9 +103,12 @@ class Thread(Parent):
                         m.Ending.REFUSED,
                         m.Ending.STRANDED,
                     )
-                    group.add(self.fork(self.world.workload.call(n)), n)
+                    group.add(self.fork_node(n), n)
                 else:
                     values.append((yield from self.read(frame, n)))
+        if race and self.world.chance(0.5):
+            self.client.cancel(list(group.members)[::2])
+            yield
         return values
 
     def read(self, frame, n):
@@ -91,18 +124,49 @@ class Thread(Parent):
 
 
 class Attempt(Thread):
-    def __init__(self, peer, assignment):
-        super().__init__(peer, assignment.attempt, assignment.call.address())
-        self.call, self.n = assignment.call, assignment.call.arguments.data[0]
-        self.node = None if self.n == MEMBER else self.world.workload.nodes[self.n]
+    def __init__(self, peer, assignment, chunk):
+        self.template, self.chunk, self.is_late = assignment.template, chunk, False
+        super().__init__(peer, assignment.attempt, assignment.calls[0].address(self.template))
+        self.become(assignment.calls[0])
+        self.was_chunk = chunk is not None
         self.recorded, self.steps = assignment.recorded, self._run()
 
+    def become(self, call):
+        self.call, self.n, self.address = call, call.arguments[0], call.address(self.template)
+        self.node = None if self.n == MEMBER else self.world.workload.nodes[self.n]
+
+    def _run_chunk(self, chunk):
+        """Returns whether a call is left to end as a thread."""
+        while not self.is_late and (call := chunk.take()):
+            n = call.arguments[0]
+            if call.inputs:
+                call = replace(call, key=bytes([n]) * 16, inputs=())
+                if call.key in self.world.disk.results or self.world.chance(0.1):
+                    chunk.found.append(call)
+                    continue
+            chunk.running = call
+            self.world.starts(call)
+            yield
+            if not (chunk.is_open and self.world.workload.nodes[n].only_computes()):
+                self.peer.turns.split(self, self.world.now)
+                return True
+            value = m.Value(bytes([self.world.workload.value(n), not self.template.recordable]))
+            chunk.results.append(call.result(value, 0.0))
+            chunk.running = None
+            yield
+        return False
+
     def _run(self):
+        if self.chunk and not (yield from self._run_chunk(self.chunk)):
+            return m.Outcome(m.Ending.MISSED)
         if (recorded := self.recorded) and self.world.chance(0.7):  # Its facts hold.
             return m.Outcome(m.Ending.RETURNED, recorded.value, recorded.footprint, replayed=True)
         if self.world.faulty and self.world.chance(0.03):  # Its arguments' holder is lost.
             return m.Outcome(m.Ending.STRANDED, footprint=m.PER_CONTEXT)
+        if not self.was_chunk:
+            self.world.starts(self.call)
         try:
+            self.check()
             value = yield from (self._compute() if self.node else self._exchange())
         except Stop:
             return m.Outcome(m.Ending.CANCELLED)
@@ -112,7 +176,7 @@ class Attempt(Thread):
                 m.Ending.RAISED if flaky else m.Ending.REFUSED, footprint=m.PER_CONTEXT
             )
         facts = b"facts" * bool(self.node and self.node.reads)
-        footprint = m.Footprint(self.marked or not self.call.shared, facts)
+        footprint = m.Footprint(self.marked or not self.template.recordable, facts)
         return m.Outcome(m.Ending.RETURNED, value, footprint)
 
     def _compute(self):
@@ -123,7 +187,7 @@ class Attempt(Thread):
             yield from self._count()
         if node.gang:
             yield from self._fork_gang()
-        values = yield from self.join(node.children, race=node.races)
+        values = yield from self.join(node.children, race=node.races, links=node.links)
         if node.flaky and world.faulty and world.chance(0.4):
             self.stubborn = world.chance(0.2)  # It hangs until its time-out.
             yield
@@ -160,7 +224,11 @@ class Attempt(Thread):
 
     def _fork_gang(self):
         gang = self.world.new_id()
-        for frame in [self.fork(self.world.workload.member(gang, rank)) for rank in range(2)]:
+        members = [
+            call(MEMBER, self.world.new_id(), gang_rank=m.GangRank(gang, rank, 2))
+            for rank in range(2)
+        ]
+        for frame in [self.fork(template(recordable=False), each) for each in members]:
             yield from self.wait(lambda waiter, frame=frame: AllOf([frame], waiter) and None)
             self.observe(frame)
 

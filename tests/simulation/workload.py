@@ -20,18 +20,28 @@ class Node:
     gang: bool  # It also forks a gang of two.
     reads: bool  # Its result has facts, which a slot must check.
     wide: bool  # It needs two cores.
+    links: bool  # It forks its children as linked calls, where it can.
+
+    def only_computes(self):
+        traces = self.children, self.steps, self.large, self.talks, self.gang, self.reads
+        return not any(traces)
 
 
 class Workload:
     def __init__(self, random):
-        count = random.randint(3, 9)
-        self.nodes = []
+        count = random.randint(3, 12)
+        self.nodes, self._templates, leaves = [], {}, random.randrange(count - 1)
         for n in range(count):
-            children = tuple(random.choices(range(n), k=random.randint(0, 3))) if n else ()
-            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2, 0.1
+            children = tuple(random.choices(range(n), k=random.randint(0, 3))) if n > leaves else ()
+            if n > leaves > 0:
+                children += tuple(random.choices(range(leaves), k=random.choice([0, 0, 5])))
+            shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2, 0.1, 0.3
             traits = [random.random() < each for each in shares]
-            self.nodes.append(Node(children, random.choice([0, 0, 1, 3]), *traits))
-        self.roots = (count - 1, *random.choices(range(count), k=random.randint(0, 3)))
+            steps = random.choice([0, 0, 1, 3])
+            if n < leaves and random.random() < 0.7:
+                traits[1:], steps = [False] * len(traits[1:]), 0
+            self.nodes.append(Node(children, steps, *traits))
+        self.roots = (count - 1, *random.choices(range(count), k=random.choice([0, 1, 3, 8])))
         self._values = []
         for n, node in enumerate(self.nodes):
             self._values.append(self.combine(n, [self._values[each] for each in node.children]))
@@ -43,24 +53,24 @@ class Workload:
         node = self.nodes[n]
         return (n + 7 * node.steps + (0 if node.races else 31 * sum(children))) % 251
 
-    def call(self, n):
+    def template(self, n):
+        """Nodes with equal options have one template, so that their calls can share a chunk."""
         node = self.nodes[n]
-        return _call(
-            n,
-            shared=node.shared,
-            retries=10**6 if node.flaky else 0,
-            timeout_s=60.0 if node.flaky else None,
-            resources=(("gpu", 1.0),) if node.gpu else (),
-            cores=1 + node.wide,
-        )
-
-    def member(self, gang, rank):
-        return _call(MEMBER, shared=False, gang_rank=m.GangRank(gang, rank, 2))
+        options = {
+            "recordable": node.shared,
+            "chunkable": not (node.flaky or node.gpu or node.wide),
+            "retries": 10**6 if node.flaky else 0,
+            "timeout_s": 60.0 if node.flaky else None,
+            "resources": (("gpu", 1.0),) if node.gpu else (),
+            "cores": 1 + node.wide,
+        }
+        return self._templates.setdefault(repr(options), template(**options))
 
 
-def _call(n, **options):
-    key, arguments = bytes([n]) * 16, m.Value(bytes([n]))
-    return m.Call(
-        uid=key, key=key, scope=key, function=f"f{n % 3}", code_id=key, code=m.Value(b""),
-        arguments=arguments, **options,
-    )  # fmt: skip
+def template(**options):
+    return m.Template(f"f{options.get('cores', 0)}", b"", bytes(16), m.Value(b""), **options)
+
+
+def call(n, token, **more):
+    """The token tells one fork from all others."""
+    return m.Call(0, bytes([n]) * 16, bytes([n]) + token, **more)

@@ -5,6 +5,7 @@ import tempfile
 from collections import deque
 from pathlib import Path
 from random import Random
+from unittest import mock
 
 from dots._blobs.folder import blob_id
 from dots._protocol import limits
@@ -36,11 +37,16 @@ class World:
         self.random = Random(seed)
         self.workload = Workload(self.random)
         self.step_s = self.random.choice([0.0001, 0.0001, 0.01])  # Quick threads are prefetched.
-        self.now, self.faulty = 0.0, True
+        self.is_calm = self.chance(0.15)  # Nothing fails in it, so no call may start twice.
+        self.now, self.faulty, self.started = 0.0, not self.is_calm, set()
         self.lost_blobs, self.ended_jobs = set(), set()
         self.errands = []  # The disk's work, also of Commanders that have been replaced.
         self.disk = Disk(folder, self.check_write)
         self.attempts, self.members, self.exchanges = {}, {}, {}
+        self.linked = set()  # Attempts.
+        # Keys that two threads may have at once: forks that have parted, linked calls, and calls of
+        # a chunk that was given up but still brings its results.
+        self.twice = set()
         self.links = []
         self._ids = itertools.count(1)
         widest = 1 + any(each.wide for each in self.workload.nodes)
@@ -85,7 +91,14 @@ class World:
     def fault(self):
         peer, kind = self.random.choice(self.peers), self.random.random()
         host = getattr(peer, "supervisor", peer)
-        if kind < 0.15:
+        in_chunks = [x for x in self.peers if isinstance(x, Slot) and x.running_call()]
+        if in_chunks and self.chance(0.7):
+            peer, kind = in_chunks[0], self.random.choice([kind, 0.9])
+            host = peer.supervisor
+        if isinstance(peer, Slot) and (number := peer.running_call()) and self.chance(0.5):
+            peer.running[0].is_late, peer.frozen = True, (self.now, self.now + 2)  # By the GIL.
+            host.send([m.Stuck(peer.id, peer.running[0].attempt, number)])
+        elif kind < 0.15:
             self.restart(wakes=self.chance(0.3))
         elif kind < 0.28:
             self.disconnect(peer)
@@ -106,7 +119,8 @@ class World:
         elif kind < 0.6:
             batches = peer.link.inward if peer.link else ()
             if batches and all(
-                isinstance(each, m.Fork | m.Done | m.Save | m.Drop) for each in batches[-1]
+                isinstance(each, m.Fork | m.Done | m.Save | m.Drop | m.Split)
+                for each in batches[-1]
             ):
                 batches.append(batches[-1])
         elif isinstance(peer, Slot):
@@ -205,6 +219,7 @@ class World:
                     self.routes[peer] = link
                 link.greeted = True
                 if self.routes.get(peer) is link:
+                    self.note_late_results(peer, batch)
                     self.core.receive(peer, batch)
         for link in [link for link in self.losses if not link.inward and roll() < 0.3]:
             if self.routes.get(link.peer.id) is link:
@@ -214,6 +229,12 @@ class World:
                     if older in self.losses:
                         older.inward.clear()
             self.losses.remove(link), self.links.remove(link)
+
+    def note_late_results(self, peer, batch):
+        for each in batch:
+            if type(each) is m.Split and (not self.is_calm or each.attempt in self.linked):
+                self.twice.update(row.key for row in each.results.rows)
+                self.twice.update([each.running.key] if each.running else [])
 
     def post(self, peer, batch):
         link = self.routes.get(peer)
@@ -233,29 +254,45 @@ class World:
     def stale(self, checkpoint, before):
         """An attempt from before a restart may go on, unless its successor has already saved."""
         attempt = int.from_bytes(checkpoint.value.data[1:])
-        latest = self.latest.get(self.attempts[attempt], 0)
+        if attempt in self.linked:
+            return False
+        job, uids = self.attempts[attempt]
+        latest = self.latest.get(
+            (job, checkpoint.scope + bytes(8)) if uids[1:] else (job, *uids), 0
+        )
         if attempt >> EPOCH_SHIFT == self.history.epoch:
             return attempt < latest
         return before is not None and int.from_bytes(before.value.data[1:]) == latest
 
     def began(self, job, assignment):
         assert assignment.attempt not in self.attempts, "an attempt number was used twice"
-        self.attempts[assignment.attempt] = job, assignment.call.uid
-        self.begun[job, assignment.call.uid] = assignment.attempt
-        finished = self.disk.results.get(assignment.call.key) == job
-        if finished and not (node := self.workload.nodes[n := assignment.call.key[0]]).reads:
-            lost = node.large and blob_id(bytes([self.workload.value(n), 0])) in self.lost_blobs
-            assert lost, "a finished thread ran again"
+        self.attempts[assignment.attempt] = (
+            job,
+            [x.uid(assignment.template) for x in assignment.calls],
+        )
+        self.linked.update([assignment.attempt] * bool(assignment.calls[0].inputs))
+        for call in assignment.calls:
+            self.begun[job, call.uid(assignment.template)] = assignment.attempt
+            self.twice.update([call.key] * bool(call.name and assignment.template.recordable))
+            finished = self.disk.results.get(call.key) == job
+            if finished and not (node := self.workload.nodes[n := call.key[0]]).reads:
+                lost = node.large and blob_id(bytes([self.workload.value(n), 0])) in self.lost_blobs
+                assert lost or call.key in self.twice, "a finished thread ran again"
+
+    def starts(self, call):
+        assert not (self.is_calm and call.arguments in self.started), "a call started twice"
+        self.started.add(call.arguments)
 
     def delivered(self, frame, n):
         outcome = frame.outcome
-        kept = outcome.footprint.marked or frame.key in self.disk.results
+        kept = outcome.footprint.marked or bytes([n]) * 16 in self.disk.results
         assert kept, "a result came before its commit"
         assert outcome.value.data[0] == self.workload.value(n)
 
 
 def simulate(seed):
-    with tempfile.TemporaryDirectory(prefix="dots-simulator-") as folder:
+    sizes = mock.patch.multiple(limits, FIRST_CHUNK_CALLS=(1, 3, 8)[seed % 3], CHUNK_S=10.0)
+    with sizes, tempfile.TemporaryDirectory(prefix="dots-simulator-") as folder:
         world = World(seed, Path(folder))
         try:
             _run(world)
@@ -273,7 +310,8 @@ def _run(world):
         world.step()
         if not unfinished():
             break
-        if world.chance(rate):
+        in_chunk = any(isinstance(x, Slot) and x.running_call() for x in world.peers)
+        if world.faulty and world.chance(0.5 if in_chunk else rate):
             world.fault()
     world.faulty = False
     for _ in range(20_000):

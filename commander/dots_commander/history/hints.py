@@ -9,7 +9,8 @@ from sqlalchemy import Connection, select
 from xxhash import xxh3_64_digest
 
 from dots._protocol import limits
-from dots._protocol.messages import Results as Calls, Template as Call
+from dots._protocol.messages import Results as Calls
+from dots._protocol.messages import Template as Call
 from dots_commander.history.schema import results
 
 _MULTIPLE = 100

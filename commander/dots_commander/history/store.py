@@ -17,13 +17,12 @@ from dots._blobs.folder import BlobFolder, blob_size
 from dots._protocol.control import FRESH
 from dots._protocol.limits import BLOB_BYTES, MIB
 from dots._protocol.messages import (
-    Call,
-    Results,
     Checkpoint,
     Describe,
     JobInfo,
     Listed,
     Recorded,
+    Results,
     Value,
 )
 from dots_commander.history import database, hints, reasons

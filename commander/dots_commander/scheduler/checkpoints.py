@@ -1,8 +1,7 @@
 """Explicit checkpoints. A call's has one holder, and only the holder's saves count."""
 
 from dots._protocol.messages import Address, Discard, Load, Reply, Save
-from dots_commander.scheduler import draining, threads
-from dots_commander.scheduler import claims
+from dots_commander.scheduler import claims, draining
 from dots_commander.scheduler.activity import Saving
 from dots_commander.scheduler.effects import DeleteCheckpoint, ReadCheckpoint, SaveCheckpoint
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, State, Thread

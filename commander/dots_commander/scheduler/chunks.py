@@ -192,7 +192,9 @@ def _part_of(state: State, chunk: Thread, calls: list[m.Call]) -> Thread:
     rows = {each.number: each for each in calls}
     for number in rows:
         del chunk.rows[number]
-    _claim_whole(state, part, Claim(whole.owner, part, claims.ROWS, whole.peer, whole.message), rows)
+    _claim_whole(
+        state, part, Claim(whole.owner, part, claims.ROWS, whole.peer, whole.message), rows
+    )
     chunk.job.threads.update({(each.name or each.key) + variant: part for each in calls})
     return part
 

@@ -1,7 +1,7 @@
 """The scheduler's face: routes each event to the code that handles it."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import get_args
 
@@ -10,6 +10,7 @@ from dots_commander.scheduler import (
     broadcasts,
     capacity,
     checkpoints,
+    chunks,
     draining,
     estimates,
     gangs,
@@ -20,7 +21,6 @@ from dots_commander.scheduler import (
     threads,
     timers,
 )
-from dots_commander.scheduler import chunks
 from dots_commander.scheduler.effects import Effects, Question, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
 
@@ -243,4 +243,6 @@ def _is_quick(thread: Thread) -> bool:
 
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
-_FOR_THE_JOB = frozenset({m.Listen, m.Broadcast, m.Describe, m.Pace, m.Appending, *get_args(Question)})
+_FOR_THE_JOB = frozenset(
+    {m.Listen, m.Broadcast, m.Describe, m.Pace, m.Appending, *get_args(Question)}
+)

@@ -18,9 +18,7 @@ from dots._protocol.messages import (
     WorkerHello,
     WorkerInfo,
 )
-from dots_commander.scheduler import capacity, needs, output, placement, threads
-from dots_commander.scheduler import chunks
-from dots_commander.scheduler import claims
+from dots_commander.scheduler import capacity, chunks, claims, needs, output, placement, threads
 from dots_commander.scheduler.activity import Activity, Departure
 from dots_commander.scheduler.effects import BeginJob, EndRun, FinishJob
 from dots_commander.scheduler.state import (

@@ -18,7 +18,10 @@ def could_hold(worker: Worker, thread: Thread) -> bool:
 
 
 def fits(worker: Worker, thread: Thread) -> bool:
-    resources, has_cores = thread.template.resources, worker.busy + thread.cores <= worker.info.slots
+    resources, has_cores = (
+        thread.template.resources,
+        worker.busy + thread.cores <= worker.info.slots,
+    )
     return has_cores and (not resources or capacity.fits(resources, worker.free))
 
 

@@ -15,8 +15,15 @@ from collections.abc import Iterator
 
 from dots._protocol import limits
 from dots._protocol.messages import Assignment, Resize, Run, Serve
-from dots_commander.scheduler import capacity, crowding, gangs, locality, needs, reservations
-from dots_commander.scheduler import chunks
+from dots_commander.scheduler import (
+    capacity,
+    chunks,
+    crowding,
+    gangs,
+    locality,
+    needs,
+    reservations,
+)
 from dots_commander.scheduler.speeds import SHORT_S
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
 
@@ -257,7 +264,9 @@ def _seconds(thread: Thread) -> float:
 def _room_ahead(thread: Thread) -> int:
     """How many such threads, or pieces of such a chunk, may wait at one slot."""
     estimate = thread.job.estimate(thread.template.function)
-    calls = len(thread.rows) if thread.call.inputs else min(len(thread.rows), estimate.chunk_calls())
+    calls = (
+        len(thread.rows) if thread.call.inputs else min(len(thread.rows), estimate.chunk_calls())
+    )
     seconds = max(estimate.each_s(), 1e-6) * max(calls, 1)
     return max(2, min(_PREFETCH_THREADS, int(_PREFETCH_S / seconds)))
 

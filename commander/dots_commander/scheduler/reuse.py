@@ -131,7 +131,10 @@ def take(state: State, thread: Thread, found: m.Recorded) -> m.Outcome:
 
 def confirm(state: State, thread: Thread, offered: m.Recorded, done: m.Done) -> m.Outcome:
     """A slot has found that the facts of one of these hold, and may have newer stamps for them."""
-    found, footprint = (offered, *offered.others)[min(done.reused, len(offered.others))], done.outcome.footprint
+    found, footprint = (
+        (offered, *offered.others)[min(done.reused, len(offered.others))],
+        done.outcome.footprint,
+    )
     renewed = footprint != found.footprint or found is not offered
     found = replace(found, footprint=footprint)
     # The commit that it was waiting for may have failed.
@@ -250,7 +253,7 @@ def hashes_of_threads(state: State, job: Job, recipe: bytes) -> list[bytes]:
     """The arguments' hashes of the calls with this recipe that are threads now, or have to be."""
     threads = dict.fromkeys(each for its in state.jobs.values() for each in its.threads.values())
     calls = [x for each in threads if each.template.recipe == recipe for x in each.calls()]
-    hashes = [each.arguments_hash for each in (*job.suspects, *calls)]
+    hashes = [x.arguments_hash for x in job.suspects] + [x.arguments_hash for x in calls]
     return [each for each in hashes if len(each) == 16]
 
 

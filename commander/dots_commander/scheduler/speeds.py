@@ -1,6 +1,6 @@
 """How long a function's calls take, and so how many of them a slot is given at once."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from dots._protocol import limits
 from dots._protocol.messages import Done
@@ -13,7 +13,8 @@ _GROWTH = 4
 @dataclass(slots=True)
 class CostEstimate:
     seconds: float | None = None  # Of a typical call.
-    streak: int = limits.FIRST_CHUNK_CALLS  # How many calls in a row are likely to leave no trace.
+    # How many calls in a row are likely to leave no trace.
+    streak: int = field(default_factory=lambda: limits.FIRST_CHUNK_CALLS)
 
     def each_s(self) -> float:
         return SHORT_S if self.seconds is None else self.seconds

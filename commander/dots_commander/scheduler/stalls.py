@@ -78,9 +78,17 @@ def _explain_gang(state: State, gang: Gang) -> None:
         each.connected and each.info.only_job == job.info.id for each in state.workers.values()
     )
     if room >= len(gang.members):
-        _say(state, job, f"the gang of {template.function} is waiting for {gang.size} slots to be free")
+        _say(
+            state,
+            job,
+            f"the gang of {template.function} is waiting for {gang.size} slots to be free",
+        )
     elif own or not job.info.own_worker or state.now - gang.since >= _OWN_WORKER_PATIENCE_S:
-        each = f" with {words}" if (words := needs.in_words(template.cores, template.resources)) else ""
+        each = (
+            f" with {words}"
+            if (words := needs.in_words(template.cores, template.resources))
+            else ""
+        )
         text = (
             f"a gang of {gang.size} needs that many slots{each}, and the cluster has {room} for "
             f"{template.function}; ask for fewer members, or add slots with `dots-worker join`"

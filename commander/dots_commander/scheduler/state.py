@@ -15,7 +15,6 @@ from dots._protocol.messages import (
     Call,
     Exchange,
     Fork,
-    Template,
     JobInfo,
     Message,
     Outcome,
@@ -25,6 +24,7 @@ from dots._protocol.messages import (
     Reused,
     Stream,
     Suspect,
+    Template,
     Variables,
     WorkerInfo,
 )

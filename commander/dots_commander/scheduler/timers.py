@@ -4,8 +4,15 @@ import heapq
 from itertools import islice
 
 from dots._protocol.messages import Ending, Kill
-from dots_commander.scheduler import capacity, crowding, draining, membership, stalls, threads
-from dots_commander.scheduler import claims
+from dots_commander.scheduler import (
+    capacity,
+    claims,
+    crowding,
+    draining,
+    membership,
+    stalls,
+    threads,
+)
 from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import itertools
 import typing
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -100,7 +99,12 @@ class Core:
         self._scheduler.found(wanted, rows)
 
     def _find(
-        self, template: m.Template, keys: list[bytes], formers: Iterable[tuple[bytes, bytes]], *, with_neighbours: bool = False
+        self,
+        template: m.Template,
+        keys: list[bytes],
+        formers: Iterable[tuple[bytes, bytes]],
+        *,
+        with_neighbours: bool = False,
     ) -> dict[bytes, m.Recorded]:
         family = template.function, template.recipe
         rows = self._history.look_up(*family, keys, formers, with_neighbours=with_neighbours)

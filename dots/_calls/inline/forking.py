@@ -20,11 +20,11 @@ from xxhash import xxh3_128_digest
 
 from dots._calls import context, forking, joining
 from dots._calls.callees import callee_of, function_name
-from dots._calls.signatures import normalize
-from dots._calls.options import Options
-from dots._calls.session import Caller, CallFrame, Handle
 from dots._calls.inline.sites import Site
 from dots._calls.inline.stacks import InlineFrame, Stack, is_small
+from dots._calls.options import Options
+from dots._calls.session import Caller, CallFrame, Handle
+from dots._calls.signatures import normalize
 from dots._keys import plain_data
 from dots._keys.data import ATOMS, MARSHAL_FORMAT
 from dots._keys.origins import MISSING
@@ -44,7 +44,7 @@ _CALLEES = 64
 _POLL_S = 0.002
 _SUNK = 30_000  # Bounds the real stack, on which frames lie that each have the whole limit.
 _NO_KEYWORDS: dict[str, Any] = {}
-_are_atoms, _dumps = ATOMS.issuperset, marshal.dumps
+_are_atoms, _is_handle, _dumps = ATOMS.issuperset, Handle.__instancecheck__, marshal.dumps
 
 
 class Forkable(Protocol):
@@ -95,11 +95,15 @@ def fork(function: Forkable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         dumped = _dumps(args, MARSHAL_FORMAT)
         arguments_hash = xxh3_128_digest(dumped)
         children = top.children
-        if arguments_hash not in site.recorded and len(dumped) < _FRAME_BYTES and len(children) < _FRAMES:
+        if (
+            arguments_hash not in site.recorded
+            and len(dumped) < _FRAME_BYTES
+            and len(children) < _FRAMES
+        ):
             frame = InlineFrame(stack, site, arguments_hash, args, top, top.depth + 1)
             children[frame] = True
             return frame
-    if (attempt := here.attempt) is None or any([isinstance(x, Handle) for x in args]):
+    if (attempt := here.attempt) is None or any(map(_is_handle, args)):
         return None
     if site is not None and (checked := _fork_plain(stack, site, args, kwargs)):
         return checked
@@ -288,7 +292,11 @@ def _fork_any(
         return thread
     if stack and callee and thread.template.recordable and not call.blobs:
         site = stack.sites.of(parent, callee)
-        if site and stack.allows(site) and (frame := _push(stack, site, call.arguments_hash, thread)):
+        if (
+            site
+            and stack.allows(site)
+            and (frame := _push(stack, site, call.arguments_hash, thread))
+        ):
             return frame
         if site:
             with stack.lock:

@@ -6,9 +6,9 @@ The OS thread that receives drives it, so that it beats even while one frame tak
 import math
 from collections.abc import Callable, Container
 
-from dots._calls.session import Session
 from dots._calls.inline.sites import Sites
 from dots._calls.inline.stacks import Stack
+from dots._calls.session import Session
 from dots._frames.client import Topic
 from dots._protocol import messages as m
 

@@ -14,7 +14,6 @@ OS thread takes no lock. Whoever else claims one holds the session's lock until 
 
 from __future__ import annotations
 
-import functools
 import pickle
 import sys
 import time
@@ -24,16 +23,16 @@ from typing import Any, NoReturn, Protocol
 from msgspec import Struct
 
 from dots._calls import forking, joining
-from dots._calls.signatures import as_given
-from dots._calls.session import Caller, CallFrame
 from dots._calls.inline.sites import Site, Sites
-from dots._os import recursion
+from dots._calls.session import Caller, CallFrame
+from dots._calls.signatures import as_given
 from dots._errors import Stop
 from dots._frames.slack import UNFIT
 from dots._keys import plain_data
 from dots._keys.data import ATOMS
 from dots._keys.origins import MISSING
 from dots._keys.reach import same
+from dots._os import recursion
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
@@ -107,7 +106,9 @@ class InlineFrame(Struct, eq=False):
 
 
 class Stack:
-    def __init__(self, parent: Caller, host: StackHost, sites: Sites, assignment: m.Assignment) -> None:
+    def __init__(
+        self, parent: Caller, host: StackHost, sites: Sites, assignment: m.Assignment
+    ) -> None:
         self.parent, self.host, self.sites, self.lock = parent, host, sites, parent.session.lock
         self.root = self.top = InlineFrame(self, Site(), b"", (), None, 0, {})  # type: ignore[arg-type]
         self.closed = False
@@ -200,7 +201,9 @@ class Stack:
         else:
             if isinstance(error, Exception):
                 args, kwargs = self._arguments(frame)
-                failures.note_call(error, frame.function, as_given(frame.site.function, args), kwargs)
+                failures.note_call(
+                    error, frame.function, as_given(frame.site.function, args), kwargs
+                )
             self._end_as(frame, *failures.outcome_of(error, self.parent.session.store))
         of_the_machine = failures.footprint_of(error).marked  # Whoever catches that is per-context.
         if of_the_machine or not (frame.site.inert or self.host.is_plain()):
@@ -384,14 +387,18 @@ class Stack:
         for each in finished:
             value = each.remembered
             value = value if type(value) is m.Value else m.Value(pickle.dumps(value, 5))
-            by_site.setdefault(each.site, []).append(self._call_of(each).result(value, each.seconds))
+            by_site.setdefault(each.site, []).append(
+                self._call_of(each).result(value, each.seconds)
+            )
             self.sites.note_recorded(each.site, each.arguments_hash)
         footprint, news = footprint or m.Footprint(imports=self.parent.imports()), []
         for site, rows in by_site.items():
             template = site.callee.template
             for at in range(0, len(rows), _KEPT_TOGETHER):
                 rest = template.parameters, footprint, rows[at : at + _KEPT_TOGETHER]
-                news.append(m.Keep(self.parent.attempt, m.Results(site.name, template.recipe, *rest)))
+                news.append(
+                    m.Keep(self.parent.attempt, m.Results(site.name, template.recipe, *rest))
+                )
         self.parent.session.client.send(news)
 
     def _pack(self, site: Site, result: Any) -> tuple[Packed, bool]:

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from dots._keys.bytecode import scan
 from dots._keys.data import Encoder
 from dots._keys.inert import is_inert
-from dots._keys.plain_data import arguments_hash
+from dots._keys.plain_data import hash_of
 from dots._keys.watch import Contents
 
 
@@ -37,9 +37,9 @@ values = st.recursive(
 
 
 @given(values, values)
-def test_values_have_one_sketch_only_if_they_have_one_key(one, other):
-    assert arguments_hash((one,)) == arguments_hash((copy.deepcopy(one),))
-    if (first := arguments_hash((one,))) and (second := arguments_hash((other,))):
+def test_values_have_one_hash_only_if_they_have_one_key(one, other):
+    assert hash_of((one,)) == hash_of((copy.deepcopy(one),))
+    if (first := hash_of((one,))) and (second := hash_of((other,))):
         assert (first == second) == (Encoder().encode(one) == Encoder().encode(other))
 
 
@@ -49,7 +49,7 @@ def test_values_have_one_sketch_only_if_they_have_one_key(one, other):
     ids=type,
 )
 def test_other_values_have_no_sketch(value):
-    assert arguments_hash((value,)) is None
+    assert not hash_of((value,))
 
 
 def _changeable(value):

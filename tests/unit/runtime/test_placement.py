@@ -12,9 +12,12 @@ def one_slot_and_three_threads():
     scheduler.advance(10.0)
     scheduler.receive(WORKER, [m.WorkerHello(worker, 1)])
     scheduler.receive(SLOT, [m.SlotHello(worker)])
-    calls = [m.Call(x, x, x, "f", JOB, m.Value(b""), m.Value(b"")) for x in KEYS]
+    template, calls = (
+        m.Template("f", b"", JOB, m.Value(b"")),
+        [m.Call(n + 1, x, b"") for n, x in enumerate(KEYS)],
+    )
     scheduler.receive(JOB, [m.ProgramHello(m.JobInfo(JOB, "app", JOB, "3", False, False))])
-    scheduler.receive(JOB, [m.Fork(0, n + 1, call) for n, call in enumerate(calls)])
+    scheduler.receive(JOB, [m.Fork(0, template, calls)])
     scheduler.found(scheduler.lookups(), {})
     return scheduler
 
