@@ -257,16 +257,16 @@ class Definitions(LibraryFindings):
         if "<" in cls.__qualname__:
             self._data[label] = plain(cls.__qualname__)
         members = vars(cls)
+        self._classes.append((cls, label))
+        if origin is not Origin.LIBRARY:
+            self.namespaces.append(cls)
+        self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
         if type(cls).__setattr__ is type.__setattr__:
             copyreg._slotnames(cls)  # type: ignore[attr-defined]  # Or the first pickle adds a name.
         self.watch.names(members, cls)
         self.watch.attributes(cls, "__bases__", "__qualname__")
         for name in ("__doc__", "__module__"):
             self.watch.item(members, name, cls)
-        self._classes.append((cls, label))
-        if origin is not Origin.LIBRARY:
-            self.namespaces.append(cls)
-        self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
         names = list(members)
         if issubclass(cls, enum.Enum):
             self._visit_members(cls, label, own=origin is not Origin.LIBRARY)

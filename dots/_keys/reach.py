@@ -98,8 +98,8 @@ class Reach(Definitions):
         with contextlib.suppress(Exception):  # They may make sense only to a type checker.
             if not isinstance(owner, type):
                 self.watch.namespace(owner.__annotations__)
-            elif self.watch.item(vars(owner), "__annotations__", owner) is not MISSING:
-                self.watch.namespace(vars(owner)["__annotations__"])
+            for name in vars(owner).keys() & {"__annotations__", "__annotations_cache__"}:
+                self.watch.namespace(self.watch.item(vars(owner), name, owner))
         if module is None or not self._follow_globals:
             return
         texts = " ".join(each for each in annotations.values() if isinstance(each, str))

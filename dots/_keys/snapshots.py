@@ -38,6 +38,7 @@ _FIXED: dict[str, tuple[str, ...]] = {
         (),
     ),
     **dict.fromkeys(("builtins.classmethod", "builtins.staticmethod"), ("__func__",)),
+    **dict.fromkeys(("dataclasses._HAS_DEFAULT_FACTORY_CLASS", "dataclasses._MISSING_TYPE"), ()),
     **dict.fromkeys(("datetime.datetime", "datetime.time"), ("tzinfo",)),
     "builtins.builtin_function_or_method": ("__self__",),
     "builtins.method_descriptor": ("__objclass__",),
