@@ -122,7 +122,8 @@ ANYWHERE = [
     *("Base.__doc__ = 'x'", "Base.__annotations__['size'] = str", "Base.__qualname__ = 'B'"),
     *("Point.__bases__ = (Other,)", "copyreg.pickle(Point, helper)"),
     *("helper.note = 1", "helper.__defaults__ = (1.0,)", "helper.__doc__ = 'x'"),
-    *("helper.__name__ = 'x'", "helper.__annotations__['n'] = str", "helper.__annotations__ = {}"),
+    *("helper.__name__ = 'x'", "helper.__annotations__['n'] = str"),
+    *["helper.__annotations__ = {}"] * (sys.version_info < (3, 14)),  # There it is for good.
     *("helper.__code__ = (lambda n: n).__code__", "Base.scale.__kwdefaults__['plus'] = 1"),
     *("read.__closure__[0].cell_contents = 1.0", "del read.__closure__[0].cell_contents"),
     *("np.seterr(over='raise')", "np.set_printoptions(precision=2)", "math.sqrt = helper"),
