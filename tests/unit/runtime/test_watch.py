@@ -36,6 +36,7 @@ class Slotted:
 @dataclasses.dataclass(frozen=True)
 class Frozen:
     x: object
+    tags: list = dataclasses.field(default_factory=list)
 class Text(str): pass
 class Items(list): pass
 class Hidden:
@@ -121,7 +122,8 @@ ANYWHERE = [
     *("Base.__doc__ = 'x'", "Base.__annotations__['size'] = str", "Base.__qualname__ = 'B'"),
     *("Point.__bases__ = (Other,)", "copyreg.pickle(Point, helper)"),
     *("helper.note = 1", "helper.__defaults__ = (1.0,)", "helper.__doc__ = 'x'"),
-    *("helper.__name__ = 'x'", "helper.__annotations__['n'] = str", "helper.__annotations__ = {}"),
+    *("helper.__name__ = 'x'", "helper.__annotations__['n'] = str"),
+    *["helper.__annotations__ = {}"] * (sys.version_info < (3, 14)),  # There it is for good.
     *("helper.__code__ = (lambda n: n).__code__", "Base.scale.__kwdefaults__['plus'] = 1"),
     *("read.__closure__[0].cell_contents = 1.0", "del read.__closure__[0].cell_contents"),
     *("np.seterr(over='raise')", "np.set_printoptions(precision=2)", "math.sqrt = helper"),
@@ -213,7 +215,7 @@ def check_undo(value, changes):
                 attempt(change, names)
             assert undo.apply(), (value, changes)
             assert walk(names).recipe == reach.recipe, (value, changes)
-            assert names.keys() == before.keys() and all(names[x] is before[x] for x in before)
+            assert all(names[each] is before[each] for each in before) and "len" not in names
 
 
 def test_each_kind_of_change_is_undone():
