@@ -3,8 +3,6 @@
 import functools
 import os
 import re
-import sysconfig
-import tempfile
 from collections.abc import Callable
 from typing import AnyStr
 
@@ -12,7 +10,7 @@ from dots._os.files import slashed
 
 
 def _fitting(pattern: AnyStr, flags: int = 0) -> Callable[[AnyStr], bool]:
-    """It is compiled at its first use, so that importing DOTS stays quick."""
+    """Makes a test for a pattern, which is compiled at its first use to keep imports quick."""
     return functools.lru_cache(4096)(lambda text: bool(re.fullmatch(pattern, text, flags | re.S)))
 
 
@@ -34,7 +32,7 @@ _ANYWHERE = re.compile(
     rb"|^/dev(/(null|zero|full|u?random|tty|ptmx|log|std(in|out|err)|kfd|dxg|nvidia[^/]*)$"
     rb"|/(fd|pts|dri|nvidia-caps)(/|$)|/shm/sem\.|$)" + rb"|/(?i:nul)$|^//\./" * (os.name == "nt")
 )
-_STANDARD_LIBRARY = slashed(os.fsencode(sysconfig.get_path("stdlib"))) + b"/"
+_STANDARD_LIBRARY = slashed(os.fsencode(os.path.dirname(os.__file__))) + b"/"
 _DOTS = slashed(os.fsencode(os.path.dirname(os.path.dirname(__file__)))) + b"/"
 _PYTHON = (
     _STANDARD_LIBRARY,
@@ -46,7 +44,7 @@ installed = re.compile(rb"(.*/(?:site|dist)-packages)/([^/]+)").match  # The roo
 
 
 def folders() -> tuple[bytes, ...]:
-    """The true caches and the system's live state, each ending in a slash."""
+    """Lists the folders of true caches and of the system's live state, each ending in a slash."""
     roots = {os.path.expanduser("~/.cache"), os.environ.get("XDG_CACHE_HOME", "")} - {""}
     found = [
         *_OF_THE_SYSTEM,
@@ -64,7 +62,7 @@ is_part_of_libc = re.compile(rb"/(libgcc_s|libnss_|gconv/)[^/]*$").search  # It 
 
 
 def is_pythons(path: bytes) -> bool:
-    """Whether it is part of this process's Python or of DOTS, which a key covers."""
+    """Whether the path is part of this process's Python or of DOTS, which a key covers."""
     return (path + b"/").startswith(_PYTHON) and not installed(path)
 
 
@@ -75,6 +73,8 @@ def is_users_file(file: str) -> bool:
 
 
 def temporary_folder() -> bytes:
+    import tempfile
+
     return slashed(os.fsencode(tempfile.gettempdir()))
 
 

@@ -1,7 +1,12 @@
 """What a walk over the user's code has found, and how each thing is named and described.
 
-The descriptions stand in two pairs of tables. `_code` and `_data` are as format 2 had them where
-its key was right, so that its results are still found. `_more_code` and `_more_data` hold the rest.
+Each piece of code gets a *label* that is the same in every process, such as `model:fit`. Each
+value gets a *path*, such as `model:SIGMA=` for a global or `model:fit()` for defaults. A value's
+description is its digest and the labels of the code in it, and that code is queued for a visit.
+
+The descriptions stand in two pairs of tables, by path. `_code` and `_data` are as format 2 had them
+where its key was right, so that its results are still found. `_more_code` and `_more_data` hold
+all that has counted since.
 """
 
 import contextlib
@@ -15,7 +20,8 @@ from typing import Any
 
 from dots._keys import installs, origins, sources, views
 from dots._keys.bindings import Binding, Spot
-from dots._keys.data import LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.snapshots import IdentitySnapshot
 from dots._keys.watch import Contents, Watch
 from dots._protocol.parts import Parts
 
@@ -42,7 +48,7 @@ class Findings:
         self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
-        self.individuals: dict[Reference, Any] = {}  # Objects that equal only themselves.
+        self.individuals: dict[Reference, Any] = {}  # They equal only themselves.
         # The globals with a generator of random numbers. False if that is in a library's object.
         self.generators: dict[str, bool] = {}
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
@@ -94,7 +100,7 @@ class Findings:
         self.bindings[id(owner), name] = Binding(owner, name, value, optional)
 
     def _label(self, thing: Any, path: str) -> str:
-        """A name for code that is the same in every process: its own, or the way to it."""
+        """Names code by its own name, or else by the path to it, and queues it for a visit."""
         if id(thing) not in self._labels:
             label = name_of(thing)
             if "<" in label or label in self._code:
@@ -108,7 +114,7 @@ class Findings:
     def _describe(
         self, path: str, value: object, leniency: Leniency = Leniency.ALL, *, watch: bool = True
     ) -> bytes:
-        """Starts with a digest of the data alone. Raises Unkeyable, unless fully lenient."""
+        """Returns the value's digest, then its code's labels. Unless lenient, it may raise."""
         encoder = Encoder(leniency, shares_files=self.shares_files)
         encoded = encoder.encode(value)
         self.size_bytes += encoder.size_bytes
@@ -117,9 +123,11 @@ class Findings:
         if names := [name for name, _ in encoder.files]:
             self._more_data[f"{path}~names"], self._has_files = digest(plain(names)), True
         self.caches += [each for each in encoder.compiled if each not in self.caches]
+        if watch and (encoder.mutable or _may_change(value, encoder)):
+            unseen = encoder.opaque and not encoder.mutable
+            watched = self.watch.other_contents if unseen else self.watch.contents
+            watched.append(Contents(value, encoded, encoder))
         if watch and encoder.mutable:
-            contents = Contents(value, encoded, encoder.code, leniency, self.shares_files, names)
-            self.watch.contents.append(contents)
             self._changeable[path] = encoder.changeable
             self._arrays[path] = encoder.arrays
             if leniency is not Leniency.ALL:
@@ -129,8 +137,15 @@ class Findings:
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
         return encoded + plain(labels)
 
+    def _watch_only(self, value: object) -> None:
+        """Watches something that counts in the key, but does not travel as data."""
+        encoder = Encoder(Leniency.ALL, shares_files=self.shares_files)
+        encoded = encoder.encode(value)
+        if encoder.mutable or _may_change(value, encoder):
+            self.watch.other_contents.append(Contents(value, encoded, encoder))
+
     def _note_aliases(self) -> None:
-        """After `B = A`, a change to one list shows in both. After `B = list(A)` it does not."""
+        """Counts which values share objects: `B = A` does not behave as `B = list(A)` does."""
         first: dict[int, Reference] = {}
         for path in sorted(self._changeable) if len(self._changeable) > 1 else ():
             shared = [
@@ -158,7 +173,7 @@ class Findings:
                 self._library(library, used=False)
 
     def _note_use(self, thing: object) -> None:
-        """Of something in a library."""
+        """Notes whether this thing of a library's may draw random numbers, or load a pickle."""
         self.global_generator |= is_generator(getattr(thing, "__self__", None))
         if isinstance(thing, types.FunctionType | types.BuiltinFunctionType):
             top = str(thing.__module__).partition(".")[0]
@@ -176,6 +191,14 @@ class Findings:
                 self.sure &= not install.own_source
 
 
+def _may_change(value: object, encoder: Encoder) -> bool:
+    """Whether a value that the encoder took for immutable can change, as a decimal context can."""
+    if type(value) in ATOMS or type(value) is types.FunctionType:
+        return False
+    snapshot = IdentitySnapshot.of(value, set(map(id, encoder.code)))
+    return snapshot is None or not snapshot.is_empty()
+
+
 @functools.lru_cache(1024)
 def _takes_a_seed(function: types.FunctionType) -> bool:
     with contextlib.suppress(Exception):
@@ -189,7 +212,7 @@ _SYSTEMS_OWN = re.compile(r"^(nt|ntpath|posixpath)(?=:)|(?<=:)Windows(?=Path$)")
 
 
 def _in_words(path: str) -> str:
-    """From a label such as `model:step()`, or a path such as `model:Plan.RATE=`."""
+    """Turns a label such as `model:step()`, or a path, into a name for `history why`."""
     if " " in path:
         return f"the module {path[:-7]}" if path.endswith(" source") else re.split("[#~]", path)[0]
     path = path.replace("__main__:", "").replace(":", ".")

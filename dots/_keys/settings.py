@@ -1,10 +1,12 @@
 """Settings that libraries keep for themselves, which a thread must have as the program had them.
 
-Each reads as None while it is as usual, or its library is not imported, so that only a real change
-counts in a key. Reading follows every fork, and has to be quick.
+After `decimal.getcontext().prec = 50`, the decimal context reads as `{"prec": 50}`. That counts in
+the key, and a slot writes it before the thread runs. Each setting reads as None while it is as
+usual, or its library is not imported, so that only a real change counts.
 """
 
 import _locale
+import contextlib
 import copy
 import functools
 import importlib
@@ -17,6 +19,8 @@ from typing import Any, NamedTuple
 
 
 class Setting(NamedTuple):
+    """How to read and write one setting, and when it matters."""
+
     module: str
     get: Callable[[Any], Any]  # These two take the module.
     put: Callable[[Any, Any], object]
@@ -24,11 +28,17 @@ class Setting(NamedTuple):
     always: bool = False  # It matters to any code, and not only to code that uses the module.
     keyed: Callable[[Any], Any] = lambda value: value  # The part that can change a result.
     names: frozenset[str] = frozenset()  # If any, it matters only to code that uses one.
-    probe: Callable[[], object] | None = None  # Quicker than `read`, and changes when that does.
+    # From the module, a function that is quicker than `read`, and whose result changes with it.
+    probe: Callable[[Any], Callable[[], object] | None] = lambda _: None
 
     def read(self) -> Any:
         module = sys.modules.get(self.module)
         return module and (self.get(module) or None)
+
+    def probe_now(self) -> Callable[[], object] | None:
+        with contextlib.suppress(AttributeError, KeyError):  # Not imported, or another version.
+            return self.probe(sys.modules[self.module])
+        return None
 
     def write(self, value: Any) -> None:
         self.put(importlib.import_module(self.module), value)
@@ -41,7 +51,7 @@ def _table(
     update: Callable[[Any, dict[str, Any]], object],
     **options: Any,
 ) -> Setting:
-    """For a library that keeps named options."""
+    """Makes the setting for a library that keeps named options. It reads as the unusual ones."""
 
     def get(library: Any) -> dict[str, Any]:
         now = present(library)
@@ -101,7 +111,7 @@ def _filter(plain: tuple[Any, ...]) -> tuple[Any, ...]:
 
 
 def _raising(filters: tuple[Any, ...] | None) -> Any:
-    """Other filters change only what is printed."""
+    """Keeps the filters up to the last that raises. Later ones change only what is printed."""
     errors = [index for index, each in enumerate(filters or ()) if each[0] == "error"]
     return filters[: errors[-1] + 1] if filters and errors else None
 
@@ -234,11 +244,16 @@ def _set_attributes(owner: object, changes: dict[str, Any]) -> None:
 
 SETTINGS = {
     "the warning filters": Setting(
-        "warnings", _get_filters, _put_filters, always=True, keyed=_raising
+        "warnings",
+        _get_filters,
+        _put_filters,
+        always=True,
+        keyed=_raising,
+        probe=lambda _: functools.partial(getattr, warnings, "filters"),
     ),
     "the limit on an integer's digits": _number(
         "sys", "get_int_max_str_digits", "set_int_max_str_digits", 4300
-    )._replace(always=True, probe=sys.get_int_max_str_digits),
+    )._replace(always=True, probe=lambda _: sys.get_int_max_str_digits),
     "the command's arguments": Setting(
         "sys",
         lambda _: sys.argv[1:],
@@ -251,17 +266,23 @@ SETTINGS = {
         lambda _: _locale_changes(_locale.setlocale(_locale.LC_ALL)),
         _put_locale,
         always=True,
-        probe=functools.partial(_locale.setlocale, _locale.LC_ALL),
+        probe=lambda _: functools.partial(_locale.setlocale, _locale.LC_ALL),
     ),
     "csv's field size limit": _number("csv", "field_size_limit", "field_size_limit", 131_072),
     "the decimal context": _table(
-        "decimal", _decimal_context, lambda _: _DECIMAL, _update_decimal, per_os_thread=True
+        "decimal",
+        _decimal_context,
+        lambda _: _DECIMAL,
+        _update_decimal,
+        per_os_thread=True,
+        probe=lambda decimal: lambda: repr(decimal.getcontext()),
     ),
     "NumPy's error handling": _table(
         "numpy",
         lambda numpy: numpy.geterr(),
         lambda _: _NUMPY_ERRORS,
         lambda numpy, changes: numpy.seterr(**changes),
+        probe=lambda numpy: functools.partial(numpy._core.umath._extobj_contextvar.get, None),
         per_os_thread=True,
         keyed=_only_raising,
     ),
@@ -270,6 +291,7 @@ SETTINGS = {
         lambda numpy: numpy.get_printoptions(),
         lambda _: _NUMPY_PRINTING,
         lambda numpy, changes: numpy.set_printoptions(**changes),
+        probe=lambda _: sys.modules["numpy._core.printoptions"].format_options.get,
         per_os_thread=True,
     ),
     "SciPy's error handling": _table(
@@ -335,7 +357,7 @@ SETTINGS = {
 }
 
 # Calls whose effect travels, through the settings above or otherwise, or cannot change a result.
-KNOWN_CALLS = re.compile(
+KNOWN_CALLS = (
     r"(atexit|bisect|copyreg|faulthandler|gc|joblib|locale|logging|matplotlib|multiprocessing|os|polars"
     r"|seaborn|signal|sys|threading|warnings)\..*|decimal\.setcontext|pandas\.(set_option|api\..*)"
     r"|numpy\.(add|append|insert|seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"

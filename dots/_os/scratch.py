@@ -7,7 +7,6 @@ A worker's has a folder for each slot, which names what the slot's threads must 
 import contextlib
 import os
 import sys
-import tempfile
 import weakref
 from pathlib import Path
 
@@ -19,6 +18,8 @@ LEFTOVER = ".leftover"  # Ends the name of a file that holds the path of a tempo
 
 class Scratch:
     def __init__(self) -> None:
+        import tempfile
+
         self.path = Path(tempfile.mkdtemp(".scratch", "dots-"))
         command = [sys.executable, "-P", "-m", __name__, str(self.path)]
         self._call_off = system.start_after_death(command)
@@ -47,7 +48,7 @@ def _unlink(link: Path, pid: int) -> None:
 
 
 def clear_slot(scratch: Path, pid: int, *, was_working: bool) -> None:
-    """For one that has ended. What an idle one has left, outside its group, was meant to stay."""
+    """Clears up after a slot. What an idle one has left, outside its group, was meant to stay."""
     folder = slot_folder(scratch, pid)
     if was_working:
         processes.kill(processes.marked(slot_mark(scratch, pid)))

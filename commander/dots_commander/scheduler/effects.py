@@ -12,8 +12,8 @@ from dots._protocol.messages import (
     Ending,
     Finished,
     JobInfo,
+    ListHashes,
     ListResults,
-    ListSketches,
     LookUp,
     Message,
     Outcome,
@@ -105,7 +105,7 @@ class ReadCheckpoint(NamedTuple):
     job: JobInfo
 
 
-Question = LookUp | ListSketches | ListResults
+Question = LookUp | ListHashes | ListResults
 Outbox = defaultdict[bytes, list[Message]]
 
 
@@ -127,4 +127,4 @@ def refuse(outbox: Outbox, reason: str) -> None:
             if isinstance(message, Reply):
                 batch[index] = Reply(message.request, reason)
             elif isinstance(message, Finished) and message.outcome.ending is Ending.RETURNED:
-                batch[index] = Finished(message.fork, refusal)
+                batch[index] = Finished(message.forks, refusal)

@@ -43,7 +43,7 @@ _MAINTAIN_S, _SWEEP_S = 2.0, 0.1
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _DISK_THREADS, _IO_THREADS = 8, 16
 _DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 80
-_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep})
+_EVERYDAY = frozenset({m.Fork, m.Started, m.Done, m.Active, m.Keep, m.Split})
 _HELLOS = frozenset(typing.get_args(m.Hello))
 
 
@@ -114,6 +114,7 @@ class Server:
             os.fsencode(blobs.path),
             self._blobs.token,
             self._history.epoch,
+            self._history.has_format_2_keys,
         )
         self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = now
         self._programs: set[bytes] = set()

@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from dots._keys.bytecode import scan
-from dots._keys.data import Encoder, Leniency
+from dots._keys.data import Encoder
 from dots._keys.inert import is_inert
-from dots._keys.sketches import sketch
+from dots._keys.plain_data import hash_of
 from dots._keys.watch import Contents
 
 
@@ -37,9 +37,9 @@ values = st.recursive(
 
 
 @given(values, values)
-def test_values_have_one_sketch_only_if_they_have_one_key(one, other):
-    assert sketch((one,)) == sketch((copy.deepcopy(one),))
-    if (first := sketch((one,))) and (second := sketch((other,))):
+def test_values_have_one_hash_only_if_they_have_one_key(one, other):
+    assert hash_of((one,)) == hash_of((copy.deepcopy(one),))
+    if (first := hash_of((one,))) and (second := hash_of((other,))):
         assert (first == second) == (Encoder().encode(one) == Encoder().encode(other))
 
 
@@ -49,7 +49,7 @@ def test_values_have_one_sketch_only_if_they_have_one_key(one, other):
     ids=type,
 )
 def test_other_values_have_no_sketch(value):
-    assert sketch((value,)) is None
+    assert not hash_of((value,))
 
 
 def _changeable(value):
@@ -65,7 +65,7 @@ def _changeable(value):
 @given(values, st.data())
 def test_a_snapshot_sees_each_change_that_the_key_sees(value, data):
     value = [value]
-    contents = Contents(value, (made := Encoder()).encode(value), made.code, Leniency.NONE, False)
+    contents = Contents(value, (made := Encoder()).encode(value), made)
     assert contents.unchanged() and contents.snapshot and contents.unchanged()
     target, new = data.draw(st.sampled_from(list(_changeable(value)))), data.draw(atoms)
     if type(target) is Row:
@@ -76,7 +76,7 @@ def test_a_snapshot_sees_each_change_that_the_key_sees(value, data):
         target ^= {new}
     else:
         target[data.draw(atoms)] = target.pop(next(iter(target))) if target else new
-    assert contents.unchanged() == (Encoder().encode(value) == contents.encoded)
+    assert contents.unchanged() <= (Encoder().encode(value) == contents.encoded)
 
 
 HEAD = """
