@@ -10,7 +10,7 @@ from unittest import mock
 from dots._blobs.folder import blob_id
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots_commander.blobs.errands import Errands
+from dots_commander.blobs.disk_jobs import DiskJobs
 from dots_commander.blobs.service import BlobService
 from dots_commander.scheduler import Scheduler, effects
 from dots_commander.scheduler.state import EPOCH_SHIFT
@@ -40,7 +40,7 @@ class World:
         self.is_calm = self.chance(0.15)  # Nothing fails in it, so no call may start twice.
         self.now, self.faulty, self.started = 0.0, not self.is_calm, set()
         self.lost_blobs, self.ended_jobs = set(), set()
-        self.errands = []  # The disk's work, also of Commanders that have been replaced.
+        self.disk_jobs = []  # The disk's work, also of Commanders that have been replaced.
         self.disk = Disk(folder, self.check_write)
         self.attempts, self.members, self.exchanges = {}, {}, {}
         self.linked = set()  # Attempts.
@@ -62,8 +62,8 @@ class World:
         return self.random.random() < probability
 
     def restart(self, *, wakes=False):
-        """If it `wakes`, the last Commander was only frozen, and carries on with its errands."""
-        self.errands = self.errands if wakes else []
+        """If it `wakes`, the last Commander was only frozen, and carries on with its disk jobs."""
+        self.disk_jobs = self.disk_jobs if wakes else []
         for link in self.links:
             link.peer.link = None
         self.links, self.routes, self.losses = [], {}, []
@@ -71,8 +71,8 @@ class World:
         self.ping_at = self.now
         self.history = history = self.disk.open()
         self.scheduler = Scheduler(epoch=history.epoch, now=self.now, grace_s=GRACE_S)
-        errands = Errands(self.errands.append, wake=lambda: None)
-        self.blobs = BlobService(history, self.scheduler, errands, self.post)
+        disk_jobs = DiskJobs(self.disk_jobs.append, wake=lambda: None)
+        self.blobs = BlobService(history, self.scheduler, disk_jobs, self.post)
         self.core = Core(self.scheduler, history, self.blobs, self.post)
 
     def disconnect(self, peer, flush=False):
@@ -172,8 +172,8 @@ class World:
             if isinstance(peer, Program) and peer.done:
                 self.peers.remove(peer)
                 self.disconnect(peer, flush=True)
-        while self.errands and roll() < 0.7:
-            self.errands.pop(self.random.randrange(len(self.errands)))()
+        while self.disk_jobs and roll() < 0.7:
+            self.disk_jobs.pop(self.random.randrange(len(self.disk_jobs)))()
             moved = True
         awake = [each for each in self.links if self.now >= each.peer.frozen[1]]
         moved |= any((x.inward or x.outward) and (x.rate > 0.5 or roll() < 0.9) for x in awake)

@@ -16,21 +16,21 @@ from dots._os import system
 from dots._os.files import BINARY
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots_commander.blobs.errands import Errands
+from dots_commander.blobs.disk_jobs import DiskJobs
 from dots_commander.blobs.pins import Pins
 from dots_commander.blobs.sources import Send, Sources
 from dots_commander.history import History
 from dots_commander.scheduler import Scheduler
 
 _SWEPT_AT_ONCE = 1000
-_FOLDER = b""  # What an errand about no one blob is about.
+_FOLDER = b""  # What a disk job about no one blob is about.
 
 
 class BlobService:
     def __init__(
-        self, history: History, scheduler: Scheduler, errands: Errands, send: Send
+        self, history: History, scheduler: Scheduler, disk_jobs: DiskJobs, send: Send
     ) -> None:
-        self.errands, self.token = errands, os.urandom(16)
+        self.disk_jobs, self.token = disk_jobs, os.urandom(16)
         self._history, self._scheduler, self._send = history, scheduler, send
         self._folder, self._state = history.blobs, scheduler.state
         self._pins = Pins(history.folder, scheduler.job_of, self._state.grace_s)
@@ -61,7 +61,7 @@ class BlobService:
                 self._answer(peer, request, peer, lambda: _keep(folder, message))
             case m.Download(_, blob, offset):
                 then = functools.partial(self._pass_on, peer, message)
-                self.errands.add(blob, lambda: folder.chunk(blob, offset), then)
+                self.disk_jobs.add(blob, lambda: folder.chunk(blob, offset), then)
             case m.Locate():
                 self._sources.locate(peer, message)
             case m.Fetched():
@@ -80,7 +80,7 @@ class BlobService:
 
     def check(self, blobs: Sequence[bytes], then: Callable[[bool | OSError], object]) -> None:
         """Tells whether they are all whole."""
-        self.errands.add(blobs[0], lambda: all(map(self._folder.has, blobs)), then)
+        self.disk_jobs.add(blobs[0], lambda: all(map(self._folder.has, blobs)), then)
 
     def pin_for(self, peer: bytes, batch: Iterable[m.Message]) -> None:
         """Pins the blobs in messages that are on their way to a peer."""
@@ -105,12 +105,12 @@ class BlobService:
         self._sources.now, settled = now, now >= self._settled_at
         self._sources.answer_all()
         if gone := pins.expire(now, self._state.jobs, settled=settled):
-            self.errands.add(_FOLDER, lambda: self._remove_parts(gone.__contains__))
+            self.disk_jobs.add(_FOLDER, lambda: self._remove_parts(gone.__contains__))
         if self._new is not None and not pins.any_job(inherited=True):
             self._new = None
             self._candidates.update(self._state.copies)
-            self.errands.add(_FOLDER, lambda: self._remove_parts(lambda x: not pins.knows(x)))
-            self.errands.add(_FOLDER, lambda: list(self._folder), self._consider)
+            self.disk_jobs.add(_FOLDER, lambda: self._remove_parts(lambda x: not pins.knows(x)))
+            self.disk_jobs.add(_FOLDER, lambda: list(self._folder), self._consider)
         self._candidates |= pins.released | history.database.unused_blobs
         pins.released.clear()
         if self._new is not None and settled:  # A peer that had loaded those rows would be back.
@@ -130,7 +130,7 @@ class BlobService:
             self._candidates |= busy
             self._sources.forget(cached - busy)
             for blob in sorted(unneeded - busy):
-                self.errands.add(blob, functools.partial(self._delete, blob))
+                self.disk_jobs.add(blob, functools.partial(self._delete, blob))
         return len(self._candidates) > _SWEPT_AT_ONCE > 2 * len(busy) and self._new is None
 
     def sweep_all(self) -> None:
@@ -152,7 +152,7 @@ class BlobService:
                 reply = m.Reply(request, str(self._history.explain(reply)))
             self._send(peer, [reply])
 
-        self.errands.add(blob, work, then)
+        self.disk_jobs.add(blob, work, then)
 
     def _pass_on(self, peer: bytes, message: m.Download, chunk: bytes | OSError) -> None:
         if isinstance(chunk, OSError):

@@ -62,7 +62,7 @@ class Core:
     def decide(self, before_writing: Callable[[], None]) -> None:
         """`before_writing` is called if work has been sent and the history is about to be busy."""
         scheduler, history = self._scheduler, self._history
-        self._blobs.errands.collect()
+        self._blobs.disk_jobs.collect()
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
             families: dict[tuple[str, bytes], list[Thread]] = defaultdict(list)

@@ -21,7 +21,7 @@ from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._protocol.control import Request
 from dots._wire.door import Door
-from dots_commander.blobs.errands import Errands
+from dots_commander.blobs.disk_jobs import DiskJobs
 from dots_commander.blobs.service import BlobService
 from dots_commander.database.connection import Patience
 from dots_commander.database.errors import Displaced
@@ -94,8 +94,10 @@ class Server:
             self._wakeup, self._disk = system.Wakeup(), ThreadPoolExecutor(_DISK_THREADS)
             stack.callback(self._wakeup.close)
             door.wake_on(self._wakeup.fileno())
-            errands = Errands(self._disk.submit, self._wakeup.wake)
-            self._blobs = BlobService(self._history, self._scheduler, errands, self._listener.send)
+            disk_jobs = DiskJobs(self._disk.submit, self._wakeup.wake)
+            self._blobs = BlobService(
+                self._history, self._scheduler, disk_jobs, self._listener.send
+            )
             where = addresses.listen(door, listen, self.folder.last_access(), embedded=embedded)
             self.access = self.folder.publish(*where)
             door.admit(self.access.client_public)

@@ -1,4 +1,4 @@
-"""Work on the disk, done off the loop. Errands about one thing are done in order."""
+"""Work on the disk, done off the loop. Jobs about one thing are done in order."""
 
 import functools
 from collections import deque
@@ -9,7 +9,7 @@ T = TypeVar("T")
 Start = Callable[[Callable[[], None]], object]
 
 
-class Errands:
+class DiskJobs:
     def __init__(self, start: Start, wake: Callable[[], None]) -> None:
         """`start` calls a function on another OS thread, and `wake` wakes the loop from there."""
         self._start, self._wake = start, wake
