@@ -31,9 +31,9 @@ class Opened:
         self.history.close()
         self._open()
 
-    def record(self, function, values, job=JOBS[0], facts=b"", computed=True):
+    def record(self, function, values, job=JOBS[0], facts=b"", computed=True, recipe=b""):
         rows = [Result(key, value, b"", 0.0) for key, value in values.items()]
-        given = Results(function, b"", (), Footprint(facts=facts), rows)
+        given = Results(function, recipe, (), Footprint(facts=facts), rows)
         self.history.apply([RecordResults(job.id, given, 1.0, computed)])
 
     def ask(self, request, running=()):

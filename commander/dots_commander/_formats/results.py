@@ -18,10 +18,11 @@ class OldResults(EntryTable):
 
     @classmethod
     def open(cls, database: Database, facts: dict[str, int]) -> "OldResults | None":
-        """Once no row is left, it tells later starts not to come here."""
+        """Once nothing of those formats needs it, it tells later starts not to come here."""
         if database.column(bytes, "SELECT key FROM fork_join_history LIMIT 1"):
             return cls(database, facts)
-        database.set_fact("old_results", 0)
+        if not database.column(bytes, "SELECT key FROM checkpoints WHERE recipe IS NULL LIMIT 1"):
+            database.set_fact("old_results", 0)
         return None
 
     def take(

@@ -67,9 +67,9 @@ class Database:
         self.changed = True
         return int(self._execute(sql, values).rowcount)
 
-    def run_in(self, sql: str, among: Iterable[object]) -> None:
+    def run_in(self, sql: str, among: Iterable[object], *after: object) -> None:
         for text, some in _batches(sql, among):
-            self.run(text, *some)
+            self.run(text, *some, *after)
 
     def queue(self, sql: str, *values: object) -> None:
         """Runs a statement along with its like, before the next one that is not queued."""

@@ -38,7 +38,7 @@ _table("reuses", 0, chunk=BigInteger, job=Bytes, at=Double, keys=Bytes)
 _table("key_pages", 1, id=_Id, entries=Bytes)  # See history/key_index.py.
 _table(
     "functions", 1, name=String, results=BigInteger, size_bytes=BigInteger, longest_s=Double,
-    has_alternatives=Boolean,
+    has_alternatives=Boolean, recipes=Bytes,
 )  # fmt: skip
 _table("callers", 2, callee=String, caller=String)
 _table("imports", 1, digest=Bytes, facts=Bytes)  # What modules have read. Many rows name each.

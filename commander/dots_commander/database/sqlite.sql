@@ -3,7 +3,7 @@ CREATE TABLE IF NOT EXISTS chunks ( id INTEGER NOT NULL, function VARCHAR, job B
 CREATE TABLE IF NOT EXISTS chunk_blobs ( chunk BIGINT NOT NULL, blob BLOB NOT NULL, PRIMARY KEY (chunk, blob) )
 CREATE TABLE IF NOT EXISTS reuses ( chunk BIGINT, job BLOB, at DOUBLE, keys BLOB )
 CREATE TABLE IF NOT EXISTS key_pages ( id INTEGER NOT NULL, entries BLOB, PRIMARY KEY (id) )
-CREATE TABLE IF NOT EXISTS functions ( name VARCHAR NOT NULL, results BIGINT, size_bytes BIGINT, longest_s DOUBLE, has_alternatives BOOLEAN, PRIMARY KEY (name) )
+CREATE TABLE IF NOT EXISTS functions ( name VARCHAR NOT NULL, results BIGINT, size_bytes BIGINT, longest_s DOUBLE, has_alternatives BOOLEAN, recipes BLOB, PRIMARY KEY (name) )
 CREATE TABLE IF NOT EXISTS callers ( callee VARCHAR NOT NULL, caller VARCHAR NOT NULL, PRIMARY KEY (callee, caller) )
 CREATE TABLE IF NOT EXISTS imports ( digest BLOB NOT NULL, facts BLOB, PRIMARY KEY (digest) )
 CREATE TABLE IF NOT EXISTS checkpoints ( "key" BLOB NOT NULL, function VARCHAR, job BLOB, used_at DOUBLE, seconds DOUBLE, size_bytes BIGINT, entry BLOB, lineage BLOB, recipe BLOB, heir BLOB, adopted BLOB, PRIMARY KEY ("key") )

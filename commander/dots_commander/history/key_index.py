@@ -21,7 +21,7 @@ and Python looks for one with `memchr`. Ten million keys take 20 MB that way.
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any
 
 from dots_commander.database.connection import Database
@@ -36,7 +36,7 @@ _LAG = 65_536  # With so many keys in memory, a round of writing them to the buf
 _CHUNK_WEIGHT = 4  # Reading a chunk's row again costs as much as so many keys.
 _KEYS_PER_BUFFER = 32  # A round writes one buffer for so many new keys.
 _NO_SURROGATES = bytes(byte ^ 0x80 if 0xD8 <= byte <= 0xDF else byte for byte in range(256))
-_IS_OF_LEAF = [(bytes(n) + b"\1").ljust(_FANOUT, b"\0") * (256 // _FANOUT) for n in range(_FANOUT)]
+_LEAF_OF_BYTE = bytes(range(_FANOUT)) * (256 // _FANOUT)
 _WRITE = (
     "INSERT INTO key_pages VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET entries = excluded.entries"
 )
@@ -58,6 +58,13 @@ _UNREAD = _Unread()
 def _letters(packed: bytes, item_bytes: int) -> str:
     """Returns the letter of each key or entry."""
     return packed.translate(_NO_SURROGATES).decode("utf-16-le")[1 :: item_bytes // 2]
+
+
+def _places(data: bytes, wanted: bytes | int) -> list[int]:
+    found, at = [], -1
+    while (at := data.find(wanted, at + 1)) >= 0:
+        found.append(at)
+    return found
 
 
 class KeyIndex:
@@ -114,15 +121,17 @@ class KeyIndex:
         found = set()
         for leaf, half in suspects:
             on_the_way = pages[_LEAVES + leaf // _FANOUT] + self._new[leaf // _FANOUT].tobytes()
-            entries, at = pages[leaf] + on_the_way, -1
-            while (at := entries.find(half, at + 1)) >= 0:
+            entries = pages[leaf]
+            if filters[leaf] is _UNREAD and self._filtered_keys < _FILTERED_KEYS:
+                places = _places(on_the_way[::8].translate(_LEAF_OF_BYTE), leaf % _FANOUT)
+                entries += b"".join([on_the_way[8 * at : 8 * at + 8] for at in places])
+                filters[leaf] = _letters(entries, 8)
+                self._filtered_keys += len(filters[leaf])
+            else:
+                entries += on_the_way
+            for at in _places(entries, half):
                 if at % 8 == 0:
                     found.add(self._whole_id(int.from_bytes(entries[at + 4 : at + 8], "little")))
-            if filters[leaf] is _UNREAD and self._filtered_keys < _FILTERED_KEYS:
-                ours = on_the_way[::8].translate(_IS_OF_LEAF[leaf % _FANOUT])
-                coming = "".join(compress(_letters(on_the_way, 8), ours))
-                filters[leaf] = _letters(pages[leaf], 8) + coming
-                self._filtered_keys += len(filters[leaf])
         return found
 
     def drop_stale_entries(self, some: range) -> None:

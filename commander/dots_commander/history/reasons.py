@@ -76,9 +76,9 @@ class ReasonNotes:
 def forget(database: Database, function: str, of_jobs: Collection[bytes] | None = None) -> None:
     for table in ("recipes", "samples", "changes"):
         query = f"SELECT DISTINCT job FROM {table} WHERE function = ?"
-        for job in database.column(bytes, query, function):
-            if of_jobs is None or job in of_jobs:
-                database.run(f"DELETE FROM {table} WHERE function = ? AND job = ?", function, job)
+        found = set(database.column(bytes, query, function))
+        jobs = found if of_jobs is None else found.intersection(of_jobs)
+        database.run_in(f"DELETE FROM {table} WHERE job IN ({{}}) AND function = ?", jobs, function)
 
 
 def parts_of(database: Database, recipe: bytes) -> parts.Parts | None:

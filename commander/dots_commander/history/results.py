@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 FOOTPRINTS = 4  # For each key.
 _PIECE_ROWS, _PIECE_BYTES = 128, 256 * KIB
 _PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB  # Of `listed`.
+_YOUNG_KEYS = 100_000
 _REMEMBERED_MISSES = 50_000
 _NO_VALUE = Value(b"")
 
@@ -40,14 +41,20 @@ class ResultStore:
         self._database, self._imports, self.old = database, imports, old
         self.chunks = ChunkTable(database, imports)
         self._missed: defaultdict[str, set[bytes]] = defaultdict(set)  # Lately, by function.
+        self._young: dict[tuple[str, bytes], set[bytes]] = {}
+        self._young_keys = 0
 
     def look_up(
         self,
         function: str,
+        recipe: bytes,
         keys: Sequence[bytes],
         formers: Iterable[tuple[bytes, bytes]],
         with_neighbours: bool,
     ) -> dict[bytes, Recorded]:
+        young = self._keys_if_young(function, recipe)
+        if young is not None and not (keys := [key for key in keys if key in young]):
+            return {}
         places = self._locate(function, keys, formers)
         if not places:
             if sum(map(len, self._missed.values())) + 100 * len(self._missed) > _REMEMBERED_MISSES:
@@ -63,23 +70,32 @@ class ResultStore:
         return self._recorded(places)
 
     def record(self, writes: Sequence[RecordResults]) -> None:
-        """Records results of one function."""
-        function = writes[0].results.function
+        """Records results of one function and recipe."""
+        function, recipe = writes[0].results.function, writes[0].results.recipe
         keys = [row.key for write in writes for row in write.results.rows]
+        young = self._keys_if_young(function, recipe)
         # Mostly all keys are new, and that is known from their lookups.
         count = len(missed := self._missed[function])
         missed.difference_update(keys)
         are_new = count - len(missed) == len(keys) or (
-            len(set(keys)) == len(keys) and not self._locate(function, keys)
+            len(set(keys)) == len(keys)
+            and not self._locate(
+                function, keys if young is None else list(young.intersection(keys))
+            )
         )
         for write in _merged(writes) if are_new else writes:
             if are_new:
                 self._insert(write, write.results.rows)
             else:
                 self._replace(write)
+        self.chunks.sums.add(function, 0, 0).note_recipe(recipe)
+        if young is not None:
+            young.update(keys)
+            self._young_keys += len(keys)
 
     def roll_back(self) -> None:
         self._missed.clear()
+        self._young.clear()
         self.chunks.roll_back()
 
     def forget(self, function: str, keys: Sequence[bytes]) -> None:
@@ -123,6 +139,19 @@ class ResultStore:
                     if key in results:
                         yield at, place, Listed(key, results[key], row.arguments)
 
+    def _keys_if_young(self, function: str, recipe: bytes) -> set[bytes] | None:
+        """Returns all keys of a recipe that has had no result before this Commander's time.
+
+        New and edited code thus reads nothing of the key index, however large that is.
+        """
+        if self._young_keys > _YOUNG_KEYS:
+            self._young, self._young_keys = {}, 0
+        found = self._young.get((function, recipe))
+        if found is None and not (self.old or self.chunks.sums.of(function).may_have(recipe)):
+            found = self._young[function, recipe] = set()
+            self._young_keys += 10
+        return found
+
     def _locate(
         self, function: str, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]] = ()
     ) -> Places:
@@ -136,6 +165,7 @@ class ResultStore:
                 result = StoredResult(entry.data, entry.arguments, row.seconds, entry.blobs)
                 body = Body(replace(entry, data=b"", blobs=(), arguments=b""), [result])
                 self.chunks.insert(function, row.job, row.used_at, [key], body, rank, hashes)
+                self.chunks.sums.of(function).note_recipe(b"")
             self._missed[function].difference_update(keys := [each[0] for each in moved])
             places |= self._search(function, keys)
         return places
@@ -238,7 +268,7 @@ def _merged(writes: Sequence[RecordResults]) -> Sequence[RecordResults]:
         given = write.results
         if len(given.rows) != 1 or given.rows[0].blobs:
             return id(write)
-        return write.job, write.finished_at, given.recipe, given.parameters, given.footprint
+        return write.job, write.finished_at, given.parameters, given.footprint
 
     if len(writes) == 1:
         return writes

@@ -59,7 +59,7 @@ class History:
             database.close()
             raise self.explain(error) from None
         self.epoch, self.notice = self._ownership.epoch, self._ownership.notice
-        self.has_format_2_keys = bool(old and facts.get("former"))
+        self.has_format_2_keys = bool(facts.get("old_results") and facts.get("former"))
         self._imports, self._notes = Imports(database), ReasonNotes(database)
         self.results = ResultStore(database, self._imports, old)
         self.checkpoints = CheckpointTable(database, self._imports)
@@ -89,10 +89,12 @@ class History:
         """Returns the latest result of each key that has one.
 
         `formers` pairs format 2's keys with these. With `with_neighbours`, it also returns the
-        results that were recorded together with those. A key implies its recipe, which is unused.
+        results that were recorded together with those. An empty `recipe` stands for any.
         """
         formers = formers if self.has_format_2_keys else ()
-        return self.guarded({}, self.results.look_up, function, keys, formers, with_neighbours)
+        return self.guarded(
+            {}, self.results.look_up, function, recipe, keys, formers, with_neighbours
+        )
 
     def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
         """Returns what to give as `after` next, or nothing at the end, and a page of results."""
@@ -296,11 +298,11 @@ class History:
                 jobs.end_run(database, job)
 
 
-def _kind(write: effects.Write) -> tuple[type, str]:
+def _kind(write: effects.Write) -> object:
     """Results of one function that come in a row are recorded, or forgotten, together."""
     if type(write) is effects.RecordResults:
-        return effects.RecordResults, write.results.function
-    return type(write), write.function if type(write) is effects.ForgetResult else ""
+        return write.results.function, write.results.recipe
+    return write.function if type(write) is effects.ForgetResult else None
 
 
 def _advance(steps: Steps[T], until: float) -> list[T | DotsError]:

@@ -1,16 +1,21 @@
 """Sums over each function's chunks, kept with every commit so that nothing has to scan for them."""
 
+from typing import Any
+
 import msgspec
 from msgspec.structs import astuple
+from xxhash import xxh32_digest
 
 from dots_commander.database.connection import Database
 
+_ANY = b"*"
 _CACHED = 10_000
-_KINDS = str, int, int, float, bool
+_KINDS = str, int, int, float, bool, bytes
+_RECIPE_MARKS = 256
 _WRITE = """
-    INSERT INTO functions VALUES (?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET
+    INSERT INTO functions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET
     results = excluded.results, size_bytes = excluded.size_bytes, longest_s = excluded.longest_s,
-    has_alternatives = excluded.has_alternatives
+    has_alternatives = excluded.has_alternatives, recipes = excluded.recipes
 """
 
 
@@ -20,6 +25,15 @@ class FunctionSums(msgspec.Struct):
     size_bytes: int = 0
     longest_s: float = 0.0  # Since it last had no results.
     has_alternatives: bool = False  # Some key has had results with several footprints.
+    recipes: bytes = b""  # Four bytes of each recipe that it has had, or else `_ANY`.
+
+    def may_have(self, recipe: bytes) -> bool:
+        return not recipe or self.recipes == _ANY or xxh32_digest(recipe) in self.recipes
+
+    def note_recipe(self, recipe: bytes) -> None:
+        if self.recipes != _ANY and not (recipe and self.may_have(recipe)):
+            has_room = recipe and len(self.recipes) < 4 * _RECIPE_MARKS
+            self.recipes = self.recipes + xxh32_digest(recipe) if has_room else _ANY
 
 
 class Sums:
@@ -61,6 +75,6 @@ class Sums:
         self._changed.clear()
 
 
-def _from_row(name: str, results: int = 0, size_bytes: int = 0, *rest: float) -> FunctionSums:
+def _from_row(name: str, results: int = 0, size_bytes: int = 0, *rest: Any) -> FunctionSums:
     """A damaged number must not overflow its column when it is written back."""
-    return FunctionSums(name, results % 2**62, size_bytes % 2**62, *rest)  # type: ignore[arg-type]
+    return FunctionSums(name, results % 2**62, size_bytes % 2**62, *rest)

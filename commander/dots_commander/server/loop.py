@@ -40,6 +40,7 @@ _PING_S = 0.5
 _PINGED_SLOTS = 1000  # At a time. Their supervisors tell of most losses.
 _RESTARTS_S = 0.05
 _MAINTAIN_S, _SWEEP_S = 2.0, 0.1
+_REST_S = 0.005  # Between slices of the history's long work, so that a join waits for only one.
 _FIRST_PROGRAM_S = 2.0  # How long an embedded Commander waits for the program that started it.
 _DISK_THREADS, _IO_THREADS = 8, 16
 _DESCRIPTORS, _SPARE_DESCRIPTORS = 2**20, 80
@@ -118,7 +119,9 @@ class Server:
             self._history.epoch,
             self._history.has_format_2_keys,
         )
-        self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = now
+        self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = self._work_at = (
+            now
+        )
         self._programs: set[bytes] = set()
         self._had_program = self._said_full = False
         self._unpinged: deque[bytes] = deque()
@@ -185,8 +188,11 @@ class Server:
                     self._maintain_at = now + _SWEEP_S
                     wake_at = min(wake_at, self._maintain_at)
                 self._look_around()
-            if self._history.work():
-                wake_at = 0.0
+            if now < self._work_at:
+                wake_at = min(wake_at, self._work_at)
+            elif self._history.work():
+                self._work_at = time.monotonic() + _REST_S * bool(self._programs)
+                wake_at = min(wake_at, self._work_at)
 
     def _take_events(self, now: float) -> None:
         listener, scheduler = self._listener, self._scheduler

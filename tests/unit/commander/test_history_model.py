@@ -13,6 +13,7 @@ from histories import JOBS, Opened, everywhere
 from matrices import matrix
 
 FUNCTIONS = "app.f", "app.g"
+RECIPE = b"recipe"
 
 
 @pytest.fixture(autouse=True)
@@ -26,6 +27,8 @@ def small_bounds(monkeypatch):
         (chunks, "_CACHE_BYTES", 20_000),
         (results, "_PIECE_ROWS", 8),
         (results, "_PAGE_ROWS", 21),
+        (results, "_YOUNG_KEYS", 300),
+        (results, "_REMEMBERED_MISSES", 500),
         (upkeep, "_STALE_KEYS", 200),
     ]:
         monkeypatch.setattr(module, name, value)
@@ -53,7 +56,7 @@ class Model:
         facts = self.random.choice([b"", *[b"%d" % n for n in range(6) if function == "app.f"]])
         rows = [Result(key, self.random.randbytes(4), b"", 0.0) for key in keys]
         groups = self.random.choice([[rows], [[row] for row in rows]])
-        given = [Results(function, b"", (), Footprint(facts=facts), each) for each in groups]
+        given = [Results(function, RECIPE, (), Footprint(facts=facts), each) for each in groups]
         self.opened.history.apply([effects.RecordResults(JOBS[0].id, x, 1.0) for x in given])
         for row in rows:
             earlier = [x for x in self.known[function].get(row.key, ()) if x[1] not in (b"", facts)]
@@ -65,7 +68,7 @@ class Model:
             value, facts = its.pop(self.random.randrange(len(its)))
             facts = self.random.choice([facts, facts and self.random.randbytes(4)])
             its.insert(0, (value, facts))
-            self.opened.record("app.f", {key: value}, facts=facts, computed=False)
+            self.opened.record("app.f", {key: value}, facts=facts, computed=False, recipe=RECIPE)
 
     def forget(self):
         function, keys = self.some()
@@ -76,7 +79,7 @@ class Model:
     def look_up(self):
         function, keys = self.some()
         neighbours, known = self.random.random() < 0.3, self.known[function]
-        found = self.opened.history.look_up(function, b"", keys, with_neighbours=neighbours)
+        found = self.opened.history.look_up(function, RECIPE, keys, with_neighbours=neighbours)
         wanted = {*keys, *(found if neighbours else ())}
         assert {k: pairs(x) for k, x in found.items()} == {k: known[k] for k in wanted & {*known}}
         self.opened.history.note_reuse([effects.Reuse(JOBS[1].id, function, b"", list(found))])
