@@ -69,8 +69,8 @@ def standing_state(tmp_path_factory):
 @pytest.fixture
 def standing(project, standing_state):
     """The project's programs use that Commander, with an empty history."""
-    for each in ask(standing_state, Request("stats"), list[Usage]):
-        ask(standing_state, Request("forget", each.function), Deleted)
+    while left := ask(standing_state, Request("stats"), list[Usage]):
+        ask(standing_state, Request("forget", left[0].function), Deleted)
     project.env["DOTS_DIR"] = str(standing_state.parent)
 
 

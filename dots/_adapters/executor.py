@@ -3,14 +3,17 @@
 import concurrent.futures
 import logging
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
+from itertools import islice
 from typing import Any, ParamSpec, TypeVar, Unpack
 
 from dots._api.forking import plain_parts
+from dots._calls import joining
 from dots._calls.callees import function_name
 from dots._calls.context import exited
-from dots._calls.forking import fork_call
+from dots._calls.forking import fork_call, fork_small_calls
 from dots._calls.futures import Settling, as_future
 from dots._calls.options import Choices, Options
 from dots._calls.session import CallFrame
@@ -55,6 +58,7 @@ class Executor(concurrent.futures.Executor):
         self._start = initializer and _Start(initializer, tuple(initargs))
         self._lock = new_lock()
         self._pending: set[Settling[Any]] = set()
+        self._maps: list[deque[CallFrame]] = []  # The calls of each that are yet to be taken.
         self._shut = self._broken = False
 
     @property
@@ -64,12 +68,10 @@ class Executor(concurrent.futures.Executor):
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> Future[T]:
         with self._lock:
-            if self._broken:
-                raise _broken()
-            if self._shut or exited.is_set():
-                raise RuntimeError("cannot schedule new futures after shutdown")
+            self._check_open()
             future: Settling[T] = Settling(self._pending)
-            future.add_done_callback(self._note_break)
+            if self._start:
+                future.add_done_callback(self._note_break)
             try:
                 as_future(self._fork(fn, args, kwargs), future)
             except Exception as error:  # As other executors do with what cannot be pickled.
@@ -77,21 +79,56 @@ class Executor(concurrent.futures.Executor):
         return future
 
     def map(self, fn: Callable[..., T], *iterables: Iterable[Any], **options: Any) -> Iterator[T]:
-        if options.get("chunksize", 1) < 1:
+        """With `chunksize`, that many calls are forked together, and need no futures."""
+        if (size := options.get("chunksize", 1)) < 1:
             raise ValueError("chunksize must be >= 1.")
-        return super().map(fn, *iterables, **options)
+        if size == 1 or self._start or options.keys() - {"chunksize", "timeout"}:
+            return super().map(fn, *iterables, **options)
+        timeout, calls = options.get("timeout"), zip(*iterables, strict=False)
+        deadline = joining.deadline_in(timeout and max(0, timeout))
+        with self._lock:
+            self._check_open()
+            self._maps = [*filter(None, self._maps), frames := deque[CallFrame]()]
+            # Any other iterable may run code that changes the globals, or the last item.
+            at_once = {list, tuple, range}.issuperset(map(type, iterables))
+            try:
+                while group := list(islice(calls, size if at_once else 1)):
+                    self._fork_group(fn, group, frames)
+            except Exception as error:
+                return _results(frames, deadline, error)
+        return _results(frames, deadline, None)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
         with self._lock:
             self._shut = True
-            pending = self._pending.copy()
-        for future in pending if cancel_futures else ():
-            future.cancel()
-        for future in pending if wait else ():
-            future.wait_for_callbacks()
+            pending, frames = self._pending.copy(), [x for each in self._maps for x in each.copy()]
+        if cancel_futures:
+            joining.cancel(frames)
+            for future in pending:
+                future.cancel()
+        if wait:
+            for frame in frames:
+                joining.wait_for_all([frame] * (frame.outcome is None), None, reporting=False)
+            for future in pending:
+                future.wait_for_callbacks()
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         self.shutdown(cancel_futures=kind is KeyboardInterrupt)
+
+    def _check_open(self) -> None:
+        if self._broken:
+            raise _broken()
+        if self._shut or exited.is_set():
+            raise RuntimeError("cannot schedule new futures after shutdown")
+
+    def _fork_group(
+        self, fn: Callable[..., T], group: list[tuple[Any, ...]], frames: deque[CallFrame]
+    ) -> None:
+        parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
+        together = fork_small_calls(parent, plain, options, group) if len(group) > 1 else None
+        for frame in together or (fork_call(parent, plain, options, x, {}) for x in group):
+            frame.observed = True  # Its error belongs to the map.
+            frames.append(frame)
 
     def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> CallFrame:
         parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
@@ -106,6 +143,20 @@ class Executor(concurrent.futures.Executor):
             if not self._broken:
                 _LOG.critical("Exception in initializer:", exc_info=error.__cause__)
             self._broken = True
+
+
+def _results(frames: deque[CallFrame], deadline: float | None, last: Exception | None) -> Iterator[Any]:
+    """`last` is what kept the next call from being forked."""
+    try:
+        while frames:
+            if frames[0].outcome is None:
+                joining.wait_for_all([frames[0]], deadline)
+            yield joining.result(frames.popleft())
+    finally:
+        joining.cancel(list(frames))
+        frames.clear()
+    if last:
+        raise last
 
 
 class _Start:

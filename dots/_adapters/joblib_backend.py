@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from joblib.parallel import ParallelBackendBase, parallel_config
+from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, parallel_config
 
 from dots._adapters.executor import Executor
 from dots._calls.options import Choices
@@ -15,7 +15,7 @@ from dots._program.clusters import current_session
 Batch = list[Future[Any]]
 
 
-class DotsBackend(ParallelBackendBase):  # type: ignore[misc]
+class DotsBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
     default_n_jobs = -1
     supports_retrieve_callback = True
 
@@ -57,6 +57,9 @@ class DotsBackend(ParallelBackendBase):  # type: ignore[misc]
 
     def retrieve_result_callback(self, out: Batch) -> list[Any]:
         return [future.result() for future in out]
+
+    def terminate(self) -> None:
+        self.reset_batch_stats()
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         executor, self._executor = self._executor, self._new_executor()

@@ -197,8 +197,8 @@ class Function(Generic[P, T]):
 
 def plain_parts(function: Any, choices: Choices) -> tuple[Callable[..., Any], Options]:
     """What to call, and with which options, whether or not the function is decorated."""
-    plain, options = as_function(function, choices).__reduce__()[1]
-    return plain, options
+    forked = as_function(function, choices)
+    return forked.__wrapped__, forked._options
 
 
 def as_function(function: Callable[..., Any], choices: Choices) -> Function[..., Any]:

@@ -90,7 +90,8 @@ def callee_of(
     parent: Caller, roots: tuple[Any, ...], options: Options, name: str | None, owner: object = None
 ) -> Callee:
     """`roots` are a plain function and the code in its arguments. It may apply an `owner`."""
-    session, which = parent.session, (id(parent.place), options, name, *map(id, roots))
+    session, ids = parent.session, tuple(map(id, roots)) if len(roots) > 1 else roots[0]
+    which = id(parent.place), options, name, ids
     callee: Callee | None = session.callees.get(which)
     if callee is None or not callee.code.is_current(parent.place):
         if len(session.callees) >= _CALLEES:

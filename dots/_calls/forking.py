@@ -57,20 +57,22 @@ def fork_call(
 def fork_small_calls(
     parent: Caller, function: Callable[..., Any], options: Options, calls: list[tuple[Any, ...]]
 ) -> list[CallFrame] | None:
-    """Forks them all after one check of the globals. None unless they are all of the usual kind."""
+    """Forks them all after one check of the globals, if the program's calls are all that simple."""
+    if parent.place is not None or parent.session.serial or parent.restored:
+        return None
     values = list(chain.from_iterable(calls))
     if type(function) is not types.FunctionType or not ATOMS.issuperset(map(type, values)):
         return None
     get_ready(parent)
     callee = callee_of(parent, (function,), options, None)
     template, count = callee.template_for(parent), callee.count
-    usual = template.recordable and {count}.issuperset(map(len, calls)) and not parent.restored
+    usual = {count}.issuperset(map(len, calls))
     if not usual or max(map(sys.getsizeof, values), default=0) * count >= SMALL_BYTES:
         return None
-    pins, provenance, keyed = callee.code.packed, callee.provenance, callee.keyer.small_call
+    pins, given, within = callee.code.packed, callee.provenance, context.local_call.get()
     frames = [
-        CallFrame(parent, template, x, pins, FRAME_BYTES + len(x.arguments), provenance=provenance)
-        for x in map(keyed, calls)
+        CallFrame(parent, template, x, pins, FRAME_BYTES + len(x.arguments), provenance=given, local_call=within)
+        for x in map(callee.keyer.small_call, calls)
     ]
     with parent.session.lock:
         parent.session.client.fork_all(frames)

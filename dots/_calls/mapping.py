@@ -71,12 +71,10 @@ class MapWindow:
         if is_quick:  # It grows with what was taken, as the caller may want only a few.
             widest = min((2 * slots + 2) * limits.CHUNK_CALLS, limits.BACKLOG_BYTES // 4096)
             window = max(window, min(self._forked - len(ahead), widest))
-        # Within a thread, forks may be inline. Any other item may change the globals, or the last.
-        together = self._runs_no_code and parent.place is None and not session.serial
         while self._more and (room := min(window - len(ahead), limits.CHUNK_CALLS)) > 0:
             items: Iterable[tuple[Any, ...]] = islice(self._calls, room)
             before, frames = self._forked, None
-            if together and (items := list(items)):
+            if self._runs_no_code and (items := list(items)):  # Or an item may change the last.
                 plain, options = function.__wrapped__, function._options
                 frames = forking.fork_small_calls(parent, plain, options, items)
             for frame in frames or (waiting.fork_any(parent, function, x, {}) for x in items):

@@ -131,7 +131,7 @@ class Client:
             self.cancel([parent.restored.pop(call.key)])
 
     def fork_all(self, frames: Sequence[Frame]) -> None:
-        """The same as a `fork` of each, for small recordable calls of one template and parent."""
+        """The same as a `fork` of each, for small calls of one template and parent."""
         parent, template = frames[0].parent, frames[0].template
         parent.check()
         if self.failure:
@@ -143,7 +143,10 @@ class Client:
             pending[frame.number] = frame
             parent.backlog_bytes += frame.weight_bytes
         parent.children.update(dict.fromkeys(frames))
-        self.send([m.Fork(parent.attempt, template, calls)])  # type: ignore[arg-type]
+        for frame in () if template.recordable else frames:
+            parent.name_unrecorded(frame, parent.address)
+        for at in range(0, len(calls), size := limits.CHUNK_CALLS):
+            self.send([m.Fork(parent.attempt, template, calls[at : at + size])])  # type: ignore[arg-type]
 
     def settle(self, frame: Frame, outcome: m.Outcome, pins: object) -> None:
         """Ends a frame without the Commander's word. If it was sent, that is told to drop it."""

@@ -15,6 +15,7 @@ import sys
 import time
 from collections.abc import Callable
 from time import perf_counter
+from weakref import WeakKeyDictionary
 
 import msgspec
 
@@ -24,12 +25,14 @@ from dots._code.loaded import Loaded
 from dots._frames.chunks import RunningChunk
 from dots._keys import plain_data
 from dots._keys.data import ATOMS
+from dots._keys.inert import is_inert
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._slot.attempt import Attempt
 from dots._values.pickling import pack
 
 _RESULTS_BYTES = 4 * limits.MIB  # With their arguments, in one chunk.
+_inert: WeakKeyDictionary[Loaded, bool] = WeakKeyDictionary()
 _decode_pickles = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
 
@@ -39,6 +42,8 @@ def trace_check(attempt: Attempt, loaded: Loaded) -> Callable[[], bool]:
     changes_process = reach.seeds or reach.assigned or reach.unpatched
     if changes_process or not attempt.template.chunkable or tracker.is_blind():
         return bool
+    if attempt.chunk and len(reach.roots) == 1 and _is_inert(loaded):
+        return lambda: attempt.only_computes and tracker.trail is None
     started_in, is_blank, unchanged = (
         attempt.inliner.started_in,
         tracker.is_blank,
@@ -52,6 +57,12 @@ def trace_check(attempt: Attempt, loaded: Loaded) -> Callable[[], bool]:
         return False
 
     return left_no_trace
+
+
+def _is_inert(loaded: Loaded) -> bool:
+    if loaded not in _inert:
+        _inert[loaded] = is_inert(loaded.function)
+    return _inert[loaded]
 
 
 class ChunkRunner:

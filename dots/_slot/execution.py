@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import pickle
 import sys
 import threading
 import time
@@ -115,7 +116,9 @@ class Execution:
         if self._template.is_stage:
             packed, self.report["replayed"] = stages.run(attempt, function, name, *args)
             return packed
-        left_no_trace, inliner = trace_check(attempt, loaded), attempt.inliner
+        left_no_trace, inliner, tracker = trace_check(attempt, loaded), attempt.inliner, attempt.tracker
+        store, known = attempt.session.store, loaded.individuals
+        load = (lambda x: unpack(m.Value(x), store, individuals=known)) if known else pickle.loads
         counters, limit = recursion.counters(), sys.getrecursionlimit()
         counters[0], counters[1] = limit - 1 + recursion.CONTEXT_LEVELS, limit
         while True:
@@ -126,14 +129,14 @@ class Execution:
             if (call := runner.begin_next()) is None:
                 return None
             try:
-                args, kwargs = attempt.tracker.arguments = self._arguments(loaded, call)
+                args, kwargs = tracker.arguments = load(call.arguments)
             except (Exception, SystemExit) as error:
                 raise _Unreadable(error) from None
         if stack := inliner.stack:
             inline.join_unjoined(stack.root)
         if attempt.children or attempt.owed:
             join_children(attempt)
-        packed = pack_result(result, name, attempt.session.store, attempt.individuals)
+        packed = pack_result(result, name, store, attempt.individuals)
         if runner is None and inliner.is_short() and not packed.pins:
             self.report["left_no_trace"] = left_no_trace()
         return packed

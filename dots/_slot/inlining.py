@@ -126,7 +126,9 @@ class Inliner:
                 if self.stack.sites.has(function):
                     return min(self.stack.sites.credit_s(function), _TOLD_S)
         slack_s = max(UNFIT, limits.QUICK_S - self._own_s() + attempt.slack_s)
-        return UNFIT if slack_s > 0 and not self.is_as_started(globals_too=True) else slack_s
+        # After a wait, its globals may be equal copies of those that it began with.
+        untidy = slack_s > 0 and not self.is_as_started(globals_too=not self._has_paused)
+        return UNFIT if untidy else slack_s
 
     def _own_s(self) -> float:
         return time.perf_counter() - self.began_at - self.excused_s

@@ -14,6 +14,7 @@ import zmq
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from dots._frames.slack import UNFIT
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.scheduler import Scheduler
@@ -30,6 +31,10 @@ def strategy(info, small):
             return st.builds(cls, *(strategy(field.type, small) for field in fields))
         case kinds.UnionType(types=types):
             return st.one_of([strategy(each, small) for each in types])
+        case kinds.VarTupleType(item_type=kinds.StructType(cls=m.Recorded)):
+            return st.just(())
+        case kinds.ListType(item_type=item, min_length=least):
+            return st.lists(strategy(item, small), min_size=least or 0, max_size=3)
         case kinds.VarTupleType(item_type=item):
             return st.lists(strategy(item, small), max_size=2).map(tuple)
         case kinds.DictType(key_type=key, value_type=value):
@@ -65,12 +70,12 @@ def test_every_message_survives_the_wire(inward, outward):
     assert m.decode(m.encode(outward), at_commander=False) == outward
 
 
-def test_a_slack_may_be_endless_but_must_be_a_number():
+def test_a_slack_may_be_unfit_but_must_be_a_number():
     def sent(slack_s):
         outcome = m.Outcome(m.Ending.RETURNED, None, slack_s=slack_s)
         return m.decode(m.encode([m.Done(1, outcome, 0.0)]), at_commander=True)[0].outcome.slack_s
 
-    assert sent(-math.inf) == -math.inf
+    assert sent(UNFIT) == UNFIT
     with pytest.raises(m.Malformed, match="float"):
         sent(math.nan)
 

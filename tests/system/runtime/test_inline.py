@@ -373,3 +373,44 @@ def test_a_large_global_is_checked_quickly_or_named(project):
     run = project.run()
     assert run.out == "[[1], [1, 0]] 136\n"
     assert len(re.findall("whether `QUEUES` has changed; .* dots.put", run.err)) == 1
+
+
+def test_a_frame_has_the_same_room_on_the_stack_as_a_thread(inline):
+    inline.script("""
+        def room(depth):
+            try:
+                return room(depth + 1)
+            except RecursionError:
+                return depth
+
+        def sunk(depth, thread):
+            return sunk(depth - 1, thread) if depth else dots.join(thread)
+
+        frame, thread = dots.fork(room), dots.fork(lambda n: room(n), inline=False)
+        within = dots.fork(lambda: [sunk(n, frame(n)) - n for n in (0, 5, 700)])
+        print(len({*dots.join(within()), dots.join(thread(1)), room(0)}))
+    """)
+    assert inline.run().out == "1\n"
+
+
+def test_a_frame_resumes_its_own_checkpoint_and_is_recorded_with_its_files(inline):
+    inline.script("""
+        @dots.fork
+        def count(n):
+            steps = dots.state([])
+            while len(steps) < 4:
+                print("step", len(steps))
+                steps.append(open("data.txt").read()), dots.checkpoint()
+                if len(steps) == 2 and not marks("failed"):
+                    raise ValueError(mark("failed"))
+            return steps
+
+        outer = dots.fork(lambda n: dots.join(count(0)))
+        print(dots.join(outer(sys.argv[1])))
+    """)
+    inline.write("data.txt", "a")
+    assert inline.run("app.py", 1, status=1).out == "step 0\nstep 1\n"
+    assert inline.run("app.py", 2).out == "step 2\nstep 3\n['a', 'a', 'a', 'a']\n"
+    assert inline.run("app.py", 3).out == "['a', 'a', 'a', 'a']\n"
+    inline.write("data.txt", "b")
+    assert inline.run("app.py", 4).out.endswith("step 3\n['b', 'b', 'b', 'b']\n")
