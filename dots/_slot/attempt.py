@@ -78,7 +78,7 @@ class Attempt(Caller):
     def leave_chunk(self) -> None:
         """From now on the call that is running has the attempt to itself."""
         self.only_computes = False
-        if self.chunk:
+        if self.chunk and self.chunk.is_open:
             self.equipment.split(self)
 
     def close(self) -> None:

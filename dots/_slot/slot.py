@@ -45,6 +45,7 @@ from dots._values.pickling import script_module
 from dots._wire.connection import Connection, Unreachable
 
 _STACK_BYTES = 16 * 2**20
+_DEAF_S = 0.75
 
 Inbox = queue.SimpleQueue[Attempt]
 
@@ -80,6 +81,7 @@ class Slot(Session):
         self._switcher = Switcher(admit, loader, self._keeper, self._capture, status)
         self._turns.process = self._switcher
         self._supervisor_pid = os.getppid()
+        self._ticked_at = 0.0
         self._detached = self._has_blocked = False
         self._receiver: threading.Thread
         self._said: set[str] = set()
@@ -188,7 +190,9 @@ class Slot(Session):
     def handle(self, batch: Sequence[m.Message]) -> None:
         with self.lock:
             self._watcher.drain()  # What a parent has written comes before what its children read.
-            now = time.monotonic()
+            # While a thread held the GIL, the Commander may have taken back what it sent meanwhile.
+            # Such attempts count as having waited since then, so that they are given back.
+            was_deaf = (now := time.monotonic()) - self._ticked_at > _DEAF_S
             for message in batch:
                 if type(message) is m.Ping:
                     self._capture.flush()
@@ -206,13 +210,14 @@ class Slot(Session):
                     self._watcher.skip(os.path.realpath(message.blob_folder))
                 elif type(message) is m.Dismissed:
                     os._exit(0)
-                self._turns.receive(message, now)
+                self._turns.receive(message, self._ticked_at if was_deaf and type(message) is m.Run else now)
             if self._capture.is_behind:
                 self._capture.send_native()
             self._advance()
 
     def tick(self) -> float:
-        self._status[BEATS] = int(time.monotonic() * 4)
+        self._ticked_at = time.monotonic()
+        self._status[BEATS] = int(self._ticked_at * 4)
         if not self._connection.connected and system.has_lost_parent(self._supervisor_pid):
             os._exit(0)
         if self._turns.next_check_s() < 1:

@@ -46,7 +46,7 @@ class Switcher:
         return self._admit(assignment, chunk)
 
     def close_chunk(self, attempt: Attempt, running: m.Call | None) -> m.Footprint:
-        attempt.chunk, self._status.call[0] = None, 0
+        self._status.call[0] = 0
         if running:
             attempt.call, attempt.address = running, running.address(attempt.template)
             self._shown = None  # It has another uid.

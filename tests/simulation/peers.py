@@ -171,14 +171,13 @@ class Slot(Peer):
     def running_call(self):
         """The number of the call that its chunk is at, or 0."""
         chunk = self.running[0].chunk if self.running else None
-        return chunk.running.number if chunk and chunk.running else 0
+        return chunk.running.number if chunk and chunk.is_open and chunk.running else 0
 
     def admit(self, assignment, chunk):
         assert self.turns.job is not None
         return Attempt(self, assignment, chunk)
 
     def close_chunk(self, attempt, running):
-        attempt.chunk = None
         if running:
             attempt.become(running)
         return m.NOTHING if attempt.template.recordable else m.PER_CONTEXT

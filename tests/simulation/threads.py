@@ -128,7 +128,6 @@ class Attempt(Thread):
         self.template, self.chunk, self.is_late = assignment.template, chunk, False
         super().__init__(peer, assignment.attempt, assignment.calls[0].address(self.template))
         self.become(assignment.calls[0])
-        self.was_chunk = chunk is not None
         self.recorded, self.steps = assignment.recorded, self._run()
 
     def become(self, call):
@@ -163,7 +162,7 @@ class Attempt(Thread):
             return m.Outcome(m.Ending.RETURNED, recorded.value, recorded.footprint, replayed=True)
         if self.world.faulty and self.world.chance(0.03):  # Its arguments' holder is lost.
             return m.Outcome(m.Ending.STRANDED, footprint=m.PER_CONTEXT)
-        if not self.was_chunk:
+        if not self.chunk:
             self.world.starts(self.call)
         try:
             self.check()
