@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dots._protocol import limits
 from dots._protocol.messages import Listed, Recorded
 from dots_commander.database.connection import Database
-from dots_commander.database.entries import EntryTable, SealedValue, Summary
+from dots_commander.database.entries import EntryTable, RowSummary, SealedValue
 
 UNKNOWN_CALLEE = ""  # In `callers`, for a function that has something of an earlier format.
 _LISTED_PAGES = 16
@@ -27,7 +27,7 @@ class OldResults(EntryTable):
 
     def take(
         self, function: str, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]]
-    ) -> list[tuple[bytes, Summary, SealedValue, bytes | None, bytes]]:
+    ) -> list[tuple[bytes, RowSummary, SealedValue, bytes | None, bytes]]:
         """Deletes rows, and returns each with its present key, rank and hash of its arguments.
 
         `formers` pairs the keys that format 2 had with the present ones.

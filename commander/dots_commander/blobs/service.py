@@ -17,7 +17,7 @@ from dots._os.files import BINARY
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.blobs.disk_jobs import DiskJobs
-from dots_commander.blobs.pins import Pins
+from dots_commander.blobs.pins import PeerPins
 from dots_commander.blobs.sources import Send, Sources
 from dots_commander.history import History
 from dots_commander.scheduler import Scheduler
@@ -33,7 +33,7 @@ class BlobService:
         self.disk_jobs, self.token = disk_jobs, os.urandom(16)
         self._history, self._scheduler, self._send = history, scheduler, send
         self._folder, self._state = history.blobs, scheduler.state
-        self._pins = Pins(history.folder, scheduler.job_of, self._state.grace_s)
+        self._pins = PeerPins(history.folder, scheduler.job_of, self._state.grace_s)
         self._sources = Sources(self._state.copies, send)
         self._candidates: set[bytes] = set()
         self._settled_at = self._state.now + 3 * self._state.grace_s

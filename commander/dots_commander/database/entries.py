@@ -53,7 +53,7 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
         return Value(self.data, self.blobs)
 
 
-class Summary(NamedTuple):
+class RowSummary(NamedTuple):
     """What a scan reads of a chunk, or of a row of an `EntryTable`."""
 
     id: Any
@@ -96,13 +96,13 @@ class EntryTable:
     def __init__(self, database: Database, kind: Any, name: str, blobs_table: str) -> None:
         self.database, self.kind, self.name, self.blobs_table = database, kind, name, blobs_table
 
-    def read(self, keys: Sequence[bytes]) -> list[tuple[Summary, SealedValue]]:
+    def read(self, keys: Sequence[bytes]) -> list[tuple[RowSummary, SealedValue]]:
         """Returns the rows that are whole, and deletes those that are damaged."""
         columns = "key, function, job, job, used_at, size_bytes, 1, seconds, entry"
         kinds = bytes, str, bytes, bytes, float, int, int, float, bytes
         query, found = f"SELECT {columns} FROM {self.name} WHERE key IN ({{}})", []
         for *rest, stored in self.database.rows_in(kinds, query, keys):
-            row = Summary(*rest)
+            row = RowSummary(*rest)
             entry = _decode(body) if (body := unseal(row.id, stored)) else None
             if (
                 entry
@@ -114,14 +114,14 @@ class EntryTable:
                 self.delete([row.id])
         return found
 
-    def scan(self, _function: str | None = None, after: bytes = b"") -> Iterator[list[Summary]]:
+    def scan(self, _function: str | None = None, after: bytes = b"") -> Iterator[list[RowSummary]]:
         """Yields all rows in pages, as no index has their functions. It may be left suspended."""
         columns = "key, function, job, job, used_at, size_bytes, 1, seconds"
         kinds = bytes, str, bytes, bytes, float, int, int, float
         query = f"SELECT {columns} FROM {self.name} WHERE key > ? ORDER BY key LIMIT {SCANNED_ROWS}"
         while (page := self.database.rows(kinds, query, after)) and page[-1][0] > after:
             after = page[-1][0]
-            yield list(map(Summary._make, page))
+            yield list(map(RowSummary._make, page))
 
     def describe(self, key: bytes) -> list[StoredEntry]:
         return [

@@ -18,7 +18,7 @@ from dots._protocol.limits import MIB
 from dots._protocol.messages import Footprint
 from dots_commander.database import entries
 from dots_commander.database.connection import Database
-from dots_commander.database.entries import SCANNED_ROWS, SealedValue, Summary
+from dots_commander.database.entries import SCANNED_ROWS, RowSummary, SealedValue
 from dots_commander.history.imports import Imports
 from dots_commander.history.key_index import KeyIndex
 from dots_commander.history.sums import Sums
@@ -56,7 +56,7 @@ class Body(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 class StoredChunk:
     """A chunk that has been read."""
 
-    summary: Summary
+    summary: RowSummary
     body: Body
     footprint: Footprint
     rows: dict[bytes, StoredResult]
@@ -128,7 +128,7 @@ class ChunkTable:
         if missing := [each for each in ids if each not in cache]:
             query = f"SELECT {_SUMMARY}, keys, body FROM chunks WHERE id IN ({{}})"
             found = database.rows_in((*_SUMMARY_KINDS, bytes, bytes), query, missing)
-            if damaged := [x[0] for x in found if not self._open(Summary(*x[:-2]), *x[-2:])]:
+            if damaged := [x[0] for x in found if not self._open(RowSummary(*x[:-2]), *x[-2:])]:
                 self.delete(damaged)
             reused = [row[0] for row in found if row[2] != row[3]]  # By another than its writer.
             query = "SELECT chunk, job, keys FROM reuses WHERE chunk IN ({}) ORDER BY at"
@@ -183,7 +183,7 @@ class ChunkTable:
             sql = "UPDATE meta SET value = value + ? WHERE name = 'stale_keys'"
             database.queue(sql, stale_keys)
 
-    def scan(self, function: str | None = None) -> Iterator[list[Summary]]:
+    def scan(self, function: str | None = None) -> Iterator[list[RowSummary]]:
         """Yields pages of the chunks that there are when it begins. It may be left suspended."""
         where = "id > ? AND id <= ?" + (" AND function = ?" if function else "")
         query = f"SELECT {_SUMMARY} FROM chunks WHERE {where} ORDER BY id LIMIT {SCANNED_ROWS}"
@@ -191,7 +191,7 @@ class ChunkTable:
         rest = self.index.last_id, *([function] if function else [])
         while (page := rows(_SUMMARY_KINDS, query, after, *rest)) and page[-1][0] > after:
             after = page[-1][0]
-            yield [Summary(*row) for row in page]
+            yield [RowSummary(*row) for row in page]
 
     def describe(self, chunk: int) -> list[StoredEntry]:
         """Returns its results, each with an equal share of the bytes that they have in common."""
@@ -241,7 +241,7 @@ class ChunkTable:
         self.cached.clear()
         self.sums.roll_back()
 
-    def _open(self, summary: Summary, packed: bytes, sealed: bytes) -> bool:
+    def _open(self, summary: RowSummary, packed: bytes, sealed: bytes) -> bool:
         """Puts a row into the cache, unless it is damaged."""
         encoded = entries.unseal(packed + summary.function.encode(), sealed)
         body = _decode(encoded) if encoded and len(summary.job) == 16 else None

@@ -14,7 +14,7 @@ from typing import TypeVar
 from dots._protocol.control import Deleted
 from dots._protocol.messages import JobInfo
 from dots_commander.database.connection import Database
-from dots_commander.database.entries import EntryTable, Summary
+from dots_commander.database.entries import EntryTable, RowSummary
 from dots_commander.history import jobs, key_index, reasons
 from dots_commander.history.checkpoints import CheckpointTable, is_stored_value
 from dots_commander.history.chunks import ChunkTable
@@ -80,11 +80,11 @@ class Upkeep:
         """
         now, deleted = time.time(), Deleted(0, 0)
 
-        def band(row: Summary) -> int:
+        def band(row: RowSummary) -> int:
             """Ages within half a percent of each other are in one band."""
             return math.floor(200 * math.log(max(now - row.used_at, 1e-4)))
 
-        def candidates(table: Table, rows: list[Summary]) -> list[Summary]:
+        def candidates(table: Table, rows: list[RowSummary]) -> list[RowSummary]:
             exempt = table is self._checkpoints and not with_checkpoints
             return [] if exempt else self._not_spared(table, rows, running)
 
@@ -108,7 +108,7 @@ class Upkeep:
                 break
             excess_bytes -= by_band[each]
 
-        def chosen(table: Table, page: list[Summary]) -> Iterable[Summary]:
+        def chosen(table: Table, page: list[RowSummary]) -> Iterable[RowSummary]:
             nonlocal excess_bytes
             old = [x for x in page if band(x) >= last_band or now - x.used_at > kept_age_s]
             for row in candidates(table, old):
@@ -146,7 +146,7 @@ class Upkeep:
         others, now = jobs.others_of_project(self._database, job), time.time()
         reasons.forget(self._database, function, others)
 
-        def chosen(_table: Table, page: list[Summary]) -> Iterable[Summary]:
+        def chosen(_table: Table, page: list[RowSummary]) -> Iterable[RowSummary]:
             return (x for x in page if x.used_by in others and x.job != job.id and x.used_at <= now)
 
         yield from self._delete(function, chosen, Deleted(0, 0))
@@ -161,7 +161,7 @@ class Upkeep:
     def _delete(
         self,
         function: str | None,
-        choose: Callable[[Table, list[Summary]], Iterable[Summary]],
+        choose: Callable[[Table, list[RowSummary]], Iterable[RowSummary]],
         deleted: Deleted,
     ) -> Steps[None]:
         for table in reversed(self.tables):  # An old result that moves meanwhile is met later.
@@ -173,8 +173,8 @@ class Upkeep:
                 yield
 
     def _not_spared(
-        self, table: Table, rows: Sequence[Summary], running: Collection[bytes]
-    ) -> list[Summary]:
+        self, table: Table, rows: Sequence[RowSummary], running: Collection[bytes]
+    ) -> list[RowSummary]:
         """Leaves out stored values, and whatever an unfinished job wrote or reused."""
         uses = [(row.id, row.job) for row in rows]
         if isinstance(table, ChunkTable | CheckpointTable):

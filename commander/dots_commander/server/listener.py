@@ -7,7 +7,7 @@ from dots._protocol.messages import Message
 from dots._wire.door import Door
 
 
-class Listener:
+class PeerListener:
     def __init__(self, door: Door) -> None:
         self.door = door
         self._postponed: dict[bytes, list[Message]] = {}

@@ -31,7 +31,7 @@ from dots_commander.scheduler.state import State
 from dots_commander.server import addresses, restarts
 from dots_commander.server.core import Core
 from dots_commander.server.folder import StateFolder
-from dots_commander.server.listener import Listener
+from dots_commander.server.listener import PeerListener
 from dots_commander.server.restarts import Restarts
 from dots_commander.server.submitted import SubmittedJobs
 
@@ -87,7 +87,7 @@ class Server:
             stack.callback(self._history.close)
             self._door = door = Door(self.folder.server_secret, 1 if embedded else _IO_THREADS)
             stack.callback(door.close)
-            self._listener = Listener(door)
+            self._listener = PeerListener(door)
             now = self._started_at = time.monotonic()
             self._scheduler = Scheduler(
                 epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded

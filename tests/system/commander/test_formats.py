@@ -4,6 +4,7 @@ Each folder in formats/ was written by `python app.py` on Python 3.11, in that f
 If a test here fails, the change would discard users' histories: add a format and a migration.
 """
 
+import contextlib
 import dataclasses
 import datetime
 import enum
@@ -12,6 +13,7 @@ import os
 import pickle
 import re
 import shutil
+import sqlite3
 import sys
 from pathlib import Path
 
@@ -26,6 +28,7 @@ from dots_commander.database.entries import FORMAT
 from dots_commander.history import History, browsing
 from drills import BASKETS, EXPECTED, LEAST
 from formulas import dimacs, random_3sat
+from histories import everywhere
 from support import BIN
 
 FOLDERS = Path(__file__).with_name("formats")
@@ -36,9 +39,29 @@ def state(request, project):
     return shutil.copytree(FOLDERS / str(request.param), project.folder / ".dots")
 
 
-def test_a_stored_folder_opens_whole(state):
+def to_postgres(state, url):
+    import psycopg
+
+    path, address = state / "history.sqlite", url.replace("+psycopg", "")
+    with contextlib.closing(sqlite3.connect(path)) as old, psycopg.connect(address) as new:
+        new.execute("CREATE SCHEMA dots; SET search_path = dots")
+        for kind, name, sql in old.execute("SELECT type, name, sql FROM sqlite_master").fetchall():
+            if sql:
+                new.execute(sql.replace("BLOB", "BYTEA").replace("DOUBLE", "DOUBLE PRECISION"))
+            if kind == "table":
+                with new.cursor().copy(f"COPY {name} FROM STDIN") as copy:
+                    for row in old.execute(f"SELECT * FROM {name}"):
+                        copy.write_row(row)
+    path.unlink()
+    return url
+
+
+@everywhere
+def test_a_stored_folder_opens_whole(state, request, where):
+    on_server = where == "postgres"
+    url = to_postgres(state, request.getfixturevalue("postgres").new_url()) if on_server else None
     for _ in range(2):  # The first migrates it.
-        history = History(state, blobs := BlobFolder(state / "blobs"))
+        history = History(state, blobs := BlobFolder(state / "blobs"), url=url)
         values = []
         for entry in history.complete(browsing.answer(history, Request("list"), ())):
             if entry.kind == "result":
