@@ -84,9 +84,9 @@ def start_ms(folder: str, state: str) -> float:
 
 def commands(folder: str) -> list[list[str]]:
     where = {"cwd": folder, "env": harness.environment(folder), "stdout": subprocess.PIPE}
-    half_mb = Path(folder, ".dots", "history.sqlite").stat().st_size // 3 // 10**6
+    third_mb = Path(folder, ".dots", "history.sqlite").stat().st_size // 3 // 10**6
     asked = ["stats", "list", "list square", "why", "prune --older-than 30d"]
-    asked += [f"prune --max-size {half_mb}MB", "forget square"]
+    asked += [f"prune --max-size {third_mb}MB", "forget square"]
     rows = []
     with contextlib.ExitStack() as stack:
         commander = stack.enter_context(

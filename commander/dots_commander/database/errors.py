@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -63,6 +64,11 @@ def explain(error: Exception, folder: Path) -> StorageError:
         )
     if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED")):
         return StorageError(f"another process has {folder / FILE_NAME} open; close it first")
+    if code == "SQLITE_FULL" and shutil.disk_usage(folder).free > 2**30:  # As for a wild pointer.
+        return StorageError(
+            f"SQLite finds no room in {folder} though its disk has some, so a quota is used up or "
+            "the history is damaged; check the quota, or restore the history from a copy"
+        )
     if (
         getattr(error, "errno", None) in _NO_ROOM
         or code in _CANNOT_WRITE
