@@ -62,7 +62,7 @@ def receive(socket: sockets.Socket) -> None:
                 runs.append((now, end := now + SECONDS * chance.uniform(0.75, 1.25)))
                 heapq.heappush(due, (end, message.assignment.attempt, socket))
             welcomed += type(message) is m.Welcome
-            finished += type(message) is m.Finished
+            finished += len(message.forks) if type(message) is m.Finished else 0
 
 
 def cpu_s() -> list[float]:
@@ -101,8 +101,8 @@ while time.monotonic() < (end := start + MEASURED_S):
     if time.monotonic() >= start and not spent:
         spent = cpu_s()
     if program and forks - finished < 1.5 * SLOTS:
-        calls = (m.Call(x := os.urandom(16), x, x, "f", x, payload, payload) for _ in range(100))
-        send(program, *(m.Fork(m.MAIN, n, call) for n, call in enumerate(calls, forks)))
+        calls = [m.Call(forks + n, os.urandom(16), payload.data) for n in range(100)]
+        send(program, m.Fork(m.MAIN, m.Template("f", b"", job.id, payload, chunkable=True), calls))
         forks += 100
     turn()
 commander_cores, own_cores = ((x - y) / MEASURED_S for x, y in zip(cpu_s(), spent, strict=True))

@@ -17,7 +17,7 @@ WIDTH = 100
 
 
 def node(number: int, *inputs: int) -> int:
-    return (number + sum(inputs)) % 1009
+    return runtime_cases.noop(number + sum(inputs)) % 1009
 
 
 def step(number: int, left: int, middle: int, right: int) -> int:
@@ -108,9 +108,9 @@ def placement_us(*, distinct: bool) -> float:
     scheduler.receive(slot, [m.SlotHello(worker)])
     for number in range(5000):
         key, nothing = number.to_bytes(16), m.Value(b"")
-        call = m.Call(key, key, key, "f", key, nothing, nothing, shared=False)
-        call.resources = ((m.MEMORY, 2.0**20 * (1 + distinct * (number * 7919 % 5000))),)
-        scheduler.receive(job, [m.Fork(m.MAIN, number, call)])
+        memory = ((m.MEMORY, 2.0**20 * (1 + distinct * (number * 7919 % 5000))),)
+        template = m.Template("f", b"", key, nothing, recordable=False, resources=memory)
+        scheduler.receive(job, [m.Fork(m.MAIN, template, [m.Call(number, key, b"")])])
     start, outcome = time.thread_time(), m.Outcome(m.Ending.RETURNED, nothing)
     for _ in range(1000):
         [run] = [each for each in scheduler.plan().at_once[slot] if isinstance(each, m.Run)]

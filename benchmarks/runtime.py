@@ -17,18 +17,20 @@ CASES = {
 }
 # Each row: its title, its figure, and the peers whose best figure the target is against.
 ROWS = [
-    ("10,000 no-ops (s)", "noops_s", ["ray"], 15.0),
-    ("10,000 no-ops (s)", "noops_s", ["pool"], 1.0),
+    ("10,000 no-ops (s)", "noops_s", ["ray"], 30.0),
+    ("10,000 no-ops (s)", "noops_s", ["pool"], 4.0),
     ("The same, replayed (s)", "replay_s", ["fresh"], 2.0),
-    ("A million through map (us each)", "map_us", ["ray"], 40.0),
-    ("A million through map (us each)", "map_us", ["pool"], 0.0),
+    ("A million through map (us each)", "map_us", ["pool"], 1 / 12),
+    ("  memory afterwards (MB)", "map_mb", [], 0.0),
     ("Nested fib(15) (s)", "fib_s", ["ray"], 500.0),
     ("Nested fib(15) (s)", "fib_s", ["dask"], 100.0),
     ("  processes afterwards", "processes", [], 0.0),
     ("Nested fib(25) (us a fork)", "fork_us", ["pool"], 20.0),
-    ("  of CPU, for a target of 8", "fork_cpu_us", [], 0.0),
-    ("Round trip (ms)", "round_trip_ms", ["ray"], 1 / 0.5),
+    ("  of CPU", "fork_cpu_us", [], 0.0),
+    ("  of CPU, if the code is not simple", "ordinary_cpu_us", [], 0.0),
+    ("Round trip (ms)", "round_trip_ms", ["ray"], 1 / 0.3),
     ("Start, one result, exit (s)", "start_s", ["dask"], 1 / 0.3),
+    ("Start, one result, exit (s)", "start_s", ["pool"], 1 / 5),
     ("200 x 50 ms (s)", "even_s", ["pool"], 1 / 1.05),
     ("Skewed mix (s)", "skewed_s", ["pool"], 1 / 1.05),
     ("Idle memory (MB)", "idle_mb", ["dask"], 1.0),
@@ -58,9 +60,8 @@ def main() -> None:
                 figures[key][engine] = figure
     if "dots" in figures["noops_s"]:
         figures["replay_s"]["fresh"] = figures["noops_s"]["dots"]
-    for key, peer in (("map_us", "ray"), ("fork_us", "pool")):  # Beside their single submissions.
-        if figures[key] and peer in figures["submit_us"]:
-            figures[key][peer] = figures["submit_us"][peer]
+    if figures["fork_us"] and "pool" in figures["submit_us"]:  # Beside its single submissions.
+        figures["fork_us"]["pool"] = figures["submit_us"]["pool"]
 
     rows = []
     for title, key, peers, target in ROWS:

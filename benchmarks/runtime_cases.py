@@ -1,6 +1,7 @@
 """One engine doing one case of benchmarks/runtime.py: `runtime_cases.py ENGINE CASE`."""
 
 import contextlib
+import dataclasses
 import json
 import operator
 import sys
@@ -17,8 +18,18 @@ class Engine(NamedTuple):
     map: Callable[[Any, range], Iterator[Any]] | None = None
 
 
+@dataclasses.dataclass
+class Item:
+    index: int
+
+
+OFFSETS = {"usual": 0}
+RECURSIONS: dict[str, Any] = {}
+
+
 def noop(index: int) -> int:
-    return index
+    """It is ordinary code, with a library, a class and a global that could change."""
+    return Item(operator.index(index)).index + OFFSETS["usual"]
 
 
 def burn(index: int, seconds: float) -> int:
@@ -40,6 +51,13 @@ def with_dots() -> Iterator[Engine]:
     def fib(n: int, path: int) -> int:  # The path makes every call distinct.
         return n if n < 2 else sum(dots.join([fib(n - 1, 2 * path), fib(n - 2, 2 * path + 1)]))
 
+    @dots.fork
+    def ordinary_fib(n: int, path: int) -> int:
+        if n < 2:
+            return noop(n)
+        return sum(dots.join([ordinary_fib(n - 1, 2 * path), ordinary_fib(n - 2, 2 * path + 1)]))
+
+    RECURSIONS["ordinary"] = ordinary_fib
     yield Engine(dots.fork, dots.join, fib, dots.put, lambda f, items: dots.fork(f).map(items))
 
 
@@ -146,9 +164,13 @@ def measure(engine: Engine, name: str, case: str) -> dict[str, float]:
             wall_s = timed(lambda: gather([fib(25, 2**20)]), [75_025])
             figures["fork_cpu_us"] = 1e6 * (cpu_s() - before_s) / forks
             figures["fork_us"] = 1e6 * wall_s / forks
+            before_s, forks = cpu_s(), 57_313
+            timed(lambda: gather([RECURSIONS["ordinary"](22, 1)]), [17_711])
+            figures["ordinary_cpu_us"] = 1e6 * (cpu_s() - before_s) / forks
     elif case == "map" and (apply := engine.map):
         million = range(10**6)
         figures["map_us"] = timed(lambda: sum(apply(noop, million)), sum(million))
+        figures["map_mb"] = sum(each.memory_full_info().pss for each in family()) / 2**20
     elif case == "cpu":
         even = [0.05] * 200
         skewed = [1.0 if index % 70 == 35 else 0.02 for index in range(200)]

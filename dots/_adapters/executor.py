@@ -145,7 +145,9 @@ class Executor(concurrent.futures.Executor):
             self._broken = True
 
 
-def _results(frames: deque[CallFrame], deadline: float | None, last: Exception | None) -> Iterator[Any]:
+def _results(
+    frames: deque[CallFrame], deadline: float | None, last: Exception | None
+) -> Iterator[Any]:
     """`last` is what kept the next call from being forked."""
     try:
         while frames:

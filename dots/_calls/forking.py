@@ -71,7 +71,15 @@ def fork_small_calls(
         return None
     pins, given, within = callee.code.packed, callee.provenance, context.local_call.get()
     frames = [
-        CallFrame(parent, template, x, pins, FRAME_BYTES + len(x.arguments), provenance=given, local_call=within)
+        CallFrame(
+            parent,
+            template,
+            x,
+            pins,
+            FRAME_BYTES + len(x.arguments),
+            provenance=given,
+            local_call=within,
+        )
         for x in map(callee.keyer.small_call, calls)
     ]
     with parent.session.lock:

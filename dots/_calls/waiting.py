@@ -4,7 +4,6 @@ Each thread is replaced by a gap. The other arguments and the globals are taken 
 the call then waits as a `WaitingFrame`.
 """
 
-import pickle
 import types
 from collections.abc import Callable
 from operator import is_not
@@ -14,7 +13,7 @@ from msgspec.structs import replace
 
 from dots._calls import context, forking, joining
 from dots._calls.callees import callee_of, function_name
-from dots._calls.gaps import Gap
+from dots._calls.gaps import Gap, pickle_atoms
 from dots._calls.inline import forking as inline
 from dots._calls.keyers import unpicklable
 from dots._calls.options import Options
@@ -133,20 +132,21 @@ def _prepare(
             encoder.encode(values)
         except Unkeyable as error:
             raise unpicklable(name or function_name(function, parent), error) from None
-    roots = function, *(encoder.code if encoder else ())
-    callee = stager = callee_of(parent, tuple({id(x): x for x in roots}.values()), options, name)
+    roots = _unique(function, *encoder.code) if encoder else (function,)
+    callee = stager = callee_of(parent, roots, options, name)
     template = callee.template_for(parent)
     if encoder and encoder.per_context:
         template = replace(template, recordable=False, for_checkpoint=parent.saves_footprint())
     # A stage needs the definitions of whatever the inputs' functions can return.
     reaches = {id(x): x for each in inputs if (x := each.provenance.reach) is not callee.code.reach}
-    if defined := [x for reach in reaches.values() if reach for x in reach.named_definitions]:
-        unique = {id(each): each for each in (*roots, *defined)}
-        stager = callee_of(parent, tuple(unique.values()), options, name)
+    if reaches and (
+        defined := [x for reach in reaches.values() if reach for x in reach.named_definitions]
+    ):
+        stager = callee_of(parent, _unique(*roots, *defined), options, name)
     is_direct = len(roots) == 1 and not shape and callee.count == len(values)
     if is_direct:
         args, kwargs = values, {}
-    data = pickle.dumps((args, kwargs), 5) if encoder is None else b""
+    data = pickle_atoms(args) if is_direct and encoder is None else b""
     if 0 < len(data) < _ATOMS_BYTES:
         gapped = Packed(m.Value(data))
     else:
@@ -169,3 +169,7 @@ def _prepare(
         inputs=inputs,
         waiters=parent.part(Waiters),
     )
+
+
+def _unique(*things: object) -> tuple[Any, ...]:
+    return tuple({id(each): each for each in things}.values())

@@ -8,6 +8,7 @@ finds the count in the thread's state, by watching which number drops in a neste
 import contextvars
 import ctypes
 import sys
+import threading
 from collections.abc import Callable
 
 _WORDS = 32  # Of the thread's state that are searched.
@@ -32,9 +33,17 @@ _AT = _find()
 IS_SETTABLE = bool(_AT)
 
 
+class _Own(threading.local):
+    def __init__(self) -> None:
+        self.counters = _words()[_AT : _AT + 2] if _AT else memoryview(bytearray(8)).cast("i")
+
+
+_own = _Own()
+
+
 def counters() -> memoryview:
     """Two numbers of this OS thread: how many more calls it may nest, and its limit."""
-    return _words()[_AT : _AT + 2] if IS_SETTABLE else memoryview(bytearray(8)).cast("i")
+    return _own.counters
 
 
 def _context_levels() -> int:

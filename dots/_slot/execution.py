@@ -116,7 +116,11 @@ class Execution:
         if self._template.is_stage:
             packed, self.report["replayed"] = stages.run(attempt, function, name, *args)
             return packed
-        left_no_trace, inliner, tracker = trace_check(attempt, loaded), attempt.inliner, attempt.tracker
+        left_no_trace, inliner, tracker = (
+            trace_check(attempt, loaded),
+            attempt.inliner,
+            attempt.tracker,
+        )
         store, known = attempt.session.store, loaded.individuals
         load = (lambda x: unpack(m.Value(x), store, individuals=known)) if known else pickle.loads
         counters, limit = recursion.counters(), sys.getrecursionlimit()

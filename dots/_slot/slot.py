@@ -210,7 +210,9 @@ class Slot(Session):
                     self._watcher.skip(os.path.realpath(message.blob_folder))
                 elif type(message) is m.Dismissed:
                     os._exit(0)
-                self._turns.receive(message, self._ticked_at if was_deaf and type(message) is m.Run else now)
+                self._turns.receive(
+                    message, self._ticked_at if was_deaf and type(message) is m.Run else now
+                )
             if self._capture.is_behind:
                 self._capture.send_native()
             self._advance()

@@ -156,7 +156,9 @@ def test_a_call_that_nothing_would_wait_for_is_refused(project):
 
 def test_a_map_with_a_chunksize_gives_each_call_its_own_outcome(cluster):
     with dots.Executor() as executor:
-        assert list(executor.map(pow, range(500), [2] * 500, chunksize=64)) == [n * n for n in range(500)]
+        assert list(executor.map(pow, range(500), [2] * 500, chunksize=64)) == [
+            n * n for n in range(500)
+        ]
         results = executor.map(lambda n: 1 // (n - 70), iter(range(100)), chunksize=64)
         assert [next(results) for _ in range(70)] == [-1] * 70
         with pytest.raises(ZeroDivisionError):
