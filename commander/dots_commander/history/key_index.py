@@ -14,14 +14,14 @@ Most lookups miss. To tell that without reading pages, each leaf has a filter in
 with a letter for each key that is in the leaf or on its way there. A letter is 16 bits of the key,
 and Python looks for one with `memchr`. Ten million keys take 20 MB that way.
 
-    a key:     byte 0 picks the leaf under the buffer, 2 and 3 are the letter, 4 and 5 pick the buffer
+    a key:     bytes 4 and 5 pick the buffer, byte 0 its leaf, and bytes 2 and 3 are the letter
     an entry:  bytes 0 to 3 of the key, and the low 32 bits of the chunk's id
 """
 
 from array import array
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from itertools import compress, repeat
+from itertools import repeat
 from typing import Any
 
 from dots_commander.database.connection import Database
@@ -36,7 +36,7 @@ _LAG = 65_536  # With so many keys in memory, a round of writing them to the buf
 _CHUNK_WEIGHT = 4  # Reading a chunk's row again costs as much as so many keys.
 _KEYS_PER_BUFFER = 32  # A round writes one buffer for so many new keys.
 _NO_SURROGATES = bytes(byte ^ 0x80 if 0xD8 <= byte <= 0xDF else byte for byte in range(256))
-_IS_OF_LEAF = [(bytes(n) + b"\1").ljust(_FANOUT, b"\0") * (256 // _FANOUT) for n in range(_FANOUT)]
+_LEAF_OF_BYTE = bytes(range(_FANOUT)) * (256 // _FANOUT)
 _WRITE = (
     "INSERT INTO key_pages VALUES (?, ?) ON CONFLICT (id) DO UPDATE SET entries = excluded.entries"
 )
@@ -60,6 +60,13 @@ def _letters(packed: bytes, item_bytes: int) -> str:
     return packed.translate(_NO_SURROGATES).decode("utf-16-le")[1 :: item_bytes // 2]
 
 
+def _places(data: bytes, wanted: bytes | int) -> list[int]:
+    found, at = [], -1
+    while (at := data.find(wanted, at + 1)) >= 0:
+        found.append(at)
+    return found
+
+
 class KeyIndex:
     """It holds uncommitted state, so make a new one after a rollback."""
 
@@ -76,9 +83,7 @@ class KeyIndex:
         self._round_to = self._next_buffer = self._credit = 0
         rows = database.rows((int, bytes), "SELECT id, keys FROM chunks WHERE id > ?", indexed)
         rows = [(chunk, keys) for chunk, keys in rows if len(keys) % 16 == 0]
-        ids = [
-            each for chunk, keys in rows for each in repeat((chunk & _LOW) << 32, len(keys) // 16)
-        ]
+        ids = [x for chunk, keys in rows for x in repeat((chunk & _LOW) << 32, len(keys) // 16)]
         self._remember(b"".join([keys for _, keys in rows]), ids)
         self._lag = len(ids) + _CHUNK_WEIGHT * len(rows)
 
@@ -104,11 +109,10 @@ class KeyIndex:
         """Returns the ids of all chunks that have any of these keys, and perhaps of others."""
         packed, filters = b"".join(keys), self._filters
         halves = array("I", packed)
+        marks = zip(halves[::4], halves[1::4], _letters(packed, 16), strict=True)
         suspects = [
             (leaf, low.to_bytes(4, "little"))
-            for low, high, letter in zip(
-                halves[::4], halves[1::4], _letters(packed, 16), strict=True
-            )
+            for low, high, letter in marks
             if letter in filters[leaf := high % _BUFFERS * _FANOUT + low % _FANOUT]
         ]
         if not suspects:
@@ -117,15 +121,17 @@ class KeyIndex:
         found = set()
         for leaf, half in suspects:
             on_the_way = pages[_LEAVES + leaf // _FANOUT] + self._new[leaf // _FANOUT].tobytes()
-            entries, at = pages[leaf] + on_the_way, -1
-            while (at := entries.find(half, at + 1)) >= 0:
+            entries = pages[leaf]
+            if filters[leaf] is _UNREAD and self._filtered_keys < _FILTERED_KEYS:
+                places = _places(on_the_way[::8].translate(_LEAF_OF_BYTE), leaf % _FANOUT)
+                entries += b"".join([on_the_way[8 * at : 8 * at + 8] for at in places])
+                filters[leaf] = _letters(entries, 8)
+                self._filtered_keys += len(filters[leaf])
+            else:
+                entries += on_the_way
+            for at in _places(entries, half):
                 if at % 8 == 0:
                     found.add(self._whole_id(int.from_bytes(entries[at + 4 : at + 8], "little")))
-            if filters[leaf] is _UNREAD and self._filtered_keys < _FILTERED_KEYS:
-                ours = on_the_way[::8].translate(_IS_OF_LEAF[leaf % _FANOUT])
-                coming = "".join(compress(_letters(on_the_way, 8), ours))
-                filters[leaf] = _letters(pages[leaf], 8) + coming
-                self._filtered_keys += len(filters[leaf])
         return found
 
     def drop_stale_entries(self, some: range) -> None:
@@ -187,7 +193,4 @@ class KeyIndex:
         found = dict.fromkeys(pages, b"")
         query = "SELECT id, entries FROM key_pages WHERE id IN ({})"
         rows = self._database.rows_in((int, bytes), query, found if self._has_pages else ())
-        found.update(
-            (page, entries) for page, entries in rows if page in found and not len(entries) % 8
-        )
-        return found
+        return found | {page: its for page, its in rows if page in found and len(its) % 8 == 0}

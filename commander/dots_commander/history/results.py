@@ -11,7 +11,7 @@ input computes nothing. The newest chunk has the one that was last recorded or c
 import itertools
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 FOOTPRINTS = 4  # For each key.
 _PIECE_ROWS, _PIECE_BYTES = 128, 256 * KIB
 _PAGE_ROWS, _PAGE_BYTES = 5000, 4 * MIB  # Of `listed`.
+_YOUNG_KEYS = 100_000
 _REMEMBERED_MISSES = 50_000
 _NO_VALUE = Value(b"")
 
@@ -40,14 +41,20 @@ class ResultStore:
         self._database, self._imports, self.old = database, imports, old
         self.chunks = ChunkTable(database, imports)
         self._missed: defaultdict[str, set[bytes]] = defaultdict(set)  # Lately, by function.
+        self._young: dict[tuple[str, bytes], set[bytes]] = {}
+        self._young_keys = 0
 
     def look_up(
         self,
         function: str,
+        recipe: bytes,
         keys: Sequence[bytes],
         formers: Iterable[tuple[bytes, bytes]],
         with_neighbours: bool,
     ) -> dict[bytes, Recorded]:
+        young = self._keys_if_young(function, recipe)
+        if young is not None and not (keys := [key for key in keys if key in young]):
+            return {}
         places = self._locate(function, keys, formers)
         if not places:
             if sum(map(len, self._missed.values())) + 100 * len(self._missed) > _REMEMBERED_MISSES:
@@ -63,23 +70,32 @@ class ResultStore:
         return self._recorded(places)
 
     def record(self, writes: Sequence[RecordResults]) -> None:
-        """Records results of one function."""
-        function = writes[0].results.function
+        """Records results of one function and recipe."""
+        function, recipe = writes[0].results.function, writes[0].results.recipe
         keys = [row.key for write in writes for row in write.results.rows]
+        young = self._keys_if_young(function, recipe)
         # Mostly all keys are new, and that is known from their lookups.
         count = len(missed := self._missed[function])
         missed.difference_update(keys)
         are_new = count - len(missed) == len(keys) or (
-            len(set(keys)) == len(keys) and not self._locate(function, keys)
+            len(set(keys)) == len(keys)
+            and not self._locate(
+                function, keys if young is None else list(young.intersection(keys))
+            )
         )
         for write in _merged(writes) if are_new else writes:
             if are_new:
                 self._insert(write, write.results.rows)
             else:
                 self._replace(write)
+        self.chunks.sums.add(function, 0, 0).note_recipe(recipe)
+        if young is not None:
+            young.update(keys)
+            self._young_keys += len(keys)
 
     def roll_back(self) -> None:
         self._missed.clear()
+        self._young.clear()
         self.chunks.roll_back()
 
     def forget(self, function: str, keys: Sequence[bytes]) -> None:
@@ -93,31 +109,48 @@ class ResultStore:
     def listed(self, function: str, after: bytes) -> tuple[bytes, list[Listed]]:
         """Returns where the next page begins, which is a chunk and a place in it, and this page."""
         if self.old and len(after) != 10:
-            after, found = self.old.listed(function, after)
-            return after or bytes(10), found
+            after, old = self.old.listed(function, after)
+            return after or bytes(10), old
         first, skipped = int.from_bytes(after[:8]) % 2**63, int.from_bytes(after[8:])
         query = "SELECT id FROM chunks WHERE function = ? AND id >= ? ORDER BY id LIMIT 512"
-        ids, found, size_bytes = self._database.column(int, query, function, first), [], 0
-        for start in range(0, len(ids), 8):
-            self.chunks.trim_cache()
-            for chunk in reversed(self.chunks.load(ids[start : start + 8])):
-                places = self._locate(function, keys := list(chunk.rows))
-                for place in range(skipped if chunk.summary.id == first else 0, len(keys)):
-                    if len(found) >= _PAGE_ROWS or size_bytes > _PAGE_BYTES:
-                        return chunk.summary.id.to_bytes(8) + place.to_bytes(2), found
-                    its = places.get(key := keys[place], ())
-                    if its and its[0].summary.id == chunk.summary.id:
-                        result, arguments = (
-                            self._recorded({key: its})[key],
-                            chunk.rows[key].arguments,
-                        )
-                        for each in (result, *result.others):
-                            size_bytes += len(each.value.data) + len(each.footprint.facts)
-                            if each.footprint.imports:
-                                each.footprint = replace(each.footprint, imports=())
-                        found.append(Listed(key, result, arguments))
-                        size_bytes += len(arguments)
+        ids = self._database.column(int, query, function, first)
+        found: list[Listed] = []
+        size_bytes = 0
+        for chunk, place, listed in self._walk(function, ids):
+            if (chunk, place) < (first, skipped):
+                continue
+            if len(found) >= _PAGE_ROWS or size_bytes > _PAGE_BYTES:
+                return chunk.to_bytes(8) + place.to_bytes(2), found
+            found.append(listed)
+            size_bytes += len(listed.arguments)
+            for each in (listed.result, *listed.result.others):
+                size_bytes += len(each.value.data) + len(each.footprint.facts)
+                if each.footprint.imports:
+                    each.footprint = replace(each.footprint, imports=())
         return ((ids[-1] + 1).to_bytes(8) + bytes(2) if len(ids) == 512 else b""), found
+
+    def _walk(self, function: str, ids: list[int]) -> Iterator[tuple[int, int, Listed]]:
+        """Yields each key with the chunk that has its latest result, and its place there."""
+        for start in range(0, len(ids), 8):
+            for chunk in reversed(self.chunks.load(ids[start : start + 8])):
+                at, places = chunk.summary.id, self._locate(function, list(chunk.rows))
+                results = self._recorded({k: x for k, x in places.items() if x[0].summary.id == at})
+                for place, (key, row) in enumerate(chunk.rows.items()):
+                    if key in results:
+                        yield at, place, Listed(key, results[key], row.arguments)
+
+    def _keys_if_young(self, function: str, recipe: bytes) -> set[bytes] | None:
+        """Returns all keys of a recipe that has had no result before this Commander's time.
+
+        New and edited code thus reads nothing of the key index, however large that is.
+        """
+        if self._young_keys > _YOUNG_KEYS:
+            self._young, self._young_keys = {}, 0
+        found = self._young.get((function, recipe))
+        if found is None and not (self.old or self.chunks.sums.of(function).may_have(recipe)):
+            found = self._young[function, recipe] = set()
+            self._young_keys += 10
+        return found
 
     def _locate(
         self, function: str, keys: Sequence[bytes], formers: Iterable[tuple[bytes, bytes]] = ()
@@ -132,6 +165,7 @@ class ResultStore:
                 result = StoredResult(entry.data, entry.arguments, row.seconds, entry.blobs)
                 body = Body(replace(entry, data=b"", blobs=(), arguments=b""), [result])
                 self.chunks.insert(function, row.job, row.used_at, [key], body, rank, hashes)
+                self.chunks.sums.of(function).note_recipe(b"")
             self._missed[function].difference_update(keys := [each[0] for each in moved])
             places |= self._search(function, keys)
         return places
@@ -234,7 +268,7 @@ def _merged(writes: Sequence[RecordResults]) -> Sequence[RecordResults]:
         given = write.results
         if len(given.rows) != 1 or given.rows[0].blobs:
             return id(write)
-        return write.job, write.finished_at, given.recipe, given.parameters, given.footprint
+        return write.job, write.finished_at, given.parameters, given.footprint
 
     if len(writes) == 1:
         return writes
