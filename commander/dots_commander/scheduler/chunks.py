@@ -56,7 +56,8 @@ def looked_up(state: State, chunk: Thread, found: dict[bytes, m.Recorded]) -> No
     if hits:
         taken, doubtful = reuse.take_all(state, chunk, hits, found)
         claims.take_out(state, chunk, taken)
-        if doubtful and not chunk.held_until and found[doubtful[0].key].footprint.is_blank():
+        first = found[doubtful[0].key].footprint if doubtful and not chunk.held_until else m.NOTHING
+        if first.is_blank() and reuse.needs_check(chunk.job, chunk.template.variables, first):
             # One check of the imports will do for them all.
             chunk.held_until = state.now + _IMPORTS_S
             chunk.job.unchecked.append(chunk)
