@@ -89,7 +89,7 @@ def test_a_history_that_goes_during_a_run_is_named_and_later_results_are_kept(pr
     program, database = project.start(), project.access.with_name("history.sqlite")
     project.await_mark("half")
     if what == "folder":
-        shutil.rmtree(database.parent)
+        shutil.rmtree(database.parent.rename(project.root / "gone"))  # Or it may gain a file.
     elif what == "database":
         database.unlink()
     elif what == "emptied":
