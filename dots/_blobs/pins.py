@@ -19,7 +19,7 @@ class Pin:
         self._dropped.append(self.blob)
 
 
-class Pins:
+class PeerPins:
     def __init__(self) -> None:
         self._live: weakref.WeakSet[Pin] = weakref.WeakSet()
         self._dropped: deque[bytes] = deque()

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from dots._blobs import transfer
 from dots._blobs.cache import Cache
 from dots._blobs.folder import BlobFolder, Buffer, blob_id, blob_size, direct_folder, read_file
-from dots._blobs.pins import Pin, Pins
+from dots._blobs.pins import PeerPins, Pin
 from dots._errors import DotsError
 from dots._os.scratch import Scratch
 from dots._protocol import limits
@@ -30,7 +30,7 @@ _ALONE_S = 30.0  # After it has failed to reach a worker, a slot asks only the C
 _RETRIES_S = (0.0, 0.2, 0.8)  # A holder may be about to return to a new Commander.
 
 
-class Lost(DotsError):
+class BlobLost(DotsError):
     def __init__(self, blob: bytes) -> None:
         super().__init__(
             f"the stored value {blob.hex()} is missing or damaged in the Commander's state folder, "
@@ -63,7 +63,7 @@ def check_count(blobs: int) -> None:
 
 
 class Store:
-    def __init__(self, peer: bytes, pins: Pins, post: Post, home: Home | None) -> None:
+    def __init__(self, peer: bytes, pins: PeerPins, post: Post, home: Home | None) -> None:
         self.new_bytes = 0
         self._peer, self._pins, self._post, self._home = peer, pins, post, home
         self._direct: BlobFolder | None = None
@@ -116,7 +116,7 @@ class Store:
             if not missing:
                 return
             if last_try:
-                raise Lost(missing[:24])
+                raise BlobLost(missing[:24])
             for blob in (missing[at : at + 24] for at in range(0, len(missing), 24)):
                 self._write(blob, self.get(blob, again=True))
 
@@ -136,7 +136,7 @@ class Store:
         if self._direct and self._has(self._direct, blob):
             return self._direct.file(blob)
         if self._direct and not self._shares(blob):
-            raise Lost(blob)
+            raise BlobLost(blob)
         cache = self.cache()
         try:
             if not self._has(cache, blob):
@@ -244,7 +244,7 @@ class Store:
             if transfer.download(self._post, blob, part):
                 return
             self.pin(blob)  # The Commander then checks its copy, and deletes a damaged one.
-        raise Lost(blob)
+        raise BlobLost(blob)
 
     def _report(self, blob: bytes, *, held: bool, missed: bytes = b"") -> None:
         assert self._home is not None

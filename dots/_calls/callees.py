@@ -17,8 +17,8 @@ from dots._calls.keyers import NAMED, Keyer
 from dots._calls.options import Options
 from dots._calls.session import Caller, Provenance, Session
 from dots._calls.signatures import parameter_count
-from dots._code.package import Code
-from dots._footprints.former import may_start_programs
+from dots._code.package import PackedCode
+from dots._formats.footprints import may_start_programs
 from dots._keys import seeds
 from dots._keys.data import digest, plain
 from dots._protocol.messages import Template, Variables
@@ -32,7 +32,7 @@ _SLOW_CHECKS = 16
 class Callee(Struct, eq=False):
     function: Callable[..., Any]
     options: Options
-    code: Code
+    code: PackedCode
     template: Template  # As it was last used.
     keyer: Keyer
     provenance: Provenance
@@ -114,13 +114,13 @@ def _new(
     name = name or function_name(function, parent)
     code = session.packer.code(roots, parent.place, shares_files=not options.checkpoint)
     reach, count = code.reach, parameter_count(function)
-    recipe, sure = reach.recipe, reach.sure
+    recipe, old_key_valid = reach.recipe, reach.old_key_valid
     if options.version is not None:
         module = getattr(function if owner is None else owner, "__module__", None)
         project = projects.of_module(module or "__main__", session.job)
         more = digest(plain(project), reach.more_data)
         recipe = digest(plain((name, options.version))) + reach.data + more
-        sure &= not project or session.job.at_home
+        old_key_valid &= not project or session.job.at_home
     template = Template(
         name,
         recipe,
@@ -140,10 +140,10 @@ def _new(
         random=reach.random,
         starts_programs=may_start_programs(reach.libraries, reach.attributes),
     )
-    keyer = Keyer(template, former_is_sure=sure if session.wants_former_keys else None)
-    provenance = Provenance(function, options, reach.individuals, reach)
+    keyer = Keyer(template, former_is_sure=old_key_valid if session.wants_former_keys else None)
+    provenance = Provenance(function, options, reach.identity_objects, reach)
     return Callee(function, options, code, template, keyer, provenance, count)
 
 
-def _variant(code: Code, options: Options, variables: Variables) -> bytes:
+def _variant(code: PackedCode, options: Options, variables: Variables) -> bytes:
     return xxh3_64_digest(code.folder + options.encoded + plain(variables))

@@ -24,7 +24,7 @@ from dots._keys.origins import MISSING, OURS
 from dots._keys.reach import Reach
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
-from dots._values.pickling import Individuals, Packed, Pickler, unpack, unpicklable, unreadable
+from dots._values.pickling import IdentityObjects, Packed, Pickler, unpack, unpicklable, unreadable
 from dots._wire.link import Question
 
 T = TypeVar("T")
@@ -148,11 +148,11 @@ class Scope:
         if saved.footprint.facts:
             self.parent.guard(saved.scope, saved.footprint, amend)
 
-    def _individuals(self) -> Individuals:
-        return {} if self._local else self.parent.individuals()
+    def _identity_objects(self) -> IdentityObjects:
+        return {} if self._local else self.parent.identity_objects()
 
     def _pack(self, row: Row, pins: list[Pin]) -> Packed:
-        pickler = Pickler(self.parent.session.store, individuals=self._individuals)
+        pickler = Pickler(self.parent.session.store, identity_objects=self._identity_objects)
         pickler.referred += pins
         try:
             return pickler.pack(row)
@@ -177,9 +177,11 @@ class Scope:
             return {}, ()
         parent.marked |= reply.checkpoint.footprint.marked
         self._guard(replace(reply.checkpoint, lineage=address.lineage, recipe=address.recipe), pins)
-        known = parent.individuals(even_changed=True)
+        known = parent.identity_objects(even_changed=True)
         try:
-            return unpack(reply.checkpoint.value, parent.session.store, individuals=known), pins
+            return unpack(
+                reply.checkpoint.value, parent.session.store, identity_objects=known
+            ), pins
         except Exception as error:
             advice = "restore the code that saved it, or set DOTS_FRESH=1 to start over"
             raise unreadable(f"the checkpoint of {address.function}", error, advice) from error

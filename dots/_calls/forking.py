@@ -158,7 +158,9 @@ def pack_arguments(
     parent: Caller, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Packed:
     reach, store = callee.code.reach, parent.session.store
-    pickler = Pickler(store, shares_files=reach.shares_files, individuals=lambda: reach.individuals)
+    pickler = Pickler(
+        store, shares_files=reach.shares_files, identity_objects=lambda: reach.identity_objects
+    )
     with _explaining(callee):
         return pickler.pack((args, kwargs))
 

@@ -12,7 +12,7 @@ from dots._calls.awaited import Awaited
 from dots._calls.session import Caller, CallFrame, OsWaiter
 from dots._calls.signatures import as_given
 from dots._errors import ReuseWarning
-from dots._footprints import former
+from dots._footprints.facts import changed_file
 from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
 from dots._protocol.messages import NOTHING, Ending, Outcome
@@ -145,12 +145,14 @@ def result(fork: CallFrame) -> Any:
             raise _error(fork, outcome)
     if fork.result is MISSING and outcome.value is not None:
         try:
-            fork.result = unpack(outcome.value, store, individuals=fork.provenance.individuals)
+            fork.result = unpack(
+                outcome.value, store, identity_objects=fork.provenance.identity_objects
+            )
         except (Exception, SystemExit) as error:
             _joiner(fork.parent).marked = True
             advice = "return plain data, or set DOTS_FRESH=1 if an earlier run recorded it"
             raise unreadable(f"the result of {fork.function}", error, advice) from error
-        if outcome.footprint.stamp and (name := former.changed_file(outcome.footprint.stamp)):
+        if outcome.footprint.stamp and (name := changed_file(outcome.footprint.stamp)):
             text = (
                 f"{fork.function} reuses a result although {name} has changed since; an "
                 "earlier version of DOTS recorded it without its files, so run once with "

@@ -82,7 +82,7 @@ class Keyer:
         root_ids: list[int],
         more: bytes = b"",
         *,
-        sure: bool = True,
+        old_key_valid: bool = True,
     ) -> Call:
         """The code in the arguments counts by its place among the roots of the recipe."""
         places = {each: number for number, each in enumerate(root_ids)}
@@ -90,7 +90,7 @@ class Keyer:
         call = self._call(plain((shape, numbered)), self._more + more, b"", b"")
         call.checksums = tuple(zlib.crc32(each.encoded) for each in arguments[:NAMED])
         if call.former:
-            call.former.sure &= sure
+            call.former.old_key_valid &= old_key_valid
         return call
 
     def _call(self, encoded: bytes, more: bytes, arguments: bytes, arguments_hash: bytes) -> Call:

@@ -71,16 +71,18 @@ def _key_objects(
     root_ids: list[int],
 ) -> KeyedCall:
     """Beside the arguments' contents, their files count, and the objects that they share."""
-    reach, more, sure = callee.code.reach, b"", True
+    reach, more, old_key_valid = callee.code.reach, b"", True
     if encoder.files:
-        more, sure = plain([name for name, _ in encoder.files]), not reach.reads_names
-    known = reach.references if encoder.individuals else {}
-    in_globals = [(n, known[id(x)]) for n, x in enumerate(encoder.individuals) if id(x) in known]
+        more, old_key_valid = plain([name for name, _ in encoder.files]), not reach.reads_names
+    known = reach.references if encoder.identity_objects else {}
+    in_globals = [
+        (n, known[id(x)]) for n, x in enumerate(encoder.identity_objects) if id(x) in known
+    ]
     for identities in (in_globals, views.layout(encoder.arrays)):
         if identities:
-            more, sure = more + plain(identities), False
+            more, old_key_valid = more + plain(identities), False
             arguments = [each._replace(large=False) for each in arguments]
-    call = callee.keyer.encoded_call(arguments, shape, root_ids, more, sure=sure)
+    call = callee.keyer.encoded_call(arguments, shape, root_ids, more, old_key_valid=old_key_valid)
     keyed = KeyedCall(callee, call, (), arguments, encoder.per_context, bool(encoder.files))
     if encoder.files:
         keyed.copies_files = any(copies for _, copies in encoder.files)

@@ -29,7 +29,8 @@ def _with_slashes(path: str) -> str:
 def of_module(module: str, job: JobInfo) -> str:
     """Empty for a library, whose name is enough."""
     origin = origins.origin(module)
-    if origin is origins.Origin.SCRIPT:
+    if origin is origins.CodeOrigin.SCRIPT:
         return job.project
-    root = origins.root_of(sys.modules[module].__spec__) if origin is origins.Origin.USER else None  # type: ignore[arg-type]
+    spec = sys.modules[module].__spec__ if origin is origins.CodeOrigin.USER else None
+    root = spec and origins.root_of(spec)
     return name(root, job.anchor) if root else ""

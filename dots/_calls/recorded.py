@@ -21,7 +21,7 @@ from dots._calls.session import Caller
 from dots._calls.signatures import as_plain
 from dots._code.package import Packer
 from dots._footprints import facts
-from dots._footprints.states import Kind
+from dots._footprints.states import FactKind
 from dots._keys import origins
 from dots._keys.reach import same
 from dots._os import system
@@ -44,7 +44,7 @@ def rows_of(parent: Caller, function: Callable[..., Any], options: Options) -> l
         session.notify(f"{unknown} results of {name} were recorded without their arguments")
     rows, others = _Reader(parent, function, options, name).split(others)
     module = sys.modules.get(getattr(function, "__module__", None) or "")
-    if others and module and origins.origin(module.__name__) is origins.Origin.USER:
+    if others and module and origins.origin(module.__name__) is origins.CodeOrigin.USER:
         with _as_script(module):
             more, others = _Reader(parent, function, options, name).split(others)
         rows += more
@@ -72,7 +72,7 @@ def _holds(result: m.Recorded, options: Options, job: m.JobInfo) -> bool:
     if job.fresh and result.job != job.id:
         return False
     # A notebook that reads the results has another environment than the subprocesses had.
-    found = [x for x in facts.decode(result.footprint.facts) if x.kind is not Kind.ENVIRONMENT]
+    found = [x for x in facts.decode(result.footprint.facts) if x.kind is not FactKind.ENVIRONMENT]
     found = facts.without_variables(found, ignored := options.ignore_env)
     return not (found and facts.check(found, working_folder(), system.environment, ignored)[0])
 
@@ -105,8 +105,10 @@ class _Reader:
 
     def _row(self, listed: m.Listed) -> Row | None:
         store, callee, held = self._session.store, self._usual, len(self._held)
-        individuals = callee.code.reach.individuals
-        args, kwargs, *outline = unpack(m.Value(listed.arguments), store, individuals=individuals)
+        identity_objects = callee.code.reach.identity_objects
+        args, kwargs, *outline = unpack(
+            m.Value(listed.arguments), store, identity_objects=identity_objects
+        )
         if outline:
             recipe, roots = outline
             now = callee_of(self._parent, (self._function, *roots), self._options, self._name)
@@ -122,7 +124,11 @@ class _Reader:
         if named is None:
             return None
         found = listed.result
-        own = unpack(found.value, store, individuals=individuals), found.seconds, found.finished_at
+        own = (
+            unpack(found.value, store, identity_objects=identity_objects),
+            found.seconds,
+            found.finished_at,
+        )
         row = {name + "_" * (name in _OWN_COLUMNS): each for name, each in named.items()}
         return row | dict(zip(_OWN_COLUMNS, own, strict=True))
 

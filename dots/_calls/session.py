@@ -30,7 +30,7 @@ from dots._os.variables import Changes, of_program
 from dots._protocol import limits, parts
 from dots._protocol import messages as m
 from dots._values import failures
-from dots._values.pickling import Individuals
+from dots._values.pickling import IdentityObjects
 from dots._wire.link import Question
 
 T = TypeVar("T")
@@ -48,7 +48,7 @@ class Caller(Parent):
         super().__init__(attempt, address)
         self.session = session
         self.place: Place | None = None  # None for the main program.
-        self.borrowed: set[Any] = set()  # See `Loaded.conflict`.
+        self.borrowed: set[Any] = set()  # See `LoadedCode.conflict`.
         self.stateful = False  # It may have an explicit checkpoint.
         self.awaited: CallFrame | None = None  # What a join of its waits for.
         self._parts: dict[type, Any] = {}
@@ -116,7 +116,7 @@ class Caller(Parent):
     def gpus(self) -> tuple[int, ...]:
         return ()
 
-    def individuals(self, *, even_changed: bool = False) -> Individuals:
+    def identity_objects(self, *, even_changed: bool = False) -> IdentityObjects:
         """The objects in its globals to which its result or checkpoint may refer."""
         return {}
 
@@ -141,7 +141,7 @@ class Provenance(Struct):
 
     function: Callable[..., Any]
     options: Options
-    individuals: Individuals
+    identity_objects: IdentityObjects
     reach: Reach | None = None
 
 

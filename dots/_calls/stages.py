@@ -40,9 +40,9 @@ def run(
     parent: Caller, function: Any, name: str, options: Any, parts: list[tuple[bytes, Any]]
 ) -> tuple[Packed, bool]:
     """Runs in a slot. Returns the call's result, and whether that was reused."""
-    store, individuals = parent.session.store, parent.individuals(even_changed=True)
+    store, identity_objects = parent.session.store, parent.identity_objects(even_changed=True)
     gapped, *values = (m.Value(*each) for each in parts)
-    load = functools.partial(unpack, store=store, again=True, individuals=individuals)
+    load = functools.partial(unpack, store=store, again=True, identity_objects=identity_objects)
     args, kwargs = gaps.fill(load, gapped, values)
     inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
     del args, kwargs

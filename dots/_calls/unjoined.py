@@ -96,11 +96,11 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
     """Forks it with this run's code and folder, unless the parent had given it other globals."""
     template, call, store, frame = owed.template, owed.call, parent.session.store, None
     function, options, name = print, Options(), template.function
-    known, key = parent.individuals(even_changed=True), call.key
+    known, key = parent.identity_objects(even_changed=True), call.key
     with contextlib.suppress(Exception):
         function, fields = unpack(Value(*owed.child.function), store, again=True)
         options = Options(*fields)
-        args, kwargs = unpack(call.packed_arguments(), store, again=True, individuals=known)
+        args, kwargs = unpack(call.packed_arguments(), store, again=True, identity_objects=known)
         keyed = key_call(parent, name, function, options, args, kwargs)
         now, before = keyed.callee.template.recipe, template.recipe
         if now[:16] != before[:16] or now[16:32] == before[16:32]:

@@ -243,8 +243,8 @@ class Waiters:
         calls: dict[WaitingFrame, m.Call] = {}
         queue, first = deque(heads), heads[0]
         former = None
-        if first.direct and (sure := first.direct.keyer.former_is_sure) is not None:
-            former = m.Former(bytes(16), bytes(16), sure)
+        if first.direct and (old_key_valid := first.direct.keyer.former_is_sure) is not None:
+            former = m.Former(bytes(16), bytes(16), old_key_valid)
         while queue and len(calls) < min(_LINKED_CALLS, limits.CHUNK_CALLS):
             frame = queue.popleft()
             if frame.outcome or frame.alone or frame.call or frame in calls:

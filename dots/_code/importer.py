@@ -18,7 +18,7 @@ class Importer(ShippedLoader):
         self.optimize = 0
         sys.meta_path.insert(0, self)
 
-    def install(self, table: dict[str, sources.Source]) -> bool:
+    def install(self, table: dict[str, sources.ModuleSource]) -> bool:
         """Returns True if the program has reloaded a module, and so all were forgotten."""
         known = sources.shipped
         reloaded = any(known.get(name, source) != source for name, source in table.items())

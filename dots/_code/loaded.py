@@ -15,14 +15,14 @@ from typing import Any
 from msgspec import Struct
 
 from dots._code.package import Package
-from dots._keys.bindings import Binding, Extras, LibrarySetting, Patch, Spot, cell_contents
-from dots._keys.caches import Remembered
+from dots._keys.bindings import AddedAttributes, Binding, LibrarySetting, Patch, Spot, cell_contents
+from dots._keys.caches import CachedResults
 from dots._keys.data import Encoder, Leniency, Unkeyable
 from dots._keys.origins import MISSING, process_object
 from dots._keys.reach import Reach, same, walk
 from dots._keys.settings import SETTINGS
 from dots._keys.snapshots import is_fixed
-from dots._keys.watch import Contents
+from dots._keys.watch import WatchedValue
 
 _GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
@@ -51,7 +51,7 @@ def reseed_generators() -> None:
         sys.modules[name].seed()
 
 
-class Loaded:
+class LoadedCode:
     """One copy of a package's function and globals."""
 
     def __init__(
@@ -66,12 +66,12 @@ class Loaded:
         for each in bindings:
             each.set(each.value)
         reach = self.reach = walk(roots, shares_files=package.shares_files)
-        self.individuals = reach.individuals
+        self.identity_objects = reach.identity_objects
         sent = {each.spot(): each for each in bindings}
         own: list[Binding] = [
             x for x in reach.bindings.values() if isinstance(x, Patch) and x.spot() not in sent
         ]
-        own += reach.unpatched + [Extras(owner, sent) for owner in reach.namespaces]
+        own += reach.unpatched + [AddedAttributes(owner, sent) for owner in reach.namespaces]
         self._unpatched = [x for x in patched + own if not x.per_os_thread()]
         own += [each for spot, each in reach.nonlocals.items() if spot not in sent]
         self._all = bindings + own
@@ -79,7 +79,7 @@ class Loaded:
         self._unwatched = [each for each in self._all if each.spot() not in watched]
         self._shared = [each for each in self._all if not each.per_os_thread()]
         self._by_spot = {each.spot(): each for each in self._shared}
-        data = [each for each in self._shared if type(each) in (Binding, Patch, Remembered)]
+        data = [each for each in self._shared if type(each) in (Binding, Patch, CachedResults)]
         self.changeable = {each.spot(): each for each in data if can_change(each.value)}
         behind = [(x, Reach((getattr(x, "py_func", x),))) for x in reach.caches]
         self.caches = [(cache, its.recipe) for cache, its in behind]
@@ -127,9 +127,9 @@ class Loaded:
             now, spot = each.present(), each.spot()
             assigned = now != old if type(each) is LibrarySetting else now is not old
             in_place = spot in self.changeable and (reached is None or spot in reached)
-            if now if type(each) is Extras else assigned or in_place:
+            if now if type(each) is AddedAttributes else assigned or in_place:
                 left.append(each.with_value(now))
-        return sorted(left, key=lambda each: type(each) is Extras)
+        return sorted(left, key=lambda each: type(each) is AddedAttributes)
 
     def save(self, before: SavedGlobals | None, borrowed: set[Spot]) -> SavedGlobals:
         values = [each.present() for each in self._shared]
@@ -139,7 +139,9 @@ class Loaded:
                     values[index] = before.values[index]
         return SavedGlobals(values, generator_states() if self.reach.random else {})
 
-    def restore(self, saved: SavedGlobals, beside: list["Loaded"], *, strict: bool) -> set[Spot]:
+    def restore(
+        self, saved: SavedGlobals, beside: list["LoadedCode"], *, strict: bool
+    ) -> set[Spot]:
         """Binds saved globals, but for those in use `beside` it. Returns the spots so borrowed."""
         borrowed: set[Spot] = set()
         for each, value in zip(self._shared, saved.values, strict=True):
@@ -153,7 +155,7 @@ class Loaded:
             set_generator_states(saved.generators)
         return borrowed
 
-    def conflict(self, saved: SavedGlobals, running: "Loaded", *, strict: bool) -> str | None:
+    def conflict(self, saved: SavedGlobals, running: "LoadedCode", *, strict: bool) -> str | None:
         """Names a global that keeps a thread from resuming beside a running one, if any does.
 
         A search that counts its nodes in a global need not hold up the parent that raced it. The
@@ -179,8 +181,8 @@ class Loaded:
         return None
 
     def in_common(
-        self, saved: SavedGlobals, running: "Loaded", *, strict: bool
-    ) -> list[tuple[Any, Contents]]:
+        self, saved: SavedGlobals, running: "LoadedCode", *, strict: bool
+    ) -> list[tuple[Any, WatchedValue]]:
         """Returns the values that must not change once it has resumed beside a running thread."""
         return [
             (each.name, contents)
@@ -190,17 +192,19 @@ class Loaded:
             if (contents := self._contents(copy))
         ]
 
-    def shared_by_users(self) -> list[tuple[Any, Contents]]:
+    def shared_by_users(self) -> list[tuple[Any, WatchedValue]]:
         names = {id(each.value): each.name for each in self.changeable.values()}
         return [(names.get(id(each.value), ""), each) for each in self.reach.watch.contents]
 
-    def _contents(self, value: object) -> Contents | None:
+    def _contents(self, value: object) -> WatchedValue | None:
         encoder = Encoder(Leniency.ALL, shares_files=self.reach.shares_files)
         try:
             encoded = encoder.encode(value)
         except (Unkeyable, RuntimeError):  # It is changing right now.
             encoded = b""
-        return Contents(value, encoded, encoder) if encoder.mutable or can_change(value) else None
+        return (
+            WatchedValue(value, encoded, encoder) if encoder.mutable or can_change(value) else None
+        )
 
     def _needs(self, binding: Binding, *, strict: bool) -> bool:
         """Whether the thread's own code uses the binding, and not only the code that it forks."""
@@ -208,7 +212,7 @@ class Loaded:
             return True
         return binding.spot() in self._own.bindings or binding.name in self._own.assigned
 
-    def _may_vary(self, binding: Binding, beside: list["Loaded"]) -> bool:
+    def _may_vary(self, binding: Binding, beside: list["LoadedCode"]) -> bool:
         spot = binding.spot()
         return any(spot in x.changeable or binding.name in x.reach.assigned for x in beside)
 

@@ -14,13 +14,13 @@ from typing import Any
 
 from dots._blobs.store import Store
 from dots._code.importer import Importer
-from dots._code.loaded import Loaded, can_change
+from dots._code.loaded import LoadedCode, can_change
 from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._footprints.events import muted
-from dots._footprints.watcher import Watcher
+from dots._footprints.watcher import FootprintWatcher
 from dots._keys import caches, installs, origins, setups
-from dots._keys.bindings import Binding, LibrarySetting, Local, Spot, import_owner
+from dots._keys.bindings import Binding, ContextBinding, LibrarySetting, Spot, import_owner
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
 from dots._os.files import slashed
@@ -38,7 +38,7 @@ class _Changed(DotsError):
 
 
 class Loader:
-    def __init__(self, store: Store, worker_name: str, watcher: Watcher) -> None:
+    def __init__(self, store: Store, worker_name: str, watcher: FootprintWatcher) -> None:
         self.changed: set[Any] = set()  # Globals that threads were found to change in place.
         self.loads = 0
         self._store = store
@@ -46,11 +46,11 @@ class Loader:
         self._importer = Importer()
         self._watcher = watcher
         self._folders: dict[bytes, bytes] = {}
-        self._loaded: dict[bytes, list[Loaded]] = {}
-        self._bound: list[Loaded] = []  # Those whose patches are in force.
+        self._loaded: dict[bytes, list[LoadedCode]] = {}
+        self._bound: list[LoadedCode] = []  # Those whose patches are in force.
         self._live = 0
         self._imported: dict[Spot, Binding] = {}  # As before any fork's values.
-        self._with_imported: weakref.WeakKeyDictionary[Loaded, set[Spot]] = (
+        self._with_imported: weakref.WeakKeyDictionary[LoadedCode, set[Spot]] = (
             weakref.WeakKeyDictionary()
         )
         # What each cache was filled from. It is emptied when those globals change.
@@ -60,7 +60,7 @@ class Loader:
         self._place: Place | None = None
         self._settled: Surroundings | None = None
 
-    def activate(self, template: Template, user: object) -> Loaded:
+    def activate(self, template: Template, user: object) -> LoadedCode:
         """Binds a copy of the call's code for this user, who must `release` it."""
         copies = self._loaded.pop(template.code_id, [])
         if len(self._loaded) >= _CACHED:
@@ -94,18 +94,18 @@ class Loader:
             self._folders[template.code_id] = folder
         return folder
 
-    def release(self, loaded: Loaded, user: object) -> None:
+    def release(self, loaded: LoadedCode, user: object) -> None:
         loaded.users.remove(user)
         self._live -= 1
 
-    def make_way(self, loaded: Loaded | None) -> None:
+    def make_way(self, loaded: LoadedCode | None) -> None:
         """Takes back other code's patches. Call when no thread runs, before binding globals."""
         if self._bound != [loaded]:
             while self._bound:
                 self._bound.pop().undo()
             self._bound += filter(None, [loaded])
 
-    def enter(self, loaded: Loaded) -> None:
+    def enter(self, loaded: LoadedCode) -> None:
         """Empties caches that other globals have filled. Call once a thread's globals are bound."""
         if loaded not in self._bound:
             self._bound.append(loaded)
@@ -114,13 +114,13 @@ class Loader:
                 self._cache_inputs[cache] = inputs
                 _empty(cache)
 
-    def forget_results(self, loaded: Loaded) -> None:
+    def forget_results(self, loaded: LoadedCode) -> None:
         """Empties the caches after a per-context thread, whose results must reach no other."""
         for cache, _ in loaded.caches:
             if hasattr(cache, "cache_clear"):
                 _empty(cache)
 
-    def _is_free(self, loaded: Loaded) -> bool:
+    def _is_free(self, loaded: LoadedCode) -> bool:
         if loaded.users:
             return not loaded.exclusive
         spots = self._with_imported.get(loaded) if self._live else None
@@ -149,7 +149,7 @@ class Loader:
         self._place, self._settled = place, surroundings()
         self._watcher.move_to(os.fsencode(self._settled[0]))
 
-    def _load_checked(self, template: Template) -> Loaded:
+    def _load_checked(self, template: Template) -> LoadedCode:
         try:
             return self._load(template)
         except _Changed:
@@ -165,14 +165,14 @@ class Loader:
         self._loaded.clear()
         self._imported.clear()
 
-    def _load(self, template: Template) -> Loaded:
+    def _load(self, template: Template) -> LoadedCode:
         self.loads += 1
         package: Package = unpack(template.code, self._store, again=True)
         self._move_to(package.place)
         with self._watcher.filling(template.code_id):
             return self._bind(template, package)
 
-    def _bind(self, template: Template, package: Package) -> Loaded:
+    def _bind(self, template: Template, package: Package) -> LoadedCode:
         if package.sources != self._sources:
             table, *setups.shipped[:] = unpack(package.sources, self._store, again=True)
             if self._importer.install(table):
@@ -186,17 +186,19 @@ class Loader:
             import_owner(name)
         for binding in self._imported.values():  # Names in the pickle mean what the source says.
             binding.set(binding.value)
-        roots, sent, individuals, unsent, keyed = unpack(package.contents, self._store, again=True)
+        roots, sent, identity_objects, unsent, keyed = unpack(
+            package.contents, self._store, again=True
+        )
         if unsent and fingerprint([each.present() for each in unsent]) != keyed:
             names = ", ".join(str(each.name) for each in unsent[:3]) + ", ..." * (len(unsent) > 3)
             raise self._changed(template, f"what is in {names}")
         bindings, spots = self._prefer_imported(sent, package)
-        loaded = Loaded(package, roots, bindings, self.changed)
+        loaded = LoadedCode(package, roots, bindings, self.changed)
         self._bound.append(loaded)
         if spots := spots & loaded.changeable.keys():
             self._with_imported[loaded] = spots
         else:
-            loaded.individuals = loaded.individuals | individuals
+            loaded.identity_objects = loaded.identity_objects | identity_objects
         self._verify(template, package, loaded.reach)
         return loaded
 
@@ -215,8 +217,10 @@ class Loader:
             if each.spot() in own
             and same(own[each.spot()].value, each.value, shares_files=package.shares_files)
         }
-        copied = any(isinstance(x, Local) and not origins.sentinel(x.owner) for x in bindings)
-        copied |= any(type(x) is caches.Remembered and x.value is not MISSING for x in bindings)
+        copied = any(
+            isinstance(x, ContextBinding) and not origins.sentinel(x.owner) for x in bindings
+        )
+        copied |= any(type(x) is caches.CachedResults and x.value is not MISSING for x in bindings)
         if len(equal) < len(own) or copied or not equal.isdisjoint(self._imported_in_use()):
             # Data may share objects, so it is all the slot's or all the program's.
             equal = {spot for spot in equal if _is_method(own[spot].value)}

@@ -54,7 +54,7 @@ class Package(NamedTuple):
     shares_files: bool
 
 
-class Code(Struct):
+class PackedCode(Struct):
     """A packed function, as the forking process keeps it for as long as nothing changes."""
 
     id: bytes
@@ -77,11 +77,13 @@ class Packer:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._codes: dict[tuple[int, ...], Code] = {}
-        self._sources: tuple[dict[str, sources.Source], setups.Setups, Packed] | None = None
+        self._codes: dict[tuple[int, ...], PackedCode] = {}
+        self._sources: tuple[dict[str, sources.ModuleSource], setups.Setups, Packed] | None = None
         self._module_names: tuple[int, list[str]] = (0, [])
 
-    def code(self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool) -> Code:
+    def code(
+        self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool
+    ) -> PackedCode:
         """Returns the roots' package. A thread passes its own place, and the program None."""
         # Live threads have their own copies of the globals, and with each, of the place.
         ids = id(place), shares_files, *map(id, roots)
@@ -99,7 +101,7 @@ class Packer:
                     warnings.warn(text, ReuseWarning, stacklevel=1)
         return code
 
-    def set_apart(self, code: Code) -> None:
+    def set_apart(self, code: PackedCode) -> None:
         """Makes a blob of the package, whose name is much less to encrypt and to copy."""
         value, pins = code.packed
         if value.data:
@@ -107,7 +109,7 @@ class Packer:
                 pin = self._store.put(value.data)
                 code.packed = Packed(Value(b"", (pin.blob, *value.blobs)), (pin, *pins))
 
-    def _pack(self, reach: Reach, place: Place) -> Code:
+    def _pack(self, reach: Reach, place: Place) -> PackedCode:
         shipped = self._ship(reach.modules)
         bindings = [each for each in reach.bindings.values() if self._travels(each, reach)]
         try:
@@ -130,16 +132,18 @@ class Packer:
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         packed = pickler.pack(package, _INLINE_BYTES)
-        return Code(code_id, reach, place, packed, plain(place.folder), _is_at(place))
+        return PackedCode(code_id, reach, place, packed, plain(place.folder), _is_at(place))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
-        individuals = reach.individuals
+        identity_objects = reach.identity_objects
         if unsent:  # An owner that cannot be sent lies within one of the other values.
             unsent = [each for each in unsent if not self._error(each.owner, reach)]
-            individuals = {k: v for k, v in individuals.items() if not self._error(v, reach)}
+            identity_objects = {
+                k: v for k, v in identity_objects.items() if not self._error(v, reach)
+            }
         expected = unsent and fingerprint([each.value for each in unsent])
         places = [each.with_value(None) for each in unsent]
-        contents = reach.roots, bindings, individuals, places, expected
+        contents = reach.roots, bindings, identity_objects, places, expected
         try:
             return self._pickler(reach).pack(contents)
         except _UNPICKLABLE as error:
@@ -192,7 +196,7 @@ def _name(reach: Reach) -> str:
 def _is_users(name: str) -> bool:
     spec: Any = getattr(sys.modules.get(name), "__dict__", {}).get("__spec__")
     named = getattr(spec, "name", None) == name != "__main__"
-    return named and origins.spec_origin(spec) is origins.Origin.USER
+    return named and origins.spec_origin(spec) is origins.CodeOrigin.USER
 
 
 def _here() -> Place:

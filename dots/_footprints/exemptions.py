@@ -7,14 +7,14 @@ from collections.abc import Collection, Iterable
 
 from dots._footprints import harmless
 from dots._footprints.facts import PATHLESS, Fact
-from dots._footprints.states import MISSING, Kind
+from dots._footprints.states import MISSING, FactKind
 from dots._os import files
 
 
 def is_scratch(fact: Fact, path: bytes, gone: set[bytes]) -> bool:
     """Whether the path is, or lay in, something that the thread made and removed."""
     if path in gone:  # But a file that was missing may hold data next time, as SQLite's do.
-        return fact.state != MISSING or fact.kind is not Kind.CONTENTS
+        return fact.state != MISSING or fact.kind is not FactKind.CONTENTS
     return not gone.isdisjoint(files.upwards(path))
 
 

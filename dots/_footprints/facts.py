@@ -13,14 +13,14 @@ from msgspec.structs import replace
 
 from dots._footprints import harmless, states
 from dots._footprints.events import Status, muted, status_of
-from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, Kind
+from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, FactKind
 from dots._formats.footprints import counted_variables, named_files
 from dots._os import files, system
 from dots._os.variables import Environment, shown
 
 
 class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
-    kind: Kind
+    kind: FactKind
     name: bytes  # Relative to the thread's folder, if the thread named it so.
     folder: bytes  # Else the folder that the thread had.
     state: bytes
@@ -28,8 +28,8 @@ class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
 
 
 INPUT = b"standard input"  # What is piped into a main program counts as a variable of this name.
-OF_VARIABLES = frozenset({Kind.VARIABLE, Kind.ENVIRONMENT, Kind.IGNORED})
-PATHLESS = OF_VARIABLES | {Kind.PACKAGE}
+OF_VARIABLES = frozenset({FactKind.VARIABLE, FactKind.ENVIRONMENT, FactKind.IGNORED})
+PATHLESS = OF_VARIABLES | {FactKind.PACKAGE}
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Fact]).decode
@@ -54,11 +54,13 @@ def path_of(fact: Fact, folder: bytes) -> bytes:
 def of_variable(name: bytes, environment: Environment) -> Fact:
     """Makes the fact for a variable or a pattern. With no name it is for all that count."""
     if not name:
-        return Fact(Kind.ENVIRONMENT, b"", b"", _hashes(environment))
+        return Fact(FactKind.ENVIRONMENT, b"", b"", _hashes(environment))
     names = [name] * (name in environment)
     if b"*" in name:
         names = sorted(x for x in fnmatch.filter(environment, name) if not harmless.is_variable(x))
-    return Fact(Kind.VARIABLE, name, b"", hash_variables(names, environment) if names else MISSING)
+    return Fact(
+        FactKind.VARIABLE, name, b"", hash_variables(names, environment) if names else MISSING
+    )
 
 
 def hash_variables(names: list[bytes], environment: Environment) -> bytes:
@@ -89,26 +91,26 @@ def without_variables(facts: list[Fact], patterns: Collection[str]) -> list[Fact
     """Returns what `ignore_env` leaves of the facts, with a note of the patterns."""
     ours, kept = set(map(os.fsencode, patterns)), []
     for fact in facts if ours else ():
-        if fact.kind is Kind.ENVIRONMENT and fact.state:
+        if fact.kind is FactKind.ENVIRONMENT and fact.state:
             all_patterns = sorted({*ours, *fact.name.split(b"\0")} - {b""})
             hashes = {k: v for k, v in _decode_hashes(fact.state).items() if not _fits(k, ours)}
             kept.append(replace(fact, name=b"\0".join(all_patterns), state=encode(hashes)))
-        elif fact.kind is not Kind.VARIABLE or not _fits(fact.name, ours):
+        elif fact.kind is not FactKind.VARIABLE or not _fits(fact.name, ours):
             kept.append(fact)
     if not ours or kept == facts:
         return facts
-    return [*kept, Fact(Kind.IGNORED, b"\0".join(sorted(ours)), b"", b"+")]
+    return [*kept, Fact(FactKind.IGNORED, b"\0".join(sorted(ours)), b"", b"+")]
 
 
 def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[str]) -> str:
-    if fact.kind is Kind.IGNORED:
+    if fact.kind is FactKind.IGNORED:
         still = {*map(os.fsencode, ignored)}.issuperset(fact.name.split(b"\0"))
         return "" if still else "the option ignore_env"
-    if fact.kind is Kind.VARIABLE and fact.name:
+    if fact.kind is FactKind.VARIABLE and fact.name:
         same = fact.state == of_variable(fact.name, environment).state
         same = same or fact.state == hash_variables([fact.name], environment)  # Unset, in format 3.
         return "" if same else f"the {'variable ' * (fact.name != INPUT)}{shown(fact.name)}"
-    if fact.kind is Kind.VARIABLE or not fact.state:
+    if fact.kind is FactKind.VARIABLE or not fact.state:
         same = fact.state == hash_variables(counted_variables(environment), environment)
         return "" if same else "the environment"
     if fact.state == (now := _hashes(environment)):
@@ -141,7 +143,7 @@ def check(
             if fact.kind in OF_VARIABLES:
                 if changed := _changed_variable(fact, environment, ignored_variables):
                     return changed, False
-            elif fact.kind is Kind.PACKAGE:
+            elif fact.kind is FactKind.PACKAGE:
                 name = os.fsdecode(fact.name)
                 if not any(os.path.isdir(os.path.join(str(root), name)) for root in sys.path):
                     return f"the package {name.partition('-')[0]}", False
@@ -173,14 +175,14 @@ def _holds(fact: Fact, path: bytes, status: Status | None) -> tuple[bool, int]:
     kind, state = fact.kind, fact.state
     if not state:
         return False, 0
-    if kind is Kind.APPENDED:
+    if kind is FactKind.APPENDED:
         if status is None or status[2] < fact.stamp:
             return False, 0
         is_hashed = b":" in state
         return not is_hashed or state == states.rows(path, states.start_of(state), fact.stamp), 0
-    if kind is Kind.STATUS:
+    if kind is FactKind.STATUS:
         return states.is_same_status(state, states.outline(kind, status)), 0
-    if kind is Kind.ENTRIES and (patterns := states.patterns_in(state)):
+    if kind is FactKind.ENTRIES and (patterns := states.patterns_in(state)):
         return _has_entries(fact, path, patterns, {}), 0
     now, stamp = states.take(kind, path, status, math.inf if len(state) == DIGEST_BYTES else 0)
     return now == state, stamp
@@ -197,20 +199,22 @@ class _OwnDoing:
 
     def __init__(self, facts: list[Fact], folder: bytes) -> None:
         self._folder = folder
-        self._outputs = {path_of(x, folder) for x in facts if x.kind is Kind.OUTPUT}
-        self._later = {path_of(x, folder): x.state for x in facts if x.kind is Kind.LATER}
+        self._outputs = {path_of(x, folder) for x in facts if x.kind is FactKind.OUTPUT}
+        self._later = {path_of(x, folder): x.state for x in facts if x.kind is FactKind.LATER}
 
     def allows(self, fact: Fact, path: bytes, status: Status | None) -> bool | None:
         """Whether the fact holds, given the thread's own doing. None if that has no bearing."""
         known_as = path_of(fact, self._folder)
         if self._later and not self._later.keys().isdisjoint(files.upwards(known_as)):
             return True
-        if fact.kind is Kind.ENTRIES and (fact.state or known_as not in self._outputs):
+        if fact.kind is FactKind.ENTRIES and (fact.state or known_as not in self._outputs):
             inner = ((os.path.split(each), state) for each, state in self._later.items())
             were = {name: state for (above, name), state in inner if above == known_as}
             return _has_entries(fact, path, states.patterns_in(fact.state), were) or None
         if known_as in self._outputs:
-            return fact.kind is not Kind.OUTPUT or fact.state in (MISSING, NEVER) or bool(status)
+            return (
+                fact.kind is not FactKind.OUTPUT or fact.state in (MISSING, NEVER) or bool(status)
+            )
         return None
 
 
@@ -230,21 +234,21 @@ def places(fact: Fact, folder: bytes) -> list[bytes]:
 
 def in_words(fact: Fact) -> str:
     nouns = {
-        Kind.ENTRIES: "folder",
-        Kind.MODULES: "modules in",
-        Kind.OUTPUT: "output",
-        Kind.APPENDED: "rows in",
-        Kind.MATCHES: "list of",
-        Kind.LINK: "link",
+        FactKind.ENTRIES: "folder",
+        FactKind.MODULES: "modules in",
+        FactKind.OUTPUT: "output",
+        FactKind.APPENDED: "rows in",
+        FactKind.MATCHES: "list of",
+        FactKind.LINK: "link",
     }
-    is_folder = fact.kind is not Kind.CONTENTS and fact.state.startswith(states.FOLDER)
+    is_folder = fact.kind is not FactKind.CONTENTS and fact.state.startswith(states.FOLDER)
     return f"the {nouns.get(fact.kind, 'folder' if is_folder else 'file')} {shown(fact.name)}"
 
 
 def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:
     """Turns the files that a call of format 2 named into facts for its parent."""
     return [
-        Fact(Kind.TIME, name, folder if os.path.isabs(name) else b"", state)
+        Fact(FactKind.TIME, name, folder if os.path.isabs(name) else b"", state)
         for name, state in named_files(stamp).items()
     ]
 
@@ -253,6 +257,6 @@ def changed_file(stamp: bytes) -> str | None:
     """Names a file that has changed since a result of format 2 was recorded, if there is one."""
     with muted():
         for name, state in named_files(stamp).items():
-            if states.outline(Kind.TIME, status_of(name)) != state:
+            if states.outline(FactKind.TIME, status_of(name)) != state:
                 return os.fsdecode(name)
     return None

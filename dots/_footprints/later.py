@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from dots._footprints import facts, states
 from dots._footprints.events import REMOVE, Event
 from dots._footprints.facts import Fact
-from dots._footprints.states import MISSING, Kind
+from dots._footprints.states import MISSING, FactKind
 from dots._os.files import upwards
 from dots._protocol.messages import Footprint
 
@@ -37,12 +37,12 @@ class LaterWrites:
 
     def see(self, event: Event) -> None:
         """Takes an event that changes a path."""
-        before = states.outline(Kind.TYPE, event.status)
+        before = states.outline(FactKind.TYPE, event.status)
         self._note(event.path, before, removes=event.op == REMOVE)
 
     def absorb(self, child: Footprint) -> None:
         for fact in facts.decode(child.facts):
-            if fact.kind in (Kind.OUTPUT, Kind.APPENDED):
+            if fact.kind in (FactKind.OUTPUT, FactKind.APPENDED):
                 known = self._facts().get(path := facts.path_of(fact, self._folder))
                 there = known and known[0].state != MISSING
                 self._note(path, b"f" if there else MISSING, removes=fact.state == MISSING)
@@ -69,21 +69,21 @@ class LaterWrites:
     def _note(self, path: bytes, before: bytes, *, removes: bool) -> None:
         own, (folder, name) = self._facts().get(path, []), os.path.split(path)
         kinds = {each.kind for each in own}
-        if path in self._later or Kind.LATER in kinds:
+        if path in self._later or FactKind.LATER in kinds:
             return
         if before == states.FOLDER and not removes:
             return
         if removes:
             matters = before != MISSING and (bool(own) or path in self._above)
         else:
-            matters = bool(kinds - {Kind.APPENDED}) and Kind.OUTPUT not in kinds
+            matters = bool(kinds - {FactKind.APPENDED}) and FactKind.OUTPUT not in kinds
         if removes != (before == MISSING):  # The folder gains or loses an entry.
             matters |= any(
-                each.kind is Kind.ENTRIES
+                each.kind is FactKind.ENTRIES
                 and not re.fullmatch(b"|".join(states.patterns_in(each.state)), name)
                 for each in self._facts().get(folder, ())
             )
         if matters:
             inside = path.startswith(self._folder + b"/")
             known_as = (path[len(self._folder) + 1 :], b"") if inside else (path, self._folder)
-            self._later[path] = Fact(Kind.LATER, *known_as, before)
+            self._later[path] = Fact(FactKind.LATER, *known_as, before)

@@ -27,19 +27,27 @@ from msgspec.structs import replace
 from dots._footprints import events as e
 from dots._footprints import harmless, states
 from dots._footprints.facts import Fact
-from dots._footprints.states import FOLDER, Kind
+from dots._footprints.states import FOLDER, FactKind
 
-Key = tuple[Kind, bytes]  # With the absolute path.
+Key = tuple[FactKind, bytes]  # With the absolute path.
 
-KINDS = (Kind.TYPE, Kind.STATUS, Kind.IS_FOLDER, Kind.RIGHTS, Kind.SIZE, Kind.TIME, Kind.LINK)
+KINDS = (
+    FactKind.TYPE,
+    FactKind.STATUS,
+    FactKind.IS_FOLDER,
+    FactKind.RIGHTS,
+    FactKind.SIZE,
+    FactKind.TIME,
+    FactKind.LINK,
+)
 _BY_QUESTION = {
-    0: Kind.STATUS,
-    e.FOLDER_ONLY: Kind.IS_FOLDER,
-    e.RIGHTS_ONLY: Kind.RIGHTS,
-    e.RIGHTS_ONLY | e.TYPE_ONLY: Kind.RIGHTS,
-    e.SIZE_ONLY: Kind.SIZE,
-    e.FOR_TIME: Kind.TIME,
-    e.LINK_ONLY: Kind.LINK,
+    0: FactKind.STATUS,
+    e.FOLDER_ONLY: FactKind.IS_FOLDER,
+    e.RIGHTS_ONLY: FactKind.RIGHTS,
+    e.RIGHTS_ONLY | e.TYPE_ONLY: FactKind.RIGHTS,
+    e.SIZE_ONLY: FactKind.SIZE,
+    e.FOR_TIME: FactKind.TIME,
+    e.LINK_ONLY: FactKind.LINK,
 }
 _HELPERS: dict[int, dict[Any, str]] = {
     e.TYPE_ONLY: {
@@ -61,9 +69,9 @@ _HELPERS: dict[int, dict[Any, str]] = {
 _BRANCHES = ("JUMP", "RETURN", "RAISE", "STORE", "YIELD")
 
 
-def kind_of(event: e.Event) -> Kind:
-    kind = _BY_QUESTION.get(event.flags & e.QUESTIONS, Kind.TYPE)
-    return kind if event.status or kind in (Kind.IS_FOLDER, Kind.LINK) else Kind.TYPE
+def kind_of(event: e.Event) -> FactKind:
+    kind = _BY_QUESTION.get(event.flags & e.QUESTIONS, FactKind.TYPE)
+    return kind if event.status or kind in (FactKind.IS_FOLDER, FactKind.LINK) else FactKind.TYPE
 
 
 def narrow(found: dict[Key, Fact], outputs: Iterable[bytes], meant: Container[Key]) -> None:
@@ -72,18 +80,20 @@ def narrow(found: dict[Key, Fact], outputs: Iterable[bytes], meant: Container[Ke
     Those that are `meant` were not made in passing, and nor were those at what a listing showed.
     """
     on_the_way: set[bytes] | None = None
-    for key in [each for each in found if each[0] is Kind.STATUS]:
+    for key in [each for each in found if each[0] is FactKind.STATUS]:
         fact, path = found[key], key[1]
         if fact.state.startswith(FOLDER):
             on_the_way = on_the_way or _folders_above([*(x for _, x in found), *outputs])
-            in_passing = key not in meant and (Kind.ENTRIES, os.path.dirname(path)) not in found
-            is_covered = (Kind.ENTRIES, path) in found or (in_passing and path in on_the_way)
-            is_covered |= (Kind.MODULES, path) in found
+            in_passing = key not in meant and (FactKind.ENTRIES, os.path.dirname(path)) not in found
+            is_covered = (FactKind.ENTRIES, path) in found or (in_passing and path in on_the_way)
+            is_covered |= (FactKind.MODULES, path) in found
         else:
-            is_covered = (Kind.CONTENTS, path) in found
+            is_covered = (FactKind.CONTENTS, path) in found
         if is_covered:
-            state = states.narrowed(found.pop(key).state, Kind.RIGHTS)
-            found.setdefault((Kind.RIGHTS, path), replace(fact, kind=Kind.RIGHTS, state=state))
+            state = states.narrowed(found.pop(key).state, FactKind.RIGHTS)
+            found.setdefault(
+                (FactKind.RIGHTS, path), replace(fact, kind=FactKind.RIGHTS, state=state)
+            )
 
 
 def _folders_above(paths: Iterable[bytes]) -> set[bytes]:

@@ -22,7 +22,7 @@ from dots._os import files, system
 from dots._protocol import limits
 
 
-class Kind(enum.IntEnum):
+class FactKind(enum.IntEnum):
     """What a state covers. These numbers are stored."""
 
     CONTENTS = 0
@@ -63,25 +63,25 @@ def stamp_of(status: Status | None) -> int:
     return hash(status)
 
 
-def outline(kind: Kind, status: Status | None) -> bytes:
+def outline(kind: FactKind, status: Status | None) -> bytes:
     """Returns as much of a state as the path's status shows."""
     if status is None:
         return MISSING
     mode, inode, size, modified, changed = status
     letter = b"f" if stat.S_ISREG(mode) else FOLDER if stat.S_ISDIR(mode) else b"o"
     size *= letter == b"f"
-    if kind is Kind.STATUS:
+    if kind is FactKind.STATUS:
         return b"%s%o %d %d/%d %d" % (letter, mode & 0o7777, size, modified, inode, changed)
-    if kind is Kind.TIME:
+    if kind is FactKind.TIME:
         return b"%s%d %d" % (letter, size, modified)
-    if kind is Kind.RIGHTS:
+    if kind is FactKind.RIGHTS:
         return b"%s%o" % (letter, mode >> 6 & 7)
-    if kind is Kind.IS_FOLDER:
+    if kind is FactKind.IS_FOLDER:
         return FOLDER if letter == FOLDER else MISSING
-    return b"f%d" % size if kind is Kind.SIZE and letter == b"f" else letter
+    return b"f%d" % size if kind is FactKind.SIZE and letter == b"f" else letter
 
 
-def narrowed(state: bytes, kind: Kind) -> bytes:
+def narrowed(state: bytes, kind: FactKind) -> bytes:
     """The part of a STATUS that a lesser kind covers."""
     mode, size, *_ = state[1:].split() or (b"0", b"0")
     kinds = {b"f": stat.S_IFREG, FOLDER: stat.S_IFDIR}
@@ -95,22 +95,22 @@ def is_same_status(old: bytes, new: bytes) -> bool:
 
 
 def take(
-    kind: Kind, path: bytes, status: Status | None, most_bytes: float = limits.HASHED_FILE_BYTES
+    kind: FactKind, path: bytes, status: Status | None, most_bytes: float = limits.HASHED_FILE_BYTES
 ) -> tuple[bytes, int]:
     """Returns the state and its stamp. A file of over `most_bytes` counts by its identity."""
     try:
-        if kind is Kind.LINK:
+        if kind is FactKind.LINK:
             return b">" + os.readlink(path) if os.path.islink(path) else MISSING, 0
-        if status and kind is Kind.MODULES:
+        if status and kind is FactKind.MODULES:
             names = sorted(x for x in os.listdir(path) if _is_module(path + b"/" + x))
             return xxhash.xxh3_128_digest(b"\0".join(names)), 0
-        if kind is Kind.MATCHES:
+        if kind is FactKind.MATCHES:
             names = sorted(map(os.path.basename, glob.glob(path)))
             return xxhash.xxh3_128_digest(b"\0".join(names)), 0
-        if status and kind is Kind.ENTRIES and stat.S_ISDIR(status[0]):
+        if status and kind is FactKind.ENTRIES and stat.S_ISDIR(status[0]):
             stamp = stamp_of(status)
             return entries(path), stamp
-        if status and kind in (Kind.CONTENTS, Kind.OUTPUT) and stat.S_ISREG(status[0]):
+        if status and kind in (FactKind.CONTENTS, FactKind.OUTPUT) and stat.S_ISREG(status[0]):
             return _contents(path, status, most_bytes)
     except OSError as error:
         return b"denied" if isinstance(error, PermissionError) else NEVER, 0
@@ -169,7 +169,7 @@ def _read(descriptor: int, status: Status, stamp: int, most_bytes: float) -> tup
     is_large = status[2] > most_bytes
     is_timed = bool(stamp or is_large) and system.expose_writes(descriptor)
     if is_large and (is_timed or not system.LINUX):
-        return outline(Kind.STATUS, status), stamp
+        return outline(FactKind.STATUS, status), stamp
     digest = _hash(descriptor, 0, status[2])
     if status_of(descriptor) != status:
         return NEVER, 0

@@ -24,7 +24,7 @@ from dots._footprints.events import Event, status_of
 from dots._footprints.exemptions import is_ignored, is_scratch
 from dots._footprints.facts import Fact
 from dots._footprints.looks import Key
-from dots._footprints.states import MISSING, NEVER, Kind
+from dots._footprints.states import MISSING, NEVER, FactKind
 from dots._os.files import upwards
 from dots._os.variables import Environment, shown
 from dots._protocol import limits
@@ -99,9 +99,9 @@ class Trail:
             self._look(looks.kind_of(event), event)
         elif op == e.RUN:
             self._read(event)
-            self._look(Kind.RIGHTS, event) if event.status else None
+            self._look(FactKind.RIGHTS, event) if event.status else None
         elif op == e.REMOVE and not event.status and path not in self._outputs:
-            self._look(Kind.TYPE, replace(event, flags=event.flags | e.GLANCE))
+            self._look(FactKind.TYPE, replace(event, flags=event.flags | e.GLANCE))
             self._cleared.add(path)
         elif op == e.UPDATE and not event.status and path in self._cleared:
             self._write(event)
@@ -111,18 +111,18 @@ class Trail:
             self._write(event)
         elif op == e.RESOLVE:
             self._resolve(event)
-        elif op == e.SEARCH and (Kind.MODULES, path) not in self._inputs:
-            state, _ = states.take(Kind.MODULES, path, event.status)
-            self._inputs[Kind.MODULES, path] = self._fact(Kind.MODULES, event, state)
+        elif op == e.SEARCH and (FactKind.MODULES, path) not in self._inputs:
+            state, _ = states.take(FactKind.MODULES, path, event.status)
+            self._inputs[FactKind.MODULES, path] = self._fact(FactKind.MODULES, event, state)
         elif op in (e.LIST, e.GLOB):
-            self._input(Kind.ENTRIES if op == e.LIST else Kind.MATCHES, event)
+            self._input(FactKind.ENTRIES if op == e.LIST else FactKind.MATCHES, event)
         elif op == e.APPEND:
-            self._append(path, self._fact(Kind.APPENDED, event), event.status)
+            self._append(path, self._fact(FactKind.APPENDED, event), event.status)
         elif op == e.SOCKET and self._outputs.keys().isdisjoint(upwards(path)):
             if event.status or path.startswith(b"@"):
                 self._unseen = self._unseen or f"what the server at {shown(path)} reads"
             else:
-                self._look(Kind.TYPE, event)
+                self._look(FactKind.TYPE, event)
 
     def add(self, fact: Fact) -> None:
         """Adds an input that has no path."""
@@ -131,7 +131,7 @@ class Trail:
     def resume(self, footprint: Footprint) -> None:
         """Takes in the footprint of the thread's own checkpoint, which holds."""
         self.absorb(footprint, resuming=True)
-        for key in [each for each in self.of_children if each[0] is Kind.ENTRIES]:
+        for key in [each for each in self.of_children if each[0] is FactKind.ENTRIES]:
             # Its state left out what the thread had written there by then.
             flags = e.RELATIVE * (not self.of_children.pop(key).folder)
             self.see(Event(e.LIST, key[1], flags, status_of(key[1])))
@@ -146,22 +146,24 @@ class Trail:
             kind, path = fact.kind, facts.path_of(fact, self.folder)
             if self._links and (target := self._behind_links(path, whole=True)) != path:
                 fact, path = replace(fact, name=target, folder=self.folder), target
-            if kind is Kind.APPENDED:
+            if kind is FactKind.APPENDED:
                 self._add_rows(path, fact, states.start_of(fact.state))
-            elif kind in (Kind.OUTPUT, Kind.LATER):
+            elif kind in (FactKind.OUTPUT, FactKind.LATER):
                 if resuming:
                     self._note_written(path)
                 self._forget_glances(path)
                 existed = path in self._outputs and self._outputs[path].existed
                 own = resuming and not fact.stamp
-                self._outputs[path] = _Output(replace(fact, kind=Kind.OUTPUT), existed, own)
-            elif kind is Kind.ENVIRONMENT and self.set_variables:
+                self._outputs[path] = _Output(replace(fact, kind=FactKind.OUTPUT), existed, own)
+            elif kind is FactKind.ENVIRONMENT and self.set_variables:
                 own_start = [facts.of_variable(b"", self._environment)]
                 patterns = [os.fsdecode(each) for each in fact.name.split(b"\0") if each]
                 self.add(facts.without_variables(own_start, patterns)[0])
-            elif kind is Kind.VARIABLE and path in self.set_variables:
+            elif kind is FactKind.VARIABLE and path in self.set_variables:
                 self.add(facts.of_variable(path, self._environment))
-            elif kind is not Kind.IGNORED and (path not in self._outputs or kind is Kind.ENTRIES):
+            elif kind is not FactKind.IGNORED and (
+                path not in self._outputs or kind is FactKind.ENTRIES
+            ):
                 _add(self.of_children, (kind, path), fact)
 
     def settle(
@@ -183,7 +185,7 @@ class Trail:
         looks.narrow(found, outputs, self._own_looks.union(self.of_children))
         for path, (fact, start) in self.appended.copy().items():
             if path not in outputs and not is_ignored(fact, path, ignored):
-                found[Kind.APPENDED, path] = _with_rows(fact, path, start, final=final)
+                found[FactKind.APPENDED, path] = _with_rows(fact, path, start, final=final)
         gone = set()
         for path, output in outputs.items():
             fact = output.fact
@@ -196,7 +198,7 @@ class Trail:
             if fact.state == MISSING and not output.existed:
                 gone.add(path)
             else:
-                found[Kind.OUTPUT, path] = fact
+                found[FactKind.OUTPUT, path] = fact
                 if final and output.own and fact.state != MISSING:
                     found |= _beyond_contents(fact, path, is_link=path in self._links)
         return [
@@ -212,7 +214,7 @@ class Trail:
             self._links[self._last] = os.path.normpath(os.path.join(folder, text))
         elif op in (e.ASK, e.INHERIT, e.VARIABLE):
             name = text.rpartition(b"=")[2]
-            if (Kind.ENVIRONMENT, b"") not in self._inputs or harmless.is_variable(name):
+            if (FactKind.ENVIRONMENT, b"") not in self._inputs or harmless.is_variable(name):
                 self.add(facts.of_variable(name, self._environment))
         elif op == e.UNSEEN:
             self._unseen = self._unseen or shown(text)
@@ -224,20 +226,20 @@ class Trail:
             return False
         return bool(event.status) and not (event.op == e.READ and b"/dev/shm/" in event.path)
 
-    def _fact(self, kind: Kind, event: Event, state: bytes = NEVER) -> Fact:
+    def _fact(self, kind: FactKind, event: Event, state: bytes = NEVER) -> Fact:
         if event.flags & e.RELATIVE:
             return Fact(kind, event.path[len(self.folder) + 1 :] or b".", b"", state)
         return Fact(kind, event.path, self.folder, state)
 
-    def _input(self, kind: Kind, event: Event) -> None:
+    def _input(self, kind: FactKind, event: Event) -> None:
         if (key := (kind, event.path)) not in self._inputs:
-            if event.status or kind is Kind.MATCHES:
+            if event.status or kind is FactKind.MATCHES:
                 self._inputs[key], self._unread[key] = self._fact(kind, event), event
             else:
                 self._inputs[key] = self._fact(kind, event, MISSING)
 
     def _read(self, event: Event) -> None:
-        key = Kind.CONTENTS, event.path
+        key = FactKind.CONTENTS, event.path
         if event.path in self._outputs or (event.path in self._cleared and not event.status):
             return
         if not event.flags & e.GLANCE:
@@ -248,20 +250,20 @@ class Trail:
             self.opened[event.number] = event
         if not event.flags & e.FOREIGN and key not in self._inputs:
             self._reads.append(event)
-        self._input(Kind.CONTENTS, event)
+        self._input(FactKind.CONTENTS, event)
         if (update := self._updates.get(event.path)) and update.op == e.TRY:
             self._updates[event.path] = replace(update, op=e.UPDATE)
         if event.path in self.appended or (event.status and stat.S_ISFIFO(event.status[0])):
             self._unread.pop(key, None)
 
-    def _look(self, kind: Kind, event: Event) -> None:
+    def _look(self, kind: FactKind, event: Event) -> None:
         path, flags = event.path, event.flags
         if path in self._outputs or (flags & e.GLANCE and path in self.appended):
             return
         if path in self._cleared and not event.status:
             return
         if (key := (kind, path)) not in self._inputs:
-            take = kind is Kind.LINK
+            take = kind is FactKind.LINK
             state = states.take(kind, path, None)[0] if take else states.outline(kind, event.status)
             self._inputs[key] = self._fact(kind, event, state)
             if flags & e.GLANCE:
@@ -272,11 +274,11 @@ class Trail:
                 self._own_looks.add(key)
 
     def _resolve(self, event: Event) -> None:
-        self._look(Kind.TYPE, replace(event, flags=event.flags | e.GLANCE))
+        self._look(FactKind.TYPE, replace(event, flags=event.flags | e.GLANCE))
         for path in list(takewhile(lambda x: x not in self._resolved, upwards(event.path))):
             self._resolved.add(path)
             if os.path.islink(path):
-                self._look(Kind.LINK, replace(event, path=path, flags=event.flags & ~e.GLANCE))
+                self._look(FactKind.LINK, replace(event, path=path, flags=event.flags & ~e.GLANCE))
 
     def _behind_links(self, path: bytes, *, whole: bool) -> bytes:
         """Follows the links that the thread has made, which may be scratch unlike their targets."""
@@ -298,15 +300,15 @@ class Trail:
             self._outputs[path].own = True
 
     def _update(self, event: Event) -> None:
-        if (key := (Kind.CONTENTS, event.path)) in self._glances:
+        if (key := (FactKind.CONTENTS, event.path)) in self._glances:
             self._glances.remove(key)
             self._inputs.pop(key, None)
         if output := self._outputs.get(event.path):
             output.own |= event.op != e.NAMED
-        elif event.op == e.TRY and (Kind.CONTENTS, event.path) in self._inputs:
+        elif event.op == e.TRY and (FactKind.CONTENTS, event.path) in self._inputs:
             first = self._updates.get(event.path, event)
             self._updates[event.path] = replace(first, op=e.UPDATE)
-        elif event.op != e.NAMED or (Kind.CONTENTS, event.path) not in self._inputs:
+        elif event.op != e.NAMED or (FactKind.CONTENTS, event.path) not in self._inputs:
             first = self._updates.pop(event.path, event)
             self._read(event)
             first = replace(first, flags=first.flags | event.flags & e.JUST_CHANGED)
@@ -317,8 +319,8 @@ class Trail:
         if path.endswith(b"/__pycache__"):  # It only explains why its folder's times have changed.
             return self._note_written(path) if not status else None
         if (update := self._updates.pop(path, None)) and update.op != e.UPDATE:
-            self._inputs.pop((Kind.CONTENTS, path), None)
-        self._unread.pop((Kind.CONTENTS, path), None)
+            self._inputs.pop((FactKind.CONTENTS, path), None)
+        self._unread.pop((FactKind.CONTENTS, path), None)
         makes_folder = event.op == e.WRITE and event.flags & e.TYPE_ONLY
         self._forget_glances(path, of_subprocesses=bool(makes_folder))
         if event.op == e.MOVE:
@@ -327,17 +329,19 @@ class Trail:
             self._note_written(path)
         self._links.pop(path, None)
         self._last = path if event.op in (e.REMOVE, e.SYMLINK) else b""
-        if old := self._inputs.pop((Kind.STATUS, path), None):  # It would never be the same again.
-            state = states.narrowed(old.state, Kind.SIZE)
-            self._inputs[Kind.SIZE, path] = replace(old, kind=Kind.SIZE, state=state)
+        if old := self._inputs.pop(
+            (FactKind.STATUS, path), None
+        ):  # It would never be the same again.
+            state = states.narrowed(old.state, FactKind.SIZE)
+            self._inputs[FactKind.SIZE, path] = replace(old, kind=FactKind.SIZE, state=state)
         if event.op == e.REMOVE and path not in self._outputs and not update:
-            fact = self._fact(Kind.TYPE, event, states.outline(Kind.TYPE, status))
-            self._inputs.setdefault((Kind.TYPE, path), fact)  # A fresh run may fail without it.
+            fact = self._fact(FactKind.TYPE, event, states.outline(FactKind.TYPE, status))
+            self._inputs.setdefault((FactKind.TYPE, path), fact)  # A fresh run may fail without it.
         if output := self._outputs.get(path):
             output.own = True
         else:
             existed = (update or event).status is not None
-            self._outputs[path] = _Output(self._fact(Kind.OUTPUT, event), existed)
+            self._outputs[path] = _Output(self._fact(FactKind.OUTPUT, event), existed)
 
     def _note_written(self, path: bytes) -> None:
         folder, _, name = path.rpartition(b"/")
@@ -372,15 +376,17 @@ class Trail:
             if fact is None or is_ignored(fact, path, ignored):
                 continue
             status = status_of(path)
-            if kind is Kind.ENTRIES and not final and path in self._written_in and status:
+            if kind is FactKind.ENTRIES and not final and path in self._written_in and status:
                 own = exemptions.shapes(list(self._written_in[path]), read_in.get(path, ()))
                 with contextlib.suppress(OSError):
                     provisional[key] = replace(fact, state=states.entries(path, own))
                 continue
-            if kind is Kind.ENTRIES and event.flags & e.GLANCE:  # It has only emptied the folder.
+            if (
+                kind is FactKind.ENTRIES and event.flags & e.GLANCE
+            ):  # It has only emptied the folder.
                 provisional[key] = _with_state(fact, path, status, 0)
                 continue
-            if status == event.status or (kind is Kind.ENTRIES and self._is_as_found(path)):
+            if status == event.status or (kind is FactKind.ENTRIES and self._is_as_found(path)):
                 self._inputs[key] = _with_state(fact, path, status, most_bytes)
             self._unread.pop(key, None)
         children = list(self.of_children.items()) if with_children else []
@@ -397,7 +403,7 @@ class Trail:
         """Returns the names of the inputs that the thread has not written, by folder."""
         found = defaultdict(list)
         for kind, path in (*self._inputs, *self.of_children):
-            if kind is Kind.CONTENTS and path not in self._outputs:
+            if kind is FactKind.CONTENTS and path not in self._outputs:
                 found[os.path.dirname(path)].append(os.path.basename(path))
         return found
 
@@ -420,7 +426,7 @@ def _beyond_contents(output: Fact, path: bytes, *, is_link: bool) -> dict[Key, F
     """Gives the facts that an output is a link with some text, or can be run."""
     status = status_of(path)
     is_program = status is not None and stat.S_ISREG(status[0]) and bool(status[0] & stat.S_IXUSR)
-    kinds = [Kind.LINK] * is_link + [Kind.RIGHTS] * is_program
+    kinds = [FactKind.LINK] * is_link + [FactKind.RIGHTS] * is_program
     return {(x, path): _with_state(replace(output, kind=x), path, status, 0) for x in kinds}
 
 
@@ -435,4 +441,6 @@ def _with_rows(fact: Fact, path: bytes, start: int, *, final: bool) -> Fact:
 def _unfinished(fact: Fact, path: bytes, status: e.Status | None) -> Fact:
     """Gives an output's state for a checkpoint. A temporary file need not be there later."""
     temporary = status and exemptions.is_temporary(fact, path)
-    return replace(fact, state=NEVER if temporary else states.outline(Kind.TYPE, status), stamp=0)
+    return replace(
+        fact, state=NEVER if temporary else states.outline(FactKind.TYPE, status), stamp=0
+    )

@@ -32,18 +32,18 @@ _UNTIDY = re.compile(rb"(?!^//)" * (os.name == "nt") + rb"/\.?(?=/|$)")  # Not o
 _EVERYONE = ""
 
 
-class Listener(Protocol):
+class EventListener(Protocol):
     later: dict[bytes, LaterWrites] | None  # For each of its checkpoints.
 
     def hear(self, event: Event) -> None: ...
 
 
-class Watcher:
+class FootprintWatcher:
     """Passes a process's events to its listeners. `drain` under the lock before those change."""
 
     def __init__(self, lock: threading.RLock, divert: Callable[[Event], bool]) -> None:
         """`divert` may take an event for itself, which no listener then hears."""
-        self.listeners: list[Listener] = []
+        self.listeners: list[EventListener] = []
         self.folder = b""
         self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as some code.
         self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
@@ -87,7 +87,7 @@ class Watcher:
         if (prefix := slashed(folder) + b"/") not in self._harmless:
             self._harmless, self._skipped = (*self._harmless, prefix), (*self._skipped, prefix)
 
-    def stop(self, listener: Listener) -> None:
+    def stop(self, listener: EventListener) -> None:
         if listener in self.listeners:
             self.listeners.remove(listener)
 
@@ -109,7 +109,7 @@ class Watcher:
         with e.muted():
             self._pass_on_all(named.events(values, self.folder))
 
-    def guard(self, listener: Listener, scope: bytes, later: LaterWrites | None) -> None:
+    def guard(self, listener: EventListener, scope: bytes, later: LaterWrites | None) -> None:
         """Has the listener's further changes to files added to that checkpoint, or to none."""
         others = {k: v for k, v in (listener.later or {}).items() if k != scope}
         listener.later = others | {scope: later} if later else others

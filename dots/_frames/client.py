@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 
 from msgspec.structs import astuple
 
-from dots._blobs.pins import Pin, Pins
+from dots._blobs.pins import PeerPins, Pin
 from dots._errors import Cancelled, DotsError
 from dots._frames.frames import Frame, Parent
 from dots._frames.slack import SlackSums
@@ -50,7 +50,7 @@ class Topic:
 class Client:
     def __init__(self, send: Send) -> None:
         self._transmit = send
-        self.pins = Pins()
+        self.pins = PeerPins()
         self.slack = SlackSums()
         self.topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None

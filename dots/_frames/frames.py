@@ -177,7 +177,9 @@ def below(own: m.Address, address: m.Address, which: int | str) -> m.Address:
     former, suffix = None, plain(which)
     if address.former and own.former:
         scope = digest(address.former.key, own.former.scope, suffix)
-        former = m.Former(address.former.key, scope, address.former.sure and own.former.sure)
+        former = m.Former(
+            address.former.key, scope, address.former.old_key_valid and own.former.old_key_valid
+        )
     scope = digest(address.scope, own.scope, suffix)
     lineage = digest(address.lineage, own.lineage, suffix)
     return m.Address(scope, address.function, lineage, address.recipe, former)

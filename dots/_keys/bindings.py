@@ -16,7 +16,7 @@ import types
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
-from dots._keys.origins import MISSING, Origin, origin, resolve
+from dots._keys.origins import MISSING, CodeOrigin, origin, resolve
 from dots._keys.settings import SETTINGS
 
 Spot = tuple[Hashable, Hashable]
@@ -61,7 +61,7 @@ class Binding:
         """Whether the import of one of the user's modules makes a value for it."""
         owner = self.owner
         module = owner.__name__ if isinstance(owner, types.ModuleType) else owner.__module__
-        return origin(module) is Origin.USER
+        return origin(module) is CodeOrigin.USER
 
     def per_os_thread(self) -> bool:
         return False
@@ -94,7 +94,7 @@ def put_attribute(owner: Any, name: str, value: Any) -> None:
         through.__setattr__(owner, name, value)
 
 
-class Outside(Binding):
+class ExternalBinding(Binding):
     """A binding for a place that no import of the user's modules would set."""
 
     __slots__ = ()
@@ -106,7 +106,7 @@ class Outside(Binding):
         return False
 
 
-class Patch(Outside):
+class Patch(ExternalBinding):
     """An attribute or item of a library's object, whose dotted name is the owner."""
 
     __slots__ = ()
@@ -132,7 +132,7 @@ class Patch(Outside):
             owner[self.name[0]] = value
 
 
-class LibrarySetting(Outside):
+class LibrarySetting(ExternalBinding):
     """A binding for one of `SETTINGS`, whose title is the name."""
 
     __slots__ = ()
@@ -149,7 +149,7 @@ class LibrarySetting(Outside):
             setting.write(value)
 
 
-class Registration(Outside):
+class Registration(ExternalBinding):
     """A class, here the name, that is registered with an ABC, `singledispatch` or `copyreg`."""
 
     __slots__ = ()
@@ -166,7 +166,7 @@ class Registration(Outside):
             self.owner.register(self.name, value)
 
 
-class Local(Outside):
+class ContextBinding(ExternalBinding):
     """The value of a context variable, or the attributes of a `threading.local`."""
 
     __slots__ = ()
@@ -191,7 +191,7 @@ class Local(Outside):
             self.owner.set(value)
 
 
-class Extras(Outside):
+class AddedAttributes(ExternalBinding):
     """What a thread has done to a class, function or module beyond the names that are bound.
 
     It never travels. The name is empty, and the value None or a dict of the changed attributes.

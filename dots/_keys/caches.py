@@ -11,7 +11,7 @@ import weakref
 from typing import Any
 
 from dots._keys import setups
-from dots._keys.bindings import Outside, Spot
+from dots._keys.bindings import ExternalBinding, Spot
 from dots._keys.data import is_immutable
 from dots._keys.origins import MISSING
 
@@ -32,7 +32,7 @@ def is_carried(cache: Any) -> bool:
     return _known.get(cache, MISSING) is not MISSING
 
 
-class Remembered(Outside):
+class CachedResults(ExternalBinding):
     """A binding for a cached function's entries. The value is a tuple of them, or MISSING."""
 
     __slots__ = ()

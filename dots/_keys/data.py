@@ -26,7 +26,7 @@ from typing import Any
 
 from dots._blobs.folder import hash_buffer
 from dots._keys import foreign, memmaps, remade
-from dots._keys.origins import Origin, origin, process_object, sentinel
+from dots._keys.origins import CodeOrigin, origin, process_object, sentinel
 from dots._keys.reducing import Traits, reduce, traits_of
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
@@ -86,7 +86,7 @@ class Encoder:
         self.shared = False  # An object occurs in more than one of the values encoded.
         self.per_context = False  # A value is a way to something that others can change.
         self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
-        self.individuals: list[Any] = []  # The user's objects that equal only themselves.
+        self.identity_objects: list[Any] = []  # The user's objects that equal only themselves.
         self.arrays: list[Any] = []
         self.generators: list[Any] = []
         self.inner_generators: list[Any] = []  # In a library's object, such as a fitted model.
@@ -107,7 +107,7 @@ class Encoder:
     def encode(self, value: object) -> bytes:
         """Returns a digest of the value, and sets `code` to the code that the value holds."""
         self._first_number, limit = len(self._numbers), sys.getrecursionlimit()
-        found: Any = self.individuals, self.arrays, self.files, self.opaque
+        found: Any = self.identity_objects, self.arrays, self.files, self.opaque
         counts, size_bytes = list(map(len, found)), self.size_bytes
         try:
             return self._encode(value)
@@ -312,8 +312,8 @@ class Encoder:
         if isinstance(reduced := _reduce(value, kind, traits), str):
             self._add_code(value)
             return True
-        if traits.individual:
-            self.individuals.append(value)
+        if traits.by_identity:
+            self.identity_objects.append(value)
         maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
         state = traits.steady(value, state) if traits.steady else state
         items, pairs = items and list(items), pairs and list(pairs)
@@ -331,7 +331,7 @@ def _wrapped_functions(value: object) -> list[types.FunctionType]:
 
 
 def _is_users(function: types.FunctionType) -> bool:
-    return origin(function.__globals__.get("__name__")) is not Origin.LIBRARY
+    return origin(function.__globals__.get("__name__")) is not CodeOrigin.LIBRARY
 
 
 def is_generator(value: object) -> bool:
@@ -354,7 +354,7 @@ def _is_opaque(value: object, kind: type) -> bool:
     try:
         if traits_of(kind).key_fields:
             return False
-        if origin(kind.__module__) is Origin.LIBRARY and not isinstance(value, _HOLDERS):
+        if origin(kind.__module__) is CodeOrigin.LIBRARY and not isinstance(value, _HOLDERS):
             Encoder(Leniency.LOCKS).encode(value)
         else:
             _reduce(value, kind)

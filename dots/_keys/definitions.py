@@ -24,11 +24,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from dots._keys import bytecode, caches, origins, remade, sources
-from dots._keys.bindings import CLASS_NOISE, Binding, Local, cell_contents
+from dots._keys.bindings import CLASS_NOISE, Binding, ContextBinding, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
 from dots._keys.libraries import LibraryFindings, holds_users_code
-from dots._keys.origins import MISSING, Origin
+from dots._keys.origins import MISSING, CodeOrigin
 from dots._keys.setups import Setups
 
 _SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
@@ -80,7 +80,7 @@ class Definitions(LibraryFindings):
     def _visit_named(self, thing: Any, label: str) -> None:
         """Visits what is pickled by name: a builtin, singleton, type alias or cached function."""
         module = name_of(thing).partition(":")[0]
-        users = origins.origin(module) is not Origin.LIBRARY
+        users = origins.origin(module) is not CodeOrigin.LIBRARY
         if wrapped := getattr(thing, "__wrapped__", None):
             self._code[label] = self._describe(label, wrapped)
             self._define(thing)
@@ -105,22 +105,22 @@ class Definitions(LibraryFindings):
             fields = {k: v for k, v in own.items() if k[:2] != "__"}
             self._more_code[label] = self._describe(f"{label}.", (type(thing), fields))
             self._look_into(label)
-            self.sure &= not fields
+            self.old_key_valid &= not fields
 
     def _visit_remembered(self, cache: Any, path: str) -> None:
-        binding = caches.Remembered(cache, "()", MISSING)
+        binding = caches.CachedResults(cache, "()", MISSING)
         present = binding.present
         self.watch.objects(lambda: [present()], functools.partial(binding.set, present()))
         with contextlib.suppress(Unkeyable):  # Such as a connection: each slot makes its own.
             if (value := binding.present()) is not MISSING:
                 self._more_data[path] = self._describe(path, value, Leniency.LOCKS)
-                binding, self.sure = binding.with_value(value), False
+                binding, self.old_key_valid = binding.with_value(value), False
         self.bindings[binding.spot()] = binding
 
     def _visit_type(self, thing: Any, label: str) -> None:
         """Visits a type alias or variable, some of whose parts are evaluated only now."""
         if (
-            origins.origin(thing.__module__) is Origin.LIBRARY
+            origins.origin(thing.__module__) is CodeOrigin.LIBRARY
             and origins.look_up(thing.__module__, getattr(thing, "__name__", "")) is not MISSING
         ):
             return
@@ -129,7 +129,7 @@ class Definitions(LibraryFindings):
                 if value := getattr(thing, name):
                     path = f"{label}.{name}"
                     self._more_code[path] = self._describe(path, value, watch=False)
-                    self.sure &= name != "__value__"
+                    self.old_key_valid &= name != "__value__"
 
     def _visit_local(self, local: Any, label: str) -> None:
         """Counts a context variable or `threading.local` by what the forking code sees in it."""
@@ -143,11 +143,11 @@ class Definitions(LibraryFindings):
             if value is not MISSING and not self._can_send(label, value):
                 value = MISSING
         else:
-            undo = functools.partial(Local(local, "", None).set, dict(vars(local)))
+            undo = functools.partial(ContextBinding(local, "", None).set, dict(vars(local)))
             self.watch.objects(lambda: [*vars(local), *vars(local).values()], undo)
             self._code[label] = self._describe(f"{label}()", type(local))
             value = {k: v for k, v in vars(local).items() if self._can_send(f"{label}.{k}", v)}
-        self.bindings[id(local), ""] = Local(local, "", value)
+        self.bindings[id(local), ""] = ContextBinding(local, "", value)
 
     def _can_send(self, path: str, value: object) -> bool:
         try:
@@ -163,17 +163,21 @@ class Definitions(LibraryFindings):
         module = origins.home(function)
         # At exit Python empties only the modules that are alive, and so closes their files.
         self.watch.keep(module)
-        origin = origins.origin(module_name) if module else Origin.SCRIPT
+        origin = origins.origin(module_name) if module else CodeOrigin.SCRIPT
         named = origins.look_up(function.__module__, function.__qualname__)
         under = origins.origin(function.__module__)  # Where its name puts it.
-        if origin is Origin.LIBRARY:
+        if origin is CodeOrigin.LIBRARY:
             self._library(str(module_name))
             self._note_use(function)
-            if named is function and under is Origin.LIBRARY and not self._is_rewrapped(function):
+            if (
+                named is function
+                and under is CodeOrigin.LIBRARY
+                and not self._is_rewrapped(function)
+            ):
                 self._visit_dispatcher(function)
                 return
         scan = bytecode.scan(function.__code__)
-        self._within = function.__module__ if under is Origin.USER else self._within
+        self._within = function.__module__ if under is CodeOrigin.USER else self._within
         self._define(function)
         self.watch.function(function)
         defaults = function.__defaults__, function.__kwdefaults__
@@ -185,9 +189,9 @@ class Definitions(LibraryFindings):
         if "<" in function.__qualname__ and function is not self.roots[0]:
             self._data[label] = self._code[label]  # Only its code says which lambda this is.
         # A slot imports this one, and must be told what the program has done to it since.
-        imported = under is Origin.USER and id(function) not in self.rewrapped
+        imported = under is CodeOrigin.USER and id(function) not in self.rewrapped
         imported &= named is function or origins.forked_function(named) is function
-        if origin is Origin.USER or imported:
+        if origin is CodeOrigin.USER or imported:
             self.definitions[label] = scan.digest
         if imported and sources.autoreloading() and not function.__closure__:
             self._bind(function, "__code__", function.__code__)
@@ -195,11 +199,11 @@ class Definitions(LibraryFindings):
             self._bind(function, "__defaults__", defaults[0], optional=True)
             self._bind(function, "__kwdefaults__", defaults[1], optional=True)
         # Other libraries' wrappers hold their own machinery, which may not survive pickling.
-        own_closure = origin is Origin.USER or module is functools
+        own_closure = origin is CodeOrigin.USER or module is functools
         for index, cell in enumerate(function.__closure__ or ()):
             self.watch.cell(cell)
             name, value = function.__code__.co_freevars[index], cell_contents(cell)
-            if name in scan.nonlocals and origin is not Origin.LIBRARY:
+            if name in scan.nonlocals and origin is not CodeOrigin.LIBRARY:
                 self.nonlocals[id(function), index] = Binding(function, index, value)
             if value is not MISSING:
                 path = f"{label}/{name}"
@@ -207,7 +211,7 @@ class Definitions(LibraryFindings):
                 self._look_into(path)
                 if imported and own_closure:
                     self._bind(function, index, value, optional=True)
-        if origin is Origin.LIBRARY:
+        if origin is CodeOrigin.LIBRARY:
             return
         self._functions.append((function, label))
         if function.__name__ != function.__code__.co_name:
@@ -231,34 +235,34 @@ class Definitions(LibraryFindings):
                 self._watch_only(fields[0])
             if whole:
                 self._whole_source([self._within] if self._within else [])
-                self.sure = False
+                self.old_key_valid = False
 
     def _visit_unsendable(self, module: str, path: str, value: object) -> None:
         """Counts a value that each process makes from the source, so that a slot can compare it."""
         self._data[path] = self._describe(path, value)
         self._look_into(path, whole=False)
         self._whole_source([module])
-        own = origins.origin(type(value).__module__) is not Origin.LIBRARY
+        own = origins.origin(type(value).__module__) is not CodeOrigin.LIBRARY
         if own or isinstance(value, dict | list | tuple | set):
             self.definitions[path] = self._data[path][:16]
 
     def _visit_class(self, cls: type, label: str) -> None:
         origin = origins.origin(cls.__module__)
-        if origin is Origin.LIBRARY and (
+        if origin is CodeOrigin.LIBRARY and (
             origins.look_up(cls.__module__, cls.__qualname__) is cls
             or not any(isinstance(each, types.FunctionType) for each in vars(cls).values())
         ):
             self._library(cls.__module__)
             if not hasattr(cls, "_fields") and not issubclass(cls, enum.Enum):
                 return
-        self._within = cls.__module__ if origin is Origin.USER else self._within
+        self._within = cls.__module__ if origin is CodeOrigin.USER else self._within
         self._define(cls)
         self._code[label] = self._describe(f"{label}()", (type(cls), cls.__bases__), watch=False)
         if "<" in cls.__qualname__:
             self._data[label] = plain(cls.__qualname__)
         members = vars(cls)
         self._classes.append((cls, label))
-        if origin is not Origin.LIBRARY:
+        if origin is not CodeOrigin.LIBRARY:
             self.namespaces.append(cls)
         self._visit_annotations(sys.modules.get(cls.__module__), label, cls)
         if type(cls).__setattr__ is type.__setattr__:
@@ -269,8 +273,8 @@ class Definitions(LibraryFindings):
             self.watch.item(members, name, cls)
         names = list(members)
         if issubclass(cls, enum.Enum):
-            self._visit_members(cls, label, own=origin is not Origin.LIBRARY)
-            if origin is Origin.LIBRARY:
+            self._visit_members(cls, label, own=origin is not CodeOrigin.LIBRARY)
+            if origin is CodeOrigin.LIBRARY:
                 return
             names = [name for name in names if _counts_in_enum(cls, name)]
         self._visit_attributes(cls, label, members, names)
@@ -348,15 +352,15 @@ class Definitions(LibraryFindings):
             self.caches.append(named)
         if named is not thing and origins.forked_function(named) is not thing and not compiled:
             return
-        if origins.origin(module) is Origin.SCRIPT:
+        if origins.origin(module) is CodeOrigin.SCRIPT:
             owner, top = sys.modules[module], qualname.partition(".")[0]
             self._bind(owner, top, self.watch.item(vars(owner), top))
         elif not isinstance(thing, type) and (self._is_rewrapped(named) or _is_scripts(thing)):
             self.rewrapped |= {id(thing), id(named)}
-            self.sure &= origins.forked_function(named) is not MISSING
+            self.old_key_valid &= origins.forked_function(named) is not MISSING
             outer, _, name = qualname.rpartition(".")
             owner = origins.look_up(module, outer) if outer else sys.modules[module]
-            if origins.origin(module) is Origin.USER and name in vars(owner):
+            if origins.origin(module) is CodeOrigin.USER and name in vars(owner):
                 self._bind(owner, name, self.watch.item(vars(owner), name, owner))
 
 
@@ -376,7 +380,7 @@ def _by_attrs(members: Mapping[str, Any]) -> bool:
 
 def _is_scripts(thing: Any) -> bool:
     home = origins.home(thing) if isinstance(thing, types.FunctionType) else None
-    return home is not None and origins.origin(home.__name__) is Origin.SCRIPT
+    return home is not None and origins.origin(home.__name__) is CodeOrigin.SCRIPT
 
 
 def _counts_in_enum(cls: type[enum.Enum], name: str) -> bool:

@@ -22,7 +22,7 @@ from dots._keys import installs, origins, sources, views
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, digest, is_generator, plain
 from dots._keys.snapshots import IdentitySnapshot
-from dots._keys.watch import Contents, Watch
+from dots._keys.watch import Watch, WatchedValue
 from dots._protocol.parts import Parts
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
@@ -48,7 +48,7 @@ class Findings:
         self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
-        self.individuals: dict[Reference, Any] = {}  # They equal only themselves.
+        self.identity_objects: dict[Reference, Any] = {}  # They equal only themselves.
         # The globals with a generator of random numbers. False if that is in a library's object.
         self.generators: dict[str, bool] = {}
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
@@ -61,7 +61,7 @@ class Findings:
         self._may_draw = self._unpickles = False  # In a library's function.
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
-        self.sure = True  # Format 2 would have keyed all that matters.
+        self.old_key_valid = True  # Format 2 would have keyed all that matters.
         self.shares_files = shares_files
         self.size_bytes = 0
         self._code: dict[str, bytes] = {}
@@ -126,12 +126,14 @@ class Findings:
         if watch and (encoder.mutable or _may_change(value, encoder)):
             unseen = encoder.opaque and not encoder.mutable
             watched = self.watch.other_contents if unseen else self.watch.contents
-            watched.append(Contents(value, encoded, encoder))
+            watched.append(WatchedValue(value, encoded, encoder))
         if watch and encoder.mutable:
             self._changeable[path] = encoder.changeable
             self._arrays[path] = encoder.arrays
             if leniency is not Leniency.ALL:
-                self.individuals |= {(path, n): each for n, each in enumerate(encoder.individuals)}
+                self.identity_objects |= {
+                    (path, n): each for n, each in enumerate(encoder.identity_objects)
+                }
             if encoder.generators or encoder.inner_generators:
                 self.generators[path] = bool(encoder.generators)
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
@@ -142,7 +144,7 @@ class Findings:
         encoder = Encoder(Leniency.ALL, shares_files=self.shares_files)
         encoded = encoder.encode(value)
         if encoder.mutable or _may_change(value, encoder):
-            self.watch.other_contents.append(Contents(value, encoded, encoder))
+            self.watch.other_contents.append(WatchedValue(value, encoded, encoder))
 
     def _note_aliases(self) -> None:
         """Counts which values share objects: `B = A` does not behave as `B = list(A)` does."""
@@ -158,11 +160,14 @@ class Findings:
         arrays = {id(x): x for path in sorted(self._arrays) for x in self._arrays[path]}
         if layout := views.layout(list(arrays.values())):
             self._more_data["which arrays are views"] = digest(plain(layout))
-            self.sure = False
+            self.old_key_valid = False
         self._changeable.clear()
         self._arrays.clear()
-        unique = {id(self.individuals[key]): key for key in sorted(self.individuals, reverse=True)}
-        self.individuals = {key: self.individuals[key] for key in unique.values()}
+        unique = {
+            id(self.identity_objects[key]): key
+            for key in sorted(self.identity_objects, reverse=True)
+        }
+        self.identity_objects = {key: self.identity_objects[key] for key in unique.values()}
 
     def _whole_source(self, names: list[str]) -> None:
         if names := [name for name in names if f"{name} source" not in self._code]:
@@ -188,7 +193,7 @@ class Findings:
             self.libraries[top] = origins.version_of(spec) if spec else None
             if spec and origins.is_library(top) and (install := installs.install_of(top)).digest:
                 self._more_code[f"the package {top}"] = install.digest
-                self.sure &= not install.own_source
+                self.old_key_valid &= not install.own_source
 
 
 def _may_change(value: object, encoder: Encoder) -> bool:

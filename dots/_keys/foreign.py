@@ -167,7 +167,7 @@ def _with_modules(_value: Any, state: Any) -> object:
     """Adds the user's modules that are named in the bytes which Polars makes of functions."""
     names = origins.users_modules() if type(state) is bytes else []
     named = [x for x in names if len(x) < 256 and b"\x8c%c%s" % (len(x), x.encode()) in state]
-    modules = [sys.modules[x] for x in named if origins.origin(x) is origins.Origin.USER]
+    modules = [sys.modules[x] for x in named if origins.origin(x) is origins.CodeOrigin.USER]
     return (state, modules) if modules else state
 
 

@@ -199,6 +199,6 @@ def _is_among(value: Any, table: dict[str, str]) -> bool:
     if value is MISSING or not any(each is value for each in found):
         return False
     module = value.__globals__["__name__"] if type(value) is types.FunctionType else None
-    return origins.origin(module or type(value).__module__) is origins.Origin.LIBRARY and (
+    return origins.origin(module or type(value).__module__) is origins.CodeOrigin.LIBRARY and (
         not isinstance(value, type) or not origins.is_users_class(value)
     )

@@ -17,7 +17,7 @@ from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 from dots._keys import installs, origins, overloads
-from dots._keys.bindings import Binding, LibrarySetting, Local, Patch, Registration
+from dots._keys.bindings import Binding, ContextBinding, LibrarySetting, Patch, Registration
 from dots._keys.data import ATOMS, Leniency, Unkeyable, plain
 from dots._keys.findings import Findings, name_of
 from dots._keys.origins import MISSING
@@ -107,7 +107,7 @@ class LibraryFindings(Findings):
                 if (keyed := setting.keyed(binding.value)) is None:
                     self.bindings[binding.spot()] = binding
                 else:
-                    self.sure &= not self._carry(binding, title, keyed)
+                    self.old_key_valid &= not self._carry(binding, title, keyed)
 
     def _visit_target(self, target: Target, *, any_value: bool = True) -> None:
         top = target.owner.partition(".")[0]
@@ -132,7 +132,9 @@ class LibraryFindings(Findings):
             self.unpatched.append(patch)
         elif self._carry(patch, f"the value of {target}", value):
             self.imports.add(target.owner)
-            self.sure &= target.name in self.assigned  # Then the thread sets it for itself.
+            self.old_key_valid &= (
+                target.name in self.assigned
+            )  # Then the thread sets it for itself.
 
     def _visit_dispatcher(self, function: Any) -> None:
         """Carries what the user has registered with a library's `singledispatch` function."""
@@ -169,12 +171,12 @@ class LibraryFindings(Findings):
             counts = id(function) in self._labels if users else holds_users_code(chooser)
             if counts and self._first_look(each.spot()):
                 title = f"the overload {each.name} of {name_of(function)}"
-                self.sure &= not self._carry(each, title, (function, each.value))
+                self.old_key_valid &= not self._carry(each, title, (function, each.value))
 
     def _register(self, owner: Any, cls: type, value: object) -> None:
         if self._first_look((owner, cls)):
             title = f"the registration of {cls.__qualname__} with {owner.__name__}"
-            self.sure &= not self._carry(
+            self.old_key_valid &= not self._carry(
                 Registration(owner, cls, value), title, (owner, cls, value)
             )
 
@@ -187,7 +189,7 @@ class LibraryFindings(Findings):
             carried = with_own and last == "register" and _is_dispatcher(target)
             if carried or last in self.attributes or re.fullmatch(KNOWN_CALLS, function):
                 continue
-            if module and origins.origin(module) is origins.Origin.USER:  # A slot repeats it.
+            if module and origins.origin(module) is origins.CodeOrigin.USER:  # A slot repeats it.
                 self.imports.add(module)
                 self._whole_source([module])
             else:
@@ -200,8 +202,10 @@ class LibraryFindings(Findings):
                 value = self._watch_variable(variable) if self._first_look(variable) else MISSING
                 if value is not MISSING:
                     _carried_variables[variable] = owner, name
-                    local = Local(variable, "", value, optional=True)
-                    self.sure &= not self._carry(local, f"the value of {owner}.{name}", value)
+                    local = ContextBinding(variable, "", value, optional=True)
+                    self.old_key_valid &= not self._carry(
+                        local, f"the value of {owner}.{name}", value
+                    )
 
     def _watch_variable(self, variable: contextvars.ContextVar[Any]) -> Any:
         value = variable.get(MISSING)
@@ -227,7 +231,7 @@ def holds_users_code(value: Any, depth: int = 2) -> bool:
         return origins.is_users_class(value)
     if kind is types.FunctionType:
         home = origins.home(value)
-        if home and origins.origin(home.__name__) is not origins.Origin.LIBRARY:
+        if home and origins.origin(home.__name__) is not origins.CodeOrigin.LIBRARY:
             return True
     elif origins.is_users_class(kind) or kind.__module__ == "unittest.mock":
         return True

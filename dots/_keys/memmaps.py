@@ -7,7 +7,7 @@ import sys
 from typing import Any, NamedTuple
 
 
-class Window(NamedTuple):
+class FileWindow(NamedTuple):
     """Where in a file an array lies."""
 
     file: str
@@ -17,7 +17,7 @@ class Window(NamedTuple):
     strides: tuple[int, ...]
 
 
-def window_of(array: Any) -> Window | None:
+def window_of(array: Any) -> FileWindow | None:
     """Finds the array's place in its file. None unless it is a writable memmap, or a view."""
     numpy, base = sys.modules["numpy"], array
     while isinstance(inner := getattr(base, "base", None), numpy.ndarray):
@@ -27,7 +27,7 @@ def window_of(array: Any) -> Window | None:
         return None
     start = array.__array_interface__["data"][0] - base.__array_interface__["data"][0]
     file = os.fspath(base.filename or "")
-    return Window(file, base.offset + start, array.dtype, array.shape, array.strides)
+    return FileWindow(file, base.offset + start, array.dtype, array.shape, array.strides)
 
 
 def identity(file: str) -> tuple[str, int] | None:

@@ -30,7 +30,7 @@ _PER_PROCESS = {  # By their classes' names. mpmath's state travels as a setting
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
 
-class Origin(enum.Enum):
+class CodeOrigin(enum.Enum):
     LIBRARY = enum.auto()
     USER = enum.auto()  # A slot can import it from the source that the program ships.
     SCRIPT = enum.auto()  # The user's too, but not importable: its definitions travel by value.
@@ -40,36 +40,38 @@ class ShippedLoader:
     """Marks the loader through which a slot imports the program's modules."""
 
 
-def origin(name: object) -> Origin:
+def origin(name: object) -> CodeOrigin:
     """Tells whose the module of that name is. One that is not loaded is taken for a script."""
     module = sys.modules.get(name) if isinstance(name, str) else None
     spec = getattr(module, "__spec__", None)
     if name == "__main__" or module is None:
-        return Origin.SCRIPT
+        return CodeOrigin.SCRIPT
     if spec is None:
         top = str(name).partition(".")[0]
         native = top in sys.stdlib_module_names or top in OURS or top.startswith(_RUNTIMES)
-        return Origin.LIBRARY if native or (top != name and is_library(top)) else Origin.SCRIPT
+        return (
+            CodeOrigin.LIBRARY if native or (top != name and is_library(top)) else CodeOrigin.SCRIPT
+        )
     return spec_origin(spec)
 
 
-def spec_origin(spec: importlib.machinery.ModuleSpec) -> Origin:
+def spec_origin(spec: importlib.machinery.ModuleSpec) -> CodeOrigin:
     if isinstance(spec.loader, ShippedLoader):
-        return Origin.USER
+        return CodeOrigin.USER
     # A version can take a search of every package's files, so it is asked for last.
     if (root := root_of(spec)) is None or _holds_packages(root) or version_of(spec) is not None:
-        return Origin.LIBRARY
+        return CodeOrigin.LIBRARY
     # pytest's loader rewrites the code, so importing the same source would not give the same.
     rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
-    return Origin.SCRIPT if rewritten else Origin.USER
+    return CodeOrigin.SCRIPT if rewritten else CodeOrigin.USER
 
 
 def is_library(name: str) -> bool:
     """Whether the module, imported or not, is installed or missing, and so not the user's."""
     if name in sys.modules:
-        return origin(name) is Origin.LIBRARY
+        return origin(name) is CodeOrigin.LIBRARY
     spec = find_spec(name.partition(".")[0])
-    return spec is None or spec_origin(spec) is Origin.LIBRARY
+    return spec is None or spec_origin(spec) is CodeOrigin.LIBRARY
 
 
 def find_spec(name: str) -> importlib.machinery.ModuleSpec | None:
@@ -177,7 +179,9 @@ def resolve(dotted: str) -> Any:
 def is_users_class(cls: type) -> bool:
     module = getattr(cls, "__module__", None)
     return (
-        isinstance(module, str) and module in sys.modules and origin(module) is not Origin.LIBRARY
+        isinstance(module, str)
+        and module in sys.modules
+        and origin(module) is not CodeOrigin.LIBRARY
     )
 
 
@@ -202,7 +206,7 @@ def process_object(value: object) -> tuple[str, str] | None:
             return "sys", name
     if callable(value) and (owner := getattr(value, "__self__", None)) is not None:
         module, name = type(owner).__module__, getattr(value, "__name__", "")
-        if look_up(module, name) is value and origin(module) is Origin.LIBRARY:
+        if look_up(module, name) is value and origin(module) is CodeOrigin.LIBRARY:
             return module, name
     return None
 
@@ -233,7 +237,7 @@ def _library_sentinels(_count: int) -> dict[int, tuple[str, str]]:
         for name, module in sorted(sys.modules.copy().items(), reverse=True)
         if type(module) is types.ModuleType
         for attribute, each in vars(module).copy().items()
-        if type(each) is object and origin(name) is Origin.LIBRARY
+        if type(each) is object and origin(name) is CodeOrigin.LIBRARY
     }
 
 
@@ -243,13 +247,17 @@ def offered_as(thing: Any) -> tuple[str, str] | None:
     if not isinstance(thing, type) or look_up(module, thing.__qualname__) is thing:
         return None
     top = module.partition(".")[0]
-    return (top, name) if origin(module) is Origin.LIBRARY and look_up(top, name) is thing else None
+    return (
+        (top, name)
+        if origin(module) is CodeOrigin.LIBRARY and look_up(top, name) is thing
+        else None
+    )
 
 
 def library_objects(kind: type) -> dict[int, tuple[str, str]]:
     """Finds the instances that the class's library offers by name, such as `mpmath.mp`, by id."""
     found, module = {}, str(kind.__module__)
-    while module not in ("", "builtins") and origin(module) is Origin.LIBRARY:
+    while module not in ("", "builtins") and origin(module) is CodeOrigin.LIBRARY:
         for name, each in list(vars(sys.modules[module]).items()):
             # A private one that holds nothing is a sentinel.
             if type(each) is kind and (name[0] != "_" or not getattr(each, "__dict__", True)):
@@ -266,5 +274,5 @@ def users_modules() -> list[str]:
 @functools.lru_cache(1)
 def _users_modules(_count: int) -> list[str]:
     plain = [name for name, each in list(sys.modules.items()) if type(each) is types.ModuleType]
-    users = [name for name in plain if origin(name) is not Origin.LIBRARY]
-    return sorted(users, key=lambda name: (origin(name) is Origin.SCRIPT, name))
+    users = [name for name in plain if origin(name) is not CodeOrigin.LIBRARY]
+    return sorted(users, key=lambda name: (origin(name) is CodeOrigin.SCRIPT, name))

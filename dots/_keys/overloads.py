@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from dots._keys.bindings import Outside, Spot
+from dots._keys.bindings import ExternalBinding, Spot
 
 
 def table() -> list[tuple[Any, Any]]:
@@ -23,7 +23,7 @@ def registered() -> Iterator["Overload"]:
                 yield Overload(function, chooser.__code__.co_name, (chooser, options))
 
 
-class Overload(Outside):
+class Overload(ExternalBinding):
     """A binding for an overload of the owner. Its value is the chooser, and numba's options."""
 
     __slots__ = ("_made",)

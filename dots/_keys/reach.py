@@ -29,7 +29,7 @@ from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
 from dots._keys.findings import DRAWS, SEEDS
-from dots._keys.origins import MISSING, Origin
+from dots._keys.origins import MISSING, CodeOrigin
 from dots._keys.setups import Setups, of_program
 
 # With any other library, a class's docstring counts, since the library may read it.
@@ -71,7 +71,7 @@ class Reach(Definitions):
                     self._visit_picklable()
                 if not self._queue:
                     self._visit_libraries()
-        self.sure &= not (self._has_files and self.reads_names)
+        self.old_key_valid &= not (self._has_files and self.reads_names)
         self._note_aliases()
         self._doubt_replaced()
         if self._may_draw and SEEDS.isdisjoint(self.keywords | self.attributes):
@@ -83,7 +83,7 @@ class Reach(Definitions):
         self.more_code = digest(plain(sorted(self._more_code.items())))
         self.more_data = digest(plain(sorted(self._more_data.items())))
         self.recipe = self.code + self.data + digest(self.more_code, self.more_data)
-        self.references = {id(each): key for key, each in self.individuals.items()}
+        self.references = {id(each): key for key, each in self.identity_objects.items()}
 
     @functools.cached_property
     def named_definitions(self) -> list[Any]:
@@ -121,7 +121,7 @@ class Reach(Definitions):
         if plainly or not _READ_NO_DOCSTRINGS.issuperset(self.libraries):
             for thing, label in (*self._classes, *self._functions):
                 self._more_code[f"{label}.__doc__"] = plain(_without_addresses(thing.__doc__))
-            self.sure &= "__doc__" in self.attributes or not (plainly and self._classes)
+            self.old_key_valid &= "__doc__" in self.attributes or not (plainly and self._classes)
         for cls, label in self._classes:
             if "__doc__" in self.attributes:
                 self._code[f"{label}.__doc__"] = plain(_without_addresses(cls.__doc__))
@@ -185,7 +185,7 @@ class Reach(Definitions):
         if scan.reads_any_global:
             self._visit_namespace(module, namespace, prefix)
         package = namespace.get("__package__")
-        if module and scan.imports and origins.origin(prefix) is Origin.SCRIPT:
+        if module and scan.imports and origins.origin(prefix) is CodeOrigin.SCRIPT:
             self._bind(module, "__package__", package)
         for level, name, members in scan.imports:
             for each in sources.imported(level, name, members, package):
@@ -216,7 +216,7 @@ class Reach(Definitions):
             if owner is not None:
                 self._bind(owner, name, value)
             rest = chain[index + 1 :]
-            if origins.origin(value.__name__) is Origin.LIBRARY:
+            if origins.origin(value.__name__) is CodeOrigin.LIBRARY:
                 self._library_chain(value, rest)
                 return
             if not rest:  # The module itself is used, as by `getattr`.
@@ -230,7 +230,7 @@ class Reach(Definitions):
             return
         self._seen_namespaces.add(id(namespace))
         self.watch.names(namespace)
-        if owner is not None and origins.origin(prefix) is Origin.USER:
+        if owner is not None and origins.origin(prefix) is CodeOrigin.USER:
             self.namespaces.append(owner)
         for name in list(namespace):
             if name.isidentifier() and not name.startswith("__"):
@@ -249,7 +249,7 @@ class Reach(Definitions):
             return
         self._seen_globals.add((id(namespace), name))
         value, path = self.watch.item(namespace, name), f"{prefix}:{name}="
-        importable = owner is not None and origins.origin(prefix) is Origin.USER
+        importable = owner is not None and origins.origin(prefix) is CodeOrigin.USER
         followed = self._follow_forks or origins.forked_function(value) is MISSING
         if value is not MISSING and followed:
             self._within = prefix if importable else self._within
@@ -274,7 +274,7 @@ class Reach(Definitions):
 
     def _visit_module(self, module: types.ModuleType) -> None:
         name = module.__name__
-        if origins.origin(name) is Origin.LIBRARY:
+        if origins.origin(name) is CodeOrigin.LIBRARY:
             self._library(name)
         elif self._follow_globals:
             self.watch.attributes(module, "__spec__")

@@ -22,7 +22,7 @@ class Traits(NamedTuple):
 
     kind: type
     library: bool
-    individual: bool  # The user's, with no `__eq__`, so a copy is not equal.
+    by_identity: bool  # The user's, with no `__eq__`, so a copy is not equal.
     proxy: bool  # For an object in a `multiprocessing.Manager`.
     forgets: str  # The package whose way to pickle it may leave attributes out.
     picky: bool  # Its `__new__` is written in Python, and may not do without arguments.
@@ -42,7 +42,7 @@ def traits_of(kind: type) -> Traits:
             _traits.clear()
             _restorable.clear()
         users = origins.is_users_class(kind)
-        library = origins.origin(kind.__module__) is origins.Origin.LIBRARY
+        library = origins.origin(kind.__module__) is origins.CodeOrigin.LIBRARY
         found = _traits[id(kind)] = Traits(
             kind,
             library,

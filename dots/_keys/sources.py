@@ -15,32 +15,32 @@ from dots._keys import origins
 from dots._keys.data import digest, plain
 
 
-class Source(NamedTuple):
+class ModuleSource(NamedTuple):
     text: bytes  # Empty for a namespace package. A digest, for a compiled module.
     file: str | None
     locations: list[str] | None  # Set for a package.
     compiled: bool = False
 
 
-class Summary(NamedTuple):
+class SourceSummary(NamedTuple):
     digest: bytes
     imports: list[str]  # Every module that it may import, and their packages.
 
 
 # A slot fills this from what the program shipped, and then never reads the disk for those modules.
-shipped: dict[str, Source] = {}
+shipped: dict[str, ModuleSource] = {}
 
 # A module is read once for each time that it is imported or reloaded, which makes a new spec.
-_read: dict[str, tuple[importlib.machinery.ModuleSpec, int, Source]] = {}
-_summaries: dict[tuple[bytes, str], Summary] = {}
+_read: dict[str, tuple[importlib.machinery.ModuleSpec, int, ModuleSource]] = {}
+_summaries: dict[tuple[bytes, str], SourceSummary] = {}
 
 
-def source(name: str) -> Source | None:
+def source(name: str) -> ModuleSource | None:
     """Reads a user's module, once for each import of it. None for any other name."""
     if name in shipped:
         return shipped[name]
     spec = origins.find_spec(name) if name != "__main__" else None
-    if spec is None or origins.spec_origin(spec) is origins.Origin.LIBRARY:
+    if spec is None or origins.spec_origin(spec) is origins.CodeOrigin.LIBRARY:
         return None
     text, file = b"", spec.origin if spec.has_location else None
     modified_ns = _modified_ns(file)
@@ -55,7 +55,7 @@ def source(name: str) -> Source | None:
     locations = spec.submodule_search_locations
     compiled = file is not None and not file.endswith(".py")
     text = digest(text) if compiled else text
-    found = Source(text, file, None if locations is None else list(locations), compiled)
+    found = ModuleSource(text, file, None if locations is None else list(locations), compiled)
     _read[name] = spec, modified_ns, found
     return found
 
@@ -87,10 +87,10 @@ def parse(text: bytes | str) -> ast.Module | None:
     return None
 
 
-def summarize(text: bytes, package: str) -> Summary:
+def summarize(text: bytes, package: str) -> SourceSummary:
     if (text, package) not in _summaries:
         if (tree := parse(text)) is None:
-            return Summary(digest(text), [])
+            return SourceSummary(digest(text), [])
         names: list[str] = []
         for node in ast.walk(tree):
             if isinstance(node, ast.Import):
@@ -99,7 +99,7 @@ def summarize(text: bytes, package: str) -> Summary:
             elif isinstance(node, ast.ImportFrom):
                 members = tuple(alias.name for alias in node.names)
                 names += imported(node.level, node.module or "", members, package)
-        _summaries[text, package] = Summary(digest(plain(ast.dump(tree))), names)
+        _summaries[text, package] = SourceSummary(digest(plain(ast.dump(tree))), names)
     return _summaries[text, package]
 
 

@@ -4,12 +4,12 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
-class View(NamedTuple):
+class ArrayView(NamedTuple):
     whole: Any
     offset: int
 
 
-def find(arrays: Iterable[Any]) -> dict[int, View]:
+def find(arrays: Iterable[Any]) -> dict[int, ArrayView]:
     """Finds which of the arrays are views of another among them, by the view's id."""
     groups: dict[int, list[Any]] = {}
     for array in arrays:
@@ -17,12 +17,12 @@ def find(arrays: Iterable[Any]) -> dict[int, View]:
         while type(owner.base) is type(array):
             owner = owner.base
         groups.setdefault(id(owner), [owner]).append(array)
-    found: dict[int, View] = {}
+    found: dict[int, ArrayView] = {}
     for owner, *group in groups.values():
         whole = next((x for x in group if x.nbytes == owner.nbytes and x.flags.forc), None)
         if len(group) > 1 and whole is not None and whole.flags.writeable:
             views = [x for x in group if x is not whole and x.size and not x.dtype.hasobject]
-            found |= {id(x): View(whole, _address(x) - _address(whole)) for x in views}
+            found |= {id(x): ArrayView(whole, _address(x) - _address(whole)) for x in views}
     return found
 
 

@@ -31,7 +31,7 @@ _CALLED_WITH = ("__code__", "__defaults__", "__kwdefaults__")
 _DESCRIBED_BY = ("__name__", "__qualname__", "__module__", "__doc__", "__dict__")
 
 
-class Contents:
+class WatchedValue:
     """A value that can change in place, and how it was once encoded."""
 
     def __init__(self, value: object, encoded: bytes, encoder: Encoder) -> None:
@@ -79,8 +79,8 @@ class Watch:
     """The places that one walk has read, and what it found in them."""
 
     def __init__(self) -> None:
-        self.contents: list[Contents] = []  # The data that threads may change.
-        self.other_contents: list[Contents] = []  # Such as annotations, which do not travel.
+        self.contents: list[WatchedValue] = []  # The data that threads may change.
+        self.other_contents: list[WatchedValue] = []  # Such as annotations, which do not travel.
         self.undo_steps: list[Callable[[], object]] = []
         self.can_undo = True
         self._checks: list[Check] = []
@@ -90,18 +90,20 @@ class Watch:
         self._kept: list[object] = []
         self._places_hold: Callable[[], bool] = bool  # These two are compiled at the first check.
         self._snapshots_hold: Callable[[], bool] = bool
-        self._without_snapshot: list[Contents] = []
+        self._without_snapshot: list[WatchedValue] = []
 
     def unchanged(self) -> bool:
         if not (self._places_hold() and self._snapshots_hold()):
             return self._check_slowly()
-        return not self._without_snapshot or all(map(Contents.unchanged, self._without_snapshot))
+        return not self._without_snapshot or all(
+            map(WatchedValue.unchanged, self._without_snapshot)
+        )
 
     def _check_slowly(self) -> bool:
         if self._places_hold is bool:
             self._places_hold = compiled([*self._checks, *self._function_checks()])
         values = self.contents + self.other_contents
-        if not (self._places_hold() and all(map(Contents.unchanged, values))):
+        if not (self._places_hold() and all(map(WatchedValue.unchanged, values))):
             return False
         snapshots = [each.snapshot for each in values]
         self._without_snapshot = [x for x, its in zip(values, snapshots, strict=True) if not its]

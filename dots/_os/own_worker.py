@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 from dots._errors import DotsError
-from dots._os import allowance, preload, system, variables
+from dots._os import host_limits, preload, system, variables
 
 _MOST_SLOTS = 4096
 _STOP_S = 1.0
@@ -15,7 +15,7 @@ _FAILED_STARTS = 3
 
 def default_slots() -> int:
     if not (text := os.environ.get("DOTS_SLOTS", "").strip()):
-        return allowance.cores()
+        return host_limits.cores()
     return check_slots(int(text) if text.isdecimal() and len(text) < 10 else text, "DOTS_SLOTS")
 
 

@@ -248,7 +248,7 @@ def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
     return subprocess.Popen(command, preexec_fn=ask or None)
 
 
-class Group:
+class ProcessGroup:
     """A process with all that it starts. It is killed with this one."""
 
     def __init__(self, command: list[str], **options: Any) -> None:

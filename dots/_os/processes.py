@@ -8,7 +8,7 @@ from dots._os import system
 if TYPE_CHECKING or system.LINUX:
     from dots._os import procfs as table
 else:
-    from dots._os import census as table
+    from dots._os import process_table as table
 
 __all__ = ["table"]
 

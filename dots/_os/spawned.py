@@ -14,7 +14,7 @@ class Spawned:
     def __init__(self, arguments: list[str], outputs: Mapping[Any, IO[bytes]]) -> None:
         self.exit_code: int | None = None
         streams = {"stdin": subprocess.DEVNULL, "stdout": outputs[1], "stderr": outputs[2]}
-        self._group = system.Group([sys.executable, "-P", "-m", *arguments], **streams)
+        self._group = system.ProcessGroup([sys.executable, "-P", "-m", *arguments], **streams)
         self.pid = self._group.process.pid
 
     def ended(self) -> bool:

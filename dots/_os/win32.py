@@ -56,7 +56,7 @@ def has_console() -> bool:
     return bool(_kernel.GetConsoleCP())
 
 
-class Job:
+class JobObject:
     """A job object, whose processes and their descendants die when its owner closes it or dies."""
 
     def __init__(self, process_handle: int) -> None:

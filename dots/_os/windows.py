@@ -230,14 +230,14 @@ def start_python(arguments: list[str], **options: Any) -> subprocess.Popen[bytes
 
 
 def start_dependent(command: list[str]) -> subprocess.Popen[bytes]:
-    return Group(command).process
+    return ProcessGroup(command).process
 
 
-class Group:
+class ProcessGroup:
     def __init__(self, command: list[str], **options: Any) -> None:
         self.process = _start(command, **options)
         try:
-            self._job = win32.Job(vars(self.process)["_handle"])
+            self._job = win32.JobObject(vars(self.process)["_handle"])
         except OSError:
             with self.process:
                 self.process.kill()

@@ -22,7 +22,7 @@ from dots._footprints import facts, harmless
 from dots._footprints.events import muted
 from dots._footprints.facts import Fact
 from dots._footprints.later import Amend, LaterWrites
-from dots._footprints.states import Kind
+from dots._footprints.states import FactKind
 from dots._keys import origins, sources
 from dots._os import variables
 from dots._os.files import working_folder
@@ -138,7 +138,7 @@ class Main(Caller):
     def _can_check(self, fact: Fact, trail: Trail) -> bool:
         """A child's fact may be about another host, which is all that it shows by failing here."""
         key = fact.kind, facts.path_of(fact, trail.folder)
-        if key not in trail.of_children and fact.kind is not Kind.OUTPUT:
+        if key not in trail.of_children and fact.kind is not FactKind.OUTPUT:
             return True
         known = self._holds_here = self._holds_here or {}
         if fact not in known:

@@ -21,7 +21,7 @@ from dots._footprints import facts, harmless, hooks, named
 from dots._footprints.events import Event, muted
 from dots._footprints.later import LaterWrites
 from dots._footprints.trail import Trail
-from dots._footprints.watcher import Watcher
+from dots._footprints.watcher import FootprintWatcher
 from dots._keys import origins
 from dots._os import system, variables
 from dots._os.files import working_folder
@@ -39,7 +39,7 @@ class Observed:
     def __init__(self, texts: Texts) -> None:
         self.lock = threading.RLock()
         with muted():
-            self.watcher = Watcher(self.lock, self._is_a_librarys)
+            self.watcher = FootprintWatcher(self.lock, self._is_a_librarys)
         self.watcher.move_to(working_folder())
         self.trail = Trail(self.watcher.folder, variables.INHERITED)
         self.watcher.listeners.append(self)

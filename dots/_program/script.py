@@ -37,7 +37,7 @@ def _read() -> tuple[str, str, str]:
     name = spec.name if spec else os.path.basename(path).removesuffix(".py")
     folder = os.path.dirname(os.path.abspath(path))
     if spec:
-        installed = origins.spec_origin(spec) is origins.Origin.LIBRARY
+        installed = origins.spec_origin(spec) is origins.CodeOrigin.LIBRARY
         folder = "" if installed else origins.root_of(spec) or folder
     elif os.path.basename(folder) in ("bin", "Scripts") and not path.endswith(".py"):
         folder = ""  # A command belongs to the project that it is run in.
@@ -90,7 +90,7 @@ def _source() -> bytes:
 
 
 def main_parent(session: Session) -> Main:
-    former = m.Former(COMMAND, COMMAND, sure=True)
+    former = m.Former(COMMAND, COMMAND, old_key_valid=True)
     parent = Main(session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former))
     parent.part(Own).scope = MainScope(parent, parent.address)
     return parent
@@ -104,7 +104,7 @@ class MainScope(Scope):
             former = digest(plain(("main", key)))
             scope = digest(former, plain(self.parent.session.job.project))
             name = f"the state {key[:100]!r}"
-            return m.Address(scope, name, former, b"", m.Former(former, former, sure=True))
+            return m.Address(scope, name, former, b"", m.Former(former, former, old_key_valid=True))
         if not NAME:
             raise DotsError(
                 "there is no script for this state to belong to; name it, as in "

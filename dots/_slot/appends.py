@@ -12,7 +12,7 @@ from dots._calls.session import Session
 from dots._footprints import facts
 from dots._footprints.events import muted
 from dots._footprints.facts import Fact
-from dots._footprints.states import Kind
+from dots._footprints.states import FactKind
 from dots._protocol import messages as m
 
 _FILES = 10_000
@@ -35,7 +35,7 @@ class Appends:
 
     def missing(self, found: list[Fact], folder: bytes, *, earlier: bool, runs: bool) -> str:
         """Names rows that are gone although their facts hold. Call it also if the thread `runs`."""
-        for fact in (each for each in found if each.kind is Kind.APPENDED):
+        for fact in (each for each in found if each.kind is FactKind.APPENDED):
             path = facts.places(fact, folder)[0]
             with muted():
                 size = (facts.fresh_status(path) or (0, 0, 0))[2]

@@ -10,7 +10,7 @@ from typing import IO, Any, NamedTuple
 from msgspec.structs import replace
 
 from dots._calls.session import Caller, CallFrame, Session
-from dots._code.loaded import Loaded, SavedGlobals
+from dots._code.loaded import LoadedCode, SavedGlobals
 from dots._errors import DotsError, Stop
 from dots._footprints.later import Amend
 from dots._frames.chunks import RunningChunk
@@ -23,7 +23,7 @@ from dots._slot.inlining import Inliner, Inlining
 from dots._slot.process_state import ProcessKeeper, ProcessState, raise_in
 from dots._slot.sharing import Sharing
 from dots._slot.tracking import Tracker, Tracking
-from dots._values.pickling import Individuals
+from dots._values.pickling import IdentityObjects
 
 _MEASURED_S = 0.003  # A shorter turn cannot take much memory, and a look would slow it.
 
@@ -50,8 +50,8 @@ class Attempt(Caller):
         self.template, self.call = assignment.template, assignment.calls[0]
         super().__init__(slot, assignment.attempt, self.call.address(self.template))
         self.assignment, self.chunk, self.equipment = assignment, chunk, equipment
-        self.copy: Loaded | None = None  # Of its code and globals.
-        self.loaded: Loaded | None = None  # The same, once it has its arguments too.
+        self.copy: LoadedCode | None = None  # Of its code and globals.
+        self.loaded: LoadedCode | None = None  # The same, once it has its arguments too.
         self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.process_state: ProcessState | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
@@ -149,13 +149,13 @@ class Attempt(Caller):
         changed = self.tracker.resume_from(footprint) if footprint != m.NOTHING else ""
         return changed and f"{changed} changed"
 
-    def individuals(self, *, even_changed: bool = False) -> Individuals:
+    def identity_objects(self, *, even_changed: bool = False) -> IdentityObjects:
         """An object that the thread has changed must travel with that change."""
         loaded = self.loaded
-        if loaded is None or not loaded.individuals:
+        if loaded is None or not loaded.identity_objects:
             return {}
         unchanged = even_changed or all(each.unchanged() for each in loaded.reach.watch.contents)
-        return loaded.individuals if unchanged else {}
+        return loaded.identity_objects if unchanged else {}
 
     def initialize(
         self, token: bytes, function: Callable[..., object], args: tuple[Any, ...]

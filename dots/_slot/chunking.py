@@ -21,7 +21,7 @@ import msgspec
 
 from dots._calls import gaps
 from dots._calls.keyers import Keyer
-from dots._code.loaded import Loaded
+from dots._code.loaded import LoadedCode
 from dots._frames.chunks import RunningChunk
 from dots._keys import plain_data
 from dots._keys.data import ATOMS
@@ -32,11 +32,11 @@ from dots._slot.attempt import Attempt
 from dots._values.pickling import pack
 
 _RESULTS_BYTES = 4 * limits.MIB  # With their arguments, in one chunk.
-_inert: WeakKeyDictionary[Loaded, bool] = WeakKeyDictionary()
+_inert: WeakKeyDictionary[LoadedCode, bool] = WeakKeyDictionary()
 _decode_pickles = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 
 
-def trace_check(attempt: Attempt, loaded: Loaded) -> Callable[[], bool]:
+def trace_check(attempt: Attempt, loaded: LoadedCode) -> Callable[[], bool]:
     """Returns what says whether the call that has just returned has left no trace."""
     reach, tracker, keeper = loaded.reach, attempt.tracker, attempt.equipment.keeper
     changes_process = reach.seeds or reach.assigned or reach.unpatched
@@ -59,7 +59,7 @@ def trace_check(attempt: Attempt, loaded: Loaded) -> Callable[[], bool]:
     return left_no_trace
 
 
-def _is_inert(loaded: Loaded) -> bool:
+def _is_inert(loaded: LoadedCode) -> bool:
     if loaded not in _inert:
         _inert[loaded] = is_inert(loaded.function)
     return _inert[loaded]
@@ -112,7 +112,7 @@ class ChunkRunner:
         try:
             if plain_data.is_fixed((result,)) is not None:
                 return data if len(data := pickle.dumps(result, 5)) < limits.INLINE_BYTES else b""
-            value = pack(result, self._attempt.session.store, self._attempt.individuals).value
+            value = pack(result, self._attempt.session.store, self._attempt.identity_objects).value
         except Exception:
             return b""
         return b"" if value.blobs else value.data
@@ -123,7 +123,9 @@ class _Links:
         self.values: dict[int, bytes] = {}  # Results, by the call's number.
         self.known: dict[bytes, bytes] = {}  # And by key.
         self._attempt, self._chunk, former = attempt, chunk, attempt.call.former
-        self._keyer = Keyer(attempt.template, former_is_sure=former.sure if former else None)
+        self._keyer = Keyer(
+            attempt.template, former_is_sure=former.old_key_valid if former else None
+        )
         sites = attempt.equipment.inlining.heartbeat.sites
         with attempt.session.lock:
             sites.note_losses(attempt.assignment.losses)
@@ -156,7 +158,7 @@ class _Links:
             return False
         attempt, former = (
             self._attempt,
-            call.former.key if call.former and call.former.sure else b"",
+            call.former.key if call.former and call.former.old_key_valid else b"",
         )
         reply = attempt.session.ask(lambda n: m.LookUp(n, attempt.attempt, call.key, former))
         self.known |= _decode_pickles(reply.chunk)

@@ -10,12 +10,12 @@ from typing import Any, Protocol
 
 from msgspec.structs import replace
 
-from dots._blobs.store import Lost
+from dots._blobs.store import BlobLost
 from dots._calls import context, stages
 from dots._calls.inline import forking as inline
 from dots._calls.joining import join_children
 from dots._calls.signatures import as_given
-from dots._code.loaded import Loaded
+from dots._code.loaded import LoadedCode
 from dots._errors import DotsError, Stop
 from dots._footprints import facts
 from dots._keys.reach import same
@@ -33,7 +33,7 @@ _NO_CALL_LEFT = m.Outcome(m.Ending.MISSED)  # Its chunk's `Split` says all that 
 class Surroundings(Protocol):
     """The slot's process, in which attempts run."""
 
-    def start(self, attempt: Attempt) -> Loaded: ...
+    def start(self, attempt: Attempt) -> LoadedCode: ...
 
     def setting_of(self, template: m.Template) -> tuple[bytes, Environment]: ...
 
@@ -89,14 +89,14 @@ class Execution:
         except Exception as error:
             attempt.leave_chunk()
             self._check_programs()
-            if self._template.is_stage and isinstance(error, Lost):
+            if self._template.is_stage and isinstance(error, BlobLost):
                 return self._refusal(step, error)
             if not self._template.is_stage:
                 self._note_call(error, loaded)
             raise
         return self._returned(loaded, packed)
 
-    def _begin(self, loaded: Loaded) -> None:
+    def _begin(self, loaded: LoadedCode) -> None:
         attempt, slot = self._attempt, self._attempt.session
         attempt.tracker.may_read()
         with slot.lock:
@@ -109,7 +109,7 @@ class Execution:
         attempt.inliner.begin(loaded)
 
     def _call(
-        self, loaded: Loaded, runner: ChunkRunner | None, args: Any, kwargs: Any
+        self, loaded: LoadedCode, runner: ChunkRunner | None, args: Any, kwargs: Any
     ) -> Packed | None:
         """Calls the function, and again for as long as its chunk goes on. Packs the last result."""
         attempt, function, name = self._attempt, loaded.function, self._template.function
@@ -121,8 +121,10 @@ class Execution:
             attempt.inliner,
             attempt.tracker,
         )
-        store, known = attempt.session.store, loaded.individuals
-        load = (lambda x: unpack(m.Value(x), store, individuals=known)) if known else pickle.loads
+        store, known = attempt.session.store, loaded.identity_objects
+        load = (
+            (lambda x: unpack(m.Value(x), store, identity_objects=known)) if known else pickle.loads
+        )
         counters, limit = recursion.counters(), sys.getrecursionlimit()
         counters[0], counters[1] = limit - 1 + recursion.CONTEXT_LEVELS, limit
         while True:
@@ -140,12 +142,12 @@ class Execution:
             inline.join_unjoined(stack.root)
         if attempt.children or attempt.owed:
             join_children(attempt)
-        packed = pack_result(result, name, store, attempt.individuals)
+        packed = pack_result(result, name, store, attempt.identity_objects)
         if runner is None and inliner.is_short() and not packed.pins:
             self.report["left_no_trace"] = left_no_trace()
         return packed
 
-    def _returned(self, loaded: Loaded, packed: Packed) -> m.Outcome:
+    def _returned(self, loaded: LoadedCode, packed: Packed) -> m.Outcome:
         attempt, assignment = self._attempt, self._attempt.assignment
         if attempt.chunk:
             attempt.leave_chunk()
@@ -158,11 +160,11 @@ class Execution:
         replayed = self.report.pop("replayed", False)
         return m.Outcome(m.Ending.RETURNED, packed.value, footprint, "", replayed, slack_s)
 
-    def _arguments(self, loaded: Loaded, call: m.Call) -> Any:
+    def _arguments(self, loaded: LoadedCode, call: m.Call) -> Any:
         value, store = m.Value(call.arguments, call.blobs), self._attempt.session.store
-        return unpack(value, store, again=True, individuals=loaded.individuals)
+        return unpack(value, store, again=True, identity_objects=loaded.identity_objects)
 
-    def _note_call(self, error: Exception, loaded: Loaded) -> None:
+    def _note_call(self, error: Exception, loaded: LoadedCode) -> None:
         args, kwargs = self._attempt.tracker.arguments
         if not self._attempt.call.blobs:  # As they were, since the call may have changed them.
             with contextlib.suppress(Exception):
@@ -214,14 +216,14 @@ class Execution:
             return m.PER_CONTEXT
         return self._attempt.tracker.footprint(marked=marked or not recordable, final=True)
 
-    def _compare(self, new: m.Value, old: m.Value, loaded: Loaded) -> None:
+    def _compare(self, new: m.Value, old: m.Value, loaded: LoadedCode) -> None:
         """Pickles of equal values may differ, so their keys decide."""
         if new == old:
             return
         slot = self._attempt.session
         try:
-            known = loaded.individuals
-            values = [unpack(x, slot.store, again=True, individuals=known) for x in (old, new)]
+            known = loaded.identity_objects
+            values = [unpack(x, slot.store, again=True, identity_objects=known) for x in (old, new)]
             if same(*values):
                 return
             shown = f"{failures.brief(values[1])}, not {failures.brief(values[0])}"
@@ -244,7 +246,7 @@ class Execution:
             text = self._missing_module(error)
         else:
             text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
-        ending = m.Ending.STRANDED if isinstance(error, Lost) else m.Ending.REFUSED
+        ending = m.Ending.STRANDED if isinstance(error, BlobLost) else m.Ending.REFUSED
         return m.Outcome(ending, footprint=m.PER_CONTEXT, text=failures.printable(text))
 
     def _failure(self, error: BaseException) -> m.Outcome:

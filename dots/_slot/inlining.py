@@ -10,7 +10,7 @@ from dots._calls.inline import forking as inline
 from dots._calls.inline.heartbeat import Heartbeat
 from dots._calls.inline.stacks import InlineFrame, Stack
 from dots._calls.session import Caller
-from dots._code.loaded import Loaded
+from dots._code.loaded import LoadedCode
 from dots._errors import Stop
 from dots._frames.slack import UNFIT
 from dots._os import recursion
@@ -41,7 +41,7 @@ class Inliner:
     began_at = excused_s = 0.0  # When its call began, and how much since was not its own work.
     _needs_itself = False  # It has used its checkpoint, a channel or the like.
     _has_paused = False
-    _loaded: Loaded
+    _loaded: LoadedCode
 
     def __init__(
         self, shared: Inlining, attempt: Caller, tracker: Tracker, assignment: m.Assignment
@@ -49,7 +49,7 @@ class Inliner:
         self._shared, self._attempt, self._tracker = shared, attempt, tracker
         self._assignment = assignment
 
-    def begin(self, loaded: Loaded) -> None:
+    def begin(self, loaded: LoadedCode) -> None:
         """Call on its OS thread, just before the user's code."""
         self._loaded, self.started_in = loaded, self._shared.keeper.state()
         self.began_at, inline.here.attempt = time.perf_counter(), self

@@ -22,9 +22,9 @@ from dots._footprints import events as e
 from dots._footprints import facts, harmless
 from dots._footprints.events import Event
 from dots._footprints.facts import Fact
-from dots._footprints.states import Kind
+from dots._footprints.states import FactKind
 from dots._footprints.trail import Trail
-from dots._footprints.watcher import Watcher
+from dots._footprints.watcher import FootprintWatcher
 from dots._keys import origins
 from dots._os.variables import Environment
 from dots._protocol import messages as m
@@ -54,7 +54,7 @@ class Node:
 
 
 class ModuleGraph:
-    def __init__(self, watcher: Watcher) -> None:
+    def __init__(self, watcher: FootprintWatcher) -> None:
         self.nodes: defaultdict[Hashable, Node] = defaultdict(Node)
         self.footprints: dict[object, m.Footprint] = {}  # Those gathered since the last change.
         self._watcher = watcher
@@ -147,10 +147,10 @@ def _files_of(node: Node) -> list[Fact]:
     if node.files is None:
         assert node.trail is not None
         found = node.trail.settle((), final=True)
-        own = {each.name for each in found if each.kind in (Kind.OUTPUT, Kind.APPENDED)}
+        own = {each.name for each in found if each.kind in (FactKind.OUTPUT, FactKind.APPENDED)}
         node.files = [each for each in found if each.name not in own]
     return node.files
 
 
 def _package(folder: str) -> Fact:
-    return Fact(Kind.PACKAGE, os.fsencode(folder), b"", b"+")
+    return Fact(FactKind.PACKAGE, os.fsencode(folder), b"", b"+")

@@ -15,12 +15,12 @@ from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from dots._code.loaded import Loaded
+from dots._code.loaded import LoadedCode
 from dots._footprints import caches, harmless, hooks
 from dots._footprints import events as e
 from dots._footprints.events import Event
 from dots._footprints.library_caches import LibraryState, texts_in
-from dots._footprints.watcher import Watcher
+from dots._footprints.watcher import FootprintWatcher
 from dots._keys import installs, origins, sources
 from dots._os.files import slashed
 from dots._os.variables import Environment
@@ -36,7 +36,7 @@ _PLATFORM = re.compile(
 
 class Modules:
     def __init__(self, lock: threading.RLock, running: Callable[[], list[Code]]) -> None:
-        self.watcher = Watcher(lock, self._take)
+        self.watcher = FootprintWatcher(lock, self._take)
         self._lock, self._running = lock, running
         self._graph = ModuleGraph(self.watcher)
         self._importing: dict[int, list[str]] = {}  # By OS thread, with the innermost last.
@@ -46,7 +46,7 @@ class Modules:
         hooks.watch_imports(self._import, self._found)
         hooks.watch_versions(self._add_package)
 
-    def code_of(self, code_id: bytes, loaded: Loaded) -> Code:
+    def code_of(self, code_id: bytes, loaded: LoadedCode) -> Code:
         if (code := self._codes.get(code_id)) is None:
             named = loaded.reach.libraries
             with e.muted():
@@ -163,7 +163,7 @@ class Modules:
             return
         with self._lock, e.muted():
             node, built_in = self._graph.nodes[name], _is_built_in(name)
-            node.is_library = built_in or origins.spec_origin(spec) is origins.Origin.LIBRARY
+            node.is_library = built_in or origins.spec_origin(spec) is origins.CodeOrigin.LIBRARY
             if not (built_in or node.is_library) and spec.origin and name not in sources.shipped:
                 # Each file of a package that the program has not sent.
                 self._graph.see(name, e.reading(spec.origin))

@@ -6,14 +6,14 @@ has changed, those who may have seen that run again, and the slot never shares t
 
 from typing import Any, Generic, TypeVar
 
-from dots._keys.watch import Contents
+from dots._keys.watch import WatchedValue
 
 T = TypeVar("T")
 
 
 class Sharing(Generic[T]):
     def __init__(
-        self, members: list[T], values: list[tuple[Any, Contents]], guest: T | None
+        self, members: list[T], values: list[tuple[Any, WatchedValue]], guest: T | None
     ) -> None:
         """A `guest` has resumed beside the others. Without one, they take turns."""
         self.members = members

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from dots._calls.session import OsWaiter
-from dots._code.loaded import Loaded, reseed_generators
+from dots._code.loaded import LoadedCode, reseed_generators
 from dots._code.loading import Loader
 from dots._frames.chunks import RunningChunk
 from dots._frames.frames import Waiter
@@ -52,7 +52,7 @@ class Switcher:
             self._shown = None  # It has another uid.
         return attempt.tracker.of_chunk()
 
-    def start(self, attempt: Attempt) -> Loaded:
+    def start(self, attempt: Attempt) -> LoadedCode:
         """Puts the process into the state that the attempt was forked in. Call on its OS thread."""
         template = attempt.template
         self._keeper.restore(state := self._state_for(template))
@@ -173,7 +173,7 @@ class Switcher:
         differing = (name for name in own + carried if ours.get(name) != theirs.get(name))
         return next((f"the variable {shown(name)}" for name in differing), None)
 
-    def _share(self, attempt: Attempt, loaded: Loaded) -> None:
+    def _share(self, attempt: Attempt, loaded: LoadedCode) -> None:
         """For a thread that starts on a copy of the globals that blocked ones have too."""
         first = loaded.users[0]
         sharing = next((x for x in first.sharings if x.takes_turns() and x.members), None)

@@ -16,7 +16,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from dots._calls.session import Session
-from dots._code.loaded import Loaded
+from dots._code.loaded import LoadedCode
 from dots._footprints import caches, facts, harmless
 from dots._footprints import events as e
 from dots._footprints.events import Event, muted
@@ -72,7 +72,7 @@ class Tracker:
     """One attempt's. Most touch nothing, so it begins as little more than these defaults."""
 
     trail: Trail | None = None
-    loaded: Loaded | None = None
+    loaded: LoadedCode | None = None
     code: Code | None = None
     later: dict[bytes, LaterWrites] | None = None
     environment: variables.Environment = MappingProxyType({})  # As it started.
@@ -96,7 +96,7 @@ class Tracker:
     # Its turns. Call all but `begin` under the slot's lock.
 
     def begin(
-        self, loaded: Loaded, environment: variables.Environment, given: variables.Environment
+        self, loaded: LoadedCode, environment: variables.Environment, given: variables.Environment
     ) -> None:
         watcher, template = self._watcher, self._template
         self.loaded, self.environment, self._given = loaded, environment, given

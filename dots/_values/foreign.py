@@ -82,7 +82,7 @@ def _reduce_compiled(value: Any, *, define: bool) -> Any:
     module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", None)
     if function := getattr(getattr(value, "_dispatcher", None), "py_func", None):
         module, name = function.__module__, function.__qualname__
-    script = origins.origin(module) is origins.Origin.SCRIPT
+    script = origins.origin(module) is origins.CodeOrigin.SCRIPT
     if name and origins.look_up(module, name) is value and not (script and define):
         return getattr, (sys.modules[module], name)
     if hasattr(value, "_pyfunc") and not hasattr(value, "_reduce_states"):
@@ -142,7 +142,7 @@ def _be_own_attributes(value: Any, _state: object) -> None:
     object.__setattr__(value, "__dict__", value)
 
 
-def reduce_view(array: Any, view: views.View) -> Any:
+def reduce_view(array: Any, view: views.ArrayView) -> Any:
     place = array.shape, array.dtype, view.offset, array.strides
     return _view, (view.whole, *place, array.flags.writeable)
 
@@ -159,14 +159,14 @@ def reduce_proxy(proxy: Any) -> Any:
     return rebuild, (maker, token, serializer, options | {"authkey": bytes(proxy._authkey)})
 
 
-def reduce_window(array: Any, window: memmaps.Window, *, shares_files: bool) -> Any:
+def reduce_window(array: Any, window: memmaps.FileWindow, *, shares_files: bool) -> Any:
     if shares_files:
         return _mapped, (type(array), tuple(window), memmaps.identity(window.file))
     return _read_only, (type(array), array.view(sys.modules["numpy"].ndarray).copy(order="K"))
 
 
 def _mapped(kind: type, place: tuple[Any, ...], identity: object) -> Any:
-    numpy, window = importlib.import_module("numpy"), memmaps.Window(*place)
+    numpy, window = importlib.import_module("numpy"), memmaps.FileWindow(*place)
     if identity is None or memmaps.identity(window.file) != identity:
         raise DotsError(
             f"the writable memmap {window.file!r} is not on this worker's host, so writes to it "

@@ -39,12 +39,12 @@ from dots._keys.data import (
     weak_contents,
 )
 from dots._keys.findings import Reference
-from dots._keys.origins import MISSING, Origin
+from dots._keys.origins import MISSING, CodeOrigin
 from dots._protocol import limits
 from dots._protocol.messages import Value
 from dots._values import classes, exceptions, foreign
 
-Individuals = Mapping[Reference, Any]  # See `Findings.individuals`.
+IdentityObjects = Mapping[Reference, Any]  # See `Findings.identity_objects`.
 
 _CACHED: Any = type(functools.cache(len))
 _NEW = vars(copyreg)["__newobj__"]
@@ -65,12 +65,12 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         *,
         define: Container[int] | None = None,
         shares_files: bool | None = None,
-        individuals: Callable[[], Individuals] | None = None,
+        identity_objects: Callable[[], IdentityObjects] | None = None,
     ) -> None:
         """With `define`, a script's definitions go by value, and so do the things with those ids.
 
         A writable memmap goes as its place if `shares_files`, and as a read-only copy if that is
-        False. The `individuals` go by reference to the globals they are in.
+        False. The `identity_objects` go by reference to the globals they are in.
         """
         # The callback must not refer to self, or a large argument would live until a collection.
         buffers: list[memoryview] = []
@@ -89,11 +89,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.define = define is not None
         self._rewrapped = define or ()
         self._shares_files = shares_files
-        self._individuals = individuals
+        self._identity_objects = identity_objects
         self._references: dict[int, Reference] | None = None
         self._copying = False  # A library's own object, in case the receiver's differs.
         self._arrays: list[Any] = []
-        self._views: dict[int, views.View] = {}
+        self._views: dict[int, views.ArrayView] = {}
         self._buffers = buffers
         self.referred: list[Pin] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
@@ -133,7 +133,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         elif kind is types.ModuleType:
             if sys.modules.get(name := value.__name__) is value:
-                script = origins.origin(name) is Origin.SCRIPT
+                script = origins.origin(name) is CodeOrigin.SCRIPT
                 return script_module if script else importlib.import_module, (name,)
         elif own := origins.process_object(value):
             return named, own
@@ -159,7 +159,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _instance(self, value: Any, kind: type) -> Any:
         traits = reducing.traits_of(kind)
-        if traits.individual and (reference := self._reference(value)):
+        if traits.by_identity and (reference := self._reference(value)):
             return _individual, reference
         if traits.proxy:
             return foreign.reduce_proxy(value)
@@ -195,13 +195,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return None
         module = value.__module__
         found = origins.look_up(module, value.__name__) is value
-        importable = found and origins.origin(module) is not Origin.SCRIPT
+        importable = found and origins.origin(module) is not CodeOrigin.SCRIPT
         return self.by_name(value) or (None if importable else foreign.reduce_typing(value))
 
     def _reference(self, value: object) -> Reference | None:
         if self._references is None:
-            individuals = self._individuals() if self._individuals else {}
-            self._references = {id(each): key for key, each in individuals.items()}
+            identity_objects = self._identity_objects() if self._identity_objects else {}
+            self._references = {id(each): key for key, each in identity_objects.items()}
         return self._references.get(id(value))
 
     def _by_identity(self, value: Any, kind: type) -> Any:
@@ -211,7 +211,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             own = own or origins.library_sentinel(value)
         elif kind is contextvars.ContextVar:
             own = own or libraries.home_of_variable(value)
-        if own and not (self.define and origins.origin(own[0]) is Origin.SCRIPT):
+        if own and not (self.define and origins.origin(own[0]) is CodeOrigin.SCRIPT):
             return named, own
         if kind is object or not self.define:
             return NotImplemented
@@ -245,7 +245,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module = getattr(value, "__module__", "")
         qualname = getattr(value, "__qualname__", None) or getattr(value, "__name__", "")
         origin = origins.origin(module)
-        if (origin is Origin.SCRIPT and self.define) or id(value) in self._rewrapped:
+        if (origin is CodeOrigin.SCRIPT and self.define) or id(value) in self._rewrapped:
             return None
         found = origins.look_up(module, qualname)
         if origins.forked_function(found) is value:
@@ -253,13 +253,13 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         for part in ("__func__", "fget") if type(value) is _CACHED else ():
             if getattr(found, part, None) is value:  # Under `classmethod` or `property`.
                 return named, (module, f"{qualname}.{part}")
-        if found is value and (origin is Origin.SCRIPT or hasattr(type(value), "_dots_key")):
+        if found is value and (origin is CodeOrigin.SCRIPT or hasattr(type(value), "_dots_key")):
             return named, (module, qualname)
         return None
 
     def _by_value(self, value: Any) -> Any:
         module_name = value.__module__
-        importable = origins.origin(module_name) is not Origin.SCRIPT
+        importable = origins.origin(module_name) is not CodeOrigin.SCRIPT
         importable &= id(value) not in self._rewrapped
         if offered := origins.offered_as(value):
             return named, offered
@@ -301,7 +301,7 @@ class _EmptyCell:
 def _is_scripts(value: object, kind: type) -> bool:
     module = getattr(value, "__dict__", {}).get("__module__") or kind.__module__
     loaded = isinstance(module, str) and module in sys.modules
-    return loaded and origins.origin(module) is Origin.SCRIPT
+    return loaded and origins.origin(module) is CodeOrigin.SCRIPT
 
 
 def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
@@ -312,18 +312,18 @@ def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
 
 
 def pack(
-    value: object, store: Store, individuals: Callable[[], Individuals] | None = None
+    value: object, store: Store, identity_objects: Callable[[], IdentityObjects] | None = None
 ) -> Packed:
     if type(value) in ATOMS and sys.getsizeof(value) < limits.INLINE_BYTES // 4:
         return Packed(Value(pickle.dumps(value, 5)))
-    return Pickler(store, individuals=individuals).pack(value)
+    return Pickler(store, identity_objects=identity_objects).pack(value)
 
 
 def pack_result(
-    result: object, function: str, store: Store, individuals: Callable[[], Individuals]
+    result: object, function: str, store: Store, identity_objects: Callable[[], IdentityObjects]
 ) -> Packed:
     try:
-        packed = pack(result, store, individuals)
+        packed = pack(result, store, identity_objects)
     except (DotsError, ThreadMisuse):
         raise
     except (Exception, SystemExit) as error:
@@ -362,15 +362,19 @@ _unpacking = threading.local()
 
 
 def unpack(
-    value: Value, store: Store, *, again: bool = False, individuals: Individuals | None = None
+    value: Value,
+    store: Store,
+    *,
+    again: bool = False,
+    identity_objects: IdentityObjects | None = None,
 ) -> Any:
     """Unpickles a value. `again` says that other threads on this host may want the same blobs."""
-    if individuals:
-        _unpacking.individuals = individuals
+    if identity_objects:
+        _unpacking.identity_objects = identity_objects
         try:
             return unpack(value, store, again=again)
         finally:
-            _unpacking.individuals = {}
+            _unpacking.identity_objects = {}
     if not value.blobs:
         return pickle.loads(value.data)
     blobs = (store.get(blob, again=again) for blob in value.blobs)
@@ -400,7 +404,7 @@ def named(module: str, qualname: str) -> Any:
 
 def _individual(path: str, number: int) -> Any:
     try:
-        return _unpacking.individuals[path, number]
+        return _unpacking.identity_objects[path, number]
     except (AttributeError, KeyError):
         name = path.rstrip("=").replace(":", ".")
         raise _Outdated(f"it refers to an object in {name}, which is no longer there") from None

@@ -12,7 +12,7 @@ from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._wire import sockets
 from dots._wire.connection import Connection
-from dots._wire.door import CannotListen, Door
+from dots._wire.server_socket import CannotListen, ServerSocket
 
 
 class Holder:
@@ -25,7 +25,7 @@ class Holder:
             connection,
         )
         self._public, self._secret = zmq.curve_keypair()
-        self._door: Door | None = None
+        self._server_socket: ServerSocket | None = None
         self._ports: dict[str, int] = {}  # By this host's address.
 
     def handle(self, message: m.Message) -> None:
@@ -43,13 +43,13 @@ class Holder:
 
     def serve(self) -> bool:
         """Returns whether there may be more to do at once."""
-        if not (self._door and self._door.wait(0)):
+        if not (self._server_socket and self._server_socket.wait(0)):
             return False
-        for route, frame in self._door.receive():
+        for route, frame in self._server_socket.receive():
             with contextlib.suppress(m.Malformed):
                 match m.decode(frame, at_commander=True):
                     case [m.Download() as question]:
-                        self._door.send(route, self._answer(question).chunk)
+                        self._server_socket.send(route, self._answer(question).chunk)
         return True
 
     def _blobs(self) -> tuple[bytes, ...]:
@@ -66,10 +66,10 @@ class Holder:
 
     def _source(self) -> m.Source | None:
         """It listens only at the address from which it reaches the Commander."""
-        if self._door is None:
-            self._door = Door(self._secret)
-            self._connection.also_wake_on(self._door.descriptors())
-        self._door.admit(self._connection.access.client_public)
+        if self._server_socket is None:
+            self._server_socket = ServerSocket(self._secret)
+            self._connection.also_wake_on(self._server_socket.descriptors())
+        self._server_socket.admit(self._connection.access.client_public)
         commander, _, port = self._connection.endpoint.rpartition(":")
         family = socket.AF_INET6 if commander.startswith("[") else socket.AF_INET
         try:
@@ -77,7 +77,7 @@ class Holder:
                 probe.connect((commander.strip("[]"), int(port)))
                 own = probe.getsockname()[0]
             if own not in self._ports:
-                self._ports[own] = self._door.listen(sockets.joined(own, 0))
+                self._ports[own] = self._server_socket.listen(sockets.joined(own, 0))
         except (OSError, CannotListen):
             return None
         return m.Source(self._worker, sockets.joined(own, self._ports[own]), self._public.decode())

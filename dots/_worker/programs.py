@@ -24,7 +24,7 @@ class _Program:
         environment.pop("DOTS_ACCESS", None)
         # On an embedded Commander it brings its own worker, as it would from a terminal.
         name, path = ("DIR", access_file.parent) if launch.embedded else ("ACCESS", access_file)
-        self.group = system.Group(
+        self.group = system.ProcessGroup(
             list(map(os.fsdecode, [job.python, b"-u", *job.arguments])),
             bufsize=0,
             cwd=os.fsdecode(job.folder),

@@ -13,7 +13,7 @@ from pathlib import Path
 
 from dots._calls.options import check_resources
 from dots._errors import DotsError
-from dots._os import allowance, preload, processes, system
+from dots._os import host_limits, preload, processes, system
 from dots._os.scratch import Scratch
 from dots._protocol import messages as m
 from dots._slot import status
@@ -49,7 +49,7 @@ class Supervisor:
         self._connection = Connection(own_id, access_file, self)
         name = f"{socket.gethostname()}-{tag or os.getpid()}"
         offered = check_resources({"gpu": count_cards(), **(resources or {})})
-        self._memory_bytes, self._look_at = allowance.memory_bytes(), 0.0
+        self._memory_bytes, self._look_at = host_limits.memory_bytes(), 0.0
         offered = ((m.MEMORY, float(self._memory_bytes)), *offered)
         self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s)
         self._drain_s, self._leave_at = drain_s, math.inf

@@ -56,14 +56,18 @@ def _inherit(
     rows = list(map(_Relative._make, found))
     own = [row for row in rows if row.key == scope]
     others = [row for row in rows if row.key != scope and not is_held(row.key)]
-    sure = [r for r in others if r.key == former and address.former and address.former.sure]
+    old_key_valid = [
+        r for r in others if r.key == former and address.former and address.former.old_key_valid
+    ]
     if job.fresh:
-        table.delete([row.key for row in own if row.job != job.id] + [row.key for row in sure])
+        table.delete(
+            [row.key for row in own if row.job != job.id] + [row.key for row in old_key_valid]
+        )
         return ""
     changes = {row.key: _changes(database, row, address, job) for row in others}
     edited = [row for row in others if not changes[row.key].data]
     adopted = [r for r in others if r.adopted == r.key and (r in edited or r.heir == scope)]
-    if taken := adopted or ([] if own else sure):
+    if taken := adopted or ([] if own else old_key_valid):
         settle = "UPDATE checkpoints SET adopted = NULL WHERE key IN ({})"
         database.run_in(settle, [row.key for row in taken])
         table.move(taken[0].key, scope)

@@ -5,25 +5,27 @@ import socket
 from dots._errors import DotsError
 from dots._wire import sockets
 from dots._wire.access import Access
-from dots._wire.door import CannotListen, Door
+from dots._wire.server_socket import CannotListen, ServerSocket
 
 LOOPBACK = "127.0.0.1"
 
 
 def listen(
-    door: Door, chosen: str | None, last: Access | None, *, embedded: bool
+    server_socket: ServerSocket, chosen: str | None, last: Access | None, *, embedded: bool
 ) -> tuple[str, str | None]:
     """Binds, and returns the address to publish and the one for the next start to repeat."""
     remembered = last.listen if last else None
     if embedded or not (wanted := chosen or remembered):
         try:
-            port = door.listen(f"{LOOPBACK}:{last.address.rpartition(':')[2] if last else 0}")
+            port = server_socket.listen(
+                f"{LOOPBACK}:{last.address.rpartition(':')[2] if last else 0}"
+            )
         except CannotListen:
-            port = door.listen(f"{LOOPBACK}:0")
+            port = server_socket.listen(f"{LOOPBACK}:0")
         return f"{LOOPBACK}:{port}", remembered if embedded else f"{LOOPBACK}:{port}"
     host, _, wanted_port = wanted.rpartition(":")
     try:
-        port = door.listen(f"{_widened(host)}:{wanted_port}")
+        port = server_socket.listen(f"{_widened(host)}:{wanted_port}")
     except CannotListen as error:
         if chosen or not last or last.host == socket.gethostname():
             raise

@@ -89,7 +89,7 @@ class Core:
     def _look_up(self, wanted: list[Thread]) -> None:
         """For threads and chunks of one function and recipe."""
         calls = [call for thread in wanted for call in thread.calls()]
-        formers = ((x.former.key, x.key) for x in calls if x.former and x.former.sure)
+        formers = ((x.former.key, x.key) for x in calls if x.former and x.former.old_key_valid)
         rows = self._find(wanted[0].template, [each.key for each in calls], formers)
         if self._checked or any(x.value.blobs or x.others for x in rows.values()):
             wanted = [each for each in wanted if each.whole or self._is_settled(each, rows)]

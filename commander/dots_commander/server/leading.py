@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dots._errors import DotsError
 from dots._wire import sockets
-from dots._wire.door import CannotListen
+from dots._wire.server_socket import CannotListen
 from dots_commander.database.connection import Patience
 from dots_commander.database.errors import FILE_NAME, URL_FILE, Busy, Unavailable
 from dots_commander.server import addresses

@@ -4,19 +4,19 @@ from collections.abc import Iterator, Sequence
 
 from dots._protocol import limits, messages
 from dots._protocol.messages import Message
-from dots._wire.door import Door
+from dots._wire.server_socket import ServerSocket
 
 
 class PeerListener:
-    def __init__(self, door: Door) -> None:
-        self.door = door
+    def __init__(self, server_socket: ServerSocket) -> None:
+        self.server_socket = server_socket
         self._postponed: dict[bytes, list[Message]] = {}
         self.routes: dict[bytes, bytes] = {}  # Peer to connection.
         self.lost: list[bytes] = []
 
     def receive(self) -> Iterator[tuple[bytes, Sequence[Message]]]:
         """Yields what peers have sent. A peer's first message on a connection is its hello."""
-        for route, frame in self.door.receive():
+        for route, frame in self.server_socket.receive():
             if batch := self._check(route, frame):
                 yield route[1:17], batch
 
@@ -29,7 +29,7 @@ class PeerListener:
         if len(frame) > limits.FRAME_BYTES // 2 and len(batch) > 1:
             self.send(peer, batch[: len(batch) // 2])
             self.send(peer, batch[len(batch) // 2 :])
-        elif not self.door.send(route, frame):
+        elif not self.server_socket.send(route, frame):
             del self.routes[peer]
             self.lost.append(peer)
 
@@ -50,7 +50,9 @@ class PeerListener:
         try:
             batch = messages.decode(frame, at_commander=True)
         except messages.OtherVersion:
-            self.door.send(route, messages.encode([]))  # Its version tells the peer what is wrong.
+            self.server_socket.send(
+                route, messages.encode([])
+            )  # Its version tells the peer what is wrong.
             return ()
         except messages.Malformed:
             return ()

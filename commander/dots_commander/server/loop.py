@@ -20,7 +20,7 @@ from dots._os import system
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._protocol.control import Request
-from dots._wire.door import Door
+from dots._wire.server_socket import ServerSocket
 from dots_commander.blobs.disk_jobs import DiskJobs
 from dots_commander.blobs.service import BlobService
 from dots_commander.database.connection import Patience
@@ -85,23 +85,27 @@ class Server:
             blobs = BlobFolder(self.folder.blobs)
             self._history = History(path, blobs, int(history_gb * limits.GIB), url, patience)
             stack.callback(self._history.close)
-            self._door = door = Door(self.folder.server_secret, 1 if embedded else _IO_THREADS)
-            stack.callback(door.close)
-            self._listener = PeerListener(door)
+            self._server_socket = server_socket = ServerSocket(
+                self.folder.server_secret, 1 if embedded else _IO_THREADS
+            )
+            stack.callback(server_socket.close)
+            self._listener = PeerListener(server_socket)
             now = self._started_at = time.monotonic()
             self._scheduler = Scheduler(
                 epoch=self._history.epoch, now=now, grace_s=grace_s, embedded=embedded
             )
             self._wakeup, self._disk = system.Wakeup(), ThreadPoolExecutor(_DISK_THREADS)
             stack.callback(self._wakeup.close)
-            door.wake_on(self._wakeup.fileno())
+            server_socket.wake_on(self._wakeup.fileno())
             disk_jobs = DiskJobs(self._disk.submit, self._wakeup.wake)
             self._blobs = BlobService(
                 self._history, self._scheduler, disk_jobs, self._listener.send
             )
-            where = addresses.listen(door, listen, self.folder.last_access(), embedded=embedded)
+            where = addresses.listen(
+                server_socket, listen, self.folder.last_access(), embedded=embedded
+            )
             self.access = self.folder.publish(*where)
-            door.admit(self.access.client_public)
+            server_socket.admit(self.access.client_public)
             stack.pop_all()
         self.notice = self._history.notice  # For the first program too.
         self._core = Core(self._scheduler, self._history, self._blobs, self._listener.send)
@@ -138,7 +142,7 @@ class Server:
             self._history.abandon()
             self.folder.release()
             self._tell_programs(str(error))
-            self._door.close()
+            self._server_socket.close()
             raise
 
     def _serve(self, now_and_then: Callable[[], object]) -> None:
@@ -147,7 +151,7 @@ class Server:
         gc.set_threshold(50_000, 20, 100)  # Collections would rescan every queued thread.
         wake_at = 0.0
         while True:
-            if self._wakeup.fileno() in self._door.wait(wake_at - time.monotonic()):
+            if self._wakeup.fileno() in self._server_socket.wait(wake_at - time.monotonic()):
                 self._wakeup.wait(0)
             self._history.confirm()
             now = time.monotonic()
@@ -176,7 +180,7 @@ class Server:
                 only_acks = all(type(message) is m.Acked for message in batch)
                 (self._listener.send_later if only_acks else self._listener.send)(peer, batch)
             if last:
-                self._door.close()
+                self._server_socket.close()
                 return
             while self._questions:
                 self._answer(*self._questions.pop(0))

@@ -36,7 +36,7 @@ from dots._os import recursion
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
-from dots._values.pickling import Individuals, Packed, pack_result, unpack
+from dots._values.pickling import IdentityObjects, Packed, pack_result, unpack
 
 _DEEPEST = 2000  # Each level takes some of the C stack too.
 _KEPT_TOGETHER = 128
@@ -411,15 +411,19 @@ class Stack:
                 pass
         reach = site.callee.code.reach
 
-        def individuals() -> Individuals:
+        def identity_objects() -> IdentityObjects:
             """An object that the frame has changed must travel with that change."""
-            return reach.individuals if all(x.unchanged() for x in reach.watch.contents) else {}
+            return (
+                reach.identity_objects if all(x.unchanged() for x in reach.watch.contents) else {}
+            )
 
-        return pack_result(result, site.name, self.parent.session.store, individuals), bool(fixed)
+        return pack_result(result, site.name, self.parent.session.store, identity_objects), bool(
+            fixed
+        )
 
     def _unpack(self, site: Site, value: m.Value) -> Any:
-        individuals = site.callee.code.reach.individuals
-        return unpack(value, self.parent.session.store, individuals=individuals)
+        identity_objects = site.callee.code.reach.identity_objects
+        return unpack(value, self.parent.session.store, identity_objects=identity_objects)
 
     def _arguments(self, frame: InlineFrame) -> tuple[tuple[Any, ...], dict[str, Any]]:
         """Returns a new copy, unless they cannot change."""

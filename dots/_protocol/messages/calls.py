@@ -41,7 +41,9 @@ class Former(Record):
 
     key: Id
     scope: Id
-    sure: bool  # That key told this call from all others. If not, only the user can vouch for it.
+    old_key_valid: (
+        bool  # That key told this call from all others. If not, only the user can vouch for it.
+    )
 
 
 class Address(Record):

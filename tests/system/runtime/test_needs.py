@@ -6,8 +6,8 @@ from support import wait_until
 
 # The worker believes that its host has 600 MB.
 SMALL_HOST = """
-from dots._os import allowance
-allowance.memory_bytes = lambda: 600 * 2**20
+from dots._os import host_limits
+host_limits.memory_bytes = lambda: 600 * 2**20
 """
 BOOKS = """
     def hold(name, amount):

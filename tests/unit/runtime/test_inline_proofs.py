@@ -14,7 +14,7 @@ from dots._keys.bytecode import scan
 from dots._keys.data import Encoder
 from dots._keys.inert import is_inert
 from dots._keys.plain_data import hash_of
-from dots._keys.watch import Contents
+from dots._keys.watch import WatchedValue
 
 
 @dataclasses.dataclass
@@ -65,7 +65,7 @@ def _changeable(value):
 @given(values, st.data())
 def test_a_snapshot_sees_each_change_that_the_key_sees(value, data):
     value = [value]
-    contents = Contents(value, (made := Encoder()).encode(value), made)
+    contents = WatchedValue(value, (made := Encoder()).encode(value), made)
     assert contents.unchanged() and contents.snapshot and contents.unchanged()
     target, new = data.draw(st.sampled_from(list(_changeable(value)))), data.draw(atoms)
     if type(target) is Row:

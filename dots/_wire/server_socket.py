@@ -20,7 +20,7 @@ class CannotListen(DotsError):
         )
 
 
-class Door:
+class ServerSocket:
     """The listening end of many connections, each of which is named by a route."""
 
     def __init__(self, server_secret: bytes, io_threads: int = 1) -> None:

@@ -1,7 +1,7 @@
 import pytest
 
 from dots._calls.options import Options
-from dots._os import allowance, system
+from dots._os import host_limits, system
 
 GB = 2**30
 LAYOUTS = {
@@ -40,8 +40,8 @@ def host(tmp_path, monkeypatch):
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{text}\n")
 
-    monkeypatch.setattr(allowance, "PROC", tmp_path)
-    monkeypatch.setattr(allowance, "CGROUPS", tmp_path)
+    monkeypatch.setattr(host_limits, "PROC", tmp_path)
+    monkeypatch.setattr(host_limits, "CGROUPS", tmp_path)
     monkeypatch.setattr(system, "usable_cores", lambda: 64)
     monkeypatch.setattr(system, "memory_bytes", lambda: 100 * GB)
     write({"meminfo": f"MemTotal: 1 kB\nMemAvailable: {90 * 2**20} kB\nSwapFree: 0 kB"})
@@ -52,14 +52,14 @@ def host(tmp_path, monkeypatch):
 def test_a_worker_stays_within_its_cgroup(host, layout):
     membership, files, cores, memory_bytes = LAYOUTS[layout]
     host({"self/cgroup": membership, **files})
-    assert (allowance.cores(), allowance.memory_bytes()) == (cores, memory_bytes)
-    assert allowance.spare_bytes() == (3 if files else 90) * GB
+    assert (host_limits.cores(), host_limits.memory_bytes()) == (cores, memory_bytes)
+    assert host_limits.spare_bytes() == (3 if files else 90) * GB
 
 
 def test_a_worker_stays_within_its_slurm_job(host, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
-    assert (allowance.cores(), allowance.memory_bytes()) == (4, 2 * GB)
+    assert (host_limits.cores(), host_limits.memory_bytes()) == (4, 2 * GB)
 
 
 @pytest.mark.parametrize("given", ["1.5GB", "1.5 gib", "1536M", " 1536 MB ", 1.5 * GB])
