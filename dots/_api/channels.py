@@ -69,7 +69,7 @@ class Channel(Generic[T]):
         """
         parent = current_parent()
         session = parent.session
-        parent.marked |= self._affects_result
+        parent.per_context |= self._affects_result
         topic, read = session.listen(self._name), inline.part(parent, _Read)
         if read.get(self._name) == topic.count:
             return []

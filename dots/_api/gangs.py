@@ -58,7 +58,7 @@ class Member:
             reply = parent.session.ask(lambda n: m.Exchange(n, parent.attempt, packed.data))
         finally:
             parent.check()
-        values = msgspec.msgpack.decode(reply.chunk, type=dict[int, bytes])
+        values = msgspec.msgpack.decode(reply.data, type=dict[int, bytes])
         return {rank: unpack(m.Value(data), parent.session.store) for rank, data in values.items()}
 
     def lost(self) -> frozenset[int]:

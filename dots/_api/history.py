@@ -17,5 +17,5 @@ def history(function: Callable[..., Any]) -> list[dict[str, Any]]:
     short description.
     """
     parent = current_parent()
-    parent.marked |= parent.place is not None  # A thread's result would rest on the moment.
+    parent.per_context |= parent.place is not None  # A thread's result would rest on the moment.
     return rows_of(parent, *plain_parts(function, {}))

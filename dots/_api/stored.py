@@ -35,7 +35,7 @@ class Stored:
 
     def _named(self) -> Named:
         parent = current_parent()
-        parent.marked |= self._affects_result
+        parent.per_context |= self._affects_result
         return Named(parent, self._name, self._module)
 
     def _dots_key(self) -> tuple[str, bool]:

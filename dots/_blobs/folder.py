@@ -14,7 +14,7 @@ from pathlib import Path
 import xxhash
 
 from dots._os import system
-from dots._protocol.limits import CHUNK_BYTES, MIB
+from dots._protocol.limits import MIB, PIECE_BYTES
 from dots._protocol.messages import Welcome
 
 Buffer = bytes | bytearray | memoryview | mmap.mmap
@@ -150,10 +150,10 @@ class BlobFolder:
             with contextlib.suppress(ValueError):
                 yield bytes.fromhex(path.name.partition(".")[0]), path
 
-    def chunk(self, blob: bytes, offset: int) -> bytes:
+    def piece(self, blob: bytes, offset: int) -> bytes:
         """Reads part of a blob without checking it. It is empty if the blob is not here."""
         with contextlib.suppress(FileNotFoundError), open(self.file(blob), "rb") as file:
-            return system.read_at(file.fileno(), CHUNK_BYTES, offset)
+            return system.read_at(file.fileno(), PIECE_BYTES, offset)
         return b""
 
     def sync(self, blobs: Iterable[bytes]) -> None:

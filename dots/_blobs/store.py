@@ -112,7 +112,7 @@ class Store:
     def keep(self, blobs: Sequence[bytes]) -> None:
         """Waits until the blobs are on the Commander's disk, so that the history may name them."""
         for last_try in (False, True) if blobs else ():
-            missing = self._post(lambda request: m.KeepBlobs(request, tuple(blobs)))().chunk
+            missing = self._post(lambda request: m.KeepBlobs(request, tuple(blobs)))().data
             if not missing:
                 return
             if last_try:
@@ -202,7 +202,7 @@ class Store:
                 raise DotsError(
                     f"cannot write {len(data)} bytes to {direct.path}: {error.strerror}; {advice}"
                 ) from None
-        # A Commander that restarts elsewhere has lost the first chunks, and the check fails.
+        # A Commander that restarts elsewhere has lost the first pieces, and the check fails.
         if not any(transfer.upload(self._post, blob, memoryview(data)) for _ in range(3)):
             raise DotsError(
                 "a large value changed while it was being sent; don't write to it meanwhile"

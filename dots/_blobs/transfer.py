@@ -1,4 +1,4 @@
-"""Moves a blob in chunks, with a few under way at once."""
+"""Moves a blob in pieces, with a few under way at once."""
 
 import functools
 from collections import deque
@@ -7,7 +7,7 @@ from pathlib import Path
 
 from dots._blobs.folder import blob_id, blob_size, read_file
 from dots._protocol import messages as m
-from dots._protocol.limits import CHUNK_BYTES
+from dots._protocol.limits import PIECE_BYTES
 from dots._wire.link import Post, Question
 
 _WINDOW = 4
@@ -17,22 +17,22 @@ def upload(post: Post, blob: bytes, data: memoryview) -> bool:
     """Sends a blob, and returns whether it has arrived whole."""
 
     def question(offset: int, request: int) -> m.Upload:
-        return m.Upload(request, blob, offset, bytes(data[offset : offset + CHUNK_BYTES]))
+        return m.Upload(request, blob, offset, bytes(data[offset : offset + PIECE_BYTES]))
 
-    offsets = range(0, len(data) or 1, CHUNK_BYTES)
+    offsets = range(0, len(data) or 1, PIECE_BYTES)
     *_, last = _replies(post, (functools.partial(question, each) for each in offsets))
     return last.yes
 
 
 def download(post: Post, blob: bytes, path: Path) -> bool:
     """Fetches a blob into the file, and returns whether it has arrived whole."""
-    offsets = range(0, blob_size(blob), CHUNK_BYTES)
+    offsets = range(0, blob_size(blob), PIECE_BYTES)
     questions = (functools.partial(m.Download, blob=blob, offset=each) for each in offsets)
     with open(path, "wb") as file:
         for reply in _replies(post, questions):
-            if not reply.chunk:
+            if not reply.data:
                 return False
-            file.write(reply.chunk)
+            file.write(reply.data)
     return blob_id(read_file(path)) == blob
 
 

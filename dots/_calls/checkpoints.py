@@ -175,7 +175,7 @@ class Scope:
         if reason := parent.resume_from(reply.checkpoint.footprint):
             parent.session.notify(f"{address.function} starts over, as {reason}")
             return {}, ()
-        parent.marked |= reply.checkpoint.footprint.marked
+        parent.per_context |= reply.checkpoint.footprint.per_context
         self._guard(replace(reply.checkpoint, lineage=address.lineage, recipe=address.recipe), pins)
         known = parent.identity_objects(even_changed=True)
         try:
@@ -240,7 +240,7 @@ def _asking(parent: Caller) -> Iterator[None]:
     try:
         yield
     except DotsError:
-        parent.marked = True
+        parent.per_context = True
         parent.check()
         raise
 
@@ -292,7 +292,7 @@ def call_locally(
         return Scope(parent, address, reach, local)
 
     if not options.checkpoint and context.sessions and not context.sessions[-1].closed:
-        find_parent().marked = True
+        find_parent().per_context = True
     local = _Local(make_scope)
     token = context.local_call.set(local)
     try:

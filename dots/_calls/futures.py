@@ -92,7 +92,7 @@ def as_future(fork: CallFrame, future: Future[T] | None = None) -> Future[T]:
 
     def on_done(future: Future[T]) -> None:
         if future.cancelled():
-            parent.marked = True
+            parent.per_context = True
             with contextlib.suppress(Exception):
                 cancel([fork])
 

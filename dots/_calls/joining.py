@@ -137,7 +137,7 @@ def result(fork: CallFrame) -> Any:
     outcome, store = fork.outcome, fork.parent.session.store
     assert outcome is not None
     fork.observed = True
-    if outcome.footprint.marked or outcome.ending:
+    if outcome.footprint.per_context or outcome.ending:
         joiner = _joiner(fork.parent)
         with joiner.session.lock:
             joiner.observe(fork)
@@ -149,7 +149,7 @@ def result(fork: CallFrame) -> Any:
                 outcome.value, store, identity_objects=fork.provenance.identity_objects
             )
         except (Exception, SystemExit) as error:
-            _joiner(fork.parent).marked = True
+            _joiner(fork.parent).per_context = True
             advice = "return plain data, or set DOTS_FRESH=1 if an earlier run recorded it"
             raise unreadable(f"the result of {fork.function}", error, advice) from error
         if outcome.footprint.stamp and (name := changed_file(outcome.footprint.stamp)):
@@ -161,7 +161,7 @@ def result(fork: CallFrame) -> Any:
             warnings.warn(text, ReuseWarning, stacklevel=3)
         if not fork.passed_on:
             outcome.value = fork.pins = None
-            if outcome.footprint.facts and not outcome.footprint.marked:
+            if outcome.footprint.facts and not outcome.footprint.per_context:
                 outcome.footprint = NOTHING
     return fork.result
 
@@ -180,7 +180,7 @@ def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[CallFrame]) 
         cancel(list(forks))
         raise
     if not opened:
-        parent.marked = True
+        parent.per_context = True
         raise TimeoutError("the join timed out; its threads carry on unless they are cancelled")
 
 

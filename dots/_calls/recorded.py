@@ -38,7 +38,11 @@ def rows_of(parent: Caller, function: Callable[..., Any], options: Options) -> l
     session, name = parent.session, function_name(function, parent)
     if session.serial or not options.checkpoint:
         return []
-    listed = [each for each in _list(parent, name) if _holds(each.result, options, session.job)]
+    listed = []
+    for each in _list(parent, name):
+        results = each.result, *each.result.others
+        if held := next((x for x in results if _holds(x, options, session.job)), None):
+            listed.append(m.Listed(each.key, held, each.arguments))
     others = [each for each in listed if each.arguments]
     if unknown := len(listed) - len(others):
         session.notify(f"{unknown} results of {name} were recorded without their arguments")
@@ -59,7 +63,7 @@ def _list(parent: Caller, name: str) -> Iterator[m.Listed]:
 
     after = b""
     while True:
-        after, found = msgspec.msgpack.decode(page(after).chunk, type=tuple[bytes, list[m.Listed]])
+        after, found = msgspec.msgpack.decode(page(after).data, type=tuple[bytes, list[m.Listed]])
         yield from found
         if not after:
             return

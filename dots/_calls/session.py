@@ -20,7 +20,7 @@ from dots._calls.options import Options
 from dots._code.package import Packer, Place
 from dots._errors import DotsError, ReuseWarning
 from dots._footprints.later import Amend
-from dots._frames.client import Client, Request, Topic
+from dots._frames.client import Client, PendingRequest, Topic
 from dots._frames.frames import Frame, Parent, Waiter
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING
@@ -107,7 +107,7 @@ class Caller(Parent):
 
     def footprint(self) -> m.Footprint:
         """So far, for a checkpoint."""
-        return m.Footprint(self.marked)
+        return m.Footprint(self.per_context)
 
     def resume_from(self, footprint: m.Footprint) -> str:
         """Takes on a checkpoint's footprint, or else says why it cannot."""
@@ -329,15 +329,15 @@ class Session:
         """Asks, and returns what waits for the reply."""
         return functools.partial(self._await, *self._request(make), None)
 
-    def _request(self, make: Question) -> tuple[Request, threading.Event]:
+    def _request(self, make: Question) -> tuple[PendingRequest, threading.Event]:
         number, answered = self.client.new_number(), threading.Event()
-        request = Request(number, make(number), answered.set)
+        request = PendingRequest(number, make(number), answered.set)
         with self.lock:
             self.client.ask(request)
         return request, answered
 
     def _await(
-        self, request: Request, answered: threading.Event, timeout_s: float | None
+        self, request: PendingRequest, answered: threading.Event, timeout_s: float | None
     ) -> m.Reply:
         try:
             answered.wait(timeout_s)

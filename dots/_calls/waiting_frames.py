@@ -65,7 +65,7 @@ class WaitingFrame(CallFrame, kw_only=True):
         assert self.outcome is not None
         for each in self.inputs:
             each.unwatch(self._arrive)
-            if each.outcome and each.outcome.footprint.marked:
+            if each.outcome and each.outcome.footprint.per_context:
                 self.outcome.footprint = m.PER_CONTEXT
         self.call, self.is_leaving, self.dependents = None, False, []
         super().tell_watchers()
@@ -86,7 +86,7 @@ class WaitingFrame(CallFrame, kw_only=True):
         if self.outcome is None and frame.outcome:
             self.cause = frame.cause or frame
             # The parent has had the facts already.
-            footprint = m.PER_CONTEXT if frame.outcome.footprint.marked else m.NOTHING
+            footprint = m.PER_CONTEXT if frame.outcome.footprint.per_context else m.NOTHING
             failure = replace(frame.outcome, value=None, footprint=footprint, slack_s=0.0)
             self.parent.session.client.settle(self, failure, None)
 
@@ -282,7 +282,7 @@ def _plain_result(frame: CallFrame) -> bytes | None:
     if (
         outcome is None
         or outcome.ending
-        or outcome.footprint.marked
+        or outcome.footprint.per_context
         or not (value := outcome.value)
     ):
         return None

@@ -250,9 +250,9 @@ class Loader:
             if name.endswith("="):
                 raise self._changed(template, f"{thing[:-1]} in module {module}")
             raise DotsError(
-                f"worker {self._worker} refuses {template.function}: the source of {thing} in module "
-                f"{module} differs from what the program imported; run the program again, or "
-                "reload that module"
+                f"worker {self._worker} refuses {template.function}: the source of {thing} in "
+                f"module {module} differs from what the program imported; run the program again, "
+                "or reload that module"
             )
 
     def _changed(self, template: Template, what: str) -> _Changed:

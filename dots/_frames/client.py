@@ -29,7 +29,7 @@ _BATCH = 32  # Other messages that go together.
 _NOT_RUN = m.Ending.STRANDED, m.Ending.MISSED, m.Ending.POSTPONED
 
 
-class Request:
+class PendingRequest:
     def __init__(self, number: int, message: m.Message, answered: Callable[[], object]) -> None:
         self.number, self.message, self.answered = number, message, answered
         self.reply: m.Reply | None = None
@@ -60,7 +60,7 @@ class Client:
         self.saturated = False  # No slot is idle, so a fork can wait for the next message.
         self.new_number = itertools.count(1).__next__
         self._pending: dict[int, Frame] = {}
-        self._requests: dict[int, Request] = {}
+        self._requests: dict[int, PendingRequest] = {}
         self._unsent: list[m.Message] = []
         self._gathering: dict[tuple[int, int, int], m.Fork] = {}  # Those among the unsent.
         self._held_bytes = 0
@@ -168,13 +168,13 @@ class Client:
         if drops:
             self.send([m.Drop(*each) for each in drops.items()])
 
-    def ask(self, request: Request) -> None:
+    def ask(self, request: PendingRequest) -> None:
         if self.failure:
             raise self.failure
         self._requests[request.number] = request
         self.send([request.message])
 
-    def withdraw(self, request: Request) -> None:
+    def withdraw(self, request: PendingRequest) -> None:
         self._requests.pop(request.number, None)
 
     def declarations(self) -> list[m.Message]:

@@ -87,7 +87,7 @@ class Parent:
     def __init__(self, attempt: int, address: m.Address) -> None:
         self.attempt = attempt
         self.address = address  # The same in a rerun.
-        self.marked = False  # Its result is valid only in its context.
+        self.per_context = False  # Its result is valid only in its context.
         self.cancelled = False
         self.ended = False
         self.slack_s = 0.0  # Of those children of other functions that were slow.
@@ -118,7 +118,7 @@ class Parent:
             self.slack_s += outcome.slack_s * len(frames)
         if footprint != m.NOTHING and footprint != m.PER_CONTEXT:
             self.absorb(footprint)
-        children, settled = self.children, not (outcome.ending or footprint.marked)
+        children, settled = self.children, not (outcome.ending or footprint.per_context)
         for frame in frames:
             self.backlog_bytes -= frame.weight_bytes
             if settled:
@@ -133,7 +133,7 @@ class Parent:
         """Takes the outcome of a frame, which may be another parent's."""
         assert child.outcome is not None
         self.check()
-        self.marked |= child.outcome.footprint.marked
+        self.per_context |= child.outcome.footprint.per_context
         child.parent.forget(child)
 
     def forget(self, child: Frame) -> None:

@@ -255,12 +255,12 @@ class Turns(Generic[P]):
         return numbers
 
     def _movable(self) -> m.Movable:
-        """Their children are replayed or carry on. A marked one's might have to run again."""
+        """Their children are replayed or carry on. A per-context one's might have to run again."""
         return m.Movable(
             tuple(
                 number
                 for number, each in self._turns.items()
-                if each.waiters and each.seconds < _MOVABLE_S and not each.attempt.marked
+                if each.waiters and each.seconds < _MOVABLE_S and not each.attempt.per_context
                 if not each.assignment.calls[0].gang_rank
             )
         )

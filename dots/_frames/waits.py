@@ -73,7 +73,7 @@ class AnyOf(Generic[F, T]):
         frame = self._finished.popleft()
         assert frame.outcome is not None
         # Even which came first may rest on its context.
-        waiter.parent.marked |= frame.outcome.footprint.marked
+        waiter.parent.per_context |= frame.outcome.footprint.per_context
         return frame, self.members.pop(frame)
 
     def withdraw(self, waiter: Waiter) -> None:

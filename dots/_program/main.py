@@ -109,7 +109,7 @@ class Main(Caller):
 
     def footprint(self) -> Footprint:
         if not observed:
-            return Footprint(self.marked)
+            return Footprint(self.per_context)
         with observed[0].lock, muted():
             observed[0].watcher.drain()
             if program := observed[0].refused:
@@ -123,7 +123,7 @@ class Main(Caller):
             if not self.session.job.own_worker:
                 found = [each for each in found if self._can_check(each, trail)]
         encoded = facts.encode(found) if found else b""
-        return Footprint(self.marked, encoded if len(encoded) <= limits.FACTS_BYTES else b"")
+        return Footprint(self.per_context, encoded if len(encoded) <= limits.FACTS_BYTES else b"")
 
     def resume_from(self, footprint: Footprint) -> str:
         for each in observed:

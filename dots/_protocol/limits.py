@@ -8,7 +8,7 @@ KIB, MIB, GIB = 2**10, 2**20, 2**30
 FRAME_BYTES = 64 * MIB  # A larger one is dropped.
 PART_BYTES = 128 * KIB  # Frames go in parts. A link must carry one well within SILENCE_S.
 INLINE_BYTES = 128 * KIB  # Anything larger travels as a blob.
-CHUNK_BYTES = MIB  # Blobs cross the network in pieces of this size.
+PIECE_BYTES = MIB  # Blobs cross the network in pieces of this size.
 PEER_BYTES = 4 * MIB  # From this size they go from worker to worker.
 BLOB_BYTES = 64 * GIB
 BLOBS_PER_VALUE = 100_000
@@ -29,7 +29,7 @@ GANG_MEMBERS = 65_536
 EXCHANGE_BYTES = 16 * MIB  # The values of all members together.
 LOG_BYTES = 16 * MIB  # Of a submitted job.
 MEMO_BYTES = 64 * MIB  # The results of inline forks that a slot remembers.
-HASHES = SKETCHES = 2**17  # The recorded calls of one function that a slot knows of.
+HASHES = 2**17  # The recorded calls of one function that a slot knows of.
 CHUNK_CALLS = 2048
 FIRST_CHUNK_CALLS = 1  # For a function of which nothing is known yet.
 

@@ -138,7 +138,9 @@ class Attempt(Caller):
 
     def footprint(self) -> m.Footprint:
         in_frame = bool(self.inliner.stack_in_frame())
-        found = self.tracker.footprint(marked=self.marked, final=False, ignoring=not in_frame)
+        found = self.tracker.footprint(
+            per_context=self.per_context, final=False, ignoring=not in_frame
+        )
         max_age_s = None if in_frame else self.template.max_age_s
         own = math.inf if max_age_s is None else time.time() + max_age_s
         return replace(found, expires_at=min(found.expires_at, own))

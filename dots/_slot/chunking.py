@@ -161,6 +161,6 @@ class _Links:
             call.former.key if call.former and call.former.old_key_valid else b"",
         )
         reply = attempt.session.ask(lambda n: m.LookUp(n, attempt.attempt, call.key, former))
-        self.known |= _decode_pickles(reply.chunk)
+        self.known |= _decode_pickles(reply.data)
         self._has_missed = not reply.yes
         return reply.yes

@@ -151,7 +151,10 @@ class Execution:
         attempt, assignment = self._attempt, self._attempt.assignment
         if attempt.chunk:
             attempt.leave_chunk()
-        attempt.outcome_pins, footprint = packed.pins, self._final_footprint(marked=attempt.marked)
+        attempt.outcome_pins, footprint = (
+            packed.pins,
+            self._final_footprint(per_context=attempt.per_context),
+        )
         if attempt.tracker.lingers:
             self._check_programs()
         if assignment.recorded and assignment.verify and not self.report.get("changed"):
@@ -210,11 +213,13 @@ class Execution:
                 return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
         return m.Outcome(m.Ending.MISSED) if attempt.call.reuse_only else None
 
-    def _final_footprint(self, *, marked: bool) -> m.Footprint:
+    def _final_footprint(self, *, per_context: bool) -> m.Footprint:
         recordable = self._template.recordable
         if not (recordable or self._template.for_checkpoint):
             return m.PER_CONTEXT
-        return self._attempt.tracker.footprint(marked=marked or not recordable, final=True)
+        return self._attempt.tracker.footprint(
+            per_context=per_context or not recordable, final=True
+        )
 
     def _compare(self, new: m.Value, old: m.Value, loaded: LoadedCode) -> None:
         """Pickles of equal values may differ, so their keys decide."""
@@ -262,7 +267,9 @@ class Execution:
         failures.skip_frames(error, globals())
         self.report["faults"] = (failures.fault_of(error),)
         outcome, attempt.outcome_pins = failures.outcome_of(error, attempt.session.store)
-        outcome.footprint = self._final_footprint(marked=attempt.marked or outcome.footprint.marked)
+        outcome.footprint = self._final_footprint(
+            per_context=attempt.per_context or outcome.footprint.per_context
+        )
         return outcome
 
     def _missing_module(self, error: ModuleNotFoundError) -> str:

@@ -136,7 +136,9 @@ class Inliner:
     # For its stack.
 
     def is_plain(self) -> bool:
-        return not (self._attempt.marked or self._attempt.stateful) and self._tracker.is_blank()
+        return (
+            not (self._attempt.per_context or self._attempt.stateful) and self._tracker.is_blank()
+        )
 
     def is_as_started(self, *, globals_too: bool = False) -> bool:
         same = self._shared.keeper.is_in(self.started_in)
@@ -150,7 +152,9 @@ class Inliner:
         raise Stop
 
     def frames_footprint(self) -> m.Footprint:
-        return self._tracker.footprint(marked=self._attempt.marked, final=True, ignoring=False)
+        return self._tracker.footprint(
+            per_context=self._attempt.per_context, final=True, ignoring=False
+        )
 
     def show(self, frame: InlineFrame) -> None:
         self._shared.status.set_frame(self._attempt.attempt, frame.site.name, frame.arguments_hash)

@@ -2,7 +2,7 @@
 
 import threading
 
-from dots._frames.client import Client, Request
+from dots._frames.client import Client, PendingRequest
 from dots._protocol import messages as m
 from dots._protocol.limits import KIB, MIB
 from dots._wire.connection import Connection
@@ -52,7 +52,7 @@ class Outlet:
     def _ask(self) -> None:
         if self._owed_bytes >= _WINDOW_BYTES and not self._asked_bytes:
             number, self._asked_bytes = self._client.new_number(), self._owed_bytes
-            self._client.ask(Request(number, m.Pace(number), self._answer))
+            self._client.ask(PendingRequest(number, m.Pace(number), self._answer))
 
     def _answer(self) -> None:
         self._owed_bytes, self._asked_bytes = self._owed_bytes - self._asked_bytes, 0

@@ -89,7 +89,7 @@ class Switcher:
         attempt.globals = attempt.loaded.save(attempt.globals, attempt.borrowed)
         attempt.process_state = self._keeper.state()
         attempt.tracker.pause()
-        if attempt.marked:
+        if attempt.per_context:
             self._loader.forget_results(attempt.loaded)
         if attempt.sharings:
             self.check_sharings(attempt)
@@ -138,7 +138,7 @@ class Switcher:
 
     def end(self, attempt: Attempt) -> None:
         attempt.tracker.end()
-        if attempt.marked and attempt.loaded:
+        if attempt.per_context and attempt.loaded:
             self._loader.forget_results(attempt.loaded)
         while attempt.sharings:
             if attempt in (sharing := attempt.sharings.pop()).members:

@@ -169,7 +169,7 @@ class Tracker:
         if footprint.imports and not (self.trail and self.trail.set_variables):
             if not self._imports.issuperset(footprint.imports):
                 self._imports = self._imports.union(footprint.imports)
-            if (footprint := replace(footprint, marked=False, imports=())) == m.NOTHING:
+            if (footprint := replace(footprint, per_context=False, imports=())) == m.NOTHING:
                 return
         with muted():
             self._trail().absorb(footprint)
@@ -208,7 +208,7 @@ class Tracker:
         """The footprint of a call that has touched nothing itself."""
         template = self._template
         if template.recordable or template.for_checkpoint:
-            return replace(self._of_modules(), marked=not template.recordable)
+            return replace(self._of_modules(), per_context=not template.recordable)
         return m.PER_CONTEXT
 
     def imports(self) -> tuple[bytes, ...]:
@@ -216,12 +216,12 @@ class Tracker:
         own = self._of_modules().imports
         return tuple(sorted(self._imports.union(own))) if self._imports else own
 
-    def footprint(self, *, marked: bool, final: bool, ignoring: bool = True) -> m.Footprint:
+    def footprint(self, *, per_context: bool, final: bool, ignoring: bool = True) -> m.Footprint:
         """Call on its own OS thread. An inline frame is not `ignoring` what the thread does."""
         self._look(ending=final)
         template, modules = self._template, self._of_modules()
         ignoring = ignoring and bool(template.ignored or template.ignored_variables)
-        if not (self.trail or self._imports or marked or ignoring):
+        if not (self.trail or self._imports or per_context or ignoring):
             return modules
         trail, imports = self.trail or Trail(b"", {}), self.imports()
         seconds = time.monotonic() - self._began_at if self.trail else 0.0
@@ -236,7 +236,7 @@ class Tracker:
         if len(encoded := facts.encode(found) if found else b"") > limits.FACTS_BYTES:
             encoded, live = b"", "so many files at once, unless ignore_files leaves some out"
         network = trail.used_network() or modules.network
-        return m.Footprint(marked, encoded, trail.expires_at, network, b"", live, imports)
+        return m.Footprint(per_context, encoded, trail.expires_at, network, b"", live, imports)
 
     def resume_from(self, footprint: m.Footprint) -> str:
         ignored = self._template.ignored_variables

@@ -26,7 +26,7 @@ def ask_for_json(access_file: Path, request: Request, timeout_s: float = math.in
     reply = _Asker(access_file, m.Control(msgspec.json.encode(request)), timeout_s).ask()
     if reply.error:
         raise DotsError(reply.error)
-    return reply.chunk
+    return reply.data
 
 
 class _Asker:

@@ -1,4 +1,4 @@
-"""A passing connection to another worker, for one blob. It answers with bare chunks."""
+"""A passing connection to another worker, for one blob. It answers with bare pieces."""
 
 import contextlib
 import itertools
@@ -30,7 +30,7 @@ def link(source: m.Source, access: Access) -> Iterator[Post]:
     def reply() -> m.Reply:
         if socket not in dict(poller.poll(_REPLY_MS)):
             raise lost
-        return m.Reply(0, chunk=sockets.receive_frame(socket))
+        return m.Reply(0, data=sockets.receive_frame(socket))
 
     context = sockets.new_context()
     try:

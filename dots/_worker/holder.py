@@ -49,7 +49,7 @@ class Holder:
             with contextlib.suppress(m.Malformed):
                 match m.decode(frame, at_commander=True):
                     case [m.Download() as question]:
-                        self._server_socket.send(route, self._answer(question).chunk)
+                        self._server_socket.send(route, self._answer(question).data)
         return True
 
     def _blobs(self) -> tuple[bytes, ...]:
@@ -59,9 +59,7 @@ class Holder:
 
     def _answer(self, question: m.Download) -> m.Reply:
         with contextlib.suppress(OSError):
-            return m.Reply(
-                question.request, chunk=self._cache.chunk(question.blob, question.offset)
-            )
+            return m.Reply(question.request, data=self._cache.piece(question.blob, question.offset))
         return m.Reply(question.request)
 
     def _source(self) -> m.Source | None:

@@ -19,7 +19,7 @@ def test_every_job_ends_with_the_right_answer_through_any_faults(first):
 
 
 BUGS = {
-    "records a marked result": (threads, "done", " and not outcome.footprint.marked", ""),
+    "records a per-context result": (threads, "done", " and not outcome.footprint.per_context", ""),
     "answers early": (threads, "finish", "state.send_committed(", "state.send("),
     "keeps claims": (threads, "requeue", "    claims.lapse(state, thread)\n", ""),
     "trusts a stale attempt": (
@@ -33,10 +33,10 @@ BUGS = {
     "starts beside another": (Turns, "advance", " and not self.running:", ":"),
     "resumes on other globals": (Turns, "_must_wait", "if name is not None:", "if False:"),
     "joins early": (AllOf, "_arrive", "not self._remaining or frame.outcome.ending", "True"),
-    "loses the rest of a chunk": (chunks, "split", "threads.requeue_rows(state, chunk, lost=False)", ""),
-    "runs a split call again": (chunks, "split", "(running := message.running) and", "(running := message.running) and 0 and"),
+    "loses the rest of a chunk": (chunks, "split", "threads.requeue_rows(state, chunk,", "dict("),
+    "runs a split call again": (chunks, "split", "running.number in rows:", "False:"),
     "forgets who shares a row": (threads, "requeue_rows", "for claim in live:", "for claim in ():"),
-    "loses the rest after a crash": (chunks, "culprit", "threads.requeue_rows(state, chunk, lost=True)", ""),
+    "loses rows at a crash": (chunks, "culprit", "threads.requeue_rows(state, chunk,", "dict("),
     "never stops": (Parent, "check", "self.cancelled or self.ended", "False"),
 }  # fmt: skip
 

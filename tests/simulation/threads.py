@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from dots._blobs.folder import blob_id
 from dots._errors import Stop
-from dots._frames.client import Request, Topic
+from dots._frames.client import PendingRequest, Topic
 from dots._frames.frames import Frame, Parent, Waiter
 from dots._frames.waits import AllOf, AnyOf
 from dots._protocol import messages as m
@@ -38,11 +38,11 @@ class Thread(Parent):
     def ask(self, make):
         self.check()
         number, self.asleep = self.client.new_number(), True
-        self.client.ask(request := Request(number, make(number), self.wake))
+        self.client.ask(request := PendingRequest(number, make(number), self.wake))
         yield
         self.check()
         if request.reply.error:
-            self.marked = True
+            self.per_context = True
             raise Failed
         return request.reply
 
@@ -114,7 +114,9 @@ class Thread(Parent):
     def read(self, frame, n):
         value = frame.outcome.value
         self.world.delivered(frame, n)
-        assert self.marked or not value.data[1], "a per-context result left its parent unmarked"
+        assert self.per_context or not value.data[1], (
+            "a per-context result left its parent unmarked"
+        )
         for blob in value.blobs:
             yield
             world, job = self.world, self.peer.turns.job.id if self.attempt else self.peer.id
@@ -175,7 +177,7 @@ class Attempt(Thread):
                 m.Ending.RAISED if flaky else m.Ending.REFUSED, footprint=m.PER_CONTEXT
             )
         facts = b"facts" * bool(self.node and self.node.reads)
-        footprint = m.Footprint(self.marked or not self.template.recordable, facts)
+        footprint = m.Footprint(self.per_context or not self.template.recordable, facts)
         return m.Outcome(m.Ending.RETURNED, value, footprint)
 
     def _compute(self):
@@ -191,23 +193,23 @@ class Attempt(Thread):
             self.stubborn = world.chance(0.2)  # It hangs until its time-out.
             yield
             raise Failed
-        marked = self.marked or not node.shared
-        data = bytes([world.workload.combine(self.n, values), marked])
+        per_context = self.per_context or not node.shared
+        data = bytes([world.workload.combine(self.n, values), per_context])
         return m.Value(data, (yield from self._upload(data)) if node.large else ())
 
     def _count(self):
         saved = (yield from self.ask(lambda n: m.Load(n, self.attempt, self.address))).checkpoint
-        self.marked |= bool(saved and saved.footprint.marked)
+        self.per_context |= bool(saved and saved.footprint.per_context)
         for step in range(saved.value.data[0] if saved else 0, self.node.steps):
             value = m.Value(bytes([step + 1]) + self.attempt.to_bytes(8))
-            saving = (m.Checkpoint(self.address.scope, "", value, m.Footprint(self.marked)),)
+            saving = (m.Checkpoint(self.address.scope, "", value, m.Footprint(self.per_context)),)
             yield from self.ask(lambda n, saving=saving: m.Save(n, self.attempt, saving))
 
     def _upload(self, data):
         blob = blob_id(data)
         stored = (yield from self.ask(lambda n: m.PinBlob(n, blob))).yes
         self.pins.append(self.client.pins.add(blob))
-        while not stored or (yield from self.ask(lambda n: m.KeepBlobs(n, (blob,)))).chunk:
+        while not stored or (yield from self.ask(lambda n: m.KeepBlobs(n, (blob,)))).data:
             stored = (yield from self.ask(lambda n: m.Upload(n, blob, 0, data))).yes
         return (blob,)
 
@@ -236,7 +238,7 @@ class Attempt(Thread):
         assert self.world.members.setdefault((place.gang, place.rank), self) is self, "it ran twice"
         for number in range(2):
             reply = yield from self.ask(lambda n: m.Exchange(n, self.attempt, bytes([place.rank])))
-            values = msgspec.msgpack.decode(reply.chunk)
+            values = msgspec.msgpack.decode(reply.data)
             assert self.world.exchanges.setdefault((place.gang, number), values) == values
             assert place.rank in values and self.lost_ranks.isdisjoint([place.rank])
         return m.Value(b"\0\1")

@@ -285,7 +285,7 @@ class World:
 
     def delivered(self, frame, n):
         outcome = frame.outcome
-        kept = outcome.footprint.marked or bytes([n]) * 16 in self.disk.results
+        kept = outcome.footprint.per_context or bytes([n]) * 16 in self.disk.results
         assert kept, "a result came before its commit"
         assert outcome.value.data[0] == self.workload.value(n)
 

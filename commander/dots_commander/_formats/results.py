@@ -55,7 +55,7 @@ class OldResults(EntryTable):
             SELECT hint FROM fork_join_history WHERE hint IS NOT NULL AND hint BETWEEN ? AND ?
             ORDER BY hint DESC LIMIT ?
         """
-        bounds = family, family + b"\xff" * 20, limits.SKETCHES
+        bounds = family, family + b"\xff" * 20, limits.HASHES
         hints = self.database.column(bytes, query, *bounds) if self._has_hints else []
         return b"".join([each[12:] for each in hints if len(each) == 28])
 
@@ -66,7 +66,7 @@ class OldResults(EntryTable):
             ours = self.read([row.id for row in page if row.function == function])
             for row, entry in sorted(ours, key=lambda each: each[0].id):
                 result = entry.value(), entry.footprint(()), row.job, row.seconds, entry.finished_at
-                if not entry.marked:
+                if not entry.per_context:
                     found.append(Listed(row.id, Recorded(*result), entry.arguments))
                 size_bytes += len(entry.data) + len(entry.facts) + len(entry.arguments)
                 if size_bytes > 4 * limits.MIB:

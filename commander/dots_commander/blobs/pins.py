@@ -35,7 +35,7 @@ class _Note:
     heard: bool = False  # By this Commander.
 
 
-class PeerPins:
+class PinnedBy:
     def __init__(
         self, folder: Path, job_of: Callable[[bytes], JobInfo | None], grace_s: float
     ) -> None:
@@ -128,5 +128,5 @@ class PeerPins:
 
 def are_possible(folder: Path) -> bool:
     """Whether a job may have pins in a state folder that has no Commander."""
-    (pins := PeerPins(folder, lambda _: None, 0)).expire(0, (), settled=True)
+    (pins := PinnedBy(folder, lambda _: None, 0)).expire(0, (), settled=True)
     return pins.any_job(inherited=True)

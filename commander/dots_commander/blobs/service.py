@@ -17,7 +17,7 @@ from dots._os.files import BINARY
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots_commander.blobs.disk_jobs import DiskJobs
-from dots_commander.blobs.pins import PeerPins
+from dots_commander.blobs.pins import PinnedBy
 from dots_commander.blobs.sources import Send, Sources
 from dots_commander.history import History
 from dots_commander.scheduler import Scheduler
@@ -33,7 +33,7 @@ class BlobService:
         self.disk_jobs, self.token = disk_jobs, os.urandom(16)
         self._history, self._scheduler, self._send = history, scheduler, send
         self._folder, self._state = history.blobs, scheduler.state
-        self._pins = PeerPins(history.folder, scheduler.job_of, self._state.grace_s)
+        self._pins = PinnedBy(history.folder, scheduler.job_of, self._state.grace_s)
         self._sources = Sources(self._state.copies, send)
         self._candidates: set[bytes] = set()
         self._settled_at = self._state.now + 3 * self._state.grace_s
@@ -61,7 +61,7 @@ class BlobService:
                 self._answer(peer, request, peer, lambda: _keep(folder, message))
             case m.Download(_, blob, offset):
                 then = functools.partial(self._pass_on, peer, message)
-                self.disk_jobs.add(blob, lambda: folder.chunk(blob, offset), then)
+                self.disk_jobs.add(blob, lambda: folder.piece(blob, offset), then)
             case m.Locate():
                 self._sources.locate(peer, message)
             case m.Fetched():
@@ -154,11 +154,11 @@ class BlobService:
 
         self.disk_jobs.add(blob, work, then)
 
-    def _pass_on(self, peer: bytes, message: m.Download, chunk: bytes | OSError) -> None:
-        if isinstance(chunk, OSError):
-            self._send(peer, [m.Reply(message.request, str(self._history.explain(chunk)))])
-        elif chunk:
-            self._send(peer, [m.Reply(message.request, chunk=chunk)])
+    def _pass_on(self, peer: bytes, message: m.Download, piece: bytes | OSError) -> None:
+        if isinstance(piece, OSError):
+            self._send(peer, [m.Reply(message.request, str(self._history.explain(piece)))])
+        elif piece:
+            self._send(peer, [m.Reply(message.request, data=piece)])
         else:
             self._sources.relay(peer, message)
 
@@ -185,15 +185,15 @@ class BlobService:
 
 def _store(folder: BlobFolder, peer: bytes, message: m.Upload) -> m.Reply:
     """`yes` says that the blob is now stored whole."""
-    blob, end = message.blob, message.offset + len(message.chunk)
+    blob, end = message.blob, message.offset + len(message.data)
     if not end <= blob_size(blob) <= limits.BLOB_BYTES:
-        return m.Reply(message.request, "the chunk lies outside the blob")
+        return m.Reply(message.request, "the piece lies outside the blob")
     part = folder.part(peer, blob)
     try:
         with open(os.open(part, os.O_WRONLY | os.O_CREAT | BINARY, 0o600), "wb") as file:
             file.seek(message.offset)
-            file.write(message.chunk)
-            system.write_back(file.fileno(), message.offset, len(message.chunk), wait=False)
+            file.write(message.data)
+            system.write_back(file.fileno(), message.offset, len(message.data), wait=False)
     except OSError:
         part.unlink(missing_ok=True)
         raise
@@ -207,6 +207,6 @@ def _store(folder: BlobFolder, peer: bytes, message: m.Upload) -> m.Reply:
 
 def _keep(folder: BlobFolder, message: m.KeepBlobs) -> m.Reply:
     if missing := [blob for blob in dict.fromkeys(message.blobs) if not folder.has(blob)]:
-        return m.Reply(message.request, chunk=b"".join(missing))
+        return m.Reply(message.request, data=b"".join(missing))
     folder.sync(message.blobs)
     return m.Reply(message.request)

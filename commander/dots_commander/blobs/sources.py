@@ -75,9 +75,9 @@ class Sources:
     def relayed(self, reply: m.Reply) -> None:
         if found := self._relays.pop(reply.request, None):
             worker, peer, question = found
-            if not reply.chunk:
+            if not reply.data:
                 self._drop(question.blob, worker)
-            self._send(peer, [m.Reply(question.request, chunk=reply.chunk)])
+            self._send(peer, [m.Reply(question.request, data=reply.data)])
 
     def lost(self, peer: bytes) -> None:
         """Also when it has a new connection, on which it says all again."""

@@ -133,7 +133,7 @@ def _listed(kept: Traces, submitted: SubmittedJobs) -> list[JobReport]:
     return reports.with_submitted(kept.jobs(), submitted.all.values(), lambda _: False)
 
 
-def _usage(history: History, records: dict[str, traces.Record], job: str) -> Steps[list[Usage]]:
+def _usage(history: History, records: dict[str, traces.JobRecord], job: str) -> Steps[list[Usage]]:
     """Sums up the history's functions, or those of one job."""
     found = {each.function: each for each in (yield from browsing.usage(history))}
     latest = sorted((each.job for each in records.values()), key=lambda each: -each.started_at)

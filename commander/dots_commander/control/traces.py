@@ -19,13 +19,13 @@ _KEPT_JOBS = 20
 _LIVE_S = 60  # A job that has not ended, and was saved this recently, still runs.
 
 
-class Record(msgspec.Struct):
+class JobRecord(msgspec.Struct):
     job: JobReport
     account: Account = msgspec.field(default_factory=Account)
     saved_at: float = 0.0
 
 
-class Trace(Record, kw_only=True):
+class Trace(JobRecord, kw_only=True):
     spans: list[Span]
 
 
@@ -52,7 +52,7 @@ def of_job(state: State, job: Job, *, with_spans: bool = True) -> Trace:
     return Trace(reports.of_job(job), reports.account(state, job), state.wall_time(), spans=spans)
 
 
-def carry_on(job: Job, before: Record) -> None:
+def carry_on(job: Job, before: JobRecord) -> None:
     """For a job that an earlier Commander has known."""
     activity, account, report = job.activity, job.activity.account, before.job
     activity.started_at = report.started_at
@@ -70,7 +70,7 @@ class Traces:
 
     def __init__(self, folder: Path) -> None:
         self._folder, self._totals = folder / "traces", folder / "totals.json"
-        self._read: dict[Path, tuple[int, Record | None]] = {}  # With when each was written.
+        self._read: dict[Path, tuple[int, JobRecord | None]] = {}  # With when each was written.
 
     def save(self, trace: Trace) -> None:
         with contextlib.suppress(OSError):
@@ -91,12 +91,12 @@ class Traces:
             return msgspec.json.decode(self._totals.read_bytes(), type=Totals)
         return Totals()
 
-    def record(self, job: str) -> Record | None:
+    def record(self, job: str) -> JobRecord | None:
         with contextlib.suppress(OSError, ValueError):
-            return msgspec.msgpack.decode((self._folder / job).read_bytes(), type=Record)
+            return msgspec.msgpack.decode((self._folder / job).read_bytes(), type=JobRecord)
         return None
 
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, JobRecord]:
         """The latest first. One that was still running has ended when it was last heard of."""
         known, self._read = self._read, {}
         for path, written in self._paths():
@@ -125,7 +125,7 @@ class Traces:
         return sorted(found, key=lambda pair: -pair[1])
 
 
-def _ended(record: Record | None) -> Record | None:
+def _ended(record: JobRecord | None) -> JobRecord | None:
     if record and not record.job.ended_at:
         ending = record.job.ending or "killed"
         record.job = replace(

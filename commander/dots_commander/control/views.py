@@ -30,15 +30,15 @@ _TREE_LOOKED_AT = 300  # Of each thread's children.
 _CHECKPOINTS = 20
 
 
-class Node(Struct):
+class TreeNode(Struct):
     function: str
     state: str
     where: str = ""
-    children: list["Node"] = []
+    children: list["TreeNode"] = []
     more: int = 0  # Children that are not shown.
 
 
-class Progress(Struct):
+class JobProgress(Struct):
     """Of the map or join that the program is in, or ended in."""
 
     function: str
@@ -53,7 +53,7 @@ class Detail(Struct):
     unshown_failures: int
     costs: Costs
     notes: list[Note]
-    tree: Node | None = None
+    tree: TreeNode | None = None
     checkpoints: list[Saving] = []
     waits_for: str = ""
 
@@ -62,7 +62,7 @@ class View(Struct):
     now: float
     status: Status
     totals: Totals
-    progress: dict[str, Progress]  # By job.
+    progress: dict[str, JobProgress]  # By job.
     details: list[Detail]
     submitted: list[str]  # The jobs that have a log.
     lanes: dict[str, list[Bar]] = {}
@@ -99,11 +99,11 @@ def view(
     return found
 
 
-def _progress(job: JobReport, account: Account | None, now: float) -> Progress | None:
+def _progress(job: JobReport, account: Account | None, now: float) -> JobProgress | None:
     if not (account and (wait := account.wait)) or job.ending == "finished":
         return None
     left_s = None if job.ending else wait.left_s(now)
-    return Progress(wait.function, wait.steps[-1].done, wait.total, left_s)
+    return JobProgress(wait.function, wait.steps[-1].done, wait.total, left_s)
 
 
 def _detail(name: str, account: Account | None) -> Detail:
@@ -119,10 +119,10 @@ def _of_live(state: State, job: Job) -> Detail:
     return detail
 
 
-def _tree(job: Job) -> Node:
+def _tree(job: Job) -> TreeNode:
     """Breadth first, among the threads that have not ended."""
-    root = Node(job.info.name or "the program", "program")
-    queue: deque[tuple[Node, Thread | Job]] = deque([(root, job)])
+    root = TreeNode(job.info.name or "the program", "program")
+    queue: deque[tuple[TreeNode, Thread | Job]] = deque([(root, job)])
     room = _TREE_NODES
     while queue:
         node, owner = queue.popleft()
@@ -136,15 +136,15 @@ def _tree(job: Job) -> Node:
     return root
 
 
-def _node(thread: Thread) -> Node:
+def _node(thread: Thread) -> TreeNode:
     slot = thread.slot
     if thread.phase is Phase.DONE:
-        return Node(thread.template.function, "finished")
+        return TreeNode(thread.template.function, "finished")
     if (
         thread.phase is not Phase.PLACED
         or slot is None
         or not capacity.started(slot, thread.attempt)
     ):
-        return Node(thread.template.function, "waiting")
+        return TreeNode(thread.template.function, "waiting")
     state = "running" if capacity.running(slot) is thread else "joining"
-    return Node(thread.template.function, state, f"{slot.worker.info.name} · {slot.number}")
+    return TreeNode(thread.template.function, state, f"{slot.worker.info.name} · {slot.number}")

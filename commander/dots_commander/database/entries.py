@@ -26,7 +26,7 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
     data: bytes
     blobs: tuple[bytes, ...]
     stamp: bytes
-    marked: bool
+    per_context: bool
     facts: bytes = b""
     expires_at: float = math.inf
     network: bool = False
@@ -41,13 +41,13 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
     @classmethod
     def of(cls, value: Value, footprint: Footprint, imports: tuple[bytes, ...]) -> "SealedValue":
         rest = footprint.facts, footprint.expires_at, footprint.network
-        made = cls(value.data, value.blobs, footprint.stamp, footprint.marked, *rest)
+        made = cls(value.data, value.blobs, footprint.stamp, footprint.per_context, *rest)
         made.live, made.imports, made.format = footprint.live, imports, FORMAT
         return made
 
     def footprint(self, imports: tuple[bytes, ...]) -> Footprint:
         rest = self.network, self.stamp, self.live, imports
-        return Footprint(self.marked, self.facts, self.expires_at, *rest)
+        return Footprint(self.per_context, self.facts, self.expires_at, *rest)
 
     def value(self) -> Value:
         return Value(self.data, self.blobs)

@@ -40,10 +40,10 @@ def highest(database: Database, of_family: bytes) -> bytes:
     where = "rank IS NOT NULL AND rank > ? AND rank < ?"
     query = f"SELECT rank, hashes FROM chunks WHERE {where} ORDER BY rank DESC LIMIT {_PAGE_ROWS}"
     found, below = bytearray(), of_family + b"\xff" * 32
-    while len(found) < 16 * limits.SKETCHES:
+    while len(found) < 16 * limits.HASHES:
         page = database.rows((bytes, bytes), query, of_family, below)
         found += b"".join([hashes for _, hashes in page if len(hashes) % 16 == 0])
         if len(page) < _PAGE_ROWS or page[-1][0] >= below:
             break
         below = page[-1][0]
-    return bytes(found[: 16 * limits.SKETCHES])
+    return bytes(found[: 16 * limits.HASHES])

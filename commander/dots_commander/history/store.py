@@ -12,7 +12,7 @@ from dots._blobs.folder import BlobFolder
 from dots._errors import DotsError
 from dots._protocol import limits
 from dots._protocol.control import FRESH
-from dots._protocol.messages import Checkpoint, Describe, JobInfo, Listed, Recorded
+from dots._protocol.messages import Checkpoint, Describe, JobInfo, Listed, NoteCaller, Recorded
 from dots_commander.database.connection import Patience
 from dots_commander.database.errors import FILE_NAME, StorageError, cause_of, explain
 from dots_commander.history import arguments_hashes, jobs, opening
@@ -107,9 +107,7 @@ class History:
             return self._hashes[1]
         found = self.guarded(b"", arguments_hashes.highest, self.database, family)
         if old := self.results.old:
-            found = (found + self.guarded(b"", old.arguments_hashes, family))[
-                : 16 * limits.SKETCHES
-            ]
+            found = (found + self.guarded(b"", old.arguments_hashes, family))[: 16 * limits.HASHES]
         if len(found) > _MANY_HASHES_BYTES:
             self._hashes = (family, version), found
         return found
@@ -277,7 +275,7 @@ class History:
                 self.checkpoints.save(job, checkpoint)
             case effects.DeleteCheckpoint(scope):
                 self.checkpoints.delete([scope])
-            case effects.NoteCaller(caller, callee):
+            case NoteCaller(caller, callee):
                 insert = "INSERT INTO callers VALUES (?, ?) ON CONFLICT DO NOTHING"
                 database.queue(insert, callee, caller)
             case effects.NoteChange(job, function, what):

@@ -16,6 +16,7 @@ from dots._protocol.messages import (
     ListResults,
     LookUp,
     Message,
+    NoteCaller,
     Outcome,
     Reply,
     Results,
@@ -28,13 +29,6 @@ class RecordResults(NamedTuple):
     finished_at: float
     computed: bool = True  # If not, they are recorded already, and at most their stamps are new.
     replaces: bool = False  # The calls are known to have earlier results.
-
-
-class NoteCaller(NamedTuple):
-    """Results of the one function may rest on those of the other, which it has forked."""
-
-    caller: str
-    callee: str
 
 
 class Reuse(NamedTuple):

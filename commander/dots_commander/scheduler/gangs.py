@@ -73,7 +73,7 @@ def _complete(state: State, gang: Gang) -> None:
             f"an exchange may take {limits.EXCHANGE_BYTES // limits.MIB} MiB in all",
         )
     for peer, message in offers.values():
-        state.send_committed(peer, Reply(message.request, error, chunk=values))
+        state.send_committed(peer, Reply(message.request, error, data=values))
 
 
 def _announce(state: State, gang: Gang, ranks: list[int]) -> None:

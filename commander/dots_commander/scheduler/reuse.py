@@ -9,7 +9,6 @@ from dots._protocol import messages as m
 from dots._protocol.control import UNSEEN
 from dots_commander.scheduler.effects import (
     ForgetResult,
-    NoteCaller,
     NoteChange,
     RecordResults,
     Reuse,
@@ -148,7 +147,7 @@ def ran_again(state: State, thread: Thread, done: m.Done) -> None:
     job, outcome = thread.job, done.outcome
     if done.changed:
         _note_change(state, thread, done.changed)
-    elif thread.verify and not (outcome.ending and outcome.footprint.marked):
+    elif thread.verify and not (outcome.ending and outcome.footprint.per_context):
         job.reused.verified += 1
         state.reusing[job] = None
         state.effects.writes.append(forgetting(thread))
@@ -189,7 +188,7 @@ def record(state: State, job: Job, thread: Thread | None, results: m.Results) ->
         note_footprint(state, thread, results.footprint, keys, results.function)
         if thread.branch and results.function == thread.template.function:
             thread.branch.calls += count
-    if not results.footprint.marked:
+    if not results.footprint.per_context:
         state.effects.writes.append(RecordResults(job.info.id, results, state.wall_time()))
 
 
@@ -211,7 +210,7 @@ def note_footprint(
         job.holding.update((template.variables, each) for each in footprint.imports)
         state.lookups += job.unchecked
         job.unchecked.clear()
-    if not footprint.live or footprint.marked:
+    if not footprint.live or footprint.per_context:
         return
     if function or (template.max_age_s is None and thread.is_recordable()):
         job.live_keys.update(keys)
@@ -225,9 +224,9 @@ def note_footprint(
 
 
 def note_caller(state: State, job: Job, caller: str, callee: str) -> None:
-    if caller != callee and (pair := NoteCaller(caller, callee)) not in job.callers:
+    if caller != callee and (pair := (caller, callee)) not in job.callers:
         job.callers.add(pair)
-        state.effects.writes.append(pair)
+        state.effects.writes.append(m.NoteCaller(caller, callee))
 
 
 def with_subprocesses(found: m.Recorded) -> m.Recorded:

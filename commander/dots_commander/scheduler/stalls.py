@@ -143,9 +143,9 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
             thread = max(nested, key=lambda each: each.depth)
             text = (
                 f"{thread.template.function} can never start: it needs "
-                f"{needs.in_words(1, thread.template.resources)}, which threads that are blocked in a "
-                "join hold. A join keeps its memory and resources, so ask for them only in threads "
-                "that do not wait for others that need them"
+                f"{needs.in_words(1, thread.template.resources)}, which threads that are blocked "
+                "in a join hold. A join keeps its memory and resources, so ask for them only in "
+                "threads that do not wait for others that need them"
             )
             threads.finish(state, thread, threads.error(Ending.REFUSED, text))
             job.stalled_since.clear()

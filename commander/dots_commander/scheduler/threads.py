@@ -251,7 +251,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
-    if thread.is_recordable() and not outcome.footprint.marked:
+    if thread.is_recordable() and not outcome.footprint.per_context:
         replaces = bool(thread.recorded) or thread.expired
         state.effects.writes.append(reuse.recording(thread, result)._replace(replaces=replaces))
     if template.max_age_s is not None:
@@ -286,7 +286,7 @@ def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = Fa
     if thread.call.gang_rank:
         gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
     footprint, parted = outcome.footprint, []
-    reusable = not (outcome.ending or footprint.marked or footprint.live)
+    reusable = not (outcome.ending or footprint.per_context or footprint.live)
     reusable &= footprint.expires_at > state.wall_time()
     for claim in [each for each in thread.owners if each.expires_at is None]:
         claims.unlink(state, claim)
@@ -299,7 +299,7 @@ def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = Fa
             state.send_committed(claim.peer, Finished([claim.fork], outcome))
             if claim.message and not (claim.takes_over or _is_recovery(claim.owner, claim.message)):
                 reuse.count_within(state, thread.job, thread.template)
-    if thread.owners and (outcome.ending or footprint.marked or not thread.is_recordable()):
+    if thread.owners and (outcome.ending or footprint.per_context or not thread.is_recordable()):
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:
         claims.remove(state, thread)

@@ -28,7 +28,8 @@ def expire_timeouts(state: State) -> None:
         slot = state.slots.get(slot_id)
         if slot and (thread := slot.threads.get(attempt)):
             capacity.unassign(state, thread, stop=True)
-            text = f"{thread.template.function} ran past its timeout of {thread.template.timeout_s:g} s"
+            template = thread.template
+            text = f"{template.function} ran past its timeout of {template.timeout_s:g} s"
             threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text))
 
 

@@ -166,10 +166,10 @@ class Core:
             running = reuse.hashes_of_threads(state, job, question.recipe)[: limits.HASHES]
             version = info.id, job.losses
             recorded = history.arguments_hashes(question.function, question.recipe, version)
-            state.send(peer, m.Reply(question.request, chunk=b"".join([recorded, *running])))
+            state.send(peer, m.Reply(question.request, data=b"".join([recorded, *running])))
         elif isinstance(question, m.ListResults):
             chunk = msgspec.msgpack.encode(history.listed(question.function, question.after))
-            state.send_committed(peer, m.Reply(question.request, chunk=chunk))
+            state.send_committed(peer, m.Reply(question.request, data=chunk))
         else:
             slot, key = state.slots.get(peer), question.key
             known, usable, rows = True, {}, {}
@@ -179,7 +179,7 @@ class Core:
                 known = key in rows or key + thread.template.variant in job.threads
                 usable = reuse.pickles(reuse.unchecked(thread, rows), key)
             send = state.send if all(x.committed for x in rows.values()) else state.send_committed
-            send(peer, m.Reply(question.request, yes=known, chunk=msgspec.msgpack.encode(usable)))
+            send(peer, m.Reply(question.request, yes=known, data=msgspec.msgpack.encode(usable)))
 
     def commit(self) -> Outbox:
         outbox, self._uncommitted = self._uncommitted, defaultdict(list)

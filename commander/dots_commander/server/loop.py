@@ -238,7 +238,7 @@ class Server:
         elif len(encoded := msgspec.json.encode(answer)) > limits.FRAME_BYTES // 2:
             reply = m.Reply(0, "the answer is too large to send; ask for less")
         else:
-            reply = m.Reply(0, chunk=encoded)
+            reply = m.Reply(0, data=encoded)
         self._listener.send(peer, [reply])
 
     def _look_around(self) -> None:

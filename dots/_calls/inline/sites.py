@@ -188,6 +188,6 @@ class Sites:
 
     def _ask(self, memo: Memo, template: m.Template) -> None:
         losses, family = self._losses, (template.function, template.recipe)
-        found = self._session.ask(lambda request: m.ListHashes(request, *family)).chunk
+        found = self._session.ask(lambda request: m.ListHashes(request, *family)).data
         memo.recorded.update(found[at : at + 16] for at in range(0, len(found), 16))
         memo.losses = losses

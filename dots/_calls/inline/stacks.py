@@ -205,7 +205,9 @@ class Stack:
                     error, frame.function, as_given(frame.site.function, args), kwargs
                 )
             self._end_as(frame, *failures.outcome_of(error, self.parent.session.store))
-        of_the_machine = failures.footprint_of(error).marked  # Whoever catches that is per-context.
+        of_the_machine = failures.footprint_of(
+            error
+        ).per_context  # Whoever catches that is per-context.
         if of_the_machine or not (frame.site.inert or self.host.is_plain()):
             self.close()
 

@@ -140,7 +140,7 @@ class Ending(enum.IntEnum):
 class Footprint(Struct, array_like=True, gc=False, frozen=True):
     """What a result rests on beyond its key. It includes those of the thread's children."""
 
-    marked: bool = False  # Its context, so it is never recorded.
+    per_context: bool = False  # Its context, so it is never recorded.
     facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
     expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
     network: bool = False
@@ -151,11 +151,11 @@ class Footprint(Struct, array_like=True, gc=False, frozen=True):
 
     def is_blank(self) -> bool:
         """Whether there is nothing but its imports."""
-        plain = not (self.marked or self.facts or self.network or self.stamp or self.live)
+        plain = not (self.per_context or self.facts or self.network or self.stamp or self.live)
         return plain and self.expires_at == math.inf
 
 
-NOTHING, PER_CONTEXT = Footprint(), Footprint(marked=True)
+NOTHING, PER_CONTEXT = Footprint(), Footprint(per_context=True)
 
 
 class Outcome(Record):

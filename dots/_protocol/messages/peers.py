@@ -160,6 +160,6 @@ class Reply(Message):
     request: Count
     error: str = ""
     yes: bool = False
-    chunk: bytes = b""
+    data: bytes = b""
     checkpoint: Checkpoint | None = None
     source: Source | None = None

@@ -32,7 +32,7 @@ class Upload(Message):
     request: Count
     blob: BlobId
     offset: Count
-    chunk: bytes
+    data: bytes
 
 
 class Download(Message):

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from dots._protocol import messages as m
 from dots._protocol.control import Request
+from dots._protocol.messages import NoteCaller
 from dots_commander.history import lineages, opening
 from dots_commander.scheduler import effects
 from histories import JOBS, Opened, everywhere
@@ -98,7 +99,7 @@ def test_forgetting_takes_all_callers_and_names_them(opened):
     save(opened, A, KEYS[0], "app.root")
     calls = ["parent leaf", "leaf leaf", "unrecorded parent", "root unrecorded", "root other"]
     pairs = [[f"app.{name}" for name in each.split()] for each in calls]
-    opened.history.apply([effects.NoteCaller(*pair) for pair in pairs])
+    opened.history.apply([NoteCaller(*pair) for pair in pairs])
     deleted = opened.ask(Request("forget", "leaf"))
     assert (deleted.entries, deleted.callers) == (3, ["app.parent", "app.root"])
     assert [each.function for each in opened.usage()] == ["app.other"]

@@ -1,4 +1,4 @@
-"""The shortcuts that inline forks take: sketches, snapshots, and the proof that code is inert."""
+"""The shortcuts that inline forks take: hashes, snapshots, and the proof that code is inert."""
 
 import copy
 import dataclasses
@@ -48,7 +48,7 @@ def test_values_have_one_hash_only_if_they_have_one_key(one, other):
     [[[]] * 2, np.int64(1), bytearray(1), Row(1), "x" * 10**5, list(range(10**5))],
     ids=type,
 )
-def test_other_values_have_no_sketch(value):
+def test_other_values_have_no_hash(value):
     assert not hash_of((value,))
 
 
