@@ -44,7 +44,8 @@ class Callee(Struct, eq=False):
         """Call it for each fork. It may wait for the Commander."""
         if self.forks < _OFTEN:
             self.announce(parent)
-        template = self.template_with(parent.variables())
+        if (variables := parent.variables()) is not (template := self.template).variables:
+            template = self.template_with(variables)
         if not template.recordable and template.for_checkpoint != parent.saves_footprint():
             template = self.template = replace(template, for_checkpoint=parent.saves_footprint())
         return template

@@ -10,6 +10,7 @@ from dots._keys import plain_data
 from dots._keys.data import ATOMS
 from dots._protocol.messages import Value
 
+_GLOBAL = pickle.STACK_GLOBAL[0]
 _filling = threading.local()
 
 
@@ -62,7 +63,7 @@ def fill_plain(gapped: bytes, inputs: Iterable[bytes]) -> tuple[Any, ...] | None
 def is_plain(data: bytes) -> bool:
     """Whether a pickle names no class or function."""
     try:
-        if pickle.STACK_GLOBAL in data:
+        if _GLOBAL in data:
             _load_plain(data)
     except (pickle.UnpicklingError, RecursionError):
         return False
@@ -70,7 +71,7 @@ def is_plain(data: bytes) -> bool:
 
 
 def _load_plain(data: bytes) -> Any:
-    if pickle.STACK_GLOBAL not in data:  # In protocol 5, nothing else leads to any code.
+    if _GLOBAL not in data:  # In protocol 5, nothing else leads to any code.
         return pickle.loads(data)
     return _PlainUnpickler(io.BytesIO(data)).load()
 

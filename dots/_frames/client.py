@@ -23,7 +23,7 @@ Send = Callable[[Sequence[m.Message]], None]
 _HEARD = 1024
 _STRANDINGS = 4
 _SPARE_CHILDREN = 16  # With so many beyond two for each slot, a parent keeps the cluster busy.
-_HELD_SHARE = 4  # A parent that then holds the GIL for long keeps back one in so many at most.
+_HELD_SHARE = 4  # If it then holds the GIL for long, it keeps back one in so many slow calls.
 _HELD_BYTES = 4 * limits.MIB
 _BATCH = 32  # Other messages that go together.
 _NOT_RUN = m.Ending.STRANDED, m.Ending.MISSED, m.Ending.POSTPONED
@@ -118,13 +118,13 @@ class Client:
         else:
             self._unsent.append(self._gathering.setdefault(which, message := self._message(frame)))
         self._held_bytes += len(call.arguments)
-        count = len(message.calls)
-        if (
-            count >= limits.CHUNK_CALLS
-            or self._held_bytes >= _HELD_BYTES
-            or len(self._unsent) >= _BATCH
-            or not (soon or (count * _HELD_SHARE < len(parent.children) and self.is_busy(parent)))
-        ):
+        count, unfinished = len(message.calls), len(parent.children)
+        if not soon and unfinished > _SPARE_CHILDREN and self.slack.is_quick(template.function):
+            soon = count < unfinished  # The answer to an earlier one will lead to a flush.
+        elif not soon:
+            soon = count * _HELD_SHARE < unfinished and self.is_busy(parent)
+        full = count >= limits.CHUNK_CALLS or self._held_bytes >= _HELD_BYTES
+        if not soon or full or len(self._unsent) >= _BATCH:
             self.send(())
         if parent.restored and call.key in parent.restored:
             # The parent has a handle again, and decides what happens.

@@ -40,7 +40,9 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: m.Fork) -> Non
             threads.fork(state, peer, owner, replace(message, calls=[call]))
         return
     chunk = threads.new(state, owner, message, first)
-    _claim_whole(state, chunk, Claim(owner, chunk, claims.ROWS, peer, message), rows)
+    _claim_whole(
+        state, chunk, Claim(owner, chunk, claims.ROWS, peer, replace(message, calls=[])), rows
+    )
     if message.template.recordable and not first.inputs:
         state.lookups.append(chunk)
     else:

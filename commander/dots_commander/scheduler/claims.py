@@ -97,6 +97,8 @@ def remove(state: State, thread: Thread) -> None:
     thread.phase = Phase.GONE
     if thread.whole is None:
         del thread.job.threads[thread.uid]
+    else:
+        thread.rows.clear()  # It is empty, but would keep its size until the cycle is collected.
 
 
 def _release_scopes(state: State, owner: Thread | Job) -> None:

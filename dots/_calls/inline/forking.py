@@ -181,7 +181,7 @@ def join_all(children: list[AnyFrame]) -> list[Any]:
 
 
 def join_one(child: AnyFrame) -> Any:
-    if isinstance(child, InlineFrame):
+    if type(child) is InlineFrame:
         return join(child)
     if child.revive:
         child.revive()
@@ -204,7 +204,7 @@ def join_unjoined(frame: InlineFrame) -> None:
 def cancel(children: Iterable[AnyFrame]) -> None:
     forks = []
     for child in children:
-        if isinstance(child, CallFrame):
+        if type(child) is not InlineFrame:
             child.revive = None
             forks.append(child)
         elif child.outer.children.pop(child, False):
@@ -217,7 +217,7 @@ def cancel(children: Iterable[AnyFrame]) -> None:
 
 def as_thread(child: AnyFrame) -> CallFrame:
     """For someone who wants its outcome."""
-    fork = child if isinstance(child, CallFrame) else child.fork or child.stack.as_thread(child)
+    fork = (child.fork or child.stack.as_thread(child)) if type(child) is InlineFrame else child
     if fork.revive:
         fork.revive()
     return fork
@@ -225,14 +225,14 @@ def as_thread(child: AnyFrame) -> CallFrame:
 
 def is_waiting(child: AnyFrame) -> bool:
     """For its join, to run inline."""
-    return isinstance(child, InlineFrame) and child in child.outer.children
+    return type(child) is InlineFrame and child in child.outer.children
 
 
 def is_done(child: AnyFrame) -> bool:
     """A thread that asks gives up its turn for a moment, as the child may need its slot."""
-    if isinstance(child, InlineFrame) and (child.cancelled or child.result is not MISSING):
+    if type(child) is InlineFrame and (child.cancelled or child.result is not MISSING):
         return True
-    fork = as_thread(child) if isinstance(child, InlineFrame) else child
+    fork = as_thread(child) if type(child) is InlineFrame else child
     if fork.outcome is None and fork.parent.place is not None:
         with contextlib.suppress(TimeoutError):  # That marks it, as its result rests on timing.
             joining.wait_for_all([fork], joining.deadline_in(_POLL_S), reporting=False)

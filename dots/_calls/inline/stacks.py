@@ -18,7 +18,7 @@ import pickle
 import sys
 import time
 from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, Protocol
+from typing import Any, NoReturn, Protocol, final
 
 from msgspec import Struct
 
@@ -73,6 +73,7 @@ class FrameNotes:
         self.parts: dict[type, Any] = {}
 
 
+@final
 class InlineFrame(Struct, eq=False):
     """An inline frame."""
 
