@@ -26,6 +26,7 @@ P = TypeVar("P", bound=Parent)
 
 _PROMPT_S = 0.005  # How long a running thread may keep a parent waiting.
 _PREFETCH_WAIT_S = 0.03  # After this long with nothing new, unstarted threads are given back.
+_BRIEF_S = 0.0003  # The results of such threads go in batches, while more are queued.
 _CONFLICT_NOTICE_S = 5.0
 _MOVABLE_S = 1.0  # The most of its own work that a blocked parent repeats, to leave a worker.
 
@@ -83,6 +84,7 @@ class Turns(Generic[P]):
         self._last: P | None = None
         self._with_chunk: _Turn[P] | None = None  # The one that is running, if it has a chunk.
         self._reported_active = self._retired = False
+        self._brief = False  # A brief thread has just ended.
         self._out: list[m.Message] = []
         self._unannounced: list[m.Message] = []
 
@@ -168,6 +170,7 @@ class Turns(Generic[P]):
             seconds = turn.seconds
             turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, **more)
             self._out.append(turn.done)
+            self._brief = turn.seconds < _BRIEF_S and not turn.split
 
     def give_back(self, attempts: Iterable[P], now: float) -> None:
         """Stops attempts that cannot go on, so that they run anew."""
@@ -208,9 +211,11 @@ class Turns(Generic[P]):
         self.client.saturated = bool(self._queue)
         if self.client.deferred:
             self.client.flush()
-        out, self._out = self._out, []
+        out, self._out, brief, self._brief = self._out, [], self._brief, False
         if starting and len(out) == 1 == len(self._turns) and not self._unannounced:
             self._unannounced = out  # The Commander counts a slot with one thread as busy.
+        elif starting and self._queue and brief:
+            self.client.send_soon(out)  # The next `advance` is due in any case.
         elif out:
             self.client.send(out)
         else:

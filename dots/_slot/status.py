@@ -21,7 +21,8 @@ READY = 0
 NEED = 3  # The running thread's memory, in bytes.
 BLOCKED = 4  # Whether any thread waits in a join.
 BEATS = 5  # It rises while the slot is able to send.
-_CALL_AT = _RUNNING.size + 6 * _COUNT.size
+NEWEST = 6  # The highest attempt that has started.
+_CALL_AT = _RUNNING.size + 7 * _COUNT.size
 _FRAME_AT = _CALL_AT + _COUNT.size
 
 

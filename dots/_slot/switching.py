@@ -14,7 +14,7 @@ from dots._slot.attempt import Attempt
 from dots._slot.output import Capture
 from dots._slot.process_state import ProcessKeeper, ProcessState
 from dots._slot.sharing import Sharing
-from dots._slot.status import NEED, SlotStatus
+from dots._slot.status import NEED, NEWEST, SlotStatus
 
 
 class Switcher:
@@ -33,7 +33,7 @@ class Switcher:
         self._loader, self._keeper, self._capture, self._status = loader, keeper, capture, status
         self._usual = keeper.state()
         self._first = self._usual.variables  # Before any import has set some.
-        self._seeded = False
+        self._seeded, self._newest = False, 0
         self._shown: list[Attempt] | None = []
 
     def serve(self, cores: int) -> None:
@@ -132,6 +132,8 @@ class Switcher:
             self._shown = running[:]
             uid = running[-1].call.uid(running[-1].template) if running else b""
             self._status.set_running(uid, [each.attempt for each in reversed(running)])
+            if running and running[-1].attempt > self._newest:
+                self._status[NEWEST] = self._newest = running[-1].attempt
             resources = running[-1].template.resources if running else ()
             if resources or self._status[NEED]:
                 self._status[NEED] = int(dict(resources).get(m.MEMORY, 0))

@@ -5,6 +5,7 @@ code. That makes it ready in milliseconds, and lets all slots share those pages.
 `python -m dots._worker.process ORDER`.
 """
 
+import math
 import os
 import sys
 import time
@@ -17,12 +18,12 @@ from dots._os.spawned import Spawned
 from dots._protocol.limits import MIB, NATIVE_OUTPUT_BYTES
 from dots._protocol.messages import Output, Stream, Stuck, WorkerInfo
 from dots._slot.slot import serve_slot
-from dots._slot.status import BEATS, BLOCKED, SlotStatus
+from dots._slot.status import BEATS, BLOCKED, NEWEST, SlotStatus
 
 _LAST_WORDS_BYTES = 32 * 1024
 _PAUSE_BYTES = 32 * MIB  # Of unsent output.
 _DEAF_S = 2.0
-_STUCK_S = 0.25  # Far more than a slot that is able to split a chunk takes to do so.
+_STUCK_S = 0.35  # Longer than a beat, and far longer than a slot takes to split a chunk.
 
 
 class SlotProcess:
@@ -34,8 +35,8 @@ class SlotProcess:
         self._cache = cache
         self._paused: list[int] = []
         self._beats, self._beat_at = 0, 0.0
-        self._call: tuple[list[int], int] = [], 0  # The attempts and the call as last seen,
-        self._stuck_at = 0.0  # and when they will have lasted too long.
+        self._last_seen: object = None  # What it was running, and its beat.
+        self._stuck_at = 0.0  # When that will have lasted too long.
         self.peak_bytes = 0  # If it was killed for its memory.
         # Files, not pipes: writing never blocks, and a crash loses nothing that was written.
         self._files = {stream: system.output_file() for stream in (Stream.STDOUT, Stream.STDERR)}
@@ -55,14 +56,14 @@ class SlotProcess:
         self.child.kill()
 
     def stuck(self) -> Stuck | None:
-        """Says now and then that its chunk has been at one call for long."""
-        if not (number := self.status.call[0]):
+        """Says once that a call holds the GIL, and again and again if that is in a chunk."""
+        attempts, call, now = self.status.running()[1], self.status.call[0], time.monotonic()
+        if (seen := (attempts, call, self.status[BEATS])) != self._last_seen:
+            self._last_seen, self._stuck_at = seen, now + _STUCK_S
+        if not attempts or now < self._stuck_at:
             return None
-        before, self._call, now = self._call, (self.status.running()[1], number), time.monotonic()
-        if before == self._call and now < self._stuck_at:
-            return None
-        self._stuck_at, attempts = now + _STUCK_S, self._call[0]
-        return Stuck(self.id, attempts[-1], number) if before == self._call and attempts else None
+        self._stuck_at = now + _STUCK_S if call else math.inf
+        return Stuck(self.id, attempts[-1], call, self.status[NEWEST])
 
     def limit_output(self) -> bool:
         """Pauses its subprocesses while they are far ahead. Returns whether to look again soon.

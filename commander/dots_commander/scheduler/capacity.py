@@ -21,6 +21,14 @@ def started(slot: Slot, attempt: int) -> bool:
     )
 
 
+def note_started(state: State, slot: Slot, newest: int) -> None:
+    """Attempts up to this one may have run unreported, and so must not be taken back."""
+    for attempt in [each for each in slot.unstarted if each <= newest]:
+        del slot.unstarted[attempt]
+        slot.active = True
+    recount(state, slot)
+
+
 def started_count(slot: Slot) -> int:
     return len(slot.threads) - len(slot.unstarted) + bool(slot.unstarted and not slot.active)
 

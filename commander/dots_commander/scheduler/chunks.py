@@ -174,10 +174,9 @@ def culprit(state: State, chunk: Thread, number: int) -> Thread | None:
     return thread
 
 
-def stuck(state: State, message: m.Stuck) -> None:
+def stuck(state: State, slot: Slot, message: m.Stuck) -> None:
     """Gives other slots the calls behind the slow one. Its own slot will not start them."""
-    slot = state.slots.get(message.slot)
-    if not (slot and (chunk := slot.threads.get(message.attempt)) and chunk.whole):
+    if not (message.call and (chunk := slot.threads.get(message.attempt)) and chunk.whole):
         return
     chunk.job.estimate(chunk.template.function).add_chunk(0, 0.0, complete=False)
     if message.call not in chunk.rows:  # It was cancelled, and only a kill can stop it.

@@ -57,7 +57,9 @@ class Scheduler:
             elif type(message) is m.SlotExited and peer in state.workers:
                 membership.slot_exited(state, state.workers[peer], message)
             elif type(message) is m.Stuck and peer in state.workers:
-                chunks.stuck(state, message)
+                if stuck := state.slots.get(message.slot):
+                    capacity.note_started(state, stuck, message.newest)
+                    chunks.stuck(state, stuck, message)
             elif type(message) is m.Draining and peer in state.workers:
                 draining.drain(state, state.workers[peer])
             elif type(message) is m.Bye:

@@ -270,7 +270,10 @@ def count_within(state: State, job: Job, template: m.Template, count: int = 1) -
 
 def _count_earlier(state: State, thread: Thread, found: dict[bytes, m.Recorded]) -> None:
     job, template = thread.job, thread.template
-    state.effects.reused.append(Reuse(job.info.id, template.function, template.recipe, [*found]))
+    reused, family = state.effects.reused, (job.info.id, template.function, template.recipe)
+    if not (reused and reused[-1][:3] == family):
+        reused.append(Reuse(*family, []))
+    reused[-1].keys.extend(found)
     state.reusing[job] = None
     job.activity.saved_s += sum([each.seconds for each in found.values()])
     job.activity.count_reuse(template.function, len(found))

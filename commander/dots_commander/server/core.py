@@ -63,13 +63,14 @@ class Core:
         """`before_writing` is called if work has been sent and the history is about to be busy."""
         scheduler, history = self._scheduler, self._history
         self._blobs.disk_jobs.collect()
+        rows: dict[bytes, m.Recorded] = {}  # Calls that leave a chunk are asked for a second time.
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
             families: dict[tuple[str, bytes], list[Thread]] = defaultdict(list)
             for thread in wanted:
                 families[thread.template.function, thread.template.recipe].append(thread)
             for family in families.values():
-                self._look_up(family)
+                self._look_up(family, rows)
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
             self._answer(*questions.pop(0))
@@ -86,11 +87,15 @@ class Core:
             self._read_checkpoint(read)
         self._checked.clear()
 
-    def _look_up(self, wanted: list[Thread]) -> None:
+    def _look_up(self, wanted: list[Thread], known: dict[bytes, m.Recorded]) -> None:
         """For threads and chunks of one function and recipe."""
         calls = [call for thread in wanted for call in thread.calls()]
+        rows = {x.key: known[x.key] for x in calls if x.key in known} if known else {}
+        calls = [each for each in calls if each.key not in rows] if rows else calls
         formers = ((x.former.key, x.key) for x in calls if x.former and x.former.old_key_valid)
-        rows = self._find(wanted[0].template, [each.key for each in calls], formers)
+        if calls:
+            rows |= self._find(wanted[0].template, [each.key for each in calls], formers)
+            known |= rows
         if self._checked or any(x.value.blobs or x.others for x in rows.values()):
             wanted = [each for each in wanted if each.whole or self._is_settled(each, rows)]
         if any(x.footprint.live or x.others for x in rows.values()):

@@ -123,11 +123,12 @@ class SlotExited(Message):
 
 
 class Stuck(Message):
-    """A call of a chunk is slow, and holds the GIL, so that its slot cannot split the chunk."""
+    """A call holds the GIL, so that its slot cannot send what it has done so far."""
 
     slot: Id
     attempt: Count
-    call: Count
+    call: Count  # Its number, if it is in a chunk.
+    newest: Count = 0  # No later attempt has started in that slot.
 
 
 class Kill(Message):

@@ -272,3 +272,18 @@ def test_equal_forks_share_no_error(project):
         print(dots.join(threads, return_exceptions=True))
     """)
     assert project.run().out == "[ValueError(), None]\n"
+
+
+@pytest.mark.slow
+def test_threads_that_were_sent_ahead_run_once_though_one_holds_the_gil(project):
+    project.script("""
+        import ctypes
+
+        @dots.fork(inline=False)
+        def work(n):
+            n == 700 and ctypes.PyDLL(None).sleep(3)
+            os.write(1, b"%d " % n)
+
+        dots.join([work(n) for n in range(1000)])
+    """)
+    assert sorted(map(int, project.run().out.split())) == list(range(1000))
