@@ -9,6 +9,12 @@
 A finished thread's result is recorded, so a killed program that is run again carries on.
 """
 
+# A map for readers of the code. The user's *program* sends each fork to the *Commander* (the
+# package `dots_commander`), which keeps the history and hands work to *slots*: the processes of a
+# *worker*. One start of a program is a *job*, and one try at a thread an *attempt*. A fork is a
+# *call* of a *template* (a function with its globals and options), and its *key* names its result.
+# Read `_api`, `_calls`, `_frames`, the Commander's `scheduler` and `_slot`, in that order.
+
 import gc as _gc
 import sys as _sys
 import typing as _typing

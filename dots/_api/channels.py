@@ -55,7 +55,7 @@ class Channel(Generic[T]):
         value = pack(message, parent.session.store).value
         if value.blobs:
             raise DotsError(
-                f"a channel's message may take {limits.INLINE_BYTES // limits.KIB} KiB; send less "
+                f"a channel's message may take {limits.CARRIED_BYTES // limits.KIB} KiB; send less "
                 "at once, or return large values as results"
             )
         with parent.session.lock:

@@ -250,7 +250,8 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
         ignore_env: Glob patterns of environment variables whose changes do not count.
         inline: False makes each fork a thread of the cluster, however quick. Otherwise a quick
-            function's calls run in chunks, or within the thread that forks them.
+            function's calls run in chunks, or within the thread that forks them, where its other
+            options allow that.
     """
     if function is not None:
         return as_function(function, choices)

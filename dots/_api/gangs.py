@@ -50,7 +50,7 @@ class Member:
         packed = pack(value, parent.session.store).value
         if packed.blobs:
             raise DotsError(
-                f"a value to exchange may take {limits.INLINE_BYTES // limits.KIB} KiB; exchange "
+                f"a value to exchange may take {limits.CARRIED_BYTES // limits.KIB} KiB; exchange "
                 "addresses, and send large values directly"
             )
         try:

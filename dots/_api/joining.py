@@ -141,7 +141,7 @@ def join(
     deadline = joining.deadline_in(timeout)
     if isinstance(threads, Group):
         threads, progress = threads.join_any(timeout), False
-    if not isinstance(threads, Iterable) or isinstance(threads, str):
+    if not isinstance(threads, Iterable) or isinstance(threads, str):  # A thread passes as one.
         raise TypeError(
             f"dots.join takes a thread, a dots.Group, or a list, tuple, dict or iterable of "
             f"threads, not {type(threads).__name__}; fork one by calling a @dots.fork function"

@@ -27,7 +27,7 @@ from dots._protocol.messages import Call, GangRank, Template
 from dots._values.pickling import Packed, Pickler
 from dots._values.puts import Put
 
-FRAME_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
+FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _REUSE_S = 3.0
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 _OUTLINED_BYTES = 512
@@ -76,7 +76,7 @@ def fork_small_calls(
             template,
             x,
             pins,
-            FRAME_BYTES + len(x.arguments),
+            FORK_BYTES + len(x.arguments),
             provenance=given,
             local_call=within,
         )
@@ -136,7 +136,7 @@ def prepare(
 
 
 def frame_of(parent: Caller, callee: Callee, template: Template, call: Call) -> CallFrame:
-    weight_bytes = FRAME_BYTES + len(template.code.data) + len(call.arguments)
+    weight_bytes = FORK_BYTES + len(template.code.data) + len(call.arguments)
     frame = CallFrame(parent, template, call, callee.code.packed, weight_bytes)
     frame.provenance, frame.local_call = callee.provenance, context.local_call.get()
     return frame

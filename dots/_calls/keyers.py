@@ -117,7 +117,7 @@ def encode_arguments(function: str, values: Sequence[object], encoder: Encoder) 
         except Unkeyable as error:
             raise unpicklable(function, error) from None
         size_bytes = encoder.size_bytes - before
-        large = size_bytes >= limits.INLINE_BYTES
+        large = size_bytes >= limits.CARRIED_BYTES
         arguments.append(Argument(value, encoded, encoder.code, large, size_bytes))
     # Arguments that share an object must be pickled together, so that they still share it.
     return [each._replace(large=False) for each in arguments] if encoder.shared else arguments

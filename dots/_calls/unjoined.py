@@ -12,7 +12,7 @@ from xxhash import xxh3_64_digest
 
 from dots._blobs.pins import Pin
 from dots._calls import context
-from dots._calls.forking import FRAME_BYTES, fork_call, send
+from dots._calls.forking import FORK_BYTES, fork_call, send
 from dots._calls.keying import key_call
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, LocalCall, Provenance
@@ -112,7 +112,7 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         variables = parent.variables()
         variant = xxh3_64_digest(template.code_id + msgspec.msgpack.encode(variables))
         template = replace(template, variables=variables, variant=variant)
-        frame = CallFrame(parent, template, call, owed.pins, FRAME_BYTES, shown=((), {}))
+        frame = CallFrame(parent, template, call, owed.pins, FORK_BYTES, shown=((), {}))
         frame.provenance, frame.local_call = Provenance(function, options, known), owed.local
         send(frame)
     frame.observed = owed.child.error_is_taken

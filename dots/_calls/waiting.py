@@ -151,7 +151,7 @@ def _prepare(
         gapped = Packed(m.Value(data))
     else:
         gapped = forking.pack_arguments(parent, stager, args, kwargs)
-    weight_bytes = forking.FRAME_BYTES + len(gapped.value.data)
+    weight_bytes = forking.FORK_BYTES + len(gapped.value.data)
     return WaitingFrame(
         parent,
         template,

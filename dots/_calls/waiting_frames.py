@@ -103,7 +103,7 @@ class WaitingFrame(CallFrame, kw_only=True):
         size_bytes = sum(32 + len(x.data) + 32 * len(x.blobs) for x in values)
         if size_bytes <= plain_data.LONGEST_BYTES and (call := self._key_directly(values)):
             self._submit(self.given, call)
-        elif size_bytes < limits.INLINE_BYTES // 2:
+        elif size_bytes < limits.CARRIED_BYTES // 2:
             self._submit_stage(values)
         else:  # Storing its arguments takes an answer from the Commander.
             threading.Thread(target=self._submit_large, args=(values,), daemon=True).start()

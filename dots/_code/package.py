@@ -23,7 +23,7 @@ from dots._values.pickling import Packed, Pickler
 
 _UNPICKLABLE = (pickle.PicklingError, TypeError, AttributeError, ValueError, RecursionError)
 _CACHED = 1024
-_INLINE_BYTES = 2048  # Larger code goes as a blob from its first fork.
+_CARRIED_BYTES = 2048  # Larger code goes as a blob from its first fork.
 
 
 class Place(NamedTuple):
@@ -131,7 +131,7 @@ class Packer:
         pickler.referred += (*shipped.pins, *contents.pins)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
-        packed = pickler.pack(package, _INLINE_BYTES)
+        packed = pickler.pack(package, _CARRIED_BYTES)
         return PackedCode(code_id, reach, place, packed, plain(place.folder), _is_at(place))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:

@@ -2,8 +2,9 @@
 
 It keeps enough to ask for each again, so a lost connection and a new Commander are one case.
 
-A fork leaves at once, unless its parent has so many unfinished children that the cluster is busy
-anyway. Forks of one template then gather in one message, which the Commander takes as a chunk.
+Forks of one template gather in one message, which the Commander takes as a chunk. A parent with few
+unfinished children sends each fork at once. One with many holds back those of a quick function
+while an earlier one is under way, and a share of any other's while the cluster is busy anyway.
 """
 
 import itertools

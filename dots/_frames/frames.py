@@ -87,7 +87,10 @@ class Parent:
     def __init__(self, attempt: int, address: m.Address) -> None:
         self.attempt = attempt
         self.address = address  # The same in a rerun.
-        self.per_context = False  # Its result is valid only in its context.
+        # Its result rests on timing or on shared state, so it is not recorded. That follows from a
+        # join that times out, a look at whether a child is done, a child that is per-context or has
+        # `checkpoint=False`, and a use of a channel, a stored value or the history.
+        self.per_context = False
         self.cancelled = False
         self.ended = False
         self.slack_s = 0.0  # Of those children of other functions that were slow.

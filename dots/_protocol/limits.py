@@ -5,9 +5,9 @@ docs/reliability.md explains them to users; change both together.
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-FRAME_BYTES = 64 * MIB  # A larger one is dropped.
+MESSAGE_BYTES = 64 * MIB  # A larger one is dropped.
 PART_BYTES = 128 * KIB  # Frames go in parts. A link must carry one well within SILENCE_S.
-INLINE_BYTES = 128 * KIB  # Anything larger travels as a blob.
+CARRIED_BYTES = 128 * KIB  # A message carries a value up to this. A larger one is a blob.
 PIECE_BYTES = MIB  # Blobs cross the network in pieces of this size.
 PEER_BYTES = 4 * MIB  # From this size they go from worker to worker.
 BLOB_BYTES = 64 * GIB
@@ -34,9 +34,9 @@ CHUNK_CALLS = 2048
 FIRST_CHUNK_CALLS = 1  # For a function of which nothing is known yet.
 
 QUICK_S = 0.0005  # What a thread of the cluster costs. A function that takes less may run inline.
+PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
 CHUNK_S = 0.008  # The work that a chunk is meant to hold.
 SPLIT_S = 0.05  # No call of a chunk starts after this, and those that have ended are reported.
-PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
 WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
 SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.

@@ -41,7 +41,7 @@ def trace_check(attempt: Attempt, loaded: LoadedCode) -> Callable[[], bool]:
     reach, tracker, keeper = loaded.reach, attempt.tracker, attempt.equipment.keeper
     changes_process = reach.seeds or reach.assigned or reach.unpatched
     if changes_process or not attempt.template.chunkable or tracker.is_blind():
-        return bool
+        return lambda: False
     if attempt.chunk and len(reach.roots) == 1 and _is_inert(loaded):
         return lambda: attempt.only_computes and tracker.trail is None
     started_in, is_blank, unchanged = (
@@ -111,7 +111,7 @@ class ChunkRunner:
         """Empty if it needs a blob, or cannot be pickled."""
         try:
             if plain_data.is_fixed((result,)) is not None:
-                return data if len(data := pickle.dumps(result, 5)) < limits.INLINE_BYTES else b""
+                return data if len(data := pickle.dumps(result, 5)) < limits.CARRIED_BYTES else b""
             value = pack(result, self._attempt.session.store, self._attempt.identity_objects).value
         except Exception:
             return b""

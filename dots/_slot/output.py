@@ -12,7 +12,7 @@ from typing import Any
 from dots._code.package import Place
 from dots._os import system
 from dots._protocol import sizes
-from dots._protocol.limits import INLINE_BYTES, MIB, NATIVE_OUTPUT_BYTES
+from dots._protocol.limits import CARRIED_BYTES, MIB, NATIVE_OUTPUT_BYTES
 from dots._protocol.messages import Output, Stream
 from dots._slot.outlet import Outlet
 from dots._slot.status import SlotStatus
@@ -39,8 +39,8 @@ class _Sender(io.RawIOBase):
 
     def write(self, data: Any) -> int:
         data = bytes(data)
-        for start in range(0, len(data), INLINE_BYTES):
-            self._emit(Output(self._stream, data[start : start + INLINE_BYTES]))
+        for start in range(0, len(data), CARRIED_BYTES):
+            self._emit(Output(self._stream, data[start : start + CARRIED_BYTES]))
         return len(data)
 
 
@@ -60,7 +60,7 @@ class _LogHandler(logging.Handler):
             if record.exc_info:
                 fields["exc_text"] = logging.Formatter().formatException(record.exc_info)
             for name in ("msg", "exc_text"):
-                fields[name] = fields[name] and fields[name][:INLINE_BYTES]
+                fields[name] = fields[name] and fields[name][:CARRIED_BYTES]
             handled_by = []
             logger: logging.Logger | None = logging.getLogger(record.name)
             while logger:

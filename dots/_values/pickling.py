@@ -76,7 +76,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         buffers: list[memoryview] = []
 
         def set_apart(buffer: pickle.PickleBuffer) -> bool:
-            if (data := buffer.raw()).nbytes < limits.INLINE_BYTES:
+            if (data := buffer.raw()).nbytes < limits.CARRIED_BYTES:
                 return True
             check_size(data.nbytes)
             check_count(len(buffers) + 1)
@@ -98,7 +98,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.referred: list[Pin] = []
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
 
-    def pack(self, value: object, inline_bytes: int = limits.INLINE_BYTES) -> Packed:
+    def pack(self, value: object, carried_bytes: int = limits.CARRIED_BYTES) -> Packed:
         self.dump(value)
         if len(self._arrays) > 1 and (
             found := views.find(self._arrays)
@@ -111,7 +111,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self.dump(value)
         self._arrays.clear()
         data, apart = self._stream.getvalue(), self._buffers
-        if len(data) > inline_bytes:
+        if len(data) > carried_bytes:
             apart, data = [memoryview(data), *apart], b""
         pins = self.referred
         if apart or pins:
@@ -314,7 +314,7 @@ def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
 def pack(
     value: object, store: Store, identity_objects: Callable[[], IdentityObjects] | None = None
 ) -> Packed:
-    if type(value) in ATOMS and sys.getsizeof(value) < limits.INLINE_BYTES // 4:
+    if type(value) in ATOMS and sys.getsizeof(value) < limits.CARRIED_BYTES // 4:
         return Packed(Value(pickle.dumps(value, 5)))
     return Pickler(store, identity_objects=identity_objects).pack(value)
 

@@ -81,7 +81,7 @@ class ServerSocket:
             frame = first.bytes
             if first.more:
                 frame = b"".join([frame, *self._socket.recv_multipart()])
-            if len(frame) <= limits.FRAME_BYTES:
+            if len(frame) <= limits.MESSAGE_BYTES:
                 yield route, frame
             if (size_bytes := size_bytes + len(frame)) > _BYTES_PER_TURN:
                 return

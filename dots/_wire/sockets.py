@@ -39,7 +39,7 @@ def tune(socket: Socket) -> None:
     """Sets both ends' options. ZeroMQ answers heartbeats without the GIL, if no queue is full."""
     socket.sndhwm = socket.rcvhwm = 0
     socket.linger = 0
-    socket.maxmsgsize = limits.FRAME_BYTES
+    socket.maxmsgsize = limits.MESSAGE_BYTES
     socket.heartbeat_ivl = int(limits.SILENCE_S * 250)
     socket.heartbeat_timeout = int(limits.SILENCE_S * 750)
 
@@ -89,7 +89,7 @@ def next_event(monitor: Socket) -> int:
 def frames(batch: Sequence[messages.Message]) -> list[bytes]:
     if len(batch) <= _BATCH_MESSAGES:
         frame = messages.encode(batch)
-        if len(frame) <= limits.FRAME_BYTES // 2 or len(batch) == 1:
+        if len(frame) <= limits.MESSAGE_BYTES // 2 or len(batch) == 1:
             return [frame]
     return frames(batch[: len(batch) // 2]) + frames(batch[len(batch) // 2 :])
 

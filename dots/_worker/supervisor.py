@@ -188,6 +188,7 @@ class Supervisor:
         del self._slots[slot.id]
         _, running = slot.status.running()
         by_itself = slot.peak_bytes or not (slot.killed or self._draining)
+        # A parent may run beside a slow thread. The last to start or resume is the likeliest.
         blamed = running[0] if running and by_itself else 0
         report = m.SlotExited(slot.id, blamed, slot.cause(), slot.unsent_output())
         report.call = slot.status.call[0]

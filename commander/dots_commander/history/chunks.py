@@ -1,8 +1,9 @@
-"""The table of results. Each of its rows is a chunk: calls of one function with one footprint.
+"""The table of results. Each row is a stored chunk: calls of one function with one footprint.
 
 A row has the calls' keys end to end, and then a `Body` under a checksum. Reading one result means
-reading its whole chunk, so a long one is stored in pieces. Chunks that were read stay in a bounded
-cache, where a rerun finds the next results without asking the key index.
+reading its whole row, so the results that a slot reports together may fill several, its *pieces*.
+A thread's result is a row of one call. Rows that were read stay in a bounded cache, where a rerun
+finds the next results without asking the key index.
 """
 
 import struct
@@ -41,14 +42,12 @@ class StoredResult(msgspec.Struct, array_like=True, omit_defaults=True, gc=False
     arguments: bytes
     seconds: float  # To compute it and all that it forked.
     blobs: tuple[bytes, ...] = ()
-    number: int = 0  # Among its parent's equal forks, if those are separate calls.
-    seed: bytes = b""  # That it drew from.
 
 
 class Body(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     shared: SealedValue  # The footprint, time and parameters of all rows. Its value is empty.
     rows: list[StoredResult]
-    pieces_before: int = 0  # Those of one recorded chunk have consecutive ids.
+    pieces_before: int = 0  # The pieces of one report have consecutive ids.
     pieces_after: int = 0
 
 

@@ -8,7 +8,10 @@ Only the usual case stays in a chunk. A call leaves it, and becomes a thread, as
 is particular about it: its recorded result needs a check, an equal fork wants it, or its slot says
 that it is slow, has failed, or has forked. Say the second of [a, b, c] raises. The slot sends
 `Split(results=[a], running=b)`. Then a is answered, the attempt goes on as b's thread, and c is
-queued again. No call has started twice, and retries, checkpoints and blame know nothing of chunks.
+queued again. No call has started twice, and retries and checkpoints know nothing of chunks.
+
+If the slot dies in b, its supervisor names b, which becomes a thread and takes the blame. Then a,
+whose result died with the slot, is queued again with c.
 
 A linked chunk, whose calls take each other's results, is looked up by its slot and is never cut.
 What its slot leaves undone goes back to the parent, which has the inputs.
@@ -35,7 +38,11 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: m.Fork) -> Non
     job, depth = threads.place_below(state, owner, message)
     together = len(rows) > 1 and message.template.chunkable and depth <= limits.NESTING_DEPTH
     first = next(iter(rows.values()))
-    if not (first.inputs or together) or message.again or (job.suspects and not first.inputs):
+    if together and job.suspects:  # Only a thread can carry on a suspect's count of crashes.
+        name = message.template.function
+        suspects = (m.Suspect.of(name, each.arguments_hash) for each in rows.values())
+        together = job.suspects.keys().isdisjoint(suspects)
+    if not (first.inputs or together) or message.again:
         for call in rows.values():
             threads.fork(state, peer, owner, replace(message, calls=[call]))
         return
@@ -93,7 +100,7 @@ def _enqueue(state: State, chunk: Thread) -> None:
 
 def cut(state: State, thread: Thread) -> Thread:
     """Returns what one slot should get of a thread at the front of its queue."""
-    if thread.whole is None or thread.call.inputs:
+    if not thread.is_chunk or thread.call.inputs:
         return thread
     count = min(thread.job.estimate(thread.template.function).chunk_calls(), len(thread.rows))
     if count == 1:

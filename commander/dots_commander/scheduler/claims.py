@@ -95,7 +95,7 @@ def remove(state: State, thread: Thread) -> None:
     for claim in list(thread.owners):
         unlink(state, claim)
     thread.phase = Phase.GONE
-    if thread.whole is None:
+    if not thread.is_chunk:
         del thread.job.threads[thread.uid]
     else:
         thread.rows.clear()  # It is empty, but would keep its size until the cycle is collected.

@@ -95,7 +95,7 @@ class Scheduler:
 
     def found(self, wanted: list[Thread], rows: dict[bytes, m.Recorded]) -> None:
         for thread in wanted:
-            if thread.whole:
+            if thread.is_chunk:
                 chunks.looked_up(self.state, thread, rows)
             else:
                 threads.looked_up(self.state, thread, rows.get(thread.call.key))
@@ -115,7 +115,7 @@ class Scheduler:
     def slots_have_spare_work(self) -> bool:
         """Whether several threads or a chunk wait for a slot, so that results are in no hurry."""
         fronts = (placement.front(job.queues.get((), [])) for job in islice(self.state.hungry, 16))
-        if any(each and each.whole and _is_quick(each) for each in fronts):
+        if any(each and each.is_chunk and _is_quick(each) for each in fronts):
             return True
         return any(len(slot.unstarted) > 2 for slot in islice(self.state.slots.values(), 16))
 

@@ -28,7 +28,6 @@ class RecordResults(NamedTuple):
     results: Results
     finished_at: float
     computed: bool = True  # If not, they are recorded already, and at most their stamps are new.
-    replaces: bool = False  # The calls are known to have earlier results.
 
 
 class Reuse(NamedTuple):

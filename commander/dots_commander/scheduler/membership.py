@@ -200,7 +200,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
             state.lookups.append(thread)
     elif (
         thread is None
-        or thread.whole
+        or thread.is_chunk
         or thread.phase in (Phase.DONE, Phase.FOLLOWING)
         or attempt < thread.attempt
         or (this_epoch and attempt != thread.attempt)
@@ -228,7 +228,7 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
         for each in message.output:
             output.pass_on(state, slot.job, each)
     culprit, slot.fate = slot.threads.get(message.blamed), message.cause
-    if culprit is not None and culprit.whole:
+    if culprit is not None and culprit.is_chunk:
         culprit = chunks.culprit(state, culprit, message.call)
     if (message.blamed or slot.dying) and not message.peak_bytes:
         for attempt, thread in slot.threads.items():
@@ -244,7 +244,7 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
 
 def _blame(state: State, thread: Thread, slot: Slot, message: SlotExited) -> Outcome | None:
     """Returns its outcome, unless it is to run again."""
-    if message.frame:  # That is forked as a thread from now on.
+    if message.frame:  # Slots now fork that call as a thread; see `reuse.hashes_of_threads`.
         thread.job.suspects[message.frame] += not message.peak_bytes
         return None
     if message.peak_bytes:

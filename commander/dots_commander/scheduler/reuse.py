@@ -28,11 +28,9 @@ def is_ready(state: State, thread: Thread, found: m.Recorded) -> bool:
         state.effects.writes.append(forgetting(thread))
         return False
     if has_expired(state, thread, found):
-        thread.expired = True
         _note_change(state, thread, "its age")
         return False
     if not _is_for_this_run(thread, found):
-        thread.expired = True
         if earlier:
             _note_change(state, thread, UNSEEN + found.footprint.live)
         return False
@@ -64,7 +62,7 @@ def _is_for_this_run(thread: Thread, found: m.Recorded) -> bool:
     if not found.footprint.live or thread.template.max_age_s is not None:
         return True
     resumes = found.job == job.info.id or found.job in (job.run or ())
-    return resumes and (thread.quiet or thread.call.key not in job.live_keys)
+    return resumes and (thread.recovering or thread.call.key not in job.live_keys)
 
 
 def unchecked(chunk: Thread, found: Mapping[bytes, m.Recorded]) -> dict[bytes, m.Recorded]:
@@ -113,7 +111,7 @@ def take_all(
             earlier[call.key] = result
     if earlier:
         _count_earlier(state, chunk, earlier)
-    if len(taken) > len(earlier) and not chunk.quiet:
+    if len(taken) > len(earlier) and not chunk.recovering:
         count_within(state, job, chunk.template, len(taken) - len(earlier))
     return taken, [each for each in calls if each.key not in usable]
 
@@ -123,7 +121,7 @@ def take(state: State, thread: Thread, found: m.Recorded) -> m.Outcome:
     if found.job != thread.job.info.id:
         thread.work_s = found.seconds
         _count_earlier(state, thread, {thread.call.key: found})
-    elif not thread.quiet:
+    elif not thread.recovering:
         count_within(state, thread.job, thread.template)
     return outcome_of(thread, found, replayed=True)
 

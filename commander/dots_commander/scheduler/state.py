@@ -94,12 +94,11 @@ class Thread:
     pressing: bool = False  # See crowding.py.
     checking: bool = False  # The blobs of its recorded result are being checked.
     again: bool = False
-    quiet: bool = False  # Replaying it is recovery, and not reuse that the user should hear of.
+    recovering: bool = False  # Its parent forks it again after a loss, so a replay is no reuse.
     outcome: Outcome | None = None
     told: int | None = None  # The attempt that last got that outcome.
     recorded: Recorded | None = None  # For a slot to check.
     verify: bool = False  # It runs even if that holds.
-    expired: bool = False  # It has a recorded result that is too old.
     parent: int = 0  # The attempt that forked it first.
     arrival: int = 0  # Names its present entry in a queue.
     cores: int = 0  # Kept for it. More than it asks for, if it has run out of memory.
@@ -111,6 +110,10 @@ class Thread:
 
     def __post_init__(self) -> None:
         self.cores, self.uid = self.template.cores, self.call.uid(self.template)
+
+    @property
+    def is_chunk(self) -> bool:
+        return self.whole is not None
 
     def calls(self) -> list[Call]:
         return list(self.rows.values()) if self.whole else [self.call]

@@ -5,8 +5,6 @@ gets whatever it ends with. A later one gets a result that rests on nothing but 
 other outcome, that fork starts afresh: it is then looked up, so that a slot checks the files.
 """
 
-import zlib
-
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
@@ -52,14 +50,16 @@ def place_below(state: State, owner: Thread | Job, message: Fork) -> tuple[Job, 
 def new(state: State, owner: Thread | Job, message: Fork, call: Call) -> Thread:
     job, depth = place_below(state, owner, message)
     thread = Thread(job, message.template, call, depth, again=message.again, parent=message.parent)
-    thread.quiet, above = _is_recovery(owner, message), getattr(owner, "branch", None)
+    thread.recovering, above = _is_recovery(owner, message), getattr(owner, "branch", None)
     thread.branch = job.activity.account.costs.branch(above, message.template.function, depth)
     return thread
 
 
 def like(chunk: Thread, call: Call) -> Thread:
     """A new thread for calls that the chunk has had looked up."""
-    thread = Thread(chunk.job, chunk.template, call, chunk.depth, Phase.READY, quiet=chunk.quiet)
+    thread = Thread(
+        chunk.job, chunk.template, call, chunk.depth, Phase.READY, recovering=chunk.recovering
+    )
     thread.parent, thread.branch, thread.pressing = chunk.parent, chunk.branch, chunk.pressing
     return thread
 
@@ -79,7 +79,7 @@ def out_of_chunk(state: State, chunk: Thread, call: Call) -> Thread:
 
 def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
     """For a message with one call."""
-    [call], template, quiet = message.calls, message.template, _is_recovery(owner, message)
+    [call], template, recovering = message.calls, message.template, _is_recovery(owner, message)
 
     def refuse(outcome: Outcome) -> None:
         state.send_committed(peer, Finished([call.number], outcome))
@@ -88,14 +88,14 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
     thread = job.threads.get(uid := call.uid(template))
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
-        missed = quiet and any(claim.owner is owner for claim in thread.owners)
+        missed = recovering and any(claim.owner is owner for claim in thread.owners)
         if message.again or (missed and thread.told != message.parent):  # If not, it is a retry.
             thread.told = message.parent
             state.send_committed(peer, Finished([call.number], thread.outcome))
             return
         claims.remove(state, thread)
         thread = None
-    elif thread is not None and thread.whole and thread.slot is None:
+    elif thread is not None and thread.is_chunk and thread.slot is None:
         thread = out_of_chunk(state, thread, thread.row_named(uid))
         state.enqueue(thread)
 
@@ -105,8 +105,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
             return refuse(error(Ending.RECURSED, text))
         thread = job.threads[uid] = new(state, owner, message, call)
         if job.suspects:
-            checksum = zlib.crc32(template.function.encode())
-            thread.crashes = job.suspects[Suspect(call.arguments_hash, checksum)]
+            thread.crashes = job.suspects[Suspect.of(template.function, call.arguments_hash)]
         if not _begin(state, thread):
             claims.remove(state, thread)
             return refuse(_lost(thread, "with a connection"))
@@ -115,7 +114,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
         text = f"{template.function} would wait on itself: it is forked, with equal arguments, "
         return refuse(error(Ending.RECURSED, text + "below a call that has not finished"))
     claim = Claim(owner, thread, call.number, peer, takes_over=not thread.wanted())
-    if thread.whole or not (claim.takes_over and quiet):
+    if thread.is_chunk or not (claim.takes_over and recovering):
         claim.message, claim.came_at = message, state.last_attempt
     return claims.add(state, claim)
 
@@ -205,14 +204,14 @@ def release(state: State, thread: Thread) -> None:
 
 
 def _twin(state: State, thread: Thread) -> Thread | None:
-    if thread.whole or not thread.is_recordable():
+    if thread.is_chunk or not thread.is_recordable():
         return None
     if thread.job.info.fresh or thread.job in state.abandoned:
         return None
     for job in state.abandoned:
         twin = job.threads.get(thread.uid)
         # A program's own worker ends with it.
-        if twin and twin.slot and twin.slot.worker.info.only_job is None and not twin.whole:
+        if twin and twin.slot and twin.slot.worker.info.only_job is None and not twin.is_chunk:
             return twin if _deepen(state, twin, thread.depth + 1, thread) else None
     return None
 
@@ -223,7 +222,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if thread is None:
         capacity.attempt_stopped(slot, message.attempt)
         return
-    if thread.whole:  # A slot splits a chunk before it ends it.
+    if thread.is_chunk:  # A slot splits a chunk before it ends it.
         requeue(state, thread, started=True)
         return
     capacity.unassign(state, thread, done=message)
@@ -252,8 +251,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
     if thread.is_recordable() and not outcome.footprint.per_context:
-        replaces = bool(thread.recorded) or thread.expired
-        state.effects.writes.append(reuse.recording(thread, result)._replace(replaces=replaces))
+        state.effects.writes.append(reuse.recording(thread, result))
     if template.max_age_s is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
     if message.stateful and state.holders.get(scope := thread.call.scope(), thread) is thread:
@@ -336,7 +334,7 @@ def requeue(state: State, thread: Thread, *, started: bool, stop: bool = False) 
     slot = thread.slot
     capacity.unassign(state, thread, stop=stop)
     thread.job.losses += started
-    if thread.whole:
+    if thread.is_chunk:
         thread.phase = Phase.READY
         requeue_rows(state, thread, lost=started)
         return

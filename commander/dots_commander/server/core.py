@@ -97,7 +97,7 @@ class Core:
             rows |= self._find(wanted[0].template, [each.key for each in calls], formers)
             known |= rows
         if self._checked or any(x.value.blobs or x.others for x in rows.values()):
-            wanted = [each for each in wanted if each.whole or self._is_settled(each, rows)]
+            wanted = [each for each in wanted if each.is_chunk or self._is_settled(each, rows)]
         if any(x.footprint.live or x.others for x in rows.values()):
             for job in {each.job for each in wanted if each.job.run is None}:
                 job.run = self._history.open_run(job.info)

@@ -26,7 +26,7 @@ class PeerListener:
         if peer in self._postponed:
             batch = [*self._postponed.pop(peer), *batch]
         frame = messages.encode(batch)
-        if len(frame) > limits.FRAME_BYTES // 2 and len(batch) > 1:
+        if len(frame) > limits.MESSAGE_BYTES // 2 and len(batch) > 1:
             self.send(peer, batch[: len(batch) // 2])
             self.send(peer, batch[len(batch) // 2 :])
         elif not self.server_socket.send(route, frame):

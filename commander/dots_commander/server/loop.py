@@ -235,7 +235,7 @@ class Server:
     def _reply(self, peer: bytes, answer: object) -> None:
         if isinstance(answer, Exception):
             reply = m.Reply(0, str(answer))
-        elif len(encoded := msgspec.json.encode(answer)) > limits.FRAME_BYTES // 2:
+        elif len(encoded := msgspec.json.encode(answer)) > limits.MESSAGE_BYTES // 2:
             reply = m.Reply(0, "the answer is too large to send; ask for less")
         else:
             reply = m.Reply(0, data=encoded)

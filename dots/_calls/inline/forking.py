@@ -96,7 +96,7 @@ def fork(function: Forkable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> A
         arguments_hash = xxh3_128_digest(dumped)
         children = top.children
         if (
-            arguments_hash not in site.recorded
+            arguments_hash not in site.threaded
             and len(dumped) < _FRAME_BYTES
             and len(children) < _FRAMES
         ):
@@ -287,22 +287,22 @@ def _fork_any(
             if outer.site.inert and site.inert and len(outer.site.callees) < _CALLEES:
                 outer.site.callees[function] = site
             return frame
-    callee, thread = forking.prepare(parent, plain, options, args, kwargs, name)
-    if thread.outcome is not None or (call := thread.call) is None:
-        return thread
-    if stack and callee and thread.template.recordable and not call.blobs:
+    callee, prepared = forking.prepare(parent, plain, options, args, kwargs, name)
+    if prepared.outcome is not None or (call := prepared.call) is None:
+        return prepared
+    if stack and callee and prepared.template.recordable and not call.blobs:
         site = stack.sites.of(parent, callee)
         if (
             site
             and stack.allows(site)
-            and (frame := _push(stack, site, call.arguments_hash, thread))
+            and (frame := _push(stack, site, call.arguments_hash, prepared))
         ):
             return frame
         if site:
             with stack.lock:
-                site.remember(thread)
-    forking.send(thread)
-    return thread
+                site.remember(prepared)
+    forking.send(prepared)
+    return prepared
 
 
 def _fork_plain(
@@ -321,7 +321,7 @@ def _fork_plain(
 
 def _push(stack: Stack, site: Site, arguments_hash: bytes, arguments: Any) -> InlineFrame | None:
     top = stack.top
-    if arguments_hash in site.recorded and arguments_hash not in site.results:
+    if arguments_hash in site.threaded and arguments_hash not in site.results:
         return None
     if len(top.children) * LONGEST_BYTES > limits.BACKLOG_BYTES:
         if type(arguments) is CallFrame:

@@ -23,7 +23,8 @@ class Memo:
 
     def __init__(self) -> None:
         self.results: dict[bytes, Any] = {}  # An atom, or else a `Value`. The oldest comes first.
-        self.recorded: set[bytes] = set()  # Or running elsewhere. Such a fork is not inline.
+        # Calls that are forked as threads: recorded ones, running ones, and suspects of a crash.
+        self.threaded: set[bytes] = set()
         self.losses = -1  # The job's, when that was last asked.
         self.patience = _PATIENCE
         self._counted = self._computed = self._recomputed = 0

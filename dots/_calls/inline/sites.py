@@ -1,4 +1,4 @@
-"""What a slot knows of each function that it runs inline: its results, and which are recorded."""
+"""What a slot knows of each function that it runs inline, such as its results so far."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -23,8 +23,20 @@ class Site:
     """A function with its options and globals, whose forks may run inline."""
 
     __slots__ = (
-        "callee", "callees", "calls", "count", "function", "inert", "keeps_all", "memo", "name",
-        "own_s", "recorded", "results", "shared", "undo",
+        "callee",
+        "callees",
+        "calls",
+        "count",
+        "function",
+        "inert",
+        "keeps_all",
+        "memo",
+        "name",
+        "own_s",
+        "results",
+        "shared",
+        "threaded",
+        "undo",
     )  # fmt: skip
     callee: Callee
     function: Callable[..., Any]
@@ -32,7 +44,7 @@ class Site:
     def __init__(self, callee: Callee | None = None, memo: Memo | None = None) -> None:
         """With no callee, it stands for the code of an attempt itself."""
         self.memo = memo = memo or Memo()
-        self.results, self.recorded = memo.results, memo.recorded
+        self.results, self.threaded = memo.results, memo.threaded
         self.callees: dict[object, Site] = {}  # If it is inert, what they were they still are.
         self.calls = self.shared = 0  # Since they were last counted.
         self.own_s = 0.0  # Of those among them that were worth recording.
@@ -106,7 +118,7 @@ class Sites:
         memo = self._memos.of(template.function, template.recipe)
         if memo.losses != self._losses:
             self._ask(memo, template)
-        return memo.recorded
+        return memo.threaded
 
     def note_caller(self, caller: str, callee: str) -> None:
         """The Commander sees only the forks of threads."""
@@ -133,12 +145,12 @@ class Sites:
         for site in self._sites:
             site.callees.clear()
 
-    def note_recorded(self, site: Site, arguments_hash: bytes) -> None:
-        if len(site.recorded) >= 2 * limits.HASHES:
-            site.recorded.clear()
+    def note_threaded(self, site: Site, arguments_hash: bytes) -> None:
+        if len(site.threaded) >= 2 * limits.HASHES:
+            site.threaded.clear()
             site.memo.losses = -1
             self.forget_callees()
-        site.recorded.add(arguments_hash)
+        site.threaded.add(arguments_hash)
 
     def credit(self, site: Site, slack_s: float = 0.0) -> bool:
         """Counts its calls. Returns whether it is still quick."""
@@ -189,5 +201,5 @@ class Sites:
     def _ask(self, memo: Memo, template: m.Template) -> None:
         losses, family = self._losses, (template.function, template.recipe)
         found = self._session.ask(lambda request: m.ListHashes(request, *family)).data
-        memo.recorded.update(found[at : at + 16] for at in range(0, len(found), 16))
+        memo.threaded.update(found[at : at + 16] for at in range(0, len(found), 16))
         memo.losses = losses

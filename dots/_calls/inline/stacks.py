@@ -1,9 +1,10 @@
 """One attempt's inline forks: those that run, one within another, and those that wait for a join.
 
 Here is all that is rare: the checks around code that is not inert, promotion to a thread, and
-recording. A frame that has started is never run again, whatever it turns out to do:
+recording. A frame that has started runs to its end where it is, whatever it turns out to do:
 
-- If it changes a global or its process, that is put back when it ends.
+- If it changes a global or its process, that is put back when it ends. Only where that fails does
+  the attempt start over, and the user is told.
 - If it touches a file, or uses a checkpoint or a channel, it does so in the attempt's name. The
   stack then *closes*: the waiting frames become threads, and no more start. So each frame starts in
   an attempt that has touched nothing, and the attempt's footprint will do as the frame's.
@@ -317,7 +318,7 @@ class Stack:
     def _promote(self, frame: InlineFrame) -> None:
         frame.fork = fork = self._draft(frame)
         fork.observed, fork.in_checkpoints = frame.observed, frame.in_checkpoints
-        self.sites.note_recorded(frame.site, frame.arguments_hash)
+        self.sites.note_threaded(frame.site, frame.arguments_hash)
         self.adopt(fork, frame.outer)
         self.parent.session.client.fork(fork)
         frame.site.remember(fork)
@@ -393,7 +394,7 @@ class Stack:
             by_site.setdefault(each.site, []).append(
                 self._call_of(each).result(value, each.seconds)
             )
-            self.sites.note_recorded(each.site, each.arguments_hash)
+            self.sites.note_threaded(each.site, each.arguments_hash)
         footprint, news = footprint or m.Footprint(imports=self.parent.imports()), []
         for site, rows in by_site.items():
             template = site.callee.template
@@ -408,7 +409,7 @@ class Stack:
         """Also says whether the result will do as its own copy."""
         if (fixed := plain_data.is_fixed((result,))) is not None:
             try:
-                if len(data := pickle.dumps(result, 5)) <= limits.INLINE_BYTES:
+                if len(data := pickle.dumps(result, 5)) <= limits.CARRIED_BYTES:
                     return Packed(m.Value(data)), fixed
             except RecursionError:
                 pass

@@ -13,6 +13,7 @@ Count = Annotated[int, Meta(ge=0, le=2**62)]
 Amount = Annotated[float, Meta(ge=0, le=1e15)]
 MaybeId = Annotated[bytes, Meta(max_length=16)]
 # Digests of the code and of the globals, as format 2 had them, and of all that it left out.
+# The hashes of a function's code and globals: all of a key but the arguments.
 Recipe = Annotated[bytes, Meta(max_length=48)]
 Resources = tuple[tuple[Name, Amount], ...]
 Variables = tuple[tuple[bytes, bytes | None], ...]

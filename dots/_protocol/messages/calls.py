@@ -140,7 +140,7 @@ class Ending(enum.IntEnum):
 class Footprint(Struct, array_like=True, gc=False, frozen=True):
     """What a result rests on beyond its key. It includes those of the thread's children."""
 
-    per_context: bool = False  # Its context, so it is never recorded.
+    per_context: bool = False  # Timing or shared state, so it is never recorded.
     facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
     expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
     network: bool = False

@@ -1,5 +1,6 @@
 """Programs, workers and slots arrive and leave, and supervisors report on their slots."""
 
+import zlib
 from typing import Annotated
 
 from msgspec import Meta, Struct
@@ -106,10 +107,14 @@ class Resize(Message):
 
 
 class Suspect(Struct, array_like=True, gc=False, frozen=True):
-    """An inline frame."""
+    """An inline frame that was running when its slot died."""
 
     arguments_hash: Id
     function: Count  # The CRC-32 of its name.
+
+    @classmethod
+    def of(cls, function: str, arguments_hash: bytes) -> "Suspect":
+        return cls(arguments_hash, zlib.crc32(function.encode()))
 
 
 class SlotExited(Message):

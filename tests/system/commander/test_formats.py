@@ -22,6 +22,7 @@ import pytest
 
 from baskets import fimi
 from dots._blobs.folder import BlobFolder
+from dots._formats import children
 from dots._keys.data import Encoder
 from dots._protocol.control import Request
 from dots_commander.database.entries import FORMAT
@@ -174,3 +175,11 @@ def test_a_subprocesss_result_of_format_3_lasts_only_for_its_run(project):
     shutil.copytree(FOLDERS / "tools-3", project.folder / ".dots")
     shutil.copy(FOLDERS / "tools.py", project.folder)
     assert [project.run("tools.py", MODE="new").out for _ in range(2)] == ["old\n", "new\n"]
+
+
+def test_an_unjoined_child_in_a_checkpoint_of_format_3_is_understood():
+    """The file is what such a checkpoint held of the fork `child("ab", times=2)`."""
+    template, call = children.read((FOLDERS / "child-3.msgpack").read_bytes())
+    assert (template.function, template.recordable, template.cores) == ("unjoined.child", True, 1)
+    assert pickle.loads(call.arguments) == (("ab",), {"times": 2})
+    assert call.key == call.scope() == bytes.fromhex("119186fcbf9b765dedb0480f27395023")

@@ -159,7 +159,7 @@ def test_garbage_and_oversize_messages_do_not_disturb_a_running_job(project):
             batch = m.decode(peer.recv(), at_commander=False)
             answered |= {each.request for each in batch if isinstance(each, m.Reply)}
         with peer.get_monitor_socket(zmq.EVENT_DISCONNECTED) as monitor:
-            peer.send(bytes(limits.FRAME_BYTES + 1))
+            peer.send(bytes(limits.MESSAGE_BYTES + 1))
             assert monitor.poll(60_000)
             peer.disable_monitor()
     project.mark("go")
