@@ -38,5 +38,9 @@ class Stop(BaseException):
     """Raised inside a cancelled thread. `except Exception` does not catch it."""
 
 
+class DryRunEnd(SystemExit):
+    """A dry run has come to a join of a call that would have to run."""
+
+
 class ThreadMisuse(TypeError):
     """A thread was met inside a value."""

@@ -19,6 +19,7 @@ from dots._calls.options import Choices, Options
 from dots._calls.session import CallFrame
 from dots._os.locks import new_lock
 from dots._program.clusters import current_parent, current_session
+from dots._protocol.messages import Ending
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -93,9 +94,11 @@ class Executor(concurrent.futures.Executor):
             at_once = {list, tuple, range}.issuperset(map(type, iterables))
             try:
                 while group := list(islice(calls, size if at_once else 1)):
-                    self._fork_group(fn, group, frames)
-            except Exception as error:
-                return _results(frames, deadline, error)
+                    if error := self._fork_group(fn, group, frames):
+                        return _results(frames, deadline, error)
+            except BaseException:
+                joining.cancel(list(frames))
+                raise
         return _results(frames, deadline, None)
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -123,12 +126,17 @@ class Executor(concurrent.futures.Executor):
 
     def _fork_group(
         self, fn: Callable[..., T], group: list[tuple[Any, ...]], frames: deque[CallFrame]
-    ) -> None:
-        parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
-        together = fork_small_calls(parent, plain, options, group) if len(group) > 1 else None
-        for frame in together or (fork_call(parent, plain, options, x, {}) for x in group):
-            frame.observed = True  # Its error belongs to the map.
-            frames.append(frame)
+    ) -> Exception | None:
+        """Returns what has kept a call from being forked, which is that call's error."""
+        try:
+            parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
+            together = fork_small_calls(parent, plain, options, group) if len(group) > 1 else None
+            for frame in together or (fork_call(parent, plain, options, x, {}) for x in group):
+                frame.observed = True  # Its error belongs to the map.
+                frames.append(frame)
+        except Exception as error:
+            return error
+        return None
 
     def _fork(self, fn: Callable[..., T], args: Any, kwargs: Any) -> CallFrame:
         parent, (plain, options) = current_parent(), plain_parts(fn, self._options)
@@ -153,6 +161,8 @@ def _results(
         while frames:
             if frames[0].outcome is None:
                 joining.wait_for_all([frames[0]], deadline)
+            if frames[0].outcome and frames[0].outcome.ending is Ending.CANCELLED:
+                raise concurrent.futures.CancelledError
             yield joining.result(frames.popleft())
     finally:
         joining.cancel(list(frames))

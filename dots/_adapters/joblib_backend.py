@@ -9,8 +9,11 @@ from typing import Any
 from joblib.parallel import AutoBatchingMixin, ParallelBackendBase, parallel_config
 
 from dots._adapters.executor import Executor
+from dots._calls import identifying
 from dots._calls.options import Choices
-from dots._program.clusters import current_session
+from dots._calls.session import Caller
+from dots._program.clusters import current_parent, current_session
+from dots._random import streams
 
 Batch = list[Future[Any]]
 
@@ -24,6 +27,8 @@ class DotsBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         super().__init__(nesting_level=nesting_level, **options)
         self._options = own
         self._start: dict[str, Any] = {}
+        self._batch = streams.Batch(lazy=True)
+        self._parent: Caller | None = None
         self._executor = self._new_executor()
 
     def configure(self, n_jobs: int = 1, parallel: object = None, **options: Any) -> int:
@@ -38,9 +43,20 @@ class DotsBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
             raise ValueError("n_jobs == 0 in Parallel has no meaning")
         return n_jobs if n_jobs and n_jobs > 0 else max(2, current_session().slot_count())
 
+    def start_call(self) -> None:
+        """joblib forks ahead on OS threads of its own, so each of its calls is a lazy map."""
+        self._batch, self._parent = streams.Batch(lazy=True), current_parent()
+        with self._parent.session.lock:
+            self._parent.ledger.generators.pin_hidden(self._batch)
+
+    def stop_call(self) -> None:
+        if parent := self._parent:
+            identifying.close_batch(parent, self._batch)
+
     def submit(self, func: Any, callback: Callable[[Batch], None]) -> Batch:
         # The calls inherit this, so that a `Parallel` in one does not start processes of its own.
-        with parallel_config(backend=func._backend, n_jobs=func._n_jobs):
+        nested = parallel_config(backend=func._backend, n_jobs=func._n_jobs)
+        with nested, identifying.forking_in(self._batch):
             batch = [
                 self._executor.submit(call, *args, **_needed(call, kwargs))
                 for call, args, kwargs in func.items

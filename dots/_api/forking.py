@@ -26,7 +26,9 @@ from dots._calls.forking import fork_call
 from dots._calls.inline.forking import fork as fork_within
 from dots._calls.mapping import MapWindow, size_of
 from dots._calls.options import Choices, Options
+from dots._calls.signatures import check_ignored
 from dots._errors import ThreadMisuse
+from dots._formats.keys import counts_max_age
 from dots._program.clusters import current_parent, forking_parent
 from dots._values.pickling import Pickler
 
@@ -58,6 +60,8 @@ class Function(Generic[P, T]):
     def __init__(self, function: Callable[P, T], options: Options) -> None:
         functools.update_wrapper(self, function, updated=())
         self._options = options
+        if options.ignore_args:
+            check_ignored(function, options.ignore_args)
 
     if not TYPE_CHECKING:  # Attributes live on the function, where keys see them.
 
@@ -184,9 +188,14 @@ class Function(Generic[P, T]):
     def _dots_key(self) -> tuple[object, ...]:
         # A parent's result may rest on these: a new version of a child is a new parent.
         options = self._options
-        footprint = options.max_age, options.ignore_files
-        usual = self.__wrapped__, options.version, options.checkpoint
-        return usual if footprint == (None, ()) else (*usual, *footprint)
+        footprint = options.max_age if counts_max_age.get() else None, options.ignore_files
+        usual: tuple[object, ...] = self.__wrapped__, options.version, options.checkpoint
+        usual = usual if footprint == (None, ()) else (*usual, *footprint)
+        return (*usual, options.ignore_args) if options.ignore_args else usual
+
+    def _dots_max_ages(self) -> list[tuple[str, float]]:
+        name, seconds = getattr(self.__wrapped__, "__qualname__", ""), self._options.max_age
+        return [] if seconds is None else [(name, seconds)]
 
     def _dots_reduce(self, pickler: Pickler) -> Any:
         return pickler.by_name(self) or self.__reduce__()
@@ -232,11 +241,13 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
 
     A finished thread's result is recorded under a key made of the function, the code that it
     reaches and its data. An equal fork, in this run or a later one, gets that result, unless a
-    file or an environment variable that the thread used has changed.
+    file or an environment variable that the thread used has changed. A thread that uses the
+    network, the date or unseeded random numbers is live: equal forks of it are separate calls, and
+    their results are kept only until the program next succeeds.
 
     Options:
-        checkpoint: False if the result depends on anything else, such as the time. The call is
-            then never looked up, shared or recorded, and nor is any thread that joins it.
+        checkpoint: False if the call must run each time, as for its side effects. It is then
+            never looked up, shared or recorded, and nor is any thread that joins it.
         version: Stands for the code in the key, so that edits keep results and checkpoints.
         retries: How many more attempts follow an exception or a time-out.
         timeout: Seconds from the start of each attempt until it is stopped with TimeoutError.
@@ -245,10 +256,10 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
         memory: What it holds of a worker's memory while it lives, as "8GB" or in bytes.
         resources: What else it holds meanwhile, such as {"gpu": 1}.
         max_age: Seconds or a timedelta, after which the result and its ancestors' are computed
-            again. Until then it is reused, even if it rests on something that DOTS cannot see.
-            It may be `math.inf`.
+            again. Until then it is reused, even if it is live. It may be `math.inf`.
         ignore_files: Glob patterns of paths whose changes do not count; "*" for all.
         ignore_env: Glob patterns of environment variables whose changes do not count.
+        ignore_args: Names of parameters that stay out of the key, such as `verbose`.
         inline: False makes each fork a thread of the cluster, however quick. Otherwise a quick
             function's calls run in chunks, or within the thread that forks them, where its other
             options allow that.

@@ -3,7 +3,7 @@
 from typing import TypeVar, cast
 
 from dots._errors import DotsError
-from dots._keys.data import Encoder, Unkeyable
+from dots._keys.data import Encoder, States, Unkeyable
 from dots._program.clusters import current_session
 from dots._values.pickling import Pickler
 from dots._values.puts import Put
@@ -19,10 +19,11 @@ def put(value: T) -> T:
     """
     if isinstance(value, Put) or current_session().serial:
         return value
-    store, encoder = current_session().store, Encoder()
+    store, encoder = current_session().store, Encoder(states=States.OF_GLOBALS)
     try:
         encoded = encoder.encode(value)
     except Unkeyable as error:
         raise DotsError(f"cannot pickle the value given to dots.put: {error}") from None
     packed = Pickler(store, shares_files=False).pack(value)
-    return cast(T, Put(packed, encoded, encoder.code, store, [name for name, _ in encoder.files]))
+    files = [name for name, _ in encoder.files]
+    return cast(T, Put(packed, encoded, encoder.code, store, files, encoder.generators))

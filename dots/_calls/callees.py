@@ -18,10 +18,12 @@ from dots._calls.options import Options
 from dots._calls.session import Caller, Provenance, Session
 from dots._calls.signatures import parameter_count
 from dots._code.package import PackedCode
-from dots._formats.footprints import may_start_programs
-from dots._keys import seeds
+from dots._footprints import stopwatch
+from dots._formats import doubts
+from dots._formats.keys import counts_max_age
 from dots._keys.data import digest, plain
-from dots._protocol.messages import Template, Variables
+from dots._keys.reach import Reach, walk
+from dots._protocol.messages import GeneratorState, Template, Variables
 
 _CALLEES = 256
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
@@ -39,6 +41,7 @@ class Callee(Struct, eq=False):
     count: int  # Of its parameters, if a call can give them all in order. If not, -1.
     forks: int = 0  # Counted only as far as anything depends on that.
     site: Any = None  # See inline/sites.py.
+    seeded: tuple[Template, Template] | None = None  # The last with generators, and without.
 
     def template_for(self, parent: Caller) -> Template:
         """Call it for each fork. It may wait for the Commander."""
@@ -46,6 +49,8 @@ class Callee(Struct, eq=False):
             self.announce(parent)
         if (variables := parent.variables()) is not (template := self.template).variables:
             template = self.template_with(variables)
+        if template.age_above_s != parent.age_above_s:
+            template = self.template = replace(template, age_above_s=parent.age_above_s)
         if not template.recordable and template.for_checkpoint != parent.saves_footprint():
             template = self.template = replace(template, for_checkpoint=parent.saves_footprint())
         return template
@@ -57,11 +62,15 @@ class Callee(Struct, eq=False):
             self.template = replace(self.template, variables=variables, variant=variant)
         return self.template
 
+    def with_generators(self, template: Template, states: tuple[GeneratorState, ...]) -> Template:
+        """Forks gather in one message only while they have the very same template."""
+        if not (self.seeded and self.seeded[1] is template and self.seeded[0].generators == states):
+            self.seeded = replace(template, generators=states), template
+        return self.seeded[0]
+
     def announce(self, parent: Caller) -> None:
         """Does what is due at the first forks."""
         session, template, reach = parent.session, self.template, self.code.reach
-        if reach.global_generator and not reach.seeds and (own := parent.reach()) and own.seeds:
-            session.warn(seeds.lost_seed(parent.address.function, template.function))
         if template.recordable:
             session.describe(template, reach.parts, self.options.version, sparingly=True)
         self.forks += 1
@@ -77,7 +86,7 @@ class Callee(Struct, eq=False):
             started_at = time.thread_time()
             contents.unchanged()
             costs.append((time.thread_time() - started_at, contents.value))
-        if (seconds := sum(cost for cost, _ in costs)) > _SLOW_CHECK_S:
+        if (seconds := sum(cost for cost, _ in costs)) > _SLOW_CHECK_S and reach.size_bytes > 2**14:
             largest = max(costs, key=lambda pair: pair[0])[1]
             names = [each.name for each in reach.bindings.values() if each.value is largest]
             what = f"`{names[0]}`" if names and isinstance(names[0], str) else "its data"
@@ -114,7 +123,7 @@ def _new(
     session, function = parent.session, roots[0]
     name = name or function_name(function, parent)
     code = session.packer.code(roots, parent.place, shares_files=not options.checkpoint)
-    reach, count = code.reach, parameter_count(function)
+    reach, count = code.reach, -1 if options.ignore_args else parameter_count(function)
     recipe, old_key_valid = reach.recipe, reach.old_key_valid
     if options.version is not None:
         module = getattr(function if owner is None else owner, "__module__", None)
@@ -138,12 +147,32 @@ def _new(
         max_age_s=options.max_age,
         ignored=options.ignore_files,
         ignored_variables=options.ignore_env,
-        random=reach.random,
-        starts_programs=may_start_programs(reach.libraries, reach.attributes),
+        doubt=_doubt_about(reach) if session.has_old_entries else "",
+        ages_below=tuple([seconds for _, seconds in sorted(reach.max_ages)]),
     )
     keyer = Keyer(template, former_is_sure=old_key_valid if session.wants_former_keys else None)
+    if reach.max_ages and session.has_old_entries:
+        keyer.was_keyed_by(replace(template, recipe=_released_recipe(reach, recipe, options)))
     provenance = Provenance(function, options, reach.identity_objects, reach)
     return Callee(function, options, code, template, keyer, provenance, count)
+
+
+def _doubt_about(reach: Reach) -> str:
+    tells_time = not reach.attributes.isdisjoint(("time", "time_ns")) and any(
+        stopwatch.proven_calls(code, function.__globals__) is None
+        for function in reach.functions()
+        for code in doubts.codes_in(function)
+    )
+    return doubts.doubt_about(reach, tells_time=tells_time)
+
+
+def _released_recipe(reach: Reach, recipe: bytes, options: Options) -> bytes:
+    token = counts_max_age.set(True)
+    try:
+        then = walk(reach.roots, shares_files=reach.shares_files)
+    finally:
+        counts_max_age.reset(token)
+    return then.recipe if options.version is None else recipe[:16] + then.data + recipe[32:]
 
 
 def _variant(code: PackedCode, options: Options, variables: Variables) -> bytes:

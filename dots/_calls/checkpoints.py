@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -15,8 +15,8 @@ from dots._calls.keying import key_call
 from dots._calls.options import Options
 from dots._calls.session import Caller, LocalCall
 from dots._calls.signatures import as_plain
-from dots._code.loaded import generator_states, set_generator_states
 from dots._errors import DotsError
+from dots._formats.generators import restore_old_states
 from dots._frames.frames import below
 from dots._keys import bytecode
 from dots._keys.data import digest, plain
@@ -30,7 +30,7 @@ from dots._wire.link import Question
 T = TypeVar("T")
 Key = str | int | None  # The paper's names number their objects.
 Row = dict[Key | bytes, Any]  # What one checkpoint holds. DOTS's own entries have bytes as keys.
-_CHILDREN, _GENERATORS = b"children", b"generators"
+_CHILDREN, _LEDGER = b"children", b"ledger"
 _AMEND_S = 2.0
 _DRAINING_S = 0.5  # A thread on a worker that is to leave saves this often, and moves when it has.
 
@@ -49,6 +49,7 @@ class Scope:
         self.objects: dict[Key, Any] = {}
         self._saved_at = time.monotonic()
         self._address = address
+        self._personal = parent.personal_address(address)  # Until it has moved there.
         self._reach = reach
         self._local = local
         self._stored: dict[bytes, Row] = {}
@@ -62,10 +63,6 @@ class Scope:
     def parts(self) -> Parts:
         return self._reach.parts() if self._reach else Parts({}, {})
 
-    def seeds(self) -> bool:
-        """Whether the code seeds the global generators, whose state is then part of its own."""
-        return bool(self._reach and self._reach.random and self._reach.seeds)
-
     def check_unused(self, key: Key) -> None:
         if key in self.objects:
             raise DotsError(
@@ -77,13 +74,22 @@ class Scope:
         """The object as it was last saved, or MISSING."""
         if self.parent.session.serial:
             return MISSING
-        address = self.address(key)
-        if address.scope not in self._stored:
-            row, pins = self._load(address)
-            self._stored[address.scope] = row
-            set_generator_states(row.pop(_GENERATORS, {}))
-            unjoined.take_up(self.parent, row.pop(_CHILDREN, []), pins)
+        if self._personal and not self._stored and not self._is_ours:
+            row, pins = self._load(self._personal)
+            if row or self.parent.has_parted():
+                self._address, self._personal = self._personal, None
+                self._take_up(self._address, row, pins)
+        if (address := self.address(key)).scope not in self._stored:
+            self._take_up(address, *self._load(address))
         return self._stored[address.scope].pop(key, MISSING)
+
+    def _take_up(self, address: m.Address, row: Row, pins: tuple[Pin, ...]) -> None:
+        parent, self._stored[address.scope] = self.parent, row
+        restore_old_states(row)
+        if saved := row.pop(_LEDGER, None):
+            with parent.session.lock:
+                parent.ledger.restore(saved, parent.path(), parent.other_generators())
+        unjoined.take_up(parent, row.pop(_CHILDREN, []), pins)
 
     def is_due(self, every_s: float) -> bool:
         """Never while the Commander is away, so that work goes on."""
@@ -101,7 +107,13 @@ class Scope:
         parent.session.vouch_for(parent)
         children, pins = unjoined.gather(parent, self._local)
         own: Row = {_CHILDREN: children} if children else {}
-        own |= {_GENERATORS: generator_states()} if self.seeds() else {}
+        with parent.session.lock:
+            ledger = {} if self._is_ours else parent.ledger.saved(parent.other_generators())
+        own |= {_LEDGER: ledger} if ledger else {}
+        footprint, former = parent.footprint(), self._address.scope
+        if self._personal and footprint.is_personal() and not self._is_ours:
+            self._address, self._personal = self._personal, None
+            self._stored[self._address.scope] = self._stored.pop(former, {})
         # What was saved but is not yet registered again must survive this checkpoint.
         rows: dict[bytes, tuple[m.Address, Row]] = {}
         for key, value in list(self.objects.items()):
@@ -111,7 +123,6 @@ class Scope:
             rows[at.scope][1][key] = value
         packed = [(address, self._pack(row, pins)) for address, row in rows.values()]
         _keep(parent, [blob for _, each in packed for blob in each.value.blobs])
-        footprint = parent.footprint()
         checkpoints = tuple(
             m.Checkpoint(at.scope, at.function, each.value, footprint, at.lineage, at.recipe)
             for at, each in packed
@@ -121,6 +132,9 @@ class Scope:
         reply, _ = _ask(self.parent, lambda request: m.Save(request, parent.attempt, checkpoints))
         for each in checkpoints if reply.yes else ():
             self._guard(each, packed)
+        if reply.yes and former != self._address.scope:
+            parent.guard(former, m.NOTHING, None)
+            _ask(parent, lambda request: m.Discard(request, parent.attempt, (former,)))
         self._saved_at = time.monotonic()
         return reply.yes
 
@@ -149,7 +163,12 @@ class Scope:
             self.parent.guard(saved.scope, saved.footprint, amend)
 
     def _identity_objects(self) -> IdentityObjects:
-        return {} if self._local else self.parent.identity_objects()
+        return {**self._received(), **({} if self._local else self.parent.identity_objects())}
+
+    def _received(self) -> IdentityObjects:
+        """A registered object may hold a generator that the thread's parent waits to have back."""
+        received = self.parent.ledger.generators.received_objects()
+        return {(f"the generator {name}", 0): each for name, each in received.items()}
 
     def _pack(self, row: Row, pins: list[Pin]) -> Packed:
         pickler = Pickler(self.parent.session.store, identity_objects=self._identity_objects)
@@ -177,7 +196,7 @@ class Scope:
             return {}, ()
         parent.per_context |= reply.checkpoint.footprint.per_context
         self._guard(replace(reply.checkpoint, lineage=address.lineage, recipe=address.recipe), pins)
-        known = parent.identity_objects(even_changed=True)
+        known = {**self._received(), **parent.identity_objects(even_changed=True)}
         try:
             return unpack(
                 reply.checkpoint.value, parent.session.store, identity_objects=known
@@ -284,7 +303,10 @@ def call_locally(
             return Scope(parent, parent.address)
         bare, given = as_plain(function, args)
         keyed = key_call(parent, function_name(function, parent), bare, options, given, kwargs)
-        address, reach = keyed.call.address(keyed.callee.template), keyed.callee.code.reach
+        reach = keyed.callee.code.reach
+        if states := _seeded_states(parent, {**keyed.generators, **reach.generators}):
+            keyed.call.key, keyed.call.former = digest(keyed.call.key, *states), None
+        address = keyed.call.address(keyed.callee.template)
         address = (
             address if options.checkpoint else below(parent.present_address(), address, "local")
         )
@@ -304,6 +326,13 @@ def call_locally(
     if local.scope is not None:
         local.scope.discard()
     return result
+
+
+def _seeded_states(parent: Caller, objects: Mapping[str, Any]) -> list[bytes]:
+    generators = parent.ledger.generators
+    with parent.session.lock:
+        sources = [x for x in map(generators.source_of, objects.values()) if x.generator.advances]
+        return [generators.refresh(each).state for each in sources if each.is_seeded]
 
 
 def _may_have_state(function: Callable[..., Any]) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dots._calls import context
+from dots._calls import context, identifying
 from dots._calls.callees import Callee, callee_of, function_name
 from dots._calls.keyers import SMALL_BYTES, are_small, unpicklable
 from dots._calls.keying import KeyedCall, key_call
@@ -31,6 +31,7 @@ FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _REUSE_S = 3.0
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 _OUTLINED_BYTES = 512
+_NO_GENERATORS: dict[str, Any] = {}
 
 
 def fork_call(
@@ -82,6 +83,11 @@ def fork_small_calls(
         )
         for x in map(callee.keyer.small_call, calls)
     ]
+    if identifying.needs_ticket(parent, callee.code.reach):
+        for frame in frames:
+            identifying.identify(frame, callee, {})
+    else:
+        identifying.number_all(parent, frames)
     with parent.session.lock:
         parent.session.client.fork_all(frames)
     return frames
@@ -111,7 +117,9 @@ def prepare(
         callee = callee_of(parent, (function,), options, name)
         if callee.count == len(args):
             call = callee.keyer.small_call(args)
-            return callee, frame_of(parent, callee, callee.template_for(parent), call)
+            frame = frame_of(parent, callee, callee.template_for(parent), call)
+            identifying.identify(frame, callee, _NO_GENERATORS)
+            return callee, frame
     stored_bytes = parent.session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
     callee, call, template = keyed.callee, keyed.call, keyed.callee.template_for(parent)
@@ -119,8 +127,10 @@ def prepare(
         template = replace(template, recordable=False, for_checkpoint=parent.saves_footprint())
     if keyed.arguments is None:
         call.arguments = pickle.dumps((args, kwargs), 5)
-        return callee, frame_of(parent, callee, template, call)
     frame = frame_of(parent, callee, template, call)
+    identifying.identify(frame, callee, keyed.generators)
+    if keyed.arguments is None:
+        return callee, frame
     frame.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
     if keyed.copies_files and template.recordable and (reused := _reuse(frame, call)):
         return None, reused
@@ -168,11 +178,11 @@ def pack_arguments(
 def _reuse(frame: CallFrame, call: Call) -> CallFrame | None:
     """Asks for the recorded result first, so that files are copied only for a thread that runs."""
     parent, session = frame.parent, frame.parent.session
-    if not session.reuses_first or call.key in parent.restored:
+    if not session.reuses_first or call.key + call.place in parent.restored:
         return None
-    trial, waiter = replace(frame, in_checkpoints=False), OsWaiter(parent)
+    trial, waiter = replace(frame, in_checkpoints=False, ticket=None), OsWaiter(parent)
     trial.template = replace(frame.template, retries=0)
-    trial.call = replace(call, name=digest(call.key), reuse_only=True)
+    trial.call = replace(call, name=digest(call.key, call.path()), reuse_only=True)
     send(trial)
     with session.lock:
         AllOf([trial], waiter)
@@ -181,7 +191,11 @@ def _reuse(frame: CallFrame, call: Call) -> CallFrame | None:
     finally:
         with session.lock:
             session.client.cancel([trial])
-    return trial if trial.outcome and not trial.outcome.ending else None
+    if trial.outcome is None or trial.outcome.ending:
+        return None
+    if ticket := frame.ticket:
+        trial.ticket, ticket.end = ticket, trial.outcome.footprint
+    return trial
 
 
 def _throttle(parent: Caller) -> None:
@@ -212,7 +226,7 @@ class _Outline(str):
 def _outline(parent: Caller, keyed: KeyedCall) -> bytes:
     """The small arguments, a name for each other one, and what shows the code to be the same."""
     named: dict[str, object] = {}
-    for name, (value, encoded, _, _, size_bytes) in zip(
+    for name, (value, encoded, _, _, size_bytes, _) in zip(
         keyed.parameters, keyed.arguments or (), strict=False
     ):
         may_hold_files = keyed.has_files and plain_data.is_fixed((value,)) is None
@@ -238,7 +252,7 @@ def _pack(
     """A large argument is put by itself, so that forks which repeat it share one copy."""
     session, callee = parent.session, keyed.callee
     store, shares_files = session.store, callee.code.reach.shares_files
-    for value, encoded, code, large, _ in keyed.arguments or ():
+    for value, encoded, code, large, *_ in keyed.arguments or ():
         if large:
             name = encoded + (callee.code.id if code else b"") + plain(list(map(id, code)))
             put = session.puts.get(name)

@@ -5,9 +5,9 @@ import threading
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from dots._calls.joining import cancel, result, take_any, wait_for_all
+from dots._calls.joining import cancel, hand_in, take_any, value_of, wait_for_all
 from dots._calls.session import Caller, CallFrame
-from dots._errors import Cancelled
+from dots._errors import Cancelled, DryRunEnd
 from dots._frames.waits import AnyOf
 
 T = TypeVar("T")
@@ -54,16 +54,31 @@ def _resolve(future: Future[Any], fork: CallFrame) -> None:
     if future.set_running_or_notify_cancel():
         try:
             wait_for_all([fork] if fork.outcome is None else [], None)
-            value = result(fork)
+            value = value_of(fork)
         except StopIteration as error:  # asyncio cannot pass it on, and would wait for ever.
             future.set_exception(RuntimeError(f"{fork.function} raised {error!r}"))
         except BaseException as error:
-            future.set_exception(error if isinstance(error, Exception) else Cancelled(repr(error)))
+            is_whole = isinstance(error, Exception | DryRunEnd)
+            future.set_exception(error if is_whole else Cancelled(repr(error)))
         else:
             future.set_result(value)
 
 
-class Settling(Future[T]):
+class ThreadFuture(Future[T]):
+    """Taking its result is the thread's join, as far as the parent's generators are concerned."""
+
+    fork: CallFrame | None = None  # Only if it has a ticket.
+
+    def result(self, timeout: float | None = None) -> T:
+        try:
+            return super().result(timeout)
+        finally:
+            if self.fork and self.done():
+                hand_in(self.fork)
+                self.fork = None
+
+
+class Settling(ThreadFuture[T]):
     """A future that stays among the pending until its callbacks have run."""
 
     def __init__(self, pending: "set[Settling[Any]]") -> None:
@@ -86,7 +101,7 @@ class Settling(Future[T]):
             self._settled.set()
 
 
-def as_future(fork: CallFrame, future: Future[T] | None = None) -> Future[T]:
+def as_future(fork: CallFrame, future: ThreadFuture[T] | None = None) -> Future[T]:
     """Cancelling the future cancels the thread, even if it is running."""
     parent = fork.parent
 
@@ -96,7 +111,8 @@ def as_future(fork: CallFrame, future: Future[T] | None = None) -> Future[T]:
             with contextlib.suppress(Exception):
                 cancel([fork])
 
-    future = future or Future()
+    future = future or ThreadFuture()
+    future.fork = fork if fork.ticket else None
     future.add_done_callback(on_done)
     with parent.session.lock:
         fork.observed = True  # Its error belongs to the future.

@@ -21,6 +21,7 @@ from dots._values.pickling import unpack, unreadable
 
 T = TypeVar("T")
 
+_NO_ERRORS = Ending.RETURNED, Ending.SKIPPED
 _MANY = 10  # Fewer threads are no ground for an estimate.
 
 
@@ -109,6 +110,9 @@ def cancel(forks: Sequence[CallFrame]) -> None:
             mine = [each for each in forks if each.parent.session is session]
             # A cancelled parent's children go with it, and it must not be stopped half-way here.
             session.client.cancel([each for each in mine if not each.parent.cancelled])
+            for each in mine:
+                if each.ticket:
+                    each.parent.ledger.hand_in(each.ticket, is_cancelled=True)
 
 
 def join_children(parent: Caller) -> None:
@@ -125,7 +129,7 @@ def join_unjoined(parent: Caller, forks: Iterable[CallFrame]) -> None:
             group.add(child, None)
     while group.members:
         child, _ = take_any(group, None)
-        if not child.observed and child.outcome and child.outcome.ending:
+        if not child.observed and child.outcome and child.outcome.ending not in _NO_ERRORS:
             result(child)
         with parent.session.lock:
             parent.check()
@@ -133,7 +137,21 @@ def join_unjoined(parent: Caller, forks: Iterable[CallFrame]) -> None:
 
 
 def result(fork: CallFrame) -> Any:
-    """Of one that has finished."""
+    """Joins one that has finished."""
+    fork.is_joined = True
+    if fork.ticket:
+        hand_in(fork)
+    return value_of(fork)
+
+
+def hand_in(fork: CallFrame) -> None:
+    """Moves the parent's generators to where the thread has left them."""
+    with fork.parent.session.lock:
+        if fork.ticket:
+            fork.parent.ledger.hand_in(fork.ticket)
+
+
+def value_of(fork: CallFrame) -> Any:
     outcome, store = fork.outcome, fork.parent.session.store
     assert outcome is not None
     fork.observed = True
@@ -185,6 +203,8 @@ def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[CallFrame]) 
 
 
 def _error(fork: CallFrame, outcome: Outcome) -> BaseException:
+    if outcome.ending is Ending.SKIPPED:
+        return fork.parent.session.end_dry_run((fork.cause or fork).function)
     if (cause := fork.cause) and cause.outcome:
         error = _error(cause, cause.outcome)
         error.add_note(f"so {fork.function}, which needs the result of {cause.function}, never ran")

@@ -35,6 +35,7 @@ class Argument(NamedTuple):
     code: list[Any]  # The functions, classes and modules in it.
     large: bool
     size_bytes: int = 0
+    generators: Sequence[Any] = ()
 
 
 def are_small(values: tuple[Any, ...]) -> bool:
@@ -53,7 +54,12 @@ class Keyer:
         self._function, self._name = template.function, plain(template.function)
         self._inner = blake2b(template.recipe[:32], digest_size=16).copy
         self._more = template.recipe[32:] + (plain(template.ignored) if template.ignored else b"")
+        self._released: Keyer | None = None
         self.former_is_sure, self._unsampled = former_is_sure, _SAMPLED_CALLS
+
+    def was_keyed_by(self, template: Template) -> None:
+        """Format 3 gave its calls the keys of that template."""
+        self._released = Keyer(template, former_is_sure=None)
 
     def plain_call(self, values: tuple[Any, ...]) -> Call:
         """For plain data, with a value for each parameter."""
@@ -89,7 +95,7 @@ class Keyer:
         numbered = [(each.encoded, [places[id(c)] for c in each.code]) for each in arguments]
         call = self._call(plain((shape, numbered)), self._more + more, b"", b"")
         call.checksums = tuple(zlib.crc32(each.encoded) for each in arguments[:NAMED])
-        if call.former:
+        if call.former and not self._released:
             call.former.old_key_valid &= old_key_valid
         return call
 
@@ -101,6 +107,9 @@ class Keyer:
         call = Call(0, outer.digest(), arguments, lineage, arguments_hash)
         if self.former_is_sure is not None:
             call.former = Former(former, former, self.former_is_sure)
+        if released := self._released:
+            key = released._call(encoded, released._more + more[len(self._more) :], b"", b"").key
+            call.former = Former(key, key, old_key_valid=True)
         return call
 
 
@@ -108,19 +117,31 @@ def encode_arguments(function: str, values: Sequence[object], encoder: Encoder) 
     arguments = []
     for value in values:
         if type(value) is Put:
-            arguments.append(Argument(value, value.encoded, value.code, large=False))
+            arguments.append(
+                Argument(value, value.encoded, value.code, False, 0, value._dots_generators)
+            )
             encoder.files += value._dots_files()
             continue
-        before = encoder.size_bytes
+        before, known = encoder.size_bytes, len(encoder.generators)
         try:
             encoded = encoder.encode(value)
         except Unkeyable as error:
             raise unpicklable(function, error) from None
         size_bytes = encoder.size_bytes - before
         large = size_bytes >= limits.CARRIED_BYTES
-        arguments.append(Argument(value, encoded, encoder.code, large, size_bytes))
+        generators = encoder.generators[known:]
+        arguments.append(Argument(value, encoded, encoder.code, large, size_bytes, generators))
     # Arguments that share an object must be pickled together, so that they still share it.
     return [each._replace(large=False) for each in arguments] if encoder.shared else arguments
+
+
+def named_generators(names: Sequence[str], arguments: Sequence[Argument]) -> dict[str, Any]:
+    """Names the generators in the arguments, as a slot will find them."""
+    return {
+        f"({name}){number}": each
+        for name, argument in zip(names, arguments, strict=True)
+        for number, each in enumerate(argument.generators)
+    }
 
 
 def unpicklable(function: str, error: Exception) -> Exception:

@@ -4,21 +4,20 @@
 functions among the arguments too, and has that callee's `Keyer` make the `Call`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from msgspec import Struct
 
 from dots._calls.callees import Callee, callee_of, function_name
-from dots._calls.keyers import NAMED, Argument, are_small, encode_arguments
+from dots._calls.keyers import NAMED, Argument, are_small, encode_arguments, named_generators
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._calls.signatures import _apply, normalize
 from dots._keys import plain_data, views
-from dots._keys.data import Encoder, plain
+from dots._keys.data import Encoder, States, plain
+from dots._keys.libraries import holds_users_code
 from dots._protocol.messages import Call
-
-_GENERATORS = 1024  # Remembered, to tell when two forks get one.
 
 
 class KeyedCall(Struct):
@@ -29,6 +28,7 @@ class KeyedCall(Struct):
     per_context: bool = False
     has_files: bool = False
     copies_files: bool = False  # Packing the arguments would.
+    generators: dict[str, Any] = {}  # In the arguments.
 
 
 def key_call(
@@ -42,18 +42,28 @@ def key_call(
     """The function must be a plain one; see `as_plain`."""
     shape, names, values = normalize(function, args, kwargs)
     owner = args[0] if function is _apply else None
-    if are_small(values):
+    aside: dict[str, Argument] = {}
+    if options.ignore_args:
+        shown = name or function_name(function, parent)
+        shape, names, values, aside = _set_aside(shown, shape, names, values, options.ignore_args)
+    # The user's code must travel, so it counts even in an argument that does not.
+    code = {id(c): c for each in aside.values() for c in each.code if holds_users_code(c)}
+    if are_small(values) and not code:
         callee = callee_of(parent, (function,), options, name, owner)
         keyed = KeyedCall(callee, callee.keyer.small_call(values, shape), names[:NAMED])
     else:
-        encoder = Encoder(shares_files=not options.checkpoint)
+        encoder = Encoder(shares_files=not options.checkpoint, states=States.OF_ARGUMENTS)
         arguments = encode_arguments(name or function_name(function, parent), values, encoder)
         roots = {id(function): function} | {id(c): c for each in arguments for c in each.code}
+        roots |= code
         callee = callee_of(parent, tuple(roots.values()), options, name, owner)
-        keyed = _key_objects(parent, callee, encoder, arguments, shape, list(roots))
-        keyed.parameters = names[:NAMED]
+        keyed = _key_objects(callee, encoder, arguments, shape, list(roots))
+        keyed.parameters, keyed.generators = names[:NAMED], named_generators(names, arguments)
         if len(values) == callee.count and not any(each.large for each in arguments):
             keyed.call.arguments_hash = plain_data.hash_of(values)
+    if aside:
+        keyed.arguments = keyed.arguments or []
+        keyed.generators |= named_generators([*aside], [*aside.values()])
     call = keyed.call
     if len(values) != callee.count or not call.arguments_hash:
         call.arguments_hash = call.key
@@ -63,7 +73,6 @@ def key_call(
 
 
 def _key_objects(
-    parent: Caller,
     callee: Callee,
     encoder: Encoder,
     arguments: list[Argument],
@@ -88,28 +97,30 @@ def _key_objects(
         keyed.copies_files = any(copies for _, copies in encoder.files)
         values = [each.value for each in arguments[:NAMED]]
         call.files = tuple(getattr(type(x), "_dots_name", lambda _: "")(x) for x in values)
-    generators = encoder.generators + encoder.inner_generators * reach.draws
-    if generators := generators + encoder.seed_sequences * ("spawn" in reach.attributes):
-        _warn_of_one_generator(parent, callee.template.function, generators, call.lineage)
     return keyed
 
 
-class _Generators(dict[int, tuple[Any, bytes, bytes]]):
-    """Those that a parent has given to forks, by id, each with its state and the call."""
+def _set_aside(
+    function: str, shape: tuple[str, ...], names: tuple[str, ...], values: tuple[Any, ...],
+    ignored: tuple[str, ...],
+) -> tuple[tuple[str, ...], tuple[str, ...], tuple[Any, ...], dict[str, Argument]]:  # fmt: skip
+    """Takes out what `ignore_args` names, and returns that too."""
+    left_out = {name: x for name, x in zip(names, values, strict=True) if name in ignored}
+    encoder = Encoder(states=States.OF_ARGUMENTS)
+    arguments = encode_arguments(function, list(left_out.values()), encoder)
+    kept = [n for n, name in enumerate(names) if name not in ignored]
+    shape = *(each for each in shape if each[1:] not in ignored), *(f"~{x}" for x in ignored)
+    aside = dict(zip(left_out, arguments, strict=True))
+    return shape, tuple(names[n] for n in kept), tuple(values[n] for n in kept), aside
 
 
-def _warn_of_one_generator(parent: Caller, name: str, generators: list[Any], call: bytes) -> None:
-    """A plain call would have moved it on, so that the next one drew other numbers."""
-    given = parent.part(_Generators)
-    for generator in generators:
-        state = Encoder().encode(generator)
-        _, before, to_call = given.pop(id(generator), (None, None, None))
-        given[id(generator)] = generator, state, call
-        if before == state and to_call != call:
-            text = (
-                f"forks of {name} get copies of one {type(generator).__name__} in one state, and "
-                "would draw the same numbers; give each its own seed, or a generator from `spawn`"
-            )
-            parent.session.warn(text)
-    while len(given) > _GENERATORS:
-        del given[next(iter(given))]
+def generators_in(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any],
+    wanted: Collection[str] | None = None,
+) -> dict[str, Any]:  # fmt: skip
+    """Finds them as `key_call` does, but only in the parameters of those that are `wanted`."""
+    _, names, values = normalize(function, args, kwargs)
+    chosen = names if wanted is None else {each[1:].rpartition(")")[0] for each in wanted}
+    pairs = {name: value for name, value in zip(names, values, strict=True) if name in chosen}
+    encoder = Encoder(shares_files=True, states=States.OF_ARGUMENTS)
+    return named_generators([*pairs], encode_arguments("", [*pairs.values()], encoder))

@@ -26,6 +26,7 @@ class Choices(TypedDict, total=False):
     max_age: float | timedelta | None
     ignore_files: PathPattern | Iterable[PathPattern]
     ignore_env: str | Iterable[str]
+    ignore_args: str | Iterable[str]
     inline: bool
     cores: int
     memory: str | float | None
@@ -44,6 +45,7 @@ class Options(NamedTuple):
     cores: int = 1
     memory: int | None = None  # In bytes.
     ignore_env: tuple[str, ...] = ()
+    ignore_args: tuple[str, ...] = ()
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
@@ -72,10 +74,13 @@ class Options(NamedTuple):
             raise ValueError(f"cores must be a whole number, 1 or more, not {cores!r}")
         if (memory := _check_memory(merged["memory"])) or cores > 1:
             encoded += plain((cores, memory))
-        if variables := _check_names(merged["ignore_env"]):
+        if variables := _check_names(
+            merged["ignore_env"], "ignore_env must be patterns", "WANDB_*"
+        ):
             encoded += plain(variables)
         rest = seconds, _check_patterns(ignored), merged["inline"], cores, memory, variables
-        return Options(checkpoint, version, retries, timeout, needs, encoded, *rest)
+        parameters = _check_names(merged["ignore_args"], "ignore_args must be names", "verbose")
+        return Options(checkpoint, version, retries, timeout, needs, encoded, *rest, parameters)
 
     def needs(self) -> Resources:
         return ((MEMORY, float(self.memory)), *self.resources) if self.memory else self.resources
@@ -106,10 +111,10 @@ def _check_patterns(given: Any) -> tuple[str, ...]:
     return tuple(sorted({os.path.normpath(each) for each in patterns}))
 
 
-def _check_names(given: Any) -> tuple[str, ...]:
+def _check_names(given: Any, rule: str, example: str) -> tuple[str, ...]:
     patterns = [given] if isinstance(given, str) or not isinstance(given, Iterable) else list(given)
     if not all(isinstance(x, str) and 0 < len(x) < 4096 and x.isprintable() for x in patterns):
-        raise TypeError(f'ignore_env must be patterns, such as ["WANDB_*"], not {given!r}')
+        raise TypeError(f'{rule}, such as ["{example}"], not {given!r}')
     return tuple(sorted(set(patterns)))
 
 

@@ -27,6 +27,7 @@ from dots._keys.reach import same
 from dots._os import system
 from dots._os.files import working_folder
 from dots._protocol import messages as m
+from dots._protocol.result_keys import is_of_call
 from dots._values.pickling import unpack
 
 Row = dict[str, Any]
@@ -118,12 +119,13 @@ class _Reader:
             now = callee_of(self._parent, (self._function, *roots), self._options, self._name)
             named = dict(list(kwargs.items())[held:]) if now.template.recipe == recipe else None
         elif not (kwargs or held) and len(args) == callee.count and are_small(args):
-            same_key = callee.keyer.small_call(args).key == listed.key
+            same_key = is_of_call(listed.key, callee.keyer.small_call(args).key)
             named = self._by_name(args, kwargs) if same_key else None
         else:
             parent = Caller(self._session, m.MAIN, self._address)
             keyed = key_call(parent, self._name, self._function, self._options, args, kwargs)
-            ours = keyed.call.key == listed.key and (not held or same(args[0], self._held[0]))
+            ours = is_of_call(listed.key, keyed.call.key)
+            ours = ours and (not held or same(args[0], self._held[0]))
             named = self._by_name(args[held:], kwargs) if ours else None
         if named is None:
             return None

@@ -16,9 +16,10 @@ from msgspec import Struct
 from dots._blobs.pins import Pin
 from dots._blobs.store import Home, Store
 from dots._calls.awaited import Awaited
+from dots._calls.ledgers import Ledger, Ticket
 from dots._calls.options import Options
 from dots._code.package import Packer, Place
-from dots._errors import DotsError, ReuseWarning
+from dots._errors import DotsError, DryRunEnd, ReuseWarning
 from dots._footprints.later import Amend
 from dots._frames.client import Client, PendingRequest, Topic
 from dots._frames.frames import Frame, Parent, Waiter
@@ -29,6 +30,7 @@ from dots._os import system
 from dots._os.variables import Changes, of_program
 from dots._protocol import limits, parts
 from dots._protocol import messages as m
+from dots._random.streams import Generators
 from dots._values import failures
 from dots._values.pickling import IdentityObjects
 from dots._wire.link import Question
@@ -36,7 +38,7 @@ from dots._wire.link import Question
 T = TypeVar("T")
 
 _FAILED = 64
-_NO_FAILURES = (m.Ending.RETURNED, m.Ending.CANCELLED, m.Ending.MISSED)
+_NO_FAILURES = (m.Ending.RETURNED, m.Ending.CANCELLED, m.Ending.MISSED, m.Ending.SKIPPED)
 _DESCRIPTION_BYTES = 4 * limits.MIB
 _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
 
@@ -44,9 +46,15 @@ _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for e
 class Caller(Parent):
     """A parent that is Python code. Change it only under the session's lock."""
 
-    def __init__(self, session: Session, attempt: int, address: m.Address) -> None:
+    age_above_s: float | None = None  # For its forks' templates.
+
+    def __init__(
+        self, session: Session, attempt: int, address: m.Address,
+        generators: Generators | None = None,
+    ) -> None:  # fmt: skip
         super().__init__(attempt, address)
         self.session = session
+        self.ledger = Ledger(generators or Generators())
         self.place: Place | None = None  # None for the main program.
         self.borrowed: set[Any] = set()  # See `LoadedCode.conflict`.
         self.stateful = False  # It may have an explicit checkpoint.
@@ -57,6 +65,28 @@ class Caller(Parent):
         super().children_finished(frames, outcome)
         if outcome.ending not in _NO_FAILURES:
             self.session.failed += frames
+        if (footprint := outcome.footprint).is_personal():
+            self.ledger.has_personal = True
+            self.ledger.generators.drew |= footprint.drew
+        for frame in frames:
+            if frame.ticket:
+                self.ledger.finished(frame.ticket, footprint)
+
+    def path(self) -> bytes:
+        """See `Call.path`."""
+        return b""
+
+    def personal_address(self, address: m.Address) -> m.Address | None:
+        """Where that checkpoint belongs once it has drawn or is live, if not where it was."""
+        return None
+
+    def has_parted(self) -> bool:
+        """Whether an equal fork may be running beside it."""
+        return False
+
+    def other_generators(self) -> dict[str, Any]:
+        """Objects that its checkpoints hold, by name, beyond those that it has received."""
+        return {}
 
     def part(self, kind: type[T]) -> T:
         """What some feature keeps for this caller. It is made at the first use."""
@@ -154,8 +184,11 @@ class CallFrame(Frame):
     # Enough of the arguments for a message. None if they are plain, and so can be unpickled.
     shown: tuple[tuple[Any, ...], dict[str, Any]] | None = None
     result: Any = MISSING
+    lineage: bytes = b""
+    ticket: Ticket | None = None
+    is_joined: bool = False
     # These three are for waiting_frames.py.
-    passed_on: bool = False  # Other calls need its pickle.
+    passed_on: int = 0  # So many other calls need its pickle.
     cause: CallFrame | None = None  # The input that failed.
     revive: Callable[[], None] | None = None  # If it was cancelled only as an input.
 
@@ -186,7 +219,7 @@ class OsWaiter(Waiter):
 class Session:
     job: m.JobInfo
     serial = False
-    wants_former_keys = False  # See `Welcome`.
+    wants_former_keys = has_old_entries = False  # See `Welcome`.
     reuses_first = False  # A fork may wait to hear that its files need not be copied.
 
     def __init__(
@@ -209,6 +242,7 @@ class Session:
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.
         self.awaited = Awaited()
+        self.unreached: Counter[str] = Counter()  # In a dry run, calls whose inputs are missing.
         self.failed: deque[CallFrame] = deque(maxlen=_FAILED)
         self._descriptions: Counter[str] = Counter()
         self._reported: set[str] = set()
@@ -265,6 +299,10 @@ class Session:
 
     def warn(self, text: str) -> None:
         warnings.warn(text, ReuseWarning, stacklevel=1)
+
+    def end_dry_run(self, function: str) -> DryRunEnd:
+        """Returns what a join raises for want of that function's result."""
+        return DryRunEnd(0)
 
     def report_failures(self) -> None:
         """Of threads whose errors wait behind a join of another. Call under the lock."""

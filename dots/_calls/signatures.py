@@ -3,7 +3,7 @@
 import inspect
 import sys
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 from dots._keys.data import ATOMS
@@ -85,3 +85,12 @@ def _in_order(
         else:
             return ()
     return args if used == len(kwargs) and "__signature__" not in vars(function) else ()
+
+
+def check_ignored(function: Callable[..., Any], ignored: Collection[str]) -> None:
+    if type(function) is not types.FunctionType:
+        return
+    parameters = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED).parameters
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        for name in set(ignored) - parameters.keys():
+            raise TypeError(f"ignore_args names {name!r}, but {function.__qualname__} has none")

@@ -10,10 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from dots._calls import forking, gaps, joining
+from dots._calls import forking, gaps, identifying, joining
 from dots._calls.callees import Callee
 from dots._calls.options import Options
-from dots._calls.session import Caller
+from dots._calls.session import Caller, CallFrame
 from dots._keys.data import plain
 from dots._protocol import messages as m
 from dots._values.pickling import Packed, Pickler, unpack
@@ -22,34 +22,40 @@ from dots._values.pickling import Packed, Pickler, unpack
 def template_of(callee: Callee, given: m.Template) -> m.Template:
     """The options are those of the call that the stage forks, so the stage has none."""
     stage = m.Template(given.function, b"", callee.code.id, callee.code.packed.value, given.variant)
-    rest = {name: getattr(given, name) for name in ("recordable", "variables", "for_checkpoint")}
+    carried = "recordable", "variables", "for_checkpoint", "age_above_s"
+    rest = {name: getattr(given, name) for name in carried}
     return replace(stage, is_stage=True, **rest)
 
 
-def call_of(parent: Caller, callee: Callee, values: list[m.Value]) -> tuple[m.Call, Packed]:
+def call_of(
+    frame: CallFrame, callee: Callee, values: list[m.Value], shares_inputs: bool
+) -> tuple[m.Call, Packed]:
     """`values` are the arguments with their gaps, and then the inputs."""
     parts = [(each.data, each.blobs) for each in values]
-    packed = Pickler(parent.session.store).pack(((tuple(callee.options), parts), {}))
+    packed = Pickler(frame.parent.session.store).pack(
+        ((tuple(callee.options), parts, shares_inputs), {})
+    )
     blobs = dict.fromkeys([*packed.value.blobs, *(x for each in values for x in each.blobs)])
     key = xxh3_128_digest(callee.code.id + plain(parts))
-    name = xxh3_128_digest(key + plain(tuple(callee.options)))
+    assert frame.ticket is not None
+    name = xxh3_128_digest(
+        key + plain((tuple(callee.options), frame.ticket.above, frame.ticket.place))
+    )
     return m.Call(0, key, packed.value.data, name=name, blobs=tuple(blobs)), packed
 
 
 def run(
-    parent: Caller, function: Any, name: str, options: Any, parts: list[tuple[bytes, Any]]
-) -> tuple[Packed, bool]:
-    """Runs in a slot. Returns the call's result, and whether that was reused."""
+    parent: Caller, function: Any, stage: m.Assignment, options: Any,
+    parts: list[tuple[bytes, Any]], shares_inputs: bool,
+) -> CallFrame:  # fmt: skip
+    """Runs in a slot. Returns the call's frame, once that has finished."""
     store, identity_objects = parent.session.store, parent.identity_objects(even_changed=True)
     gapped, *values = (m.Value(*each) for each in parts)
     load = functools.partial(unpack, store=store, again=True, identity_objects=identity_objects)
     args, kwargs = gaps.fill(load, gapped, values)
-    inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
+    template, name = stage.template, stage.template.function
+    with identifying.repeating(template, stage.calls[0], shares_inputs=shares_inputs):
+        inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
     del args, kwargs
     joining.wait_for_all([inner], None)
-    assert inner.outcome is not None
-    if inner.outcome.ending:
-        joining.result(inner)
-    with parent.session.lock:
-        parent.observe(inner)
-    return Packed(inner.outcome.value, inner.pins), inner.outcome.replayed  # type: ignore[arg-type]
+    return inner

@@ -11,8 +11,8 @@ from msgspec.structs import replace
 from xxhash import xxh3_64_digest
 
 from dots._blobs.pins import Pin
-from dots._calls import context
-from dots._calls.forking import FORK_BYTES, fork_call, send
+from dots._calls import context, identifying
+from dots._calls.forking import FORK_BYTES, prepare, send
 from dots._calls.keying import key_call
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, LocalCall, Provenance
@@ -81,7 +81,7 @@ def take_up(parent: Caller, children: list[Any], pins: tuple[Pin, ...]) -> None:
         if not template.recordable:
             if child not in taken_up:  # Each of the main program's keys has them all.
                 parent.owed.append((call.key, owed))
-        elif call.key not in parent.restored and child not in taken_up:
+        elif call.key + call.place not in parent.restored and child not in taken_up:
             key, frame = _fork(parent, owed)
             parent.restored[key] = frame
     taken_up.update(map(SavedChild._make, children))
@@ -104,10 +104,11 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         keyed = key_call(parent, name, function, options, args, kwargs)
         now, before = keyed.callee.template.recipe, template.recipe
         if now[:16] != before[:16] or now[16:32] == before[16:32]:
-            key, frame = (
-                keyed.call.key,
-                fork_call(parent, function, options, args, kwargs, name=name),
-            )
+            with identifying.repeating(template, call):
+                frame = prepare(parent, function, options, args, kwargs, name)[1]
+            key = frame.call.key if frame.call else keyed.call.key
+            if frame.outcome is None:
+                send(frame)
     if frame is None:
         variables = parent.variables()
         variant = xxh3_64_digest(template.code_id + msgspec.msgpack.encode(variables))
@@ -116,4 +117,4 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         frame.provenance, frame.local_call = Provenance(function, options, known), owed.local
         send(frame)
     frame.observed = owed.child.error_is_taken
-    return key, frame
+    return key + call.place, frame

@@ -11,17 +11,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from dots._calls import context, forking, joining
+from dots._calls import context, forking, identifying, joining
 from dots._calls.callees import callee_of, function_name
 from dots._calls.gaps import Gap, pickle_atoms
 from dots._calls.inline import forking as inline
 from dots._calls.keyers import unpicklable
+from dots._calls.keying import generators_in
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Handle
 from dots._calls.signatures import as_plain, normalize
 from dots._calls.waiting_frames import Waiters, WaitingFrame
 from dots._errors import ThreadMisuse
-from dots._keys.data import ATOMS, Encoder, Unkeyable
+from dots._keys.data import ATOMS, Encoder, States, Unkeyable
 from dots._keys.origins import MISSING
 from dots._protocol import messages as m
 from dots._values.pickling import Packed
@@ -51,10 +52,13 @@ def fork(
     misuse: ThreadMisuse | None = None,
 ) -> inline.AnyFrame:
     """If keying the arguments has raised `misuse`, that stands unless a thread is found in them."""
+    if parent.session.serial and not misuse:
+        return forking.fork_call(parent, function.__wrapped__, function._options, args, kwargs)
     inputs: dict[CallFrame, Gap] = {}
 
     def stand_in(child: inline.AnyFrame) -> Any:
-        (each := inline.as_thread(child)).passed_on = True
+        each = inline.as_thread(child)
+        each.passed_on += each not in inputs
         succeeded = each.outcome and not each.outcome.ending
         if each.parent is not parent or (succeeded and each.result is not MISSING):
             return inline.join_one(each)
@@ -127,7 +131,7 @@ def _prepare(
     shape, _, values = normalize(function, args, kwargs)
     encoder = None
     if not _ATOMS_AND_GAPS.issuperset(map(type, values)):
-        encoder = Encoder(shares_files=not options.checkpoint)
+        encoder = Encoder(shares_files=not options.checkpoint, states=States.OF_ARGUMENTS)
         try:
             encoder.encode(values)
         except Unkeyable as error:
@@ -143,6 +147,10 @@ def _prepare(
         defined := [x for reach in reaches.values() if reach for x in reach.named_definitions]
     ):
         stager = callee_of(parent, _unique(*roots, *defined), options, name)
+    objects = generators_in(function, args, kwargs) if encoder and encoder.generators else {}
+    ticket = identifying.issue_for_waiting(
+        parent, template.function, values, inputs, callee.code.reach, objects
+    )
     is_direct = len(roots) == 1 and not shape and callee.count == len(values)
     if is_direct:
         args, kwargs = values, {}
@@ -162,6 +170,10 @@ def _prepare(
         provenance=stager.provenance,
         local_call=context.local_call.get(),
         shown=((), {}),
+        lineage=ticket.lineage,
+        ticket=ticket,
+        shares_inputs=any(each.passed_on > 1 for each in inputs),
+        alone=bool(ticket.gifts),
         given=template,
         direct=callee if is_direct else None,
         stager=stager,

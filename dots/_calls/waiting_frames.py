@@ -20,7 +20,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from dots._calls import gaps, stages
+from dots._calls import gaps, identifying, stages
 from dots._calls.callees import Callee
 from dots._calls.session import CallFrame
 from dots._errors import DotsError
@@ -42,6 +42,7 @@ class WaitingFrame(CallFrame, kw_only=True):
     inputs: list[CallFrame]
     waiters: Waiters
     above: m.Address | None = None  # Of the call that has forked it, if it is not recordable.
+    shares_inputs: bool = False  # With an earlier call.
     dependents: list[WaitingFrame] = []  # noqa: RUF012
     missing: int = 0  # Of its inputs.
     is_leaving: bool = False  # It is sent, or is about to be.
@@ -57,7 +58,7 @@ class WaitingFrame(CallFrame, kw_only=True):
             each.watch(self._arrive)
 
     def take_back(self, *, alone: bool) -> None:
-        self.is_leaving, self.alone = False, alone
+        self.is_leaving, self.alone = False, alone or bool(self.ticket and self.ticket.gifts)
         if not self.missing:
             self.waiters.take(self._launch)
 
@@ -85,6 +86,8 @@ class WaitingFrame(CallFrame, kw_only=True):
     def _fail(self, frame: CallFrame) -> None:
         if self.outcome is None and frame.outcome:
             self.cause = frame.cause or frame
+            if frame.outcome.ending is m.Ending.SKIPPED:
+                self.parent.session.unreached[self.function] += 1
             # The parent has had the facts already.
             footprint = m.PER_CONTEXT if frame.outcome.footprint.per_context else m.NOTHING
             failure = replace(frame.outcome, value=None, footprint=footprint, slack_s=0.0)
@@ -120,7 +123,7 @@ class WaitingFrame(CallFrame, kw_only=True):
         return call
 
     def _submit_stage(self, values: list[m.Value]) -> None:
-        call, packed = stages.call_of(self.parent, self.stager, values)
+        call, packed = stages.call_of(self, self.stager, values, self.shares_inputs)
         with self.parent.session.lock:
             if self.outcome is None:
                 self.pins = self.stager.code.packed, packed
@@ -139,7 +142,8 @@ class WaitingFrame(CallFrame, kw_only=True):
 
     def _submit(self, template: m.Template, call: m.Call) -> None:
         if self.may_leave() and self.call is None:
-            self.template, self.call = template, call
+            assert self.ticket is not None
+            self.template, self.call = identifying.stamp_waiting(self.ticket, template, call), call
             if self.above:
                 self.parent.name_unrecorded(self, self.above)
             self.parent.session.client.submit(self, soon=True)
@@ -201,10 +205,9 @@ class Waiters:
     def offer(self, frame: WaitingFrame) -> bool:
         """Returns whether the frame waits for others that the same news makes ready."""
         template, session = frame.given, frame.parent.session
-        fits = (
-            frame.direct and template.chunkable and template.recordable and not session.job.verify
-        )
-        if not (fits and session.client.slack.is_quick(template.function)):
+        fits = frame.direct and template.chunkable and template.recordable
+        fits = fits and not (session.job.verify or session.job.dry)
+        if not (fits and session.client.slack.may_go_unkeyed(template.function)):
             return False
         if not self._ready:
             session.client.deferred.append(self._link)
@@ -265,8 +268,10 @@ class Waiters:
                 and not gapped.blobs
             ):
                 key = self._prefix + frame.number.to_bytes(8)
+                assert frame.ticket is not None
+                own = former, frame.ticket.above, frame.ticket.place
                 calls[frame] = m.Call(
-                    frame.number, key, gapped.data, b"", b"", (*inputs,), (), former
+                    frame.number, key, gapped.data, b"", b"", (*inputs,), (), *own
                 )
                 queue += [x for x in frame.dependents if not x.is_leaving and _are_alike(first, x)]
         return calls

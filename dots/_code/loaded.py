@@ -7,48 +7,29 @@ again when it resumes (`restore`). It resumes beside a running one only without 
 """
 
 import functools
-import sys
 import types
 from collections.abc import Callable
 from typing import Any
 
-from msgspec import Struct
-
 from dots._code.package import Package
 from dots._keys.bindings import AddedAttributes, Binding, LibrarySetting, Patch, Spot, cell_contents
 from dots._keys.caches import CachedResults
-from dots._keys.data import Encoder, Leniency, Unkeyable
+from dots._keys.data import Encoder, Leniency, States, Unkeyable
 from dots._keys.origins import MISSING, process_object
 from dots._keys.reach import Reach, same, walk
 from dots._keys.settings import SETTINGS
 from dots._keys.snapshots import is_fixed
 from dots._keys.watch import WatchedValue
 
-_GENERATORS = {"random": ("getstate", "setstate"), "numpy.random": ("get_state", "set_state")}
+# Libraries with generators that DOTS cannot see, and the names that lead to those.
+_UNSEEN_GENERATORS = {
+    "polars": {"sample", "shuffle"},
+    **{name: {"random"} for name in ("cupy", "tensorflow", "mlx")},
+}
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
 
-class SavedGlobals(Struct):
-    values: list[Any]
-    generators: dict[str, object]
-
-
-def generator_states() -> dict[str, object]:
-    return {
-        name: getattr(sys.modules[name], get)()
-        for name, (get, _) in _GENERATORS.items()
-        if name in sys.modules
-    }
-
-
-def set_generator_states(states: dict[str, object]) -> None:
-    for name, state in states.items():
-        getattr(__import__(name, fromlist=["_"]), _GENERATORS[name][1])(state)
-
-
-def reseed_generators() -> None:
-    for name in _GENERATORS.keys() & sys.modules.keys():
-        sys.modules[name].seed()
+SavedGlobals = list[Any]
 
 
 class LoadedCode:
@@ -84,6 +65,8 @@ class LoadedCode:
         behind = [(x, Reach((getattr(x, "py_func", x),))) for x in reach.caches]
         self.caches = [(cache, its.recipe) for cache, its in behind]
         self.joining = [x for x, its in behind if "dots" in its.libraries]  # Those that may fork.
+        compiled = [its for x, its in behind if hasattr(x, "py_func")]  # numba has its own too.
+        self.draws_unseen = _draws_unseen(reach, compiled)
 
     @functools.cached_property
     def modules(self) -> set[str]:
@@ -136,23 +119,21 @@ class LoadedCode:
         if borrowed and before:
             for index, each in enumerate(self._shared):
                 if each.spot() in borrowed:
-                    values[index] = before.values[index]
-        return SavedGlobals(values, generator_states() if self.reach.random else {})
+                    values[index] = before[index]
+        return values
 
     def restore(
         self, saved: SavedGlobals, beside: list["LoadedCode"], *, strict: bool
     ) -> set[Spot]:
         """Binds saved globals, but for those in use `beside` it. Returns the spots so borrowed."""
         borrowed: set[Spot] = set()
-        for each, value in zip(self._shared, saved.values, strict=True):
+        for each, value in zip(self._shared, saved, strict=True):
             if not (beside and any(each.spot() in other._by_spot for other in beside)):
                 each.set(value)
             elif self._needs(each, strict=strict):
                 continue
             elif each.present() is not value or self._may_vary(each, beside):
                 borrowed.add(each.spot())
-        if not any(other.reach.random for other in beside):
-            set_generator_states(saved.generators)
         return borrowed
 
     def conflict(self, saved: SavedGlobals, running: "LoadedCode", *, strict: bool) -> str | None:
@@ -162,9 +143,7 @@ class LoadedCode:
         parent borrows that name, as only its forks read it, and is `strict` at its next fork.
         """
         own = self.reach if strict else self._own
-        if own.seeds and own.global_generator and running.reach.random:
-            return "the random generator"
-        for each, value in zip(self._shared, saved.values, strict=True):
+        for each, value in zip(self._shared, saved, strict=True):
             theirs = running._by_spot.get(each.spot())
             if theirs is None or not self._needs(each, strict=strict):
                 continue
@@ -186,7 +165,7 @@ class LoadedCode:
         """Returns the values that must not change once it has resumed beside a running thread."""
         return [
             (each.name, contents)
-            for each, value in zip(self._shared, saved.values, strict=True)
+            for each, value in zip(self._shared, saved, strict=True)
             if each.spot() in running.changeable and self._needs(each, strict=strict)
             for copy in {id(x): x for x in (value, each.present())}.values()
             if (contents := self._contents(copy))
@@ -197,7 +176,8 @@ class LoadedCode:
         return [(names.get(id(each.value), ""), each) for each in self.reach.watch.contents]
 
     def _contents(self, value: object) -> WatchedValue | None:
-        encoder = Encoder(Leniency.ALL, shares_files=self.reach.shares_files)
+        shares_files = self.reach.shares_files
+        encoder = Encoder(Leniency.ALL, shares_files=shares_files, states=States.OF_GLOBALS)
         try:
             encoded = encoder.encode(value)
         except (Unkeyable, RuntimeError):  # It is changing right now.
@@ -222,10 +202,24 @@ class LoadedCode:
         assigned = name in reach.assigned or binding.spot() in reach.nonlocals
         return assigned or (in_place and binding.spot() in self.changeable)
 
+    def may_draw_itself(self) -> bool:
+        """Whether its own code might draw, apart from the code that it forks."""
+        return bool(self._own.hidden_generators or self._own.generators)
+
     @functools.cached_property
     def _own(self) -> Reach:
         own = Reach(self.reach.roots, follow_forks=False)
         return self.reach if "local" in own.attributes else own
+
+
+def _draws_unseen(reach: Reach, compiled: list[Reach]) -> bool:
+    """Guesses from its names whether the code draws unseeded numbers that no state would show."""
+    if any(each.global_generator for each in compiled):
+        return not any(each.seeds for each in compiled)
+    names = reach.attributes | reach.keywords
+    libraries = _UNSEEN_GENERATORS.keys() & reach.libraries.keys()
+    draws = any(names & _UNSEEN_GENERATORS[each] for each in libraries)
+    return draws and not any("seed" in each or each == "random_state" for each in names)
 
 
 def can_change(value: Any, depth: int = 4) -> bool:

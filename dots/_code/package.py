@@ -14,7 +14,7 @@ from msgspec import Struct
 from dots._blobs.store import Store
 from dots._errors import DotsError, ReuseWarning
 from dots._footprints.events import muted
-from dots._keys import installs, origins, seeds, setups, sources
+from dots._keys import installs, origins, setups, sources
 from dots._keys.bindings import Binding, Patch
 from dots._keys.data import ATOMS, digest, plain
 from dots._keys.reach import Reach, fingerprint, walk
@@ -95,7 +95,6 @@ class Packer:
             with muted():
                 code = self._codes[ids] = self._pack(reach, place or _here())
             if place is None:
-                seeds.warn_of_pitfalls(reach)
                 for doubt in reach.doubts:
                     text = f"{doubt}, so {_name(reach)} runs without it; set it inside the thread"
                     warnings.warn(text, ReuseWarning, stacklevel=1)
@@ -132,7 +131,7 @@ class Packer:
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
         code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
         packed = pickler.pack(package, _CARRIED_BYTES)
-        return PackedCode(code_id, reach, place, packed, plain(place.folder), _is_at(place))
+        return PackedCode(code_id, reach, place, packed, plain(place.folder), is_at(place))
 
     def _contents(self, reach: Reach, bindings: list[Binding], unsent: list[Binding]) -> Packed:
         identity_objects = reach.identity_objects
@@ -217,7 +216,7 @@ def _here() -> Place:
     )
 
 
-def _is_at(place: Place) -> Callable[[], bool]:
+def is_at(place: Place) -> Callable[[], bool]:
     """Makes the test of whether this process still has those surroundings."""
     folder, path, arguments, levels, logs, _, recursion_limit, _, cells, _ = place
     root, level, main = logging.root, levels[""], vars(sys.modules["__main__"])

@@ -10,6 +10,7 @@ import glob
 import importlib
 import os
 import re
+import socket
 import stat
 import sys
 import threading
@@ -29,7 +30,7 @@ _OPS = {
     **dict.fromkeys(["open", "os.truncate", "sqlite3.connect"], e.UPDATE),
     "os.mkdir": e.WRITE,
     "ctypes.dlopen": e.UNSEEN,
-    "socket.connect": e.CONNECT,
+    **dict.fromkeys(["socket.connect", "socket.sendto"], e.CONNECT),
     **dict.fromkeys(["subprocess.Popen", "os.system"], e.COMMAND),
     **dict.fromkeys(["os.fork", "os.forkpty", "os.posix_spawn", "os.spawn"], e.UNSEEN),
     **dict.fromkeys(["os.startfile", "_winapi.CreateProcess"], e.UNSEEN),
@@ -76,6 +77,7 @@ class AuditObserver:
                 setattr(globber, name, staticmethod(watched[member.__func__]))
         if native := sys.modules.get("_posixsubprocess"):  # Pools of processes call it directly.
             vars(native)["fork_exec"] = functools.partial(self._fork_exec, native.fork_exec)
+        self._watch_servers()
         with contextlib.suppress(ImportError):
             self._watch_databases()
 
@@ -149,7 +151,7 @@ class AuditObserver:
         if op == e.CONNECT:
             with contextlib.suppress(TypeError, ValueError):
                 address = arguments[1]
-                self.note(op, b"") if isinstance(address, tuple) else self._add(e.SOCKET, address)
+                self._hear_of_server(arguments[0].fileno(), address, name == "socket.connect")
         elif name == "ctypes.dlopen":
             if not harmless.reads_nothing(top := _caller(beyond="ctypes")):
                 with e.manner(e.STAYS):
@@ -163,6 +165,25 @@ class AuditObserver:
             self.note(e.INHERIT, b"")
         else:
             self._hear_of_path(name, op, arguments)
+
+    def _hear_of_server(self, descriptor: int, address: Any, is_kept: bool) -> None:
+        if not isinstance(address, tuple):
+            return self._add(e.SOCKET, address)
+        is_here = str(address[0]).startswith("127.") or address[0] in ("::1", "localhost")
+        port, number = b"%d" % address[1] if is_here else b"", descriptor if is_kept else -1
+        self._events.append(e.Event(e.CONNECT, port, self._manner(), None, number))
+
+    def _watch_servers(self) -> None:
+        """`listen` has no audit event."""
+        listen = socket.socket.listen
+
+        @functools.wraps(listen)
+        def listen_and_note(server: socket.socket, *backlog: int) -> None:
+            listen(server, *backlog)
+            if isinstance(address := server.getsockname(), tuple):
+                self.note(e.LISTEN, b"%d" % address[1])
+
+        socket.socket.listen = listen_and_note  # type: ignore[method-assign, assignment]
 
     def _hear_of_path(self, name: str, op: int, arguments: tuple[Any, ...]) -> None:
         path, *rest = arguments

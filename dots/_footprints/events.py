@@ -25,7 +25,9 @@ LOAD = 14  # A shared library, which stays in the process.
 SOCKET = 15  # Connected to, on this host.
 # The rest have a text in place of a path.
 TARGET = 16
-CONNECT = 17  # Over the network.
+CONNECT = 17  # Over the network: the port if it is on this host, and else nothing.
+LISTEN = 25  # The port of a server that it has started.
+CALENDAR = 26  # It has read the date.
 # These three name a variable, or with no name all of them.
 VARIABLE = 18  # Read by native code, or with "numpy=" before its name by that library.
 INHERIT = 22  # Given to a subprocess.

@@ -148,3 +148,37 @@ reads_nothing = _fitting(
 )
 # All of the standard library does so too, but for these.
 NATIVE_READERS = frozenset({"ctypes", "dbm", "shelve", "tkinter", "winreg"})
+
+# The date and random numbers
+
+# These read the calendar only to stamp logs, bars and files, or to time their own work.
+stamps = frozenset(
+    "dots logging zipfile tarfile gzip http email warnings tqdm rich loguru structlog absl "
+    "colorlog progressbar alive_progress halo matplotlib PIL openpyxl xlsxwriter astropy "
+    "sklearn joblib statsmodels optuna numba torch xarray h5py netCDF4 zarr dask fsspec "
+    "filelock pyomo emcee dots_mining dots_sat".split()
+).__contains__
+
+# These take the system's randomness only for ids, temporary names, keys and hash seeds.
+makes_ids = frozenset(
+    "dots zmq pandas polars pyarrow duckdb h5py xarray zarr dask fsspec filelock joblib loky "
+    "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr pyomo "
+    "dots_mining dots_sat".split()
+).__contains__
+
+# Libraries' own generators, whose numbers only name things or order work.
+PRIVATE_GENERATORS = (
+    ("sympy.core.random", "_assumptions_rng"),
+    ("sympy.core.symbol", "Dummy._prng"),
+)
+
+# Code that uses only these cannot draw, and nor can NumPy without its `random`.
+never_draws = frozenset(
+    "__future__ _abc _bisect _collections _csv _functools _hashlib _heapq _io _json "
+    "_operator _sre _struct abc array base64 binascii bisect builtins cmath collections "
+    "contextlib contextvars copy copyreg csv dataclasses datetime decimal dots dots_mining "
+    "dots_sat enum fractions functools genericpath glob gzip hashlib heapq io itertools "
+    "json logging math nt ntpath numbers operator os pathlib posix posixpath queue re "
+    "reprlib shutil signal string struct subprocess sys tempfile textwrap threading time "
+    "types typing warnings weakref zlib".split()
+).__contains__

@@ -16,10 +16,10 @@ from typing import Any
 from dots._footprints import events as e
 from dots._footprints.events import Event, Observer, muted
 from dots._footprints.harmless import OWN_VARIABLES, is_users_file
+from dots._footprints.stand_ins import after_import
 from dots._os.files import slashed
 
 _bootstrap = vars(importlib._bootstrap)
-_metadata_patches: list[Callable[[Any], None]] = []
 # These read a variable for their caller.
 _MESSENGERS = frozenset(
     {"os", "posixpath", "ntpath", "collections.abc", "copy", "string", __name__}
@@ -71,15 +71,7 @@ def hide_code(observer: Observer, kept: Callable[[str], None]) -> None:
     def hide_listing(metadata: Any) -> None:
         metadata.FastPath.search = _quiet(metadata.FastPath.search)
 
-    _patch_metadata(hide_listing)
-
-
-def _patch_metadata(patch: Callable[[Any], None]) -> None:
-    """Patches `importlib.metadata` once something has imported it, which takes 15 ms."""
-    if metadata := sys.modules.get("importlib.metadata"):
-        patch(metadata)
-    else:
-        _metadata_patches.append(patch)
+    after_import("importlib.metadata", hide_listing)  # Importing it here would take 15 ms.
 
 
 def watch_imports(
@@ -94,10 +86,7 @@ def watch_imports(
 
     def by_spec(spec: ModuleSpec) -> Any:
         found(spec)
-        module = load(spec)
-        for patch in _metadata_patches if spec.name == "importlib.metadata" else ():
-            patch(module)
-        return module
+        return load(spec)
 
     for name, hook in ("_find_and_load", by_name), ("_load_unlocked", by_spec):
         # Tracebacks and warnings leave out the frames of this file.
@@ -119,7 +108,7 @@ def watch_versions(found: Callable[[str], None]) -> None:
 
         metadata.Distribution.from_name = classmethod(from_name)
 
-    _patch_metadata(patch)
+    after_import("importlib.metadata", patch)
 
 
 def hide_logs(found: Callable[[bytes], None]) -> None:

@@ -28,7 +28,9 @@ from dots._footprints.states import MISSING, NEVER, FactKind
 from dots._os.files import upwards
 from dots._os.variables import Environment, shown
 from dots._protocol import limits
-from dots._protocol.messages import Footprint
+from dots._protocol.messages import CHILD, DATE, NETWORK, RANDOM, Footprint
+
+_RANKS = {NETWORK: -2, DATE: -1, RANDOM: 1, CHILD: 2}  # The lowest is told.
 
 
 class _Output(Struct, gc=False):
@@ -47,7 +49,11 @@ class Trail:
         self.appended: dict[bytes, tuple[Fact, int]] = {}  # With where its rows begin.
         self.of_children: dict[Key, Fact] = {}
         self.expires_at = math.inf
-        self._network = False
+        self.is_sample = False  # It has drawn unseeded numbers itself.
+        self._below = Footprint()  # What its children's footprints say of being live.
+        self._ports: set[bytes] = set()  # That it has connected to. Other hosts' are empty.
+        self._own_ports: set[bytes] = set()
+        self._has_date = False
         self._unseen = ""
         self._inputs: dict[Key, Fact] = {}
         self._reads: list[Event] = []
@@ -63,24 +69,34 @@ class Trail:
         self._last = b""  # Removed or linked, for the event that follows.
 
     def has_inputs(self, *, with_children: bool) -> bool:
-        own = self._inputs or self._network or self._unseen
-        return bool(own or (with_children and (self.of_children or self.expires_at < math.inf)))
+        below = self.of_children or self.expires_at < math.inf or self._below != Footprint()
+        return bool(self._inputs or self._own_cause() or (with_children and below))
 
     def variables_alone(self) -> set[Fact] | None:
         """Returns the thread's own inputs if they are all variables, and otherwise None."""
         alone = all(kind in facts.OF_VARIABLES for kind, _ in self._inputs)
-        return set(self._inputs.values()) if alone and not (self._network or self._unseen) else None
+        return set(self._inputs.values()) if alone and not self._own_cause() else None
 
     def files_read(self) -> list[Event]:
         """Returns the reads of existing files that the thread made in its own process."""
         return [x for x in self._reads if x.status and x.path not in self._outputs]
 
-    def used_network(self) -> bool:
-        return any(each._network for each in (self, *self.borrowed))
+    def liveness(self, *, with_unseen: bool = True) -> Footprint:
+        """Says what the thread rests on that DOTS cannot check, in a footprint with no facts."""
+        trails = {self: True, **self.borrowed}
+        below = [each._below for each, with_children in trails.items() if with_children]
+        causes = [*filter(None, map(Trail._own_cause, trails)), *(x.live for x in below if x.live)]
+        causes = [each for each in causes if with_unseen or each in _RANKS]
+        return Footprint(
+            is_covered=any(each.is_covered for each in below),
+            live=min(causes, key=lambda each: _RANKS.get(each, 0), default=""),
+            is_sample=any(x.is_sample for x in trails) or any(x.is_sample for x in below),
+        )
 
-    def unseen(self) -> str:
-        """Says in words what the thread rests on that DOTS cannot see."""
-        return next((each._unseen for each in (self, *self.borrowed) if each._unseen), "")[:500]
+    def _own_cause(self) -> str:
+        if not self._own_ports.issuperset(self._ports):
+            return NETWORK
+        return DATE if self._has_date else self._unseen[:500] or RANDOM * self.is_sample
 
     def see(self, event: Event) -> None:
         op = event.op
@@ -99,6 +115,7 @@ class Trail:
             self._look(looks.kind_of(event), event)
         elif op == e.RUN:
             self._read(event)
+            self._has_date |= path.endswith(b"/bin/date") and event.status is not None
             self._look(FactKind.RIGHTS, event) if event.status else None
         elif op == e.REMOVE and not event.status and path not in self._outputs:
             self._look(FactKind.TYPE, replace(event, flags=event.flags | e.GLANCE))
@@ -120,7 +137,7 @@ class Trail:
             self._append(path, self._fact(FactKind.APPENDED, event), event.status)
         elif op == e.SOCKET and self._outputs.keys().isdisjoint(upwards(path)):
             if event.status or path.startswith(b"@"):
-                self._unseen = self._unseen or f"what the server at {shown(path)} reads"
+                self._ports.add(b"")
             else:
                 self._look(FactKind.TYPE, event)
 
@@ -138,8 +155,12 @@ class Trail:
 
     def absorb(self, footprint: Footprint, *, resuming: bool = False) -> None:
         """Takes in a child's footprint."""
-        self._network |= footprint.network
-        self._unseen = self._unseen or footprint.live
+        below = self._below
+        self._below = Footprint(
+            is_covered=below.is_covered or footprint.is_covered,
+            live=footprint.live if resuming else below.live or CHILD * bool(footprint.live),
+            is_sample=below.is_sample or footprint.is_sample,
+        )
         self.expires_at = min(self.expires_at, footprint.expires_at)
         found = facts.decode(footprint.facts, *footprint.imports)
         for fact in found or facts.of_format_2(footprint.stamp, self.folder):
@@ -218,7 +239,9 @@ class Trail:
                 self.add(facts.of_variable(name, self._environment))
         elif op == e.UNSEEN:
             self._unseen = self._unseen or shown(text)
-        self._network |= op == e.CONNECT
+        elif op in (e.CONNECT, e.LISTEN):
+            (self._ports if op == e.CONNECT else self._own_ports).add(text)
+        self._has_date |= op == e.CALENDAR
 
     def _is_unseen_device(self, event: Event) -> bool:
         """Whether it uses a device. Shared memory that it made, or only reads, is a file."""

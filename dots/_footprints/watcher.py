@@ -20,6 +20,7 @@ from msgspec.structs import replace
 from dots._footprints import events as e
 from dots._footprints import harmless, hooks, looks, named, states
 from dots._footprints.audit import AuditObserver
+from dots._footprints.connections import Connections
 from dots._footprints.events import Event, Observer
 from dots._footprints.known_programs import KnownPrograms
 from dots._footprints.later import LaterWrites
@@ -48,6 +49,7 @@ class FootprintWatcher:
         self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as some code.
         self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
         self.appending: dict[int, Event] = {}  # Descriptors that may still be open for that.
+        self.connections = Connections()
         self.is_detached = False  # In a process that a thread has forked.
         self._lock, self._divert = lock, divert
         self._harmless = self._skipped = harmless.folders()
@@ -103,6 +105,11 @@ class FootprintWatcher:
                     self._pass_on(event)
         finally:
             self.observer.set_manner(0, before)
+
+    def see_connections(self) -> None:
+        """Credits the use of older connections to whoever listens now. Call under the lock."""
+        for event in self.connections.used():
+            self._pass_on(event)
 
     def see_named(self, values: Iterable[object]) -> None:
         """Takes it that what the values name may be used unseen. Call under the lock."""
@@ -213,6 +220,11 @@ class FootprintWatcher:
     def _counts(self, event: Event) -> bool:
         """Whether the event belongs in footprints. It also tidies it, and notes open files."""
         op, path, flags = event.op, event.path, event.flags
+        is_connection = op == e.CONNECT or (op == e.SOCKET and not harmless.is_socket(path))
+        if is_connection and event.number >= 0 and not flags & e.FOREIGN:
+            self.connections.add(event)
+        if op == e.CALENDAR:  # A module's globals are the program's, whatever this import has read.
+            return not flags & e.IMPORTING
         if op == e.FORKED:
             self._programs.note_child(event.number, int(path))
         elif op >= e.TARGET:

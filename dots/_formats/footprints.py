@@ -6,7 +6,6 @@ Results of format 2 have no facts, only the sizes and times of files that their 
 
 import os
 import re
-from collections.abc import Collection
 
 import msgspec
 
@@ -25,14 +24,6 @@ _LEFT_OUT = (
 def counted_variables(environment: Environment) -> list[bytes]:
     """The names of the variables in format 3's hash of the environment."""
     return sorted(name for name in environment if not re.fullmatch(_LEFT_OUT, name))
-
-
-def may_start_programs(libraries: Collection[str], names: Collection[str]) -> bool:
-    """Guesses from the code's names, since an old footprint does not show a subprocess."""
-    if "os" in libraries and any(each in names for each in ("system", "popen", "posix_spawn")):
-        return True
-    starters = "subprocess", "sh", "plumbum", "pexpect"
-    return any(x in libraries for x in starters) or any("create_subprocess" in x for x in names)
 
 
 def named_files(stamp: bytes) -> dict[bytes, bytes]:

@@ -127,9 +127,9 @@ class Client:
         full = count >= limits.CHUNK_CALLS or self._held_bytes >= _HELD_BYTES
         if not soon or full or len(self._unsent) >= _BATCH:
             self.send(())
-        if parent.restored and call.key in parent.restored:
+        if parent.restored and call.key + call.place in parent.restored:
             # The parent has a handle again, and decides what happens.
-            self.cancel([parent.restored.pop(call.key)])
+            self.cancel([parent.restored.pop(call.key + call.place)])
 
     def fork_all(self, frames: Sequence[Frame]) -> None:
         """The same as a `fork` of each, for small calls of one template and parent."""
@@ -216,7 +216,7 @@ class Client:
         elif type(message) is m.Draining:
             self.draining = True
         elif type(message) is m.Aborted:
-            self.fail(Cancelled(message.text))
+            self.fail((DotsError if message.is_refusal else Cancelled)(message.text))
 
     def fail(self, error: DotsError) -> None:
         """Ends every wait, now and later, with this error."""
@@ -278,6 +278,8 @@ class Client:
                 frames.append(frame)
         if frames:
             self.slack.add(frames[0].function, slack_s * len(frames))
+            if footprint.is_personal():
+                self.slack.personal.add(frames[0].function)
             frames[0].parent.children_finished(frames, outcome)
             for frame in frames:
                 if frame.watchers is not None:

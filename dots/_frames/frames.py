@@ -97,7 +97,7 @@ class Parent:
         self.lost_ranks: frozenset[int] = frozenset()  # Of its gang.
         self.children: dict[Any, None] = {}  # The frames that its end must account for.
         self.backlog_bytes = 0  # The weight of the unfinished ones.
-        # Children from its checkpoint, by key: those that run again, and those that are yet to.
+        # Children from its checkpoint, by key and place: those that run, and those that will.
         self.restored: dict[bytes, Frame] = {}
         self.owed: list[tuple[bytes, Any]] = []
         self._throttled: list[Waiter] = []
@@ -172,7 +172,7 @@ class Parent:
         call.own_scope, call.lineage, call.former = address.scope, address.lineage, address.former
         # A parent that reruns must not find the members of its earlier gang.
         gang = call.gang_rank.gang if call.gang_rank else b""
-        call.name = digest(address.scope, plain(self._unrecorded_forks), gang)
+        call.name = digest(address.scope, plain(self._unrecorded_forks), call.above, gang)
 
 
 def below(own: m.Address, address: m.Address, which: int | str) -> m.Address:

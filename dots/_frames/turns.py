@@ -60,6 +60,7 @@ class _Turn(Generic[P]):
         self.chunk = RunningChunk(assignment) if assignment.is_chunk() else None
         self.assignment, self.attempt = assignment, process.admit(assignment, self.chunk)
         self.split: m.Split | None = None  # Kept until the Commander acknowledges its end.
+        self.parted: m.Parted | None = None
         self.started = False
         self.since = self.seconds = 0.0  # Of running.
         self.waiters: list[Waiter] = []  # One for each of its OS threads that is blocked.
@@ -104,6 +105,7 @@ class Turns(Generic[P]):
             *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.template.timeout_s),
             *outputs,
             *(each.split for each in turns if each.split),
+            *(each.parted for each in turns if each.parted and not each.done),
             *self.client.declarations(),
             *(each.done for each in turns if each.done),
         ]
@@ -136,6 +138,18 @@ class Turns(Generic[P]):
         """Ends its chunk, if it still has one."""
         if message := self._split(self._turns[attempt.attempt], now):
             self.client.send([message])
+
+    def threads(self) -> list[P]:
+        """The attempts that have started and not ended, and are no chunks."""
+        turns = self._turns.values()
+        return [x.attempt for x in turns if x.started and not (x.chunk or x.attempt.ended)]
+
+    def note_footprint(self, attempt: P, footprint: m.Footprint) -> None:
+        """Tells the Commander if equal forks can no longer share the thread."""
+        turn = self._turns[attempt.attempt]
+        if footprint.is_personal() and not (turn.parted and turn.parted.footprint == footprint):
+            turn.parted = m.Parted(attempt.attempt, footprint)
+            self.client.send([turn.parted])
 
     def block(self, waiter: Waiter, now: float) -> None:
         """Gives up the slot. The waiter is woken once it is open and its turn has come."""
@@ -238,7 +252,8 @@ class Turns(Generic[P]):
         if (chunk := turn.chunk) is None:
             return None
         turn.chunk = self._with_chunk = None
-        turn.split = chunk.split(self.process.close_chunk(turn.attempt, chunk.running), now)
+        footprint = self.process.close_chunk(turn.attempt, chunk.running)
+        turn.split = chunk.split(footprint, self.job, now)
         turn.since += turn.split.seconds
         if chunk.running:
             turn.assignment = replace(turn.assignment, calls=[chunk.running])

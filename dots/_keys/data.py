@@ -25,9 +25,11 @@ from itertools import islice
 from typing import Any
 
 from dots._blobs.folder import hash_buffer
+from dots._footprints.stand_ins import original_of
 from dots._keys import foreign, memmaps, remade
 from dots._keys.origins import CodeOrigin, origin, process_object, sentinel
 from dots._keys.reducing import Traits, reduce, traits_of
+from dots._random import kinds
 
 ATOMS = frozenset({type(None), bool, int, float, complex, str, bytes, type(...)})
 CODE = (types.FunctionType, type, types.ModuleType, types.CodeType)
@@ -61,6 +63,14 @@ class Leniency(enum.IntEnum):
     ALL = 2  # Whatever cannot be pickled counts as its class.
 
 
+class States(enum.IntEnum):
+    """Whether the states of random generators count. A fork carries them beside its key."""
+
+    COUNT = 0
+    OF_GLOBALS = 1  # Only a `SeedSequence`'s does.
+    OF_ARGUMENTS = 2  # And not even that if it is unseeded.
+
+
 def digest(*parts: bytes) -> bytes:
     """Hashes parts that are self-delimiting, or of fixed length."""
     return blake2b(b"".join(parts), digest_size=16).digest()
@@ -78,7 +88,10 @@ def plain(value: Any) -> bytes:
 class Encoder:
     """Encodes the values of one call or one global, and notes what it meets in them."""
 
-    def __init__(self, leniency: Leniency = Leniency.NONE, *, shares_files: bool = False) -> None:
+    def __init__(
+        self, leniency: Leniency = Leniency.NONE, *, shares_files: bool = False,
+        states: States = States.COUNT,
+    ) -> None:  # fmt: skip
         """With `shares_files`, a writable memmap counts as its place, and not as its contents."""
         self.code: list[Any] = []
         self.mutable = False
@@ -88,14 +101,13 @@ class Encoder:
         self.changeable: list[Any] = []  # All such objects met, also so that their ids stay taken.
         self.identity_objects: list[Any] = []  # The user's objects that equal only themselves.
         self.arrays: list[Any] = []
-        self.generators: list[Any] = []
-        self.inner_generators: list[Any] = []  # In a library's object, such as a fitted model.
-        self.seed_sequences: list[Any] = []
+        self.generators: list[Any] = []  # Of random numbers.
+        self.max_ages: list[tuple[str, float]] = []  # Of forked functions, with their names.
         self.compiled: list[Any] = []  # numba's functions.
         self.opaque: list[Any] = []
         self.files: list[tuple[str, bool]] = []  # See `dots.File`.
         self.leniency = leniency
-        self.shares_files = shares_files
+        self.shares_files, self.states = shares_files, states
         self._in_library = False
         self._parts: list[bytes] = []
         self._code_numbers: dict[int, int] = {}
@@ -107,7 +119,7 @@ class Encoder:
     def encode(self, value: object) -> bytes:
         """Returns a digest of the value, and sets `code` to the code that the value holds."""
         self._first_number, limit = len(self._numbers), sys.getrecursionlimit()
-        found: Any = self.identity_objects, self.arrays, self.files, self.opaque
+        found: Any = self.identity_objects, self.arrays, self.files, self.opaque, self.generators
         counts, size_bytes = list(map(len, found)), self.size_bytes
         try:
             return self._encode(value)
@@ -146,6 +158,10 @@ class Encoder:
                 self._add_container(value, kind)
         elif isinstance(value, type) and (call := remade.call_for_class(value)):
             self._add_fields(b"c", *call)
+        elif (kind is types.MethodType or kind is types.FunctionType) and (
+            original := original_of(value)
+        ) is not value:
+            self._add(original)
         elif isinstance(value, CODE):
             self._add_code(value)
         elif kind is tuple or kind is frozenset or _is_immutable(value, kind):
@@ -275,6 +291,8 @@ class Encoder:
         if hasattr(kind, "_dots_key"):
             self._add_fields(b"k", kind.__name__, value._dots_key())
             self.files += value._dots_files() if hasattr(kind, "_dots_files") else ()
+            self.generators += value._dots_generators if hasattr(kind, "_dots_generators") else ()
+            self.max_ages += value._dots_max_ages() if hasattr(kind, "_dots_max_ages") else ()
         elif isinstance(value, enum.Enum):
             self._add_fields(b"e", kind, value._name_, value._value_)
         elif kind is types.MethodType:
@@ -285,16 +303,25 @@ class Encoder:
             self._add_fields(b"s", kind.__name__, value.__func__)
         else:
             traits, outer = traits_of(kind), self._in_library
-            if is_generator(value):
-                (self.inner_generators if outer else self.generators).append(value)
-            elif kind.__name__ == "SeedSequence" and not outer:
-                self.seed_sequences.append(value)
+            if traits.generator and self.states and self._add_generator(value, traits.generator):
+                return False
             self._in_library = traits.library and not isinstance(value, _HOLDERS)
             try:
                 return self._add_instance(value, kind, traits)
             finally:
                 self._in_library = outer
         return False
+
+    def _add_generator(self, value: Any, kind: type[kinds.Generator]) -> bool:
+        """Returns whether it has been added, without its state."""
+        self.generators.append(value)
+        if kind.advances:
+            self._add_fields(b"g", *kinds.description(value))
+        elif self.states is States.OF_ARGUMENTS and not kind(value).is_seeded():
+            self._add_fields(b"g", type(value), value.spawn_key, value.n_children_spawned)
+        else:
+            return False
+        return True
 
     def _add_instance(self, value: Any, kind: type, traits: Traits) -> bool:
         if traits.proxy:

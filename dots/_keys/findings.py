@@ -12,25 +12,31 @@ all that has counted since.
 import contextlib
 import functools
 import inspect
+import itertools
 import os
 import re
+import sys
 import types
 from collections import defaultdict, deque
 from typing import Any
 
+from dots._footprints import harmless
 from dots._keys import installs, origins, sources, views
 from dots._keys.bindings import Binding, Spot
-from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, digest, is_generator, plain
+from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, States, digest, is_generator, plain
 from dots._keys.snapshots import IdentitySnapshot
 from dots._keys.watch import Watch, WatchedValue
 from dots._protocol.parts import Parts
+from dots._random import process
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
-DRAWS = frozenset({"rvs", "sample"})  # Methods in SciPy and pandas.
-SEEDS = frozenset({"seed", "random_state", "rng"})
+_SEEDS = frozenset({"seed", "random_state", "rng"})
 _UNPICKLERS = frozenset("_pickle cloudpickle dill joblib pandas pickle shelve torch".split())
 _LOADS = frozenset({"load", "loads", "read_pickle", "open"})
 _NAMING = frozenset("basename name parts splitext stem suffixes with_name with_suffix".split())
+_WAYS_TO_RANDOM = frozenset({"random", "matlib"})  # Within NumPy.
+_WAYS_TO_ANYTHING = frozenset({"eval", "exec", "__import__", "modules"})
+_LOAD_ANYTHING = frozenset({"importlib", "pickle", "_pickle", "runpy", "cloudpickle", "dill"})
 _RANDOM = ("random", "_random", "numpy.random")
 
 
@@ -49,16 +55,16 @@ class Findings:
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
         self.identity_objects: dict[Reference, Any] = {}  # They equal only themselves.
-        # The globals with a generator of random numbers. False if that is in a library's object.
-        self.generators: dict[str, bool] = {}
+        self.generators: dict[str, Any] = {}  # Of random numbers, by where they are.
+        self.max_ages: set[tuple[str, float]] = set()  # Of the functions that it may fork.
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
         self.texts: dict[str, None] = {}  # The code's string constants.
         self.doubts: dict[str, None] = {}  # What the program has set that cannot travel.
         self.keywords: set[str] = set()  # The names of its variables and keyword arguments.
         self.seeds = False  # It calls something named `seed`.
-        self.random = False
+        self.random = False  # It names something of `random` or of NumPy's.
         self._has_files = False
-        self._may_draw = self._unpickles = False  # In a library's function.
+        self.may_take_seed = self._unpickles = False  # In a library's function.
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
         self.old_key_valid = True  # Format 2 would have keyed all that matters.
@@ -86,10 +92,20 @@ class Findings:
 
         return Parts(named(self._code, self._more_code), named(self._data, self._more_data))
 
-    @property
-    def draws(self) -> bool:
-        """Whether the code may draw from a generator within a library's object."""
-        return not self.attributes.isdisjoint(DRAWS | {"random", "resample"})
+    @functools.cached_property
+    def hidden_generators(self) -> tuple[str, ...]:
+        """Those of the process that the code might draw from. Only they travel with its forks.
+
+        This errs towards too many. A draw from any other is still seen, as an unseeded one.
+        """
+        others = {each for each in self.libraries if not harmless.never_draws(each)}
+        if not (self.random or self.attributes & _WAYS_TO_RANDOM or "random" in self.texts):
+            others.discard("numpy")
+        if self.attributes & _WAYS_TO_ANYTHING or others & _LOAD_ANYTHING:
+            return process.MODULES
+        used = {each for top in others for each in installs.install_of(top).uses}
+        needs = others, others - sys.stdlib_module_names, "torch" in used | others
+        return tuple(itertools.compress(process.MODULES, needs))
 
     @property
     def reads_names(self) -> bool:
@@ -115,8 +131,10 @@ class Findings:
         self, path: str, value: object, leniency: Leniency = Leniency.ALL, *, watch: bool = True
     ) -> bytes:
         """Returns the value's digest, then its code's labels. Unless lenient, it may raise."""
-        encoder = Encoder(leniency, shares_files=self.shares_files)
+        encoder = Encoder(leniency, shares_files=self.shares_files, states=States.OF_GLOBALS)
         encoded = encoder.encode(value)
+        self.generators |= {f"{path}#{n}": each for n, each in enumerate(encoder.generators)}
+        self.max_ages.update(encoder.max_ages)
         self.size_bytes += encoder.size_bytes
         self.per_context |= encoder.per_context
         self._opaque = encoder.opaque
@@ -134,14 +152,12 @@ class Findings:
                 self.identity_objects |= {
                     (path, n): each for n, each in enumerate(encoder.identity_objects)
                 }
-            if encoder.generators or encoder.inner_generators:
-                self.generators[path] = bool(encoder.generators)
         labels = [self._label(each, f"{path}#{index}") for index, each in enumerate(encoder.code)]
         return encoded + plain(labels)
 
     def _watch_only(self, value: object) -> None:
         """Watches something that counts in the key, but does not travel as data."""
-        encoder = Encoder(Leniency.ALL, shares_files=self.shares_files)
+        encoder = Encoder(Leniency.ALL, shares_files=self.shares_files, states=States.OF_GLOBALS)
         encoded = encoder.encode(value)
         if encoder.mutable or _may_change(value, encoder):
             self.watch.other_contents.append(WatchedValue(value, encoded, encoder))
@@ -168,6 +184,8 @@ class Findings:
             for key in sorted(self.identity_objects, reverse=True)
         }
         self.identity_objects = {key: self.identity_objects[key] for key in unique.values()}
+        firsts = {id(self.generators[x]): x for x in sorted(self.generators, reverse=True)}
+        self.generators = {name: self.generators[name] for name in sorted(firsts.values())}
 
     def _whole_source(self, names: list[str]) -> None:
         if names := [name for name in names if f"{name} source" not in self._code]:
@@ -183,7 +201,7 @@ class Findings:
         if isinstance(thing, types.FunctionType | types.BuiltinFunctionType):
             top = str(thing.__module__).partition(".")[0]
             self._unpickles |= top in _UNPICKLERS and thing.__name__ in _LOADS
-            self._may_draw |= type(thing) is types.FunctionType and _takes_a_seed(thing)
+            self.may_take_seed |= type(thing) is types.FunctionType and _takes_a_seed(thing)
 
     def _library(self, name: str, *, used: bool = True) -> None:
         self.random |= used and any(f"{name}.".startswith(f"{each}.") for each in _RANDOM)
@@ -207,7 +225,7 @@ def _may_change(value: object, encoder: Encoder) -> bool:
 @functools.lru_cache(1024)
 def _takes_a_seed(function: types.FunctionType) -> bool:
     with contextlib.suppress(Exception):
-        return not SEEDS.isdisjoint(inspect.signature(function).parameters)
+        return not _SEEDS.isdisjoint(inspect.signature(function).parameters)
     return False
 
 

@@ -33,7 +33,7 @@ _HARMLESS = {
     "operator": "add and_ itemgetter mul or_ sub xor",
     "random": "Random",
     "struct": "pack unpack",
-    "time": "monotonic perf_counter process_time sleep thread_time time",
+    "time": "monotonic perf_counter process_time sleep thread_time",
     "zlib": "adler32 crc32",
 }
 _HARMLESS_MODULES = ("cmath", "itertools", "math")

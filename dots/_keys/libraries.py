@@ -216,7 +216,8 @@ class LibraryFindings(Findings):
     def carried(self) -> bytes:
         """Encodes what travels although it is in no key."""
         settings = [x for x in self.bindings.values() if isinstance(x, LibrarySetting)]
-        return plain([sorted(self.imports), [(x.name, repr(x.value)) for x in settings]])
+        shown = [(x.name, repr(x.value)) for x in settings]
+        return plain([sorted(self.imports), shown, sorted(self.max_ages)])
 
 
 def _is_dispatcher(value: object) -> bool:

@@ -24,11 +24,11 @@ from typing import Any
 
 from dots._errors import DotsError
 from dots._footprints.events import muted
+from dots._footprints.stand_ins import original_of
 from dots._keys import bytecode, origins, quoted, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
-from dots._keys.findings import DRAWS, SEEDS
 from dots._keys.origins import MISSING, CodeOrigin
 from dots._keys.setups import Setups, of_program
 
@@ -74,8 +74,6 @@ class Reach(Definitions):
         self.old_key_valid &= not (self._has_files and self.reads_names)
         self._note_aliases()
         self._doubt_replaced()
-        if self._may_draw and SEEDS.isdisjoint(self.keywords | self.attributes):
-            self.random = self.global_generator = True
         libraries = sorted((name, version) for name, version in self.libraries.items() if version)
         # Sorted by name, so that with `version=` the data is the same however the code is edited.
         self.code = digest(plain((sorted(self._code.items()), libraries)))
@@ -90,6 +88,9 @@ class Reach(Definitions):
         """The user's classes and functions, of those reached, that a pickle refers to by name."""
         found = sorted((*self._classes, *self._functions), key=lambda pair: pair[1])
         return [thing for thing, _ in found if thing.__qualname__.isidentifier()]
+
+    def functions(self) -> list[types.FunctionType]:
+        return [function for function, _ in self._functions]
 
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
         """Counts annotations, even strings, since validators and `get_type_hints` act on them."""
@@ -181,7 +182,6 @@ class Reach(Definitions):
         for chain in quoted.chains(scan, namespace):
             self._visit_chain(module, namespace, prefix, chain, optional=True)
         self.texts |= scan.texts
-        self.random |= not scan.attributes.isdisjoint(DRAWS)
         if scan.reads_any_global:
             self._visit_namespace(module, namespace, prefix)
         package = namespace.get("__package__")
@@ -310,6 +310,7 @@ def _without_addresses(docstring: object) -> str:
 
 def _is_definition(value: object, name: str) -> bool:
     """Whether a global is a `def` or `class` under its own name, and not a setting."""
+    value = original_of(value)
     if isinstance(value, type | types.FunctionType | types.BuiltinFunctionType):
         return value.__name__ == name
     return hasattr(type(value), "__get__") and getattr(value, "__name__", None) == name

@@ -12,6 +12,7 @@ import types
 from typing import Any, NamedTuple
 
 from dots._keys import foreign, origins, remade
+from dots._random import kinds
 
 _REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _CACHED = 4096
@@ -30,6 +31,7 @@ class Traits(NamedTuple):
     key_fields: foreign.Fields | None
     steady: foreign.Steady | None
     named: dict[int, tuple[str, str]]  # The instances that its library offers.
+    generator: type[kinds.Generator] | None  # If it is one of random numbers.
 
 
 _traits: dict[int, Traits] = {}  # By id, since a metaclass may make its classes unhashable.
@@ -57,6 +59,7 @@ def traits_of(kind: type) -> Traits:
             foreign.key_fields(kind),
             foreign.steady_state(kind),
             origins.library_objects(kind) if library else {},
+            kinds.kind_of(kind),
         )
     return found
 

@@ -361,6 +361,6 @@ KNOWN_CALLS = (
     r"(atexit|bisect|copyreg|faulthandler|gc|joblib|locale|logging|matplotlib|multiprocessing|os|polars"
     r"|seaborn|signal|sys|threading|warnings)\..*|decimal\.setcontext|pandas\.(set_option|api\..*)"
     r"|numpy\.(add|append|insert|seterr|set_printoptions|random\..*)|scipy\.special\.seterr|sklearn\.set_config"
-    r"|torch\.set_default_dtype|.*\.set_num_threads|random\.setstate"
+    r"|torch\.(set_default_dtype|set_rng_state)|.*\.set_num_threads|random\.setstate"
     r"|numba\.extending\.(overload|register_jitable)"
 )

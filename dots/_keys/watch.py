@@ -26,6 +26,7 @@ from dots._keys.checks import Check, compiled
 from dots._keys.data import Encoder, Unkeyable, plain
 from dots._keys.origins import MISSING
 from dots._keys.snapshots import IdentitySnapshot
+from dots._random import kinds
 
 _CALLED_WITH = ("__code__", "__defaults__", "__kwdefaults__")
 _DESCRIBED_BY = ("__name__", "__qualname__", "__module__", "__doc__", "__dict__")
@@ -38,7 +39,11 @@ class WatchedValue:
         self.value, self.encoded = value, encoded
         self.snapshot: IdentitySnapshot | None = None  # Taken at the first check.
         self._may_have_snapshot = True
-        self._encoder = partial(Encoder, encoder.leniency, shares_files=encoder.shares_files)
+        self._encoder = partial(
+            Encoder, encoder.leniency, shares_files=encoder.shares_files, states=encoder.states
+        )
+        # Generators that count by nothing but being there.
+        self._bare = [x for x in encoder.generators if kinds.is_bare(x)]
         self._code, self._files = encoder.code, [name for name, _ in encoder.files]
         self._objects = list(encoder.changeable)  # With MISSING for those known to be temporary.
 
@@ -46,7 +51,7 @@ class WatchedValue:
         if self.snapshot and self.snapshot.holds():
             return True
         try:
-            named = set(map(id, self._code))
+            named = set(map(id, self._code + self._bare))
             snapshot = IdentitySnapshot.of(self.value, named) if self._may_have_snapshot else None
             if not self._is_as_encoded():
                 return False

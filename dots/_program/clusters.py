@@ -2,14 +2,17 @@
 
 import atexit
 import contextlib
+import functools
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
+from typing import NoReturn
 
 from dots._calls.context import exited, running_thread, sessions
 from dots._calls.session import Caller, Session
 from dots._errors import DotsError
+from dots._footprints import stand_ins
 from dots._os import system
 from dots._os.locks import new_lock
 from dots._os.own_worker import check_slots, default_slots
@@ -20,6 +23,11 @@ from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 
 _starting = new_lock()
 _default: list[Program | Serial] = []
+
+
+def _is_serial() -> bool:
+    """A dry run must compute nothing, whatever else is set."""
+    return script.is_on("DOTS_SERIAL") and not script.is_on("DOTS_DRY_RUN")
 
 
 def current_parent() -> Caller:
@@ -41,13 +49,14 @@ def current_session() -> Session:
             sessions.pop()
             _default.pop().leave(clean=False)
         if not sessions:
-            if script.is_on("DOTS_SERIAL"):
+            if _is_serial():
                 _default.append(Serial())
             elif access := os.environ.get("DOTS_ACCESS"):
                 _default.append(_connect(access, is_default=True))
             else:
                 _default.append(Program(state_folder() / FILE_NAME, embed=True, is_default=True))
             sessions.append(_default[-1])
+            _watch_abrupt_exit()
         return sessions[-1]
 
 
@@ -56,7 +65,7 @@ def slot_count() -> int:
 
     Unlike `idle_slots`, it never starts a cluster or connects to one.
     """
-    if not sessions and script.is_on("DOTS_SERIAL"):
+    if not sessions and _is_serial():
         return 1
     return (sessions[-1].slot_count() if sessions else 0) or default_slots()
 
@@ -88,8 +97,9 @@ def _connect(access: str | os.PathLike[str], *, is_default: bool = False) -> Pro
 def _using(start: Callable[[], Program]) -> Iterator[None]:
     if sessions and not isinstance(sessions[-1], Program | Serial):
         raise DotsError("a thread cannot choose another cluster; fork from it directly")
-    program = Serial() if script.is_on("DOTS_SERIAL") else start()
+    program = Serial() if _is_serial() else start()
     sessions.append(program)
+    _watch_abrupt_exit()
     clean = False
     try:
         yield
@@ -117,6 +127,21 @@ def _leave() -> None:
             system.set_exit_status(130 if isinstance(error, KeyboardInterrupt) else 1)
         sessions.pop()
     exited.set()
+
+
+@functools.cache
+def _watch_abrupt_exit() -> None:
+    """`os._exit(0)` ends a run too."""
+    original = os._exit
+
+    def leave(status: int) -> NoReturn:
+        try:
+            for each in sessions[:] if status == 0 else ():
+                each.leave_at_once() if isinstance(each, Program) else None
+        finally:
+            original(status)
+
+    stand_ins.replace(os, "_exit", leave)
 
 
 def _forget_after_fork() -> None:

@@ -24,6 +24,7 @@ from dots._footprints.facts import Fact
 from dots._footprints.later import Amend, LaterWrites
 from dots._footprints.states import FactKind
 from dots._keys import origins, sources
+from dots._keys.reducing import traits_of
 from dots._os import variables
 from dots._os.files import working_folder
 from dots._protocol import limits
@@ -74,6 +75,15 @@ def _is_users(file: str) -> bool:
 class Main(Caller):
     _imports: frozenset[bytes] = frozenset()
     _holds_here: dict[Fact, bool] | None = None
+
+    def other_generators(self) -> dict[str, Any]:
+        """Those that are globals of the script, or of the user's modules."""
+        return {
+            f"{module}:{name}": value
+            for module in ("__main__", *origins.users_modules())
+            for name, value in list(vars(sys.modules[module]).items())
+            if (kind := traits_of(type(value)).generator) and kind.advances
+        }
 
     def observe_files(self) -> None:
         if not observed:

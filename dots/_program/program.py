@@ -13,14 +13,14 @@ from dots._calls.checkpoints import Own
 from dots._calls.joining import join_children
 from dots._calls.session import Caller, OsWaiter, Session
 from dots._code.package import Packer
-from dots._errors import DotsError
+from dots._errors import DotsError, DryRunEnd
 from dots._footprints.events import MUTED, muted
 from dots._frames.client import Client
 from dots._os import submitted
 from dots._os.embedded import Embedding
 from dots._os.own_worker import OwnWorker, default_slots
-from dots._program import main, script, terminal
-from dots._protocol import limits
+from dots._program import dry_runs, main, script, terminal
+from dots._protocol import limits, parts
 from dots._protocol import messages as m
 from dots._slot.cards import count_cards
 from dots._values import failures
@@ -50,6 +50,7 @@ class Program(Session):
         with muted():
             job = script.new_job(access_file.parent, own_worker=embed)
         job.id, life = (submitted.take() if is_default else None) or (job.id, 0)
+        job.is_submitted = bool(life)
         self._connection = connection = Connection(job.id, access_file, self, life)
         super().__init__(job.id, Client(connection.send), connection.lock, access_file, None)
         self.job = job
@@ -64,8 +65,10 @@ class Program(Session):
         self._mute_s, self._ticked_at = 0.0, time.monotonic()
         self._welcomed = threading.Event()
         self._leaving = False
-        self._said_lost = False
-        self._reused_earlier = self._reused_within = self._verified = self._networked = 0
+        self._said_lost = self._is_refused = False
+        self._reused_earlier = self._reused_within = self._verified = 0
+        self._live: dict[str, str] = {}
+        self._stopped_at = ""  # Of a dry run.
         self._receiver = threading.Thread(target=self._run, name="dots", daemon=True)
         self._receiver.start()
         try:
@@ -99,9 +102,22 @@ class Program(Session):
     def notify(self, text: str) -> None:
         terminal.say(text)
 
+    def end_dry_run(self, function: str) -> DryRunEnd:
+        self._stopped_at = self._stopped_at or dry_runs.where(function)
+        if script.interactive():
+            dry_runs.report(self._main, self._stopped_at)
+            self._stopped_at = ""
+        return DryRunEnd(0)
+
+    def leave_at_once(self) -> None:
+        """For an exit with status 0 that runs no handlers."""
+        if self.is_connected() and self.pid == os.getpid():
+            with contextlib.suppress(DotsError):
+                self.ask(lambda request: m.Bye(request, False, None, True), _GOODBYE_S)
+
     def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
         opened = super().wait(waiter, timeout_s)
-        if self._reused_earlier and not self.job.name and script.interactive():
+        if (self._reused_earlier or self._live) and not self.job.name and script.interactive():
             self._report_reuse()  # Nobody sees the end of a notebook.
         return opened
 
@@ -109,7 +125,9 @@ class Program(Session):
         """A clean end waits for unjoined threads, raises their errors, and deletes the state."""
         finished = False
         try:
-            if clean and not self.client.failure:
+            if self.job.dry and (clean or self._stopped_at) and not self.client.failure:
+                dry_runs.report(self._main, self._stopped_at)
+            elif clean and not self.client.failure:
                 join_children(self._main)
                 if scope := self._main.part(Own).scope:
                     scope.discard()
@@ -121,7 +139,7 @@ class Program(Session):
             error = None if finished else sys.exception() or getattr(sys, "last_value", None)
             # Live results outlast only a run that is known to have failed.
             ended = finished or script.interactive() or not (error or script.exit_failed())
-            if self.is_connected():
+            if self.is_connected() and not self._is_refused:
                 for each in main.observed:
                     each.catch_up(last=True)
                 fault = None if error is None else failures.fault_of(error)
@@ -129,6 +147,7 @@ class Program(Session):
                     timeout_s = 10 * _GOODBYE_S if finished else _GOODBYE_S
                     self.ask(lambda request: m.Bye(request, finished, fault, ended), timeout_s)
             self._disconnect()
+            self._live = self._live if ended else {}
             self._report_reuse()
             if isinstance(error, KeyboardInterrupt) and self._is_default and self.job.name:
                 terminal.say("interrupted; what has finished is kept for the next run")
@@ -148,7 +167,9 @@ class Program(Session):
                 self._reused_earlier += message.earlier
                 self._reused_within += message.within
                 self._verified += message.verified
-                self._networked += message.networked
+                self._live |= message.live
+            elif type(message) is m.Aborted and message.is_refusal:
+                self._is_refused = True
         with self.lock:
             for message in batch:
                 self.client.receive(message)
@@ -213,6 +234,7 @@ class Program(Session):
     def _welcome(self, message: m.Welcome) -> None:
         self.store.welcome(message)
         self.wants_former_keys = message.wants_former_keys
+        self.has_old_entries = message.has_old_entries
         if self._connection.has_new_history:
             self.store.forget()
             self.packer = Packer(self.store)
@@ -278,13 +300,23 @@ class Program(Session):
             self._verified = 0
         if earlier:
             also = f", and {within} within this one" if within else ""
-            also += f"; {self._networked} had used the network" if self._networked else ""
-            self._networked = 0
             terminal.say(
                 f"reused {_results(earlier)} from earlier runs{also}; DOTS_FRESH=1 recomputes"
             )
         elif within:
             terminal.say(f"reused {_results(within)} within this run")
+        if self._live and not self.job.dry:
+            terminal.say(_about_live(self._live))
+            self._live = {}
+
+
+def _about_live(causes: dict[str, str]) -> str:
+    functions: dict[str, list[str]] = {}
+    for function, cause in sorted(causes.items()):
+        functions.setdefault(cause, []).append(function)
+    told = "; ".join(f"{parts.in_words(its)} ({cause})" for cause, its in functions.items())
+    seed = "a seed or " * (m.RANDOM in functions)
+    return f"live, and so computed again in the next run: {told}. To keep them, use {seed}max_age="
 
 
 def _results(count: int) -> str:

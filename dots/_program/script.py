@@ -3,23 +3,25 @@
 import contextlib
 import dis
 import functools
+import itertools
 import os
-import re
 import sys
 import threading
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 from dots._calls import projects
 from dots._calls.checkpoints import Key, Own, Scope
 from dots._calls.session import Session
 from dots._errors import DotsError
+from dots._footprints.stand_ins import set_on_native_type
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
 from dots._os import processes, variables
 from dots._program.main import Main
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
+from dots._random.streams import of_program
 from dots._values.failures import printable
 from dots._wire.connection import PYTHON
 
@@ -47,6 +49,7 @@ def _read() -> tuple[str, str, str]:
 # Now, since a script may be edited while it runs, and may change `sys.argv`.
 NAME, _FOLDER, _PACKAGE = _read()
 COMMAND = digest(plain((NAME, sys.argv[1:] if NAME else [])))
+_jobs = itertools.count()  # Each `with` block of a script is a run of its own.
 
 
 def is_on(variable: str) -> bool:
@@ -61,7 +64,7 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
     return m.JobInfo(
         id=os.urandom(16),
         name=NAME,
-        command=COMMAND,
+        command=digest(COMMAND, plain(number)) if (number := next(_jobs)) and NAME else COMMAND,
         python=PYTHON,
         fresh=is_on("DOTS_FRESH"),
         own_worker=own_worker,
@@ -72,6 +75,7 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
         verify=_share_to_verify(),
         environment={name: variables.checksum(x) for name, x in variables.INHERITED.items()},
         process=processes.table.identity(os.getpid()),
+        dry=is_on("DOTS_DRY_RUN"),
     )
 
 
@@ -91,7 +95,9 @@ def _source() -> bytes:
 
 def main_parent(session: Session) -> Main:
     former = m.Former(COMMAND, COMMAND, old_key_valid=True)
-    parent = Main(session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former))
+    parent = Main(
+        session, m.MAIN, m.Address(COMMAND, NAME or "the program", COMMAND, b"", former), of_program
+    )
     parent.part(Own).scope = MainScope(parent, parent.address)
     return parent
 
@@ -116,9 +122,6 @@ class MainScope(Scope):
     def parts(self) -> Parts:
         return _code()[1]
 
-    def seeds(self) -> bool:
-        return _seeds()
-
     def check_unused(self, key: Key) -> None:
         if interactive() and key in self.objects:  # Running a cell again is like a rerun.
             del self.objects[key]
@@ -135,30 +138,25 @@ def _code() -> tuple[bytes, Parts]:
     return digest(summary.digest, plain(sorted(modules.items()))), Parts(named, {})
 
 
-@functools.cache
-def _seeds() -> bool:
-    return re.search(rb"\bseed\(", sources.script_text()) is not None
-
-
 # An exit handler is not told the exit status. The outermost frame shows whether the script ran to
-# its end, and wrapping `sys.exit` shows an early exit's code. That must happen at import, since
-# `sys.exit(main())` looks the name up before `main` runs.
+# its end. If it did not, Python takes the status from the `code` of a SystemExit, and is the only
+# one to do so with no frame on the stack.
 
 _outermost = sys._current_frames()[threading.main_thread().ident or 0]
 while _outermost.f_back:
     _outermost = _outermost.f_back
 _exit_codes: list[object] = []
-_exit = sys.exit
+_code_field: Any = vars(SystemExit)["code"]
 
 
-@functools.wraps(_exit)
-def _noting_exit(status: str | int | None = None, /) -> NoReturn:
-    if threading.current_thread() is threading.main_thread():
-        _exit_codes[:] = [status]
-    _exit(status)
+def _noting_code(error: SystemExit) -> object:
+    code = _code_field.__get__(error)
+    if sys._getframe().f_back is None:
+        _exit_codes[:] = [code]
+    return code
 
 
-sys.exit = _noting_exit
+set_on_native_type(SystemExit, "code", property(_noting_code, _code_field.__set__))
 
 
 def exit_failed() -> bool:

@@ -8,14 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from dots._calls import context
-from dots._calls.inline.forking import join_one
+from dots._calls.identifying import batch
 from dots._calls.joining import join_children
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Provenance, Session
-from dots._calls.waiting import substitute
 from dots._frames.client import Client
 from dots._os.locks import new_lock
 from dots._program import script
+from dots._program.serial_seeds import Given, Seeding
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
@@ -34,6 +34,7 @@ class Serial(Session):
         self.job = m.JobInfo(_NO_ID, script.NAME, script.COMMAND, "", False, False)
         self.pid = os.getpid()
         self._main = script.main_parent(self)
+        self._seeding = Seeding(self)
         self._depth = 0
         self._saved: dict[bytes, m.Checkpoint] = {}  # For `dots.stored`, until the program ends.
 
@@ -61,9 +62,11 @@ class Serial(Session):
         fork = CallFrame(parent, m.Template(name, b"", _NO_ID, m.Value(b"")), None)
         fork.provenance = Provenance(function, options, {})
         fork.outcome = m.Outcome(m.Ending.RAISED)
+        given: Given | None = None
         for _ in range(options.retries + 1):
             try:
-                fork.result = self._call(name, function, *substitute((args, kwargs), join_one))
+                given = given or self._seeding.prepare(fork, name, args, kwargs)
+                fork.result = self._call(name, function, given)
             except Exception as error:
                 if type(error).__name__ == "BdbQuit":
                     raise
@@ -101,20 +104,21 @@ class Serial(Session):
                     self.store.stand_alone()
                 self.client.receive(m.Reply(request, yes=not pins, checkpoint=found))
 
-    def _call(
-        self, name: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-    ) -> Any:
+    def _call(self, name: str, function: Callable[..., Any], given: Given) -> Any:
         if self._depth >= limits.NESTING_DEPTH:
             raise RecursionError(f"{name} is nested more than {limits.NESTING_DEPTH} threads deep")
         child = Caller(self, self.client.new_number(), m.Address(_NO_ID, name))
-        tokens = context.running.set(child), context.local_call.set(None)
+        tokens = context.running.set(child), context.local_call.set(None), batch.set(None)
         self._depth += 1
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
         try:
-            result = function(*args, **kwargs)
+            given.hand_to(child)
+            result = function(*given.args, **given.kwargs)
             join_children(child)
             return result
         finally:
+            given.take_from(child)
+            batch.reset(tokens[2])
             self._depth -= 1
             context.running.reset(tokens[0])
             context.local_call.reset(tokens[1])

@@ -98,14 +98,15 @@ class Usage(Struct):
 
 
 FRESH = "DOTS_FRESH"  # In `Rerun.changed`, for a run that was told to start over.
-UNSEEN = "DOTS cannot see "  # And this begins what a live result rested on.
+LIVE = "live: "  # And this begins what a live result rested on.
+SEEDS = "the seed of its random numbers"  # It is sampled as if it were an argument.
 
 
 class Rerun(Struct):
     function: str
     job: str
     at: float
-    reason: Literal["first", "code", "globals", "arguments", "footprint"]
+    reason: Literal["first", "code", "globals", "arguments", "footprint", "live"]
     changed: list[str] = []  # The very functions, globals, arguments or files, if they are known.
     unstable: bool = False  # They differ although the program was not edited.
     unfinished: bool = False  # The run before may simply not have come to these arguments.

@@ -9,6 +9,7 @@ from typing import IO, Any, NamedTuple
 
 from msgspec.structs import replace
 
+from dots._calls.keying import generators_in
 from dots._calls.session import Caller, CallFrame, Session
 from dots._code.loaded import LoadedCode, SavedGlobals
 from dots._errors import DotsError, Stop
@@ -18,6 +19,7 @@ from dots._keys.reach import Reach
 from dots._os import processes
 from dots._os.variables import Changes
 from dots._protocol import messages as m
+from dots._protocol import result_keys
 from dots._slot import cards
 from dots._slot.inlining import Inliner, Inlining
 from dots._slot.process_state import ProcessKeeper, ProcessState, raise_in
@@ -55,7 +57,8 @@ class Attempt(Caller):
         self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.process_state: ProcessState | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
-        self.tracker = Tracker(equipment.tracking, self.template)
+        self.tracker = Tracker(equipment.tracking, self.template, self.ledger.generators)
+        self.age_above_s = self.template.live_for_s()
         self.inliner = Inliner(equipment.inlining, self, self.tracker, assignment)
         self.only_computes = True  # Its code has asked nothing of DOTS so far.
         self.os_thread = self._peak_bytes = 0
@@ -83,6 +86,7 @@ class Attempt(Caller):
 
     def close(self) -> None:
         self._parts.clear()
+        self.ledger.generators.has_ended = True
         self.inliner.close()
         if self._cards:
             cards.give_back(self._cards)
@@ -96,6 +100,25 @@ class Attempt(Caller):
     def absorb(self, footprint: m.Footprint) -> None:
         if not self.ended:
             self.tracker.absorb(footprint)
+
+    def receive_generators(self, loaded: LoadedCode, call: m.Call, args: Any, kwargs: Any) -> None:
+        generators, objects = self.ledger.generators, loaded.reach.generators
+        if call.generators:
+            wanted = [each.name for each in call.generators]
+            objects = objects | generators_in(loaded.function, args, kwargs, wanted)
+        generators.receive(self.template.generators + call.generators, call.seeds, objects)
+        # It may read an unseeded argument without moving it, or return it.
+        if loaded.draws_unseen or not all(each.is_seeded for each in call.generators):
+            generators.note_sample()
+
+    def path(self) -> bytes:
+        return ((self.chunk and self.chunk.running) or self.call).path()
+
+    def personal_address(self, address: m.Address) -> m.Address | None:
+        return result_keys.personal_address(address, self.template, self.call)
+
+    def has_parted(self) -> bool:
+        return self.template.recordable and bool(self.call.name)
 
     def be_itself(self) -> None:
         self.leave_chunk()
@@ -143,7 +166,7 @@ class Attempt(Caller):
         )
         max_age_s = None if in_frame else self.template.max_age_s
         own = math.inf if max_age_s is None else time.time() + max_age_s
-        return replace(found, expires_at=min(found.expires_at, own))
+        return replace(found, expires_at=min(found.expires_at, own), left=())
 
     def resume_from(self, footprint: m.Footprint) -> str:
         if footprint.expires_at <= time.time():

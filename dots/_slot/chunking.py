@@ -39,7 +39,7 @@ _decode_pickles = msgspec.msgpack.Decoder(dict[bytes, bytes]).decode
 def trace_check(attempt: Attempt, loaded: LoadedCode) -> Callable[[], bool]:
     """Returns what says whether the call that has just returned has left no trace."""
     reach, tracker, keeper = loaded.reach, attempt.tracker, attempt.equipment.keeper
-    changes_process = reach.seeds or reach.assigned or reach.unpatched
+    changes_process = reach.assigned or reach.unpatched
     if changes_process or not attempt.template.chunkable or tracker.is_blind():
         return lambda: False
     if attempt.chunk and len(reach.roots) == 1 and _is_inert(loaded):
@@ -84,7 +84,9 @@ class ChunkRunner:
                 return call
         return None
 
-    def end(self, result: object, began_at: float, left_no_trace: Callable[[], bool]) -> bool:
+    def end(
+        self, result: object, began_at: float, left_no_trace: Callable[[], bool], *, may_draw: bool
+    ) -> bool:
         """Keeps the result of the running call. Returns False if that must end as a thread."""
         seconds, chunk = perf_counter() - began_at, self._chunk
         if type(result) in ATOMS and sys.getsizeof(result) < plain_data.LONGEST_BYTES:
@@ -92,6 +94,8 @@ class ChunkRunner:
         elif not (chunk.is_open and (data := self._pickle(result))):
             return False
         if not (left_no_trace() and (call := chunk.running)):
+            return False
+        if may_draw and not self._has_drawn_alike():
             return False
         if len(arguments := call.arguments) > limits.KEPT_ARGUMENT_BYTES:
             arguments = call.outline[: limits.KEPT_ARGUMENT_BYTES]
@@ -103,9 +107,20 @@ class ChunkRunner:
                 return False
             chunk.running = None
             chunk.results.append(row)
+            chunk.ended.append(call)
         if self._links:
-            self._links.values[call.number] = self._links.known[call.key] = data
+            self._links.values[call.number] = data
+            if not any(chunk.drawn):
+                self._links.known[call.key] = data
         return True
+
+    def _has_drawn_alike(self) -> bool:
+        """The results of a chunk have one footprint, so all have drawn in one way or none has."""
+        (generators := self._attempt.ledger.generators).look()
+        drawn = generators.is_sample, generators.drew
+        if not self._chunk.results:
+            self._chunk.drawn = drawn
+        return drawn == self._chunk.drawn and not (any(drawn) and generators.left())
 
     def _pickle(self, result: object) -> bytes:
         """Empty if it needs a blob, or cannot be pickled."""
@@ -146,7 +161,7 @@ class _Links:
                 call = self._keyer.plain_call(args)
             except RecursionError:
                 continue
-            call.number = linked.number
+            call.number, call.above, call.place = linked.number, linked.above, linked.place
             if call.key not in self.known and not self._is_recorded(call):
                 return call
             values[call.number] = self.known.get(call.key, b"")

@@ -11,12 +11,13 @@ from typing import Any, Protocol
 from msgspec.structs import replace
 
 from dots._blobs.store import BlobLost
-from dots._calls import context, stages
+from dots._calls import context, joining, stages
 from dots._calls.inline import forking as inline
 from dots._calls.joining import join_children
+from dots._calls.session import CallFrame
 from dots._calls.signatures import as_given
 from dots._code.loaded import LoadedCode
-from dots._errors import DotsError, Stop
+from dots._errors import DotsError, DryRunEnd, Stop
 from dots._footprints import facts
 from dots._keys.reach import same
 from dots._os import recursion
@@ -46,6 +47,7 @@ class Execution:
     def __init__(self, attempt: Attempt, process: Surroundings) -> None:
         self.report: dict[str, Any] = {}  # More fields for its `Done`.
         self._attempt, self._process = attempt, process
+        self._left: tuple[tuple[str, bytes], ...] = ()  # By the call of a stage.
         self._template, self._tracking = attempt.template, attempt.equipment.tracking
 
     def run(self) -> m.Outcome:
@@ -60,6 +62,8 @@ class Execution:
                     attempt.interruptible = None
                     if attempt.cancelled:
                         raise Stop  # An interrupt that is on its way lands here at the latest.
+        except DryRunEnd:
+            return m.Outcome(m.Ending.SKIPPED)
         except BaseException as error:
             # A cancelled attempt's outcome is discarded.
             return m.Outcome(m.Ending.CANCELLED) if attempt.cancelled else self._failure(error)
@@ -78,6 +82,8 @@ class Execution:
             if (call := runner.begin_next() if runner else attempt.call) is None:
                 return _NO_CALL_LEFT
             args, kwargs = attempt.tracker.arguments = self._arguments(loaded, call)
+            if not self._template.is_stage:
+                attempt.receive_generators(loaded, call, args, kwargs)
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
         self._begin(loaded)
@@ -114,8 +120,7 @@ class Execution:
         """Calls the function, and again for as long as its chunk goes on. Packs the last result."""
         attempt, function, name = self._attempt, loaded.function, self._template.function
         if self._template.is_stage:
-            packed, self.report["replayed"] = stages.run(attempt, function, name, *args)
-            return packed
+            return self._pass_on(stages.run(attempt, function, attempt.assignment, *args))
         left_no_trace, inliner, tracker = (
             trace_check(attempt, loaded),
             attempt.inliner,
@@ -125,17 +130,24 @@ class Execution:
         load = (
             (lambda x: unpack(m.Value(x), store, identity_objects=known)) if known else pickle.loads
         )
+        reach, generators = loaded.reach, attempt.ledger.generators
+        may_draw = bool(reach.hidden_generators or reach.generators or attempt.call.seeds)
         counters, limit = recursion.counters(), sys.getrecursionlimit()
         counters[0], counters[1] = limit - 1 + recursion.CONTEXT_LEVELS, limit
         while True:
             inliner.began_at = time.perf_counter()
             result = contextvars.copy_context().run(function, *args, **kwargs)
-            if runner is None or not runner.end(result, inliner.began_at, left_no_trace):
+            if not (
+                runner and runner.end(result, inliner.began_at, left_no_trace, may_draw=may_draw)
+            ):
                 break
             if (call := runner.begin_next()) is None:
                 return None
             try:
                 args, kwargs = tracker.arguments = load(call.arguments)
+                if call.seeds or (may_draw and generators.is_used()):
+                    attempt.receive_generators(loaded, call, args, kwargs)
+                    may_draw = True
             except (Exception, SystemExit) as error:
                 raise _Unreadable(error) from None
         if stack := inliner.stack:
@@ -146,6 +158,18 @@ class Execution:
         if runner is None and inliner.is_short() and not packed.pins:
             self.report["left_no_trace"] = left_no_trace()
         return packed
+
+    def _pass_on(self, inner: CallFrame) -> Packed:
+        """For a stage, whose outcome is that of the call that it has forked."""
+        outcome = inner.outcome
+        assert outcome is not None
+        self._left, self.report["replayed"] = outcome.footprint.left, outcome.replayed
+        if outcome.ending:
+            del self.report["replayed"]
+            joining.result(inner)
+        with self._attempt.session.lock:
+            self._attempt.observe(inner)
+        return Packed(outcome.value, inner.pins)  # type: ignore[arg-type]
 
     def _returned(self, loaded: LoadedCode, packed: Packed) -> m.Outcome:
         attempt, assignment = self._attempt, self._attempt.assignment
@@ -211,15 +235,20 @@ class Execution:
                     footprint = replace(footprint, facts=encoded, imports=imports)
                 self.report = {"reused": number}
                 return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
-        return m.Outcome(m.Ending.MISSED) if attempt.call.reuse_only else None
+        if attempt.call.reuse_only:
+            return m.Outcome(m.Ending.MISSED)
+        return m.Outcome(m.Ending.SKIPPED) if attempt.session.job.dry else None
 
     def _final_footprint(self, *, per_context: bool) -> m.Footprint:
-        recordable = self._template.recordable
-        if not (recordable or self._template.for_checkpoint):
-            return m.PER_CONTEXT
-        return self._attempt.tracker.footprint(
-            per_context=per_context or not recordable, final=True
-        )
+        attempt, recordable = self._attempt, self._template.recordable
+        if attempt.ledger.generators.sources:
+            with attempt.session.lock:
+                attempt.ledger.close()
+        if recordable or self._template.for_checkpoint:
+            found = attempt.tracker.footprint(per_context=per_context or not recordable, final=True)
+        else:
+            found = attempt.tracker.with_draws(m.PER_CONTEXT)
+        return replace(found, left=self._left) if self._left else found
 
     def _compare(self, new: m.Value, old: m.Value, loaded: LoadedCode) -> None:
         """Pickles of equal values may differ, so their keys decide."""
@@ -238,7 +267,7 @@ class Execution:
         call = failures.show_call(self._template.function, as_given(loaded.function, args), kwargs)
         slot.warn(
             f"{call} now gives {shown}, so it rests on something that DOTS does not see, such as "
-            "the clock or the network; the new result is used"
+            "a subprocess's random numbers; the new result is used"
         )
 
     def _refusal(self, step: str, error: BaseException) -> m.Outcome:

@@ -136,9 +136,11 @@ class Inliner:
     # For its stack.
 
     def is_plain(self) -> bool:
-        return (
-            not (self._attempt.per_context or self._attempt.stateful) and self._tracker.is_blank()
-        )
+        attempt = self._attempt
+        if attempt.per_context or attempt.stateful or not self._tracker.is_blank():
+            return False
+        (generators := attempt.ledger.generators).look()
+        return not (generators.drew or generators.is_sample)
 
     def is_as_started(self, *, globals_too: bool = False) -> bool:
         same = self._shared.keeper.is_in(self.started_in)

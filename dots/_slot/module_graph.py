@@ -85,19 +85,19 @@ class ModuleGraph:
         """This may read files."""
         found: set[Fact] = set()
         variables: set[bytes] = set()
-        live, network = self._unseen_reader(code), False
+        live = self._unseen_reader(code)
         for node, is_covered in self._reached(code):
             variables |= node.variables
             found.update(map(_package, node.packages), _files_of(node))
             found.update(() if is_covered else self._origin_of(node))
             if node.trail:
-                live, network = live or node.trail.unseen(), network or node.trail.used_network()
+                live = live or node.trail.liveness().live
         for name in [b""] if b"" in variables else variables:
             found.add(facts.of_variable(name, environment))
         imports = (facts.encode(sorted(found, key=facts.encode)),) if found else ()
-        if not (imports or live or network):
+        if not (imports or live):
             return m.NOTHING
-        return m.Footprint(network=network, live=live, imports=imports)
+        return m.Footprint(live=live, imports=imports)
 
     def _add(self, members: set[Any], member: object) -> None:
         if member not in members:

@@ -25,6 +25,7 @@ from dots._keys import installs, origins, sources
 from dots._os.files import slashed
 from dots._os.variables import Environment
 from dots._protocol import messages as m
+from dots._random import streams
 from dots._slot.module_graph import EVERYONE, LOADING, Code, ModuleGraph
 
 _KEPT = "kept"  # With a library and a cache of its own, the node for the files in that.
@@ -119,7 +120,12 @@ class Modules:
             yield
             self._link(name, outermost=not stack)
         else:
-            with self._loading_libraries(muted=False), self._on_behalf_of(name):
+            apart = not (stack or _is_built_in(name) or self._is_muted())
+            with (
+                streams.active().importing() if apart else contextlib.nullcontext(),
+                self._loading_libraries(muted=False),
+                self._on_behalf_of(name),
+            ):
                 yield
             self._link(name, outermost=not stack)
 

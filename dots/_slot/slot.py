@@ -7,6 +7,7 @@ import contextlib
 import contextvars
 import faulthandler
 import functools
+import math
 import os
 import queue
 import sys
@@ -25,10 +26,12 @@ from dots._calls.inline.sites import Sites
 from dots._calls.session import Caller, OsWaiter, Session
 from dots._code.loading import Loader
 from dots._errors import DotsError
+from dots._footprints.dates import watch_dates
 from dots._footprints.events import MUTED
 from dots._frames.turns import Turns
 from dots._os import recursion, system
 from dots._protocol import messages as m
+from dots._random import entropy, streams
 from dots._slot import leftovers
 from dots._slot.attempt import Attempt, Equipment
 from dots._slot.cards import Cards
@@ -46,6 +49,7 @@ from dots._wire.connection import Connection, Unreachable
 
 _STACK_BYTES = 16 * 2**20
 _DEAF_S = 0.75
+_LOOK_S = 0.05
 
 Inbox = queue.SimpleQueue[Attempt]
 
@@ -80,8 +84,11 @@ class Slot(Session):
         loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._keeper, self._capture, status)
         self._turns.process = self._switcher
+        streams.begin_slot()
+        watch_dates(self._watcher.observer)
+        entropy.on_made.append(_leave_frame)
         self._supervisor_pid = os.getppid()
-        self._ticked_at = 0.0
+        self._ticked_at = self._look_at = 0.0
         self._detached = self._has_blocked = False
         self._receiver: threading.Thread
         self._said: set[str] = set()
@@ -207,6 +214,7 @@ class Slot(Session):
                         os._exit(0)
                     self.store.welcome(message)
                     self.wants_former_keys = message.wants_former_keys
+                    self.has_old_entries = message.has_old_entries
                     self._watcher.skip(os.path.realpath(message.blob_folder))
                 elif type(message) is m.Dismissed:
                     os._exit(0)
@@ -225,11 +233,26 @@ class Slot(Session):
         if self._turns.next_check_s() < 1:
             with self.lock:
                 self._advance()
+        due_s = min(self._look_at_threads(), self._turns.next_check_s())
         if not self._heartbeat.is_awake(time.monotonic()):
-            return self._turns.next_check_s()
+            return due_s
         with self.lock:
             beat_s = self._heartbeat.tick(time.monotonic(), self._turns.running)
-        return max(0.0, min(beat_s, self._turns.next_check_s()))
+        return max(0.0, min(beat_s, due_s))
+
+    def _look_at_threads(self) -> float:
+        """Finds those that have drawn or are live. Returns how soon to look again."""
+        if not (self._turns.running or self._has_blocked):
+            return math.inf
+        if self._ticked_at >= self._look_at:
+            self._look_at = self._ticked_at + _LOOK_S
+            with self.lock:
+                self._watcher.drain()
+                self._watcher.see_connections()
+                for each in self._turns.threads():
+                    if each.loaded and each.template.recordable:
+                        self._turns.note_footprint(each, each.tracker.so_far())
+        return self._look_at - self._ticked_at
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         """It tries for as long as its supervisor lives."""
@@ -339,6 +362,12 @@ def _or_exit() -> Iterator[None]:
     except BaseException:  # Such as MemoryError. A slot that limps on would hang the job.
         os.write(2, traceback.format_exc().encode(errors="replace"))
         os._exit(1)
+
+
+def _leave_frame() -> None:
+    """Nothing else would look at the generators of an inline frame whose code is inert."""
+    if (stack := inline.here.stack).top.site.inert and stack.top.depth:
+        stack.give_up(stack.top)
 
 
 _start_os_thread = threading.Thread.start

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from dots._calls.session import OsWaiter
-from dots._code.loaded import LoadedCode, reseed_generators
+from dots._code.loaded import LoadedCode
 from dots._code.loading import Loader
 from dots._frames.chunks import RunningChunk
 from dots._frames.frames import Waiter
 from dots._os.variables import Environment, changed, shown
 from dots._protocol import messages as m
+from dots._random import streams
 from dots._slot import pools
 from dots._slot.attempt import Attempt
 from dots._slot.output import Capture
@@ -33,7 +34,7 @@ class Switcher:
         self._loader, self._keeper, self._capture, self._status = loader, keeper, capture, status
         self._usual = keeper.state()
         self._first = self._usual.variables  # Before any import has set some.
-        self._seeded, self._newest = False, 0
+        self._newest = 0
         self._shown: list[Attempt] | None = []
 
     def serve(self, cores: int) -> None:
@@ -50,7 +51,11 @@ class Switcher:
         if running:
             attempt.call, attempt.address = running, running.address(attempt.template)
             self._shown = None  # It has another uid.
-        return attempt.tracker.of_chunk()
+        assert attempt.chunk is not None
+        drawn = attempt.chunk.drawn
+        if attempt.loaded and not attempt.loaded.reach.hidden_generators and not any(drawn):
+            drawn = attempt.ledger.generators.glance()  # Nobody has looked after each call.
+        return attempt.tracker.of_chunk(*drawn)
 
     def start(self, attempt: Attempt) -> LoadedCode:
         """Puts the process into the state that the attempt was forked in. Call on its OS thread."""
@@ -58,18 +63,16 @@ class Switcher:
         self._keeper.restore(state := self._state_for(template))
         self._keeper.enter()
         self._capture.reinstall()
+        attempt.ledger.generators.activate()
+        streams.import_for(template.generators)
         loads = self._loader.loads
         loaded = attempt.copy = self._loader.activate(template, attempt)
         self._capture.adopt(loaded.place)
-        if loads != self._loader.loads:  # What an import sets up stays, but for a seed.
-            state, self._seeded = self._keeper.state(), True
+        if loads != self._loader.loads:  # What an import sets up stays.
+            state = self._keeper.state()
             carried = pools.following(template.variables)
             usual = tuple((name, self._usual.variables.get(name)) for name, _ in carried)
             self._usual = self._keeper.with_variables(state, usual)
-        if loaded.reach.random:  # An earlier thread's seed must not decide this one's draws.
-            if self._seeded:
-                reseed_generators()
-            self._seeded = loaded.reach.seeds
         if len(loaded.users) > 1 and loaded.reach.watch.contents:
             with attempt.session.lock:
                 self._share(attempt, loaded)
@@ -89,6 +92,7 @@ class Switcher:
         attempt.globals = attempt.loaded.save(attempt.globals, attempt.borrowed)
         attempt.process_state = self._keeper.state()
         attempt.tracker.pause()
+        attempt.ledger.generators.look()
         if attempt.per_context:
             self._loader.forget_results(attempt.loaded)
         if attempt.sharings:
@@ -98,6 +102,11 @@ class Switcher:
         self, attempt: Attempt, beside: list[Attempt], *, strict: bool, displaced: bool
     ) -> None:
         attempt.tracker.resume()
+        generators = attempt.ledger.generators
+        if not beside:
+            generators.activate()
+        if not attempt.tracker.lingers:
+            generators.resume_counting()
         if not (displaced or attempt.borrowed):
             return
         loaded, saved = attempt.loaded, attempt.globals
@@ -122,6 +131,8 @@ class Switcher:
         name = attempt.loaded.conflict(attempt.globals, running.loaded, strict=strict)
         if attempt.process_state and attempt.process_state.variables != running.tracker.environment:
             name = name or self._differing_variable(attempt, running)
+        if not name and _both_draw(attempt, running):
+            return "a random generator"
         return name or self._keeper.conflict(attempt.process_state)
 
     def interrupt(self, attempt: Attempt, waiters: list[Waiter]) -> None:
@@ -185,3 +196,15 @@ class Switcher:
                 each.sharings.append(sharing)
         sharing.members.append(attempt)
         attempt.sharings.append(sharing)
+
+
+def _both_draw(attempt: Attempt, running: Attempt) -> bool:
+    """Whether the one might draw from a generator whose state is the other's, or lack its own."""
+    assert attempt.loaded is not None and running.loaded is not None
+    if not attempt.loaded.may_draw_itself():
+        return False
+    ours, theirs = attempt.ledger.generators, running.ledger.generators
+    if ours.needs_turn():
+        return True
+    seeds = attempt.loaded.reach.seeds or running.loaded.reach.seeds or theirs.has_seeded()
+    return seeds and running.loaded.may_draw_itself()

@@ -27,6 +27,7 @@ from dots._keys.caches import is_carried
 from dots._os import processes, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._random.streams import Generators
 from dots._slot.appends import Appends
 from dots._slot.module_graph import Code
 from dots._slot.modules import Modules
@@ -87,11 +88,12 @@ class Tracker:
     _edits: variables.Edits | None = None
     _processes: set[int] | None = None
     _appending: list[Event] | None = None
-    _began_at = 0.0
+    _began_at, _cached_count = 0.0, 0
     _versions: tuple[tuple[Any, object], ...] = ()  # Of the caches that it reaches.
 
-    def __init__(self, tracking: Tracking, template: m.Template) -> None:
+    def __init__(self, tracking: Tracking, template: m.Template, generators: Generators) -> None:
         self._tracking, self._watcher, self._template = tracking, tracking.watcher, template
+        self._generators = generators
 
     # Its turns. Call all but `begin` under the slot's lock.
 
@@ -101,9 +103,10 @@ class Tracker:
         watcher, template = self._watcher, self._template
         self.loaded, self.environment, self._given = loaded, environment, given
         self.code = self._tracking.modules.code_of(template.code_id, loaded)
-        if watcher.has_events():
+        if watcher.has_events() or watcher.connections.open:
             with self._tracking.slot.lock:
                 watcher.drain()
+                watcher.see_connections()  # Their use so far is not this thread's.
         if watcher.kept or watcher.open_files:
             self.use(template.code_id)
         if watcher.appending:
@@ -120,6 +123,7 @@ class Tracker:
 
     def resume(self) -> None:
         self._watcher.drain()
+        self._watcher.see_connections()
         if self not in self._watcher.listeners:
             self._listen()
 
@@ -149,7 +153,9 @@ class Tracker:
                 self._trail().borrowed |= dict.fromkeys(trails, False)
 
     def use_slot_cache(self) -> dict[Any, Any]:
-        self._slot_cache = self._tracking.slot.slot_cache
+        if self._slot_cache is None:
+            self._slot_cache = self._tracking.slot.slot_cache
+            self._cached_count = len(self._slot_cache)
         return self._slot_cache
 
     def is_blind(self) -> bool:
@@ -169,8 +175,9 @@ class Tracker:
         if footprint.imports and not (self.trail and self.trail.set_variables):
             if not self._imports.issuperset(footprint.imports):
                 self._imports = self._imports.union(footprint.imports)
-            if (footprint := replace(footprint, per_context=False, imports=())) == m.NOTHING:
-                return
+            footprint = replace(footprint, imports=())
+        if replace(footprint, per_context=False, drew=False, left=()) == m.NOTHING:
+            return
         with muted():
             self._trail().absorb(footprint)
         for later in (self.later or {}).values():
@@ -204,12 +211,29 @@ class Tracker:
             self._look(ending=False)
         return self.trail is None and not (self.lingers or self._of_modules().live)
 
-    def of_chunk(self) -> m.Footprint:
-        """The footprint of a call that has touched nothing itself."""
+    def of_chunk(self, is_sample: bool, drew: bool) -> m.Footprint:
+        """The footprint of a call that has touched nothing itself, but may have drawn."""
         template = self._template
-        if template.recordable or template.for_checkpoint:
-            return replace(self._of_modules(), per_context=not template.recordable)
-        return m.PER_CONTEXT
+        found = self._of_modules() if template.recordable or template.for_checkpoint else m.NOTHING
+        found = replace(found, per_context=not template.recordable, is_sample=is_sample, drew=drew)
+        return replace(found, live=found.live or m.RANDOM) if is_sample else found
+
+    def so_far(self) -> m.Footprint:
+        """Whether it has drawn or is live. Any OS thread may ask, under the lock."""
+        found = self.trail.liveness() if self.trail else m.NOTHING
+        is_sample, drew = self._generators.glance()
+        live = found.live or m.RANDOM * is_sample
+        return m.Footprint(live=live, is_sample=is_sample or found.is_sample, drew=drew)
+
+    def with_draws(self, footprint: m.Footprint) -> m.Footprint:
+        """Call on its own OS thread."""
+        (generators := self._generators).look()
+        if generators.is_sample:
+            live = m.RANDOM if footprint.live in ("", m.CHILD) else footprint.live
+            footprint = replace(footprint, live=live, is_sample=True)
+        if generators.drew or generators.is_sample:
+            footprint = replace(footprint, drew=generators.drew, left=generators.left())
+        return footprint
 
     def imports(self) -> tuple[bytes, ...]:
         """What its modules and its children's have read so far."""
@@ -222,7 +246,7 @@ class Tracker:
         template, modules = self._template, self._of_modules()
         ignoring = ignoring and bool(template.ignored or template.ignored_variables)
         if not (self.trail or self._imports or per_context or ignoring):
-            return modules
+            return self.with_draws(modules)
         trail, imports = self.trail or Trail(b"", {}), self.imports()
         seconds = time.monotonic() - self._began_at if self.trail else 0.0
         most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
@@ -230,13 +254,14 @@ class Tracker:
             found = trail.settle(template.ignored if ignoring else (), final, most_bytes)
         if final and trail.appended:
             self._tracking.appends.report(trail.appended)
-        live = "" if ignoring and self.ignores_files else trail.unseen() or modules.live
+        whole = trail.liveness(with_unseen=not (ignoring and self.ignores_files))
+        live = whole.live or ("" if ignoring and self.ignores_files else modules.live)
         if ignoring:
             found, imports = self._without_ignored(found, facts.decode(*imports)), ()
         if len(encoded := facts.encode(found) if found else b"") > limits.FACTS_BYTES:
             encoded, live = b"", "so many files at once, unless ignore_files leaves some out"
-        network = trail.used_network() or modules.network
-        return m.Footprint(per_context, encoded, trail.expires_at, network, b"", live, imports)
+        rest = whole.is_covered, b"", live, imports, whole.is_sample
+        return self.with_draws(m.Footprint(per_context, encoded, trail.expires_at, *rest))
 
     def resume_from(self, footprint: m.Footprint) -> str:
         ignored = self._template.ignored_variables
@@ -249,6 +274,7 @@ class Tracker:
                 self._watcher.drain()
                 whole = replace(footprint, facts=facts.encode(found + imports), imports=())
                 self._trail().resume(whole)
+                self._generators.drew |= footprint.drew
         return changed
 
     def guard(self, scope: bytes, footprint: m.Footprint, amend: Amend | None) -> None:
@@ -287,7 +313,8 @@ class Tracker:
         watcher = self._watcher
         watcher.observer.see_libraries()
         kept = self._versions or self._slot_cache is not None or self._appending
-        if self.trail or kept or self._tracking.outlived or watcher.has_events():
+        outlasts = self._tracking.outlived or watcher.connections.open
+        if self.trail or kept or outlasts or watcher.has_events():
             with self._tracking.slot.lock:
                 self._catch_up(ending=ending)
 
@@ -314,6 +341,7 @@ class Tracker:
 
     def _catch_up(self, *, ending: bool) -> None:
         self._watcher.drain()
+        self._watcher.see_connections()
         for event in self._appending or ():
             with muted():
                 if e.status_of(event.path) != event.status:
@@ -325,16 +353,23 @@ class Tracker:
                 tuple((cache, caches.version_of(cache)) for cache, _ in self._versions),
             )
             for (cache, old), (_, new) in zip(before, self._versions, strict=True):
+                self._note_cached_draws(filled=old != new)
                 self._share(cache, filled=old != new, with_children=cache in self.loaded.joining)
         if self._tracking.outlived and self._may_use_pools():
             self._borrow_from_survivors()
         if self._slot_cache is not None:
             filled = False
+            self._note_cached_draws(filled=len(self._slot_cache) != self._cached_count)
             if self.trail and self.trail.has_inputs(with_children=ending):
                 fillers = self._tracking.fillers.setdefault(None, caches.Fillers())
                 version = caches.version_of(self._slot_cache)
                 filled, fillers.version = version != fillers.version, version
             self._share(None, filled=filled, with_children=ending)
+
+    def _note_cached_draws(self, *, filled: bool) -> None:
+        """Whoever finds a drawn value in a cache has numbers that none of its own seeds decide."""
+        if filled and self._generators.has_drawn_from_outside():
+            self._trail().is_sample = True
 
     def _share(self, cache: Any, *, filled: bool, with_children: bool) -> None:
         tracking, trail = self._tracking, self.trail

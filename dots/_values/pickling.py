@@ -159,7 +159,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _instance(self, value: Any, kind: type) -> Any:
         traits = reducing.traits_of(kind)
-        if traits.by_identity and (reference := self._reference(value)):
+        if (traits.by_identity or traits.generator) and (reference := self._reference(value)):
             return _individual, reference
         if traits.proxy:
             return foreign.reduce_proxy(value)

@@ -13,6 +13,7 @@ class Put:
     """A value as it was when it was put. It unpickles as the value itself."""
 
     _dots_immutable = True
+    _dots_generators: Sequence[Any] = ()
 
     def __init__(
         self,
@@ -21,12 +22,14 @@ class Put:
         code: list[Any],
         store: Store,
         files: Sequence[str] = (),
+        generators: Sequence[Any] = (),
     ) -> None:
         self.packed = packed
         self.encoded = encoded
         self.code = code
         self.store = store
         self._files = files
+        self._dots_generators = generators  # The value's own, whose states travel with each fork.
 
     def __repr__(self) -> str:
         return "<a value given to dots.put; pass it to a fork, whose thread receives the value>"

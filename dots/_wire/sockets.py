@@ -28,6 +28,7 @@ _REFUSALS = (
 def new_context(io_threads: int = 1) -> zmq.Context[Socket]:
     """Makes a context. Many connections need more I/O threads, which scan all their timers."""
     context: zmq.Context[Socket] = zmq.Context(io_threads)
+    context.set(zmq.THREAD_NAME_PREFIX, 3075)  # By which the observer tells them from a thread's.
     if (policy := system.batch_policy()) is not None:
         # On a busy machine ZeroMQ's thread then waits its turn, and sends many messages in one go,
         # instead of preempting the sender for each.

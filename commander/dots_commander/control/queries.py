@@ -111,12 +111,13 @@ class Queries:
                 traces.carry_on(job, before)
         while state.just_ended:
             kept.save(traces.of_job(state, state.just_ended.popleft()))
-        for job in state.jobs.values() if of_all else ():
+        real = [each for each in state.jobs.values() if not each.info.dry]
+        for job in real if of_all else ():
             job.ending = "unfinished", state.wall_time()
             kept.save(traces.of_job(state, job))
         if state.now >= self._keep_at and not of_all:
             self._keep_at = state.now + _KEEP_S * max(1, len(state.jobs) / 10)
-            for job in state.jobs.values():
+            for job in real:
                 kept.save(traces.of_job(state, job, with_spans=False))
 
 

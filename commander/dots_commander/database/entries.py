@@ -12,7 +12,7 @@ from xxhash import xxh3_64_digest
 from dots._blobs.folder import blob_size
 from dots._protocol.control import StoredEntry
 from dots._protocol.limits import BLOB_BYTES
-from dots._protocol.messages import Footprint, Value
+from dots._protocol.messages import NETWORK, Footprint, Value
 from dots_commander.database.connection import Database
 
 FORMAT = 4
@@ -29,7 +29,7 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
     per_context: bool
     facts: bytes = b""
     expires_at: float = math.inf
-    network: bool = False
+    network: bool = False  # Only format 3 says so here.
     finished_at: float = 0.0
     parameters: tuple[str, ...] = ()
     arguments: bytes = b""  # The pickle of `(args, kwargs)`, if that is small.
@@ -37,17 +37,25 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
     live: str = ""
     imports: tuple[bytes, ...] = ()  # Digests.
     format: int = 0  # The one that wrote it, if that said so.
+    is_covered: bool = False
+    is_sample: bool = False
+    drew: bool = False
+    left: tuple[tuple[str, bytes], ...] = ()
+    ages_below: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, value: Value, footprint: Footprint, imports: tuple[bytes, ...]) -> "SealedValue":
-        rest = footprint.facts, footprint.expires_at, footprint.network
+        rest = footprint.facts, footprint.expires_at
         made = cls(value.data, value.blobs, footprint.stamp, footprint.per_context, *rest)
         made.live, made.imports, made.format = footprint.live, imports, FORMAT
+        made.is_covered, made.is_sample = footprint.is_covered, footprint.is_sample
+        made.drew, made.left, made.ages_below = footprint.drew, footprint.left, footprint.ages_below
         return made
 
     def footprint(self, imports: tuple[bytes, ...]) -> Footprint:
-        rest = self.network, self.stamp, self.live, imports
-        return Footprint(self.per_context, self.facts, self.expires_at, *rest)
+        live = NETWORK if self.network else self.live
+        first = self.per_context, self.facts, self.expires_at, self.is_covered, self.stamp, live
+        return Footprint(*first, imports, self.is_sample, self.drew, self.left, self.ages_below)
 
     def value(self) -> Value:
         return Value(self.data, self.blobs)

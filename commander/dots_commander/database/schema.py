@@ -38,7 +38,7 @@ _table("reuses", 0, chunk=BigInteger, job=Bytes, at=Double, keys=Bytes)
 _table("key_pages", 1, id=_Id, entries=Bytes)  # See history/key_index.py.
 _table(
     "functions", 1, name=String, results=BigInteger, size_bytes=BigInteger, longest_s=Double,
-    has_alternatives=Boolean, recipes=Bytes,
+    has_alternatives=Boolean, recipes=Bytes, forms=BigInteger,
 )  # fmt: skip
 _table("callers", 2, callee=String, caller=String)
 _table("imports", 1, digest=Bytes, facts=Bytes)  # What modules have read. Many rows name each.
@@ -53,10 +53,11 @@ _table("checkpoint_blobs", 2, key=Bytes, blob=Bytes)
 _table("checkpoint_users", 2, key=Bytes, job=Bytes)  # Each job that has saved or resumed it.
 
 # A job is `finished` if it or a rerun of it ran to its end, and `clean` if it did so itself.
-# Once its run has `ended`, its live results are no longer for anyone.
+# Once its run has `ended`, its live results are no longer for anyone. The jobs of a command's last
+# run have `had_failure` if that run ended although a call over the network had failed.
 _table(
     "jobs", 1, id=Bytes, command=Bytes, name=String, seen_at=Double, finished=Boolean,
-    project=String, source=Bytes, clean=Boolean, ended=Boolean,
+    project=String, source=Bytes, clean=Boolean, ended=Boolean, had_failure=Boolean,
 )  # fmt: skip
 
 # These tell why a job computed a function: the three digests of each recipe that it had, what

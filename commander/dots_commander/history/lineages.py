@@ -92,7 +92,7 @@ def _changes(database: Database, row: _Relative, address: Address, job: JobInfo)
     if old is None or new is None:
         return parts.Changes([], ["its code or its globals"])
     found = parts.changes(old, new)
-    return found if any(found) else parts.Changes(["the thread that forks it"], [])
+    return found if any(found) else parts.Changes(["its seed, or the thread that forks it,"], [])
 
 
 def _notice(function: str, changes: parts.Changes, job: JobInfo) -> str:

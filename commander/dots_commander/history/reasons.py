@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Generator
 from dataclasses import dataclass, field
 
 from dots._protocol import parts
-from dots._protocol.control import FRESH, Rerun
+from dots._protocol.control import FRESH, LIVE, SEEDS, Rerun
 from dots._protocol.messages import Results
 from dots_commander.database.connection import Database
 
@@ -105,8 +105,11 @@ def reruns(database: Database, function: str | None) -> Generator[None, None, li
             found.append(rerun := Rerun(name, use.job.hex()[:8], use.at, "first"))
             if FRESH in use.footprint:
                 rerun.changed = [FRESH]
+            elif changed := sorted(x for x in use.footprint if not x.startswith(LIVE)):
+                rerun.reason, rerun.changed = "footprint", changed
             elif use.footprint:
-                rerun.reason, rerun.changed = "footprint", sorted(use.footprint)
+                rerun.reason = "live"
+                rerun.changed = sorted(x.removeprefix(LIVE) for x in use.footprint)
             elif earlier:
                 _explain(rerun, use, earlier, files, described)
             files |= use.files
@@ -115,6 +118,18 @@ def reruns(database: Database, function: str | None) -> Generator[None, None, li
                 earlier[recipe] = use
             yield
     return sorted(found, key=lambda each: each.at)
+
+
+def foresee(database: Database, function: str, recipe: bytes, now: parts.Parts | None) -> Rerun:
+    """Says why a job would compute a call that has no result under its key."""
+    earlier = {each: use for use in _uses(database, function) for each in use.recipes}
+    rerun = Rerun(function, "", 0.0, "first")
+    if recipe in earlier:
+        rerun.reason = "arguments"
+    elif earlier:
+        use = _Use(b"", 0.0, b"", False, [recipe])
+        _explain(rerun, use, earlier, {}, lambda x: now if x == recipe else parts_of(database, x))
+    return rerun
 
 
 def _uses(database: Database, function: str) -> list[_Use]:
@@ -170,10 +185,12 @@ def _explain_arguments(rerun: Rerun, use: _Use, last: _Use, files: dict[str, set
     rerun.changed = sorted(x for x, now in use.files.items() if now.isdisjoint(files.get(x, now)))
     if not rerun.changed and (last.arguments or last.files):
         rerun.changed = [
-            f"the argument {name}"
+            name if name == SEEDS else f"the argument {name}"
             for name, checksums in use.arguments.items()
             if checksums.isdisjoint(last.arguments.get(name, ()))
         ]
+        if len(rerun.changed) > 1 and SEEDS in rerun.changed:  # They decide a derived seed.
+            rerun.changed.remove(SEEDS)
         if rerun.changed and _unedited(use, last):
             rerun.unstable, rerun.unfinished = bool(last.clean), not last.clean
 

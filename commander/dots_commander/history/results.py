@@ -88,10 +88,19 @@ class ResultStore:
                 self._insert(write, write.results.rows)
             else:
                 self._replace(write)
-        self.chunks.sums.add(function, 0, 0).note_recipe(recipe)
+        (sums := self.chunks.sums.add(function, 0, 0)).note_recipe(recipe)
+        for write in writes:
+            sums.forms |= 1 << write.results.form
         if young is not None:
             young.update(keys)
             self._young_keys += len(keys)
+
+    def usual_seconds(self, function: str) -> float | None:
+        """Returns the mean time of its latest results, whatever their code was."""
+        query = "SELECT id FROM chunks WHERE function = ? ORDER BY id DESC LIMIT 32"
+        chunks = self.chunks.load(self._database.column(int, query, function))
+        times = [row.seconds for chunk in chunks for row in chunk.rows.values()]
+        return sum(times) / len(times) if times else None
 
     def roll_back(self) -> None:
         self._missed.clear()
@@ -268,7 +277,7 @@ def _merged(writes: Sequence[RecordResults]) -> Sequence[RecordResults]:
         given = write.results
         if len(given.rows) != 1 or given.rows[0].blobs:
             return id(write)
-        return write.job, write.finished_at, given.parameters, given.footprint
+        return write.job, write.finished_at, given.parameters, given.footprint, given.form
 
     if len(writes) == 1:
         return writes

@@ -24,6 +24,7 @@ from dots_commander.history.reserve import Reserve
 from dots_commander.history.results import ResultStore
 from dots_commander.history.upkeep import Steps, Upkeep
 from dots_commander.scheduler import effects
+from dots_commander.scheduler.state import Run
 
 T = TypeVar("T")
 
@@ -88,10 +89,9 @@ class History:
     ) -> dict[bytes, Recorded]:
         """Returns the latest result of each key that has one.
 
-        `formers` pairs format 2's keys with these. With `with_neighbours`, it also returns the
-        results that were recorded together with those. An empty `recipe` stands for any.
+        `formers` pairs earlier formats' keys with these. With `with_neighbours`, it also returns
+        the results that were recorded together with those. An empty `recipe` stands for any.
         """
-        formers = formers if self.has_format_2_keys else ()
         return self.guarded(
             {}, self.results.look_up, function, recipe, keys, formers, with_neighbours
         )
@@ -115,9 +115,15 @@ class History:
     def checkpoint(self, scope: bytes, only_job: bytes | None) -> Checkpoint | None:
         return self.guarded(None, self.checkpoints.load, scope, only_job)
 
-    def open_run(self, job: JobInfo) -> set[bytes]:
-        """Returns the jobs of this one's command and project since the last that ended its run."""
-        return self.guarded(set(), jobs.open_run, self.database, job)
+    def open_run(self, job: JobInfo) -> Run:
+        return self.guarded(Run(), jobs.open_run, self.database, job)
+
+    def forms(self, function: str) -> list[int]:
+        """Returns the forms of its results' keys other than the plain one, the narrowest first."""
+        sums = self.guarded(None, self.results.chunks.sums.of, function)
+        return (
+            [x for x in range(7, 0, -1) if sums.forms >> x & 1] if sums and sums.forms > 1 else []
+        )
 
     def note_reuse(self, reused: Iterable[effects.Reuse]) -> None:
         """It costs the turn no commit, since `work` writes it a moment later."""
@@ -146,6 +152,8 @@ class History:
         try:
             if failure is not None:
                 raise failure
+            if chunks.new_reuses:  # Or a disk that fills up now would leave those unprotected.
+                chunks.write_reuses()
             chunks.sums.write()
             database.commit()
             self._ownership.check_files()
@@ -292,8 +300,10 @@ class History:
             case effects.FinishJob(job):
                 jobs.finish(database, job)
                 self.upkeep.note_finished_job()
-            case effects.EndRun(job):
-                jobs.end_run(database, job)
+            case effects.EndRun(job, had_failure, running):
+                jobs.end_run(database, job, had_failure, running)
+            case effects.BackdateJob(job, seen_at):
+                jobs.backdate(database, job, seen_at)
 
 
 def _kind(write: effects.Write) -> object:

@@ -10,12 +10,13 @@ from dots_commander.database.connection import Database
 
 _ANY = b"*"
 _CACHED = 10_000
-_KINDS = str, int, int, float, bool, bytes
+_KINDS = str, int, int, float, bool, bytes, int
 _RECIPE_MARKS = 256
 _WRITE = """
-    INSERT INTO functions VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET
+    INSERT INTO functions VALUES (?, ?, ?, ?, ?, ?, ?) ON CONFLICT (name) DO UPDATE SET
     results = excluded.results, size_bytes = excluded.size_bytes, longest_s = excluded.longest_s,
-    has_alternatives = excluded.has_alternatives, recipes = excluded.recipes
+    has_alternatives = excluded.has_alternatives, recipes = excluded.recipes,
+    forms = excluded.forms
 """
 
 
@@ -26,6 +27,7 @@ class FunctionSums(msgspec.Struct):
     longest_s: float = 0.0  # Since it last had no results.
     has_alternatives: bool = False  # Some key has had results with several footprints.
     recipes: bytes = b""  # Four bytes of each recipe that it has had, or else `_ANY`.
+    forms: int = 0  # A bit for each form that its results' keys have had; see result_keys.py.
 
     def may_have(self, recipe: bytes) -> bool:
         return not recipe or self.recipes == _ANY or xxh32_digest(recipe) in self.recipes

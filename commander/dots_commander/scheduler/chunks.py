@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots_commander.scheduler import capacity, claims, reuse, threads
+from dots_commander.scheduler import capacity, claims, parting, reuse, threads
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
 _IMPORTS_S = 1.0  # How long a chunk waits for a slot to check the imports of its recorded results.
@@ -37,6 +37,7 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: m.Fork) -> Non
         return
     job, depth = threads.place_below(state, owner, message)
     together = len(rows) > 1 and message.template.chunkable and depth <= limits.NESTING_DEPTH
+    together &= message.template.recordable or not job.info.dry
     first = next(iter(rows.values()))
     if together and job.suspects:  # Only a thread can carry on a suspect's count of crashes.
         name = message.template.function
@@ -61,25 +62,34 @@ def looked_up(state: State, chunk: Thread, found: dict[bytes, m.Recorded]) -> No
     if chunk.phase is not Phase.LOOKUP:
         return
     assert chunk.whole is not None
-    hits = [each for each in chunk.rows.values() if each.key in found] if found else []
+    hits = [x for x in chunk.rows.values() if (x.found_key or x.key) in found] if found else []
     if hits:
         taken, doubtful = reuse.take_all(state, chunk, hits, found)
         claims.take_out(state, chunk, taken)
-        first = found[doubtful[0].key].footprint if doubtful and not chunk.held_until else m.NOTHING
-        if first.is_blank() and reuse.needs_check(chunk.job, chunk.template.variables, first):
+        first = m.NOTHING
+        if doubtful and not chunk.held_until:
+            first = found[doubtful[0].found_key or doubtful[0].key].footprint
+        if not first.facts and reuse.needs_check(chunk.job, chunk.template.variables, first):
             # One check of the imports will do for them all.
             chunk.held_until = state.now + _IMPORTS_S
             chunk.job.unchecked.append(chunk)
             _fork_alone(state, chunk, doubtful[:1])
             return
         _fork_alone(state, chunk, doubtful)
-    if chunk.rows:
+    if chunk.rows and chunk.job.info.dry:
+        template = chunk.template
+        chunk.job.skipped[template.function, template.recipe, ""] += len(chunk.rows)
+        threads.hand_back(state, chunk, list(chunk.rows.values()), m.Ending.SKIPPED)
+    elif chunk.rows:
         _enqueue(state, chunk)
 
 
 def _enqueue(state: State, chunk: Thread) -> None:
     """Lists its calls by uid, so that equal forks find them."""
     job, variant = chunk.job, chunk.template.variant
+    if job.parted:
+        for call in [each for each in chunk.rows.values() if each.key in job.parted]:
+            call.name = parting.named(job, chunk.template, call).name
     uids = [(each.name or each.key) + variant for each in chunk.rows.values()]
     listed = dict.fromkeys(uids, chunk)
     known = [each.threads.keys() for each in (job, *state.abandoned)]
@@ -146,6 +156,8 @@ def split(state: State, slot: Slot, job: Job, message: m.Split) -> None:
     if wanted := {each.number: each.value for each in results.rows if each.number in rows}:
         assert whole.peer is not None
         returned.slack_s = limits.QUICK_S - message.seconds / count
+        if results.footprint.live and (age_s := chunk.template.live_for_s()) is not None:
+            returned.footprint = replace(results.footprint, expires_at=now + age_s)
         state.send_committed(whole.peer, m.Finished(list(wanted), returned, [*wanted.values()]))
         claims.take_out(state, chunk, [rows[number] for number in wanted])
     if (running := message.running) and running.number in rows:

@@ -41,6 +41,12 @@ class Scheduler:
         self.state.now, self.state.wall_offset = now, wall_offset
 
     def receive(self, peer: bytes, batch: Sequence[m.Message]) -> None:
+        before, kept = self.job_of(peer), len(self.state.effects.writes)
+        self._receive(peer, batch)
+        if (job := before or self.job_of(peer)) and job.dry:
+            del self.state.effects.writes[kept:]
+
+    def _receive(self, peer: bytes, batch: Sequence[m.Message]) -> None:
         state = self.state
         for message in batch:
             if slot := state.slots.get(peer):
@@ -94,15 +100,21 @@ class Scheduler:
         return writes
 
     def found(self, wanted: list[Thread], rows: dict[bytes, m.Recorded]) -> None:
+        state = self.state
         for thread in wanted:
+            kept, call = len(state.effects.writes), thread.call
             if thread.is_chunk:
-                chunks.looked_up(self.state, thread, rows)
+                chunks.looked_up(state, thread, rows)
             else:
-                threads.looked_up(self.state, thread, rows.get(thread.call.key))
+                threads.looked_up(state, thread, rows.get(call.found_key or call.key))
+            if thread.job.info.dry:
+                del state.effects.writes[kept:]
 
     def plan(self) -> Effects:
         """Ends the turn."""
         state = self.state
+        for job in [x for x in state.reusing if x.refusal and x.ending is None]:
+            membership.refuse_job(state, job)
         placement.dispatch(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
@@ -177,6 +189,9 @@ class Scheduler:
         elif type(message) is m.Keep:
             if thread := slot.threads.get(message.attempt):
                 reuse.keep(state, thread, message)
+        elif type(message) is m.Parted:
+            if (thread := slot.threads.get(message.attempt)) and not thread.is_chunk:
+                threads.part(state, thread, message.footprint)
         elif type(message) is m.GivenBack:
             slot.quick = False
             for attempt in message.attempts:
@@ -228,7 +243,9 @@ class Scheduler:
             account.wait = estimates.advance(account.wait, message, state.wall_time(), saved_s)
         elif type(message) is m.Appending and isinstance(owner, Job):
             reuse.appending(state, peer, owner, message)
-        elif type(message) is m.Describe:
+        elif type(message) is m.Describe and isinstance(owner, Job):
+            if owner.info.dry:
+                owner.described[message.recipe] = message.parts
             state.effects.writes.append(message)
         elif isinstance(message, Question) and isinstance(owner, Job):
             state.effects.questions.append((peer, owner.info, message))

@@ -18,6 +18,7 @@ from dots._protocol.messages import (
     Message,
     NoteCaller,
     Outcome,
+    Preview,
     Reply,
     Results,
 )
@@ -81,11 +82,20 @@ class EndRun(NamedTuple):
     """Of this job, and of the killed ones that it has resumed."""
 
     job: JobInfo
+    had_failure: bool  # A call over the network has failed.
+    running: frozenset[bytes]  # Other jobs.
+
+
+class BackdateJob(NamedTuple):
+    """A start that was refused does not count as activity of its run."""
+
+    job: JobInfo
+    seen_at: float
 
 
 Write = (
     RecordResults | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe | NoteChange | NoteCaller | EndRun
+    | FinishJob | Describe | NoteChange | NoteCaller | EndRun | BackdateJob
 )  # fmt: skip
 
 
@@ -98,7 +108,7 @@ class ReadCheckpoint(NamedTuple):
     job: JobInfo
 
 
-Question = LookUp | ListHashes | ListResults
+Question = LookUp | ListHashes | ListResults | Preview
 Outbox = defaultdict[bytes, list[Message]]
 
 

@@ -18,7 +18,17 @@ from dots._protocol.messages import (
     WorkerHello,
     WorkerInfo,
 )
-from dots_commander.scheduler import capacity, chunks, claims, needs, output, placement, threads
+from dots_commander.scheduler import (
+    capacity,
+    chunks,
+    claims,
+    needs,
+    output,
+    parting,
+    placement,
+    runs,
+    threads,
+)
 from dots_commander.scheduler.activity import Activity, Departure
 from dots_commander.scheduler.effects import BeginJob, EndRun, FinishJob
 from dots_commander.scheduler.state import (
@@ -41,7 +51,8 @@ def program_arrived(state: State, info: JobInfo) -> None:
     claims.lapse(state, job)  # It declares its forks again.
     output.shown(state, job, job.unshown_bytes)
     job.expires_at, job.activity.ending = None, ""
-    job.live_keys.clear()  # A submitted program starts again as the same job.
+    for killed in [each for each in state.abandoned if each.info.command == info.command]:
+        job.parted |= killed.parted  # So that its forks find the threads that they can follow.
     state.abandoned.pop(job, None)
     state.effects.writes.append(BeginJob(info))
 
@@ -73,7 +84,8 @@ def program_left(state: State, job: Job, message: Bye) -> None:
     if message.clean:
         state.effects.writes.append(FinishJob(job.info))
     if message.ends_run:
-        state.effects.writes.append(EndRun(job.info))
+        running = frozenset(x for x in state.jobs if x != job.info.id and runs.is_running(state, x))
+        state.effects.writes.append(EndRun(job.info, job.had_failure, running))
     if (fault := message.fault) and fault.error == "KeyboardInterrupt":
         job.activity.ending = "interrupted"
     elif fault:
@@ -88,9 +100,17 @@ def cancel_job(state: State, job: Job) -> None:
     end_job(state, job, "cancelled")
 
 
+def refuse_job(state: State, job: Job) -> None:
+    """Its run stays open."""
+    state.send_committed(job.info.id, Aborted(job.refusal, is_refusal=True))
+    job.activity.ending = "failed"
+    end_job(state, job)
+
+
 def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
     job.ending = ending, state.wall_time()
-    state.just_ended.append(job)
+    if not job.info.dry:
+        state.just_ended.append(job)
     output.shown(state, job, job.unshown_bytes)
     claims.let_go(state, job)
     for slot in list(job.slots):
@@ -213,6 +233,9 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         if thread.phase is Phase.GONE:
             capacity.stop_attempt(state, slot, attempt)
             return
+    if not parting.is_same_call(thread, template, call):  # An equal fork was declared first.
+        parting.make_first_a_sharer(thread)
+        thread.template, thread.call = template, call
     thread.recorded, thread.verify = assignment.recorded, assignment.verify
     capacity.assign(state, thread, slot, attempt)
     capacity.recount(state, slot)

@@ -1,12 +1,14 @@
 """Whether a recorded result may be reused. One with facts goes to a slot first, to be checked."""
 
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from dots._protocol import limits
+from dots._protocol import limits, result_keys
 from dots._protocol import messages as m
-from dots._protocol.control import UNSEEN
+from dots._protocol.control import LIVE, SEEDS
+from dots_commander.scheduler import runs
 from dots_commander.scheduler.effects import (
     ForgetResult,
     NoteChange,
@@ -17,7 +19,44 @@ from dots_commander.scheduler.state import Job, State, Thread
 
 _CHANGES = 8  # Noted for each function of a job.
 _HOLDING = 10_000
+_NOWHERE = bytes(16)
 _ANSWER_BYTES = 4 * limits.MIB
+
+
+def choose(
+    state: State, thread: Thread, call: m.Call, keys: list[tuple[int, bytes]],
+    rows: Mapping[bytes, m.Recorded],
+) -> None:  # fmt: skip
+    """Notes in the call which of these keys, each with its form, has the result to consider."""
+    found = [key for form, key in keys if key in rows and _fits(thread, call, form, rows[key])]
+    usable = (key for key in found if _is_usable(state, thread, rows[key]))
+    call.found_key = next(usable, found[0]) if found else _NOWHERE * (call.key in rows)
+
+
+def _is_usable(state: State, thread: Thread, found: m.Recorded) -> bool:
+    is_ours = runs.may_have(state, thread.job, thread.template, found)
+    return is_ours and not has_expired(state, thread, found)
+
+
+def _fits(thread: Thread, call: m.Call, form: int, found: m.Recorded) -> bool:
+    footprint = found.footprint
+    if footprint.drew and result_keys.has_seeds(thread.template, call):
+        return bool(form & result_keys.SEEDED)
+    # An earlier release recorded one live result for all equal forks.
+    return form > result_keys.SEEDED or not (footprint.live and call.place)
+
+
+def as_seen_by(template: m.Template, found: m.Recorded) -> m.Recorded:
+    """Judges a result by the template's `max_age`s, and an old one also by what its code shows."""
+    footprint = found.footprint
+    if found.is_old and template.doubt and not footprint.live:
+        footprint = replace(footprint, live=template.doubt)
+    if footprint.ages_below != template.ages_below:
+        ends = [footprint.expires_at, *(found.finished_at + x for x in template.ages_below)]
+        live = footprint.live or m.CHILD * footprint.is_covered
+        footprint = replace(footprint, expires_at=min(ends), live=live)
+    others = tuple([as_seen_by(template, each) for each in found.others])
+    return replace(found, footprint=footprint, others=others)
 
 
 def is_ready(state: State, thread: Thread, found: m.Recorded) -> bool:
@@ -30,16 +69,17 @@ def is_ready(state: State, thread: Thread, found: m.Recorded) -> bool:
     if has_expired(state, thread, found):
         _note_change(state, thread, "its age")
         return False
-    if not _is_for_this_run(thread, found):
-        if earlier:
-            _note_change(state, thread, UNSEEN + found.footprint.live)
+    if not runs.may_have(state, job, thread.template, found):
+        runs.refuse_if_ambiguous(state, job, thread.template.function, found)
+        _note_change(state, thread, LIVE + found.footprint.live)
         return False
     thread.verify = earlier and bool(job.info.verify) and _lot(job, thread.call) < job.info.verify
+    thread.verify &= not (found.footprint.live or found.footprint.is_sample or job.info.dry)
     if thread.verify or needs_check(job, thread.template.variables, found.footprint):
         usable = [
             each
             for each in found.others
-            if _is_for_this_run(thread, each) and not has_expired(state, thread, each)
+            if _is_usable(state, thread, each) and each.footprint.drew <= found.footprint.drew
             if each.job == job.info.id or not (job.info.fresh or job.info.verify)
         ]
         thread.recorded = replace(found, others=tuple(usable))
@@ -56,25 +96,20 @@ def has_expired(state: State, thread: Thread, found: m.Recorded) -> bool:
     return _expires_at(thread.template, found) <= state.wall_time()
 
 
-def _is_for_this_run(thread: Thread, found: m.Recorded) -> bool:
-    """A live result stands in for the one call that made it. An equal fork is another call."""
-    job = thread.job
-    if not found.footprint.live or thread.template.max_age_s is not None:
-        return True
-    resumes = found.job == job.info.id or found.job in (job.run or ())
-    return resumes and (thread.recovering or thread.call.key not in job.live_keys)
-
-
-def unchecked(chunk: Thread, found: Mapping[bytes, m.Recorded]) -> dict[bytes, m.Recorded]:
+def unchecked(
+    state: State, chunk: Thread, found: Mapping[bytes, m.Recorded]
+) -> dict[bytes, m.Recorded]:
     """Those of the results that the chunk's calls may have as they are, with no check at all."""
     job, info, usable = chunk.job, chunk.job.info, {}
     only_own, footprint, holds = info.fresh or info.verify, None, False
     for key, each in found.items():
         if each.footprint is not footprint:
             footprint = each.footprint
-            holds = footprint.is_blank()
+            holds = replace(footprint, live="", is_sample=False, drew=False).is_blank()
             holds = holds and not needs_check(job, chunk.template.variables, footprint)
-        if holds and not each.value.blobs and not (only_own and each.job != info.id):
+        if not holds or each.value.blobs or (only_own and each.job != info.id):
+            continue
+        if not footprint.live or _is_usable(state, chunk, each):
             usable[key] = each
     return usable
 
@@ -94,35 +129,37 @@ def take_all(
 ) -> tuple[list[m.Call], list[m.Call]]:
     """Answers the recorded calls of a chunk that need no check. Returns those, and the others."""
     assert chunk.whole is not None and chunk.whole.peer is not None
-    usable, job = unchecked(chunk, found), chunk.job
-    taken = [each for each in calls if each.key in usable]
+    usable, job = unchecked(state, chunk, found), chunk.job
+    taken = [each for each in calls if (each.found_key or each.key) in usable]
     earlier: dict[bytes, m.Recorded] = {}
     footprint, room_bytes = None, 0
     for call in taken:
-        result = usable[call.key]
+        result = usable[key := call.found_key or call.key]
         if room_bytes < 0 or (result.footprint is not footprint and result.footprint != footprint):
             footprint, room_bytes = result.footprint, _ANSWER_BYTES
             answer = m.Finished([], replace(outcome_of(chunk, result, replayed=True), value=None))
             state.send_committed(chunk.whole.peer, answer)
+            note_footprint(state, chunk, footprint) if footprint.live else None
         answer.forks.append(call.number)
         answer.values.append(result.value.data)
         room_bytes -= len(result.value.data)
         if result.job != job.info.id:
-            earlier[call.key] = result
+            earlier[key] = result
     if earlier:
         _count_earlier(state, chunk, earlier)
     if len(taken) > len(earlier) and not chunk.recovering:
-        count_within(state, job, chunk.template, len(taken) - len(earlier))
-    return taken, [each for each in calls if each.key not in usable]
+        count_within(state, job, chunk.template.function, len(taken) - len(earlier))
+    return taken, [each for each in calls if (each.found_key or each.key) not in usable]
 
 
 def take(state: State, thread: Thread, found: m.Recorded) -> m.Outcome:
-    note_footprint(state, thread, found.footprint, [thread.call.key])
+    note_footprint(state, thread, found.footprint)
+    thread.footprint = found.footprint
     if found.job != thread.job.info.id:
         thread.work_s = found.seconds
-        _count_earlier(state, thread, {thread.call.key: found})
+        _count_earlier(state, thread, {thread.call.found_key or thread.call.key: found})
     elif not thread.recovering:
-        count_within(state, thread.job, thread.template)
+        count_within(state, thread.job, thread.template.function)
     return outcome_of(thread, found, replayed=True)
 
 
@@ -155,23 +192,33 @@ def ran_again(state: State, thread: Thread, done: m.Done) -> None:
 
 
 def outcome_of(thread: Thread, result: m.Recorded, *, replayed: bool) -> m.Outcome:
-    footprint = result.footprint
-    if thread.template.max_age_s is not None:
-        footprint = replace(footprint, expires_at=_expires_at(thread.template, result), live="")
+    footprint, template = result.footprint, thread.template
+    if footprint.ages_below or template.live_for_s() is not None:
+        footprint = replace(footprint, expires_at=_expires_at(template, result), ages_below=())
+    if footprint.live and template.max_age_s is not None:
+        footprint = replace(footprint, live="", is_covered=True)
     slack_s = max(0.0, limits.QUICK_S - result.seconds) if footprint.is_blank() else 0.0
     return m.Outcome(m.Ending.RETURNED, result.value, footprint, "", replayed, slack_s)
 
 
 def forgetting(thread: Thread) -> ForgetResult:
-    return ForgetResult(thread.template.function, thread.template.recipe, thread.call.key)
+    template, call = thread.template, thread.call
+    return ForgetResult(template.function, template.recipe, call.found_key or call.key)
 
 
 def recording(thread: Thread, result: m.Recorded) -> RecordResults:
     template, row = thread.template, thread.call.result(result.value, result.seconds)
     if thread.depth == 1 and result.seconds <= limits.QUICK_S:  # No inline fork is likely to ask.
         row.arguments_hash = b""
-    parameters = thread.call.parameters or template.parameters
-    results = m.Results(template.function, template.recipe, parameters, result.footprint, [row])
+    parameters, footprint = thread.call.parameters or template.parameters, result.footprint
+    if form := result_keys.form_of(template, thread.call, footprint):
+        row.key = result_keys.in_form(form, template, thread.call, thread.job.info)
+    if form & result_keys.SEEDED and len(row.checksums) == len(parameters):
+        seeds = zlib.crc32(b"".join([x.id for x in template.generators + thread.call.generators]))
+        parameters, row.checksums = (*parameters, SEEDS), (*row.checksums, seeds)
+    if footprint.ages_below != template.ages_below:
+        footprint = replace(footprint, ages_below=template.ages_below)
+    results = m.Results(template.function, template.recipe, parameters, footprint, [row], form)
     return RecordResults(result.job, results, result.finished_at)
 
 
@@ -182,8 +229,10 @@ def record(state: State, job: Job, thread: Thread | None, results: m.Results) ->
     job.activity.finished += count
     job.activity.account.costs.of(results.function).calls += count
     if thread:
-        keys = (each.key for each in results.rows)
-        note_footprint(state, thread, results.footprint, keys, results.function)
+        note_footprint(state, thread, results.footprint)
+        if thread.template.ages_below and results.function == thread.template.function:
+            footprint = replace(results.footprint, ages_below=thread.template.ages_below)
+            results = replace(results, footprint=footprint)
         if thread.branch and results.function == thread.template.function:
             thread.branch.calls += count
     if not results.footprint.per_context:
@@ -193,14 +242,11 @@ def record(state: State, job: Job, thread: Thread | None, results: m.Results) ->
 def keep(state: State, thread: Thread, message: m.Keep) -> None:
     record(state, thread.job, thread, message.results)
     if message.shared:
-        named = replace(thread.template, function=message.results.function, random=message.random)
-        count_within(state, thread.job, named, message.shared)
+        count_within(state, thread.job, message.results.function, message.shared)
 
 
-def note_footprint(
-    state: State, thread: Thread, footprint: m.Footprint, keys: Iterable[bytes], function: str = ""
-) -> None:
-    """Of results that the job is about to get: the thread's own, or those of `function`."""
+def note_footprint(state: State, thread: Thread, footprint: m.Footprint) -> None:
+    """Of results that the job is about to get from the thread."""
     job, template = thread.job, thread.template
     if footprint.imports:
         if len(job.holding) > _HOLDING:
@@ -208,30 +254,15 @@ def note_footprint(
         job.holding.update((template.variables, each) for each in footprint.imports)
         state.lookups += job.unchecked
         job.unchecked.clear()
-    if not footprint.live or footprint.per_context:
-        return
-    if function or (template.max_age_s is None and thread.is_recordable()):
-        job.live_keys.update(keys)
-        if footprint.live not in job.unseen and len(job.unseen) < _CHANGES:
-            job.unseen.add(footprint.live)
-            state.tell(
-                job,
-                f"{function or template.function} will run again once this run has ended, as DOTS "
-                f"cannot see {footprint.live}; max_age= keeps its results",
-            )
+    ends_with_run = footprint.live and template.live_for_s() is None
+    if ends_with_run and not footprint.per_context and thread.is_recordable():
+        runs.note_live(state, job, template.function, footprint.live)
 
 
 def note_caller(state: State, job: Job, caller: str, callee: str) -> None:
     if caller != callee and (pair := (caller, callee)) not in job.callers:
         job.callers.add(pair)
         state.effects.writes.append(m.NoteCaller(caller, callee))
-
-
-def with_subprocesses(found: m.Recorded) -> m.Recorded:
-    """The result of a call that may have started some."""
-    live = "what subprocesses read for an earlier version of it"
-    found = replace(found, others=tuple(map(with_subprocesses, found.others)))
-    return replace(found, footprint=replace(found.footprint, live=live)) if found.is_old else found
 
 
 def appending(state: State, peer: bytes, job: Job, message: m.Appending) -> None:
@@ -254,21 +285,18 @@ def hashes_of_threads(state: State, job: Job, recipe: bytes) -> list[bytes]:
     return [each for each in hashes if len(each) == 16]
 
 
-def count_within(state: State, job: Job, template: m.Template, count: int = 1) -> None:
+def count_within(state: State, job: Job, function: str, count: int = 1) -> None:
     state.reusing[job] = None
-    job.activity.count_reuse(template.function, count)
+    job.activity.count_reuse(function, count)
     job.reused.within += count
-    if template.random:
-        text = (
-            f"{template.function} uses random numbers, and equal forks of it share one result; "
-            "give each fork its own seed as an argument, or use checkpoint=False"
-        )
-        state.tell(job, text, m.Stream.WARNING)
 
 
 def _count_earlier(state: State, thread: Thread, found: dict[bytes, m.Recorded]) -> None:
     job, template = thread.job, thread.template
-    reused, family = state.effects.reused, (job.info.id, template.function, template.recipe)
+    reused, family = (
+        [] if job.info.dry else state.effects.reused,
+        (job.info.id, template.function, template.recipe),
+    )
     if not (reused and reused[-1][:3] == family):
         reused.append(Reuse(*family, []))
     reused[-1].keys.extend(found)
@@ -276,16 +304,16 @@ def _count_earlier(state: State, thread: Thread, found: dict[bytes, m.Recorded])
     job.activity.saved_s += sum([each.seconds for each in found.values()])
     job.activity.count_reuse(template.function, len(found))
     job.reused.earlier += len(found)
-    job.reused.networked += sum([each.footprint.network for each in found.values()])
 
 
 def _expires_at(template: m.Template, result: m.Recorded) -> float:
-    below, max_age_s = result.footprint.expires_at, template.max_age_s
+    below = result.footprint.expires_at
+    max_age_s = template.live_for_s() if result.footprint.live else template.max_age_s
     return below if max_age_s is None else min(below, result.finished_at + max_age_s)
 
 
 def _note_change(state: State, thread: Thread, what: str) -> None:
-    job, function = thread.job, thread.template.function
+    job, function, thread.why = thread.job, thread.template.function, what
     if job.changes[function] < _CHANGES:
         job.changes[function] += 1
         state.effects.writes.append(NoteChange(job.info.id, function, what))

@@ -11,9 +11,11 @@ from typing import NamedTuple
 
 from dots._protocol.control import JobState
 from dots._protocol.messages import (
+    NOTHING,
     Broadcast,
     Call,
     Exchange,
+    Footprint,
     Fork,
     JobInfo,
     Message,
@@ -107,6 +109,8 @@ class Thread:
     held_until: float = 0.0  # Once, for a worker that has its inputs, or for a check of imports.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
     branch: Branch | None = None
+    footprint: Footprint = NOTHING  # As far as it decides who may share it; see parting.py.
+    why: str = ""  # What has kept its recorded result from being reused.
 
     def __post_init__(self) -> None:
         self.cores, self.uid = self.template.cores, self.call.uid(self.template)
@@ -152,6 +156,14 @@ class Gang:
     offers: dict[int, tuple[bytes, Exchange]] = field(default_factory=dict)  # With their slots.
 
 
+class Run(NamedTuple):
+    """What the history says of a job's command."""
+
+    jobs: frozenset[bytes] = frozenset()  # The others, since the last that ended a run.
+    seen_at: float = 0.0  # The last activity of those.
+    failed: frozenset[bytes] = frozenset()  # Those of the run before, if a network call failed.
+
+
 # (priority, order of arrival, thread). Entries that are out of date are skipped.
 Queue = list[tuple[int, int, Thread]]
 
@@ -188,9 +200,14 @@ class Job:
     unshown_bytes: int = 0  # Of output that its program has been sent.
     paced: list[tuple[bytes, int]] = field(default_factory=list)  # Requests that wait for that.
     changes: Counter[str] = field(default_factory=Counter)  # Noted, by function.
-    run: set[bytes] | None = None  # The unfinished jobs that it resumes, once that is needed.
-    live_keys: set[bytes] = field(default_factory=set)  # Of the live results that it has had.
-    unseen: set[str] = field(default_factory=set)  # What it has been told that DOTS cannot see.
+    run: Run | None = None  # Once that is needed.
+    refusal: str = ""  # Why it must stop at the end of this turn.
+    had_failure: bool = False  # Of a call over the network.
+    live: set[str] = field(default_factory=set)  # The functions that it has been told are live.
+    parted: dict[bytes, Footprint] = field(default_factory=dict)  # By key; see parting.py.
+    # Of a dry run: the calls that would run, by function, recipe and reason; what it has described.
+    skipped: Counter[tuple[str, bytes, str]] = field(default_factory=Counter)
+    described: dict[bytes, bytes] = field(default_factory=dict)
     holding: set[tuple[Variables, bytes]] = field(default_factory=set)  # Imports that hold.
     unchecked: list[Thread] = field(default_factory=list)  # Chunks that wait for more of those.
     shortest_bytes: dict[bytes, int] = field(default_factory=dict)  # Of files with appended rows.

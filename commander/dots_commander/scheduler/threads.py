@@ -3,13 +3,15 @@
 Equal forks share a thread only as they would share a result in the history. The first to fork it
 gets whatever it ends with. A later one gets a result that rests on nothing but its key. For any
 other outcome, that fork starts afresh: it is then looked up, so that a slot checks the files.
+Those that draw or are live do not wait for the end; see parting.py.
 """
 
 from msgspec.structs import replace
 from xxhash import xxh3_128_digest
 
-from dots._protocol import limits
+from dots._protocol import limits, result_keys
 from dots._protocol.messages import (
+    NETWORK,
     PER_CONTEXT,
     Acked,
     Call,
@@ -17,12 +19,13 @@ from dots._protocol.messages import (
     Ending,
     Fault,
     Finished,
+    Footprint,
     Fork,
     Outcome,
     Recorded,
     Suspect,
 )
-from dots_commander.scheduler import capacity, claims, gangs, reuse
+from dots_commander.scheduler import capacity, claims, gangs, parting, reuse
 from dots_commander.scheduler.effects import DeleteCheckpoint, ForgetFunction
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
@@ -85,11 +88,13 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
         state.send_committed(peer, Finished([call.number], outcome))
 
     job, depth = place_below(state, owner, message)
+    call = parting.named(job, template, call)
     thread = job.threads.get(uid := call.uid(template))
     if thread is not None and thread.phase is Phase.DONE:
         assert thread.outcome is not None
         missed = recovering and any(claim.owner is owner for claim in thread.owners)
-        if message.again or (missed and thread.told != message.parent):  # If not, it is a retry.
+        missed = message.again or (missed and thread.told != message.parent)  # Or it is a retry.
+        if missed and parting.may_share(thread, template, call, thread.footprint):
             thread.told = message.parent
             state.send_committed(peer, Finished([call.number], thread.outcome))
             return
@@ -114,9 +119,26 @@ def fork(state: State, peer: bytes, owner: Thread | Job, message: Fork) -> None:
         text = f"{template.function} would wait on itself: it is forked, with equal arguments, "
         return refuse(error(Ending.RECURSED, text + "below a call that has not finished"))
     claim = Claim(owner, thread, call.number, peer, takes_over=not thread.wanted())
-    if thread.is_chunk or not (claim.takes_over and recovering):
+    returns = claim.takes_over and recovering and parting.is_same_call(thread, template, call)
+    if thread.is_chunk or not returns:
         claim.message, claim.came_at = message, state.last_attempt
     return claims.add(state, claim)
+
+
+def part(state: State, thread: Thread, footprint: Footprint) -> None:
+    """Forks afresh those who could not have a result with the thread's footprint so far."""
+    thread.footprint = footprint
+    leaving = [each for each in thread.owners if parting.must_leave(each)]
+    if leaving or thread.call.name:
+        parting.remember(thread)
+    _fork_again(state, leaving)
+
+
+def _fork_again(state: State, leaving: list[Claim]) -> None:
+    claims.drop(state, *leaving)
+    for claim in leaving:
+        assert claim.peer is not None and claim.message is not None
+        fork(state, claim.peer, claim.owner, claim.message)
 
 
 def _is_recovery(owner: Thread | Job, message: Fork) -> bool:
@@ -136,10 +158,12 @@ def _lost(thread: Thread, cause: str) -> Outcome:
 
 
 def _begin(state: State, thread: Thread) -> bool:
-    if thread.call.gang_rank:
+    if thread.call.gang_rank and not thread.job.info.dry:
         return gangs.enlist(state, thread)
     if thread.is_recordable():
         state.lookups.append(thread)
+    elif thread.job.info.dry:
+        state.lookups.append(thread)  # So that it is answered once it has its claim.
     else:
         release(state, thread)
     return True
@@ -164,21 +188,26 @@ def _deepen(state: State, thread: Thread, depth: int, owner: Thread | Job) -> bo
 
 
 def looked_up(state: State, thread: Thread, found: Recorded | None) -> None:
+    found = found if thread.is_recordable() else None
     if thread.phase is Phase.LOOKUP:
         if found and reuse.is_ready(state, thread, found):
             finish(state, thread, reuse.take(state, thread, found))
         elif thread.call.reuse_only and (thread.verify or not thread.recorded):
             finish(state, thread, Outcome(Ending.MISSED))
+        elif thread.job.info.dry and not (thread.recorded or thread.template.is_stage):
+            finish(state, thread, Outcome(Ending.SKIPPED))
         else:
             release(state, thread)
     elif found and thread.phase in (Phase.PLACED, Phase.READY):
         # A slot has brought back an attempt from before a restart, which another has overtaken.
         doubtful = reuse.needs_check(thread.job, thread.template.variables, found.footprint)
-        holds = not (doubtful or found.footprint.live or reuse.has_expired(state, thread, found))
         info = thread.job.info
+        doubtful |= bool(found.footprint.live) and found.job != info.id
+        holds = not (doubtful or reuse.has_expired(state, thread, found))
         if holds and (found.job == info.id or not (info.fresh or info.verify)):
             if thread.slot is not None:
                 capacity.unassign(state, thread, stop=True)
+            thread.footprint = found.footprint
             finish(state, thread, reuse.outcome_of(thread, found, replayed=False))
 
 
@@ -192,6 +221,11 @@ def release(state: State, thread: Thread) -> None:
     ):
         thread.phase = Phase.HELD
         state.held.append(thread)
+    elif thread.again and not thread.call.name and thread.call.key in thread.job.parted:
+        parting.make_first_a_sharer(thread)  # A slot may have brought it back under its own name.
+        leaving = [each for each in thread.owners if each.peer is not None]
+        claims.drop(state, *thread.owners)
+        _fork_again(state, leaving)
     elif thread.phase is Phase.HELD and thread.again and thread.is_recordable():
         thread.phase = Phase.LOOKUP  # A slot that has returned may have brought it in a chunk.
         state.lookups.append(thread)
@@ -240,29 +274,33 @@ def done(state: State, slot: Slot, message: Done) -> None:
         outcome = reuse.confirm(state, thread, thread.recorded, message)
         finish(state, thread, outcome, checked=True)
         return
+    thread.footprint = outcome.footprint
     if thread.recorded:
         reuse.ran_again(state, thread, message)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
         fail(state, thread, outcome)
         return
     job.activity.finished += not template.is_stage
-    reuse.note_footprint(state, thread, outcome.footprint, [thread.call.key])
+    reuse.note_footprint(state, thread, outcome.footprint)
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
     )
     if thread.is_recordable() and not outcome.footprint.per_context:
         state.effects.writes.append(reuse.recording(thread, result))
-    if template.max_age_s is not None:
+    if template.live_for_s() is not None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
-    if message.stateful and state.holders.get(scope := thread.call.scope(), thread) is thread:
-        state.effects.writes.append(DeleteCheckpoint(scope))
-        state.saved.discard(scope)
+    if message.stateful:
+        usual = thread.call.address(template)
+        for scope in usual.scope, result_keys.personal_address(usual, template, thread.call).scope:
+            if state.holders.get(scope, thread) is thread:
+                state.effects.writes.append(DeleteCheckpoint(scope))
+                state.saved.discard(scope)
     finish(state, thread, outcome)
 
 
 def fail(state: State, thread: Thread, outcome: Outcome) -> None:
     """Ends an attempt that raised or timed out, and retries if the call allows."""
-    hopeless = outcome.ending in (Ending.REFUSED, Ending.STRANDED)
+    hopeless = outcome.ending in (Ending.REFUSED, Ending.STRANDED, Ending.SKIPPED)
     if hopeless or thread.failures >= thread.template.retries:
         finish(state, thread, outcome)
         return
@@ -277,26 +315,33 @@ def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = Fa
     """Ends a thread that is on no slot. If `checked`, its last attempt only checked the facts."""
     claims.let_go(state, thread)
     if outcome.ending and not (thread.call.reuse_only or thread.template.is_stage):
+        if outcome.ending is Ending.SKIPPED:
+            _note_skipped(thread)
         thread.job.activity.failed += 1
+        thread.job.had_failure |= thread.footprint.live == NETWORK
         _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
         first.work_s += thread.work_s
     if thread.call.gang_rank:
         gangs.leave(state, thread, returned=outcome.ending is Ending.RETURNED)
     footprint, parted = outcome.footprint, []
-    reusable = not (outcome.ending or footprint.per_context or footprint.live)
+    reusable = not (outcome.ending or footprint.per_context)
     reusable &= footprint.expires_at > state.wall_time()
     for claim in [each for each in thread.owners if each.expires_at is None]:
+        if must_leave := parting.must_leave(claim):
+            parting.remember(thread)
         claims.unlink(state, claim)
         holds = not footprint.facts or (checked and claim.came_at < thread.attempt)
         if claim.peer is None:
             _stop_following(state, claim)
-        elif claim.message and not (holds if reusable else claim.takes_over):
+        elif claim.message and outcome.ending is Ending.SKIPPED:
+            state.send_committed(claim.peer, Finished([claim.fork], outcome))
+        elif must_leave or (claim.message and not (holds if reusable else claim.takes_over)):
             parted.append(claim)
         else:
             state.send_committed(claim.peer, Finished([claim.fork], outcome))
             if claim.message and not (claim.takes_over or _is_recovery(claim.owner, claim.message)):
-                reuse.count_within(state, thread.job, thread.template)
+                reuse.count_within(state, thread.job, thread.template.function)
     if thread.owners and (outcome.ending or footprint.per_context or not thread.is_recordable()):
         thread.phase, thread.outcome = Phase.DONE, outcome
     else:
@@ -311,6 +356,13 @@ def _fork_afresh(state: State, claim: Claim, *, apart: bool) -> None:
     assert message is not None and peer is not None
     calls = [_apart(message.calls[0], peer)] if apart else message.calls
     fork(state, peer, claim.owner, replace(message, calls=calls, again=False))
+
+
+def _note_skipped(thread: Thread) -> None:
+    """Equal forks are counted each, as nobody can tell whether they would have shared a result."""
+    template = thread.template
+    why = thread.why if template.recordable else "checkpoint=False"
+    thread.job.skipped[template.function, template.recipe, why] += len(thread.owners)
 
 
 def _note_failure(state: State, thread: Thread, outcome: Outcome) -> None:

@@ -8,10 +8,10 @@ from collections.abc import Callable, Iterable, Sequence
 
 import msgspec
 
-from dots._protocol import limits
+from dots._protocol import limits, result_keys
 from dots._protocol import messages as m
 from dots_commander.blobs.service import BlobService
-from dots_commander.history import History, StorageError, lineages
+from dots_commander.history import History, StorageError, lineages, previews
 from dots_commander.scheduler import Scheduler, checkpoints, reuse
 from dots_commander.scheduler.effects import (
     DeleteCheckpoint,
@@ -63,14 +63,16 @@ class Core:
         """`before_writing` is called if work has been sent and the history is about to be busy."""
         scheduler, history = self._scheduler, self._history
         self._blobs.disk_jobs.collect()
-        rows: dict[bytes, m.Recorded] = {}  # Calls that leave a chunk are asked for a second time.
+        # Calls that leave a chunk are asked for a second time.
+        rows: dict[object, dict[bytes, m.Recorded]] = defaultdict(dict)
         while wanted := scheduler.lookups():
             history.apply(scheduler.take_writes())
-            families: dict[tuple[str, bytes], list[Thread]] = defaultdict(list)
+            families: dict[object, list[Thread]] = defaultdict(list)
             for thread in wanted:
-                families[thread.template.function, thread.template.recipe].append(thread)
-            for family in families.values():
-                self._look_up(family, rows)
+                given = thread.template
+                families[given.function, given.recipe, given.ages_below].append(thread)
+            for family, its in families.items():
+                self._look_up(its, rows[family])
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
             self._answer(*questions.pop(0))
@@ -89,18 +91,27 @@ class Core:
 
     def _look_up(self, wanted: list[Thread], known: dict[bytes, m.Recorded]) -> None:
         """For threads and chunks of one function and recipe."""
-        calls = [call for thread in wanted for call in thread.calls()]
-        rows = {x.key: known[x.key] for x in calls if x.key in known} if known else {}
-        calls = [each for each in calls if each.key not in rows] if rows else calls
+        template, calls = wanted[0].template, [call for x in wanted for call in x.calls()]
+        keys, forms = [each.key for each in calls], self._history.forms(template.function)
+        choices = [
+            (thread, call, _keys_of(thread, call, forms))
+            for thread in (wanted if forms else ())
+            for call in thread.calls()
+        ]
+        keys = [key for _, _, its in choices for _, key in its] if forms else keys
+        rows = {key: known[key] for key in keys if key in known} if known else {}
         formers = ((x.former.key, x.key) for x in calls if x.former and x.former.old_key_valid)
-        if calls:
-            rows |= self._find(wanted[0].template, [each.key for each in calls], formers)
+        if keys := [key for key in keys if key not in rows] if rows else keys:
+            rows |= self._find(template, keys, formers)
             known |= rows
-        if self._checked or any(x.value.blobs or x.others for x in rows.values()):
-            wanted = [each for each in wanted if each.is_chunk or self._is_settled(each, rows)]
-        if any(x.footprint.live or x.others for x in rows.values()):
+        if any(x.footprint.live or x.footprint.drew or x.others for x in rows.values()):
             for job in {each.job for each in wanted if each.job.run is None}:
                 job.run = self._history.open_run(job.info)
+            choices = choices or [(t, x, [(0, x.key)]) for t in wanted for x in t.calls()]
+        for each in choices:
+            reuse.choose(self._scheduler.state, *each, rows)
+        if self._checked or any(x.value.blobs or x.others for x in rows.values()):
+            wanted = [each for each in wanted if each.is_chunk or self._is_settled(each, rows)]
         self._scheduler.found(wanted, rows)
 
     def _find(
@@ -113,18 +124,19 @@ class Core:
     ) -> dict[bytes, m.Recorded]:
         family = template.function, template.recipe
         rows = self._history.look_up(*family, keys, formers, with_neighbours=with_neighbours)
-        if template.starts_programs:
-            return {key: reuse.with_subprocesses(each) for key, each in rows.items()}
+        if template.ages_below or any(x.is_old or x.footprint.ages_below for x in rows.values()):
+            return {key: reuse.as_seen_by(template, each) for key, each in rows.items()}
         return rows
 
     def _is_settled(self, thread: Thread, rows: dict[bytes, m.Recorded]) -> bool:
         """If not, it is looked up again later. It takes out a row that cannot be reused."""
-        state, key, thread.checking = self._scheduler.state, thread.call.key, False
+        state, thread.checking = self._scheduler.state, False
+        key = thread.call.found_key or thread.call.key
         found = (rows[key], *rows[key].others) if key in rows else ()
         if not (blobs := tuple(blob for each in found for blob in each.value.blobs)):
             return True
         whole = self._check(blobs, lambda: state.lookups.append(thread))
-        if whole is False:
+        if whole is False and not thread.job.info.dry:
             state.effects.writes.append(reuse.forgetting(thread))
         if whole is not None and whole is not True:  # After an error, the row stays.
             del rows[key]
@@ -135,7 +147,7 @@ class Core:
 
     def _read_checkpoint(self, read: ReadCheckpoint) -> None:
         (peer, request, address, job), state, history = read, self._scheduler.state, self._history
-        notice = lineages.inherit(history, address, job, self._scheduler.is_held)
+        notice = not job.dry and lineages.inherit(history, address, job, self._scheduler.is_held)
         if notice and job.id in state.jobs:
             state.tell(state.jobs[job.id], notice)
             self._send(job.id, state.effects.at_once.pop(job.id, []))
@@ -146,7 +158,7 @@ class Core:
         if isinstance(whole, OSError):
             self._uncommitted[peer].append(m.Reply(request, str(history.explain(whole))))
         elif whole is not None:
-            history.apply([] if whole else [DeleteCheckpoint(address.scope)])
+            history.apply([] if whole or job.dry else [DeleteCheckpoint(address.scope)])
             if found and whole and job.id in state.jobs:
                 checkpoints.resumed(state, state.jobs[job.id], address)
             self._uncommitted[peer].append(m.Reply(request, checkpoint=found if whole else None))
@@ -175,6 +187,9 @@ class Core:
         elif isinstance(question, m.ListResults):
             chunk = msgspec.msgpack.encode(history.listed(question.function, question.after))
             state.send_committed(peer, m.Reply(question.request, data=chunk))
+        elif isinstance(question, m.Preview):
+            skipped = history.guarded(None, previews.skipped, history, job) or []
+            state.send(peer, m.Reply(question.request, data=msgspec.msgpack.encode(skipped)))
         else:
             slot, key = state.slots.get(peer), question.key
             known, usable, rows = True, {}, {}
@@ -182,7 +197,8 @@ class Core:
                 formers = [(question.former, key)] if question.former else []
                 rows = self._find(thread.template, [key], formers, with_neighbours=True)
                 known = key in rows or key + thread.template.variant in job.threads
-                usable = reuse.pickles(reuse.unchecked(thread, rows), key)
+                plain = {key: x for key, x in rows.items() if not x.footprint.is_personal()}
+                usable = reuse.pickles(reuse.unchecked(state, thread, plain), key)
             send = state.send if all(x.committed for x in rows.values()) else state.send_committed
             send(peer, m.Reply(question.request, yes=known, data=msgspec.msgpack.encode(usable)))
 
@@ -199,3 +215,12 @@ class Core:
     def maintain(self) -> None:
         with contextlib.suppress(StorageError):  # The next result reports a lasting fault.
             self._history.maintain(self._scheduler.state.jobs)
+
+
+def _keys_of(thread: Thread, call: m.Call, forms: list[int]) -> list[tuple[int, bytes]]:
+    """The keys that the call's result may have, each with its form."""
+    template = thread.template
+    barred = 0 if result_keys.has_seeds(template, call) else result_keys.SEEDED
+    barred |= result_keys.KEPT if template.live_for_s() is None else 0
+    info, possible = thread.job.info, [form for form in (*forms, 0) if not form & barred]
+    return [(form, result_keys.in_form(form, template, call, info)) for form in possible]

@@ -276,7 +276,7 @@ def _fork_any(
     plain, options, name = function.__wrapped__, function._options, function._name
     forking.get_ready(parent := attempt.parent)
     called = name or function_name(plain, parent)
-    quick = parent.session.client.slack.is_quick(called)
+    quick = parent.session.client.slack.may_go_unkeyed(called)
     quick = quick and options.allow_inline() and context.local_call.get() is None
     stack = attempt.open_stack() if quick else None
     if (outer := here.stack.top).depth or stack:
@@ -290,7 +290,7 @@ def _fork_any(
     callee, prepared = forking.prepare(parent, plain, options, args, kwargs, name)
     if prepared.outcome is not None or (call := prepared.call) is None:
         return prepared
-    if stack and callee and prepared.template.recordable and not call.blobs:
+    if stack and callee and prepared.template.recordable and not (call.blobs or call.seeds):
         site = stack.sites.of(parent, callee)
         if (
             site

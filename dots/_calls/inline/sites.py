@@ -76,7 +76,7 @@ def may_run_inline(reach: Reach) -> bool:
     values = {id(each.value) for each in reach.watch.contents}
     changeable = {each.name for each in reach.bindings.values() if id(each.value) in values}
     changes = reach.assigned or reach.nonlocals or reach.mutated & changeable
-    return not (changes or reach.global_generator or reach.seeds or reach.per_context)
+    return not (changes or reach.generators or reach.seeds or reach.per_context)
 
 
 class Sites:
@@ -179,7 +179,7 @@ class Sites:
                 self.credit(site)
             if shared:
                 nothing = m.Results(site.name, b"", (), m.NOTHING, [])
-                news.append(m.Keep(attempt, nothing, shared, site.callee.template.random))
+                news.append(m.Keep(attempt, nothing, shared))
             site.keeps_all = memo.is_useful(hits=shared)
         self._memos.trim()
         return news

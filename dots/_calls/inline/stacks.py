@@ -22,8 +22,9 @@ from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, Protocol, final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from dots._calls import forking, joining
+from dots._calls import forking, identifying, joining
 from dots._calls.inline.sites import Site, Sites
 from dots._calls.session import Caller, CallFrame
 from dots._calls.signatures import as_given
@@ -140,7 +141,10 @@ class Stack:
 
     def allows(self, site: Site) -> bool:
         """A cache holds what it computed from the globals as they were."""
-        caches = bool(site.callee.code.reach.caches)
+        reach = site.callee.code.reach
+        if identifying.needs_ticket(self.parent, reach):  # Only a thread can get generators.
+            return False
+        caches = bool(reach.caches)
         return self.host.is_plain() and self.host.is_as_started(globals_too=caches)
 
     def finish(self, frame: InlineFrame, result: Any, started_at: float) -> None:
@@ -212,6 +216,7 @@ class Stack:
         ).per_context  # Whoever catches that is per-context.
         if of_the_machine or not (frame.site.inert or self.host.is_plain()):
             self.close()
+            self._forget_seeds(frame)
 
     def deliver(self, frame: InlineFrame, packed: Packed) -> None:
         try:
@@ -333,8 +338,12 @@ class Stack:
             return frame.arguments
         callee = frame.site.callee
         template = callee.template_with(self._variables)
-        thread = forking.frame_of(self.parent, callee, template, self._call_of(frame))
-        thread.local_call = None
+        if template.age_above_s != self.parent.age_above_s:
+            template = callee.template = replace(template, age_above_s=self.parent.age_above_s)
+        thread = forking.frame_of(self.parent, callee, template, call := self._call_of(frame))
+        thread.local_call, thread.lineage = None, call.lineage
+        with self.lock:
+            identifying.number(self.parent, call)
         return thread
 
     def _end_as(self, frame: InlineFrame, outcome: m.Outcome, pins: object = None) -> CallFrame:
@@ -364,13 +373,18 @@ class Stack:
     def _finish_closed(self, frame: InlineFrame, seconds: float) -> None:
         """Such a result is never remembered, as only a thread can check its footprint."""
         self.give_up(frame)
+        self._forget_seeds(frame)
         actions = frame.noted().at_success
         if seconds >= _LONG_S or actions:
             frame.seconds, footprint = seconds, self.host.frames_footprint()
             with self.lock:
-                self._keep([frame], footprint)
+                self._keep([frame] * (not footprint.is_personal()), footprint)
         for action in actions:
             action()
+
+    def _forget_seeds(self, frame: InlineFrame) -> None:
+        """Its parent had none that the frame could reach, so any that there are now are its own."""
+        self.parent.ledger.generators.forget_seeds(frame.site.callee.code.reach.hidden_generators)
 
     def _has_its_globals(self, frame: InlineFrame) -> bool:
         """After a wait they may be other copies, those of a thread that was running meanwhile."""

@@ -21,7 +21,7 @@ enum { SET_THREAD_AREA_32 = 243, POLLED_BY_KERNEL = 2 };
 /* clang-format off */
 enum meaning {
     OPENS, OPENS_AS_TOLD, CREATES, LOOKS, ASKS, RESOLVES, ENTERS, LISTS, RUNS, REMOVES, MAKES_FOLDER, WRITES,
-    UPDATES, MOVES, LINKS, SYMLINKS, CONNECTS, SHARES_MEMORY, MAKES_RING, HIDES_PATHS, TRACES,
+    UPDATES, MOVES, LINKS, SYMLINKS, CONNECTS, LISTENS, SHARES_MEMORY, MAKES_RING, HIDES_PATHS, TRACES,
 };
 
 /* The places of its arguments, counted from 1. */
@@ -49,7 +49,8 @@ static const struct call {
     {SYS_renameat2, MOVES, 3, 4, 0, 1, 2},
     {SYS_link, LINKS, 0, 2, 0, 0, 1}, {SYS_linkat, LINKS, 3, 4, 0, 1, 2},
     {SYS_symlink, SYMLINKS, 0, 2, 0, 0, 1}, {SYS_symlinkat, SYMLINKS, 2, 3, 0, 0, 1},
-    {SYS_connect, CONNECTS}, {SYS_shmget, SHARES_MEMORY}, {IO_URING_SETUP, MAKES_RING},
+    {SYS_connect, CONNECTS}, {SYS_listen, LISTENS},
+    {SYS_shmget, SHARES_MEMORY}, {IO_URING_SETUP, MAKES_RING},
     {SYS_chroot, HIDES_PATHS}, {SYS_pivot_root, HIDES_PATHS}, {SYS_mount, HIDES_PATHS},
     {MOVE_MOUNT, HIDES_PATHS}, {SYS_setns, HIDES_PATHS}, {SYS_open_by_handle_at, HIDES_PATHS},
     {SYS_ptrace, TRACES},
@@ -116,6 +117,18 @@ static long fetch(uint64_t address, void *out, size_t size) {
     long length = process_vm_readv(subject ?: getpid(), &ours, 1, &theirs, 1, 0);
     if (length < 0 && errno != EFAULT && errno != ESRCH) note_unseen("keeps its memory private");
     return length;
+}
+
+/* Only the socket knows its port, so this borrows it from the subprocess. */
+static void see_server(int descriptor) {
+    enum { PIDFD_OPEN = 434, PIDFD_GETFD = 438 };
+    char path[48], status[512] = "";
+    sprintf(path, "/proc/%d/status", subject);
+    int file = direct(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
+    text group = read(file, status, sizeof status - 1) > 0 ? strstr(status, "\nTgid:") : NULL;
+    int process = direct(PIDFD_OPEN, group ? atoi(group + strlen("\nTgid:")) : subject, 0);
+    int socket = direct(PIDFD_GETFD, process, descriptor, 0);
+    listened(socket), close(socket), close(process), close(file);
 }
 
 /* Piece by piece, since the next page may not be there. An empty text stands for none. */
@@ -245,9 +258,10 @@ static enum verdict see(const struct call *call, const uint64_t *arguments, int 
         case MAKES_RING: see_ring(arguments[1]); break;
         case HIDES_PATHS: note_unseen("has a file system of its own"); break;
         case SHARES_MEMORY: if ((key_t)arguments[0]) note(UNSEEN, "what is in shared memory"); break;
+        case LISTENS: subject ? see_server(arguments[0]) : listened(arguments[0]); break;
         case CONNECTS:
             if ((socklen_t)arguments[2] <= sizeof address && fetch(arguments[1], &address, (socklen_t)arguments[2]) >= 2)
-                connected((struct sockaddr *)&address, arguments[2]);
+                connected(subject ? -1 : (int)arguments[0], (struct sockaddr *)&address, arguments[2]);
             return MAY_BLOCK;
     }
     /* clang-format on */

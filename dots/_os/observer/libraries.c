@@ -13,8 +13,8 @@
 extern struct wrapper __start_dots_wrappers[], __stop_dots_wrappers[];
 static struct code {
     char *start, *end;
-} python, hdf5[8]; /* Each wheel has an HDF5 of its own. */
-static size_t hdf5_count;
+} python, hdf5[8], calendars[8]; /* Each wheel has an HDF5 of its own. */
+static size_t hdf5_count, calendar_count;
 static char *in_python;
 static int is_preloaded;
 static unsigned long long loads;
@@ -23,11 +23,16 @@ static size_t known_count;
 
 int is_in_python(char *address) { return python.start <= address && address < python.end; }
 
-int is_in_hdf5(char *address) {
-    for (struct code *each = hdf5; each < hdf5 + hdf5_count; each++)
+static int is_among(struct code *codes, size_t count, char *address) {
+    for (struct code *each = codes; each < codes + count; each++)
         if (each->start <= address && address < each->end) return 1;
     return 0;
 }
+
+int is_in_hdf5(char *address) { return is_among(hdf5, hdf5_count, address); }
+
+/* Whether the code is NumPy's or SQLite's, which ask for the time only when their user does. */
+int keeps_calendar(char *address) { return is_among(calendars, calendar_count, address); }
 
 static void redirect(char *base, ElfW(Rela) * each, size_t bytes, ElfW(Sym) * symbols, text names) {
     for (ElfW(Rela) *end = each + bytes / sizeof *each; each < end; each++) {
@@ -75,6 +80,9 @@ static int see_library(struct dl_phdr_info *library, size_t size, void *is_first
         if (is_code && start <= in_python && in_python < end) python = (struct code){start, end};
         if (is_code && strstr(library->dlpi_name, "/libhdf5") && hdf5_count < COUNT(hdf5))
             hdf5[hdf5_count++] = (struct code){start, end};
+        if (is_code && calendar_count < COUNT(calendars) &&
+            (strstr(library->dlpi_name, "/_multiarray_umath") || strstr(library->dlpi_name, "sqlite3")))
+            calendars[calendar_count++] = (struct code){start, end};
         if (part->p_type == PT_NOTE)
             is_direct |= memmem(start, part->p_memsz, "\4\0\0\0Go\0\0", 8) != NULL;
         if (part->p_type == PT_DYNAMIC && !is_preloaded && start != (char *)_DYNAMIC)

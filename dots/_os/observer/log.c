@@ -1,12 +1,14 @@
 /* The log is shared memory, so no descriptor has to stay open in a process that writes to it. */
 #include "observer.h"
 
+#include <netinet/in.h>
 #include <stddef.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <time.h>
 
 enum { CLOSE_ON_EXEC = 1 }; /* Older headers lack it. */
+#define OWN_ZEROMQ "3075/ZMQ" /* As dots/_wire/sockets.py names its OS threads. */
 #define ROOM (LOG_BYTES - sizeof(struct log))
 
 struct log *shared;
@@ -45,7 +47,8 @@ static int is_repeated(const struct event *event, text path, uint64_t **entry, u
 static void append(struct event *event, text path) {
     uint64_t *entry = NULL, hash;
     event->flags |= manner;
-    if (event->op == VARIABLE && is_repeated(event, path, &entry, &hash)) return;
+    int repeats = event->op == VARIABLE || event->op == CALENDAR || event->op == CONNECT;
+    if (repeats && is_repeated(event, path, &entry, &hash)) return;
     pid_t process = subject ?: getpid();
     if (process != shared->slot) event->flags |= FOREIGN, event->number = process;
     int idle = subject && (event->op == READ || event->op == PROBE) && S_ISREG(event->mode);
@@ -204,17 +207,40 @@ void linked(int folder, text name, text target) {
     if (use.path[0]) note(TARGET, target);
 }
 
-void connected(const struct sockaddr *address, socklen_t length) {
+/* The socket is -1 unless it is this process's own, and may be used again. */
+void connected(int socket, const struct sockaddr *address, socklen_t length) {
     char name[sizeof(struct sockaddr_un) + 1] = "";
-    if (!is_watching()) return;
-    if (!subject && !prctl(PR_GET_NAME, name) && starts(name, "ZMQ"))
-        return; /* To the Commander. */
-    if (address->sa_family == AF_INET || address->sa_family == AF_INET6) note(CONNECT, "");
+    const struct sockaddr_in *four = (void *)address;
+    const struct sockaddr_in6 *six = (void *)address;
+    if (!is_watching() || !address) return;
+    int error = errno, is_four = address->sa_family == AF_INET;
+    if (!subject && !prctl(PR_GET_NAME, name) && starts(name, OWN_ZEROMQ)) return;
+    if (is_four || address->sa_family == AF_INET6) {
+        int is_mapped = !is_four && IN6_IS_ADDR_V4MAPPED(&six->sin6_addr);
+        uint32_t host = ntohl(is_four ? four->sin_addr.s_addr : six->sin6_addr.s6_addr32[3]);
+        int is_here = is_four || is_mapped ? !host || host >> 24 == 127
+                                           : IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
+        sprintf(name, "%d", ntohs(four->sin_port));
+        append(&(struct event){.op = CONNECT, .number = socket}, is_here ? name : "");
+    }
+    errno = error;
     size_t start = offsetof(struct sockaddr_un, sun_path);
     if (address->sa_family != AF_UNIX || length <= start || length > sizeof name - 1) return;
     memset(name, 0, sizeof name), memcpy(name, (char *)address + start, length - start);
-    if (name[0]) return seen(SOCKET, 0, AT_FDCWD, name);
-    memcpy(name, "@", 1), note(SOCKET, name);
+    struct use use = {.event = {.op = SOCKET}};
+    if (name[0]) before(&use, AT_FDCWD, name);
+    else sprintf(use.path, "@%s", name + 1);
+    use.event.number = socket, after(&use, SOCKET);
+}
+
+void listened(int socket) {
+    struct sockaddr_in6 address;
+    socklen_t length = sizeof address;
+    char port[8];
+    int error = errno;
+    if (!getsockname(socket, (struct sockaddr *)&address, &length) && address.sin6_family != AF_UNIX)
+        sprintf(port, "%d", ntohs(address.sin6_port)), note(LISTEN, port);
+    errno = error;
 }
 
 /* The rest is for Python. */

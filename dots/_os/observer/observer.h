@@ -33,6 +33,7 @@ typedef const char *text;
 
 enum { READ = 1, LIST, PROBE, UPDATE, TRY, WRITE, MOVE, APPEND, REMOVE, GLOB, RESOLVE, SYMLINK };
 enum { RUN = 13, LOAD, SOCKET, TARGET, CONNECT, VARIABLE, UNSEEN, COMMAND, REFUSED, INHERIT, FORKED = 24 };
+enum { LISTEN = 25, CALENDAR };
 enum { RELATIVE = 1, FOREIGN = 2, JUST_CHANGED = 4, MUTED = 8, IMPORTING = 16 };
 enum { TYPE_ONLY = 32, FOLDER_ONLY = 64, RIGHTS_ONLY = 128, GLANCE = 256, STAYS = 2048 };
 enum { LOG_BYTES = 32 << 20 };
@@ -77,7 +78,8 @@ void seen(int op, int flags, int folder, text name);
 void opened(struct use *use, int flags, int descriptor, int worked);
 void made_folder(struct use *use, int worked);
 void linked(int folder, text name, text target);
-void connected(const struct sockaddr *address, socklen_t length);
+void connected(int socket, const struct sockaddr *address, socklen_t length);
+void listened(int socket);
 
 /* A system call that no wrapper sees. */
 #ifdef __x86_64__
@@ -123,6 +125,7 @@ void *find_real(text name);
 
 int is_in_python(char *address);
 int is_in_hdf5(char *address);
+int keeps_calendar(char *address);
 
 /* What a process tells its listener before it installs the filter. */
 struct request {

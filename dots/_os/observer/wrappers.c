@@ -171,7 +171,35 @@ WRAP(int, linkat, (int from, text old, int at, text path, int flags), CHANGING(W
 /* Servers */
 
 WRAP(int, connect, (int socket, __CONST_SOCKADDR_ARG address, socklen_t length),
-     result = real(socket, address, length); if (!result || errno == EINPROGRESS) connected(address.__sockaddr__, length))
+     result = real(socket, address, length); if (!result || errno != EFAULT) connected(socket, address.__sockaddr__, length))
+WRAP(ssize_t, sendto, (int socket, const void *data, size_t size, int flags, __CONST_SOCKADDR_ARG address, socklen_t length),
+     result = real(socket, data, size, flags, address, length); if (result >= 0) connected(-1, address.__sockaddr__, length))
+WRAP(int, listen, (int socket, int backlog), result = real(socket, backlog); if (!result && is_watching()) listened(socket))
+
+/* The date, for the libraries that ask libc for it. Allocators call these before dlsym works. */
+
+static struct timespec present(char *caller) {
+    struct timespec now;
+    clock_gettime(CLOCK_REALTIME, &now);
+    if (keeps_calendar(caller)) note(CALENDAR, "");
+    return now;
+}
+
+EXPORTED time_t time(time_t *out) {
+    time_t now = present(CALLER).tv_sec;
+    return out ? *out = now : now;
+}
+LISTED(time)
+
+/* Its declaration differs among the releases of libc. */
+EXPORTED int time_of_day(struct timeval *out, void *zone) __asm__("gettimeofday");
+int time_of_day(struct timeval *out, void *zone) {
+    if (zone) return direct(SYS_gettimeofday, out, zone);
+    struct timespec now = present(CALLER);
+    if (out) *out = (struct timeval){now.tv_sec, now.tv_nsec / 1000};
+    return 0;
+}
+static struct wrapper listed_time_of_day __attribute__((used, section("dots_wrappers"))) = {"gettimeofday", time_of_day};
 
 /* Variables. An allocator may ask for one before dlsym works. */
 

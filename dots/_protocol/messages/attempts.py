@@ -5,7 +5,15 @@ from typing import Annotated
 from msgspec import Meta
 
 from dots._protocol.messages.base import Amount, Count, Message, Name, Record
-from dots._protocol.messages.calls import Call, Fault, Outcome, Recorded, Results, Template
+from dots._protocol.messages.calls import (
+    Call,
+    Fault,
+    Footprint,
+    Outcome,
+    Recorded,
+    Results,
+    Template,
+)
 
 
 class Assignment(Record):
@@ -64,7 +72,13 @@ class Keep(Message):
     attempt: Count
     results: Results
     shared: Count = 0  # Forks that got the result of an equal one.
-    random: bool = False  # As in the function's template.
+
+
+class Parted(Message):
+    """The attempt has drawn or become live, so equal forks should not wait for its result."""
+
+    attempt: Count
+    footprint: Footprint  # So far, and without its facts.
 
 
 class Split(Message):

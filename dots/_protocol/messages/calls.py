@@ -5,6 +5,7 @@ import math
 from typing import Annotated
 
 from msgspec import Meta, Struct
+from xxhash import xxh3_128_digest
 
 from dots._protocol.limits import KEPT_ARGUMENT_BYTES
 from dots._protocol.messages.base import (
@@ -56,6 +57,15 @@ class Address(Record):
     former: Former | None = None
 
 
+class GeneratorState(Record):
+    """The state of one random generator, as a parent gives it to its forks. See _random."""
+
+    name: Name  # Where a slot finds the generator.
+    state: bytes
+    id: Id  # Of the state and of how it came here, since no stream may be derived twice.
+    is_seeded: bool = True
+
+
 class Template(Record):
     """What all calls of a function have in common, while its globals and options stay the same."""
 
@@ -76,10 +86,16 @@ class Template(Record):
     max_age_s: Amount | None = None
     ignored: tuple[Name, ...] = ()  # Patterns of paths.
     ignored_variables: tuple[Name, ...] = ()
-    random: bool = False  # The code reaches a random number generator.
     for_checkpoint: bool = False  # Though it is not recordable, an ancestor saves its footprint.
-    starts_programs: bool = False  # As far as its code shows. Only old results are judged by this.
+    doubt: Name = ""  # What an earlier release's result may rest on unseen, as the code shows.
     is_stage: bool = False  # It only loads the inputs of another call, and forks that.
+    generators: tuple[GeneratorState, ...] = ()  # The process's, and those in its globals.
+    age_above_s: Amount | None = None  # The `max_age` of the nearest ancestor that has one.
+    ages_below: tuple[Amount, ...] = ()  # Those of the functions that it may fork.
+
+    def live_for_s(self) -> float | None:
+        """How long a live result is kept. None if that is until its run ends."""
+        return self.age_above_s if self.max_age_s is None else self.max_age_s
 
 
 class Call(Record, omit_defaults=True):
@@ -95,6 +111,11 @@ class Call(Record, omit_defaults=True):
     inputs: tuple[Count | bytes, ...] = ()
     checksums: tuple[Count, ...] = ()  # Of each argument, for `history why`.
     former: Former | None = None
+    # These two tell equal forks apart, if they turn out to be separate calls; see result_keys.py.
+    above: MaybeId = b""  # Its parent's path. That of the program is empty.
+    place: MaybeId = b""  # Among its siblings. Empty for the first with its lineage.
+    seeds: tuple[MaybeId, ...] = ()  # One for each generator. An empty one leaves it as it is.
+    generators: tuple[GeneratorState, ...] = ()  # In its arguments. They follow the template's.
     name: MaybeId = b""  # In place of the key, if equal calls must not be one thread.
     own_scope: MaybeId = b""  # In place of the key, as the name of its explicit checkpoint.
     blobs: tuple[BlobId, ...] = ()
@@ -103,10 +124,15 @@ class Call(Record, omit_defaults=True):
     outline: bytes = b""  # What the history keeps of arguments that are too large for it.
     gang_rank: GangRank | None = None
     reuse_only: bool = False  # It has no arguments, and so cannot run.
+    found_key: MaybeId = b""  # The Commander's note of where its result is, if not under `key`.
 
     def uid(self, template: Template) -> bytes:
         """Forks with one uid in one job are one thread."""
         return (self.name or self.key) + template.variant
+
+    def path(self) -> bytes:
+        """Stands for the names, arguments and numbers of the call and of all its ancestors."""
+        return xxh3_128_digest(self.above + (self.place or self.lineage))
 
     def scope(self) -> bytes:
         return self.own_scope or self.key
@@ -135,6 +161,12 @@ class Ending(enum.IntEnum):
     MISSED = 7  # A `reuse_only` call has nothing to reuse, or a linked one must be forked alone.
     STRANDED = 8  # A blob of its call was lost with its holder. Each owner forks it again.
     POSTPONED = 9  # A linked call has not started, and its parent may link it again.
+    SKIPPED = 10  # It would have run, but the job is a dry run.
+
+
+# What a live result may rest on, as the user is told. Other texts say what DOTS cannot see.
+NETWORK, DATE, RANDOM = "the network", "the date", "unseeded random numbers"
+CHILD = "a live result of a thread that it forked"
 
 
 class Footprint(Struct, array_like=True, gc=False, frozen=True):
@@ -143,16 +175,25 @@ class Footprint(Struct, array_like=True, gc=False, frozen=True):
     per_context: bool = False  # Timing or shared state, so it is never recorded.
     facts: bytes = b""  # About files and variables. Only slots read these; see _footprints.
     expires_at: Annotated[float, Meta(ge=0)] = math.inf  # In seconds since 1970.
-    network: bool = False
+    is_covered: bool = False  # It would be live, but for the `max_age` of a thread below it.
     stamp: bytes = b""  # What format 2 had in place of facts.
-    live: Name = ""  # What DOTS could not see. Such a result is kept only for its run's resumes.
+    live: Name = ""  # What DOTS cannot check. Such a result is kept only for its run's resumes.
     # Facts about what modules have read. Once they have held in a job, they do until its end.
     imports: tuple[bytes, ...] = ()
+    is_sample: bool = False  # It drew unseeded numbers, so no `max_age` lets another call have it.
+    drew: bool = False  # It drew from a seeded generator that it was given, or seeded one.
+    # Where it has left the generators that it was given unchanged, by their names.
+    left: tuple[tuple[Name, bytes], ...] = ()
+    ages_below: tuple[Amount, ...] = ()  # Its template's, once it is recorded.
 
     def is_blank(self) -> bool:
         """Whether there is nothing but its imports."""
-        plain = not (self.per_context or self.facts or self.network or self.stamp or self.live)
-        return plain and self.expires_at == math.inf
+        plain = not (self.per_context or self.facts or self.is_covered or self.stamp)
+        return plain and self.expires_at == math.inf and not self.is_personal()
+
+    def is_personal(self) -> bool:
+        """Whether an equal fork might have another result."""
+        return bool(self.live) or self.is_sample or self.drew
 
 
 NOTHING, PER_CONTEXT = Footprint(), Footprint(per_context=True)
@@ -214,3 +255,4 @@ class Results(Record):
     parameters: tuple[Name, ...]
     footprint: Footprint
     rows: list[Result]
+    form: Annotated[int, Meta(ge=0, le=7)] = 0  # Of their keys; see result_keys.py.

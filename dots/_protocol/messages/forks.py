@@ -28,12 +28,12 @@ class Finished(Message):
 
 
 class Reused(Message):
-    """Forks of the job that ran nothing since the last such message."""
+    """Forks of the job that ran nothing, or are live, since the last such message."""
 
     earlier: Count
     within: Count
     verified: Count = 0  # These could have been, but run to be compared.
-    networked: Count = 0  # Of the earlier ones, those that had used the network.
+    live: dict[Name, Name] = {}  # Functions whose results end with the run, each with the cause.
 
 
 class Awaiting(Message):

@@ -1,6 +1,6 @@
 """What peers ask of the history, or tell it, beyond the results of their calls."""
 
-from dots._protocol.messages.base import Count, Id, MaybeId, Message, Name, Recipe, Record
+from dots._protocol.messages.base import Amount, Count, Id, MaybeId, Message, Name, Recipe, Record
 from dots._protocol.messages.calls import Address, Footprint, Recorded, Value
 
 
@@ -71,6 +71,21 @@ class ListHashes(Message):
     request: Count
     function: Name
     recipe: Recipe
+
+
+class Preview(Message):
+    """Answered with a list of `Skipped`, for a dry run."""
+
+    request: Count
+
+
+class Skipped(Record):
+    """Calls of one function that would run for one reason."""
+
+    function: Name
+    count: Count
+    reason: str
+    seconds: Amount | None  # What each took when it last ran.
 
 
 class Listed(Record):

@@ -36,6 +36,8 @@ class JobInfo(Record):
     verify: Annotated[float, Meta(ge=0, le=1)] = 0.0  # The share of results to compute again.
     environment: dict[bytes, Count] = {}  # Checksums of the variables that it was started with.
     process: Name = ""  # By which its own host can tell that the program has died.
+    dry: bool = False  # It reuses what it can, and computes and stores nothing.
+    is_submitted: bool = False
 
 
 class WorkerInfo(Record):
@@ -85,6 +87,7 @@ class Welcome(Message):
     token: bytes  # Whoever reads this in the blob folder may use the folder directly.
     epoch: Count
     wants_former_keys: bool = False  # The history has entries of format 2.
+    has_old_entries: bool = False  # Of any earlier format.
 
 
 class Ping(Message):
@@ -153,6 +156,7 @@ class Aborted(Message):
     """The job was cancelled from outside."""
 
     text: str
+    is_refusal: bool = False  # Or else DOTS cannot tell what the user wants.
 
 
 class Bye(Message):

@@ -10,7 +10,6 @@ from msgspec.structs import astuple, replace
 
 from dots._protocol import parts, sizes
 from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, StoredEntry, Usage
-from dots_commander.control import causes
 from dots_commander.control.cli import arguments
 from dots_commander.control.cli.asking import (
     as_text,
@@ -22,6 +21,7 @@ from dots_commander.control.cli.asking import (
     print_json,
     print_table,
 )
+from dots_commander.history import causes
 
 _AGES = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _limit = click.option("--limit", type=click.IntRange(1, 100_000), default=20, show_default=True)

@@ -15,9 +15,9 @@ from dots._protocol.control import Request, Rerun
 from dots._wire.access import read_access
 from dots._wire.asking import ask_for_json
 from dots._wire.connection import Unreachable
-from dots_commander.control import causes
 from dots_commander.control.queries import answer_alone, view_alone
 from dots_commander.database.errors import FILE_NAME
+from dots_commander.history import causes
 from dots_commander.server.folder import KEY_FILE
 
 _FOLDER = Path(__file__).parent

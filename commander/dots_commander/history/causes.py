@@ -1,7 +1,7 @@
 """Why a job computed a function, in words."""
 
 from dots._protocol import parts
-from dots._protocol.control import FRESH, UNSEEN, Rerun
+from dots._protocol.control import FRESH, Rerun
 
 _REASONS = {
     "first": "nothing of it was recorded",
@@ -16,8 +16,8 @@ def in_words(rerun: Rerun) -> str:
         return _REASONS[rerun.reason]
     if rerun.changed == ["its age"]:
         return "its result, or one that it rests on, was older than max_age"
-    if unseen := [each for each in rerun.changed if each.startswith(UNSEEN)]:
-        return f"its result was kept only for its own run, as {unseen[0]}"
+    if rerun.reason == "live":
+        return f"nothing changed, but its result was live: it rested on {rerun.changed[0]}"
     if rerun.changed == [FRESH]:
         return "the run was told to start over, by DOTS_FRESH=1 or --fresh"
     if rerun.unfinished:

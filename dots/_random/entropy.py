@@ -1,0 +1,176 @@
+"""Sees unseeded numbers that do not come from the process's hidden generators.
+
+Making a generator without a seed is no draw yet: `RandomState(7)` and every unpickling do so, and
+then overwrite it. So a slot keeps each such generator for as long as anything else does, and looks
+after each call whether it has moved. That also finds a library's own, made at its import.
+
+A call of `os.urandom` is a draw, also through `secrets` or `uuid`, unless its caller is known to
+make only ids. A program only notes which generators are unseeded.
+"""
+
+import contextlib
+import functools
+import os
+import random
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dots._footprints import events as e
+from dots._footprints import harmless, stand_ins
+from dots._random import kinds
+from dots._random.kinds import Generator
+
+_MESSENGERS = frozenset({"random", "secrets", "uuid", __name__, "dots._random.process"})
+_MOST = 256  # Generators that are watched at once. One that is let go counts as a draw.
+
+
+class _Seen:
+    draws = 0  # It only grows. Each thread that was running meanwhile has drawn.
+    is_watching = False
+
+
+seen = _Seen()
+made: dict[int, Generator] = {}  # By the id of its target.
+_unheard = threading.local()
+
+
+@contextlib.contextmanager
+def unheard() -> Iterator[None]:
+    _unheard.on = True
+    try:
+        yield
+    finally:
+        _unheard.on = False
+
+
+def _caller() -> tuple[str, bool]:
+    """Returns the module that wants the numbers, and whether it is the user's."""
+    frame = sys._getframe(1)
+    while frame.f_back and frame.f_globals.get("__name__") in _MESSENGERS:
+        frame = frame.f_back
+    name = str(frame.f_globals.get("__name__"))
+    return name, harmless.is_users_file(frame.f_code.co_filename) and not name.startswith("dots")
+
+
+def _is_for_ids(module: str, is_users: bool) -> bool:
+    top = module.partition(".")[0]
+    return not is_users and (top in sys.stdlib_module_names or harmless.makes_ids(top))
+
+
+def _note_draw() -> None:
+    if e.observers and not e.observers[0].set_manner(-1, 0) & (e.MUTED | e.IMPORTING):
+        seen.draws += 1
+
+
+def note_made(target: Any) -> None:
+    """For a generator that has just taken its state from the system."""
+    if isinstance(target, random.Random):
+        kinds.unseeded_objects[id(target)] = target
+    if seen.is_watching and (kind := kinds.kind_of(type(target))):
+        module, is_users = _caller()
+        if is_users or module.partition(".")[0] not in sys.stdlib_module_names:
+            if len(made) >= _MOST:
+                look()
+            if len(made) >= _MOST:
+                del made[next(iter(made))]
+                _note_draw()
+            (generator := kind(target)).mark()
+            made[id(target)] = generator
+            for each in on_made:
+                each()
+
+
+on_made: list[Callable[[], None]] = []
+
+
+def note_read(target: object) -> None:
+    """A copy of its state is as good as a draw."""
+    if id(target) in made:
+        _note_draw()
+
+
+def forget(target: object) -> None:
+    """Call before it is seeded."""
+    kinds.unseeded_objects.pop(id(target), None)
+    if (generator := made.pop(id(target), None)) and generator.moved():
+        _note_draw()
+
+
+def look(*, counting: bool = True) -> None:
+    """Notes the draws since the last look, and lets go of what nothing else uses."""
+    for which, generator in list(made.items()):
+        if generator.moved():
+            if not generator.is_seeded():
+                seen.draws += counting
+            generator.mark()
+        if generator.is_seeded() or generator.is_abandoned():
+            made.pop(which, None)
+
+
+def has_moved() -> bool:
+    return any(each.moved() and not each.is_seeded() for each in list(made.values()))
+
+
+def spare_private() -> None:
+    """Call after an import."""
+    for module, name in harmless.PRIVATE_GENERATORS:
+        with contextlib.suppress(KeyError, AttributeError):
+            made.pop(id(functools.reduce(getattr, name.split("."), sys.modules[module])), None)
+
+
+def watch_system() -> None:
+    """Call once, in a slot."""
+    seen.is_watching = True
+
+    def asking(original: Callable[..., Any]) -> Callable[..., Any]:
+        def ask(*args: Any, **kwargs: Any) -> Any:
+            if not (getattr(_unheard, "on", False) or _is_for_ids(*_caller())):
+                _note_draw()
+            return original(*args, **kwargs)
+
+        return ask
+
+    def watch_ids(uuid: Any) -> None:
+        stand_ins.replace(uuid, "uuid1", asking(uuid.uuid1))
+
+    for name in vars(os).keys() & {"urandom", "getrandom"}:
+        stand_ins.replace(os, name, asking(getattr(os, name)))
+    vars(random)["_urandom"] = os.urandom
+    stand_ins.after_import("uuid", watch_ids)
+
+
+def watch_numpy(numpy: Any) -> None:
+    """Its Cython code looks these three names up in its modules each time."""
+    fetch = numpy.bit_generator.randbits
+
+    def randbits(count: int) -> int:
+        is_heard = seen.is_watching and not getattr(_unheard, "on", False)
+        with unheard():
+            kinds.note_entropy(entropy := fetch(count))
+        if is_heard and _caller()[0] != "numpy.random._pickle":
+            _note_draw()
+        return entropy  # type: ignore[no-any-return]
+
+    numpy.bit_generator.randbits = randbits
+    numpy.mtrand._MT19937 = _maker(numpy.MT19937)
+    numpy._generator.PCG64 = _maker(numpy.PCG64)
+
+
+def _maker(kind: type) -> type:
+    """Stands for a class of bit generators, and notes the unseeded ones that it makes."""
+
+    class Maker(type):
+        def __instancecheck__(cls, instance: object) -> bool:
+            return isinstance(instance, kind)
+
+        def __call__(cls, seed: object = None) -> Any:
+            if seed is not None:
+                return kind(seed)
+            with unheard():
+                bits = kind()
+            note_made(bits)
+            return bits
+
+    return Maker(kind.__name__, (), {})

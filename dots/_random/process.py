@@ -1,0 +1,224 @@
+"""The process's *hidden* generators, behind `random.random`, `numpy.random` and `torch.rand`.
+
+Stand-ins tell the `listener` whenever one is seeded, set or read, in a program and in a slot. If a
+library was there before DOTS, its generator's state shows whether it has been seeded.
+"""
+
+import _random
+import enum
+import functools
+import itertools
+import random
+import threading
+from collections.abc import Callable
+from typing import Any, Protocol
+
+from xxhash import xxh3_64_intdigest
+
+from dots._footprints import stand_ins
+from dots._random import entropy, kinds
+from dots._random.kinds import Generator
+
+MODULES = ("random", "numpy.random", "torch")  # These are also the names of their generators.
+
+generators: dict[str, Generator] = {}  # Of the libraries that are imported.
+
+
+class Seeding(enum.Enum):
+    SEED = enum.auto()
+    STATE = enum.auto()
+    ENTROPY = enum.auto()  # As by `seed()` with no argument.
+
+
+class Listener(Protocol):
+    def imported(self, name: str, *, is_seeded: bool) -> None: ...
+
+    def before_seeding(self) -> None: ...
+
+    def after_seeding(self, name: str, how: Seeding) -> None: ...
+
+    def reseeded(self, target: object) -> None:
+        """For a `random.Random` other than the hidden one."""
+
+    def reading(self, name: str) -> None: ...
+
+
+listeners: list[Listener] = []  # One, to whom the generators belong at present.
+
+
+class _Quiet(threading.local):
+    depth = 0
+
+
+_quiet = _Quiet()
+
+
+class quiet:
+    """Within the block, the listener hears nothing from this OS thread."""
+
+    def __enter__(self) -> None:
+        _quiet.depth += 1
+
+    def __exit__(self, *_: object) -> None:
+        _quiet.depth -= 1
+
+
+def _seed(name: str, how: Seeding, original: Callable[..., Any], *args: object) -> Any:
+    if _quiet.depth:
+        return original(*args)
+    with quiet():
+        listeners[0].before_seeding()
+        result = original(*args)
+        listeners[0].after_seeding(name, how)
+    return result
+
+
+def _by(seed: object) -> Seeding:
+    return Seeding.ENTROPY if seed is None else Seeding.SEED
+
+
+def _reading(name: str) -> None:
+    if not _quiet.depth:
+        with quiet():
+            listeners[0].reading(name)
+
+
+def _add(name: str, generator: Generator, *, is_seeded: bool) -> None:
+    generators[name] = generator
+    with quiet():
+        listeners[0].imported(name, is_seeded=is_seeded)
+
+
+def install(listener: Listener) -> None:
+    listeners[:] = [listener]
+    _watch_random()
+    stand_ins.after_import("numpy.random", _watch_numpy)
+    stand_ins.after_import("torch", _watch_torch)
+
+
+def _watch_random() -> None:
+    kind: Any = random.Random
+    hidden, seed, set_state, get_state = random._inst, kind.seed, kind.setstate, kind.getstate
+
+    def seed_and_tell(self: Any, a: object = None, version: int = 2) -> None:
+        if self is hidden:
+            _seed("random", _by(a), seed, self, a, version)
+        else:
+            entropy.forget(self)
+            listeners[0].reseeded(self)
+            seed(self, a, version)
+            if a is None:
+                entropy.note_made(self)
+
+    def set_and_tell(self: Any, state: object) -> None:
+        if self is hidden:
+            _seed("random", Seeding.STATE, set_state, self, state)
+        else:
+            entropy.forget(self)
+            set_state(self, state)
+
+    def get_and_tell(self: Any) -> Any:
+        _reading("random") if self is hidden else entropy.note_read(self)
+        return get_state(self)
+
+    pairs: Any = (seed, seed_and_tell), (set_state, set_and_tell), (get_state, get_and_tell)
+    for old, new in pairs:
+        setattr(kind, name := old.__name__, functools.update_wrapper(new, old))
+        stand_ins.rebind(name, getattr(random, name), getattr(hidden, name))
+    _add("random", kinds.PythonGenerator(hidden), is_seeded=not _is_from_entropy(hidden))
+
+
+def _is_from_entropy(generator: random.Random) -> bool:
+    """Undoes the Mersenne Twister's seeding, whose key repeats unless the system supplied it."""
+    if not kinds.PythonGenerator(generator).is_fresh():
+        return False
+    words, usual = _random.Random.getstate(generator), 19650218
+    mixed = [
+        (word + n) % 2**32 ^ _spread(before, 1566083941)
+        for n, (before, word) in enumerate(itertools.pairwise(words[:200]), 1)
+    ]
+    key = []
+    for n, (before, word) in enumerate(itertools.pairwise([0, *mixed]), 1):
+        usual = (_spread(usual, 1812433253) + n) % 2**32
+        key.append((word - (usual ^ _spread(before, 1664525))) % 2**32)
+    return len(set(key[4:])) > len(key) - 8
+
+
+def _spread(word: int, factor: int) -> int:
+    return (word ^ word >> 30) * factor % 2**32
+
+
+def _watch_numpy(numpy: Any) -> None:
+    """Every way to seed the hidden generator goes through its bit generator."""
+    hidden, plain = numpy.mtrand._rand, numpy.MT19937
+
+    class MT19937(plain):  # type: ignore[misc, valid-type]
+        __slots__ = ()
+
+        def _legacy_seeding(self, seed: object) -> None:
+            with entropy.unheard():
+                _seed("numpy.random", _by(seed), plain._legacy_seeding, self, seed)
+
+        @property
+        def state(self) -> Any:
+            _reading("numpy.random")
+            return plain.state.__get__(self)
+
+        @state.setter
+        def state(self, value: object) -> None:
+            _seed("numpy.random", Seeding.STATE, plain.state.__set__, self, value)
+
+        def __reduce__(self) -> Any:
+            (copy := plain(0)).state = self.state
+            return copy.__reduce__()
+
+    is_seeded = True
+    if type(before := hidden._bit_generator) is plain:
+        is_seeded, state = before._seed_seq is None, hidden.get_state(legacy=False)
+        with quiet():
+            hidden.__init__(MT19937(0))
+            hidden.set_state(state)
+    set_bits = _telling("numpy.random", Seeding.SEED, numpy.set_bit_generator)
+    stand_ins.replace(numpy, "set_bit_generator", set_bits)
+    entropy.watch_numpy(numpy)
+    _add("numpy.random", kinds.NumPyGenerator(hidden), is_seeded=is_seeded)
+
+
+def _telling(name: str, how: Seeding, original: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *args, **kwargs: _seed(name, how, functools.partial(original, *args, **kwargs))
+
+
+def _watch_torch(torch: Any) -> None:
+    def get_state() -> Any:
+        _reading("torch")
+        return get_state.__wrapped__()  # type: ignore[attr-defined]
+
+    for name, how in zip(("manual_seed", "set_rng_state", "seed"), Seeding, strict=True):
+        stand_ins.replace(torch, name, _telling("torch", how, getattr(torch, name)))
+    stand_ins.replace(torch, "get_rng_state", get_state)
+    # Its own seed has at least 53 bits.
+    _add("torch", _TorchDefault(torch), is_seeded=torch.initial_seed() < 2**32)
+
+
+class _TorchDefault(kinds.TorchGenerator):
+    """The cards' generators are seeded from the CPU's state, and a draw there counts as a move."""
+
+    _offsets: tuple[int, ...] = ()
+
+    def __init__(self, torch: Any) -> None:
+        super().__init__(torch.default_generator)
+        self._cuda = torch.cuda
+
+    def write(self, state: bytes) -> None:
+        super().write(state)
+        self._cuda.manual_seed_all(xxh3_64_intdigest(state))
+
+    def mark(self) -> None:
+        super().mark()
+        self._offsets = self._on_cards()
+
+    def moved(self) -> bool:
+        return super().moved() or self._on_cards() != self._offsets
+
+    def _on_cards(self) -> tuple[int, ...]:
+        return tuple(filter(None, [each.get_offset() for each in self._cuda.default_generators]))

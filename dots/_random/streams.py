@@ -1,0 +1,442 @@
+"""What one parent, the program or a thread, has done with its generators and given to its forks.
+
+    random.seed(1)
+    a, b = sample(), sample()       a gets the state as it is, and *holds* the generator
+    dots.join([a, b])               b gets a state that is derived from it
+    random.random()                 this goes on from where a left off
+
+So forks that are joined one by one equal plain calls, and others never repeat each other. A derived
+seed is a hash of the state's id, the fork's lineage and its number. The id also covers a *salt*,
+which changes whenever a state is handed down or comes back used. Without it, a parent and its
+first child, who start in one state, would derive the same seeds.
+
+Nothing here may depend on timing: a generator changes only at a fork, a join or a seeding.
+
+A slot's threads take turns with the process's generators and with those in their globals. One
+`Generators` is *active*. The others have saved their states, and give those to their forks.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from xxhash import xxh3_128_digest
+
+from dots._protocol.messages import Footprint, GeneratorState
+from dots._random import entropy, kinds, process
+from dots._random.counts import Counts
+from dots._random.kinds import Generator
+
+_SWEPT = 64
+
+
+class Source:
+    """One generator, as one parent has it. The process's have one only while they are seeded."""
+
+    name = ""  # Under which the thread received it.
+    received: bytes | None = None  # Its state then, if that was not derived.
+    saved: bytes | None = None  # Its state, while another thread has the generator.
+    is_hidden = False  # It is one of the process's.
+    given: GeneratorState | None = None  # As it was at the last fork.
+    holder: object = None
+    seedings = 0
+
+    def __init__(self, generator: Generator, salt: bytes = b"", *, is_seeded: bool = True) -> None:
+        self.generator, self.salt, self.is_seeded = generator, salt, is_seeded
+        self.counts = Counts()  # Of the forks that have had a state derived from `given`.
+        self.pinned: dict[Batch, tuple[GeneratorState, Counts, int]] = {}
+
+    def begin_anew(self) -> None:
+        """It has been seeded."""
+        self.salt, self.given, self.holder = b"", None, None
+        self.seedings += 1
+
+
+class Gift(NamedTuple):
+    """What one fork gets of one generator."""
+
+    given: GeneratorState
+    seed: bytes  # Empty if it gets the state unchanged.
+    counts: Counts
+
+
+class Batch:
+    """The forks of one map, which derive their seeds from the states at its start.
+
+    How far it forks ahead then makes no difference. If its items come from the user's code, which
+    may draw, it is `lazy`: then no join moves a generator before the map ends.
+    """
+
+    def __init__(self, *, lazy: bool) -> None:
+        self.lazy, self.is_open = lazy, True
+
+
+class Generators:
+    def __init__(self) -> None:
+        self.drew = False  # From a seeded one that it has received, itself or through a child.
+        self.sources: dict[object, Source] = {}  # By the name of a process's, or else by id.
+        self.has_ended = False
+        self._is_sample = False
+        self._copies: dict[str, bytes] = {}  # Unseeded states of the process's that it has read.
+        self._draws = entropy.seen.draws
+        self._sweep_at = _SWEPT
+
+    # Taking turns.
+
+    def activate(self) -> None:
+        if (before := process.listeners[0]) is not self:
+            assert isinstance(before, Generators)
+            before.look()
+            for source in () if before.has_ended else before.sources.values():
+                if source.name or source.is_hidden:  # No other thread has any other.
+                    source.saved = before.refresh(source).state
+            process.listeners[0] = self
+            if before.sources or self.sources:
+                self._take_over(before)
+
+    def _take_over(self, before: Generators) -> None:
+        with process.quiet():
+            for name in before.sources.keys() & process.generators.keys() - self.sources.keys():
+                _scramble(process.generators[name])  # type: ignore[index]
+            for source in self.sources.values():
+                if source.saved is not None:
+                    source.generator.write(source.saved)
+                    source.generator.mark()
+                    source.saved = None
+
+    def resume_counting(self) -> None:
+        """Unseeded draws since it last looked were another thread's."""
+        self._draws = entropy.seen.draws
+
+    @contextlib.contextmanager
+    def importing(self) -> Iterator[None]:
+        """An import happens once in a slot, so it must neither draw nor seed for any thread."""
+        Generators().activate()
+        try:
+            yield
+        finally:
+            entropy.look(counting=False)
+            entropy.spare_private()
+            for each in process.generators.values():
+                each.mark()
+            self.activate()
+            self._draws = entropy.seen.draws
+
+    # A thread's own.
+
+    def receive(
+        self, states: Sequence[GeneratorState], seeds: Sequence[bytes], objects: Mapping[str, Any]
+    ) -> None:
+        """Starts a call, for which it must be active. `objects` are the generators by name."""
+        known, self.sources = self.sources, {}
+        self.drew = self._is_sample = False
+        self._copies.clear()
+        with process.quiet():
+            for given, seed in zip(states, seeds, strict=True):
+                if (found := _find(given.name, objects, known)) is None:
+                    continue
+                which, generator = found
+                generator.derive(seed) if seed else generator.write(given.state)
+                generator.mark()
+                source = Source(generator, seed or given.id, is_seeded=given.is_seeded)
+                source.name, source.received = given.name, None if seed else given.state
+                self.sources[which], source.is_hidden = source, which == given.name
+                if not given.is_seeded:
+                    generator.note_unseeded()
+            for name in known.keys() & process.generators.keys() - self.sources.keys():
+                _scramble(process.generators[name])  # type: ignore[index]
+            for name, target in objects.items():
+                if (
+                    id(target) not in self.sources
+                    and (generator := kinds.generator_for(target)).advances
+                ):
+                    _scramble(generator)  # Its copy may be stale.
+                    self.sources[id(target)] = source = Source(generator, is_seeded=False)
+                    source.name = name
+                entropy.made.pop(id(target), None)
+        self._draws = entropy.seen.draws
+
+    def look(self) -> None:
+        """Notes the draws so far."""
+        if process.listeners[0] is self:
+            sources = self.sources
+            for name, generator in process.generators.items():
+                if generator.moved() and name not in sources:
+                    entropy.seen.draws += 1
+                    generator.mark()
+            for source in list(sources.values()) if sources else ():
+                if source.name and source.generator.moved():
+                    self._note_use(source)
+        if entropy.made:
+            entropy.look()
+        self._is_sample |= self._draws != entropy.seen.draws
+
+    def glance(self) -> tuple[bool, bool]:
+        """Returns `is_sample` and `drew` as they would be after a look. Any OS thread may ask."""
+        is_sample, drew = self.is_sample, self.drew
+        if process.listeners[0] is self:
+            sources = self.sources.copy()
+            hidden = [x for name, x in process.generators.copy().items() if name not in sources]
+            moved = [x.is_seeded for x in sources.values() if x.name and x.generator.moved()]
+            is_sample |= any(each.moved() for each in hidden) or not all(moved)
+            is_sample |= self._draws != entropy.seen.draws or entropy.has_moved()
+            drew |= any(moved)
+        return is_sample, drew
+
+    @property
+    def is_sample(self) -> bool:
+        return self._is_sample or bool(self._copies)
+
+    def is_used(self) -> bool:
+        """Whether the next call in a chunk would find a trace of the last one."""
+        return self.drew or self._is_sample or bool(self.sources or self._copies)
+
+    def has_drawn_from_outside(self) -> bool:
+        """Whether it has drawn numbers that it has not seeded itself."""
+        self.look()
+        return self.is_sample or (
+            self.drew and any(x.name and not x.seedings for x in self.sources.values())
+        )
+
+    def note_sample(self) -> None:
+        self._is_sample = True
+
+    def left(self) -> tuple[tuple[str, bytes], ...]:
+        """Returns the states of those that it has received unchanged, and has moved."""
+        moved = [x for x in self.sources.values() if x.received is not None]
+        pairs = [(x, self.refresh(x).state) for x in moved] if self.drew or self._is_sample else []
+        return tuple((x.name, state) for x, state in pairs if state != x.received)
+
+    def needs_turn(self) -> bool:
+        """Whether it has states that are saved while another thread is active."""
+        return any(each.name or each.is_hidden for each in self.sources.values())
+
+    def has_seeded(self) -> bool:
+        return any(name in self.sources for name in process.MODULES)
+
+    def forget_seeds(self, names: Iterable[str]) -> None:
+        for name in self.sources.keys() & names:
+            del self.sources[name]
+            _scramble(process.generators[name])  # type: ignore[index]
+
+    def _note_use(self, source: Source) -> None:
+        self.drew |= source.is_seeded
+        self._is_sample |= not source.is_seeded
+
+    # As the process's listener.
+
+    def imported(self, name: str, *, is_seeded: bool) -> None:
+        process.generators[name].mark()
+        if is_seeded:
+            self._hidden(name)
+
+    def before_seeding(self) -> None:
+        self.look()
+
+    def after_seeding(self, name: str, how: process.Seeding) -> None:
+        generator, source, self.drew = process.generators[name], self._hidden(name), True
+        source.begin_anew()
+        copy = self._copies.get(name) if how is process.Seeding.STATE else None
+        if copy and copy == generator.read():
+            del self.sources[name], self._copies[name]
+        elif how is process.Seeding.ENTROPY and not source.name:
+            del self.sources[name]
+        elif how is process.Seeding.ENTROPY:  # Its parent goes on from the state that it leaves.
+            self._is_sample = True
+        generator.mark()
+
+    def reseeded(self, target: object) -> None:
+        if source := self.sources.get(id(target)):
+            source.begin_anew()
+
+    def reading(self, name: str) -> None:
+        """A copy of an unseeded state is as good as a draw, unless it is put back."""
+        if name in self.sources:
+            self.drew = True
+        else:
+            self._copies[name] = process.generators[name].read()
+
+    def _hidden(self, name: str) -> Source:
+        if (source := self.sources.get(name)) is None:
+            source = self.sources[name] = Source(process.generators[name])
+            source.is_hidden = True
+        return source
+
+    # For its forks.
+
+    def source_of(self, target: Any) -> Source:
+        if (source := self.sources.get(id(target))) is None:
+            if len(self.sources) >= self._sweep_at:
+                self._sweep()
+            generator = kinds.generator_for(target)
+            source = self.sources[id(target)] = Source(generator, is_seeded=generator.is_seeded())
+        return source
+
+    def _sweep(self) -> None:
+        for which, source in list(self.sources.items()):
+            if not source.name and source.generator.is_abandoned():
+                del self.sources[which]
+        self._sweep_at = _SWEPT + 2 * len(self.sources)
+
+    def give(
+        self, source: Source, name: str, lineage: bytes, batch: Batch | None, holder: object
+    ) -> Gift:
+        """The fork gets the state unchanged if it brings a `holder`, and nobody holds it yet."""
+        pinned = source.pinned.get(batch) if batch else None
+        if pinned and pinned[2] == source.seedings:
+            given, counts, holder = *pinned[:2], None
+        else:
+            given, counts = self.refresh(source), source.counts
+            if given.name != name:
+                given = source.given = GeneratorState(name, given.state, given.id, given.is_seeded)
+            if batch:
+                source.pinned[batch] = given, counts, source.seedings
+        if given.name != name:
+            given = GeneratorState(name, given.state, given.id, given.is_seeded)
+        if holder is not None and source.holder is None:
+            source.holder = holder
+            return Gift(given, b"", counts)
+        seed = xxh3_128_digest(given.id + lineage + counts.next(lineage).to_bytes(8))
+        return Gift(given, seed, counts)
+
+    def refresh(self, source: Source) -> GeneratorState:
+        """Returns its present state."""
+        generator, given, saved = source.generator, source.given, source.saved
+        has_moved = saved is None and generator.moved()
+        if given and not has_moved and (saved is None or saved is given.state):
+            return given
+        if has_moved and source.name:
+            self._note_use(source)
+        with process.quiet():
+            state = saved or generator.read()
+            if has_moved and (source.name or source.is_hidden or given):
+                generator.mark()
+            if given and state == given.state:
+                return given
+            if given and not source.is_hidden and generator.is_fresh():
+                source.begin_anew()
+        source.is_seeded |= not (source.name or source.salt) and generator.is_seeded()
+        which, name = xxh3_128_digest(state + source.salt), given.name if given else source.name
+        source.given, source.counts = GeneratorState(name, state, which, source.is_seeded), Counts()
+        return source.given
+
+    def take_back(
+        self, source: Source, holder: object, given: GeneratorState, end: Footprint
+    ) -> None:
+        """For the join of a fork that has held the generator, and has ended with that footprint."""
+        is_used = end.drew or end.is_sample
+        now = self.refresh(source) if is_used else given
+        if source.holder is not holder:  # It has been seeded since.
+            return
+        source.holder = None
+        if not is_used:
+            return
+        source.salt, source.given = xxh3_128_digest(given.id + source.salt), None
+        if (left := dict(end.left).get(given.name)) is None:
+            return
+        if source.name:
+            self._note_use(source)
+        if source.saved is not None:
+            source.saved = left
+            return
+        with process.quiet():
+            if now.state == given.state:
+                source.generator.write(left)
+            else:  # The parent has drawn too, and is in the middle of the thread's numbers.
+                source.generator.derive(xxh3_128_digest(now.id + given.id))
+        if not source.is_seeded:
+            source.generator.note_unseeded()
+
+    def pin_hidden(self, batch: Batch) -> None:
+        """For a batch whose first fork comes after more or fewer of its items."""
+        for name in process.MODULES:
+            if source := self.sources.get(name):
+                source.pinned[batch] = self.refresh(source), source.counts, source.seedings
+
+    def keep_pins(self, batch: Batch) -> None:
+        """Seedings so far were not the doing of the batch's items."""
+        for name in process.MODULES:
+            if (source := self.sources.get(name)) and (pinned := source.pinned.get(batch)):
+                source.pinned[batch] = *pinned[:2], source.seedings
+
+    # For checkpoints.
+
+    def saved(self, others: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns plain data for the seeded ones, those it has received, and the named `others`."""
+        sources = {name: self.source_of(each) for name, each in others.items()}
+        sources |= {
+            each.name or str(which): each
+            for which, each in self.sources.items()
+            if each.name or which in process.MODULES
+        }
+        return {
+            name: (self.refresh(source).state, source.salt, source.counts.saved())
+            for name, source in sources.items()
+        }
+
+    def restore(self, saved: Mapping[str, Any], others: Mapping[str, Any]) -> None:
+        received = {each.name: each for each in self.sources.values() if each.name}
+        for name, (state, salt, counts) in saved.items():
+            source = received.get(name) or self.sources.get(name)
+            if source is None and name in others:
+                source = self.source_of(others[name])
+            elif source is None and name in process.MODULES:
+                importlib.import_module(name)
+                source = self._hidden(name)
+            elif source is None:
+                continue
+            with process.quiet():
+                source.generator.write(state)
+            source.salt, source.given, source.saved = salt, None, None
+            self.refresh(source)
+            source.counts.restore(counts)
+
+    def received_objects(self) -> dict[str, Any]:
+        named = [(which, x) for which, x in self.sources.items() if x.name]
+        return {x.name: x.generator.target for which, x in named if which not in process.MODULES}
+
+
+def _find(
+    name: str, objects: Mapping[str, Any], known: Mapping[object, Source]
+) -> tuple[object, Generator] | None:
+    if name in process.MODULES:
+        return (name, process.generators[name]) if name in process.generators else None
+    if (target := objects.get(name)) is None:
+        return None
+    source = known.get(id(target))
+    return id(target), source.generator if source else kinds.generator_for(target)
+
+
+def _scramble(generator: Generator) -> None:
+    with process.quiet(), entropy.unheard():
+        generator.derive(os.urandom(16))
+    generator.mark()
+
+
+def import_for(states: Iterable[GeneratorState]) -> None:
+    """Imports the libraries whose generators a thread is to receive, if the worker has them."""
+    for each in states:
+        if each.name in process.MODULES and each.name not in process.generators:
+            with contextlib.suppress(ImportError):
+                importlib.import_module(each.name)
+
+
+def active() -> Generators:
+    found = process.listeners[0]
+    assert isinstance(found, Generators)
+    return found
+
+
+def begin_slot() -> None:
+    """A slot may be a copy of a process whose generators others have too."""
+    process.listeners[0] = Generators()
+    for each in process.generators.values():
+        _scramble(each)
+    entropy.watch_system()
+
+
+of_program = Generators()
