@@ -28,7 +28,7 @@ class _Resolver:
         self._group.add(fork, []).append(future)
         if not self._joining:
             self._joining = True
-            threading.Thread(target=self._run, args=(fork.parent,), daemon=True).start()
+            threading.Thread(target=self._run, args=(fork.parent,), name="dots", daemon=True).start()
 
     def _run(self, parent: Caller) -> None:
         while True:

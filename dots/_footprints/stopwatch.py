@@ -78,6 +78,9 @@ def _with_readings(steps: list[_Step], names: Mapping[str, Any]) -> list[_Step]:
     found: list[_Step] = []
     for step in steps:
         found.append(step)
+        is_copy = step.name == "STORE_FAST" and found[-2][:2] == ("COPY", 1)
+        if is_copy and not (step.is_target or found[-2].is_target):  # As in `a = b = time.time()`.
+            found[-2:] = [step, step._replace(name="LOAD_FAST")]
         if step[:2] != ("CALL", 0):
             continue
         has_attribute = found[-2].name in ("LOAD_ATTR", "LOAD_METHOD")

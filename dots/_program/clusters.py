@@ -5,6 +5,7 @@ import contextlib
 import functools
 import os
 import sys
+import threading
 import traceback
 from collections.abc import Callable, Iterator
 from typing import NoReturn
@@ -22,6 +23,7 @@ from dots._program.serial import Serial
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 
 _starting = new_lock()
+_exiting: list[bool] = []
 _default: list[Program | Serial] = []
 
 
@@ -42,6 +44,8 @@ def forking_parent() -> Caller:
 
 def current_session() -> Session:
     """Starts the program's cluster, if it has none yet."""
+    if _exiting and (own := threading.current_thread()).daemon and own.name != "dots":
+        threading.Event().wait()  # Python is about to stop it anyway, and the exit must not wait.
     if sessions and not sessions[-1].closed:
         return sessions[-1]
     with _starting:
@@ -117,6 +121,7 @@ def _using(start: Callable[[], Program]) -> Iterator[None]:
 
 @atexit.register
 def _leave() -> None:
+    _exiting.append(True)
     while sessions and isinstance(program := sessions[-1], Program | Serial):
         try:
             program.leave(clean=program in _default and script.ended_cleanly())

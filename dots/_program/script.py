@@ -8,13 +8,13 @@ import os
 import sys
 import threading
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from dots._calls import projects
 from dots._calls.checkpoints import Key, Own, Scope
 from dots._calls.session import Session
 from dots._errors import DotsError
-from dots._footprints.stand_ins import set_on_native_type
+from dots._footprints import stand_ins
 from dots._keys import origins, sources
 from dots._keys.data import digest, plain
 from dots._os import processes, variables
@@ -156,7 +156,13 @@ def _noting_code(error: SystemExit) -> object:
     return code
 
 
-set_on_native_type(SystemExit, "code", property(_noting_code, _code_field.__set__))
+def _exit(status: object = None, /) -> NoReturn:
+    raise SystemExit(status)
+
+
+stand_ins.set_on_native_type(SystemExit, "code", property(_noting_code, _code_field.__set__))
+if sys.version_info < (3, 12):  # Its own `exit` makes no such object.
+    stand_ins.replace(sys, "exit", _exit)
 
 
 def exit_failed() -> bool:

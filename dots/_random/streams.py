@@ -50,6 +50,10 @@ class Source:
         self.counts = Counts()  # Of the forks that have had a state derived from `given`.
         self.pinned: dict[Batch, tuple[GeneratorState, Counts, int]] = {}
 
+    def is_shared(self) -> bool:
+        """Whether other threads of the slot have the same generator."""
+        return self.is_hidden or "#" in self.name
+
     def begin_anew(self) -> None:
         """It has been seeded."""
         self.salt, self.given, self.holder = b"", None, None
@@ -92,7 +96,7 @@ class Generators:
             assert isinstance(before, Generators)
             before.look()
             for source in () if before.has_ended else before.sources.values():
-                if source.name or source.is_hidden:  # No other thread has any other.
+                if source.is_shared():
                     source.saved = before.refresh(source).state
             process.listeners[0] = self
             if before.sources or self.sources:
@@ -168,9 +172,9 @@ class Generators:
                 if generator.moved() and name not in sources:
                     entropy.seen.draws += 1
                     generator.mark()
-            for source in list(sources.values()) if sources else ():
-                if source.name and source.generator.moved():
-                    self._note_use(source)
+        for source in list(self.sources.values()) if self.sources else ():
+            if source.name and source.saved is None and source.generator.moved():
+                self._note_use(source)
         if entropy.made:
             entropy.look()
         self._is_sample |= self._draws != entropy.seen.draws
@@ -213,10 +217,7 @@ class Generators:
 
     def needs_turn(self) -> bool:
         """Whether it has states that are saved while another thread is active."""
-        return any(each.name or each.is_hidden for each in self.sources.values())
-
-    def has_seeded(self) -> bool:
-        return any(name in self.sources for name in process.MODULES)
+        return any(each.is_shared() for each in self.sources.values())
 
     def forget_seeds(self, names: Iterable[str]) -> None:
         for name in self.sources.keys() & names:

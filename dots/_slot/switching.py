@@ -103,7 +103,7 @@ class Switcher:
     ) -> None:
         attempt.tracker.resume()
         generators = attempt.ledger.generators
-        if not beside:
+        if not any(each.loaded and each.loaded.may_draw_itself() for each in beside):
             generators.activate()
         if not attempt.tracker.lingers:
             generators.resume_counting()
@@ -199,12 +199,9 @@ class Switcher:
 
 
 def _both_draw(attempt: Attempt, running: Attempt) -> bool:
-    """Whether the one might draw from a generator whose state is the other's, or lack its own."""
+    """Whether two threads might draw from one generator, whose state matters to either."""
     assert attempt.loaded is not None and running.loaded is not None
-    if not attempt.loaded.may_draw_itself():
+    if not (attempt.loaded.may_draw_itself() and running.loaded.may_draw_itself()):
         return False
-    ours, theirs = attempt.ledger.generators, running.ledger.generators
-    if ours.needs_turn():
-        return True
-    seeds = attempt.loaded.reach.seeds or running.loaded.reach.seeds or theirs.has_seeded()
-    return seeds and running.loaded.may_draw_itself()
+    seeds = attempt.loaded.reach.seeds or running.loaded.reach.seeds
+    return seeds or any(each.ledger.generators.needs_turn() for each in (attempt, running))

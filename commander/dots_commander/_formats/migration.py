@@ -2,7 +2,8 @@
 
 Those formats had a row for each result, in `fork_join_history`. That table stays, and the fact
 `old_results` says so; see results.py. Checkpoints are stored as they always were. Formats 1 and 2
-had other keys, and the fact `former` says that there may be rows under those.
+had other keys, and the fact `former` says that there may be rows under those. The fact
+`migrated` stays for good, since a result that has moved into a chunk is still an old one.
 """
 
 from dots_commander._formats.results import UNKNOWN_CALLEE
@@ -36,3 +37,4 @@ def migrate(database: Database, from_format: int) -> None:
         kind = "BYTEA" if on_server else "BLOB"
         database.run(f"ALTER TABLE fork_join_history ADD COLUMN hint {kind}")
     database.set_fact("old_results", from_format)
+    database.set_fact("migrated", 1)

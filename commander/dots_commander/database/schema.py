@@ -25,7 +25,7 @@ def _table(name: str, key_columns: int, /, **columns: Any) -> None:
 
 # `format`. `epoch`, the number of starts. `history`, a random number; see history/ownership.py.
 # `size_bytes`, of all rows but the chunks. `indexed_chunk` and `stale_keys`, of the key index.
-# `former` and `old_results`; see _formats. In PostgreSQL `folder`, which the state folder has too.
+# `former`, `old_results` and `migrated`; see _formats. In PostgreSQL `folder`, as on disk.
 _table("meta", 1, name=String, value=BigInteger)
 
 # Results; see history/chunks.py. The large columns come last, so that scans do not read them.

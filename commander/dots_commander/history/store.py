@@ -61,6 +61,7 @@ class History:
             raise self.explain(error) from None
         self.epoch, self.notice = self._ownership.epoch, self._ownership.notice
         self.has_format_2_keys = bool(facts.get("old_results") and facts.get("former"))
+        self.has_old_entries = bool(facts.get("migrated"))
         self._imports, self._notes = Imports(database), ReasonNotes(database)
         self.results = ResultStore(database, self._imports, old)
         self.checkpoints = CheckpointTable(database, self._imports)

@@ -122,7 +122,7 @@ class Server:
             self._blobs.token,
             self._history.epoch,
             self._history.has_format_2_keys,
-            self._history.results.old is not None,
+            self._history.has_old_entries,
         )
         self._ping_at = self._maintain_at = self._commit_at = self._restarts_at = self._work_at = (
             now

@@ -30,22 +30,21 @@ def portable(project, standing):
 
 def test_a_killed_run_resumes_and_the_next_one_computes_again(project, portable, rerun):
     project.script(APP), project.write("in", "a")
-    killed = project.run(status=None, DOTS_END="os._exit(9)")
-    assert killed.err.count("cannot see what cat reads; max_age= keeps its results") == 1
+    project.run(status=None, DOTS_END="os._exit(9)")
     project.run(status=1, DOTS_END="1 / 0")
     assert len(project.marks("ran")) == 3
     assert rerun("another", "command") == ("a a", 3)
     project.run(status=3, DOTS_END="sys.exit(3)")
     assert rerun(DOTS_END="raise SystemExit") == ("a a", 0)
     assert rerun() == ("a a", 3)
-    assert "only for its own run" in " ".join(project.control("history", "why").out.split())
+    assert "it rested on what cat reads" in " ".join(project.control("history", "why").out.split())
 
 
 @pytest.mark.slow
 def test_max_age_keeps_what_was_computed_without_it(project, portable, rerun):
     project.script(APP), project.write("in", "a"), project.run()
     forever = "dict(max_age=math.inf)"
-    assert [rerun(DOTS_OPTIONS=forever)[1] for _ in range(2)] == [1, 0]  # The parent is new.
+    assert [rerun(DOTS_OPTIONS=forever)[1] for _ in range(2)] == [0, 0]
     project.write("in", "b")  # Its command names that file.
     assert rerun(DOTS_OPTIONS=forever) == ("b b", 3)
 
@@ -72,7 +71,7 @@ def test_only_unknown_native_code_is_live_without_the_observer(project, portable
     """)
     project.write("in", "1\n"), project.write("data/a", "")
     runs = [project.run(DOTS_SLOTS=1) for _ in range(2)]
-    assert runs[0].out == runs[1].out and "cannot see what pyarrow reads" in runs[1].err
+    assert runs[0].out == runs[1].out and "(what pyarrow reads)" in runs[1].err
     assert (len(project.marks("plain")), len(project.marks("known"))) == (2, 1)
     project.write("in", "2\n")
     assert project.run().out.split() == ["2", "['a']", "['2']", "2.0", "2", "['a']"]

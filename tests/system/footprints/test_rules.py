@@ -349,7 +349,7 @@ def test_a_caught_failure_and_a_subprocess_beside_a_join_count(project, standing
 
 
 @pytest.mark.slow
-def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(project, rerun):
+def test_an_old_result_and_its_parent_run_again(project, rerun):
     project.script("""
         import datetime, socket
         @dots.fork(max_age=datetime.timedelta(seconds=float(sys.argv[1])))
@@ -363,9 +363,7 @@ def test_an_old_result_and_its_parent_run_again_and_the_network_is_counted(proje
         project.env["PORT"] = str(server.getsockname()[1])
         assert [rerun(3600)[1], rerun(0)[1], rerun(0)[1]] == [2, 2, 2]
         assert "older than max_age" in " ".join(project.control("history", "why").out.split())
-        assert (
-            "1 result from earlier runs; 1 had used the network" in project.run("app.py", 3600).err
-        )
+        assert rerun(3600)[1] == 1  # The parent's expiry was that of the short age.
     assert len(project.marks("sibling")) == 1
 
 

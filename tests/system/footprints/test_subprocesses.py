@@ -190,7 +190,7 @@ def test_in_a_container_that_forbids_it_the_result_is_live(project, standing, ca
     for text in "ab":
         project.write("in", text)
         run = project.spawn("./forbid", FORBIDDEN[call], sys.executable, "app.py").finish()
-        assert run.out == f"{text}\n" and "cannot see what sh reads; max_age" in run.err
+        assert run.out == f"{text}\n" and "app.work (what sh reads)" in run.err
 
 
 RING = r"""

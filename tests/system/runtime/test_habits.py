@@ -1,4 +1,4 @@
-"""What analysts write in serial code gives the right answer when forked, or a warning."""
+"""What analysts write in serial code gives the right answer when forked."""
 
 import sys
 
@@ -25,41 +25,6 @@ def test_globals_in_a_query_string_are_keyed_and_sent(project):
     assert len(project.marks("ran")) == 3
 
 
-@pytest.mark.sample(2)
-@pytest.mark.parametrize(
-    ("start", "draw", "warning"),
-    [
-        ("np.random.seed(1)", "np.random.rand()", "a seed set in the program"),
-        ("random.seed(1); from random import gauss", "gauss()", "a seed set in the program"),
-        ("rng = np.random.default_rng(1)", "rng.normal()", "its copy of `rng`"),
-        ("rng = random.Random(1)", "rng.random()", "its copy of `rng`"),
-        ("import seeded", "random.random()", "a seed set in the program"),
-        ("np.random.seed(1)", "np.random.default_rng(n).normal()", None),
-        ("np.random.seed(1)", "np.add(n, 1)", None),
-        ("random.seed(1)", "random.seed(n) or random.random()", None),
-        ("", "random.random()", None),
-    ],
-)
-def test_seeding_that_does_not_reach_a_thread_warns_once(project, start, draw, warning):
-    project.write("seeded.py", "import random\nrandom.seed(1)")
-    project.script(f"""
-        import random, numpy as np
-        {start}
-        dots.join(list(map(dots.fork(lambda n: {draw}), range(3))))
-    """)
-    err = project.run().err
-    assert err.count(warning) == 1 if warning else not err
-
-
-def test_a_seed_that_a_parent_sets_for_its_children_warns(project):
-    project.script("""
-        import random
-        draw = dots.fork(lambda n: random.random())
-        dots.join(dots.fork(lambda: random.seed(1) or dots.join(draw(0)))())
-    """)
-    assert "neither reaches" in project.run().err
-
-
 def test_an_edit_to_the_class_of_a_loaded_pickle_runs_a_thread_again(project):
     project.write("model.py", "class Model:\n    def predict(self): return 1")
     project.run("-c", "import model, pickle; pickle.dump(model.Model(), open('saved', 'wb'))")
@@ -83,15 +48,6 @@ def test_an_edit_behind_a_function_in_a_polars_expression_runs_a_thread_again(pr
     assert project.run().out == "1\n"
     project.edit("steps.py", "1", "2")
     assert project.run().out == "2\n"
-
-
-def test_equal_forks_of_a_frames_sample_warn(project):
-    project.script("""
-        import pandas as pd
-        draw = dots.fork(lambda frame: len(frame.sample()))
-        dots.join([draw(pd.Series([1, 2])) for _ in range(2)])
-    """)
-    assert "uses random numbers" in project.run().err
 
 
 @pytest.mark.sample(1)

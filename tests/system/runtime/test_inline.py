@@ -345,7 +345,7 @@ def test_the_papers_names_run_inline(inline):
     assert recorded(inline)["app.fib"] < 3193 // 2
 
 
-def test_equal_inline_forks_that_draw_numbers_warn(inline):
+def test_equal_inline_forks_that_draw_numbers_are_separate_samples(inline):
     inline.script("""
         import random
 
@@ -355,8 +355,7 @@ def test_equal_inline_forks_that_draw_numbers_warn(inline):
 
         print(dots.join(dots.fork(lambda: len(set(dots.join([draw(), draw()]))))()))
     """)
-    run = inline.run()
-    assert run.out == "1\n" and "app.draw uses random numbers" in run.err
+    assert inline.run().out == "2\n"
 
 
 @pytest.mark.slow

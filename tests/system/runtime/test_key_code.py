@@ -337,26 +337,6 @@ def test_an_unpicklable_global_is_named(project):
     assert "cannot send the global `LOCK`" in project.run(status=1).err
 
 
-def test_reuse_of_a_random_function_within_a_run_warns_once(project):
-    project.script("""
-        from random import random
-        import numpy as np
-        @dots.fork
-        def sample(seed=0):
-            return random()
-        @dots.fork
-        def noise():
-            return np.random.rand()
-        assert len(set(dots.join([sample(n) for n in range(6)]))) == 6
-        print("distinct", file=sys.stderr)
-        dots.join([sample() for _ in range(10)] + [noise(), noise()])
-    """)
-    before, after = project.run().err.split("distinct")
-    assert before == ""
-    assert after.count("app.sample uses random") == after.count("app.noise uses random") == 1
-    assert "seed" in after and "checkpoint=False" in after
-
-
 def test_fresh_recomputes_once_and_then_records(project):
     project.script("""
         @dots.fork

@@ -156,7 +156,7 @@ def test_a_child_leaves_its_blocked_parents_state_alone(project):
         @dots.fork
         def child():
             config.PARAMETERS["depth"] = 99
-            print("child", random.random() < 1)
+            print("child", random.random() == random.Random(1).random())
             sys.stdout.detach()
 
         @dots.fork
@@ -167,7 +167,8 @@ def test_a_child_leaves_its_blocked_parents_state_alone(project):
                 print("parent")
             return config.PARAMETERS["depth"], random.random(), captured.getvalue()
 
-        assert dots.join(parent()) == (0, random.Random(1).random(), "parent\\n")
+        (plain := random.Random(1)).random()
+        assert dots.join(parent()) == (0, plain.random(), "parent\\n")
     """)
     assert project.run(DOTS_SLOTS=1).out == "child True\n"
 

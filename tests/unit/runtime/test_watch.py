@@ -113,7 +113,7 @@ OTHERS = {
     "np.array([[1], None], object)": ["V[0].pop()"],
     "np.ma.masked_equal([1, 2], 1)": ["V.mask[1] = True"],
     "types.MappingProxyType(Base.TABLE)": ["Base.TABLE['b'] = 1"],
-    "random.Random(1)": ["V.random()"],
+    "np.random.SeedSequence(1)": ["V.spawn(1)"],
     "contextvars.ContextVar('v')": ["V.set(1)"],
 }
 ANYWHERE = [
