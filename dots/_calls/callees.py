@@ -39,6 +39,7 @@ class Callee(Struct, eq=False):
     keyer: Keyer
     provenance: Provenance
     count: int  # Of its parameters, if a call can give them all in order. If not, -1.
+    may_draw: bool  # As far as its code shows.
     forks: int = 0  # Counted only as far as anything depends on that.
     site: Any = None  # See inline/sites.py.
     seeded: tuple[Template, Template] | None = None  # The last with generators, and without.
@@ -154,7 +155,16 @@ def _new(
     if reach.max_ages and session.has_old_entries:
         keyer.was_keyed_by(replace(template, recipe=_released_recipe(reach, recipe, options)))
     provenance = Provenance(function, options, reach.identity_objects, reach)
-    return Callee(function, options, code, template, keyer, provenance, count)
+    return Callee(
+        function,
+        options,
+        code,
+        template,
+        keyer,
+        provenance,
+        count,
+        bool(reach.hidden_generators or reach.generators),
+    )
 
 
 def _doubt_about(reach: Reach) -> str:

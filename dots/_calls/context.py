@@ -8,11 +8,13 @@ from dots._calls.session import Caller, LocalCall, Session
 local_call: ContextVar[LocalCall | None] = ContextVar("dots_local_call", default=None)
 running: ContextVar[Caller | None] = ContextVar("dots_thread", default=None)
 sessions: list[Session] = []  # The last is in use. A slot has one, and never a program's.
+is_in_slot = False
 exited = threading.Event()  # Nothing would wait for a thread that is forked from now on.
 
 
 def running_thread() -> Caller | None:
-    parent = running.get() or getattr(threading.current_thread(), "_dots_parent", None)
+    if (parent := running.get()) is None and is_in_slot:
+        parent = getattr(threading.current_thread(), "_dots_parent", None)
     # A pool of OS threads may outlive the thread that started it, and serve a later one.
     return parent if parent and not parent.ended else None
 

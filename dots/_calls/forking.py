@@ -13,6 +13,7 @@ from msgspec.structs import replace
 
 from dots._calls import context, identifying
 from dots._calls.callees import Callee, callee_of, function_name
+from dots._calls.identifying import needs_ticket, number
 from dots._calls.keyers import SMALL_BYTES, are_small, unpicklable
 from dots._calls.keying import KeyedCall, key_call
 from dots._calls.options import Options
@@ -31,7 +32,6 @@ FORK_BYTES = 1024  # What a fork costs in memory, beyond its pickles.
 _REUSE_S = 3.0
 _DISK_PER_MEMORY = 64  # A backlog may take this many times more disk than memory.
 _OUTLINED_BYTES = 512
-_NO_GENERATORS: dict[str, Any] = {}
 
 
 def fork_call(
@@ -46,7 +46,8 @@ def fork_call(
     if parent.session.serial:
         name = name or function_name(function, parent)
         return parent.session.call_plainly(parent, name, function, options, args, kwargs)
-    get_ready(parent, may_wait=not gang_rank)  # Half a gang cannot finish.
+    if parent.borrowed or parent.backlog_bytes >= limits.BACKLOG_BYTES:
+        get_ready(parent, may_wait=not gang_rank)  # Half a gang cannot finish.
     frame = prepare(parent, function, options, args, kwargs, name)[1]
     if gang_rank and frame.call:
         frame.call.gang_rank, frame.template = gang_rank, replace(frame.template, chunkable=False)
@@ -83,11 +84,7 @@ def fork_small_calls(
         )
         for x in map(callee.keyer.small_call, calls)
     ]
-    if identifying.needs_ticket(parent, callee.code.reach):
-        for frame in frames:
-            identifying.identify(frame, callee, {})
-    else:
-        identifying.number_all(parent, frames)
+    identifying.identify_all(parent, callee, frames)
     with parent.session.lock:
         parent.session.client.fork_all(frames)
     return frames
@@ -118,7 +115,9 @@ def prepare(
         if callee.count == len(args):
             call = callee.keyer.small_call(args)
             frame = frame_of(parent, callee, callee.template_for(parent), call)
-            identifying.identify(frame, callee, _NO_GENERATORS)
+            may_need = callee.may_draw or parent.stateful or parent.repeated
+            if may_need and needs_ticket(parent, callee.code.reach):
+                identifying.identify(frame, callee, {})
             return callee, frame
     stored_bytes = parent.session.store.new_bytes
     keyed = key_call(parent, name, function, options, args, kwargs)
@@ -128,7 +127,8 @@ def prepare(
     if keyed.arguments is None:
         call.arguments = pickle.dumps((args, kwargs), 5)
     frame = frame_of(parent, callee, template, call)
-    identifying.identify(frame, callee, keyed.generators)
+    if keyed.generators or keyed.copies_files or needs_ticket(parent, callee.code.reach):
+        identifying.identify(frame, callee, keyed.generators)
     if keyed.arguments is None:
         return callee, frame
     frame.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
@@ -157,8 +157,11 @@ def send(frame: CallFrame) -> None:
     parent = frame.parent
     client = parent.session.client
     with parent.session.lock:
+        if not frame.lineage:
+            number(frame)
         client.hold(frame)
-        parent.adopt(frame)
+        if parent.place is not None:
+            parent.adopt(frame)
         if not frame.template.recordable:
             parent.name_unrecorded(frame, parent.present_address())
         client.submit(frame)

@@ -5,7 +5,7 @@ import threading
 from concurrent.futures import Future
 from typing import Any, TypeVar
 
-from dots._calls.joining import cancel, hand_in, take_any, value_of, wait_for_all
+from dots._calls.joining import cancel, hand_in, result, take_any, wait_for_all
 from dots._calls.session import Caller, CallFrame
 from dots._errors import Cancelled, DryRunEnd
 from dots._frames.waits import AnyOf
@@ -28,7 +28,9 @@ class _Resolver:
         self._group.add(fork, []).append(future)
         if not self._joining:
             self._joining = True
-            threading.Thread(target=self._run, args=(fork.parent,), name="dots", daemon=True).start()
+            threading.Thread(
+                target=self._run, args=(fork.parent,), name="dots", daemon=True
+            ).start()
 
     def _run(self, parent: Caller) -> None:
         while True:
@@ -54,7 +56,7 @@ def _resolve(future: Future[Any], fork: CallFrame) -> None:
     if future.set_running_or_notify_cancel():
         try:
             wait_for_all([fork] if fork.outcome is None else [], None)
-            value = value_of(fork)
+            value = result(fork, joins=False)
         except StopIteration as error:  # asyncio cannot pass it on, and would wait for ever.
             future.set_exception(RuntimeError(f"{fork.function} raised {error!r}"))
         except BaseException as error:

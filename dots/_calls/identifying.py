@@ -1,6 +1,7 @@
 """Gives each fork what tells it from equal ones: its place among its siblings, and its seeds."""
 
 import contextlib
+import operator
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any
@@ -19,49 +20,59 @@ from dots._random.counts import Counts
 from dots._random.streams import Batch, Gift
 
 batch: ContextVar[Batch | None] = ContextVar("dots_batch", default=None)
-# For a fork that has had its ticket before: in a stage, or from a checkpoint.
-_repeated: ContextVar[tuple[Ticket, bool] | None] = ContextVar("dots_repeated", default=None)
+_lineage_of = operator.attrgetter("call.lineage")
 
 
 def identify(frame: CallFrame, callee: Callee, objects: Mapping[str, Any]) -> None:
-    """`objects` are the generators in the arguments."""
-    parent, call, reach = frame.parent, frame.call, callee.code.reach
+    """For a fork that needs a ticket. `objects` are the generators in its arguments."""
+    parent, call = frame.parent, frame.call
     assert call is not None
     frame.lineage = call.lineage
-    if repeated := _repeated.get():
-        ticket = _with_inputs(*repeated, objects)
-    elif objects or needs_ticket(parent, reach):
-        ticket = frame.ticket = issue(parent, call.lineage, [reach], objects)
+    if parent.repeated:
+        ticket = _with_inputs(*parent.repeated, objects)
     else:
-        with parent.session.lock:
-            return number(parent, call)
+        ticket = frame.ticket = issue(parent, call.lineage, [callee.code.reach], objects)
     if states := ticket.stamp(call):
         frame.template = callee.with_generators(frame.template, states)
     frame.weight_bytes += sum([len(each.state) for each in call.generators])
 
 
 def needs_ticket(parent: Caller, reach: Reach) -> bool:
-    if parent.stateful or reach.generators:
+    if parent.stateful or reach.generators or parent.repeated:
         return True
     sources = parent.ledger.generators.sources
-    return bool(sources) and any(name in sources for name in reach.hidden_generators)
+    return not sources.keys().isdisjoint(reach.hidden_generators) if sources else False
 
 
-def number(parent: Caller, call: m.Call) -> None:
-    """For a fork that needs no ticket. Call under the lock."""
-    call.above = parent.path()
-    if count := parent.ledger.counts.next(call.lineage):
-        call.place = place_of(call.lineage, count)
+def number(frame: CallFrame) -> None:
+    """Gives a place to a fork that has no ticket. Call under the lock."""
+    parent, call = frame.parent, frame.call
+    assert call is not None
+    frame.lineage = lineage = call.lineage
+    if parent.place is not None:
+        call.above = parent.path()
+    if count := parent.ledger.counts.next(lineage):
+        call.place = place_of(lineage, count)
 
 
-def number_all(parent: Caller, frames: Iterable[CallFrame]) -> None:
-    """The same for many of the program's forks."""
-    count_of = parent.ledger.counts.next
-    with parent.session.lock:
+def identify_all(parent: Caller, callee: Callee, frames: list[CallFrame]) -> None:
+    """For many forks that the program makes at once, with no generators in their arguments."""
+    if parent.stateful:
         for frame in frames:
-            frame.lineage = lineage = frame.call.lineage  # type: ignore[union-attr]
-            if count := count_of(lineage):
-                frame.call.place = place_of(lineage, count)  # type: ignore[union-attr]
+            identify(frame, callee, {})
+        return
+    first = frames[0]
+    with parent.session.lock:
+        if needs_ticket(parent, callee.code.reach):
+            identify(first, callee, {})
+            frames = frames[1:]
+        if first.ticket and first.ticket.gifts:
+            first.ticket.stamp_further([each.call for each in frames if each.call])
+            for frame in frames:
+                frame.template = first.template
+        if not parent.ledger.counts.add_if_new(list(map(_lineage_of, frames))):
+            for frame in frames:
+                number(frame)
 
 
 def issue(
@@ -129,15 +140,17 @@ def stamp_waiting(ticket: Ticket, template: m.Template, call: m.Call) -> m.Templ
 
 
 @contextlib.contextmanager
-def repeating(template: m.Template, call: m.Call, *, shares_inputs: bool = False) -> Iterator[None]:
+def repeating(
+    parent: Caller, template: m.Template, call: m.Call, *, shares_inputs: bool = False
+) -> Iterator[None]:
     """The fork within the block gets the place and the seeds of that call."""
     pairs = zip(template.generators + call.generators, call.seeds, strict=True)
     gifts = {given.name: Gift(given, seed, Counts()) for given, seed in pairs}
-    token = _repeated.set((Ticket(call.lineage, call.above, call.place, gifts), shares_inputs))
+    parent.repeated = Ticket(call.lineage, call.above, call.place, gifts), shares_inputs
     try:
         yield
     finally:
-        _repeated.reset(token)
+        parent.repeated = None
 
 
 def _with_inputs(ticket: Ticket, shares_inputs: bool, objects: Mapping[str, Any]) -> Ticket:

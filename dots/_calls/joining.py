@@ -136,14 +136,6 @@ def join_unjoined(parent: Caller, forks: Iterable[CallFrame]) -> None:
             parent.forget(child)
 
 
-def result(fork: CallFrame) -> Any:
-    """Joins one that has finished."""
-    fork.is_joined = True
-    if fork.ticket:
-        hand_in(fork)
-    return value_of(fork)
-
-
 def hand_in(fork: CallFrame) -> None:
     """Moves the parent's generators to where the thread has left them."""
     with fork.parent.session.lock:
@@ -151,7 +143,10 @@ def hand_in(fork: CallFrame) -> None:
             fork.parent.ledger.hand_in(fork.ticket)
 
 
-def value_of(fork: CallFrame) -> Any:
+def result(fork: CallFrame, joins: bool = True) -> Any:
+    """Of one that has finished. Unless this `joins` it, no generator of the parent's moves."""
+    if joins and fork.ticket:
+        hand_in(fork)
     outcome, store = fork.outcome, fork.parent.session.store
     assert outcome is not None
     fork.observed = True

@@ -10,6 +10,7 @@ parent that forks one of those again gives it its old ticket, so it is the same 
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -20,8 +21,9 @@ from xxhash import xxh3_128_digest
 
 from dots._protocol import messages as m
 from dots._protocol import result_keys
+from dots._random import process
 from dots._random.counts import Counts
-from dots._random.streams import Batch, Generators, Gift, Source
+from dots._random.streams import Batch, Generators, Gift, Source, derived_seed, is_in_arguments
 
 
 class Ticket(Struct, eq=False):
@@ -34,30 +36,41 @@ class Ticket(Struct, eq=False):
     inputs: list[Ticket] = []  # Of a waiting call, whose join is theirs too.
     end: m.Footprint = m.NOTHING
     is_joined: bool = False
+    is_taken: bool = False  # By a join of its own, and not as an input.
 
     def stamp(self, call: m.Call) -> tuple[m.GeneratorState, ...]:
         """Writes it into the call. Returns the states that belong in the call's template."""
         call.above, call.place = self.above, self.place
         if not self.gifts:
             return ()
-        shared, own, seeds, own_seeds, keyed = [], [], [], [], b""
-        for name, (given, seed, _) in self.gifts.items():
-            if name.startswith("("):
-                own.append(given)
-                own_seeds.append(seed)
-            else:
-                shared.append(given)
-                seeds.append(seed)
-            if given.is_seeded and ("#" in name or name.startswith("(")):
-                keyed += _digest_of(given)
-        call.generators, call.seeds = tuple(own), (*seeds, *own_seeds)
-        if keyed:  # Code can read an object's state without moving it.
+        gifts = sorted(self.gifts.values(), key=lambda each: is_in_arguments(each.given.name))
+        states = [each.given for each in gifts]
+        call.generators = tuple([each for each in states if is_in_arguments(each.name)])
+        call.seeds = tuple([each.seed for each in gifts])
+        call.seeded = b"".join([x.seed or x.given.id for x in gifts if x.given.is_seeded])
+        if keyed := _keyed_states(states):
             call.key, call.former = result_keys.extended(call.key, keyed), None
-        return tuple(shared)
+        return tuple(states[: len(states) - len(call.generators)])
+
+    def stamp_further(self, calls: list[m.Call]) -> None:
+        """Gives derived seeds to calls that follow this one at once, and have no generators in
+        their arguments. They hold nothing, so they need no tickets."""
+        columns = [
+            [derived_seed(given, each.lineage, counts) for each in calls]
+            for given, _, counts in self.gifts.values()
+        ]
+        states = [each.given for each in self.gifts.values()]
+        are_seeded, keyed = [each.is_seeded for each in states], _keyed_states(states)
+        for call, seeds in zip(calls, zip(*columns, strict=True), strict=True):
+            call.seeds, call.seeded = seeds, b"".join(itertools.compress(seeds, are_seeded))
+            if keyed:
+                call.key, call.former = result_keys.extended(call.key, keyed), None
 
 
-def _digest_of(given: m.GeneratorState) -> bytes:
-    return xxh3_128_digest(given.state)
+def _keyed_states(states: list[m.GeneratorState]) -> bytes:
+    """Code can read an object's state without moving it, so a seeded one counts in the key."""
+    objects = [each for each in states if each.is_seeded and each.name not in process.MODULES]
+    return b"".join([xxh3_128_digest(each.state) for each in objects])
 
 
 def place_of(lineage: bytes, number: int) -> bytes:
@@ -90,7 +103,7 @@ class Ledger:
             ticket = Ticket(lineage, above, place_of(lineage, number) if number else b"")
             for name, source in sources.items():
                 # With no holder, a lazy map has nothing to hand back after a resume.
-                may_hold = batch is None or not batch.lazy or name.startswith("(")
+                may_hold = batch is None or not batch.lazy or is_in_arguments(name)
                 holder = ticket if may_hold else None
                 gift = ticket.gifts[name] = self.generators.give(
                     source, name, lineage, batch, holder
@@ -121,7 +134,7 @@ class Ledger:
 
     def hand_in(self, ticket: Ticket, *, is_cancelled: bool = False) -> None:
         """A cancelled fork moves nothing, whether or not it had finished."""
-        order, stack = [], [ticket]
+        order, stack, ticket.is_taken = [], [ticket], True
         while stack:
             if not (each := stack.pop()).is_joined:
                 each.is_joined = True

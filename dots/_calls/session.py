@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 import threading
 import warnings
 import weakref
@@ -38,6 +39,7 @@ from dots._wire.link import Question
 T = TypeVar("T")
 
 _FAILED = 64
+_ticket_of = operator.attrgetter("ticket")
 _NO_FAILURES = (m.Ending.RETURNED, m.Ending.CANCELLED, m.Ending.MISSED, m.Ending.SKIPPED)
 _DESCRIPTION_BYTES = 4 * limits.MIB
 _DESCRIBED = 8  # Recipes of one function. A sweep over a global makes one for each value.
@@ -47,6 +49,7 @@ class Caller(Parent):
     """A parent that is Python code. Change it only under the session's lock."""
 
     age_above_s: float | None = None  # For its forks' templates.
+    repeated: tuple[Ticket, bool] | None = None  # See `identifying.repeating`.
 
     def __init__(
         self, session: Session, attempt: int, address: m.Address,
@@ -68,9 +71,8 @@ class Caller(Parent):
         if (footprint := outcome.footprint).is_personal():
             self.ledger.has_personal = True
             self.ledger.generators.drew |= footprint.drew
-        for frame in frames:
-            if frame.ticket:
-                self.ledger.finished(frame.ticket, footprint)
+        for ticket in filter(None, map(_ticket_of, frames)):
+            self.ledger.finished(ticket, footprint)
 
     def path(self) -> bytes:
         """See `Call.path`."""
@@ -186,7 +188,6 @@ class CallFrame(Frame):
     result: Any = MISSING
     lineage: bytes = b""
     ticket: Ticket | None = None
-    is_joined: bool = False
     # These three are for waiting_frames.py.
     passed_on: int = 0  # So many other calls need its pickle.
     cause: CallFrame | None = None  # The input that failed.

@@ -54,7 +54,7 @@ def run(
     load = functools.partial(unpack, store=store, again=True, identity_objects=identity_objects)
     args, kwargs = gaps.fill(load, gapped, values)
     template, name = stage.template, stage.template.function
-    with identifying.repeating(template, stage.calls[0], shares_inputs=shares_inputs):
+    with identifying.repeating(parent, template, stage.calls[0], shares_inputs=shares_inputs):
         inner = forking.fork_call(parent, function, Options(*options), args, kwargs, name=name)
     del args, kwargs
     joining.wait_for_all([inner], None)

@@ -104,7 +104,7 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         keyed = key_call(parent, name, function, options, args, kwargs)
         now, before = keyed.callee.template.recipe, template.recipe
         if now[:16] != before[:16] or now[16:32] == before[16:32]:
-            with identifying.repeating(template, call):
+            with identifying.repeating(parent, template, call):
                 frame = prepare(parent, function, options, args, kwargs, name)[1]
             key = frame.call.key if frame.call else keyed.call.key
             if frame.outcome is None:
@@ -115,6 +115,7 @@ def _fork(parent: Caller, owed: Owed) -> tuple[bytes, CallFrame]:
         template = replace(template, variables=variables, variant=variant)
         frame = CallFrame(parent, template, call, owed.pins, FORK_BYTES, shown=((), {}))
         frame.provenance, frame.local_call = Provenance(function, options, known), owed.local
+        frame.lineage = call.lineage  # It has its place.
         send(frame)
     frame.observed = owed.child.error_is_taken
     return key + call.place, frame

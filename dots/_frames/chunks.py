@@ -37,7 +37,7 @@ class RunningChunk:
         if self.ended and job and footprint.is_personal() and not footprint.per_context:
             results.form = result_keys.form_of(template, self.ended[0], footprint)
             for row, call in zip(self.results, self.ended, strict=True):
-                row.key = result_keys.key_for(footprint, template, call, job)
+                row.key = result_keys.in_form(results.form, call, job)
         return m.Split(
             self._assignment.attempt, results, seconds, self.found, self.running, complete
         )

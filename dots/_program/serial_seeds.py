@@ -81,13 +81,16 @@ class Seeding:
         inputs: dict[CallFrame, Gap] = {}
 
         def as_gap(child: inline.AnyFrame) -> Any:
-            if (each := inline.as_thread(child)).is_joined or each.parent is not fork.parent:
+            ticket = (each := inline.as_thread(child)).ticket
+            if ticket is None or ticket.is_taken or each.parent is not fork.parent:
                 return inline.join_one(each)
             each.passed_on += each not in inputs
             return inputs.setdefault(each, Gap(len(inputs)))
 
         gapped = substitute((args, kwargs), as_gap)
-        given = Given(*substitute((args, kwargs), lambda x: joining.value_of(inline.as_thread(x))))
+        given = Given(
+            *substitute((args, kwargs), lambda x: joining.result(inline.as_thread(x), joins=False))
+        )
         with contextlib.suppress(TypeError, DotsError):
             self._identify(fork, name, given, gapped, list(inputs))
         return given
@@ -103,6 +106,7 @@ class Seeding:
             callee = parent.session.callees.get((id(None), options, name, function))
             if callee and not gapped[1] and callee.count == len(args):
                 fork.lineage, fork.provenance.reach = callee.keyer.small_call(args).lineage, known
+                fork.ticket = Ticket(fork.lineage, b"", b"")
                 return
         keyed = key_call(parent, name, function, options, args, gapped[1])
         reach = fork.provenance.reach = keyed.callee.code.reach

@@ -24,20 +24,16 @@ _KEPT_BYTES = 6  # At the end of the call's own key, by which `dots.history` kno
 
 
 def form_of(template: Template, call: Call, footprint: Footprint) -> int:
-    form = SEEDED if footprint.drew and has_seeds(template, call) else 0
+    form = SEEDED if footprint.drew and call.seeded else 0
     if footprint.is_sample or (footprint.live and template.live_for_s() is None):
         return form | OF_RUN
     return form | KEPT if footprint.live else form
 
 
-def has_seeds(template: Template, call: Call) -> bool:
-    return bool(call.seeds) and any(x.is_seeded for x in template.generators + call.generators)
-
-
-def in_form(form: int, template: Template, call: Call, job: JobInfo) -> bytes:
+def in_form(form: int, call: Call, job: JobInfo) -> bytes:
     if not form:
         return call.key
-    parts = _seeds(template, call) if form & SEEDED else b""
+    parts = call.seeded if form & SEEDED else b""
     if form & KEPT:
         parts += call.place
     elif form & OF_RUN:
@@ -46,7 +42,7 @@ def in_form(form: int, template: Template, call: Call, job: JobInfo) -> bytes:
 
 
 def key_for(footprint: Footprint, template: Template, call: Call, job: JobInfo) -> bytes:
-    return in_form(form_of(template, call, footprint), template, call, job)
+    return in_form(form_of(template, call, footprint), call, job)
 
 
 def extended(key: bytes, more: bytes) -> bytes:
@@ -57,13 +53,8 @@ def is_of_call(result_key: bytes, call_key: bytes) -> bool:
     return result_key[-_KEPT_BYTES:] == call_key[-_KEPT_BYTES:]
 
 
-def personal_address(address: Address, template: Template, call: Call) -> Address:
+def personal_address(address: Address, call: Call) -> Address:
     """Where an explicit checkpoint within the call is, once an equal fork could not use it."""
-    scope = xxh3_128_digest(address.scope + call.path() + _seeds(template, call))
+    scope = xxh3_128_digest(address.scope + call.path() + call.seeded)
     lineage = xxh3_128_digest(address.lineage + call.path())
     return Address(scope, address.function, lineage, address.recipe)
-
-
-def _seeds(template: Template, call: Call) -> bytes:
-    pairs = zip(template.generators + call.generators, call.seeds, strict=False)
-    return b"".join([seed or given.id for given, seed in pairs if given.is_seeded])

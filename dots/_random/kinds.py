@@ -8,13 +8,14 @@ which takes 0.1 µs to compare.
 import _random
 import array
 import ctypes
-import hashlib
 import marshal
 import random
 import sys
 import weakref
 from collections import OrderedDict
 from typing import Any
+
+from xxhash import xxh3_128_intdigest
 
 _WORDS = 624  # Of a Mersenne Twister.
 _TOP_BIT = 0x80000000
@@ -111,8 +112,8 @@ class PythonGenerator(Generator):
         return (words[0], words[-1]) == (_TOP_BIT, _WORDS)
 
     def mark(self) -> None:
-        Generator.mark(self)
-        self._gauss = self.target.gauss_next
+        self._windows = self._windows or self._find_memory()
+        self._marks, self._gauss = [self._windows[0].raw], self.target.gauss_next
 
     def moved(self) -> bool:
         marks = self._marks
@@ -186,8 +187,8 @@ class NumPyGenerator(Generator):
             _random.Random.seed(_scratch, int.from_bytes(b"\2" + seed))
             ctypes.memmove(address := bits.ctypes.state_address, _scratch_words, 4 * _WORDS)
             ctypes.c_int.from_address(address + 4 * _WORDS).value = _WORDS
-        elif isinstance(bits, numpy.PCG64 | numpy.PCG64DXSM):
-            state, step = divmod(int.from_bytes(hashlib.sha256(seed).digest()), 2**128)
+        elif isinstance(bits, (numpy.PCG64, numpy.PCG64DXSM)):
+            state, step = xxh3_128_intdigest(seed, 1), xxh3_128_intdigest(seed, 2)
             bits.state = {
                 "bit_generator": type(bits).__name__,
                 "state": {"state": state, "inc": step | 1},
@@ -265,8 +266,8 @@ class TorchGenerator(Generator):
     def derive(self, seed: bytes) -> None:
         self.target.manual_seed(int.from_bytes(seed[:7]))
         if len(state := self.read()) == _TORCH_BYTES:  # On the CPU it has used only 32 bits.
-            words = array.array("I", hashlib.shake_128(seed).digest(4 * _WORDS))
-            wide = array.array("Q", words).tobytes()
+            _random.Random.seed(_scratch, int.from_bytes(b"\4" + seed))
+            wide = array.array("Q", _random.Random.getstate(_scratch)[:_WORDS]).tobytes()
             self.write(state[:_TORCH_WORDS_AT] + wide + state[_TORCH_WORDS_AT + len(wide) :])
 
     def is_fresh(self) -> bool:

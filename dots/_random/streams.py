@@ -52,7 +52,7 @@ class Source:
 
     def is_shared(self) -> bool:
         """Whether other threads of the slot have the same generator."""
-        return self.is_hidden or "#" in self.name
+        return self.is_hidden or not (self.name == "" or is_in_arguments(self.name))
 
     def begin_anew(self) -> None:
         """It has been seeded."""
@@ -164,6 +164,21 @@ class Generators:
                 entropy.made.pop(id(target), None)
         self._draws = entropy.seen.draws
 
+    def receive_again(self, seeds: Sequence[bytes]) -> bool:
+        """Does the same quickly for the next call of a chunk, if only the seeds are new."""
+        sources = self.sources.values()
+        if len(seeds) != len(sources) or not all(seeds) or self._copies:
+            return False
+        if not all(x.name and x.is_seeded and not x.seedings for x in sources):
+            return False
+        for source, seed in zip(sources, seeds, strict=True):
+            source.generator.derive(seed)
+            source.generator.mark()
+            source.salt, source.received, source.given = seed, None, None
+        self.drew = self._is_sample = False
+        self._draws = entropy.seen.draws
+        return True
+
     def look(self) -> None:
         """Notes the draws so far."""
         if process.listeners[0] is self:
@@ -211,7 +226,8 @@ class Generators:
 
     def left(self) -> tuple[tuple[str, bytes], ...]:
         """Returns the states of those that it has received unchanged, and has moved."""
-        moved = [x for x in self.sources.values() if x.received is not None]
+        if not (moved := [x for x in self.sources.values() if x.received is not None]):
+            return ()
         pairs = [(x, self.refresh(x).state) for x in moved] if self.drew or self._is_sample else []
         return tuple((x.name, state) for x, state in pairs if state != x.received)
 
@@ -301,8 +317,7 @@ class Generators:
         if holder is not None and source.holder is None:
             source.holder = holder
             return Gift(given, b"", counts)
-        seed = xxh3_128_digest(given.id + lineage + counts.next(lineage).to_bytes(8))
-        return Gift(given, seed, counts)
+        return Gift(given, derived_seed(given, lineage, counts), counts)
 
     def refresh(self, source: Source) -> GeneratorState:
         """Returns its present state."""
@@ -399,6 +414,15 @@ class Generators:
     def received_objects(self) -> dict[str, Any]:
         named = [(which, x) for which, x in self.sources.items() if x.name]
         return {x.name: x.generator.target for which, x in named if which not in process.MODULES}
+
+
+def derived_seed(given: GeneratorState, lineage: bytes, counts: Counts) -> bytes:
+    return xxh3_128_digest(given.id + lineage + counts.next(lineage).to_bytes(8))
+
+
+def is_in_arguments(name: str) -> bool:
+    """A generator there is named like `(rng)0`, and one in a global like `model:rng=#0`."""
+    return name.startswith("(")
 
 
 def _find(

@@ -103,6 +103,9 @@ class Attempt(Caller):
 
     def receive_generators(self, loaded: LoadedCode, call: m.Call, args: Any, kwargs: Any) -> None:
         generators, objects = self.ledger.generators, loaded.reach.generators
+        is_next = self.chunk and self.chunk.results and not (call.generators or loaded.draws_unseen)
+        if is_next and len(objects) <= len(call.seeds) and generators.receive_again(call.seeds):
+            return
         if call.generators:
             wanted = [each.name for each in call.generators]
             objects = objects | generators_in(loaded.function, args, kwargs, wanted)
@@ -115,7 +118,7 @@ class Attempt(Caller):
         return ((self.chunk and self.chunk.running) or self.call).path()
 
     def personal_address(self, address: m.Address) -> m.Address | None:
-        return result_keys.personal_address(address, self.template, self.call)
+        return result_keys.personal_address(address, self.call)
 
     def has_parted(self) -> bool:
         return self.template.recordable and bool(self.call.name)

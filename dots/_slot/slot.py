@@ -397,6 +397,7 @@ def serve_slot(
     script_module("__main__")
     slot = Slot(slot_id, status, access_file, cache, worker)
     context.sessions.append(slot)
+    context.is_in_slot = True
     system.after_fork(slot.detach)
     status[READY] = 1
     slot.run()

@@ -28,9 +28,10 @@ def choose(
     rows: Mapping[bytes, m.Recorded],
 ) -> None:  # fmt: skip
     """Notes in the call which of these keys, each with its form, has the result to consider."""
-    found = [key for form, key in keys if key in rows and _fits(thread, call, form, rows[key])]
-    usable = (key for key in found if _is_usable(state, thread, rows[key]))
-    call.found_key = next(usable, found[0]) if found else _NOWHERE * (call.key in rows)
+    found = [key for form, key in keys if key in rows and _fits(call, form, rows[key])]
+    if len(found) > 1:
+        found.sort(key=lambda key: not _is_usable(state, thread, rows[key]))
+    call.found_key = found[0] if found else _NOWHERE * (call.key in rows)
 
 
 def _is_usable(state: State, thread: Thread, found: m.Recorded) -> bool:
@@ -38,9 +39,9 @@ def _is_usable(state: State, thread: Thread, found: m.Recorded) -> bool:
     return is_ours and not has_expired(state, thread, found)
 
 
-def _fits(thread: Thread, call: m.Call, form: int, found: m.Recorded) -> bool:
+def _fits(call: m.Call, form: int, found: m.Recorded) -> bool:
     footprint = found.footprint
-    if footprint.drew and result_keys.has_seeds(thread.template, call):
+    if footprint.drew and call.seeded:
         return bool(form & result_keys.SEEDED)
     # An earlier release recorded one live result for all equal forks.
     return form > result_keys.SEEDED or not (footprint.live and call.place)
@@ -212,7 +213,7 @@ def recording(thread: Thread, result: m.Recorded) -> RecordResults:
         row.arguments_hash = b""
     parameters, footprint = thread.call.parameters or template.parameters, result.footprint
     if form := result_keys.form_of(template, thread.call, footprint):
-        row.key = result_keys.in_form(form, template, thread.call, thread.job.info)
+        row.key = result_keys.in_form(form, thread.call, thread.job.info)
     if form & result_keys.SEEDED and len(row.checksums) == len(parameters):
         seeds = zlib.crc32(b"".join([x.id for x in template.generators + thread.call.generators]))
         parameters, row.checksums = (*parameters, SEEDS), (*row.checksums, seeds)

@@ -291,7 +291,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
         outcome = reuse.outcome_of(thread, result, replayed=False)
     if message.stateful:
         usual = thread.call.address(template)
-        for scope in usual.scope, result_keys.personal_address(usual, template, thread.call).scope:
+        for scope in usual.scope, result_keys.personal_address(usual, thread.call).scope:
             if state.holders.get(scope, thread) is thread:
                 state.effects.writes.append(DeleteCheckpoint(scope))
                 state.saved.discard(scope)

@@ -93,23 +93,21 @@ class Core:
         """For threads and chunks of one function and recipe."""
         template, calls = wanted[0].template, [call for x in wanted for call in x.calls()]
         keys, forms = [each.key for each in calls], self._history.forms(template.function)
-        choices = [
-            (thread, call, _keys_of(thread, call, forms))
-            for thread in (wanted if forms else ())
-            for call in thread.calls()
-        ]
-        keys = [key for _, _, its in choices for _, key in its] if forms else keys
+        columns = [_keys_in(form, wanted) for form in forms]
+        keys += [key for column in columns for key in column if key]
         rows = {key: known[key] for key in keys if key in known} if known else {}
         formers = ((x.former.key, x.key) for x in calls if x.former and x.former.old_key_valid)
         if keys := [key for key in keys if key not in rows] if rows else keys:
             rows |= self._find(template, keys, formers)
             known |= rows
-        if any(x.footprint.live or x.footprint.drew or x.others for x in rows.values()):
+        if doubtful := any(x.footprint.live or x.footprint.drew or x.others for x in rows.values()):
             for job in {each.job for each in wanted if each.job.run is None}:
                 job.run = self._history.open_run(job.info)
-            choices = choices or [(t, x, [(0, x.key)]) for t in wanted for x in t.calls()]
-        for each in choices:
-            reuse.choose(self._scheduler.state, *each, rows)
+        if rows and (forms or doubtful):
+            pairs = ((thread, call) for thread in wanted for call in thread.calls())
+            for (thread, call), *its in zip(pairs, *columns, strict=True):
+                choices = [*zip(forms, its, strict=True), (0, call.key)]
+                reuse.choose(self._scheduler.state, thread, call, choices, rows)
         if self._checked or any(x.value.blobs or x.others for x in rows.values()):
             wanted = [each for each in wanted if each.is_chunk or self._is_settled(each, rows)]
         self._scheduler.found(wanted, rows)
@@ -217,10 +215,16 @@ class Core:
             self._history.maintain(self._scheduler.state.jobs)
 
 
-def _keys_of(thread: Thread, call: m.Call, forms: list[int]) -> list[tuple[int, bytes]]:
-    """The keys that the call's result may have, each with its form."""
-    template = thread.template
-    barred = 0 if result_keys.has_seeds(template, call) else result_keys.SEEDED
-    barred |= result_keys.KEPT if template.live_for_s() is None else 0
-    info, possible = thread.job.info, [form for form in (*forms, 0) if not form & barred]
-    return [(form, result_keys.in_form(form, template, call, info)) for form in possible]
+def _keys_in(form: int, wanted: list[Thread]) -> list[bytes]:
+    """The key in that form for each call. It is empty if the call's result cannot have it."""
+    keys, needs_seeds = [], form & result_keys.SEEDED
+    for thread in wanted:
+        info, fits = thread.job.info, not form & result_keys.KEPT
+        fits = fits or thread.template.live_for_s() is not None
+        keys += [
+            result_keys.in_form(form, call, info)
+            if fits and (call.seeded or not needs_seeds)
+            else b""
+            for call in thread.calls()
+        ]
+    return keys

@@ -334,16 +334,15 @@ class Stack:
         return frame.site.callee.keyer.plain_call(self._arguments(frame)[0])
 
     def _draft(self, frame: InlineFrame) -> CallFrame:
-        if type(frame.arguments) is CallFrame:
-            return frame.arguments
-        callee = frame.site.callee
-        template = callee.template_with(self._variables)
-        if template.age_above_s != self.parent.age_above_s:
-            template = callee.template = replace(template, age_above_s=self.parent.age_above_s)
-        thread = forking.frame_of(self.parent, callee, template, call := self._call_of(frame))
-        thread.local_call, thread.lineage = None, call.lineage
-        with self.lock:
-            identifying.number(self.parent, call)
+        if type(thread := frame.arguments) is not CallFrame:
+            callee, age_s = frame.site.callee, self.parent.age_above_s
+            if (template := callee.template_with(self._variables)).age_above_s != age_s:
+                template = callee.template = replace(template, age_above_s=age_s)
+            thread = forking.frame_of(self.parent, callee, template, self._call_of(frame))
+            thread.local_call = None
+        if not thread.lineage:
+            with self.lock:
+                identifying.number(thread)
         return thread
 
     def _end_as(self, frame: InlineFrame, outcome: m.Outcome, pins: object = None) -> CallFrame:

@@ -115,6 +115,7 @@ class Call(Record, omit_defaults=True):
     above: MaybeId = b""  # Its parent's path. That of the program is empty.
     place: MaybeId = b""  # Among its siblings. Empty for the first with its lineage.
     seeds: tuple[MaybeId, ...] = ()  # One for each generator. An empty one leaves it as it is.
+    seeded: bytes = b""  # Stands for the states that those give it, but for unseeded ones.
     generators: tuple[GeneratorState, ...] = ()  # In its arguments. They follow the template's.
     name: MaybeId = b""  # In place of the key, if equal calls must not be one thread.
     own_scope: MaybeId = b""  # In place of the key, as the name of its explicit checkpoint.

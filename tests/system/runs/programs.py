@@ -63,7 +63,13 @@ def _statements(pick, callees, *, orderly):
     def seed():
         return pick.choice(SEEDINGS).format(pick.randrange(10**6))
 
-    kinds = [draw, draw, draw, lambda: "out.append(dots.join(pure(3)))", lambda: f"if n % 2: {draw()}"]
+    kinds = [
+        draw,
+        draw,
+        draw,
+        lambda: "out.append(dots.join(pure(3)))",
+        lambda: f"if n % 2: {draw()}",
+    ]
     kinds += [seed] * (pick.random() < 0.4) + [one, one, one] * bool(callees)
     if callees and not orderly:
         callee, count = pick.choice(callees), pick.choice([2, 3, 5])
@@ -74,8 +80,12 @@ def _statements(pick, callees, *, orderly):
             lambda: f"t = {call()}; {draw()}; u = {call()}; out += [dots.join(u), dots.join(t)]",
             lambda: f"out += dots.join([{call('pure(k)')} for k in (1, 8)])",
             lambda: f"g = made(n); out += dots.join([{callee}(1, g), {callee}(1, g)])",
-            lambda: f"e = dots.Executor(checkpoint=True); out += e.map({callee}, [0, 0], [given] * 2)",
-            lambda: f"for r in {callee}.starmap([(0, given)] * 3): out += [r, {pick.choice(DRAWS)}]",
+            lambda: (
+                f"e = dots.Executor(checkpoint=True); out += e.map({callee}, [0, 0], [given] * 2)"
+            ),
+            lambda: (
+                f"for r in {callee}.starmap([(0, given)] * 3): out += [r, {pick.choice(DRAWS)}]"
+            ),
         ]
     return [pick.choice(kinds)() for _ in range(pick.randint(2, 4))]
 

@@ -86,4 +86,6 @@ def test_live_calls_are_separate_and_are_kept_for_their_own_run(project, server,
 
 
 def results_of(project, function):
-    return sum(x["results"] for x in project.report("history", "stats") if x["function"] == function)
+    return sum(
+        x["results"] for x in project.report("history", "stats") if x["function"] == function
+    )

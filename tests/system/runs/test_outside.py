@@ -108,7 +108,7 @@ def test_a_connection_that_an_earlier_thread_opened_counts(project, standing, se
     path = project.folder / "lib/site-packages"
     options = {"DOTS_SLOTS": 1, "PYTHONPATH": path, "DOTS_PORTABLE": portable}
     assert [project.run(**options).out for _ in range(2)] == ["1 2\n", "3 4\n"]
-    assert len(project.marks("pure")) == 2
+    assert len(project.marks("pure")) == (4 if portable else 2)  # Only Linux counts its bytes.
 
 
 OWN_SERVER = "s = socket.create_server(('127.0.0.1', 0))"
