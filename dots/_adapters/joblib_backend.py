@@ -13,7 +13,7 @@ from dots._calls import identifying
 from dots._calls.options import Choices
 from dots._calls.session import Caller
 from dots._program.clusters import current_parent, current_session
-from dots._random import streams
+from dots._random import gifts, streams
 
 Batch = list[Future[Any]]
 
@@ -47,7 +47,7 @@ class DotsBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
         """joblib forks ahead on OS threads of its own, so each of its calls is a lazy map."""
         self._batch, self._parent = streams.Batch(lazy=True), current_parent()
         with self._parent.session.lock:
-            self._parent.ledger.generators.pin_hidden(self._batch)
+            gifts.pin_hidden(self._parent.ledger.generators, self._batch)
 
     def stop_call(self) -> None:
         if parent := self._parent:

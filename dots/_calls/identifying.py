@@ -17,7 +17,8 @@ from dots._keys.reach import Reach
 from dots._protocol import messages as m
 from dots._random import kinds
 from dots._random.counts import Counts
-from dots._random.streams import Batch, Gift
+from dots._random.gifts import Gift
+from dots._random.streams import Batch
 
 batch: ContextVar[Batch | None] = ContextVar("dots_batch", default=None)
 _lineage_of = operator.attrgetter("call.lineage")

@@ -2,7 +2,7 @@
 
 Each fork gets a *place* among its siblings: its lineage, with the number of equal ones before it.
 That is all that most forks get. One that receives generators also gets a *ticket*, which its join
-hands in so that they move on; see _random/streams.py.
+hands in so that they move on; see _random/gifts.py.
 
 A checkpoint holds the numbers, and the tickets of the forks that were not yet joined. A resumed
 parent that forks one of those again gives it its old ticket, so it is the same call as before.
@@ -23,7 +23,8 @@ from dots._protocol import messages as m
 from dots._protocol import result_keys
 from dots._random import process
 from dots._random.counts import Counts
-from dots._random.streams import Batch, Generators, Gift, Source, derived_seed, is_in_arguments
+from dots._random.gifts import Gift, derived_seed, give, take_back
+from dots._random.streams import Batch, Generators, Source, is_in_arguments
 
 
 class Ticket(Struct, eq=False):
@@ -105,8 +106,8 @@ class Ledger:
                 # With no holder, a lazy map has nothing to hand back after a resume.
                 may_hold = batch is None or not batch.lazy or is_in_arguments(name)
                 holder = ticket if may_hold else None
-                gift = ticket.gifts[name] = self.generators.give(
-                    source, name, lineage, batch, holder
+                gift = ticket.gifts[name] = give(
+                    self.generators, source, name, lineage, batch, holder
                 )
                 if not gift.seed:
                     ticket.holds.append((source, gift.given))
@@ -150,7 +151,7 @@ class Ledger:
     def _release(self, ticket: Ticket) -> None:
         holds, ticket.holds = ticket.holds, []
         for source, given in holds:
-            self.generators.take_back(source, ticket, given, ticket.end)
+            take_back(self.generators, source, ticket, given, ticket.end)
 
     def close_batch(self, batch: Batch) -> None:
         batch.is_open = False

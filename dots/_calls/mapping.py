@@ -12,6 +12,7 @@ from dots._calls.inline import forking as inline
 from dots._calls.session import Caller, CallFrame
 from dots._errors import DryRunEnd
 from dots._protocol import limits
+from dots._random.gifts import keep_pins
 from dots._random.streams import Batch
 
 # Forked but not yet yielded: enough to keep every slot busy behind one slow thread.
@@ -85,7 +86,7 @@ class MapWindow:
         """Returns how many results to take before the next filling."""
         session, function, ahead = parent.session, self._function, self._ahead
         self._parent = parent
-        parent.ledger.generators.keep_pins(self._batch)
+        keep_pins(parent.ledger.generators, self._batch)
         slots, name = session.slot_count(), function_name(function.__wrapped__, parent)
         window = 1 if session.serial else _THREADS + _THREADS_PER_SLOT * slots
         is_quick = session.client.slack.is_quick(name) and not session.serial

@@ -171,7 +171,8 @@ class AuditObserver:
             return self._add(e.SOCKET, address)
         is_here = str(address[0]).startswith("127.") or address[0] in ("::1", "localhost")
         port, number = b"%d" % address[1] if is_here else b"", descriptor if is_kept else -1
-        self._events.append(e.Event(e.CONNECT, port, self._manner(), None, number))
+        status = e.status_of(descriptor) if os.name == "posix" else None
+        self._events.append(e.Event(e.CONNECT, port, self._manner(), status, number))
 
     def _watch_servers(self) -> None:
         """`listen` has no audit event."""

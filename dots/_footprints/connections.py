@@ -29,7 +29,9 @@ class Connections:
         self.open: dict[int, tuple[Event, object, bytes]] = {}  # By descriptor.
 
     def add(self, event: Event) -> None:
-        if now := _look(event.number):
+        """By now the descriptor may be another socket's."""
+        opened = event.status[1] if event.op == e.CONNECT and event.status else None
+        if (now := _look(event.number)) and opened in (None, now[0]):
             self.open[event.number] = replace(event, number=-1, flags=0), *now
 
     def used(self) -> Iterator[Event]:

@@ -20,6 +20,7 @@ from dots._footprints.events import Observer
 # These use the present time unless they get this many arguments.
 _OF_NOW = {"localtime": 1, "gmtime": 1, "ctime": 1, "asctime": 1, "strftime": 2}
 _CACHED = 4096
+_PARSER = "dateutil.parser._parser"
 
 
 def watch_dates(observer: Observer) -> None:
@@ -58,6 +59,19 @@ def watch_dates(observer: Observer) -> None:
     methods = (datetime.datetime, "now"), (datetime.datetime, "utcnow"), (datetime.date, "today")
     for kind, name in methods:
         stand_ins.replace_class_method(kind, name, functools.partial(calendar, count=sys.maxsize))
+    stand_ins.after_import(_PARSER, functools.partial(_watch_parser, observer))
+
+
+def _watch_parser(observer: Observer, module: Any) -> None:
+    """dateutil asks for today's date at each parse, and uses it only for what the text lacks."""
+    build = module.parser._build_naive
+
+    def build_and_tell(self: object, found: Any, default: Any) -> Any:
+        if None in (found.year, found.month, found.day) and default.year > 1:  # That is pandas's.
+            observer.note(e.CALENDAR, b"")
+        return build(self, found, default)
+
+    module.parser._build_naive = functools.update_wrapper(build_and_tell, build)
 
 
 def _tells_the_date(frame: types.FrameType) -> bool:
@@ -70,7 +84,8 @@ def _tells_the_date(frame: types.FrameType) -> bool:
 def _is_no_stamp(frame: types.FrameType) -> bool:
     if harmless.is_users_file(frame.f_code.co_filename):
         return _package_of(frame) != "dots"
-    return not harmless.stamps(_package_of(frame))
+    is_parse = (frame.f_globals.get("__name__"), frame.f_code.co_name) == (_PARSER, "parse")
+    return not (is_parse or harmless.stamps(_package_of(frame)))
 
 
 def _package_of(frame: types.FrameType) -> str:

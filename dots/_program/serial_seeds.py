@@ -64,7 +64,7 @@ class Given:
         with process.quiet():
             for generator, state in self._before:
                 generator.write(state)
-        generators.has_ended = True
+        generators.end()
         self._parents.drew |= end.drew
         self._parents.activate()
 

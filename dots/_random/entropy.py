@@ -4,6 +4,9 @@ Making a generator without a seed is no draw yet: `RandomState(7)` and every unp
 then overwrite it. So a slot keeps each such generator for as long as anything else does, and looks
 after each call whether it has moved. That also finds a library's own, made at its import.
 
+A seeded generator is the *own* one of the call that has made it. If it outlasts that call, as in a
+cache, it is *left over*: its state depends on what the slot has run, so it is watched likewise.
+
 A call of `os.urandom` is a draw, also through `secrets` or `uuid`, unless its caller is known to
 make only ids. A program only notes which generators are unseeded.
 """
@@ -24,11 +27,15 @@ from dots._random.kinds import Generator
 
 _MESSENGERS = frozenset({"random", "secrets", "uuid", __name__, "dots._random.process"})
 _MOST = 256  # Generators that are watched at once. One that is let go counts as a draw.
+_MOST_LEFT_OVER = 32  # Each costs all later calls a look.
 
 
 class _Seen:
     draws = 0  # It only grows. Each thread that was running meanwhile has drawn.
     is_watching = False
+
+    def __init__(self) -> None:
+        self.own: dict[int, Generator] = {}  # Of the running call, by the ids of their targets.
 
 
 seen = _Seen()
@@ -85,6 +92,31 @@ def note_made(target: Any) -> None:
 on_made: list[Callable[[], None]] = []
 
 
+def note_seeded(target: Any, kind: type[Generator]) -> None:
+    if seen.is_watching:
+        if len(own := seen.own) >= _MOST:
+            for which in [x for x, each in own.copy().items() if each.is_abandoned()] or [*own][:1]:
+                own.pop(which, None)
+        own[id(target)] = kind(target)
+
+
+def leave_over(own: dict[int, Generator]) -> None:
+    """For the generators of a call or an import that has ended."""
+    while own:
+        which, generator = own.popitem()
+        if len(made) < _MOST_LEFT_OVER and not generator.is_abandoned():
+            generator.is_left_over = True
+            generator.mark()
+            made[which] = generator
+
+
+def stop_watching(target: object) -> None:
+    """For one that travels with forks."""
+    for which in id(target), id(getattr(target, "_bit_generator", target)):
+        made.pop(which, None)
+        seen.own.pop(which, None)
+
+
 def note_read(target: object) -> None:
     """A copy of its state is as good as a draw."""
     if id(target) in made:
@@ -94,6 +126,7 @@ def note_read(target: object) -> None:
 def forget(target: object) -> None:
     """Call before it is seeded."""
     kinds.unseeded_objects.pop(id(target), None)
+    seen.own.pop(id(target), None)
     if (generator := made.pop(id(target), None)) and generator.moved():
         _note_draw()
 
@@ -102,15 +135,20 @@ def look(*, counting: bool = True) -> None:
     """Notes the draws since the last look, and lets go of what nothing else uses."""
     for which, generator in list(made.items()):
         if generator.moved():
-            if not generator.is_seeded():
-                seen.draws += counting
+            seen.draws += counting and _counts(generator)
             generator.mark()
-        if generator.is_seeded() or generator.is_abandoned():
+        if generator.is_abandoned():
             made.pop(which, None)
+        elif not _counts(generator):
+            seen.own[which] = made.pop(which, generator)
+
+
+def _counts(generator: Generator) -> bool:
+    return generator.is_left_over or not generator.is_seeded()
 
 
 def has_moved() -> bool:
-    return any(each.moved() and not each.is_seeded() for each in list(made.values()))
+    return any(each.moved() and _counts(each) for each in list(made.values()))
 
 
 def spare_private() -> None:
@@ -159,7 +197,7 @@ def watch_numpy(numpy: Any) -> None:
 
 
 def _maker(kind: type) -> type:
-    """Stands for a class of bit generators, and notes the unseeded ones that it makes."""
+    """Stands for a class of bit generators, and notes those that it makes."""
 
     class Maker(type):
         def __instancecheck__(cls, instance: object) -> bool:
@@ -167,7 +205,8 @@ def _maker(kind: type) -> type:
 
         def __call__(cls, seed: object = None) -> Any:
             if seed is not None:
-                return kind(seed)
+                note_seeded(bits := kind(seed), kinds.NumPyGenerator)
+                return bits
             with unheard():
                 bits = kind()
             note_made(bits)

@@ -37,6 +37,7 @@ class Generator:
     """Reads, writes and watches the `target`."""
 
     advances = True  # If not, equal uses of it give equal numbers, as with a seed.
+    is_left_over = False  # See entropy.py.
 
     def __init__(self, target: Any) -> None:
         self.target = target

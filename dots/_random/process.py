@@ -109,6 +109,8 @@ def _watch_random() -> None:
             seed(self, a, version)
             if a is None:
                 entropy.note_made(self)
+            else:
+                entropy.note_seeded(self, kinds.PythonGenerator)
 
     def set_and_tell(self: Any, state: object) -> None:
         if self is hidden:

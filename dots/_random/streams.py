@@ -1,16 +1,4 @@
-"""What one parent, the program or a thread, has done with its generators and given to its forks.
-
-    random.seed(1)
-    a, b = sample(), sample()       a gets the state as it is, and *holds* the generator
-    dots.join([a, b])               b gets a state that is derived from it
-    random.random()                 this goes on from where a left off
-
-So forks that are joined one by one equal plain calls, and others never repeat each other. A derived
-seed is a hash of the state's id, the fork's lineage and its number. The id also covers a *salt*,
-which changes whenever a state is handed down or comes back used. Without it, a parent and its
-first child, who start in one state, would derive the same seeds.
-
-Nothing here may depend on timing: a generator changes only at a fork, a join or a seeding.
+"""What one parent, the program or a thread, has done with its generators.
 
 A slot's threads take turns with the process's generators and with those in their globals. One
 `Generators` is *active*. The others have saved their states, and give those to their forks.
@@ -22,11 +10,11 @@ import contextlib
 import importlib
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 from xxhash import xxh3_128_digest
 
-from dots._protocol.messages import Footprint, GeneratorState
+from dots._protocol.messages import GeneratorState
 from dots._random import entropy, kinds, process
 from dots._random.counts import Counts
 from dots._random.kinds import Generator
@@ -60,14 +48,6 @@ class Source:
         self.seedings += 1
 
 
-class Gift(NamedTuple):
-    """What one fork gets of one generator."""
-
-    given: GeneratorState
-    seed: bytes  # Empty if it gets the state unchanged.
-    counts: Counts
-
-
 class Batch:
     """The forks of one map, which derive their seeds from the states at its start.
 
@@ -83,7 +63,8 @@ class Generators:
     def __init__(self) -> None:
         self.drew = False  # From a seeded one that it has received, itself or through a child.
         self.sources: dict[object, Source] = {}  # By the name of a process's, or else by id.
-        self.has_ended = False
+        self.own: dict[int, Generator] = {}  # Seeded ones that it has made; see entropy.py.
+        self._has_ended = False
         self._is_sample = False
         self._copies: dict[str, bytes] = {}  # Unseeded states of the process's that it has read.
         self._draws = entropy.seen.draws
@@ -95,10 +76,10 @@ class Generators:
         if (before := process.listeners[0]) is not self:
             assert isinstance(before, Generators)
             before.look()
-            for source in () if before.has_ended else before.sources.values():
+            for source in () if before._has_ended else before.sources.values():
                 if source.is_shared():
                     source.saved = before.refresh(source).state
-            process.listeners[0] = self
+            process.listeners[0], entropy.seen.own = self, self.own
             if before.sources or self.sources:
                 self._take_over(before)
 
@@ -112,6 +93,11 @@ class Generators:
                     source.generator.mark()
                     source.saved = None
 
+    def end(self) -> None:
+        self._has_ended = True
+        if self.own:
+            entropy.leave_over(self.own)
+
     def resume_counting(self) -> None:
         """Unseeded draws since it last looked were another thread's."""
         self._draws = entropy.seen.draws
@@ -119,11 +105,12 @@ class Generators:
     @contextlib.contextmanager
     def importing(self) -> Iterator[None]:
         """An import happens once in a slot, so it must neither draw nor seed for any thread."""
-        Generators().activate()
+        (its := Generators()).activate()
         try:
             yield
         finally:
             entropy.look(counting=False)
+            entropy.leave_over(its.own)
             entropy.spare_private()
             for each in process.generators.values():
                 each.mark()
@@ -161,7 +148,7 @@ class Generators:
                     _scramble(generator)  # Its copy may be stale.
                     self.sources[id(target)] = source = Source(generator, is_seeded=False)
                     source.name = name
-                entropy.made.pop(id(target), None)
+                entropy.stop_watching(target)
         self._draws = entropy.seen.draws
 
     def receive_again(self, seeds: Sequence[bytes]) -> bool:
@@ -189,7 +176,7 @@ class Generators:
                     generator.mark()
         for source in list(self.sources.values()) if self.sources else ():
             if source.name and source.saved is None and source.generator.moved():
-                self._note_use(source)
+                self.note_use(source)
         if entropy.made:
             entropy.look()
         self._is_sample |= self._draws != entropy.seen.draws
@@ -240,7 +227,7 @@ class Generators:
             del self.sources[name]
             _scramble(process.generators[name])  # type: ignore[index]
 
-    def _note_use(self, source: Source) -> None:
+    def note_use(self, source: Source) -> None:
         self.drew |= source.is_seeded
         self._is_sample |= not source.is_seeded
 
@@ -299,26 +286,6 @@ class Generators:
                 del self.sources[which]
         self._sweep_at = _SWEPT + 2 * len(self.sources)
 
-    def give(
-        self, source: Source, name: str, lineage: bytes, batch: Batch | None, holder: object
-    ) -> Gift:
-        """The fork gets the state unchanged if it brings a `holder`, and nobody holds it yet."""
-        pinned = source.pinned.get(batch) if batch else None
-        if pinned and pinned[2] == source.seedings:
-            given, counts, holder = *pinned[:2], None
-        else:
-            given, counts = self.refresh(source), source.counts
-            if given.name != name:
-                given = source.given = GeneratorState(name, given.state, given.id, given.is_seeded)
-            if batch:
-                source.pinned[batch] = given, counts, source.seedings
-        if given.name != name:
-            given = GeneratorState(name, given.state, given.id, given.is_seeded)
-        if holder is not None and source.holder is None:
-            source.holder = holder
-            return Gift(given, b"", counts)
-        return Gift(given, derived_seed(given, lineage, counts), counts)
-
     def refresh(self, source: Source) -> GeneratorState:
         """Returns its present state."""
         generator, given, saved = source.generator, source.given, source.saved
@@ -326,7 +293,7 @@ class Generators:
         if given and not has_moved and (saved is None or saved is given.state):
             return given
         if has_moved and source.name:
-            self._note_use(source)
+            self.note_use(source)
         with process.quiet():
             state = saved or generator.read()
             if has_moved and (source.name or source.is_hidden or given):
@@ -339,45 +306,6 @@ class Generators:
         which, name = xxh3_128_digest(state + source.salt), given.name if given else source.name
         source.given, source.counts = GeneratorState(name, state, which, source.is_seeded), Counts()
         return source.given
-
-    def take_back(
-        self, source: Source, holder: object, given: GeneratorState, end: Footprint
-    ) -> None:
-        """For the join of a fork that has held the generator, and has ended with that footprint."""
-        is_used = end.drew or end.is_sample
-        now = self.refresh(source) if is_used else given
-        if source.holder is not holder:  # It has been seeded since.
-            return
-        source.holder = None
-        if not is_used:
-            return
-        source.salt, source.given = xxh3_128_digest(given.id + source.salt), None
-        if (left := dict(end.left).get(given.name)) is None:
-            return
-        if source.name:
-            self._note_use(source)
-        if source.saved is not None:
-            source.saved = left
-            return
-        with process.quiet():
-            if now.state == given.state:
-                source.generator.write(left)
-            else:  # The parent has drawn too, and is in the middle of the thread's numbers.
-                source.generator.derive(xxh3_128_digest(now.id + given.id))
-        if not source.is_seeded:
-            source.generator.note_unseeded()
-
-    def pin_hidden(self, batch: Batch) -> None:
-        """For a batch whose first fork comes after more or fewer of its items."""
-        for name in process.MODULES:
-            if source := self.sources.get(name):
-                source.pinned[batch] = self.refresh(source), source.counts, source.seedings
-
-    def keep_pins(self, batch: Batch) -> None:
-        """Seedings so far were not the doing of the batch's items."""
-        for name in process.MODULES:
-            if (source := self.sources.get(name)) and (pinned := source.pinned.get(batch)):
-                source.pinned[batch] = *pinned[:2], source.seedings
 
     # For checkpoints.
 
@@ -414,10 +342,6 @@ class Generators:
     def received_objects(self) -> dict[str, Any]:
         named = [(which, x) for which, x in self.sources.items() if x.name]
         return {x.name: x.generator.target for which, x in named if which not in process.MODULES}
-
-
-def derived_seed(given: GeneratorState, lineage: bytes, counts: Counts) -> bytes:
-    return xxh3_128_digest(given.id + lineage + counts.next(lineage).to_bytes(8))
 
 
 def is_in_arguments(name: str) -> bool:

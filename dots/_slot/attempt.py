@@ -86,7 +86,7 @@ class Attempt(Caller):
 
     def close(self) -> None:
         self._parts.clear()
-        self.ledger.generators.has_ended = True
+        self.ledger.generators.end()
         self.inliner.close()
         if self._cards:
             cards.give_back(self._cards)

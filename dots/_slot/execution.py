@@ -23,6 +23,7 @@ from dots._keys.reach import same
 from dots._os import recursion
 from dots._os.variables import Environment
 from dots._protocol import messages as m
+from dots._random import entropy
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
 from dots._values import failures, foreign
@@ -143,6 +144,8 @@ class Execution:
                 break
             if (call := runner.begin_next()) is None:
                 return None
+            if generators.own:
+                entropy.leave_over(generators.own)
             try:
                 args, kwargs = tracker.arguments = load(call.arguments)
                 if call.seeds or (may_draw and generators.is_used()):

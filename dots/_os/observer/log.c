@@ -38,7 +38,7 @@ static uint64_t mixed(uint64_t hash, uint64_t value) {
 /* Whether the log has this event already. Where it has none, this gives the entry to fill. */
 static int is_repeated(const struct event *event, text path, uint64_t **entry, uint64_t *hash) {
     *hash = mixed(mixed(shared->takes, event->op << 16 | event->flags), event->changed);
-    *hash = mixed(*hash, event->number);
+    *hash = mixed(mixed(*hash, event->number), event->inode);
     for (text each = path; *each; each++) *hash = mixed(*hash, *each);
     *entry = shared->recent + *hash % COUNT(shared->recent);
     return **entry == *hash;
@@ -221,7 +221,11 @@ void connected(int socket, const struct sockaddr *address, socklen_t length) {
         int is_here = is_four || is_mapped ? !host || host >> 24 == 127
                                            : IN6_IS_ADDR_LOOPBACK(&six->sin6_addr);
         sprintf(name, "%d", ntohs(four->sin_port));
-        append(&(struct event){.op = CONNECT, .number = socket}, is_here ? name : "");
+        struct event event = {.op = CONNECT, .number = socket};
+        struct stat status;
+        if (!direct(SYS_fstat, socket, &status))
+            event.mode = status.st_mode, event.inode = status.st_ino;
+        append(&event, is_here ? name : "");
     }
     errno = error;
     size_t start = offsetof(struct sockaddr_un, sun_path);

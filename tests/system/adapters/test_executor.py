@@ -163,3 +163,12 @@ def test_a_map_with_a_chunksize_gives_each_call_its_own_outcome(cluster):
         assert [next(results) for _ in range(70)] == [-1] * 70
         with pytest.raises(ZeroDivisionError):
             next(results)
+
+
+def test_a_map_in_chunks_fails_and_is_cancelled_as_a_process_pools_is(cluster):
+    with dots.Executor() as executor, pytest.raises(ZeroDivisionError):
+        executor.map(abs, (1 / n for n in (1, 0)), chunksize=2)
+    results = (executor := dots.Executor()).map(time.sleep, [60] * 4, chunksize=2)
+    executor.shutdown(cancel_futures=True)
+    with pytest.raises(futures.CancelledError):
+        next(results)

@@ -121,6 +121,7 @@ LIVE = [
     "import numpy; return str(numpy.datetime64('today'))",
     "import pandas; return str(pandas.Timestamp.now())",
     "import sqlite3; return sqlite3.connect(':memory:').execute(\"select date('now')\").fetchall()",
+    "import dateutil.parser; return str(dateutil.parser.parse('10:30'))",
     "return subprocess.getoutput('date')",
     "return socket.socket().connect_ex(('127.0.0.1', 1))",
     "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('127.0.0.1', 9))",
@@ -132,6 +133,8 @@ LASTING = [
     "began = time.time(); time.perf_counter(), time.monotonic(); return time.time() - began",
     "began = now(); return now() - began",
     "return time.strftime('%Y', time.gmtime(0)), str(datetime.datetime.fromtimestamp(0))",
+    "import dateutil.parser; return str(dateutil.parser.parse('2 May 2020 10:30'))",
+    "import pandas; return str(pandas.to_datetime(['May 2020', '2 May 2020'], format='mixed'))",
     "import logging; logging.basicConfig(format='%(asctime)s'); logging.error('')",
     f"{OWN_SERVER}; socket.create_connection(s.getsockname())",
     f"p = subprocess.Popen([sys.executable, '-c', {CHILD!r}], stdout=-1); "

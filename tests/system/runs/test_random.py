@@ -77,6 +77,38 @@ def test_what_draws_nothing_unseeded_is_shared_and_reused(project, expression):
     assert "live" not in first.err
 
 
+@pytest.mark.sample(1)
+@pytest.mark.parametrize(
+    "make", ["random.Random", "np.random.default_rng", "np.random.RandomState"]
+)
+@pytest.mark.parametrize("uses", ["installed.made.random()", "installed.cached().random()"])
+def test_a_seeded_generator_that_outlasts_its_call_gives_no_lasting_result(project, make, uses):
+    library = "lib/site-packages/installed.py"
+    lines = "import functools, random, numpy as np", f"made = {make}(1)"
+    project.write(library, "\n".join([*lines, f"cached = functools.cache(lambda: {make}(1))"]))
+    project.env["PYTHONPATH"] = str((project.folder / library).parent)
+    project.script(f"""
+        import installed, random, numpy as np
+
+        @dots.fork
+        def call(n):
+            mark("shared")
+            return {uses}
+
+        @dots.fork
+        def private(n):
+            mark("private")
+            return (own := {make}(n)).random(), own
+
+        with dots.local(slots=1):
+            print(len({{dots.join(call(n)) for n in range(3)}}), len(list(private.map(range(40)))))
+    """)
+    assert project.run().out == "3 40\n"
+    project.run()
+    assert len(project.marks("shared")) >= 4
+    assert len(project.marks("private")) == 40
+
+
 @pytest.mark.slow
 def test_a_generator_that_dots_cannot_see_is_judged_by_the_code(project):
     project.script("""

@@ -380,3 +380,21 @@ def test_a_state_folder_that_cannot_be_written(project):
     short_error(run, "cannot write to the state folder", "DOTS_DIR")
     project.folder.chmod(0o755)
     wait_until(lambda: not project.processes())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("step", ["f(n)", "dots.join(f(n))", "list(f.map(range(n, n + 9)))"])
+def test_a_daemon_that_forks_does_not_disturb_the_exit(project, step):
+    project.script(f"""
+        import itertools, threading
+        f = dots.fork(lambda n: time.sleep(0.01))
+
+        def background():
+            for n in itertools.count():
+                {step}
+                mark("forked"), time.sleep(0.001)
+
+        threading.Thread(target=background, daemon=True).start()
+        await_mark("forked", 5)
+    """)
+    assert "Traceback" not in project.run().err

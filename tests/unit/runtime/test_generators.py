@@ -13,6 +13,7 @@ from xxhash import xxh3_128_digest
 
 from dots._footprints import stopwatch
 from dots._random import counts, kinds, process
+from dots._random.gifts import give
 from dots._random.streams import Generators
 
 MAKERS = {
@@ -50,7 +51,7 @@ def test_derived_streams_neither_overlap_nor_correlate(name):
     generators, target, rows = Generators(), MAKERS[name](0), []
     source, copy = generators.source_of(target), MAKERS[name](0)
     for number in range(300):
-        gift = generators.give(source, "", xxh3_128_digest(b"%d" % (number % 3)), None, object())
+        gift = give(generators, source, "", xxh3_128_digest(b"%d" % (number % 3)), None, object())
         kinds.generator_for(copy).derive(gift.seed) if gift.seed else None
         rows.append([copy.random() for _ in range(400)])
         target.random() if number % 2 else None  # As when the arguments are drawn too.
