@@ -42,5 +42,9 @@ class DryRunEnd(SystemExit):
     """A dry run has come to a join of a call that would have to run."""
 
 
+class RunRefused(SystemExit):
+    """The run cannot go on until the user has chosen, which no `except Exception` must hide."""
+
+
 class ThreadMisuse(TypeError):
     """A thread was met inside a value."""

@@ -26,7 +26,7 @@ from dots._api.thread import Thread
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
 from dots._program import main
 from dots._program.clusters import connect, local, slot_count
-from dots._random import process, streams
+from dots._random import objects, process, streams
 
 __all__ = [
     "Cancelled",
@@ -70,4 +70,5 @@ __all__ = [
 
 stored_names.install()
 process.install(streams.of_program)
+objects.install()
 main.observe_if_stateful()

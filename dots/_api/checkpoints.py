@@ -1,5 +1,6 @@
 """`dots.state`, `dots.checkpoint` and `dots.slot_cache`."""
 
+import sys
 from typing import Any, TypeVar
 
 from dots._calls.checkpoints import scope_of
@@ -31,6 +32,7 @@ def state(default: T, key: str | None = None) -> T:
         raise TypeError(f"the key of dots.state must be a string, not {key!r}")
     scope = scope_of(current_parent())
     scope.check_unused(key)
+    scope.hold_generators(sys._getframe(1))
     saved = scope.restore(key)
     scope.objects[key] = value = default if saved is MISSING else saved
     return value

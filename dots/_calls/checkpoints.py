@@ -1,8 +1,10 @@
 """Explicit checkpoints: the objects that a thread registers, saved together at the Commander."""
 
 import contextlib
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from types import FrameType
 from typing import Any, TypeVar
 
 from msgspec.structs import replace
@@ -22,6 +24,7 @@ from dots._keys import bytecode
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING, OURS
 from dots._keys.reach import Reach
+from dots._keys.reducing import traits_of
 from dots._protocol import messages as m
 from dots._protocol.parts import Parts
 from dots._values.pickling import IdentityObjects, Packed, Pickler, unpack, unpicklable, unreadable
@@ -47,6 +50,7 @@ class Scope:
     ) -> None:
         self.parent = parent
         self.objects: dict[Key, Any] = {}
+        self._local_generators: dict[str, Any] = {}
         self._saved_at = time.monotonic()
         self._address = address
         self._personal = parent.personal_address(address)  # Until it has moved there.
@@ -70,6 +74,21 @@ class Scope:
                 'as in dots.state([], key="results")'
             )
 
+    def hold_generators(self, frame: FrameType) -> None:
+        """Adds the random generators among that function's variables to its checkpoints."""
+        if (variables := frame.f_locals) is not frame.f_globals:
+            self._local_generators |= {
+                f"{frame.f_code.co_name}.{name}": value
+                for name, value in variables.items()
+                if (kind := traits_of(type(value)).generator) and kind.advances
+            }
+            # Before Python 3.13 it is a copy, which would keep the values alive.
+            if type(variables) is dict and sys.getrefcount(variables) == 3:
+                variables.clear()
+
+    def _generators(self) -> dict[str, Any]:
+        return self.parent.other_generators() | self._local_generators
+
     def restore(self, key: Key) -> Any:
         """The object as it was last saved, or MISSING."""
         if self.parent.session.serial:
@@ -88,7 +107,7 @@ class Scope:
         restore_old_states(row)
         if saved := row.pop(_LEDGER, None):
             with parent.session.lock:
-                parent.ledger.restore(saved, parent.path(), parent.other_generators())
+                parent.ledger.restore(saved, parent.path(), self._generators())
         unjoined.take_up(parent, row.pop(_CHILDREN, []), pins)
 
     def is_due(self, every_s: float) -> bool:
@@ -108,7 +127,7 @@ class Scope:
         children, pins = unjoined.gather(parent, self._local)
         own: Row = {_CHILDREN: children} if children else {}
         with parent.session.lock:
-            ledger = {} if self._is_ours else parent.ledger.saved(parent.other_generators())
+            ledger = {} if self._is_ours else parent.ledger.saved(self._generators())
         own |= {_LEDGER: ledger} if ledger else {}
         footprint, former = parent.footprint(), self._address.scope
         if self._personal and footprint.is_personal() and not self._is_ours:

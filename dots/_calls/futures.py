@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from dots._calls.joining import cancel, hand_in, result, take_any, wait_for_all
 from dots._calls.session import Caller, CallFrame
-from dots._errors import Cancelled, DryRunEnd
+from dots._errors import Cancelled, DryRunEnd, RunRefused
 from dots._frames.waits import AnyOf
 
 T = TypeVar("T")
@@ -60,7 +60,7 @@ def _resolve(future: Future[Any], fork: CallFrame) -> None:
         except StopIteration as error:  # asyncio cannot pass it on, and would wait for ever.
             future.set_exception(RuntimeError(f"{fork.function} raised {error!r}"))
         except BaseException as error:
-            is_whole = isinstance(error, Exception | DryRunEnd)
+            is_whole = isinstance(error, Exception | DryRunEnd | RunRefused)
             future.set_exception(error if is_whole else Cancelled(repr(error)))
         else:
             future.set_result(value)

@@ -11,7 +11,7 @@ from dots._calls import context, unjoined
 from dots._calls.awaited import Awaited
 from dots._calls.session import Caller, CallFrame, OsWaiter
 from dots._calls.signatures import as_given
-from dots._errors import ReuseWarning
+from dots._errors import ReuseWarning, RunRefused
 from dots._footprints.facts import changed_file
 from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
@@ -138,9 +138,18 @@ def join_unjoined(parent: Caller, forks: Iterable[CallFrame]) -> None:
 
 def hand_in(fork: CallFrame) -> None:
     """Moves the parent's generators to where the thread has left them."""
-    with fork.parent.session.lock:
+    session, ledger = fork.parent.session, fork.parent.ledger
+    with session.lock:
         if fork.ticket:
-            fork.parent.ledger.hand_in(fork.ticket)
+            ledger.hand_in(fork.ticket)
+        is_news = ledger.has_repeated and not ledger.was_told
+        ledger.was_told |= is_news
+    if is_news:
+        session.notify(
+            f"a thread of {fork.function} and its parent have drawn the same random numbers, since "
+            "the parent drew before it joined; draw before the first fork, or pass each thread a "
+            "generator of its own, as from rng.spawn(n)"
+        )
 
 
 def result(fork: CallFrame, joins: bool = True) -> Any:
@@ -200,6 +209,8 @@ def _wait(waiter: OsWaiter, deadline: float | None, forks: Iterable[CallFrame]) 
 def _error(fork: CallFrame, outcome: Outcome) -> BaseException:
     if outcome.ending is Ending.SKIPPED:
         return fork.parent.session.end_dry_run((fork.cause or fork).function)
+    if fork.parent.session.client.is_refused:
+        return RunRefused(1)
     if (cause := fork.cause) and cause.outcome:
         error = _error(cause, cause.outcome)
         error.add_note(f"so {fork.function}, which needs the result of {cause.function}, never ran")

@@ -84,6 +84,7 @@ class Ledger:
     def __init__(self, generators: Generators) -> None:
         self.generators, self.counts = generators, Counts()
         self.has_personal = False  # Some child has drawn, or is live.
+        self.has_repeated = self.was_told = False  # That it has drawn a child's numbers.
         self.unjoined: dict[Ticket, None] = {}  # Only if the parent has a checkpoint.
         self._resumed: dict[bytes, deque[Ticket]] = {}  # By lineage.
 
@@ -151,7 +152,7 @@ class Ledger:
     def _release(self, ticket: Ticket) -> None:
         holds, ticket.holds = ticket.holds, []
         for source, given in holds:
-            take_back(self.generators, source, ticket, given, ticket.end)
+            self.has_repeated |= take_back(self.generators, source, ticket, given, ticket.end)
 
     def close_batch(self, batch: Batch) -> None:
         batch.is_open = False

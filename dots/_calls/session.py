@@ -156,9 +156,10 @@ class Caller(Parent):
         self, token: bytes, function: Callable[..., object], args: tuple[Any, ...]
     ) -> None:
         """Makes this call once in the process, for all who give this token."""
-        if token not in self.session.initialized:
-            function(*args)
-            self.session.initialized[token] = None
+        generators, initialized = self.ledger.generators, self.session.initialized
+        if token not in initialized:
+            initialized[token] = generators.initialize(lambda: function(*args))[1]
+        generators.go_on_from(initialized[token], self.path())
 
 
 class LocalCall:

@@ -91,6 +91,9 @@ def check_ignored(function: Callable[..., Any], ignored: Collection[str]) -> Non
     if type(function) is not types.FunctionType:
         return
     parameters = inspect.signature(function, follow_wrapped=False, **_UNEVALUATED).parameters
+    for name in parameters.keys() & ignored:
+        if parameters[name].kind is inspect.Parameter.VAR_KEYWORD:
+            raise TypeError(f"ignore_args must name the keywords themselves, not **{name}")
     if not any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         for name in set(ignored) - parameters.keys():
             raise TypeError(f"ignore_args names {name!r}, but {function.__qualname__} has none")

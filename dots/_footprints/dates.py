@@ -75,6 +75,8 @@ def _watch_parser(observer: Observer, module: Any) -> None:
 
 
 def _tells_the_date(frame: types.FrameType) -> bool:
+    if (_package_of(frame), frame.f_code.co_name) == ("email", "formatdate"):
+        return True
     if not harmless.is_users_file(frame.f_code.co_filename) or _package_of(frame) == "dots":
         return False
     proven = stopwatch.proven_calls(frame.f_code, {**frame.f_globals, **frame.f_locals})

@@ -162,7 +162,7 @@ stamps = frozenset(
 # These take the system's randomness only for ids, temporary names, keys and hash seeds.
 makes_ids = frozenset(
     "dots zmq pandas polars pyarrow duckdb h5py xarray zarr dask fsspec filelock joblib loky "
-    "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr pyomo "
+    "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr optuna pyomo "
     "dots_mining dots_sat".split()
 ).__contains__
 

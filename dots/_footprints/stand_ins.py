@@ -66,6 +66,12 @@ def set_on_native_type(kind: type, name: str, value: object) -> None:
     ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
 
 
+def replace_method(kind: type, name: str, stand_in: Callable[..., Any]) -> None:
+    """For a class that is written in C."""
+    originals[id(stand_in)] = original = vars(kind)[name]
+    set_on_native_type(kind, name, functools.update_wrapper(stand_in, original))
+
+
 def replace_class_method(
     kind: type, name: str, wrap: Callable[[Callable[..., Any]], Callable[..., Any]]
 ) -> None:
@@ -77,7 +83,8 @@ def replace_class_method(
 
 
 def original_of(value: Any) -> Any:
-    """Returns the value itself unless it is a stand-in, or one that is bound to its class."""
+    """Returns the value itself unless it is a stand-in, or a bound one."""
     if type(value) is MethodType and (method := originals.get(id(value.__func__))):
-        return method.__get__(None, value.__self__)
+        owner = value.__self__
+        return method.__get__(None, owner) if isinstance(owner, type) else method.__get__(owner)
     return originals.get(id(value), value)

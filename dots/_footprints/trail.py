@@ -52,6 +52,7 @@ class Trail:
         self.is_sample = False  # It has drawn unseeded numbers itself.
         self._below = Footprint()  # What its children's footprints say of being live.
         self._ports: set[bytes] = set()  # That it has connected to. Other hosts' are empty.
+        self.ports_beside: set[bytes] = set()  # Or else another thread of the slot has.
         self._own_ports: set[bytes] = set()
         self._has_date = False
         self._unseen = ""
@@ -94,9 +95,13 @@ class Trail:
         )
 
     def _own_cause(self) -> str:
-        if not self._own_ports.issuperset(self._ports):
+        """A connection that may have been a live child's is put down to that child."""
+        is_near = not self._own_ports.issuperset(self.ports_beside)
+        if not self._own_ports.issuperset(self._ports) or (is_near and not self._below.live):
             return NETWORK
-        return DATE if self._has_date else self._unseen[:500] or RANDOM * self.is_sample
+        if self._has_date:
+            return DATE
+        return self._unseen[:500] or RANDOM * self.is_sample or CHILD * is_near
 
     def see(self, event: Event) -> None:
         op = event.op

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from msgspec.structs import astuple
 
 from dots._blobs.pins import PeerPins, Pin
-from dots._errors import Cancelled, DotsError
+from dots._errors import Cancelled, DotsError, RunRefused
 from dots._frames.frames import Frame, Parent
 from dots._frames.slack import SlackSums
 from dots._protocol import limits
@@ -55,6 +55,7 @@ class Client:
         self.slack = SlackSums()
         self.topics: dict[str, Topic] = {}
         self.failure: DotsError | None = None
+        self.is_refused = False  # That is its failure.
         self.cluster = m.Ping()  # The last.
         self.idle_slots = self.own_slots = 0
         self.draining = False
@@ -96,7 +97,7 @@ class Client:
         parent = frame.parent
         parent.check()
         if self.failure:
-            raise self.failure
+            raise RunRefused(1) if self.is_refused else self.failure
         frame.number = number = self.new_number()
         self._pending[number] = frame
         parent.children[frame] = None
@@ -136,7 +137,7 @@ class Client:
         parent, template = frames[0].parent, frames[0].template
         parent.check()
         if self.failure:
-            raise self.failure
+            raise RunRefused(1) if self.is_refused else self.failure
         calls, pending, number = [], self._pending, self.new_number
         for frame in frames:
             calls.append(call := frame.call)
@@ -216,6 +217,7 @@ class Client:
         elif type(message) is m.Draining:
             self.draining = True
         elif type(message) is m.Aborted:
+            self.is_refused |= message.is_refusal
             self.fail((DotsError if message.is_refusal else Cancelled)(message.text))
 
     def fail(self, error: DotsError) -> None:

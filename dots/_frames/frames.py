@@ -167,7 +167,7 @@ class Parent:
         taken.add(occurrence)
         self._occurrence_of[frame] = which, occurrence
         self._unrecorded_forks += 1
-        call.own_scope = b""
+        call.own_scope, call.place = b"", call.place or call.lineage  # Its path stays as it is.
         address = below(above, call.address(frame.template), occurrence)
         call.own_scope, call.lineage, call.former = address.scope, address.lineage, address.former
         # A parent that reruns must not find the members of its earlier gang.

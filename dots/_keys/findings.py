@@ -104,7 +104,11 @@ class Findings:
         if self.attributes & _WAYS_TO_ANYTHING or others & _LOAD_ANYTHING:
             return process.MODULES
         used = {each for top in others for each in installs.install_of(top).uses}
-        needs = others, others - sys.stdlib_module_names, "torch" in used | others
+        needs = (
+            others,
+            others - sys.stdlib_module_names,
+            *(x in used | others for x in ("torch", "faker")),
+        )
         return tuple(itertools.compress(process.MODULES, needs))
 
     @property

@@ -21,11 +21,11 @@ OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat", "_dots_ap
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RUNTIMES = ("_cython_", "cython_runtime", "swig_runtime")  # Extension modules make these.
 _PER_PROCESS = {  # By their classes' names. mpmath's state travels as a setting.
-    "Random": ("random", "_inst"),
-    "RandomState": ("numpy.random.mtrand", "_rand"),
-    "MPContext": ("mpmath", "mp"),
-    "FPContext": ("mpmath", "fp"),
-    "MPIntervalContext": ("mpmath", "iv"),
+    "Random": [("random", "_inst"), ("faker.generator", "random")],
+    "RandomState": [("numpy.random.mtrand", "_rand")],
+    "MPContext": [("mpmath", "mp")],
+    "FPContext": [("mpmath", "fp")],
+    "MPIntervalContext": [("mpmath", "iv")],
 }
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
@@ -199,8 +199,9 @@ def process_object(value: object) -> tuple[str, str] | None:
     """
     if value is os.environ:
         return "os", "environ"
-    if (hidden := _PER_PROCESS.get(type(value).__name__)) and look_up(*hidden) is value:
-        return hidden if is_library(hidden[0]) else None
+    for hidden in _PER_PROCESS.get(type(value).__name__, ()):
+        if look_up(*hidden) is value:
+            return hidden if is_library(hidden[0]) else None
     for name in ("stdout", "stderr", "stdin"):
         if value is getattr(sys, name) or value is getattr(sys, f"__{name}__"):
             return "sys", name

@@ -88,5 +88,6 @@ _CALLS: dict[tuple[str, str], Callable[[Any], Call | None]] = {
     ("numba", "List"): _typed,
     ("numpy", "finfo"): lambda x: (type(x), (x.dtype,)),
     ("pathlib", "WindowsPath"): _windows_path,
+    ("random", "SystemRandom"): lambda x: (type(x), ()),
     ("toolz", "curry"): lambda x: (_curried, (type(x), x.func, x.args, x.keywords)),
 }

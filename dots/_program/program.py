@@ -65,7 +65,7 @@ class Program(Session):
         self._mute_s, self._ticked_at = 0.0, time.monotonic()
         self._welcomed = threading.Event()
         self._leaving = False
-        self._said_lost = self._is_refused = False
+        self._said_lost = False
         self._reused_earlier = self._reused_within = self._verified = 0
         self._live: dict[str, str] = {}
         self._stopped_at = ""  # Of a dry run.
@@ -107,6 +107,8 @@ class Program(Session):
         if script.interactive():
             dry_runs.report(self._main, self._stopped_at)
             self._stopped_at = ""
+        elif "asyncio" in sys.modules:  # It would report the exit as a task's error.
+            sys.modules["asyncio"].log.logger.disabled = True
         return DryRunEnd(0)
 
     def leave_at_once(self) -> None:
@@ -139,7 +141,7 @@ class Program(Session):
             error = None if finished else sys.exception() or getattr(sys, "last_value", None)
             # Live results outlast only a run that is known to have failed.
             ended = finished or script.interactive() or not (error or script.exit_failed())
-            if self.is_connected() and not self._is_refused:
+            if self.is_connected() and not self.client.is_refused:
                 for each in main.observed:
                     each.catch_up(last=True)
                 fault = None if error is None else failures.fault_of(error)
@@ -169,7 +171,7 @@ class Program(Session):
                 self._verified += message.verified
                 self._live |= message.live
             elif type(message) is m.Aborted and message.is_refusal:
-                self._is_refused = True
+                terminal.say(message.text)
         with self.lock:
             for message in batch:
                 self.client.receive(message)

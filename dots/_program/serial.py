@@ -10,6 +10,7 @@ from typing import Any
 from dots._calls import context
 from dots._calls.identifying import batch
 from dots._calls.joining import join_children
+from dots._calls.ledgers import Ticket
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Provenance, Session
 from dots._frames.client import Client
@@ -22,6 +23,15 @@ from dots._values import failures
 
 _FRAMES = 6  # That DOTS puts between a parent and its child.
 _NO_ID = bytes(16)
+
+
+class _Call(Caller):
+    ticket: Ticket | None = None
+
+    def path(self) -> bytes:
+        if (ticket := self.ticket) is None:
+            return os.urandom(16)
+        return m.Call(0, b"", b"", ticket.lineage, above=ticket.above, place=ticket.place).path()
 
 
 class Serial(Session):
@@ -107,7 +117,8 @@ class Serial(Session):
     def _call(self, name: str, function: Callable[..., Any], given: Given) -> Any:
         if self._depth >= limits.NESTING_DEPTH:
             raise RecursionError(f"{name} is nested more than {limits.NESTING_DEPTH} threads deep")
-        child = Caller(self, self.client.new_number(), m.Address(_NO_ID, name))
+        child = _Call(self, self.client.new_number(), m.Address(_NO_ID, name))
+        child.ticket = given.ticket
         tokens = context.running.set(child), context.local_call.set(None), batch.set(None)
         self._depth += 1
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)

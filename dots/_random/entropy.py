@@ -45,11 +45,15 @@ _unheard = threading.local()
 
 @contextlib.contextmanager
 def unheard() -> Iterator[None]:
-    _unheard.on = True
+    before, _unheard.on = is_unheard(), True
     try:
         yield
     finally:
-        _unheard.on = False
+        _unheard.on = before
+
+
+def is_unheard() -> bool:
+    return getattr(_unheard, "on", False)
 
 
 def _caller() -> tuple[str, bool]:
@@ -100,26 +104,30 @@ def note_seeded(target: Any, kind: type[Generator]) -> None:
         own[id(target)] = kind(target)
 
 
-def leave_over(own: dict[int, Generator]) -> None:
-    """For the generators of a call or an import that has ended."""
+def leave_over(own: dict[int, Generator]) -> list[Generator]:
+    """Takes the generators of a call or an import that has ended, and returns those that last."""
+    lasting = []
     while own:
         which, generator = own.popitem()
         if len(made) < _MOST_LEFT_OVER and not generator.is_abandoned():
             generator.is_left_over = True
             generator.mark()
             made[which] = generator
+            lasting.append(generator)
+    return lasting
 
 
-def stop_watching(target: object) -> None:
+def stop_watching(target: object, own: dict[int, Generator]) -> None:
     """For one that travels with forks."""
     for which in id(target), id(getattr(target, "_bit_generator", target)):
         made.pop(which, None)
-        seen.own.pop(which, None)
+        own.pop(which, None)
 
 
-def note_read(target: object) -> None:
+def note_read(target: object, *, is_unseeded: bool) -> None:
     """A copy of its state is as good as a draw."""
-    if id(target) in made:
+    watched = made.get(id(getattr(target, "_bit_generator", target)))
+    if is_unseeded or (watched and _counts(watched)):
         _note_draw()
 
 
@@ -164,7 +172,7 @@ def watch_system() -> None:
 
     def asking(original: Callable[..., Any]) -> Callable[..., Any]:
         def ask(*args: Any, **kwargs: Any) -> Any:
-            if not (getattr(_unheard, "on", False) or _is_for_ids(*_caller())):
+            if not (is_unheard() or _is_for_ids(*_caller())):
                 _note_draw()
             return original(*args, **kwargs)
 
@@ -184,7 +192,7 @@ def watch_numpy(numpy: Any) -> None:
     fetch = numpy.bit_generator.randbits
 
     def randbits(count: int) -> int:
-        is_heard = seen.is_watching and not getattr(_unheard, "on", False)
+        is_heard = seen.is_watching and not is_unheard()
         with unheard():
             kinds.note_entropy(entropy := fetch(count))
         if is_heard and _caller()[0] != "numpy.random._pickle":

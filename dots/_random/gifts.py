@@ -63,23 +63,26 @@ def give(
 
 def take_back(
     generators: Generators, source: Source, holder: object, given: GeneratorState, end: Footprint
-) -> None:
-    """For the join of a fork that has held the generator, and has ended with that footprint."""
+) -> bool:
+    """For the join of a fork that has held the generator, and has ended with that footprint.
+
+    Returns whether the parent has drawn from it meanwhile, and so has had the thread's numbers.
+    """
     is_used = end.drew or end.is_sample
     now = generators.refresh(source) if is_used else given
     if source.holder is not holder:  # It has been seeded since.
-        return
+        return False
     source.holder = None
     if not is_used:
-        return
+        return False
     source.salt, source.given = xxh3_128_digest(given.id + source.salt), None
     if (left := dict(end.left).get(given.name)) is None:
-        return
+        return False
     if source.name:
         generators.note_use(source)
     if source.saved is not None:
         source.saved = left
-        return
+        return now.state != given.state
     with process.quiet():
         if now.state == given.state:
             source.generator.write(left)
@@ -87,6 +90,7 @@ def take_back(
             source.generator.derive(xxh3_128_digest(now.id + given.id))
     if not source.is_seeded:
         source.generator.note_unseeded()
+    return now.state != given.state
 
 
 def pin_hidden(generators: Generators, batch: Batch) -> None:

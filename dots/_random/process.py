@@ -1,4 +1,4 @@
-"""The process's *hidden* generators, behind `random.random`, `numpy.random` and `torch.rand`.
+"""The process's *hidden* generators, behind `random.random`, `numpy.random` and their like.
 
 Stand-ins tell the `listener` whenever one is seeded, set or read, in a program and in a slot. If a
 library was there before DOTS, its generator's state shows whether it has been seeded.
@@ -19,7 +19,9 @@ from dots._footprints import stand_ins
 from dots._random import entropy, kinds
 from dots._random.kinds import Generator
 
-MODULES = ("random", "numpy.random", "torch")  # These are also the names of their generators.
+# These are also the names of their generators.
+MODULES = ("random", "numpy.random", "torch", "faker.generator")
+_python_names: dict[int, str] = {}  # Of those that are a `random.Random`, by id.
 
 generators: dict[str, Generator] = {}  # Of the libraries that are imported.
 
@@ -42,6 +44,8 @@ class Listener(Protocol):
 
     def reading(self, name: str) -> None: ...
 
+    def has_received_unseeded(self, target: object) -> bool: ...
+
 
 listeners: list[Listener] = []  # One, to whom the generators belong at present.
 
@@ -61,6 +65,16 @@ class quiet:
 
     def __exit__(self, *_: object) -> None:
         _quiet.depth -= 1
+
+
+def is_quiet() -> bool:
+    return bool(_quiet.depth)
+
+
+def note_copy(target: object) -> None:
+    """For any generator but a hidden one."""
+    if not (_quiet.depth or entropy.is_unheard()):
+        entropy.note_read(target, is_unseeded=listeners[0].has_received_unseeded(target))
 
 
 def _seed(name: str, how: Seeding, original: Callable[..., Any], *args: object) -> Any:
@@ -94,6 +108,7 @@ def install(listener: Listener) -> None:
     _watch_random()
     stand_ins.after_import("numpy.random", _watch_numpy)
     stand_ins.after_import("torch", _watch_torch)
+    stand_ins.after_import(MODULES[3], lambda faker: _add_python(MODULES[3], faker.random))
 
 
 def _watch_random() -> None:
@@ -101,8 +116,8 @@ def _watch_random() -> None:
     hidden, seed, set_state, get_state = random._inst, kind.seed, kind.setstate, kind.getstate
 
     def seed_and_tell(self: Any, a: object = None, version: int = 2) -> None:
-        if self is hidden:
-            _seed("random", _by(a), seed, self, a, version)
+        if name := _python_names.get(id(self)):
+            _seed(name, _by(a), seed, self, a, version)
         else:
             entropy.forget(self)
             listeners[0].reseeded(self)
@@ -113,21 +128,27 @@ def _watch_random() -> None:
                 entropy.note_seeded(self, kinds.PythonGenerator)
 
     def set_and_tell(self: Any, state: object) -> None:
-        if self is hidden:
-            _seed("random", Seeding.STATE, set_state, self, state)
+        if name := _python_names.get(id(self)):
+            _seed(name, Seeding.STATE, set_state, self, state)
         else:
             entropy.forget(self)
             set_state(self, state)
 
     def get_and_tell(self: Any) -> Any:
-        _reading("random") if self is hidden else entropy.note_read(self)
+        _reading(name) if (name := _python_names.get(id(self))) else note_copy(self)
         return get_state(self)
 
     pairs: Any = (seed, seed_and_tell), (set_state, set_and_tell), (get_state, get_and_tell)
     for old, new in pairs:
         setattr(kind, name := old.__name__, functools.update_wrapper(new, old))
         stand_ins.rebind(name, getattr(random, name), getattr(hidden, name))
-    _add("random", kinds.PythonGenerator(hidden), is_seeded=not _is_from_entropy(hidden))
+    _add_python("random", hidden)
+
+
+def _add_python(name: str, hidden: random.Random) -> None:
+    _python_names[id(hidden)] = name
+    entropy.stop_watching(hidden, entropy.seen.own)
+    _add(name, kinds.PythonGenerator(hidden), is_seeded=not _is_from_entropy(hidden))
 
 
 def _is_from_entropy(generator: random.Random) -> bool:

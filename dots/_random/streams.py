@@ -9,8 +9,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_128_digest
 
@@ -19,6 +19,7 @@ from dots._random import entropy, kinds, process
 from dots._random.counts import Counts
 from dots._random.kinds import Generator
 
+T = TypeVar("T")
 _SWEPT = 64
 
 
@@ -59,6 +60,11 @@ class Batch:
         self.lazy, self.is_open = lazy, True
 
 
+class Initialized(NamedTuple):
+    seeded: list[tuple[object, Generator, bytes]]  # As in `Generators.sources`, with the states.
+    is_sample: bool
+
+
 class Generators:
     def __init__(self) -> None:
         self.drew = False  # From a seeded one that it has received, itself or through a child.
@@ -96,7 +102,15 @@ class Generators:
     def end(self) -> None:
         self._has_ended = True
         if self.own:
-            entropy.leave_over(self.own)
+            self.let_go()
+
+    def let_go(self) -> None:
+        """Call after a call. What it has cached would give every slot the same numbers."""
+        for source in self.sources.values():
+            if source.name:
+                entropy.stop_watching(source.generator.target, self.own)
+        for generator in entropy.leave_over(self.own):
+            _scramble(generator)
 
     def resume_counting(self) -> None:
         """Unseeded draws since it last looked were another thread's."""
@@ -116,6 +130,37 @@ class Generators:
                 each.mark()
             self.activate()
             self._draws = entropy.seen.draws
+
+    def initialize(self, call: Callable[[], T]) -> tuple[T, Initialized]:
+        """Makes a call that prepares the slot for many threads, and adds what it has seeded."""
+        (its := Generators()).activate()
+        try:
+            result = call()
+            its.look()
+        finally:
+            found: dict[object, Generator] = {
+                name: each.generator for name, each in its.sources.items() if each.is_hidden
+            }
+            found |= {x: each for x, each in its.own.items() if not each.is_abandoned()}
+            with process.quiet():
+                seeded = [(which, each, each.read()) for which, each in found.items()]
+            self.activate()
+        return result, Initialized(seeded, its.is_sample)
+
+    def go_on_from(self, initialized: Initialized, path: bytes) -> None:
+        """Each thread gets streams of its own, or every slot would draw the same numbers.
+
+        These do not count in its key, so to draw from one is to be a sample.
+        """
+        self._is_sample |= initialized.is_sample
+        for number, (which, generator, state) in enumerate(initialized.seeded):
+            with process.quiet():
+                generator.derive(seed := xxh3_128_digest(state + path))
+            generator.mark()
+            entropy.stop_watching(generator.target, self.own)
+            source = self.sources[which] = Source(generator, seed, is_seeded=False)
+            source.is_hidden = isinstance(which, str)
+            source.name = str(which) if source.is_hidden else f"initializer#{number}"
 
     # A thread's own.
 
@@ -148,7 +193,7 @@ class Generators:
                     _scramble(generator)  # Its copy may be stale.
                     self.sources[id(target)] = source = Source(generator, is_seeded=False)
                     source.name = name
-                entropy.stop_watching(target)
+                entropy.stop_watching(target, self.own)
         self._draws = entropy.seen.draws
 
     def receive_again(self, seeds: Sequence[bytes]) -> bool:
@@ -263,6 +308,10 @@ class Generators:
             self.drew = True
         else:
             self._copies[name] = process.generators[name].read()
+
+    def has_received_unseeded(self, target: object) -> bool:
+        source = self.sources.get(id(target))
+        return bool(source and source.name and not source.is_seeded)
 
     def _hidden(self, name: str) -> Source:
         if (source := self.sources.get(name)) is None:

@@ -189,14 +189,17 @@ class Attempt(Caller):
         self, token: bytes, function: Callable[..., object], args: tuple[Any, ...]
     ) -> None:
         """Each thread starts from its fork's globals, so what the call left is put back for it."""
-        slot = self.session
-        assert self.loaded is not None
+        slot, loaded, generators = self.session, self.loaded, self.ledger.generators
+        assert loaded is not None
         if token not in slot.initialized:
             with self.equipment.tracking.watcher.filling(token):
-                left = self.loaded.left_by(function, lambda: function(*args))
-            slot.initialized[token] = left, self.equipment.keeper.state()
+                left, seeded = generators.initialize(
+                    lambda: loaded.left_by(function, lambda: function(*args))
+                )
+            slot.initialized[token] = left, self.equipment.keeper.state(), seeded
         self.tracker.use(token)
-        bindings, state = slot.initialized[token]
+        bindings, state, seeded = slot.initialized[token]
+        generators.go_on_from(seeded, self.path())
         for each in bindings:
             each.set(each.value)
         self.equipment.keeper.resume(state)

@@ -6,6 +6,7 @@ import pickle
 import sys
 import threading
 import time
+import traceback
 from typing import Any, Protocol
 
 from msgspec.structs import replace
@@ -23,7 +24,6 @@ from dots._keys.reach import same
 from dots._os import recursion
 from dots._os.variables import Environment
 from dots._protocol import messages as m
-from dots._random import entropy
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
 from dots._values import failures, foreign
@@ -67,7 +67,10 @@ class Execution:
             return m.Outcome(m.Ending.SKIPPED)
         except BaseException as error:
             # A cancelled attempt's outcome is discarded.
-            return m.Outcome(m.Ending.CANCELLED) if attempt.cancelled else self._failure(error)
+            outcome = m.Outcome(m.Ending.CANCELLED) if attempt.cancelled else self._failure(error)
+            # Or its sockets would be closed by a collection, and count for whichever thread ran.
+            traceback.clear_frames(error.__traceback__)
+            return outcome
 
     def _run(self) -> m.Outcome:
         attempt, recorded = self._attempt, self._attempt.assignment.recorded
@@ -145,7 +148,7 @@ class Execution:
             if (call := runner.begin_next()) is None:
                 return None
             if generators.own:
-                entropy.leave_over(generators.own)
+                generators.let_go()
             try:
                 args, kwargs = tracker.arguments = load(call.arguments)
                 if call.seeds or (may_draw and generators.is_used()):

@@ -83,6 +83,7 @@ class Tracker:
     refused = ""  # A setuid program that one of its subprocesses could not start.
     _given: variables.Environment = environment  # The same, without what imports have set.
     _imports: frozenset[bytes] = frozenset()  # Of its children.
+    _has_paused = False
     _copies = False  # The whole environment, one variable after another.
     _slot_cache: dict[Any, Any] | None = None
     _edits: variables.Edits | None = None
@@ -118,6 +119,7 @@ class Tracker:
 
     def pause(self) -> None:
         self._catch_up(ending=False)
+        self._has_paused = True
         if not self.lingers:
             self._watcher.stop(self)
 
@@ -201,6 +203,8 @@ class Tracker:
                 self._processes.add(event.number)
         elif op == e.REFUSED:
             self.refused = variables.shown(event.path)
+        elif op == e.CONNECT and self._has_paused and len(self._watcher.listeners) > 1:
+            return self._trail().ports_beside.add(event.path)
         self._trail().see(event)
 
     # What comes of it.

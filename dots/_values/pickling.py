@@ -7,6 +7,7 @@ so that there is one `SIGMA` for all the code that reads it.
 """
 
 import builtins
+import contextlib
 import contextvars
 import copyreg
 import functools
@@ -42,6 +43,7 @@ from dots._keys.findings import Reference
 from dots._keys.origins import MISSING, CodeOrigin
 from dots._protocol import limits
 from dots._protocol.messages import Value
+from dots._random import entropy
 from dots._values import classes, exceptions, foreign
 
 IdentityObjects = Mapping[Reference, Any]  # See `Findings.identity_objects`.
@@ -99,7 +101,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self._cells: dict[int, tuple[_EmptyCell, object]] = {}
 
     def pack(self, value: object, carried_bytes: int = limits.CARRIED_BYTES) -> Packed:
-        self.dump(value)
+        self._dump(value)
         if len(self._arrays) > 1 and (
             found := views.find(self._arrays)
         ):  # Once more, to keep them.
@@ -108,7 +110,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             self._stream.truncate()
             self._buffers.clear()
             self.clear_memo()
-            self.dump(value)
+            self._dump(value)
         self._arrays.clear()
         data, apart = self._stream.getvalue(), self._buffers
         if len(data) > carried_bytes:
@@ -119,6 +121,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             pins = [*(self.store.put(each, lazily=True) for each in apart), *pins]
             self._buffers.clear()
         return Packed(Value(data, tuple(each.blob for each in pins)), tuple(pins))
+
+    def _dump(self, value: object) -> None:
+        """To send code with a generator in its globals is not to copy that one's numbers."""
+        with entropy.unheard() if self.define else contextlib.nullcontext():
+            self.dump(value)
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)

@@ -78,5 +78,7 @@ def test_ignored_arguments_arrive_but_do_not_count(cluster, tally):
 
 
 def test_ignore_args_must_name_a_parameter():
+    with pytest.raises(TypeError, match="keywords themselves"):
+        dots.fork(ignore_args="options")(lambda **options: 0)
     with pytest.raises(TypeError, match="'verbos'"):
         dots.fork(lambda verbose: None, ignore_args="verbos")

@@ -76,6 +76,19 @@ def test_a_start_after_a_caught_failure_stops_before_it_pays(project, standing, 
     assert server.asked.count("/a") == 2
 
 
+def test_a_program_that_catches_errors_is_stopped_all_the_same(project, standing, server):
+    server.failing.add("/b")
+    project.script("""
+        import service
+        ask = dots.fork(lambda path: service.ask(path))
+        print(len(dots.join([ask("/a"), ask("/b")], return_exceptions=True)))
+    """)
+    assert project.run().out == "2\n"
+    stopped = project.run(status=1)
+    assert not stopped.out and "choose with max_age=" in stopped.err
+    assert "Traceback" not in stopped.err
+
+
 def test_a_start_long_after_a_kill_stops_before_it_pays(project, calls):
     assert calls(DOTS_END="os._exit(9)", status=9) == 4
     wait_until(lambda: not project.commanders())
@@ -122,6 +135,7 @@ LIVE = [
     "import pandas; return str(pandas.Timestamp.now())",
     "import sqlite3; return sqlite3.connect(':memory:').execute(\"select date('now')\").fetchall()",
     "import dateutil.parser; return str(dateutil.parser.parse('10:30'))",
+    "import email.utils; return email.utils.formatdate()",
     "return subprocess.getoutput('date')",
     "return socket.socket().connect_ex(('127.0.0.1', 1))",
     "socket.socket(type=socket.SOCK_DGRAM).sendto(b'', ('127.0.0.1', 9))",

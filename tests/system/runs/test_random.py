@@ -1,6 +1,7 @@
 """What counts as a draw, and how seeds reach threads."""
 
 import json
+import re
 
 import pytest
 
@@ -26,6 +27,14 @@ DRAWS = [
     "pd.Series(range(10**6)).sample(2).sum()",
     "__import__('scipy.stats').stats.norm.rvs()",
     "installed.draw()",
+    "copy.deepcopy(model.generator).random()",
+    "np.random.Generator(np.random.PCG64().jumped()).random()",
+    "(x := np.random.RandomState(1)).set_state(np.random.RandomState().get_state()) or x.rand()",
+    "(own := np.random.RandomState(1)).seed() or own.rand()",
+    "model.system.random()",
+    "dots.join(dots.fork(lambda: [np.random.default_rng()])())[0].random()",
+    "dots.join(dots.fork(lambda: [np.random.RandomState()])())[0].random()",
+    "dots.join(dots.fork(lambda: [random.Random()])())[0].random()",
 ]
 NO_DRAWS = [
     "random.Random(1).random()",
@@ -36,6 +45,10 @@ NO_DRAWS = [
     "copy.deepcopy(np.random.default_rng(1)).random()",
     "bool(np.random.default_rng())",
     "bool(model.generator)",
+    "dots.join(dots.fork(lambda: 1)()) and bool(model.generator)",
+    "np.random.Generator(np.random.PCG64(1).jumped(2)).random()",
+    "(x := np.random.RandomState()).set_state(np.random.RandomState(1).get_state()) or x.rand()",
+    "dots.join(dots.fork(lambda: [np.random.default_rng(1)])())[0].random()",
     "len(tempfile.TemporaryDirectory().name)",
     "str(__import__('sympy').expand('(x + 1)**3'))",
     "(state := np.random.get_state(), np.random.seed(1), np.random.set_state(state)) and 1",
@@ -43,7 +56,8 @@ NO_DRAWS = [
 
 
 def three_forks(project, expression):
-    project.write("model.py", "import numpy\ngenerator = numpy.random.default_rng()")
+    made = "generator = numpy.random.default_rng()\nsystem = random.SystemRandom()"
+    project.write("model.py", f"import numpy, random\n{made}")
     library = "lib/site-packages/installed.py"
     project.write(library, "import random\n_own = random.Random()\ndraw = lambda: _own.random()")
     project.env["PYTHONPATH"] = str((project.folder / library).parent)
@@ -66,7 +80,7 @@ def three_forks(project, expression):
 def test_equal_forks_that_draw_are_separate_samples_in_each_run(project, expression):
     first, second = three_forks(project, expression)
     assert len({*first.out.split(), *second.out.split()}) == 6
-    assert second.err.count("\n") == 1 and "app.call (unseeded random numbers)" in second.err
+    assert second.err.count("\n") == 1 and re.search(r"app.call\S* \(unseeded", second.err)
 
 
 @pytest.mark.sample(2)
@@ -209,6 +223,75 @@ def test_joblib_gives_the_same_seeded_numbers_on_any_slots(project):
     """)
     outs = {project.run(DOTS_SLOTS=n).out for n in (1, 4)} | {project.run(DOTS_SERIAL=1).out}
     assert len(outs) == 1 and len(set(outs.pop().split())) == 61
+
+
+@pytest.mark.slow
+def test_an_initializers_seeds_give_each_call_its_own_numbers_on_any_slots(project):
+    project.script("""
+        import random, numpy as np
+
+        def start():
+            random.seed(1), np.random.seed(1)
+
+        with dots.Executor(initializer=start) as pool:
+            print(*pool.map(lambda _: random.random() + np.random.rand(), [0, 1, 2] * 4))
+    """)
+    outs = {project.run(DOTS_SLOTS=n).out for n in (1, 3)} | {project.run(DOTS_SERIAL=1).out}
+    assert len(outs) == 1 and len(set(outs.pop().split())) == 12
+
+
+def test_a_librarys_own_global_generator_travels(project):
+    source = "import random as module\nrandom = module.Random()\nclass Fake:\n"
+    source += "    def __init__(self): self.random = random"
+    project.write("lib/site-packages/faker/__init__.py", "from faker.generator import *")
+    project.write("lib/site-packages/faker/generator.py", source)
+    project.env["PYTHONPATH"] = str(project.folder / "lib/site-packages")
+    project.script("""
+        import faker
+        fake = faker.Fake()
+        draw = lambda: fake.random.random()
+        own = lambda: faker.random.seed(2) or draw()
+        for call in lambda x: x(), lambda x: dots.join(dots.fork(x)()):
+            faker.random.seed(1)
+            print(call(draw), call(draw), draw(), call(own))
+    """)
+    plain, forked = project.run().out.splitlines()
+    assert plain == forked
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("draws", [True, False])
+def test_a_parent_is_told_once_if_it_has_repeated_its_threads_numbers(project, draws):
+    project.script(f"""
+        import random
+        random.seed(1)
+        trial = dots.fork(lambda x: {draws} and random.random())
+        for _ in range(2):
+            dots.join([trial(random.random()) for _ in range(3)])
+    """)
+    assert project.run().err.count("the same random numbers") == draws
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("start", ["walk()", "dots.join(dots.fork(walk)())"])
+def test_a_checkpoint_holds_the_generators_in_its_functions_variables(project, start):
+    project.script(f"""
+        import numpy as np
+
+        def walk():
+            rng = np.random.default_rng(1)
+            drawn = dots.state([])
+            while len(drawn) < 6:
+                drawn.append(rng.random())
+                dots.checkpoint()
+                mark("steps")
+                assert marks("steps") != 3
+            return drawn
+
+        print({start} == np.random.default_rng(1).random(6).tolist())
+    """)
+    project.run(status=1)
+    assert project.run().out == "True\n" and len(project.marks("steps")) == 6
 
 
 CHAINS = """
