@@ -20,6 +20,7 @@ from dots._keys.reach import Reach, same, walk
 from dots._keys.settings import SETTINGS
 from dots._keys.snapshots import is_fixed
 from dots._keys.watch import WatchedValue
+from dots._random.kinds import kind_of
 
 # Libraries with generators that DOTS cannot see, and the names that lead to those.
 _UNSEEN_GENERATORS = {
@@ -99,6 +100,17 @@ class LoadedCode:
         """Takes back patches and added attributes, which the next thread's bindings would leave."""
         for each in self._unpatched:
             each.set(each.value)
+
+    def lazy_generators(self) -> list[str]:
+        """Names the globals that the call has found None, and has filled with seeded generators."""
+        names = self.reach.assigned & self.reach.tested
+        empty = [x for x in self._all if x.value is None and x.name in names] if names else []
+        found = {str(each.name): each.present() for each in empty}
+        return [
+            name
+            for name, value in found.items()
+            if (kind := kind_of(type(value))) and kind.advances and kind(value).is_seeded()
+        ]
 
     def left_by(self, function: object, call: Callable[[], object]) -> list[Binding]:
         """Makes the call, and returns what it has set, or may have changed in place."""

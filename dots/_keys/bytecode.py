@@ -39,6 +39,7 @@ class Scan(Struct, eq=False):
     chains: dict[tuple[str, ...], None] = field(default_factory=dict)
     imports: dict[tuple[int, str, tuple[str, ...]], None] = field(default_factory=dict)
     assigned: set[str] = field(default_factory=set)  # Globals, and attributes of globals.
+    tested: set[str] = field(default_factory=set)  # Globals that it compares with None.
     mutated: set[str] = field(default_factory=set)  # Those that it visibly changes in place.
     nonlocals: set[str] = field(default_factory=set)  # Those that it assigns to.
     attributes: set[str] = field(default_factory=set)
@@ -165,6 +166,8 @@ def _collect_chain(steps: list[dis.Instruction], start: int, into: Scan) -> tupl
         chain += ("",)
     elif after[0].opname == "COPY" and after[1].opname in ATTRIBUTES:  # As in `a.b += 1`.
         into.assigned.add(after[1].argval)
+    elif after[0].opname.endswith("_NONE"):
+        into.tested.add(chain[-1])
     into.chains[chain] = None
     if chain in (("globals",), ("eval",), ("exec",)):
         into.reads_any_global = True

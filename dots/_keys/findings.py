@@ -49,6 +49,7 @@ class Findings:
         self.imports: set[str] = set()  # Modules that a slot needs though no pickle names them.
         self.modules: set[str] = set()  # The user's, reached but perhaps not imported.
         self.assigned: set[str] = set()
+        self.tested: set[str] = set()
         self.mutated: set[str] = set()
         self.nonlocals: dict[Spot, Binding] = {}  # Closure cells that the code assigns to.
         self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.

@@ -171,6 +171,7 @@ class Reach(Definitions):
         if not self._follow_globals:
             return
         self.assigned |= scan.assigned
+        self.tested |= scan.tested
         self.mutated |= scan.mutated
         self.attributes |= scan.attributes
         self.keywords |= scan.keywords | scan.variables

@@ -104,17 +104,14 @@ def note_seeded(target: Any, kind: type[Generator]) -> None:
         own[id(target)] = kind(target)
 
 
-def leave_over(own: dict[int, Generator]) -> list[Generator]:
-    """Takes the generators of a call or an import that has ended, and returns those that last."""
-    lasting = []
+def leave_over(own: dict[int, Generator]) -> None:
+    """Takes the generators of a call or an import that has ended."""
     while own:
         which, generator = own.popitem()
         if len(made) < _MOST_LEFT_OVER and not generator.is_abandoned():
             generator.is_left_over = True
             generator.mark()
             made[which] = generator
-            lasting.append(generator)
-    return lasting
 
 
 def stop_watching(target: object, own: dict[int, Generator]) -> None:

@@ -105,12 +105,11 @@ class Generators:
             self.let_go()
 
     def let_go(self) -> None:
-        """Call after a call. What it has cached would give every slot the same numbers."""
+        """Call after a call, for the seeded generators that it has made."""
         for source in self.sources.values():
             if source.name:
                 entropy.stop_watching(source.generator.target, self.own)
-        for generator in entropy.leave_over(self.own):
-            _scramble(generator)
+        entropy.leave_over(self.own)
 
     def resume_counting(self) -> None:
         """Unseeded draws since it last looked were another thread's."""

@@ -187,6 +187,11 @@ class Execution:
         )
         if attempt.tracker.lingers:
             self._check_programs()
+        for name in loaded.lazy_generators() if attempt.ledger.generators.own else ():
+            attempt.session.notify(
+                f"each thread of {self._template.function} seeds `{name}` anew, since its parent's "
+                "is still None, and so may draw the same numbers; make it before the first fork"
+            )
         if assignment.recorded and assignment.verify and not self.report.get("changed"):
             self._compare(packed.value, assignment.recorded.value, loaded)
         slack_s = attempt.inliner.slack_s(footprint, self.report.get("left_no_trace", False))

@@ -273,6 +273,25 @@ def test_a_parent_is_told_once_if_it_has_repeated_its_threads_numbers(project, d
 
 
 @pytest.mark.sample(1)
+@pytest.mark.parametrize(("condition", "count"), [("rng is None", 1), ("n >= 0", 0)])
+def test_the_user_is_told_of_a_generator_that_each_thread_makes_anew(project, condition, count):
+    project.script(f"""
+        import random
+        rng = None
+
+        @dots.fork
+        def draw(n):
+            global rng
+            if {condition}:
+                rng = random.Random(1)
+            return rng.random()
+
+        dots.join([draw(n) for n in range(4)])
+    """)
+    assert project.run().err.count("seeds `rng` anew") == count
+
+
+@pytest.mark.sample(1)
 @pytest.mark.parametrize("start", ["walk()", "dots.join(dots.fork(walk)())"])
 def test_a_checkpoint_holds_the_generators_in_its_functions_variables(project, start):
     project.script(f"""
