@@ -89,7 +89,7 @@ class Slot(Session):
         entropy.on_made.append(_leave_frame)
         self._supervisor_pid = os.getppid()
         self._ticked_at = self._look_at = 0.0
-        self._detached = self._has_blocked = False
+        self._detached = self._has_blocked = self._has_advanced = False
         self._receiver: threading.Thread
         self._said: set[str] = set()
         self._main_inbox: Inbox = queue.SimpleQueue()
@@ -242,11 +242,12 @@ class Slot(Session):
 
     def _look_at_threads(self) -> float:
         """Finds those that have drawn or are live. Returns how soon to look again."""
-        if not (self._turns.running or self._has_blocked):
+        if not (self._turns.running or (self._has_blocked and self._has_advanced)):
             return math.inf
         if self._ticked_at >= self._look_at:
             self._look_at = self._ticked_at + _LOOK_S
             with self.lock:
+                self._has_advanced = False
                 self._watcher.drain()
                 self._watcher.see_connections()
                 for each in self._turns.threads():
@@ -261,7 +262,7 @@ class Slot(Session):
         """Passes the turn on. An OS thread that is `free` takes the next attempt itself."""
         if self._switcher.disturbed:
             self._give_back_disturbed()
-        attempt = self._turns.advance(time.monotonic())
+        attempt, self._has_advanced = self._turns.advance(time.monotonic()), True
         while not (attempt is None or free or self._idle or self._add_os_thread()):
             text = (
                 f"worker {self._worker.name} cannot start an OS thread for "

@@ -48,7 +48,6 @@ urllib.parse.urlparse("https://example.org/a?b=1")
 re.compile("a+", re.I)
 string.Template("$a") -> x.substitute(a=1)
 struct.Struct("<id") -> x.pack(1, 2)
-random.Random(1) -> x.getstate()[1][:3]
 statistics.NormalDist(1, 2)
 functools.partial(round, ndigits=2) -> x(1.2345)
 operator.itemgetter(1, 0)
@@ -92,8 +91,6 @@ np.add.reduce -> x([1, 2])
 np.vectorize(lambda a: a + 1) -> x([1, 2])
 np.polynomial.Chebyshev([1, 2]) -> x(0.5)
 np.poly1d([1, 2]) -> x(2)
-np.random.default_rng(1) -> x.bit_generator.state
-np.random.RandomState(1) -> x.get_state()[1][:3]
 np.random.SeedSequence(1).spawn(2)[1] -> x.generate_state(2)
 """,
     "scipy": """

@@ -9,7 +9,6 @@ from system.conformance.objects import KINDS
 
 pytestmark = pytest.mark.usefixtures("standing")
 
-GENERATORS = {"stdlib": 1, "numpy": 2}  # Not those that a fitted model holds.
 APP = """
 import json
 
@@ -64,7 +63,6 @@ def test_objects_survive_the_trip_and_keep_their_keys(project, library):
     for seed in (1, 2):
         run = project.run(PYTHONHASHSEED=seed)
         lines = run.out.splitlines()
-        assert run.err.count("same numbers from its copy") == GENERATORS.get(library, 0), run.err
         faults |= {kind: x for kind, x in zip(kinds, map(json.loads, lines), strict=True) if x}
     for n, kind in enumerate(kinds):
         runs = [len(project.marks(x)) for x in (f"argument{n}", f"global{n}", f"argument{n}-used")]

@@ -44,7 +44,7 @@ def test_a_killed_run_resumes_and_the_next_one_computes_again(project, portable,
 def test_max_age_keeps_what_was_computed_without_it(project, portable, rerun):
     project.script(APP), project.write("in", "a"), project.run()
     forever = "dict(max_age=math.inf)"
-    assert [rerun(DOTS_OPTIONS=forever)[1] for _ in range(2)] == [0, 0]
+    assert [rerun(DOTS_OPTIONS=forever)[1] for _ in range(2)] == [1, 0]  # The parent has none.
     project.write("in", "b")  # Its command names that file.
     assert rerun(DOTS_OPTIONS=forever) == ("b b", 3)
 
