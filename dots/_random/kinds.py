@@ -318,3 +318,9 @@ def is_bare(target: object) -> bool:
     """Whether its description can never change."""
     kind = kind_of(cls := type(target))
     return bool(kind and kind.advances) and (cls is random.Random or not cls.__dictoffset__)
+
+
+def loses_its_sequence(cls: type) -> bool:
+    """Whether its pickle lacks the `SeedSequence` that it spawns from, as before NumPy 2."""
+    spawns = _is_numpys(cls) and cls.__name__ not in ("RandomState", "SeedSequence")
+    return spawns and bool(sys.modules["numpy"].__version__.startswith("1."))

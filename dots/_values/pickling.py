@@ -43,7 +43,7 @@ from dots._keys.findings import Reference
 from dots._keys.origins import MISSING, CodeOrigin
 from dots._protocol import limits
 from dots._protocol.messages import Value
-from dots._random import entropy
+from dots._random import entropy, kinds
 from dots._values import classes, exceptions, foreign
 
 IdentityObjects = Mapping[Reference, Any]  # See `Findings.identity_objects`.
@@ -168,6 +168,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         traits = reducing.traits_of(kind)
         if (traits.by_identity or traits.generator) and (reference := self._reference(value)):
             return _individual, reference
+        if traits.generator and kinds.loses_its_sequence(kind):
+            return _generator, (pickle.dumps(value), kinds.NumPyGenerator(value).read())
         if traits.proxy:
             return foreign.reduce_proxy(value)
         if traits.key_fields and (reduced := foreign.reduce(value, define=self.define)):
@@ -420,6 +422,11 @@ def _individual(path: str, number: int) -> Any:
 def _own_or_copy(module: str, name: str, encoded: bytes, copy: bytes) -> Any:
     own = getattr(importlib.import_module(module), name, None)
     return own if Encoder().encode(own) == encoded else pickle.loads(copy)
+
+
+def _generator(pickled: bytes, state: bytes) -> Any:
+    kinds.NumPyGenerator(target := pickle.loads(pickled)).write(state)
+    return target
 
 
 def _context_variable(name: str, default: dict[str, Any]) -> contextvars.ContextVar[Any]:
