@@ -67,6 +67,9 @@ def _curried(kind: Any, function: Any, args: tuple[Any, ...], keywords: dict[str
 
 @functools.lru_cache(256)
 def _jitclass(cls: type, fields: tuple[Any, ...]) -> Any:
+    for each in cls.__mro__:
+        if "__slotnames__" in vars(each):  # Pickle's note, which numba takes for a member.
+            type.__delattr__(each, "__slotnames__")
     return importlib.import_module("numba.experimental").jitclass(cls, list(fields))
 
 

@@ -8,6 +8,7 @@ from matrices import matrix
 from system.conformance.objects import KINDS
 
 pytestmark = pytest.mark.usefixtures("standing")
+WITH_GENERATORS = "qmc.Sobol", "GradientBoostingRegressor", "MLPRegressor"
 
 APP = """
 import json
@@ -66,6 +67,7 @@ def test_objects_survive_the_trip_and_keep_their_keys(project, library):
         faults |= {kind: x for kind, x in zip(kinds, map(json.loads, lines), strict=True) if x}
     for n, kind in enumerate(kinds):
         runs = [len(project.marks(x)) for x in (f"argument{n}", f"global{n}", f"argument{n}-used")]
-        if runs != [1, 1, 1]:
+        # Two forks side by side get different states of a generator that the object holds.
+        if runs != [1 + any(each in kind for each in WITH_GENERATORS), 1, 1]:
             faults.setdefault(kind, f"computed {runs} times")
     assert not faults, "\n".join(f"{kind}: {fault}" for kind, fault in faults.items())

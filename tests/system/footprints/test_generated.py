@@ -96,19 +96,22 @@ def test_a_rerun_equals_a_serial_run_and_runs_only_what_was_touched(project, sta
         (project.folder / name).mkdir()
     for name in rng.sample(FILES, 5):
         project.write(name, "x")
-    views = {}
+    views, earlier = {}, []
     for _ in range(6):
-        touched = set()
+        touched, new = set(), set()  # The history also keeps results for earlier states.
         for n, (looks, children, _) in enumerate(nodes):
             if views.get(n) != view(project, n, looks) or touched.intersection(children):
                 touched.add(n)
+            if all(x[n] != view(project, n, looks) for x in earlier) or new.intersection(children):
+                new.add(n)
         expected = json.loads(project.run(DOTS_SERIAL=1, OUT="serial").out)
         before = [len(project.marks(str(n))) for n in range(len(nodes))]
         assert json.loads(project.run().out) == expected
         ran = {n for n, count in enumerate(before) if len(project.marks(str(n))) > count}
-        assert ran == touched
+        assert new <= ran <= touched
         for path in (project.folder / "serial").iterdir():
             assert (project.folder / "out" / path.name).read_text() == path.read_text()
         views = {n: view(project, n, looks) for n, (looks, _, _) in enumerate(nodes)}
+        earlier.append(views)
         for _ in range(rng.randint(1, 3)):
             change(project, rng)

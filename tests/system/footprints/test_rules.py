@@ -20,7 +20,7 @@ LOOKS = {
     "a size": ("os.path.getsize('data/a')", "data/a", "1", "3"),
     "a test in a shell": ("os.system('test -e data/b')", "data/b", "256", "0"),
     "a time, in a subprocess": (
-        "subprocess.getoutput('date +%s -r data/a') == '0'",
+        "subprocess.getoutput('stat -c %Y data/a') == '0'",
         "data/a",
         "True",
         "False",

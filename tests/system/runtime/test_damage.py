@@ -67,7 +67,8 @@ def test_no_damage_to_the_database_gives_another_value_or_a_raw_error(project, f
         try:
             assert all(right[key] == each for key, each in read_all(folder, known).items()), seed
         except DotsError as error:
-            assert any(x in str(error) for x in ("is damaged", "has format", "nothing of")), seed
+            causes = "is damaged", "has format", "nothing of", "could be any of"  # A garbled name.
+            assert any(x in str(error) for x in causes), seed
 
 
 STEPS = """
