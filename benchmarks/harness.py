@@ -1,5 +1,6 @@
 """What every benchmark shares: a network with only loopback, clean runs, and medians."""
 
+import argparse
 import json
 import os
 import statistics
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from pathlib import Path
 
 from rich.console import Console
@@ -15,6 +16,14 @@ from rich.table import Table
 
 DATA = Path(os.environ.get("DOTS_TEST_DATA", Path(__file__).parents[2] / "shared" / "data"))
 _ISOLATED = "DOTS_BENCHMARK_ISOLATED"
+
+
+def parse_options(description: str | None, parts: Collection[str]) -> argparse.Namespace:
+    """Reads which parts to run, and for how many rounds."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser.parse_args()
 
 
 def isolate() -> None:

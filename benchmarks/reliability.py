@@ -1,6 +1,5 @@
 """What surviving costs: kills, explicit checkpoints and a million threads."""
 
-import argparse
 import contextlib
 import os
 import signal
@@ -87,10 +86,7 @@ PARTS = {
 }
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = harness.parse_options(__doc__, PARTS)
     for part in options.parts:
         figures = harness.medians([part], PARTS[part], options.rounds)[part]
         figures.pop("wall_s", None)

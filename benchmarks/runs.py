@@ -1,6 +1,5 @@
 """What random numbers cost: seeded maps, a draw within a thread, and a kill of an unseeded job."""
 
-import argparse
 import contextlib
 import subprocess
 import sys
@@ -54,9 +53,6 @@ def kills(rounds: int) -> None:
 PARTS = {"maps": maps, "draws": draws, "kills": kills}
 
 if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-    parser.add_argument("--rounds", type=int, default=3)
-    options = parser.parse_args()
+    options = harness.parse_options(__doc__, PARTS)
     for part in options.parts:
         PARTS[part](options.rounds)
