@@ -72,16 +72,19 @@ def _check_worker(state, worker):
             for name, amount in each.resources:
                 used[name] += amount
         spare = is_open and not slot.busy and not slot.threads and slot.lost_at is None
-        spare &= not slot.retired
+        spare &= not (slot.retired or any(each.evicted for each in worker.slots))
         spare &= len(worker.slots) >= worker.processes  # A wide thread may wait for a new process.
         for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
             if slot.job in (job, None) and placement.serves(worker, job):
                 waiting = filter(None, map(placement.front, job.queues.values()))
-                suited = [
-                    each for each in waiting if not slot.job or slot.cores == each.template.cores
-                ]
+                suited = [each for each in waiting if placement._suits(slot, each)]
                 assert not any(needs.fits(worker, each) for each in suited), "a slot idles"
     total = dict(worker.info.resources)
+    shares = [each.share for each in worker.slots if each.share]
+    for card in range(worker.info.gpus()):
+        assert sum(min(1, each.amount) for each in shares if card in each.cards) <= 1 + 1e-6
+    for slot in worker.slots:
+        assert len(slot.threads) <= 1 or not (slot.share and slot.share.cards)
     for name, free in worker.free.items():
         assert abs(total.get(name, 0) - used[name] - free) <= 1e-6 * max(
             1, used[name], abs(free), total.get(name, 0)

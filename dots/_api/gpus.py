@@ -4,10 +4,10 @@ from dots._program.clusters import current_parent, current_session
 
 
 def gpus() -> tuple[int, ...]:
-    """The cards that this thread asked for, which are its own until it ends.
+    """The cards that this thread was given, as CUDA numbers them in its process.
 
-    They are numbered as CUDA numbers those that the worker can see, so use the first as in
-    `cupy.cuda.Device(dots.gpus()[0])`. A thread that asked for none gets none.
+    That process sees no others, so they count from 0, and a plain `.cuda()` takes the first. A
+    share of a card counts as one. A thread that asked for none gets none.
     """
     return current_parent().gpus()
 

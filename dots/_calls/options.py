@@ -9,12 +9,14 @@ from typing import Any, NamedTuple, TypedDict
 
 from dots._keys.data import plain
 from dots._protocol import sizes
-from dots._protocol.messages import MEMORY, Resources
+from dots._protocol.messages import GPU, MEMORY, Resources
 
 PathPattern = str | os.PathLike[str]
 
 _LARGEST = 1e12
 _MOST_CORES = 65_536
+
+has_asked_for_cards = False  # For any function, so far.
 
 
 class Choices(TypedDict, total=False):
@@ -63,7 +65,7 @@ class Options(NamedTuple):
         if timeout is not None and not (_is_amount(timeout) and timeout > 0):
             raise ValueError(f"timeout must be a positive number of seconds, not {timeout!r}")
         timeout = None if timeout in (None, math.inf) else min(float(timeout), _LARGEST)
-        needs = check_resources(resources)
+        needs = _check_cards(check_resources(resources))
         seconds = max_age.total_seconds() if isinstance(max_age, timedelta) else max_age
         if seconds is not None and not _is_amount(seconds):
             raise ValueError(f"max_age must be seconds or a timedelta, 0 or more, not {max_age!r}")
@@ -92,6 +94,16 @@ class Options(NamedTuple):
 
     def allow_inline(self) -> bool:
         return self.inline and self.checkpoint and not (self.encoded or self.ignore_files)
+
+
+def _check_cards(needs: Resources) -> Resources:
+    global has_asked_for_cards
+    if (cards := dict(needs).get(GPU, 0.0)) > 1 and not cards.is_integer():
+        raise ValueError(
+            f'"gpu" must be a share of one card, such as 0.25, or whole ones, not {cards:g}'
+        )
+    has_asked_for_cards |= bool(cards)
+    return needs
 
 
 def _check_memory(given: Any) -> int | None:

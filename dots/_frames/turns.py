@@ -76,6 +76,7 @@ class Turns(Generic[P]):
         self.job: m.JobInfo | None = None
         self.running: list[P] = []
         self._worker, self._transmit, self._cores = worker, send, 1
+        self._share: m.Share | None = None
         self._turns: dict[int, _Turn[P]] = {}
         self._queue: list[tuple[int, int, _Turn[P]]] = []
         self._queued_at = 0.0
@@ -98,7 +99,7 @@ class Turns(Generic[P]):
             self._split(each, now)
         threads = [each for each in turns if not each.split or each.split.running]
         return [
-            m.SlotHello(self._worker, self.job, self._cores),
+            m.SlotHello(self._worker, self.job, self._cores, self._share),
             m.Active(self._reported_active),
             *[m.Retiring()] * self._retired,
             *(m.Resume(each.assignment, each.attempt.cancelled) for each in threads),
@@ -128,7 +129,7 @@ class Turns(Generic[P]):
             if member := self._turns.get(message.attempt):
                 member.attempt.lost_ranks |= set(message.ranks)
         elif type(message) is m.Serve:
-            self.job, self._cores = message.job, message.cores
+            self.job, self._cores, self._share = message.job, message.cores, message.share
         else:
             if type(message) is m.Ping and self.client.draining:
                 self._out.append(self._movable())

@@ -5,12 +5,13 @@ import dis
 import functools
 import itertools
 import os
+import re
 import sys
 import threading
 from pathlib import Path
 from typing import Any, NoReturn
 
-from dots._calls import projects
+from dots._calls import options, projects
 from dots._calls.checkpoints import Key, Own, Scope
 from dots._calls.session import Session
 from dots._errors import DotsError
@@ -76,7 +77,13 @@ def new_job(state_folder: Path, *, own_worker: bool) -> m.JobInfo:
         environment={name: variables.checksum(x) for name, x in variables.INHERITED.items()},
         process=processes.table.identity(os.getpid()),
         dry=is_on("DOTS_DRY_RUN"),
+        asks_for_cards=options.has_asked_for_cards or _will_ask_for_cards(),
     )
+
+
+def _will_ask_for_cards() -> bool:
+    text = sources.script_text()
+    return b"gpu" in text and bool(re.search(rb"""(?m)^[^#\n]*resources\s*=.*["']gpu["']""", text))
 
 
 def _share_to_verify() -> float:

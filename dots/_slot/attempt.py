@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import time
 from collections.abc import Callable, Iterable
-from typing import IO, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
@@ -20,7 +20,7 @@ from dots._os import processes
 from dots._os.variables import Changes
 from dots._protocol import messages as m
 from dots._protocol import result_keys
-from dots._slot import cards
+from dots._slot.cards import Cards
 from dots._slot.inlining import Inliner, Inlining
 from dots._slot.process_state import ProcessKeeper, ProcessState, raise_in
 from dots._slot.sharing import Sharing
@@ -35,7 +35,7 @@ class Equipment(NamedTuple):
 
     worker: m.WorkerInfo
     keeper: ProcessKeeper
-    cards: cards.Cards
+    cards: Cards
     tracking: Tracking
     inlining: Inlining
     split: Callable[[Attempt], None]
@@ -65,7 +65,6 @@ class Attempt(Caller):
         self.interruptible: int | None = None  # The OS thread, while it is in the user's code.
         self.started_at = self.resumed_at = 0.0
         self.outcome_pins: object = None
-        self._cards: dict[int, IO[bytes]] = {}
 
     def check(self) -> None:
         if self.cancelled or self.ended:
@@ -88,8 +87,6 @@ class Attempt(Caller):
         self._parts.clear()
         self.ledger.generators.end()
         self.inliner.close()
-        if self._cards:
-            cards.give_back(self._cards)
 
     def note_peak(self, now: float) -> int:
         """Call as its turn ends. Returns the most memory that its slot has held in its turns."""
@@ -207,12 +204,7 @@ class Attempt(Caller):
     def gpus(self) -> tuple[int, ...]:
         if self.inliner.stack_in_frame():
             return ()
-        count = dict(self.template.resources).get("gpu", 0.0)
-        if not count.is_integer():
-            raise DotsError(f"dots.gpus() gives whole cards, but this thread asked for {count:g}")
-        if count and not self._cards:
-            self._cards = self.equipment.cards.take(int(count))
-        return tuple(sorted(self._cards))
+        return self.equipment.cards.numbers
 
     def interrupt(self, blocked_os_threads: list[int]) -> None:
         """Raises Stop in the user's code at its next Python instruction. Call under the lock."""

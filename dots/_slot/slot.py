@@ -27,14 +27,14 @@ from dots._calls.session import Caller, OsWaiter, Session
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._footprints.dates import watch_dates
-from dots._footprints.events import MUTED
+from dots._footprints.events import MUTED, muted
 from dots._frames.turns import Turns
 from dots._os import recursion, system
 from dots._protocol import messages as m
 from dots._random import entropy, streams
 from dots._slot import leftovers
 from dots._slot.attempt import Attempt, Equipment
-from dots._slot.cards import Cards
+from dots._slot.cards import Cards, Verdict
 from dots._slot.execution import Execution
 from dots._slot.inlining import Inlining
 from dots._slot.outlet import Outlet
@@ -77,12 +77,11 @@ class Slot(Session):
         sites = Sites(self, sees_all=self._watcher.observer.native)
         self._heartbeat = Heartbeat(self, sites, connection.wake)
         inlining = Inlining(self._heartbeat, self._keeper, status, self._give_back)
-        equipment = Equipment(
-            worker, self._keeper, Cards(cache, worker.gpus()), tracking, inlining, self._split
-        )
+        self._cards = Cards(worker)
+        equipment = Equipment(worker, self._keeper, self._cards, tracking, inlining, self._split)
         admit = functools.partial(Attempt, self, equipment)
         loader = Loader(self.store, worker.name, self._watcher)
-        self._switcher = Switcher(admit, loader, self._keeper, self._capture, status)
+        self._switcher = Switcher(admit, loader, self._keeper, self._capture, status, self._cards)
         self._turns.process = self._switcher
         streams.begin_slot()
         watch_dates(self._watcher.observer)
@@ -207,7 +206,7 @@ class Slot(Session):
                     self._watcher.send_later_writes()
                 elif type(message) is m.Serve:
                     self.job = message.job
-                    self._switcher.serve(message.cores)
+                    self._switcher.serve(message)
                 elif type(message) is m.Welcome:
                     if self._connection.has_new_history:  # Its attempts' numbers may come again.
                         self._status.set_running(b"", [])
@@ -319,6 +318,8 @@ class Slot(Session):
                     leftovers.release_logging()
                 self._switcher.tidy()
                 killed = attempt.cancelled and leftovers.end_processes(attempt)
+                if self._cards.is_visible:
+                    self._check_cards(attempt, outcome)
                 with self.lock:
                     if killed:  # A cache may hold a pool of those processes.
                         self._turns.retire()
@@ -330,6 +331,15 @@ class Slot(Session):
                 self._capture.catch_up(self.lock)
                 with self.lock:
                     attempt = self._end(attempt, outcome, execution.report, inbox)
+
+    def _check_cards(self, attempt: Attempt, outcome: m.Outcome) -> None:
+        with muted():
+            verdict = self._cards.after(outcome)
+        if verdict is not Verdict.SOUND:
+            with self.lock:
+                self._turns.retire()
+                if verdict is Verdict.CROWDED:
+                    self._turns.give_back([attempt], time.monotonic())
 
     def _end(
         self, attempt: Attempt, outcome: m.Outcome, report: dict[str, Any], inbox: Inbox

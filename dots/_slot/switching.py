@@ -12,6 +12,7 @@ from dots._protocol import messages as m
 from dots._random import streams
 from dots._slot import pools
 from dots._slot.attempt import Attempt
+from dots._slot.cards import Cards
 from dots._slot.output import Capture
 from dots._slot.process_state import ProcessKeeper, ProcessState
 from dots._slot.sharing import Sharing
@@ -28,8 +29,9 @@ class Switcher:
         keeper: ProcessKeeper,
         capture: Capture,
         status: SlotStatus,
+        cards: Cards,
     ) -> None:
-        self._admit = admit
+        self._admit, self._cards = admit, cards
         self.disturbed: list[Attempt] = []  # For the slot to give back.
         self._loader, self._keeper, self._capture, self._status = loader, keeper, capture, status
         self._usual = keeper.state()
@@ -37,9 +39,11 @@ class Switcher:
         self._newest = 0
         self._shown: list[Attempt] | None = []
 
-    def serve(self, cores: int) -> None:
+    def serve(self, order: m.Serve) -> None:
         """Call before the first attempt."""
-        pools.limit(cores)
+        pools.limit(order.cores)
+        if order.share:
+            self._cards.take(order.share)
         self._usual = self._keeper.state()
         self._first = self._usual.variables
 
@@ -174,7 +178,8 @@ class Switcher:
     def _state_for(self, template: m.Template) -> ProcessState:
         if not template.variables:
             return self._usual
-        return self._keeper.with_variables(self._usual, pools.following(template.variables))
+        changes = pools.following(template.variables) + self._cards.variables
+        return self._keeper.with_variables(self._usual, changes)
 
     @staticmethod
     def _differing_variable(attempt: Attempt, running: Attempt) -> str | None:

@@ -7,11 +7,11 @@ from dots_commander.scheduler.state import Dying, Phase, Slot, State, Thread, Wo
 
 _ENDINGS = [each.name.lower() for each in Ending]
 _FEW = 8  # Finding the running one among more parents would make a mass cancel quadratic.
-_ROUNDING = 1e-9  # Ten shares of 0.1 must fit in 1.
+ROUNDING = 1e-9  # Ten shares of 0.1 must fit in 1.
 
 
 def fits(needs: Resources, available: dict[str, float]) -> bool:
-    return all(available.get(name, 0.0) + _ROUNDING >= amount for name, amount in needs)
+    return all(available.get(name, 0.0) + ROUNDING >= amount for name, amount in needs)
 
 
 def started(slot: Slot, attempt: int) -> bool:

@@ -10,7 +10,6 @@ from dots._protocol.messages import (
     Draining,
     Ending,
     JobInfo,
-    Kill,
     Outcome,
     Reply,
     SlotExited,
@@ -61,6 +60,7 @@ def _job(state: State, info: JobInfo) -> Job:
     """A job that only a slot has spoken of counts as abandoned until its program returns."""
     if info.id not in state.jobs:
         state.jobs[info.id] = Job(info, Activity(state.wall_time()))
+        state.jobs[info.id].asks_for_cards = info.asks_for_cards
         state.just_begun.append(state.jobs[info.id])
         _abandon(state, state.jobs[info.id])
     return state.jobs[info.id]
@@ -128,7 +128,9 @@ def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
 
 def _worker(state: State, info: WorkerInfo) -> Worker:
     if info.id not in state.workers:
-        state.workers[info.id] = Worker(info, dict(info.resources), info.slots, state.now)
+        state.workers[info.id] = Worker(
+            info, dict(info.resources), info.slots, state.now, has_cards=bool(info.gpus())
+        )
     return state.workers[info.id]
 
 
@@ -149,14 +151,9 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
     doomed = state.doomed.pop(worker.info.id, set())
     for slot, uid in message.slots:
         if slot in doomed:  # The order was lost with the last connection.
-            _kill(state, worker, slot)
+            state.kill(worker, slot)
         elif uid is not None and slot not in state.slots:
             state.awaited[slot] = (worker, uid)
-
-
-def _kill(state: State, worker: Worker, slot: bytes) -> None:
-    state.doomed.setdefault(worker.info.id, set()).add(slot)
-    state.send(worker.info.id, Kill(slot))
 
 
 def worker_lost(state: State, worker: Worker) -> None:
@@ -195,7 +192,8 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
     worker.slots[slot] = None
     if message.job is not None:
         slot.job, slot.cores = _job(state, message.job), message.cores
-        slot.job.slots[slot] = None
+        slot.job.slots[slot], slot.share = None, message.share
+        slot.job.asks_for_cards |= message.share is not None
 
 
 def resume(state: State, slot: Slot, assignment: Assignment) -> None:
@@ -286,7 +284,7 @@ def dismiss(state: State, slot: Slot) -> None:
     if worker.processes > worker.info.slots:
         placement.resize(state, worker, worker.processes - 1)
     if worker.connected or slot.lost_at is None:  # A host that was cut off may bring its work back.
-        _kill(state, worker, slot.id)
+        state.kill(worker, slot.id)
     if not worker.connected:
         state.send(slot.id, Dismissed())
     remove_slot(state, slot)

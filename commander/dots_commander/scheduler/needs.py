@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from dots._protocol import sizes
 from dots._protocol.messages import MEMORY, PER_CONTEXT, Ending, Outcome, Resources
-from dots_commander.scheduler import capacity
+from dots_commander.scheduler import capacity, cards
 from dots_commander.scheduler.state import Slot, State, Thread, Worker
 
 _MORE_CORES = 4  # Times as many are kept for it, after each shortage.
@@ -22,7 +22,9 @@ def fits(worker: Worker, thread: Thread) -> bool:
         thread.template.resources,
         worker.busy + thread.cores <= worker.info.slots,
     )
-    return has_cores and (not resources or capacity.fits(resources, worker.free))
+    if not (has_cores and resources):
+        return has_cores
+    return capacity.fits(resources, worker.free) and cards.have_room(worker, thread)
 
 
 def in_words(cores: int, resources: Resources) -> str:

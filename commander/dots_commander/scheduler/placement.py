@@ -1,9 +1,9 @@
 """Which thread runs where.
 
 A free slot goes to the job that has the fewest, on the worker that has the thread's large inputs,
-or else the least loaded. A slot process serves one job and one number of cores for life, so a
-worker grows extra processes when those take turns on it. No more cores than its slots are given
-work at once. Calls measured to be short are also sent ahead to busy slots.
+or else the least loaded. A slot process serves one job, number of cores and share of cards for
+life, so a worker grows extra processes when those take turns on it. No more cores than its slots
+are given work at once. Calls measured to be short are also sent ahead to busy slots.
 
 A gang goes first, and the slots that it could use are kept free until there are enough. That stops
 while another gang runs, since its members may hold slots while they wait for those very threads.
@@ -17,6 +17,7 @@ from dots._protocol import limits
 from dots._protocol.messages import Assignment, Resize, Run, Serve
 from dots_commander.scheduler import (
     capacity,
+    cards,
     chunks,
     crowding,
     gangs,
@@ -90,6 +91,9 @@ def _place_gang(state: State, gang: Gang) -> bool:
         for worker in short:
             _grow(state, worker)
         return False
+    idle = {worker: slots[-chosen.count(worker) :] for worker, slots in idle.items()}
+    if not all(cards.make_room(state, member, slots) for slots in idle.values()):
+        return False
     for rank, worker in zip(sorted(gang.members), chosen, strict=True):
         slot = idle[worker].pop()
         _serve(state, slot, member)
@@ -107,7 +111,7 @@ def _idle_slots(worker: Worker, thread: Thread) -> list[Slot]:
     """Without any thread, since losing a member must not take its parent too."""
     return [
         slot
-        for slot in worker.slots
+        for slot in sorted(worker.slots, key=lambda each: each.share is not None)
         if not (slot.busy or slot.threads or slot.dying)
         and slot.lost_at is None
         and _suits(slot, thread)
@@ -116,7 +120,7 @@ def _idle_slots(worker: Worker, thread: Thread) -> list[Slot]:
 
 def _suits(slot: Slot, thread: Thread) -> bool:
     ours = slot.job is thread.job and slot.cores == thread.template.cores
-    return (slot.job is None or ours) and not slot.retired
+    return (slot.job is None or (ours and cards.suit(slot, thread))) and not slot.retired
 
 
 def _rank(job: Job) -> tuple[bool, int, int]:
@@ -208,6 +212,8 @@ def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False
         return False
     # Best is one where no blocked parent would have to resume beside the new thread.
     slot = min(idle, key=lambda each: len(each.threads) if each.job else 0.5)
+    if slot.job is None and not cards.make_room(state, thread, [slot]):
+        return False
     _serve(state, slot, thread)
     slot.shelter = shelter
     thread.job.turn = state.last_attempt
@@ -219,7 +225,8 @@ def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False
 def _serve(state: State, slot: Slot, thread: Thread) -> None:
     if slot.job is None:
         slot.job, slot.cores, thread.job.slots[slot] = thread.job, thread.template.cores, None
-        state.send(slot.id, Serve(thread.job.info, slot.cores))
+        slot.share = cards.new_share(slot.worker, thread)
+        state.send(slot.id, Serve(thread.job.info, slot.cores, slot.share))
 
 
 def _grow(state: State, worker: Worker) -> None:
@@ -300,6 +307,7 @@ def _prefetch(state: State, job: Job) -> None:
         and slot.worker not in state.draining
         and slot.worker.busy <= slot.worker.info.slots
         and slot.kept == 1 == slot.cores
+        and cards.suit(slot, first)
         and not any(_could_use(slot.worker, each) for each in rivals)
     ]
     while slots:

@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 
-from dots_commander.scheduler import capacity, needs
+from dots._protocol.messages import GPU
+from dots_commander.scheduler import capacity, cards, needs
 from dots_commander.scheduler.state import Phase, State, Thread, Worker
 
 _PATIENCE_S = 0.25
@@ -31,6 +32,7 @@ def bars(state: State, worker: Worker, other: Thread) -> bool:
         return False
     thread = state.reserved[0]
     short = {x[0] for x in thread.template.resources if not capacity.fits((x,), worker.free)}
+    short |= set() if cards.have_room(worker, thread) else {GPU}
     if not short:  # It lacks only cores, which any thread gives up when it ends or joins.
         return True
     # A holder that waits in a join may be waiting for this very thread.

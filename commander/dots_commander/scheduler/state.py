@@ -18,12 +18,14 @@ from dots._protocol.messages import (
     Footprint,
     Fork,
     JobInfo,
+    Kill,
     Message,
     Outcome,
     Output,
     Recorded,
     Resources,
     Reused,
+    Share,
     Stream,
     Suspect,
     Template,
@@ -182,6 +184,7 @@ class Job:
     gangs: dict[bytes, Gang] = field(default_factory=dict)
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
+    asks_for_cards: bool = False
     losses: int = 0  # Of attempts that had started.
     suspects: Counter[Suspect] = field(default_factory=Counter)  # With their crashes so far.
     turn: int = 0  # When it last got a slot.
@@ -244,6 +247,8 @@ class Slot:
     take_backs: int = 0  # Since it last started a thread in time.
     shelter: bool = False  # Its threads were displaced repeatedly, so no others may join them.
     retired: bool = False  # It takes no new threads.
+    evicted: bool = False  # It is being killed, to free its cards.
+    share: Share | None = None
     lost_at: float | None = None
     fate: str = "with its connection"  # Or how its process ended.
 
@@ -254,6 +259,7 @@ class Worker:
     free: dict[str, float]
     processes: int
     idle_since: float
+    has_cards: bool
     connected: bool = False
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
@@ -322,6 +328,10 @@ class State:
         """If it is queued again, it goes ahead of the others of its depth, which came later."""
         self.arrivals += 1
         thread.arrival = -self.arrivals
+
+    def kill(self, worker: Worker, slot: bytes) -> None:
+        self.doomed.setdefault(worker.info.id, set()).add(slot)
+        self.send(worker.info.id, Kill(slot))
 
     def enqueue(self, thread: Thread, *, keep_place: bool = False) -> None:
         """Deepest first, which bounds the blocked parents.

@@ -56,6 +56,8 @@ def scan(state: State) -> None:
         if slot.lost_at is not None:
             if state.now - slot.lost_at >= _SLOT_AWAY_S:
                 membership.dismiss(state, slot)
+        elif slot.retired and not (slot.threads or slot.dying or slot.evicted):
+            membership.dismiss(state, slot)
         elif slot.dying or slot.unstarted or len(slot.worker.slots) > slot.worker.info.slots:
             _check_slot(state, slot)
 
@@ -109,6 +111,8 @@ def _check_slot(state: State, slot: Slot) -> None:
         for attempt in stuck:
             if thread := slot.threads.get(attempt):
                 threads.requeue(state, thread, started=False, stop=True)
-    spare = len(slot.worker.slots) > slot.worker.info.slots
-    if spare and not (slot.threads or slot.busy or slot.dying) and silent_s >= _SPARE_PROCESS_S:
-        membership.dismiss(state, slot)
+    if silent_s >= _SPARE_PROCESS_S and not (slot.threads or slot.busy or slot.dying):
+        # One with a card stays until that is needed, as its models take long to load.
+        plain = [each for each in slot.worker.slots if not (each.share and each.share.cards)]
+        if slot in plain and len(plain) > slot.worker.info.slots:
+            membership.dismiss(state, slot)

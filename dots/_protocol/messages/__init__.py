@@ -22,7 +22,7 @@ from dots._protocol.messages.submitted import *
 from dots._protocol.messages.transfers import *
 
 # Raise this with any change to a message. It leads each frame, so that all versions can read it.
-VERSION = (12).to_bytes(2)
+VERSION = (13).to_bytes(2)
 
 Hello = ProgramHello | SlotHello | WorkerHello | LauncherHello
 FromHost = Hosting | ProgramOutput | ProgramEnded

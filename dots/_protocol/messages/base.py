@@ -19,6 +19,7 @@ Resources = tuple[tuple[Name, Amount], ...]
 Variables = tuple[tuple[bytes, bytes | None], ...]
 
 MEMORY = ""  # The resource that counts bytes of memory. No user can give that name.
+GPU = "gpu"
 MAIN = 0  # The attempt number that stands for the main program.
 IDLE_TOPIC = ""  # Its listeners get `Idle` messages.
 

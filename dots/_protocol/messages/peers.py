@@ -6,6 +6,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from dots._protocol.messages.base import (
+    GPU,
     Amount,
     Count,
     Id,
@@ -38,6 +39,7 @@ class JobInfo(Record):
     process: Name = ""  # By which its own host can tell that the program has died.
     dry: bool = False  # It reuses what it can, and computes and stores nothing.
     is_submitted: bool = False
+    asks_for_cards: bool = False  # Then a thread that is given none sees none.
 
 
 class WorkerInfo(Record):
@@ -50,7 +52,14 @@ class WorkerInfo(Record):
     idle_s: Amount | None = None  # It leaves after this long without a thread.
 
     def gpus(self) -> int:
-        return int(dict(self.resources).get("gpu", 0))
+        return int(dict(self.resources).get(GPU, 0))
+
+
+class Share(Record):
+    """What a slot has of its worker's GPU cards, for life."""
+
+    amount: Amount  # Part of one card, or a number of whole ones.
+    cards: tuple[Count, ...]
 
 
 class ProgramHello(Message):
@@ -61,6 +70,7 @@ class SlotHello(Message):
     worker: WorkerInfo
     job: JobInfo | None = None
     cores: Count = 1
+    share: Share | None = None
 
 
 class WorkerHello(Message):
@@ -101,6 +111,7 @@ class Ping(Message):
 class Serve(Message):
     job: JobInfo
     cores: Count = 1  # Of each thread that the slot will run, since its pools keep their size.
+    share: Share | None = None  # Without one it sees all cards.
 
 
 class Resize(Message):

@@ -350,7 +350,13 @@ def test_misuse_shows_the_right_spelling(misuse, message):
 
 
 @pytest.mark.parametrize(
-    "option", [{"retries": -1}, {"timeout": 0}, {"timeout": math.nan}, {"resources": {"gpu": -1}}]
+    "option",
+    [
+        {"retries": -1},
+        {"timeout": 0},
+        {"timeout": math.nan},
+        *({"resources": {"gpu": x}} for x in (-1, 1.5)),
+    ],
 )
 def test_an_option_out_of_range_is_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):
