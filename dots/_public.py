@@ -1,5 +1,6 @@
 """The public names, and what must happen as a program or a worker imports them."""
 
+from dots import _libraries
 from dots._adapters.executor import Executor
 from dots._adapters.joblib import register_joblib
 from dots._api import stored_names
@@ -10,6 +11,7 @@ from dots._api.forking import Function, fork
 from dots._api.gangs import Member, gang
 from dots._api.gpus import gpu_count, gpus
 from dots._api.history import history
+from dots._api.hooks import register, register_setting, setup
 from dots._api.joining import Group, cancel, join, race
 from dots._api.paper_names import (
     dots_cancel,
@@ -23,6 +25,7 @@ from dots._api.paper_names import (
 from dots._api.putting import put
 from dots._api.stored import stored
 from dots._api.thread import Thread
+from dots._code import set_up_sites
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
 from dots._program import main
 from dots._program.clusters import connect, local, slot_count
@@ -61,7 +64,10 @@ __all__ = [
     "local",
     "put",
     "race",
+    "register",
     "register_joblib",
+    "register_setting",
+    "setup",
     "slot_cache",
     "slot_count",
     "state",
@@ -69,6 +75,8 @@ __all__ = [
 ]
 
 stored_names.install()
+_libraries.install()
 process.install(streams.of_program)
 objects.install()
+set_up_sites.install()
 main.observe_if_stateful()

@@ -24,6 +24,8 @@ def put(value: T) -> T:
         encoded = encoder.encode(value)
     except Unkeyable as error:
         raise DotsError(f"cannot pickle the value given to dots.put: {error}") from None
-    packed = Pickler(store, shares_files=False).pack(value)
+    packed = Pickler(store, shares_memory=True).pack(value)
     files = [name for name, _ in encoder.files]
-    return cast(T, Put(packed, encoded, encoder.code, store, files, encoder.generators))
+    made = Put(packed, encoded, encoder.code, store, files, encoder.generators)
+    made._dots_shared = encoder.per_context
+    return cast(T, made)

@@ -5,7 +5,7 @@ later fork only asks the package whether anything in it has changed, which takes
 """
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec import Struct
@@ -19,8 +19,10 @@ from dots._calls.session import Caller, Provenance, Session
 from dots._calls.signatures import parameter_count
 from dots._code.package import PackedCode
 from dots._footprints import stopwatch
+from dots._footprints.events import muted
 from dots._formats import doubts
 from dots._formats.keys import counts_max_age
+from dots._keys import unsteady
 from dots._keys.data import digest, plain
 from dots._keys.reach import Reach, walk
 from dots._protocol.messages import GeneratorState, Template, Variables
@@ -41,6 +43,8 @@ class Callee(Struct, eq=False):
     count: int  # Of its parameters, if a call can give them all in order. If not, -1.
     may_draw: bool  # As far as its code shows.
     forks: int = 0  # Counted only as far as anything depends on that.
+    has_shared: bool = False
+    has_had_objects: bool = False  # Among its arguments.
     site: Any = None  # See inline/sites.py.
     seeded: tuple[Template, Template] | None = None  # The last with generators, and without.
 
@@ -74,12 +78,41 @@ class Callee(Struct, eq=False):
         session, template, reach = parent.session, self.template, self.code.reach
         if template.recordable:
             session.describe(template, reach.parts, self.options.version, sparingly=True)
+        elif reach.per_context:
+            self.announce_sharing(session)
+        if not self.forks and reach.watch.contents and parent.place is None:
+            data = {id(each.value) for each in reach.watch.contents}
+            held = [(x.name, x.value) for x in reach.bindings.values() if id(x.value) in data]
+            self.check_steadiness(session, held)
         self.forks += 1
         if self.forks == _OFTEN and session.is_connected():
             session.packer.set_apart(self.code)
             self.template = replace(template, code=self.code.packed.value)
         elif self.forks == _SLOW_CHECKS and reach.watch.contents:
             self._warn_of_large_globals(session)
+
+    def check_steadiness(self, session: Session, values: Iterable[tuple[Any, object]]) -> None:
+        """Says if one of these named values will have another key in the next run."""
+        if (name := self.template.function) in session.unsteady or not self.template.recordable:
+            return
+        with muted():
+            found = (unsteady.find(each, value) for each, value in values if type(each) is str)
+            cause = next(filter(None, found), "")
+        if cause:
+            session.unsteady.add(name)
+            session.notify(
+                f"{name} will not be reused or resumed in another run, as {cause}; leave that out, "
+                "or say what counts with dots.register(kind, key=...)"
+            )
+
+    def announce_sharing(self, session: Session) -> None:
+        if self.options.checkpoint and not self.has_shared:
+            self.has_shared = True
+            session.notify(
+                f"the results of {self.template.function} are not kept, as it is given a writable "
+                "memmap or something else that other processes can change; if it only reads that, "
+                "open it with mode='r' or pass a copy"
+            )
 
     def _warn_of_large_globals(self, session: Session) -> None:
         reach, costs = self.code.reach, []
@@ -123,8 +156,9 @@ def _new(
 ) -> Callee:
     session, function = parent.session, roots[0]
     name = name or function_name(function, parent)
-    code = session.packer.code(roots, parent.place, shares_files=not options.checkpoint)
-    reach, count = code.reach, -1 if options.ignore_args else parameter_count(function)
+    code = session.packer.code(roots, parent.place)
+    reach = code.reach
+    count = -1 if options.ignore_args or reach.evaluated else parameter_count(function)
     recipe, old_key_valid = reach.recipe, reach.old_key_valid
     if options.version is not None:
         module = getattr(function if owner is None else owner, "__module__", None)
@@ -179,7 +213,7 @@ def _doubt_about(reach: Reach) -> str:
 def _released_recipe(reach: Reach, recipe: bytes, options: Options) -> bytes:
     token = counts_max_age.set(True)
     try:
-        then = walk(reach.roots, shares_files=reach.shares_files)
+        then = walk(reach.roots)
     finally:
         counts_max_age.reset(token)
     return then.recipe if options.version is None else recipe[:16] + then.data + recipe[32:]

@@ -123,6 +123,7 @@ def prepare(
     keyed = key_call(parent, name, function, options, args, kwargs)
     callee, call, template = keyed.callee, keyed.call, keyed.callee.template_for(parent)
     if keyed.per_context:
+        callee.announce_sharing(parent.session)
         template = replace(template, recordable=False, for_checkpoint=parent.saves_footprint())
     if keyed.arguments is None:
         call.arguments = pickle.dumps((args, kwargs), 5)
@@ -131,6 +132,9 @@ def prepare(
         identifying.identify(frame, callee, keyed.generators)
     if keyed.arguments is None:
         return callee, frame
+    if not callee.has_had_objects:
+        callee.has_had_objects, values = True, (each.value for each in keyed.arguments)
+        callee.check_steadiness(parent.session, zip(keyed.parameters, values, strict=False))
     frame.shown = tuple(map(_Outline.of, args)), {k: _Outline.of(v) for k, v in kwargs.items()}
     if keyed.copies_files and template.recordable and (reused := _reuse(frame, call)):
         return None, reused
@@ -171,9 +175,7 @@ def pack_arguments(
     parent: Caller, callee: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> Packed:
     reach, store = callee.code.reach, parent.session.store
-    pickler = Pickler(
-        store, shares_files=reach.shares_files, identity_objects=lambda: reach.identity_objects
-    )
+    pickler = Pickler(store, shares_memory=True, identity_objects=lambda: reach.identity_objects)
     with _explaining(callee):
         return pickler.pack((args, kwargs))
 
@@ -254,14 +256,14 @@ def _pack(
 ) -> Packed:
     """A large argument is put by itself, so that forks which repeat it share one copy."""
     session, callee = parent.session, keyed.callee
-    store, shares_files = session.store, callee.code.reach.shares_files
+    store = session.store
     for value, encoded, code, large, *_ in keyed.arguments or ():
         if large:
             name = encoded + (callee.code.id if code else b"") + plain(list(map(id, code)))
             put = session.puts.get(name)
             if put is None:
                 with _explaining(callee):
-                    alone = Pickler(store, shares_files=shares_files).pack(value)
+                    alone = Pickler(store, shares_memory=True).pack(value)
                 put = session.puts[name] = Put(alone, encoded, code, store)
             puts[id(value)] = put
     if puts:

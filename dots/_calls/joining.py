@@ -213,7 +213,9 @@ def _error(fork: CallFrame, outcome: Outcome) -> BaseException:
         return RunRefused(1)
     if (cause := fork.cause) and cause.outcome:
         error = _error(cause, cause.outcome)
-        error.add_note(f"so {fork.function}, which needs the result of {cause.function}, never ran")
+        failures.add_note(
+            error, f"so {fork.function}, which needs the result of {cause.function}, never ran"
+        )
         return error
     if isinstance(fork.result, BaseException):  # From a plain call.
         return fork.result

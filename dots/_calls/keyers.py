@@ -121,6 +121,7 @@ def encode_arguments(function: str, values: Sequence[object], encoder: Encoder) 
                 Argument(value, value.encoded, value.code, False, 0, value._dots_generators)
             )
             encoder.files += value._dots_files()
+            encoder.per_context |= value._dots_shared
             continue
         before, known = encoder.size_bytes, len(encoder.generators)
         try:

@@ -14,7 +14,7 @@ from dots._calls.keyers import NAMED, Argument, are_small, encode_arguments, nam
 from dots._calls.options import Options
 from dots._calls.session import Caller
 from dots._calls.signatures import _apply, normalize
-from dots._keys import plain_data, views
+from dots._keys import plain_data, quoted, views
 from dots._keys.data import Encoder, States, plain
 from dots._keys.libraries import holds_users_code
 from dots._protocol.messages import Call
@@ -48,15 +48,20 @@ def key_call(
         shape, names, values, aside = _set_aside(shown, shape, names, values, options.ignore_args)
     # The user's code must travel, so it counts even in an argument that does not.
     code = {id(c): c for each in aside.values() for c in each.code if holds_users_code(c)}
+    callee = None
     if are_small(values) and not code:
         callee = callee_of(parent, (function,), options, name, owner)
+    if callee and not naming_code(callee, values):
         keyed = KeyedCall(callee, callee.keyer.small_call(values, shape), names[:NAMED])
     else:
-        encoder = Encoder(shares_files=not options.checkpoint, states=States.OF_ARGUMENTS)
+        encoder = Encoder(states=States.OF_ARGUMENTS)
         arguments = encode_arguments(name or function_name(function, parent), values, encoder)
         roots = {id(function): function} | {id(c): c for each in arguments for c in each.code}
         roots |= code
         callee = callee_of(parent, tuple(roots.values()), options, name, owner)
+        if named := naming_code(callee, values):
+            roots |= {id(each): each for each in named}
+            callee = callee_of(parent, tuple(roots.values()), options, name, owner)
         keyed = _key_objects(callee, encoder, arguments, shape, list(roots))
         keyed.parameters, keyed.generators = names[:NAMED], named_generators(names, arguments)
         if len(values) == callee.count and not any(each.large for each in arguments):
@@ -70,6 +75,12 @@ def key_call(
     if keyed.parameters != callee.template.parameters:
         call.parameters = keyed.parameters
     return keyed
+
+
+def naming_code(callee: Callee, values: tuple[Any, ...]) -> list[Any]:
+    """Returns code that reaches the globals which a formula or a query among the values names."""
+    places = callee.code.reach.evaluated.values()
+    return [x for namespace, bare in places if (x := quoted.naming(values, namespace, bare=bare))]
 
 
 def _key_objects(
@@ -122,5 +133,5 @@ def generators_in(
     _, names, values = normalize(function, args, kwargs)
     chosen = names if wanted is None else {each[1:].rpartition(")")[0] for each in wanted}
     pairs = {name: value for name, value in zip(names, values, strict=True) if name in chosen}
-    encoder = Encoder(shares_files=True, states=States.OF_ARGUMENTS)
+    encoder = Encoder(states=States.OF_ARGUMENTS)
     return named_generators([*pairs], encode_arguments("", [*pairs.values()], encoder))

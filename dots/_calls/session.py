@@ -243,6 +243,7 @@ class Session:
         self.slot_cache: dict[Any, Any] = {}
         self.initialized: dict[bytes, Any] = {}  # What executors' initializers have left.
         self.described: set[bytes] = set()  # Recipes.
+        self.unsteady: set[str] = set()  # Functions whose keys are known to change with each run.
         self.awaited = Awaited()
         self.unreached: Counter[str] = Counter()  # In a dry run, calls whose inputs are missing.
         self.failed: deque[CallFrame] = deque(maxlen=_FAILED)

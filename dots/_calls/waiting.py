@@ -16,7 +16,7 @@ from dots._calls.callees import callee_of, function_name
 from dots._calls.gaps import Gap, pickle_atoms
 from dots._calls.inline import forking as inline
 from dots._calls.keyers import unpicklable
-from dots._calls.keying import generators_in
+from dots._calls.keying import generators_in, naming_code
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Handle
 from dots._calls.signatures import as_plain, normalize
@@ -131,13 +131,15 @@ def _prepare(
     shape, _, values = normalize(function, args, kwargs)
     encoder = None
     if not _ATOMS_AND_GAPS.issuperset(map(type, values)):
-        encoder = Encoder(shares_files=not options.checkpoint, states=States.OF_ARGUMENTS)
+        encoder = Encoder(states=States.OF_ARGUMENTS)
         try:
             encoder.encode(values)
         except Unkeyable as error:
             raise unpicklable(name or function_name(function, parent), error) from None
     roots = _unique(function, *encoder.code) if encoder else (function,)
     callee = stager = callee_of(parent, roots, options, name)
+    if named := naming_code(callee, values):
+        callee = stager = callee_of(parent, roots := (*roots, *named), options, name)
     template = callee.template_for(parent)
     if encoder and encoder.per_context:
         template = replace(template, recordable=False, for_checkpoint=parent.saves_footprint())

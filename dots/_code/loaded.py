@@ -12,12 +12,20 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._code.package import Package
-from dots._keys.bindings import AddedAttributes, Binding, LibrarySetting, Patch, Spot, cell_contents
+from dots._keys.bindings import (
+    AddedAttributes,
+    Binding,
+    Contents,
+    LibrarySetting,
+    Patch,
+    Spot,
+    cell_contents,
+)
 from dots._keys.caches import CachedResults
 from dots._keys.data import Encoder, Leniency, States, Unkeyable
 from dots._keys.origins import MISSING, process_object
 from dots._keys.reach import Reach, same, walk
-from dots._keys.settings import SETTINGS
+from dots._keys.settings import ALWAYS
 from dots._keys.snapshots import is_fixed
 from dots._keys.watch import WatchedValue
 from dots._random.kinds import kind_of
@@ -27,6 +35,7 @@ _UNSEEN_GENERATORS = {
     "polars": {"sample", "shuffle"},
     **{name: {"random"} for name in ("cupy", "tensorflow", "mlx")},
 }
+_PATCHES = (Patch, Contents)
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
 
@@ -42,16 +51,19 @@ class LoadedCode:
         """`changed` has the names that this slot has seen threads change in place."""
         self.place = package.place
         self.function = roots[0]
+        self.set_up_for, self.set_up_calls = package.set_up_for, package.set_up_calls
         self.users: list[Any] = []  # The live threads.
         self._changed = changed
-        patched: list[Binding] = [x.with_value(x.present()) for x in bindings if type(x) is Patch]
+        patched: list[Binding] = [
+            x.with_value(x.present()) for x in bindings if type(x) in _PATCHES
+        ]
         for each in bindings:
             each.set(each.value)
-        reach = self.reach = walk(roots, shares_files=package.shares_files)
+        reach = self.reach = walk(roots)
         self.identity_objects = reach.identity_objects
         sent = {each.spot(): each for each in bindings}
         own: list[Binding] = [
-            x for x in reach.bindings.values() if isinstance(x, Patch) and x.spot() not in sent
+            x for x in reach.bindings.values() if type(x) in _PATCHES and x.spot() not in sent
         ]
         own += reach.unpatched + [AddedAttributes(owner, sent) for owner in reach.namespaces]
         self._unpatched = [x for x in patched + own if not x.per_os_thread()]
@@ -90,7 +102,7 @@ class LoadedCode:
                 each.set(each.value)
             if self.reach.watch.unchanged():
                 return True
-        now = walk(self.reach.roots, shares_files=self.reach.shares_files)
+        now = walk(self.reach.roots)
         if now.recipe != self.reach.recipe:
             return False
         self.reach = now
@@ -161,12 +173,12 @@ class LoadedCode:
                 continue
             if isinstance(each, LibrarySetting):
                 # Libraries change the warning filters for a moment all the time.
-                if not SETTINGS[each.name].always and value != theirs.present():
+                if each.owner != ALWAYS and value != theirs.present():
                     return str(each.name)
             elif (
                 running._changes(theirs, running.reach)
                 or self._changes(each, own)
-                or not same(value, theirs.present(), shares_files=own.shares_files)
+                or not same(value, theirs.present())
             ):
                 return f"the global `{each.name or each.owner.__name__}`"
         return None
@@ -188,8 +200,7 @@ class LoadedCode:
         return [(names.get(id(each.value), ""), each) for each in self.reach.watch.contents]
 
     def _contents(self, value: object) -> WatchedValue | None:
-        shares_files = self.reach.shares_files
-        encoder = Encoder(Leniency.ALL, shares_files=shares_files, states=States.OF_GLOBALS)
+        encoder = Encoder(Leniency.ALL, states=States.OF_GLOBALS)
         try:
             encoded = encoder.encode(value)
         except (Unkeyable, RuntimeError):  # It is changing right now.
@@ -213,6 +224,10 @@ class LoadedCode:
         in_place = name in reach.mutated or name in self._changed or "" in self._changed
         assigned = name in reach.assigned or binding.spot() in reach.nonlocals
         return assigned or (in_place and binding.spot() in self.changeable)
+
+    def may_set_up_itself(self) -> bool:
+        names = self.reach.set_up_names
+        return bool(names) and not names.isdisjoint(self._own.attributes)
 
     def may_draw_itself(self) -> bool:
         """Whether its own code might draw, apart from the code that it forks."""

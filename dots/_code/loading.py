@@ -6,15 +6,16 @@ changeable globals serves one live thread at a time.
 """
 
 import contextlib
-import logging
 import os
 import sys
 import weakref
 from typing import Any
 
 from dots._blobs.store import Store
+from dots._code import set_up_calls, set_up_sites
 from dots._code.importer import Importer
 from dots._code.loaded import LoadedCode, can_change
+from dots._code.log_levels import LogLevels
 from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._footprints.events import muted
@@ -25,6 +26,7 @@ from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
 from dots._os.files import slashed
 from dots._protocol.messages import Template, Value
+from dots._random import streams
 from dots._values.pickling import unpack
 
 Surroundings = tuple[str, list[str], list[str], int]  # Folder, path, arguments, recursion limit.
@@ -43,7 +45,7 @@ class Loader:
         self.loads = 0
         self._store = store
         self._worker = worker_name
-        self._importer = Importer()
+        self._importer, self._levels = Importer(), LogLevels()
         self._watcher = watcher
         self._folders: dict[bytes, bytes] = {}
         self._loaded: dict[bytes, list[LoadedCode]] = {}
@@ -67,6 +69,8 @@ class Loader:
             del self._loaded[next(iter(self._loaded))]
         self._loaded[template.code_id] = copies
         loaded = next(filter(self._is_free, reversed(copies)), None)
+        if loaded is not None and setups.made:
+            self._missing_calls(loaded, template)
         self.make_way(loaded)
         if loaded is not None:
             self._move_to(loaded.place)
@@ -77,6 +81,8 @@ class Loader:
         if loaded is None:
             loaded = self._load_checked(template)
             self._loaded.setdefault(template.code_id, []).append(loaded)
+        if self._live and loaded.may_set_up_itself():
+            raise set_up_calls.Unfit("")
         self.enter(loaded)
         loaded.users.append(user)
         self._live += 1
@@ -144,8 +150,7 @@ class Loader:
         sys.setrecursionlimit(place.recursion_limit)
         if place.script:  # For `multiprocessing` to find it.
             sys.modules["__main__"].__file__ = place.script
-        for name, level in place.log_levels.items():
-            logging.getLogger(name).setLevel(level)
+        self._levels.adopt(place.log_levels)
         self._place, self._settled = place, surroundings()
         self._watcher.move_to(os.fsencode(self._settled[0]))
 
@@ -178,10 +183,17 @@ class Loader:
             if self._importer.install(table):
                 self._forget()
             self._sources = package.sources
+            set_up_sites.watch(setups.shipped[0].calls)
         with muted():
             self._check_installs(template, package)
         # The program has made these imports, and has shown what they warn of.
         LibrarySetting("", "the warning filters", None).set(_QUIET)
+        missing = self._missing_calls(package, template)
+        if missing and self._live:
+            raise set_up_calls.Unfit("")
+        for call in missing:
+            with self._watcher.filling(call.digest), streams.active().importing():
+                set_up_calls.repeat(call)
         for name in package.imports:
             import_owner(name)
         for binding in self._imported.values():  # Names in the pickle mean what the source says.
@@ -200,7 +212,13 @@ class Loader:
         else:
             loaded.identity_objects = loaded.identity_objects | identity_objects
         self._verify(template, package, loaded.reach)
+        self._levels.adopt(package.place.log_levels)  # An import may have set others.
         return loaded
+
+    @staticmethod
+    def _missing_calls(code: Package | LoadedCode, template: Template) -> list[setups.MadeCall]:
+        function = template.function.rpartition(".")[2]
+        return set_up_calls.missing(code.set_up_calls, code.set_up_for, function)
 
     def _prefer_imported(
         self, bindings: list[Binding], package: Package
@@ -214,8 +232,7 @@ class Loader:
         equal = {
             each.spot()
             for each in bindings
-            if each.spot() in own
-            and same(own[each.spot()].value, each.value, shares_files=package.shares_files)
+            if each.spot() in own and same(own[each.spot()].value, each.value)
         }
         copied = any(
             isinstance(x, ContextBinding) and not origins.sentinel(x.owner) for x in bindings

@@ -51,7 +51,8 @@ class Package(NamedTuple):
     definitions: dict[str, bytes]
     libraries: dict[str, str | None]
     installs: dict[str, tuple[Any, ...]]
-    shares_files: bool
+    set_up_for: frozenset[str]  # The libraries whose set-up matters.
+    set_up_calls: list[setups.MadeCall]
 
 
 class PackedCode(Struct):
@@ -81,17 +82,15 @@ class Packer:
         self._sources: tuple[dict[str, sources.ModuleSource], setups.Setups, Packed] | None = None
         self._module_names: tuple[int, list[str]] = (0, [])
 
-    def code(
-        self, roots: tuple[Any, ...], place: Place | None, *, shares_files: bool
-    ) -> PackedCode:
+    def code(self, roots: tuple[Any, ...], place: Place | None) -> PackedCode:
         """Returns the roots' package. A thread passes its own place, and the program None."""
         # Live threads have their own copies of the globals, and with each, of the place.
-        ids = id(place), shares_files, *map(id, roots)
+        ids = id(place), *map(id, roots)
         code = self._codes.get(ids)
         if code is None or not code.is_current(place):
             if len(self._codes) >= _CACHED:
                 self._codes = dict(list(self._codes.items())[_CACHED // 2 :])
-            reach = walk(roots, shares_files=shares_files)
+            reach = walk(roots)
             with muted():
                 code = self._codes[ids] = self._pack(reach, place or _here())
             if place is None:
@@ -111,6 +110,11 @@ class Packer:
     def _pack(self, reach: Reach, place: Place) -> PackedCode:
         shipped = self._ship(reach.modules)
         bindings = [each for each in reach.bindings.values() if self._travels(each, reach)]
+        if reach.refusals:
+            raise DotsError(
+                f"cannot fork {_name(reach)}, as {next(iter(reach.refusals))}; do that inside the "
+                "thread, or through dots.setup(function, *args), which each slot calls too"
+            )
         try:
             contents = self._contents(reach, bindings, [])
         except DotsError:  # Such as a module's closure over a connection. Its import makes another.
@@ -124,12 +128,13 @@ class Packer:
             reach.definitions,
             reach.libraries,
             {top: tuple(installs.install_of(top)) for top, has in reach.libraries.items() if has},
-            reach.shares_files,
+            reach.set_up_for,
+            [each._replace(callbacks=()) for each in reach.set_up_calls],
         )
         pickler = Pickler(self._store)
         pickler.referred += (*shipped.pins, *contents.pins)
         surroundings = plain((tuple(place), shipped.value.data, shipped.value.blobs))
-        code_id = digest(reach.recipe, reach.carried(), surroundings, plain(reach.shares_files))
+        code_id = digest(reach.recipe, reach.carried(), surroundings)
         packed = pickler.pack(package, _CARRIED_BYTES)
         return PackedCode(code_id, reach, place, packed, plain(place.folder), is_at(place))
 
@@ -154,7 +159,7 @@ class Packer:
             ) from None
 
     def _pickler(self, reach: Reach) -> Pickler:
-        return Pickler(self._store, define=reach.rewrapped, shares_files=reach.shares_files)
+        return Pickler(self._store, define=reach.rewrapped, shares_memory=True)
 
     def _error(self, value: object, reach: Reach) -> Exception | None:
         try:
@@ -168,7 +173,7 @@ class Packer:
             return True
         if (error := self._error(binding, reach)) and isinstance(binding, Patch):
             name = setups.Target(binding.owner, binding.name)
-            reach.doubts[f"the value of {name} cannot be sent ({error})"] = None
+            reach.refusals[f"the value of {name} cannot be sent ({error})"] = None
         return error is None
 
     def _ship(self, reached: set[str]) -> Packed:

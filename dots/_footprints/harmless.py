@@ -138,6 +138,17 @@ keeps_no_files = frozenset(
     "dateutil six packaging typing_extensions threadpoolctl tqdm".split()
 ).__contains__
 
+# Calls whose effect on a library travels in any case, or changes only what is shown or logged.
+sets_nothing = _fitting(
+    r"(argparse|asyncio|atexit|bisect|concurrent|contextlib|copyreg|cProfile|dataclasses"
+    r"|faulthandler|functools|gc|heapq|locale|logging|multiprocessing|operator|os|pdb|queue|random"
+    r"|shutil|signal|subprocess|sys|tempfile|threading|tracemalloc|unittest|warnings"
+    r"|absl|click|colorama|coloredlogs|filelock|hypothesis|IPython|pytest|rich|threadpoolctl|tqdm"
+    r"|typer)\..*"
+    r"|(?i:.*\.(logging|logger|\w*Logger)\..*"
+    r"|.*\.\w*(num_?(interop_)?threads|log_?level|verbosity|progress_?bar|logging)\w*)"
+)
+
 # Libraries, where only Python's own calls can be seen
 
 # Their native code opens no file by its name.

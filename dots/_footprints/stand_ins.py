@@ -14,6 +14,7 @@ from types import MethodType, ModuleType
 from typing import Any
 
 originals: dict[int, Any] = {}  # By the ids of their stand-ins.
+after_any_import: list[Callable[[str, object], None]] = []
 _kept: list[object] = []
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _bootstrap = vars(importlib._bootstrap)
@@ -32,6 +33,8 @@ def _load_and_act(spec: ModuleSpec) -> Any:
     module = _load(spec)
     for action in _waiting.pop(spec.name, ()):
         action(module)
+    for listener in after_any_import:
+        listener(spec.name, module)
     return module
 
 
@@ -42,10 +45,14 @@ _bootstrap["_load_unlocked"] = _load_and_act
 
 def replace(module: ModuleType, name: str, stand_in: Callable[..., Any]) -> None:
     original = getattr(module, name)
+    note_stand_in(stand_in, original)
+    rebind(name, original, stand_in)
+
+
+def note_stand_in(stand_in: Callable[..., Any], original: Any) -> None:
     functools.update_wrapper(stand_in, original)
     originals[id(stand_in)] = original
     _kept.append(stand_in)
-    rebind(name, original, stand_in)
 
 
 def rebind(name: str, old: object, new: object) -> None:

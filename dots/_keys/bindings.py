@@ -16,19 +16,11 @@ import types
 from collections.abc import Hashable, Mapping
 from typing import Any, Self
 
+from dots._errors import DotsError
+from dots._keys import registry, settings
 from dots._keys.origins import MISSING, CodeOrigin, origin, resolve
-from dots._keys.settings import SETTINGS
 
 Spot = tuple[Hashable, Hashable]
-
-# Attributes that Python or a library adds to a class, and that differ between equal classes.
-CLASS_NOISE = frozenset(
-    "__dict__ __weakref__ __module__ __doc__ __firstlineno__ __slotnames__ __static_attributes__ "
-    "_abc_impl __signature__ __pydantic_core_schema__ __pydantic_validator__ "
-    "__pydantic_serializer__ __pydantic_parent_namespace__ __annotations__ "
-    "__annotate_func__ __annotations_cache__ cache_parameters _prop_handler default_assumptions "
-    "_explicit_class_assumptions __classdictcell__".split()
-)
 
 
 class Binding:
@@ -133,20 +125,79 @@ class Patch(ExternalBinding):
 
 
 class LibrarySetting(ExternalBinding):
-    """A binding for one of `SETTINGS`, whose title is the name."""
+    """A binding for a setting. The owner is the module whose import registers it."""
+
+    __slots__ = ("is_per_os_thread",)
+
+    def __init__(self, owner: str, name: str, value: Any, is_per_os_thread: bool = False) -> None:
+        super().__init__(owner, name, value)
+        self.is_per_os_thread = is_per_os_thread
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.owner, self.name, self.value, self.is_per_os_thread)
+
+    def per_os_thread(self) -> bool:
+        return self.is_per_os_thread
+
+    def present(self) -> Any:
+        setting = self._setting()
+        return setting and setting.read()
+
+    def set(self, value: Any) -> None:
+        if self.present() != value:
+            if self.owner:
+                importlib.import_module(self.owner)
+            if (setting := self._setting()) is None:
+                raise DotsError(f"cannot set {self.name} with this version of {self.owner}")
+            setting.put(value)
+
+    def _setting(self) -> settings.Setting | None:
+        return settings.by_library[self.owner.partition(".")[0]].get(self.name)
+
+
+class LaterSettings(ExternalBinding):
+    """Those of a library's settings that the forking process had not imported, and so are usual.
+
+    The name holds those that it had. The value is None, or a dict of the unusual ones.
+    """
+
+    __slots__ = ()
+
+    def present(self) -> Any:
+        later = self._later()
+        return {name: now for name, each in later if (now := each.read()) is not None} or None
+
+    def set(self, value: Any) -> None:
+        for name, each in self._later():
+            if each.read() != (wanted := (value or {}).get(name)):
+                each.put(wanted)
+
+    def _later(self) -> list[tuple[str, settings.Setting]]:
+        table = settings.by_library[self.owner]
+        return [pair for pair in table.items() if pair[0] not in self.name]
+
+
+class Contents(ExternalBinding):
+    """What is in a library's dict, list, set or other object, whose dotted name is the owner."""
 
     __slots__ = ()
 
     def per_os_thread(self) -> bool:
-        return SETTINGS[self.name].per_os_thread
+        return isinstance(resolve(self.owner), threading.local)
 
     def present(self) -> Any:
-        return SETTINGS[self.name].read()
+        return self._container().copy()
 
     def set(self, value: Any) -> None:
-        setting = SETTINGS[self.name]
-        if setting.read() != value:
-            setting.write(value)
+        if isinstance(container := self._container(), list):
+            container[:] = value
+        else:
+            container.clear()
+            container.update(value)
+
+    def _container(self) -> Any:
+        owner = resolve(self.owner)
+        return owner if isinstance(owner, dict | list | set) else vars(owner)
 
 
 class Registration(ExternalBinding):
@@ -217,7 +268,7 @@ class AddedAttributes(ExternalBinding):
         return {
             name: each
             for name, each in changes.items()
-            if name not in self._bound and name not in CLASS_NOISE
+            if name not in self._bound and name not in registry.class_noise
             if not isinstance(each, types.ModuleType)
         } or None
 

@@ -25,8 +25,9 @@ from itertools import islice
 from typing import Any
 
 from dots._blobs.folder import hash_buffer
+from dots._errors import DotsError
 from dots._footprints.stand_ins import original_of
-from dots._keys import foreign, memmaps, remade
+from dots._keys import memmaps, padding, remade
 from dots._keys.origins import CodeOrigin, origin, process_object, sentinel
 from dots._keys.reducing import Traits, reduce, traits_of
 from dots._random import kinds
@@ -89,10 +90,8 @@ class Encoder:
     """Encodes the values of one call or one global, and notes what it meets in them."""
 
     def __init__(
-        self, leniency: Leniency = Leniency.NONE, *, shares_files: bool = False,
-        states: States = States.COUNT,
-    ) -> None:  # fmt: skip
-        """With `shares_files`, a writable memmap counts as its place, and not as its contents."""
+        self, leniency: Leniency = Leniency.NONE, *, states: States = States.COUNT
+    ) -> None:
         self.code: list[Any] = []
         self.mutable = False
         self.size_bytes = 0  # Roughly what the values would take as a pickle.
@@ -103,11 +102,11 @@ class Encoder:
         self.arrays: list[Any] = []
         self.generators: list[Any] = []  # Of random numbers.
         self.max_ages: list[tuple[str, float]] = []  # Of forked functions, with their names.
-        self.compiled: list[Any] = []  # numba's functions.
+        self.compiled: list[Any] = []  # They hold their globals' values until `recompile`.
         self.opaque: list[Any] = []
         self.files: list[tuple[str, bool]] = []  # See `dots.File`.
         self.leniency = leniency
-        self.shares_files, self.states = shares_files, states
+        self.states = states
         self._in_library = False
         self._parts: list[bytes] = []
         self._code_numbers: dict[int, int] = {}
@@ -244,6 +243,9 @@ class Encoder:
 
     def _add_object(self, value: Any, kind: type) -> None:
         numpy = sys.modules.get("numpy")
+        if kind is memoryview and (place := memmaps.place_of_view(value)):
+            self._add_fields(b"y", place, value.format, value.shape)
+            return
         if kind is bytearray or kind is memoryview:
             self.mutable = True
             self._add_buffer(b"Y", value if kind is bytearray else value.tobytes())
@@ -271,7 +273,8 @@ class Encoder:
             self.mutable |= not self._add_reduced(value, kind)
 
     def _add_array(self, array: Any, kind: type, *, plain_array: bool) -> None:
-        if self.shares_files and array.base is not None and (window := memmaps.window_of(array)):
+        if array.base is not None and (window := memmaps.window_of(array)):
+            self.per_context = True
             self._add_fields(b"w", kind, *window)
             return
         if plain_array:
@@ -279,7 +282,7 @@ class Encoder:
         if plain_array and not array.flags.forc:
             array = array.copy()
         if plain_array and array.dtype.char in "VgG":
-            array = foreign.without_padding(array)
+            array = padding.without_padding(array)
         self._add_reduced(array, kind)
 
     def _add_fields(self, tag: bytes, *fields: object) -> None:
@@ -290,6 +293,7 @@ class Encoder:
         """Adds what pickle would save. Returns whether that is just a name."""
         if hasattr(kind, "_dots_key"):
             self._add_fields(b"k", kind.__name__, value._dots_key())
+            self.per_context |= hasattr(kind, "_dots_shared") and value._dots_shared
             self.files += value._dots_files() if hasattr(kind, "_dots_files") else ()
             self.generators += value._dots_generators if hasattr(kind, "_dots_generators") else ()
             self.max_ages += value._dots_max_ages() if hasattr(kind, "_dots_max_ages") else ()
@@ -328,7 +332,8 @@ class Encoder:
             self.per_context = True
             self._add_fields(b"x", value._token.typeid, value._token.address, value._token.id)
             return False
-        if traits.key_fields and (fields := traits.key_fields(value)) is not None:
+        hooks = traits.hooks
+        if hooks and hooks.key and (fields := hooks.key(value)) is not NotImplemented:
             self._add_fields(b"f", kind.__qualname__ if traits.library else kind, fields)
             self._add_code(
                 sys.modules[kind.__module__.partition(".")[0]] if traits.library else kind
@@ -342,14 +347,21 @@ class Encoder:
         if traits.by_identity:
             self.identity_objects.append(value)
         maker, arguments, state, items, pairs = (reduced + (None,) * 3)[:5]
-        state = traits.steady(value, state) if traits.steady else state
+        state = hooks.state(value, state) if hooks and hooks.state else state
         items, pairs = items and list(items), pairs and list(pairs)
         self._add_fields(b"r", maker, arguments, state, items, pairs)
+        if hooks and hooks.reduce and traits.library:  # Its maker may hide whose it is.
+            self._add_library(kind.__module__.partition(".")[0])
         if traits.library and callable(value):  # Its pickle may merely name what it wraps.
             for function in _wrapped_functions(value):
                 if id(function) not in self._code_numbers and _is_users(function):
                     self._add_code(function)
         return False
+
+    def _add_library(self, top: str) -> None:
+        named = (getattr(each, "__module__", None) for each in self.code)
+        if top not in sys.stdlib_module_names and all(str(x).split(".")[0] != top for x in named):
+            self._add_code(sys.modules[top])
 
 
 def _wrapped_functions(value: object) -> list[types.FunctionType]:
@@ -370,7 +382,7 @@ def is_generator(value: object) -> bool:
 def _reduce(value: object, kind: type, traits: Traits | None = None) -> Any:
     try:
         return reduce(value, kind, traits or traits_of(kind))
-    except (RecursionError, MemoryError):
+    except (RecursionError, MemoryError, DotsError):
         raise
     except Exception as error:
         raise Unkeyable(str(error)) from None
@@ -379,7 +391,7 @@ def _reduce(value: object, kind: type, traits: Traits | None = None) -> Any:
 def _is_opaque(value: object, kind: type) -> bool:
     """Whether the object cannot be pickled. A library's is opaque if any part of it is."""
     try:
-        if traits_of(kind).key_fields:
+        if (hooks := traits_of(kind).hooks) and hooks.key:
             return False
         if origin(kind.__module__) is CodeOrigin.LIBRARY and not isinstance(value, _HOLDERS):
             Encoder(Leniency.LOCKS).encode(value)

@@ -23,8 +23,9 @@ import types
 from collections.abc import Mapping
 from typing import Any
 
-from dots._keys import bytecode, caches, origins, remade, sources
-from dots._keys.bindings import CLASS_NOISE, Binding, ContextBinding, cell_contents
+from dots._footprints.stand_ins import original_of
+from dots._keys import bytecode, caches, origins, registry, remade, sources
+from dots._keys.bindings import Binding, ContextBinding, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
 from dots._keys.libraries import LibraryFindings, holds_users_code
@@ -34,17 +35,14 @@ from dots._keys.setups import Setups
 _SLOT_DESCRIPTORS = (types.MemberDescriptorType, types.GetSetDescriptorType)
 _METHODS = (types.FunctionType, property, classmethod, staticmethod)
 _ENUM_NOISE = frozenset({"_generate_next_value_", "_new_member_", "_value_repr_", "__new_member__"})
-_GENERATED = ("__dataclass", "__attrs", "__pydantic", "__slots__", "__protocol", "__non_callable")
 _TYPING = ("__orig_bases__", "__parameters__", "__type_params__")
 _TYPE_FIELDS = ("__value__", "__type_params__", "__bound__", "__constraints__", "__supertype__")
 _LOOKED_INTO = 200  # Objects within one that cannot be pickled.
 
 
 class Definitions(LibraryFindings):
-    def __init__(
-        self, roots: tuple[Any, ...], setups: Setups | None, *, shares_files: bool
-    ) -> None:
-        super().__init__(setups, shares_files=shares_files)
+    def __init__(self, roots: tuple[Any, ...], setups: Setups | None) -> None:
+        super().__init__(setups)
         self.roots = roots
         self._functions: list[tuple[Any, str]] = []  # The user's.
 
@@ -146,15 +144,20 @@ class Definitions(LibraryFindings):
             undo = functools.partial(ContextBinding(local, "", None).set, dict(vars(local)))
             self.watch.objects(lambda: [*vars(local), *vars(local).values()], undo)
             self._code[label] = self._describe(f"{label}()", type(local))
-            value = {k: v for k, v in vars(local).items() if self._can_send(f"{label}.{k}", v)}
+            value = {  # Such as a connection, which each OS thread makes for itself.
+                name: each
+                for name, each in vars(local).items()
+                if self._can_send(f"{label}.{name}", each, is_optional=True)
+            }
         self.bindings[id(local), ""] = ContextBinding(local, "", value)
 
-    def _can_send(self, path: str, value: object) -> bool:
+    def _can_send(self, path: str, value: object, *, is_optional: bool = False) -> bool:
         try:
             self._data[path] = self._describe(path, value, Leniency.LOCKS)
         except Unkeyable as error:
             name = path.replace("=#0", "").replace("__main__:", "").replace(":", ".")
-            self.doubts[f"the value of {name} cannot be sent ({error})"] = None
+            found = self.doubts if is_optional else self.refusals
+            found[f"the value of {name} cannot be sent ({error})"] = None
             return False
         return True
 
@@ -164,7 +167,7 @@ class Definitions(LibraryFindings):
         # At exit Python empties only the modules that are alive, and so closes their files.
         self.watch.keep(module)
         origin = origins.origin(module_name) if module else CodeOrigin.SCRIPT
-        named = origins.look_up(function.__module__, function.__qualname__)
+        named = original_of(origins.look_up(function.__module__, function.__qualname__))
         under = origins.origin(function.__module__)  # Where its name puts it.
         if origin is CodeOrigin.LIBRARY:
             self._library(str(module_name))
@@ -295,24 +298,23 @@ class Definitions(LibraryFindings):
     ) -> None:
         for name in list(members) if names is None else names:
             value = members[name]
-            if name in CLASS_NOISE or isinstance(value, _SLOT_DESCRIPTORS):
+            if name in registry.class_noise or isinstance(value, _SLOT_DESCRIPTORS):
                 continue
             path, special = f"{label}.{name}=", name.startswith("__")
             self.watch.item(members, name, owner)
             if isinstance(value, functools.cached_property):
                 value = value.func
-            if name == "__pydantic_decorators__":  # The rest of it holds addresses.
-                kinds = [getattr(value, each) for each in value.__dataclass_fields__]
-                value = [(key, each.info) for kind in kinds for key, each in kind.items()]
-            elif name == "__hash__" and _by_attrs(members):  # It holds a seeded hash.
-                value = value is None
+            if counting := registry.members.get(name):
+                value = counting(members, value)
             if special or hasattr(type(value), "__get__"):
                 travels = _may_be_changed(owner, name, members[name])
                 self._code[path] = self._describe(path, value, watch=travels)
                 self._look_into(path, whole=not special)
                 if travels:
                     self._bind(owner, name, members[name], optional=True)
-                elif special and not (callable(value) or name.startswith(_GENERATED + _TYPING)):
+                elif special and not (
+                    callable(value) or name.startswith(_TYPING) or _is_generated(name)
+                ):
                     self._watch_only(value)
                 continue
             try:
@@ -365,17 +367,14 @@ class Definitions(LibraryFindings):
 
 
 def _is_compiled_from(named: Any, thing: Any) -> bool:
-    """Whether numba has put its own function or class under the name of the user's."""
+    """Whether a compiler has put its own function or class under the name of the user's."""
     if isinstance(named, type):
         return named.__bases__ == (thing,) and remade.call_for_class(named) is not None
-    return (
-        type(named).__module__.startswith("numba.") and getattr(named, "__wrapped__", None) is thing
-    )
+    return bool(registry.hooks_for(type(named))) and getattr(named, "__wrapped__", None) is thing
 
 
-def _by_attrs(members: Mapping[str, Any]) -> bool:
-    code = getattr(members["__hash__"], "__code__", None)
-    return "__attrs_attrs__" in members or bool(code and code.co_filename.startswith("<attrs"))
+def _is_generated(name: str) -> bool:
+    return name.startswith(tuple(registry.generated_prefixes))
 
 
 def _is_scripts(thing: Any) -> bool:
@@ -397,7 +396,7 @@ def _may_be_changed(owner: Any, name: str, value: Any) -> bool:
     """Whether a member must travel: not if its class statement or a library generated it."""
     if name.startswith("__") and not isinstance(value, _METHODS):
         data = type(value) in ATOMS or type(value) in (dict, list, set)
-        return data and isinstance(owner, type) and not name.startswith(_GENERATED)
+        return data and isinstance(owner, type) and not _is_generated(name)
     parts = [value.fget, value.fset] if isinstance(value, property) else [value]
     for part in filter(None, parts):
         for inner in ("__func__", "func"):

@@ -21,7 +21,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from dots._footprints import harmless
-from dots._keys import installs, origins, sources, views
+from dots._keys import installs, origins, registry, sources, views
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, States, digest, is_generator, plain
 from dots._keys.snapshots import IdentitySnapshot
@@ -31,7 +31,6 @@ from dots._random import process
 
 Reference = tuple[str, int]  # A global, and the number of an object within it.
 _SEEDS = frozenset({"seed", "random_state", "rng"})
-_UNPICKLERS = frozenset("_pickle cloudpickle dill joblib pandas pickle shelve torch".split())
 _LOADS = frozenset({"load", "loads", "read_pickle", "open"})
 _NAMING = frozenset("basename name parts splitext stem suffixes with_name with_suffix".split())
 _WAYS_TO_RANDOM = frozenset({"random", "matlib"})  # Within NumPy.
@@ -41,7 +40,7 @@ _RANDOM = ("random", "_random", "numpy.random")
 
 
 class Findings:
-    def __init__(self, *, shares_files: bool) -> None:
+    def __init__(self) -> None:
         self.watch = Watch()
         self.bindings: dict[Spot, Binding] = {}
         self.definitions: dict[str, bytes] = {}  # What does not travel, for a slot to compare.
@@ -52,7 +51,7 @@ class Findings:
         self.tested: set[str] = set()
         self.mutated: set[str] = set()
         self.nonlocals: dict[Spot, Binding] = {}  # Closure cells that the code assigns to.
-        self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and numba's.
+        self.caches: list[Any] = []  # Functions that remember: `lru_cache`, and compiled ones.
         self.namespaces: list[Any] = []  # Classes and such, to which a thread may add attributes.
         self.rewrapped: set[int] = set()  # Functions that a slot would not find under their names.
         self.identity_objects: dict[Reference, Any] = {}  # They equal only themselves.
@@ -60,7 +59,10 @@ class Findings:
         self.max_ages: set[tuple[str, float]] = set()  # Of the functions that it may fork.
         self.attributes: set[str] = set()  # Every name that the code looks up on anything.
         self.texts: dict[str, None] = {}  # The code's string constants.
-        self.doubts: dict[str, None] = {}  # What the program has set that cannot travel.
+        self.doubts: dict[str, None] = {}  # What a thread may be able to do without.
+        self.refusals: dict[str, None] = {}  # What the program has set that cannot travel.
+        # Globals in which a library looks up the names in a string, and whether those need no "@".
+        self.evaluated: dict[int, tuple[dict[str, Any], bool]] = {}
         self.keywords: set[str] = set()  # The names of its variables and keyword arguments.
         self.seeds = False  # It calls something named `seed`.
         self.random = False  # It names something of `random` or of NumPy's.
@@ -69,7 +71,6 @@ class Findings:
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
         self.old_key_valid = True  # Format 2 would have keyed all that matters.
-        self.shares_files = shares_files
         self.size_bytes = 0
         self._code: dict[str, bytes] = {}
         self._data: dict[str, bytes] = {}
@@ -136,7 +137,7 @@ class Findings:
         self, path: str, value: object, leniency: Leniency = Leniency.ALL, *, watch: bool = True
     ) -> bytes:
         """Returns the value's digest, then its code's labels. Unless lenient, it may raise."""
-        encoder = Encoder(leniency, shares_files=self.shares_files, states=States.OF_GLOBALS)
+        encoder = Encoder(leniency, states=States.OF_GLOBALS)
         encoded = encoder.encode(value)
         self.generators |= {f"{path}#{n}": each for n, each in enumerate(encoder.generators)}
         self.max_ages.update(encoder.max_ages)
@@ -162,7 +163,7 @@ class Findings:
 
     def _watch_only(self, value: object) -> None:
         """Watches something that counts in the key, but does not travel as data."""
-        encoder = Encoder(Leniency.ALL, shares_files=self.shares_files, states=States.OF_GLOBALS)
+        encoder = Encoder(Leniency.ALL, states=States.OF_GLOBALS)
         encoded = encoder.encode(value)
         if encoder.mutable or _may_change(value, encoder):
             self.watch.other_contents.append(WatchedValue(value, encoded, encoder))
@@ -205,7 +206,7 @@ class Findings:
         self.global_generator |= is_generator(getattr(thing, "__self__", None))
         if isinstance(thing, types.FunctionType | types.BuiltinFunctionType):
             top = str(thing.__module__).partition(".")[0]
-            self._unpickles |= top in _UNPICKLERS and thing.__name__ in _LOADS
+            self._unpickles |= top in registry.unpicklers and thing.__name__ in _LOADS
             self.may_take_seed |= type(thing) is types.FunctionType and _takes_a_seed(thing)
 
     def _library(self, name: str, *, used: bool = True) -> None:

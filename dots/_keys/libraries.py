@@ -2,39 +2,50 @@
 
 A library counts by what is installed, and is not walked. But after `numpy.seterr(over="raise")` or
 `json.dumps = mine`, a slot's fresh copy would behave differently from the program's. So the walk
-looks at known settings (`settings.py`), at places that the user's source assigns to (`setups.py`),
-and at registries. What it finds there counts in the key, and travels as a binding.
+looks at known settings (`settings.py`), at places that the user's source assigns to or sets up
+(`setups.py`), and at registries. What it finds there counts in the key, and travels with the fork.
 """
 
 import abc
 import contextvars
 import copyreg
 import functools
-import re
 import sys
 import types
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
-from dots._keys import installs, origins, overloads
-from dots._keys.bindings import Binding, ContextBinding, LibrarySetting, Patch, Registration
+from dots._keys import effects, installs, origins, registry, settings
+from dots._keys.bindings import (
+    Binding,
+    Contents,
+    ContextBinding,
+    LaterSettings,
+    LibrarySetting,
+    Patch,
+    Registration,
+)
 from dots._keys.data import ATOMS, Leniency, Unkeyable, plain
 from dots._keys.findings import Findings, name_of
 from dots._keys.origins import MISSING
-from dots._keys.settings import KNOWN_CALLS, SETTINGS
-from dots._keys.setups import Setups, Target
+from dots._keys.registry import is_carried
+from dots._keys.setups import CallSite, MadeCall, Setups, Target, made
 
 # Each process has its own streams, arguments, environment and log handlers.
 _PER_PROCESS = frozenset({"sys", "os", "logging", "threading", "multiprocessing", *origins.OURS})
-_WITH_SETTINGS = frozenset(each.module.partition(".")[0] for each in SETTINGS.values())
+# Other modules go through these, though no package says that it requires them.
+_USED_BY_ANY = frozenset({"", "codecs", "resource", "socket", "ssl"})
 _carried_variables: dict[object, tuple[str, str]] = {}
 
 
 class LibraryFindings(Findings):
-    def __init__(self, setups: Setups | None, *, shares_files: bool) -> None:
+    def __init__(self, setups: Setups | None) -> None:
         """Without `setups`, libraries count only by what is installed."""
-        super().__init__(shares_files=shares_files)
+        super().__init__()
         self.unpatched: list[Binding] = []  # Places that a thread may patch, as they are now.
+        self.set_up_for: frozenset[str] = frozenset()  # The libraries whose set-up matters.
+        self.set_up_calls: list[MadeCall] = []  # For a slot to repeat.
+        self.set_up_names: set[str] = set()  # Of functions whose calls would change a slot.
         self._setups = setups
         self._classes: list[tuple[type, str]] = []  # The user's.
         self._looked_at: set[object] = set()
@@ -70,10 +81,15 @@ class LibraryFindings(Findings):
             for target in _users_additions(top, names, len(sys.modules)):
                 self._visit_target(target)
         self._visit_registrations()
-        if "numba" in named:
-            self._visit_overloads()
-        self._visit_calls(named, self._setups)
-        self._visit_context(named - _WITH_SETTINGS - sys.stdlib_module_names - origins.OURS)
+        for top in sorted(named & registry.registrations.keys()):
+            self._visit_extensions(top, registry.registrations[top])
+        self.set_up_for = _USED_BY_ANY.union(used)
+        for site in self._setups.calls:
+            if site.function.partition(".")[0] in self.set_up_for and effects.may_matter(site):
+                self._visit_site(site)
+        self._visit_made_calls()
+        unknown = {top for top in named if not settings.by_library.get(top)}
+        self._visit_context(unknown - sys.stdlib_module_names - origins.OURS)
         for name in list(sys.modules):  # As when the program alone has run `import xml.dom`.
             top, _, inner = name.partition(".")
             if inner and top in named and names.issuperset(inner.split(".")):
@@ -92,22 +108,80 @@ class LibraryFindings(Findings):
         try:
             self._more_data[title] = self._describe(title, keyed, Leniency.LOCKS)
         except Unkeyable as error:
-            self.doubts[f"{title} cannot be sent ({error})"] = None
+            self.refusals[f"{title} cannot be sent ({error})"] = None
             return False
         self.bindings[binding.spot()] = binding
         return True
 
     def _visit_settings(self, used: set[str]) -> None:
-        for title, setting in SETTINGS.items():
-            relevant = setting.always or setting.module.partition(".")[0] in used
-            relevant &= not setting.names or not setting.names.isdisjoint(self.attributes)
-            if relevant and self._first_look(title):
-                self.watch.answer(setting.read, setting.probe_now(), setting.write)
-                binding = LibrarySetting("", title, setting.read())
-                if (keyed := setting.keyed(binding.value)) is None:
-                    self.bindings[binding.spot()] = binding
-                else:
-                    self.old_key_valid &= not self._carry(binding, title, keyed)
+        for top in (settings.ALWAYS, *sorted(used)):
+            table = settings.by_library.get(top, {})
+            if top in registry.described and self._first_look((settings, top)):
+                table = settings.by_library[top]
+                self.watch.answer(table.__len__)
+                later = LaterSettings(top, tuple(table), None)
+                self.bindings[later.spot()] = later
+            for title, setting in list(table.items()):
+                is_named = not setting.names or not setting.names.isdisjoint(self.attributes)
+                if is_named and self._first_look(title):
+                    self._visit_setting(title, setting)
+
+    def _visit_setting(self, title: str, setting: settings.Setting) -> None:
+        value = self.watch.answer(setting.read, setting.probe_now(), setting.put)
+        binding = LibrarySetting(setting.module, title, value, setting.per_os_thread)
+        if (keyed := setting.keyed(value)) is None:
+            self.bindings[binding.spot()] = binding
+        else:
+            self.old_key_valid &= not self._carry(binding, title, keyed)
+
+    def _visit_site(self, site: CallSite) -> None:
+        owner = site.function.rpartition(".")[0]
+        if (top := owner.partition(".")[0]) in self.libraries and top not in sys.modules:
+            self.imports.add(owner)  # So that a slot knows what to put back after the thread.
+        effect = effects.effect_of(site)
+        for target in effect.targets:
+            (self._visit_target if target.name else self._visit_contents)(target)
+        if effect.need is effects.Need.NOTHING:
+            return
+        if not effects.is_block(site):
+            self.set_up_names |= {site.function.rpartition(".")[2]} & self.attributes
+            if site.at_import and origins.origin(site.module) is origins.CodeOrigin.USER:
+                self._repeat_import(site.module)
+        elif self._first_look(site) and self.watch.answer(functools.partial(effects.is_open, site)):
+            self.refusals[f"it is within {site.function}(), whose effect cannot travel"] = None
+
+    def _visit_made_calls(self) -> None:
+        if self._first_look(MadeCall):
+            self.watch.answer(made.__len__)
+        if "dots" in self.libraries:
+            self.set_up_names |= {"setup", "register_setting"} & self.attributes
+        calls = [each for each in made if each.library in self.set_up_for]
+        explicit = {each.function for each in calls if not each.library}
+        self.set_up_calls = [each for each in calls if not (each.importer or each.problem)]
+        for each in calls:
+            if each.importer:
+                self._repeat_import(each.importer)
+            elif each.problem and not (each.function in explicit or is_carried(each.function)):
+                self.refusals[f"{each.function}() {each.problem}"] = None
+        if counted := [each for each in calls if each.digest]:
+            title = "the set-up calls"
+            keyed = [(each.digest, each.callbacks) for each in counted]
+            self._more_data[title], self.old_key_valid = self._describe(title, keyed), False
+
+    def _repeat_import(self, module: str) -> None:
+        self.imports.add(module)
+        self._whole_source([module])
+
+    def _visit_contents(self, target: Target) -> None:
+        if self._first_look(target):
+            binding = Contents(target.owner, "", None)
+            binding.value = value = binding.present()
+            self.watch.objects(
+                lambda: [*(now := binding.present()), *(now.values() if type(now) is dict else ())],
+                functools.partial(binding.set, value),
+            )
+            self.imports.add(target.owner)
+            self.old_key_valid &= not self._carry(binding, f"what is in {target.owner}", value)
 
     def _visit_target(self, target: Target, *, any_value: bool = True) -> None:
         top = target.owner.partition(".")[0]
@@ -162,16 +236,15 @@ class LibraryFindings(Findings):
             if (reducer := self.watch.item(copyreg.dispatch_table, cls)) is not MISSING:
                 self._register(copyreg, cls, reducer)
 
-    def _visit_overloads(self) -> None:
-        if self._first_look(overloads):
-            self.watch.answer(overloads.table().__len__)
-        for each in overloads.registered():
-            function, chooser = each.owner, each.value[0]
+    def _visit_extensions(self, library: str, registrations: registry.Registrations) -> None:
+        if self._first_look((registry, library)):
+            self.watch.answer(registrations.count)
+        for title, function, own, binding in registrations.entries():
             users = holds_users_code(function)
-            counts = id(function) in self._labels if users else holds_users_code(chooser)
-            if counts and self._first_look(each.spot()):
-                title = f"the overload {each.name} of {name_of(function)}"
-                self.old_key_valid &= not self._carry(each, title, (function, each.value))
+            counts = id(function) in self._labels if users else holds_users_code(own)
+            if counts and self._first_look(binding.spot()):
+                title, keyed = f"{title} of {name_of(function)}", (function, binding.value)
+                self.old_key_valid &= not self._carry(binding, title, keyed)
 
     def _register(self, owner: Any, cls: type, value: object) -> None:
         if self._first_look((owner, cls)):
@@ -179,21 +252,6 @@ class LibraryFindings(Findings):
             self.old_key_valid &= not self._carry(
                 Registration(owner, cls, value), title, (owner, cls, value)
             )
-
-    def _visit_calls(self, named: set[str], setups: Setups) -> None:
-        for function, module, with_own in setups.calls:
-            top, (owner, _, last) = function.partition(".")[0], function.rpartition(".")
-            if top not in named or top in origins.OURS or not origins.is_library(top):
-                continue
-            target = origins.resolve(owner)
-            carried = with_own and last == "register" and _is_dispatcher(target)
-            if carried or last in self.attributes or re.fullmatch(KNOWN_CALLS, function):
-                continue
-            if module and origins.origin(module) is origins.CodeOrigin.USER:  # A slot repeats it.
-                self.imports.add(module)
-                self._whole_source([module])
-            else:
-                self.doubts[f"what the program sets with {function}() does not travel"] = None
 
     def _visit_context(self, libraries: set[str]) -> None:
         """Carries the context variables that these libraries keep."""
@@ -215,13 +273,9 @@ class LibraryFindings(Findings):
 
     def carried(self) -> bytes:
         """Encodes what travels although it is in no key."""
-        settings = [x for x in self.bindings.values() if isinstance(x, LibrarySetting)]
-        shown = [(x.name, repr(x.value)) for x in settings]
+        found = [x for x in self.bindings.values() if isinstance(x, LibrarySetting | LaterSettings)]
+        shown = [(x.name, repr(x.value)) for x in found]
         return plain([sorted(self.imports), shown, sorted(self.max_ages)])
-
-
-def _is_dispatcher(value: object) -> bool:
-    return isinstance(value, abc.ABCMeta) or hasattr(value, "dispatch")
 
 
 def holds_users_code(value: Any, depth: int = 2) -> bool:

@@ -14,19 +14,13 @@ import sys
 import types
 from typing import Any
 
+from dots._keys import registry
 from dots._os.files import is_of_windows
 
 # Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
 OURS = frozenset({"dots", "dots_commander", "dots_mining", "dots_sat", "_dots_apps"})
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _RUNTIMES = ("_cython_", "cython_runtime", "swig_runtime")  # Extension modules make these.
-_PER_PROCESS = {  # By their classes' names. mpmath's state travels as a setting.
-    "Random": [("random", "_inst"), ("faker.generator", "random")],
-    "RandomState": [("numpy.random.mtrand", "_rand")],
-    "MPContext": [("mpmath", "mp")],
-    "FPContext": [("mpmath", "fp")],
-    "MPIntervalContext": [("mpmath", "iv")],
-}
 MISSING: Any = type("Missing", (), {"__repr__": lambda _: "<missing>"})()
 
 
@@ -104,9 +98,9 @@ def root_of(spec: importlib.machinery.ModuleSpec) -> str | None:
         return None
     levels = spec.name.count(".") + 1
     if spec.submodule_search_locations:
-        path = next(iter(spec.submodule_search_locations))
+        path = str(next(iter(spec.submodule_search_locations)))
     elif spec.has_location and spec.origin:
-        path = spec.origin
+        path = str(spec.origin)
     else:
         return None
     # A slot may have it from a program on another system.
@@ -199,7 +193,7 @@ def process_object(value: object) -> tuple[str, str] | None:
     """
     if value is os.environ:
         return "os", "environ"
-    for hidden in _PER_PROCESS.get(type(value).__name__, ()):
+    for hidden in registry.process_objects.get(type(value).__name__, ()):
         if look_up(*hidden) is value:
             return hidden if is_library(hidden[0]) else None
     for name in ("stdout", "stderr", "stdin"):

@@ -51,9 +51,8 @@ class Reach(Definitions):
         *,
         follow_globals: bool = True,
         follow_forks: bool = True,
-        shares_files: bool = False,
     ) -> None:
-        super().__init__(roots, setups, shares_files=shares_files)
+        super().__init__(roots, setups)
         self.has_imported = False  # So a registry that it had read before may have grown.
         self._follow_globals = follow_globals
         self._follow_forks = follow_forks
@@ -180,8 +179,11 @@ class Reach(Definitions):
         prefix = module.__name__ if module else f"{label}/"
         for chain in scan.chains:
             self._visit_chain(module, namespace, prefix, chain)
-        for chain in quoted.chains(scan, namespace):
-            self._visit_chain(module, namespace, prefix, chain, optional=True)
+        if (bare := quoted.style_of(scan, namespace)) is not None:
+            was_bare = self.evaluated.get(id(namespace), (None, False))[1]
+            self.evaluated[id(namespace)] = namespace, bare or was_bare
+            for chain in quoted.chains(scan, namespace, bare=bare):
+                self._visit_chain(module, namespace, prefix, chain, optional=True)
         self.texts |= scan.texts
         if scan.reads_any_global:
             self._visit_namespace(module, namespace, prefix)
@@ -296,9 +298,9 @@ class Reach(Definitions):
                 self.has_imported |= not known
 
 
-def walk(roots: tuple[Any, ...], *, shares_files: bool) -> Reach:
+def walk(roots: tuple[Any, ...]) -> Reach:
     """Walks again until no walk imports anything, since an import may add to a registry."""
-    while (reach := Reach(roots, of_program(), shares_files=shares_files)).has_imported:
+    while (reach := Reach(roots, of_program())).has_imported:
         pass
     return reach
 
@@ -317,13 +319,13 @@ def _is_definition(value: object, name: str) -> bool:
     return hasattr(type(value), "__get__") and getattr(value, "__name__", None) == name
 
 
-def same(one: object, other: object, *, shares_files: bool = False) -> bool:
+def same(one: object, other: object) -> bool:
     """Whether two values would do equally well as a global."""
     if one is other or one is MISSING or other is MISSING:
         return one is other
     encodings = []
     for value in (one, other):
-        encoder = Encoder(Leniency.LOCKS, shares_files=shares_files)
+        encoder = Encoder(Leniency.LOCKS)
         try:
             encodings.append((encoder.encode(value), encoder.code))
         except (Unkeyable, RuntimeError):  # A running thread may be changing it right now.

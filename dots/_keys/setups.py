@@ -1,12 +1,13 @@
-"""What the user's source does to the modules that it imports: assignments and set-up calls.
+"""What the user's source does to the modules that it imports: assignments and calls.
 
-Nothing shows that a library has been patched, or when. But the source says where it may be, and
-those few places can be looked at on every fork. `json.dumps = mine` makes `json.dumps` a *target*,
-whose value travels. `socket.setdefaulttimeout(3)` is a *set-up call*, which a slot repeats by
-importing the module that makes it. One in the script gets a warning.
+Nothing shows that a library has been patched or set up. But the source says where it may be.
+`json.dumps = mine` makes `json.dumps` a *target*, which each fork looks at, and whose value
+travels. `socket.setdefaulttimeout(3)` and `with torch.no_grad():` are *call sites*, and
+`effects.py` tells what such a call may do.
 """
 
 import ast
+import enum
 import functools
 import re
 import sys
@@ -16,15 +17,16 @@ from typing import Any, NamedTuple
 from dots._keys import origins, sources
 
 _PATCHERS = frozenset({"setattr", "delattr", "patch", "object", "setitem"})
-_SETS_UP = (
-    r"(_?set|register|unregister|add_|enable|disable|config|init|install|activate|monkey|patch)"
-    r".*|use|update|append|extend|insert|add"
+# Quick tests, since parsing all of a large project would take seconds.
+_CALLS = (
+    rb"^@?\w+(?:\.\w+)*[(\[]|^@\w+\.|^[ \t]+(?!self\.|cls\.)\w+(?:\.\w+)+\(|^[ \t]*with\b"
+    rb"|\b(?:set|use|enable|disable|register|init|config)\w*\("
 )
-# A quick test, since parsing all of a large project would take seconds.
 _SUSPECT = (
     rb"(?m)(?<![\w.])(?!self\.|cls\.)\w+(?:\.\w+)+ *(?:\[.*\] *)?(?:[-+*/|]?=[^=]|,.*=)"
-    rb"|setattr|patch|^@?\w+(?:\.\w+)*[(\[]|^@\w+\."
+    rb"|setattr|patch|" + _CALLS
 )
+_FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 
 class Target(NamedTuple):
@@ -37,19 +39,48 @@ class Target(NamedTuple):
         )
 
 
-class SetupCall(NamedTuple):
-    function: str  # Its dotted name.
-    module: str  # The user's module whose import makes the call, or else empty.
-    with_own: bool  # It is given something of the user's.
+class Use(enum.Enum):
+    """What the source does with a call."""
+
+    STATEMENT = enum.auto()
+    VALUE = enum.auto()  # It keeps the result.
+    BLOCK = enum.auto()  # `with call():`
+    NAMED_BLOCK = enum.auto()  # `with call() as name:`
+    DECORATOR = enum.auto()
+
+
+class CallSite(NamedTuple):
+    function: str  # Its dotted name, from a top-level module.
+    use: Use
+    module: str  # The user's, or else empty for the script.
+    within: str  # The function whose body it is in, if any.
+    at_import: bool  # Importing the module may reach it.
+    lines: tuple[int, int]  # For a block or a decorator, those that it covers.
+    leads: bool  # Its arguments are literals, and its function begins with it.
+    literals: tuple[tuple[Any, ...], tuple[tuple[str, Any], ...]] | None  # If it is unconditional.
+
+
+class MadeCall(NamedTuple):
+    """A set-up call that this process has made. `_code/set_up_calls.py` notes and repeats them."""
+
+    library: str  # That it matters to. Empty for one through `dots.setup`, which matters to all.
+    function: str
+    digest: bytes = b""
+    pickled: bytes = b""
+    importer: str = ""  # The user's module whose import made it, and makes it in a slot too.
+    problem: str = ""  # Why no slot can repeat it.
+    leads: str = ""  # The function that begins with it, if any.
+    callbacks: tuple[Any, ...] = ()  # The code in its arguments, whose globals may change later.
 
 
 class Setups(NamedTuple):
     targets: tuple[Target, ...] = ()
-    calls: tuple[SetupCall, ...] = ()
+    calls: tuple[CallSite, ...] = ()
     imports: tuple[str, ...] = ()  # Imported for their effect, as their names are never used.
 
 
 shipped: list[Setups] = []  # In a slot, the program's.
+made: list[MadeCall] = []
 
 
 def of_program() -> Setups:
@@ -58,48 +89,50 @@ def of_program() -> Setups:
 
 def progress() -> int:
     """Counts a notebook's cells, which grows whenever there is more source."""
-    return len(_cells())
+    return len(cells())
 
 
-def _cells() -> list[str]:
-    cells = sys.modules["__main__"].__dict__.get("In")
-    return cells if type(cells) is list else []
+def cells() -> list[str]:
+    found = sys.modules["__main__"].__dict__.get("In")
+    return found if type(found) is list else []
 
 
 @functools.lru_cache(1)
 def _of_program(_modules: int, _progress: int) -> Setups:
-    found = [_scan("", (sources.script_text(), *_cells()))]
+    found = [scan("", (sources.script_text(), *cells()))]
     for name in origins.users_modules():
         if (source := sources.source(name)) and not source.compiled:
-            found.append(_scan(name, (source.text,)))
+            found.append(scan(name, (source.text,)))
     return Setups(
         *(tuple(dict.fromkeys(x for y in part for x in y)) for part in zip(*found, strict=True))
     )
 
 
 @functools.lru_cache(4096)
-def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
+def scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
     if module and not any(isinstance(x, bytes) and re.search(_SUSPECT, x) for x in texts):
         return Setups()
-    trees = [tree for text in texts if (tree := sources.parse(text))]
-    statements = [each for tree in trees for each in _statements(tree.body, top=True)]
+    trees = [tree for text in texts if (tree := _parsed(text))]
+    statements = [each for tree in trees for each in _statements(tree.body, _Where())]
     names = _imported_names(each for each, _ in statements)
     targets: list[Target] = []
     calls = []
-    for statement, top in statements:
+    for statement, where in statements:
         targets += _assigned(statement, names)
-        for call in _calls(statement):
+        for call, use in _calls(statement):
             function = call.func if isinstance(call, ast.Call) else call
-            given = call.args if isinstance(call, ast.Call) else []
             dotted = _dotted(function, names)
             last = dotted.rpartition(".")[2] or getattr(
                 function, "attr", getattr(function, "id", "")
             )
             if last in _PATCHERS:
-                targets += _patched(last, given, names)
-            elif dotted and re.fullmatch(_SETS_UP, last):
-                with_own = not (given and all(_dotted(each, names) for each in given))
-                calls.append(SetupCall(dotted, module * top, with_own))
+                targets += _patched(last, getattr(call, "args", []), names)
+            elif "." in dotted:
+                lines = statement.lineno, statement.end_lineno or statement.lineno
+                literals = _literals(call) if where.is_sure else None
+                leads = where.is_first and literals is not None
+                place = module, where.within, where.at_import, lines
+                calls.append(CallSite(dotted, use, *place, leads, literals))
     unused: list[str] = []
     if not module:
         used = {node.id for tree in trees for node in ast.walk(tree) if type(node) is ast.Name}
@@ -107,14 +140,48 @@ def _scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
     return Setups(tuple(targets), tuple(calls), tuple(unused))
 
 
-def _statements(body: Iterable[Any], *, top: bool) -> Iterator[tuple[ast.stmt, bool]]:
-    """Yields all statements, each with whether importing the module runs it."""
+@functools.lru_cache(512)
+def _parsed(text: bytes | str) -> ast.Module | None:
+    """A notebook's cells are scanned again whenever there is one more."""
+    return sources.parse(text)
+
+
+class _Where(NamedTuple):
+    within: str = ""
+    at_import: bool = True
+    is_sure: bool = True  # It is directly in the body of a module or a function.
+    is_first: bool = False  # In its function, only imports and calls with literals precede it.
+
+
+def _statements(body: Iterable[Any], where: _Where) -> Iterator[tuple[ast.stmt, _Where]]:
     for node in body:
-        yield node, top
-        guarded = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
-        inner = top and not (guarded or isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef))
+        yield node, where
+        if isinstance(node, _FUNCTIONS):
+            inner = _Where(node.name, at_import=False, is_first=True)
+        else:
+            guarded = isinstance(node, ast.If) and "__name__" in ast.unparse(node.test)
+            inner = _Where(where.within, where.at_import and not guarded, is_sure=False)
         for field in ("body", "orelse", "finalbody", "handlers", "cases"):
-            yield from _statements(getattr(node, field, ()), top=inner)
+            yield from _statements(getattr(node, field, ()), inner)
+        if where.is_first and not _keeps_nothing(node):
+            where = where._replace(is_first=False)
+
+
+def _keeps_nothing(node: ast.stmt) -> bool:
+    if not isinstance(node, ast.Expr):
+        return isinstance(node, ast.Import | ast.ImportFrom)
+    is_call = isinstance(node.value, ast.Call) and isinstance(node.value.func, ast.Attribute)
+    return isinstance(node.value, ast.Constant) or (is_call and _literals(node.value) is not None)
+
+
+def _literals(call: ast.expr) -> Any:
+    given = (
+        [*call.args, *(each.value for each in call.keywords)] if type(call) is ast.Call else None
+    )
+    if given is None or not all(type(each) is ast.Constant for each in given):
+        return None
+    node: Any = call
+    return tuple(x.value for x in node.args), tuple((x.arg, x.value.value) for x in node.keywords)
 
 
 def _imported_names(statements: Iterable[ast.stmt]) -> dict[str, str]:
@@ -148,14 +215,15 @@ def _assigned(statement: ast.stmt, names: dict[str, str]) -> Iterator[Target]:
                 yield Target(owner, (key,))
 
 
-def _calls(statement: ast.stmt) -> list[ast.expr]:
-    """Returns the calls that the statement makes for their effect."""
-    found = [*getattr(statement, "decorator_list", ())]
-    found += [item.context_expr for item in getattr(statement, "items", ())]
-    if isinstance(statement, ast.Expr) and isinstance(call := statement.value, ast.Call):
-        found += [call, getattr(call.func, "value", None)]  # As in `patch(...).start()`.
-        return [each for each in found if isinstance(each, ast.Call)]
-    return found
+def _calls(statement: ast.stmt) -> Iterator[tuple[ast.expr, Use]]:
+    """Yields the calls that the statement may make for their effect."""
+    yield from ((each, Use.DECORATOR) for each in getattr(statement, "decorator_list", ()))
+    for item in getattr(statement, "items", ()):
+        yield item.context_expr, Use.NAMED_BLOCK if item.optional_vars else Use.BLOCK
+    if isinstance(call := getattr(statement, "value", None), ast.Call):
+        yield call, Use.STATEMENT if isinstance(statement, ast.Expr) else Use.VALUE
+        if isinstance(inner := getattr(call.func, "value", None), ast.Call):
+            yield inner, Use.VALUE  # As in `patch(...).start()`.
 
 
 def _patched(patcher: str, given: list[ast.expr], names: dict[str, str]) -> Iterator[Target]:

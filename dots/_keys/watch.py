@@ -39,9 +39,7 @@ class WatchedValue:
         self.value, self.encoded = value, encoded
         self.snapshot: IdentitySnapshot | None = None  # Taken at the first check.
         self._may_have_snapshot = True
-        self._encoder = partial(
-            Encoder, encoder.leniency, shares_files=encoder.shares_files, states=encoder.states
-        )
+        self._encoder = partial(Encoder, encoder.leniency, states=encoder.states)
         # Generators that count by nothing but being there.
         self._bare = [x for x in encoder.generators if kinds.is_bare(x)]
         self._code, self._files = encoder.code, [name for name, _ in encoder.files]

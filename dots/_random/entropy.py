@@ -11,6 +11,7 @@ A call of `os.urandom` is a draw, also through `secrets` or `uuid`, unless its c
 make only ids. A program only notes which generators are unseeded.
 """
 
+import collections
 import contextlib
 import functools
 import os
@@ -28,6 +29,9 @@ from dots._random.kinds import Generator
 _MESSENGERS = frozenset({"random", "secrets", "uuid", __name__, "dots._random.process"})
 _MOST = 256  # Generators that are watched at once. One that is let go counts as a draw.
 _MOST_LEFT_OVER = 32  # Each costs all later calls a look.
+
+# How the last ids began, in hexadecimal, so that one can be told within a key.
+recent_ids: collections.deque[str] = collections.deque(maxlen=1024)
 
 
 class _Seen:
@@ -161,6 +165,14 @@ def spare_private() -> None:
     for module, name in harmless.PRIVATE_GENERATORS:
         with contextlib.suppress(KeyError, AttributeError):
             made.pop(id(functools.reduce(getattr, name.split("."), sys.modules[module])), None)
+
+
+def remember_ids(uuid: Any) -> None:
+    def uuid4() -> Any:
+        recent_ids.append((made := uuid4.__wrapped__()).hex[:8])  # type: ignore[attr-defined]
+        return made
+
+    stand_ins.replace(uuid, "uuid4", uuid4)
 
 
 def watch_system() -> None:

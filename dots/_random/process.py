@@ -7,23 +7,26 @@ library was there before DOTS, its generator's state shows whether it has been s
 import _random
 import enum
 import functools
+import inspect
 import itertools
+import marshal
 import random
 import threading
 from collections.abc import Callable
 from typing import Any, Protocol
 
-from xxhash import xxh3_64_intdigest
-
 from dots._footprints import stand_ins
 from dots._random import entropy, kinds
 from dots._random.kinds import Generator
+
+Cards = tuple[tuple[int, int], ...]
 
 # These are also the names of their generators.
 MODULES = ("random", "numpy.random", "torch", "faker.generator")
 _python_names: dict[int, str] = {}  # Of those that are a `random.Random`, by id.
 
 generators: dict[str, Generator] = {}  # Of the libraries that are imported.
+seedings = 0  # How often one has been seeded or set.
 
 
 class Seeding(enum.Enum):
@@ -78,8 +81,10 @@ def note_copy(target: object) -> None:
 
 
 def _seed(name: str, how: Seeding, original: Callable[..., Any], *args: object) -> Any:
+    global seedings
     if _quiet.depth:
         return original(*args)
+    seedings += 1
     with quiet():
         listeners[0].before_seeding()
         result = original(*args)
@@ -107,6 +112,7 @@ def install(listener: Listener) -> None:
     listeners[:] = [listener]
     _watch_random()
     stand_ins.after_import("numpy.random", _watch_numpy)
+    stand_ins.after_import("uuid", entropy.remember_ids)
     stand_ins.after_import("torch", _watch_torch)
     stand_ins.after_import(MODULES[3], lambda faker: _add_python(MODULES[3], faker.random))
 
@@ -224,24 +230,58 @@ def _watch_torch(torch: Any) -> None:
 
 
 class _TorchDefault(kinds.TorchGenerator):
-    """The cards' generators are seeded from the CPU's state, and a draw there counts as a move."""
+    """The CPU's generator together with the cards'.
 
-    _offsets: tuple[int, ...] = ()
+    A card's state is a seed and an offset. The cards are in a state only if they differ from what
+    `torch.manual_seed` leaves, so that it is equal on hosts with and without any.
+    """
 
     def __init__(self, torch: Any) -> None:
         super().__init__(torch.default_generator)
         self._cuda = torch.cuda
+        self._written: tuple[object, Cards] = None, ()  # For when CUDA starts.
+        self._mark: object = None
+
+    def read(self) -> bytes:
+        cards = self._on_cards()
+        return super().read() + (marshal.dumps(cards, 2) if cards else b"")
 
     def write(self, state: bytes) -> None:
-        super().write(state)
-        self._cuda.manual_seed_all(xxh3_64_intdigest(state))
+        super().write(state[: (size := len(super().read()))])
+        cards: Cards = marshal.loads(state[size:]) if state[size:] else ()
+        seed = self.target.initial_seed()
+
+        def write_cards() -> None:
+            for number, each in enumerate(self._cuda.default_generators):
+                its_seed, offset = cards[number] if number < len(cards) else (seed, 0)
+                each.manual_seed(its_seed).set_offset(offset)
+
+        if self._cuda.is_initialized():
+            write_cards()
+        else:
+            self._cuda._lazy_seed_tracker.queue_seed_all(write_cards, [])
+        self._written = write_cards, cards
 
     def mark(self) -> None:
-        super().mark()
-        self._offsets = self._on_cards()
+        self._mark = self._position()
 
     def moved(self) -> bool:
-        return super().moved() or self._on_cards() != self._offsets
+        return self._position() != self._mark
 
-    def _on_cards(self) -> tuple[int, ...]:
-        return tuple(filter(None, [each.get_offset() for each in self._cuda.default_generators]))
+    def _position(self) -> object:
+        """To start CUDA is not to draw."""
+        started = self._cuda.is_initialized()
+        cards = self._on_cards() if started or self._written[1] else ()
+        return super().read(), [offset for _, offset in cards if offset]
+
+    def _on_cards(self) -> Cards:
+        if not self._cuda.is_initialized():  # It will seed them by the last order that it has had.
+            order, _ = [None, *self._cuda._lazy_seed_tracker.get_calls()][-1] or (None, None)
+            if order is self._written[0] or order is None:
+                return self._written[1]
+            seed = inspect.getclosurevars(order).nonlocals.get("seed", self.target.initial_seed())
+            return ((seed, 0),) * (seed != self.target.initial_seed())
+        cards = [(x.initial_seed(), x.get_offset()) for x in self._cuda.default_generators]
+        while cards and cards[-1] == (self.target.initial_seed(), 0):
+            cards.pop()
+        return tuple(cards)

@@ -39,6 +39,8 @@ class Equipment(NamedTuple):
     tracking: Tracking
     inlining: Inlining
     split: Callable[[Attempt], None]
+    retire: Callable[[Attempt], None]  # The slot gives it back, and takes no more threads.
+    setting_up: set[str]  # The functions whose threads have made set-up calls here.
 
 
 class Attempt(Caller):

@@ -7,7 +7,7 @@ import sys
 import threading
 import time
 import traceback
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol
 
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from dots._calls.joining import join_children
 from dots._calls.session import CallFrame
 from dots._calls.signatures import as_given
 from dots._code.loaded import LoadedCode
+from dots._code.set_up_calls import Unfit
 from dots._errors import DotsError, DryRunEnd, Stop
 from dots._footprints import facts
 from dots._keys.reach import same
@@ -26,7 +27,7 @@ from dots._os.variables import Environment
 from dots._protocol import messages as m
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
-from dots._values import failures, foreign
+from dots._values import failures
 from dots._values.pickling import Packed, pack_result, unpack
 
 _NO_CALL_LEFT = m.Outcome(m.Ending.MISSED)  # Its chunk's `Split` says all that there is to say.
@@ -88,6 +89,8 @@ class Execution:
             args, kwargs = attempt.tracker.arguments = self._arguments(loaded, call)
             if not self._template.is_stage:
                 attempt.receive_generators(loaded, call, args, kwargs)
+        except Unfit as cause:
+            self._move_on(str(cause))
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
         self._begin(loaded)
@@ -105,6 +108,16 @@ class Execution:
                 self._note_call(error, loaded)
             raise
         return self._returned(loaded, packed)
+
+    def _move_on(self, call: str) -> NoReturn:
+        """Gives the thread back, since the slot's libraries are set up in another way."""
+        if call and (name := self._template.function) in self._attempt.equipment.setting_up:
+            self._attempt.session.notify(
+                f"each thread of {name} needs a new process, as its call of {call}() cannot be "
+                "taken back; make it once in the program, or see dots.register_setting"
+            )
+        self._attempt.equipment.retire(self._attempt)
+        raise Stop
 
     def _begin(self, loaded: LoadedCode) -> None:
         attempt, slot = self._attempt, self._attempt.session
@@ -297,12 +310,7 @@ class Execution:
     def _failure(self, error: BaseException) -> m.Outcome:
         attempt = self._attempt
         if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
-            error.add_note(self._missing_module(error))
-        if isinstance(error, ValueError) and "read-only" in str(error) and foreign.copied_memmaps:
-            error.add_note(
-                "a recorded thread gets a read-only copy of a memmap, as a reused result would "
-                "write nothing; fork with checkpoint=False, or return the values"
-            )
+            failures.add_note(error, self._missing_module(error))
         attempt.tracker.send_later_writes()
         failures.skip_frames(error, globals())
         self.report["faults"] = (failures.fault_of(error),)

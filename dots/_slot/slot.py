@@ -24,11 +24,13 @@ from dots._calls.inline import forking as inline
 from dots._calls.inline.heartbeat import Heartbeat
 from dots._calls.inline.sites import Sites
 from dots._calls.session import Caller, OsWaiter, Session
+from dots._code import set_up_calls
 from dots._code.loading import Loader
 from dots._errors import DotsError
 from dots._footprints.dates import watch_dates
 from dots._footprints.events import MUTED, muted
 from dots._frames.turns import Turns
+from dots._keys.setups import MadeCall
 from dots._os import recursion, system
 from dots._protocol import messages as m
 from dots._random import entropy, streams
@@ -78,7 +80,12 @@ class Slot(Session):
         self._heartbeat = Heartbeat(self, sites, connection.wake)
         inlining = Inlining(self._heartbeat, self._keeper, status, self._give_back)
         self._cards = Cards(worker)
-        equipment = Equipment(worker, self._keeper, self._cards, tracking, inlining, self._split)
+        self._setting_up: set[str] = set()
+        equipment = Equipment(
+            *(worker, self._keeper, self._cards, tracking, inlining),
+            *(self._split, self._retire, self._setting_up),
+        )
+        set_up_calls.listeners.append(self._note_set_up)
         admit = functools.partial(Attempt, self, equipment)
         loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._keeper, self._capture, status, self._cards)
@@ -292,6 +299,22 @@ class Slot(Session):
         with self.lock:
             self._turns.split(attempt, time.monotonic())
 
+    def _retire(self, attempt: Attempt) -> None:
+        with self.lock:
+            self._turns.retire()
+            self._turns.give_back([attempt], time.monotonic())
+
+    def _note_set_up(self, call: MadeCall) -> None:
+        """A thread has made the call, so the others that use its library cannot go on here."""
+        if self._detached or not isinstance(maker := context.running_thread(), Attempt):
+            return
+        self._setting_up.add(maker.template.function)
+        with self.lock:
+            others = [x for x in self._turns.threads() if x is not maker and x.loaded]
+            disturbed = [x for x in others if x.loaded and call.library in x.loaded.set_up_for]
+            self._turns.give_back(disturbed, time.monotonic())
+            self._advance()
+
     def _give_back(self, attempt: Caller) -> None:
         assert isinstance(attempt, Attempt)
         with self.lock:
@@ -335,11 +358,11 @@ class Slot(Session):
     def _check_cards(self, attempt: Attempt, outcome: m.Outcome) -> None:
         with muted():
             verdict = self._cards.after(outcome)
-        if verdict is not Verdict.SOUND:
+        if verdict is Verdict.CROWDED:
+            self._retire(attempt)
+        elif verdict is Verdict.SPOILED:
             with self.lock:
                 self._turns.retire()
-                if verdict is Verdict.CROWDED:
-                    self._turns.give_back([attempt], time.monotonic())
 
     def _end(
         self, attempt: Attempt, outcome: m.Outcome, report: dict[str, Any], inbox: Inbox

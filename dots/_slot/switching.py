@@ -7,6 +7,7 @@ from dots._code.loaded import LoadedCode
 from dots._code.loading import Loader
 from dots._frames.chunks import RunningChunk
 from dots._frames.frames import Waiter
+from dots._keys import registry
 from dots._os.variables import Environment, changed, shown
 from dots._protocol import messages as m
 from dots._random import streams
@@ -90,6 +91,8 @@ class Switcher:
     def tidy(self) -> None:
         """Call on the OS thread whose attempt has just ended."""
         self._keeper.leave(self._usual)
+        for each in registry.tidiers:
+            each()
 
     def pause(self, attempt: Attempt) -> None:
         assert attempt.loaded is not None

@@ -109,7 +109,7 @@ class Tracker:
                 watcher.drain()
                 watcher.see_connections()  # Their use so far is not this thread's.
         if watcher.kept or watcher.open_files:
-            self.use(template.code_id)
+            self.use(template.code_id, *(each.digest for each in loaded.set_up_calls))
         if watcher.appending:
             self._appending = watcher.open_for_appending()
         if template.variables and b"TZ" in dict(template.variables):  # The C library reads it.

@@ -13,8 +13,7 @@ from typing import Any
 
 from cloudpickle.cloudpickle import _DYNAMIC_CLASS_TRACKER_BY_ID
 
-from dots._keys import origins
-from dots._keys.bindings import CLASS_NOISE
+from dots._keys import origins, registry
 from dots._keys.data import member_data
 
 _HOOKS = ("__prepare__", "__new__", "__init__", "__setattr__")
@@ -116,7 +115,7 @@ def _build(
 def _complete(cls: Any, parts: tuple[Any, ...]) -> None:
     """Fills a class. One that is sent again is the same object, and loses its old attributes."""
     fill, state, members, names = parts
-    for name in vars(cls).keys() - {*names, *CLASS_NOISE, *members}:
+    for name in vars(cls).keys() - {*names, *registry.class_noise, *members}:
         if not (name.startswith("_") and name.endswith("_")):
             type.__delattr__(cls, name)
     with _without_hooks((), type(cls)):

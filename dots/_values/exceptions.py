@@ -1,17 +1,45 @@
 """Pickles an exception with all its fields, whatever its `__init__` takes."""
 
 import contextlib
+import re
 import types
 from typing import Any
 
 _LINKS = ("__cause__", "__context__", "__suppress_context__", "__traceback__")
 
 
-def reduce(error: BaseException, *, with_links: bool) -> tuple[Any, ...]:
+def has_own_way(kind: type) -> bool:
+    """Whether the class says how it is pickled."""
+    reducer = next(x for x in kind.__mro__ if {"__reduce__", "__reduce_ex__"} & vars(x).keys())
+    return reducer.__module__ != "builtins"
+
+
+def text_of(error: BaseException) -> str | None:
+    with contextlib.suppress(Exception):
+        return str(error)
+    return None
+
+
+def say_the_same(one: BaseException, other: BaseException) -> bool:
+    first, second = (re.sub("0x[0-9a-f]+", "", text_of(each) or "") for each in (one, other))
+    return first == second
+
+
+class Worded:
+    """An error whose message needs a part that cannot be pickled. It arrives with that message."""
+
+    def __init__(self, error: BaseException) -> None:
+        self._error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _worded, (self._error, text_of(self._error) or "")
+
+
+def reduce(error: BaseException, *, with_links: bool, bare: bool = False) -> tuple[Any, ...]:
+    """With `bare`, the class's own way is passed over."""
     kind = type(error)
     fields = dict(vars(error))
-    reducer = next(x for x in kind.__mro__ if {"__reduce__", "__reduce_ex__"} & vars(x).keys())
-    if reducer.__module__ == "builtins":
+    if bare or not has_own_way(kind):
         grouped = (error.message, error.exceptions) if isinstance(error, BaseExceptionGroup) else ()
         maker, arguments, state = _bare, (kind, *grouped), None
         fields |= {"args": error.args, **_members(error)}
@@ -51,6 +79,14 @@ def _bare(kind: type[BaseException], *arguments: object) -> BaseException:
         x for x in kind.__mro__ if type(vars(x).get("__new__")) is types.BuiltinFunctionType
     )
     return base.__new__(kind, *arguments)  # type: ignore[no-any-return]
+
+
+def _worded(error: BaseException, text: str) -> BaseException:
+    kind = type(error)
+    names = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, "__slots__": ()}
+    worded = type(kind.__name__, (kind,), {**names, "__str__": lambda _: text})
+    object.__setattr__(error, "__class__", worded)
+    return error
 
 
 def _fill(error: BaseException, both: tuple[Any, dict[str, Any]]) -> None:

@@ -35,12 +35,19 @@ def note_call(
     error: BaseException, function: str, args: tuple[Any, ...], kwargs: dict[str, Any]
 ) -> None:
     """Adds a note that shows the failed call. The ancestors that it passes add nothing."""
-    if type(notes := getattr(error, "__notes__", [])) is list and not has_call(error):
-        vars(error)["__notes__"] = [*notes, _IN_THE_CALL + show_call(function, args, kwargs)]
+    if not has_call(error):
+        add_note(error, _IN_THE_CALL + show_call(function, args, kwargs))
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Its class may be frozen, or answer anything."""
+    if type(notes := vars(error).get("__notes__", [])) is list:
+        vars(error)["__notes__"] = [*notes, note]
 
 
 def has_call(error: BaseException) -> bool:
-    return any(str(each).startswith(_IN_THE_CALL) for each in getattr(error, "__notes__", ()))
+    notes = vars(error).get("__notes__")
+    return type(notes) is list and any(str(each).startswith(_IN_THE_CALL) for each in notes)
 
 
 def show_call(function: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
@@ -71,9 +78,9 @@ def _is_the_machines(error: BaseException | None) -> bool:
 
 
 class _ExceptionPickler(Pickler):
-    def __init__(self, store: Store, *, lossy: bool) -> None:
+    def __init__(self, store: Store, *, bare: bool, lossy: bool) -> None:
         super().__init__(store)
-        self._lossy = lossy
+        self._bare, self._lossy = bare, lossy
 
     def reducer_override(self, value: Any) -> Any:
         from tblib import pickling_support  # Only a failing thread pays for the import.
@@ -81,7 +88,7 @@ class _ExceptionPickler(Pickler):
         if isinstance(value, types.TracebackType):
             return pickling_support.pickle_traceback(_trimmed(value))
         if isinstance(value, BaseException):
-            return exceptions.reduce(value, with_links=True)
+            return exceptions.reduce(value, with_links=True, bare=self._bare)
         reduced = super().reducer_override(value)
         if self._lossy and reduced is NotImplemented and not callable(value):
             try:
@@ -103,11 +110,15 @@ def skip_frames(error: BaseException, namespace: dict[str, Any]) -> None:
     frames = error.__traceback__
     while frames and frames.tb_next and frames.tb_frame.f_globals is namespace:
         frames = frames.tb_next
-    error.__traceback__ = frames
+    BaseException.with_traceback(error, frames)
 
 
 def describe(error: BaseException) -> str:
-    text = "".join(traceback.format_exception(error, limit=-_FRAMES)).rstrip()
+    try:
+        text = "".join(traceback.format_exception(error, limit=-_FRAMES)).rstrip()
+    except Exception:  # Its class may answer anything.
+        frames = "".join(traceback.format_tb(error.__traceback__, -_FRAMES))
+        text = f"{frames}{type(error).__qualname__}: {exceptions.text_of(error) or ''}"
     return printable(_cut(text, _TEXT_CHARACTERS))
 
 
@@ -141,14 +152,21 @@ def printable(text: str) -> str:
 
 def _pack(error: BaseException, store: Store) -> Packed | None:
     """Pickles an error, if it can. An exit goes only as text, or it would end the joiner."""
-    if isinstance(error, Exception):
-        for lossy in (False, True):  # The second try turns unpicklable parts into text.
-            try:
-                packed = _ExceptionPickler(store, lossy=lossy).pack(error)
-                store.keep(packed.value.blobs)
-                return packed
-            except (Exception, SystemExit):
-                continue
+    if not isinstance(error, Exception):
+        return None
+    # Its class's own way may fail or lose its message. The last try turns some parts into text.
+    for bare, lossy in ((False, False), (True, False), (False, True), (True, True)):
+        with contextlib.suppress(Exception, SystemExit):
+            packed = _ExceptionPickler(store, bare=bare, lossy=lossy).pack(error)
+            if bare or exceptions.has_own_way(type(error)) or lossy:
+                copy = unpack(packed.value, store, again=True)
+                if type(copy) is not type(error) or not exceptions.say_the_same(copy, error):
+                    if not (bare and lossy):
+                        continue
+                    worded = exceptions.Worded(error)
+                    packed = _ExceptionPickler(store, bare=bare, lossy=lossy).pack(worded)
+            store.keep(packed.value.blobs)
+            return packed
     return None
 
 

@@ -1,4 +1,4 @@
-"""Pickles for objects of the standard library and of packages that would fail or come out wrong.
+"""Pickles for objects of the standard library, and for arrays, that would fail or come out wrong.
 
 Stored pickles call this module's makers by name.
 """
@@ -15,30 +15,17 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dots._errors import DotsError
-from dots._keys import bytecode, foreign, memmaps, origins, remade, views
+from dots._keys import memmaps, origins, reducing, remade, views
 
-_C_FUNCTION: Any = ctypes._CFuncPtr  # type: ignore[attr-defined]
 _PATH, _FUNCTIONS = type(pathlib.Path()), (types.FunctionType, types.BuiltinFunctionType)
 _SYSTEMS_OWN = {os.name: "os", os.path.__name__: "os.path"}
 _VARIANCES = ("covariant", "contravariant", "infer_variance")
-copied_memmaps = False
-
-
-def reduce(value: Any, *, define: bool) -> Any:
-    """Reduces an object of ctypes or numba. Returns None if its own pickle will do."""
-    if isinstance(value, ctypes.CDLL):
-        return _c_library, (value._name, foreign.declared_functions(value))
-    if isinstance(value, _C_FUNCTION) and (library := foreign.library_of(value)):
-        return getattr, (library, value.__name__)
-    if hasattr(value, "_reduce_states") or type(value).__name__ == "CFunc":
-        return _reduce_compiled(value, define=define)
-    return None
 
 
 def reduce_for_any_system(value: Any, kind: type) -> Any:
     """Reduces paths, and the functions of `os`, to names that any other system has too."""
     if kind is _PATH:
-        return pathlib.Path, (remade.call_for(value) or value.__reduce__())[1]
+        return pathlib.Path, reducing.reduce(value, kind, reducing.traits_of(kind))[1]
     if kind in _FUNCTIONS and (home := _SYSTEMS_OWN.get(value.__module__)):
         name = value.__name__.removeprefix("_path_")
         for module in (home, "os.path"):
@@ -65,77 +52,11 @@ def reduce_c_type(cls: Any) -> Any:
     return None
 
 
-def _c_library(name: str, functions: dict[str, tuple[Any, ...]]) -> ctypes.CDLL:
-    library = ctypes.CDLL(name)
-    for symbol, (result, arguments, check) in functions.items():
-        function = getattr(library, symbol)
-        function.restype = result
-        if arguments is not None:
-            function.argtypes = arguments
-        if check:
-            function.errcheck = check
-    return library
-
-
-def _reduce_compiled(value: Any, *, define: bool) -> Any:
-    """Reduces a numba function, whose own pickle would take private copies of its globals."""
-    module, name = getattr(value, "__module__", ""), getattr(value, "__qualname__", None)
-    if function := getattr(getattr(value, "_dispatcher", None), "py_func", None):
-        module, name = function.__module__, function.__qualname__
-    script = origins.origin(module) is origins.CodeOrigin.SCRIPT
-    if name and origins.look_up(module, name) is value and not (script and define):
-        return getattr, (sys.modules[module], name)
-    if hasattr(value, "_pyfunc") and not hasattr(value, "_reduce_states"):
-        return _c_callback, (value._pyfunc, value._sig, _globals_behind(value._pyfunc, value))
-    states = foreign.numba_states(value)
-    function = function or states.get("py_func") or states.get("pyfunc")
-    # With declared types it is compiled at once, before a thread's globals are bound.
-    early: dict[str, Any] = {}
-    if function and any(states.get(each) for each in ("sigs", "siglist", "typesigs")):
-        early = _globals_behind(function, value)
-    return _compiled, (type(value), states, early)
-
-
-def _globals_behind(function: Any, but: object) -> dict[Any, Any]:
-    found: dict[Any, Any] = {}
-    stack = [function]
-    while stack:
-        function = stack.pop()
-        for name, *_ in bytecode.scan(function.__code__).chains:
-            place, value = (origins.home(function), name), function.__globals__.get(name, but)
-            if place[0] and value is not but and place not in found:
-                found[place] = value
-                stack += filter(None, [getattr(value, "py_func", None)])
-    return found
-
-
-def _compiled(kind: Any, states: dict[str, Any], early: dict[Any, Any]) -> Any:
-    _bind(early)
-    return kind._rebuild(**states)
-
-
-def _c_callback(function: Any, signature: Any, early: dict[Any, Any]) -> Any:
-    _bind(early)
-    return importlib.import_module("numba").cfunc(signature)(function)
-
-
-def _bind(early: dict[Any, Any]) -> None:
-    for (module, name), value in early.items():
-        setattr(module, name, value)
-
-
 def reduce_as_it_is(value: Any, kind: type) -> Any:
     """Reduces objects whose own pickles would give something else that merely looks alike."""
-    if kind.__name__ in ("Add", "Mul", "Pow") and kind.__module__.startswith("sympy.core"):
-        return _unevaluated, (kind, value.args)
     if issubclass(kind, dict) and kind.__dictoffset__ and vars(value) is value:
         return remade.new, (kind,), True, None, iter(dict.items(value)), _be_own_attributes
     return None
-
-
-def _unevaluated(kind: Any, args: tuple[Any, ...]) -> Any:
-    """Remakes an expression without letting SymPy multiply it out."""
-    return kind(*args, evaluate=False) if kind.__name__ == "Pow" else kind._from_args(args)
 
 
 def _be_own_attributes(value: Any, _state: object) -> None:
@@ -159,19 +80,13 @@ def reduce_proxy(proxy: Any) -> Any:
     return rebuild, (maker, token, serializer, options | {"authkey": bytes(proxy._authkey)})
 
 
-def reduce_window(array: Any, window: memmaps.FileWindow, *, shares_files: bool) -> Any:
-    if shares_files:
-        return _mapped, (type(array), tuple(window), memmaps.identity(window.file))
-    return _read_only, (type(array), array.view(sys.modules["numpy"].ndarray).copy(order="K"))
+def reduce_window(array: Any, window: memmaps.FileWindow) -> Any:
+    return _mapped, (type(array), tuple(window), memmaps.identity(window.file))
 
 
 def _mapped(kind: type, place: tuple[Any, ...], identity: object) -> Any:
     numpy, window = importlib.import_module("numpy"), memmaps.FileWindow(*place)
-    if identity is None or memmaps.identity(window.file) != identity:
-        raise DotsError(
-            f"the writable memmap {window.file!r} is not on this worker's host, so writes to it "
-            "would be lost; return the values instead, or open it with mode='r'"
-        )
+    memmaps.check_is_here(window.file, identity)
     whole = numpy.memmap(window.file, mode="r+")
     array = numpy.ndarray(window.shape, window.dtype, whole, window.offset, window.strides)
     if not issubclass(kind, numpy.memmap):
@@ -182,9 +97,7 @@ def _mapped(kind: type, place: tuple[Any, ...], identity: object) -> Any:
 
 
 def _read_only(kind: type, array: Any) -> Any:
-    """Makes a copy of a memmap read-only, so that a write to it raises and does not vanish."""
-    global copied_memmaps
-    copied_memmaps = True
+    """Only the arguments that earlier releases have stored need this."""
     array = array.view(kind)
     array.flags.writeable = False
     return array

@@ -27,7 +27,7 @@ import cloudpickle
 from dots._blobs.pins import Pin
 from dots._blobs.store import Store, check_count, check_size
 from dots._errors import DotsError, ThreadMisuse
-from dots._keys import libraries, memmaps, origins, reducing, remade, views
+from dots._keys import libraries, memmaps, origins, reducing, registry, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
     ATOMS,
@@ -66,19 +66,19 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         store: Store,
         *,
         define: Container[int] | None = None,
-        shares_files: bool | None = None,
+        shares_memory: bool = False,
         identity_objects: Callable[[], IdentityObjects] | None = None,
     ) -> None:
         """With `define`, a script's definitions go by value, and so do the things with those ids.
 
-        A writable memmap goes as its place if `shares_files`, and as a read-only copy if that is
-        False. The `identity_objects` go by reference to the globals they are in.
+        With `shares_memory`, what lies in a shared mapping goes as its place, and not as a copy.
+        The `identity_objects` go by reference to the globals they are in.
         """
         # The callback must not refer to self, or a large argument would live until a collection.
         buffers: list[memoryview] = []
 
         def set_apart(buffer: pickle.PickleBuffer) -> bool:
-            if (data := buffer.raw()).nbytes < limits.CARRIED_BYTES:
+            if (data := buffer.raw()).nbytes < limits.CARRIED_BYTES or store is None:
                 return True
             check_size(data.nbytes)
             check_count(len(buffers) + 1)
@@ -90,7 +90,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.store = store
         self.define = define is not None
         self._rewrapped = define or ()
-        self._shares_files = shares_files
+        self.shares_memory = shares_memory
         self._identity_objects = identity_objects
         self._references: dict[int, Reference] | None = None
         self._copying = False  # A library's own object, in case the receiver's differs.
@@ -155,6 +155,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         elif value is MISSING:
             return named, (origins.__name__, "MISSING")
         elif kind is memoryview:
+            if self.shares_memory and (place := memmaps.place_of_view(value)):
+                return _cast, (place, value.format, value.shape)
             return _memoryview, (value.tobytes(), value.format, value.shape, value.readonly)
         elif kind is types.BuiltinFunctionType:
             module, name = value.__module__, value.__name__
@@ -172,15 +174,15 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _generator, (pickle.dumps(value), kinds.NumPyGenerator(value).read())
         if traits.proxy:
             return foreign.reduce_proxy(value)
-        if traits.key_fields and (reduced := foreign.reduce(value, define=self.define)):
-            return reduced
+        if traits.hooks and (reduced := self._registered(value, traits.hooks)):
+            return reducing.with_attributes(value, reduced, traits)
         if isinstance(value, BaseException) and kind not in copyreg.dispatch_table:
             return exceptions.reduce(value, with_links=False)
         if (own := traits.named.get(id(value))) and (reduced := self._library_object(value, own)):
             return reduced
-        numpy = sys.modules.get("numpy") if self._shares_files is not None else None
+        numpy = sys.modules.get("numpy") if self.shares_memory else None
         if numpy and isinstance(value, numpy.ndarray) and (window := memmaps.window_of(value)):
-            return foreign.reduce_window(value, window, shares_files=bool(self._shares_files))
+            return foreign.reduce_window(value, window)
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
             self._arrays.append(value)
             return (view := self._views.get(id(value))) and foreign.reduce_view(value, view)
@@ -190,7 +192,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return reduced
         scripts = self.define and _is_scripts(value, kind)
         if kind in self.dispatch_table or not (traits.forgets or traits.picky or scripts):
-            return remade.call_for(value)
+            return None
         if isinstance(reduced := reducing.reduce(value, kind, traits), str) and scripts:
             # It asks to go by a name, which the slot's empty script does not have.
             state = None, reducing.attributes(value, slots=True)
@@ -198,6 +200,16 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if traits.picky and reduced[0] is _NEW and len(reduced[1]) == 1:
             return remade.new, *reduced[1:]
         return reduced
+
+    def _registered(self, value: Any, hooks: registry.Hooks) -> Any:
+        reduced = hooks.reduce(value) if hooks.reduce else NotImplemented
+        if type(reduced) is not registry.ByName:
+            return None if reduced is NotImplemented else reduced
+        module, name, otherwise = reduced
+        is_defined = self.define and origins.origin(module) is CodeOrigin.SCRIPT
+        if name and not is_defined and origins.look_up(module, name) is value:
+            return named, (module, name)
+        return otherwise()
 
     def _typing(self, value: Any) -> Any:
         if not hasattr(value, "__name__"):
@@ -328,6 +340,11 @@ def pack(
     return Pickler(store, identity_objects=identity_objects).pack(value)
 
 
+def pickled_whole(value: object, define: Container[int]) -> bytes:
+    """Pickles a value with its definitions and its buffers, and so needs no cluster."""
+    return Pickler(None, define=define, shares_memory=True).pack(value, 2**62).value.data  # type: ignore[arg-type]
+
+
 def pack_result(
     result: object, function: str, store: Store, identity_objects: Callable[[], IdentityObjects]
 ) -> Packed:
@@ -436,6 +453,10 @@ def _context_variable(name: str, default: dict[str, Any]) -> contextvars.Context
 def _memoryview(data: bytes, kind: Any, shape: list[int], readonly: bool) -> memoryview:
     view = memoryview(data if readonly else bytearray(data))
     return view.cast(kind, shape) if data else view
+
+
+def _cast(view: memoryview, kind: Any, shape: list[int]) -> memoryview:
+    return view.cast(kind, shape)
 
 
 def _new_cell() -> types.CellType:

@@ -13,6 +13,7 @@ class Put:
     """A value as it was when it was put. It unpickles as the value itself."""
 
     _dots_immutable = True
+    _dots_shared = False  # It holds a way to something that others can change.
     _dots_generators: Sequence[Any] = ()
 
     def __init__(

@@ -70,15 +70,6 @@ def test_a_setting_travels_counts_in_the_key_and_stays_with_its_thread(project, 
     assert "ReuseWarning" not in project.run(DOTS_SLOTS=1).err
 
 
-def test_a_set_up_call_that_cannot_travel_is_named(project):
-    project.script("""
-        import socket
-        socket.setdefaulttimeout(3)
-        dots.join(dots.fork(lambda: socket.getdefaulttimeout())())
-    """)
-    assert "socket.setdefaulttimeout() does not travel" in project.run().err
-
-
 @pytest.mark.slow
 def test_threads_that_seed_themselves_draw_as_plain_calls_do(project):
     project.script("""

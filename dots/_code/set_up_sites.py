@@ -1,0 +1,215 @@
+"""Hears which of the set-up calls in the user's source are really made, and with what.
+
+`if args.fast: lib.set_mode("fast")` may never run. So as soon as `lib` is imported, a stand-in
+takes the place of `lib.set_mode`, and tells `set_up_calls.py` of each call from the user's code.
+Only the functions that `effects.py` cannot explain get one.
+
+What came before `import dots` went unheard. Such a call is repeated if the source shows that it was
+made and what its arguments were. Otherwise, if it may have been made, later forks are refused.
+"""
+
+import contextlib
+import functools
+import inspect
+import os
+import re
+import sys
+import types
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from dots._code import set_up_calls
+from dots._code.set_up_calls import Step, call_by_name
+from dots._footprints import harmless, stand_ins
+from dots._footprints.events import muted
+from dots._keys import effects, origins, registry, setups, sources
+from dots._keys.data import CODE, is_immutable
+from dots._keys.effects import Effect, Need
+from dots._keys.setups import CallSite, MadeCall, Use
+from dots._random import process
+
+_waiting: dict[str, set[CallSite]] = {}  # By library, until the function is there.
+_sites: dict[str, set[CallSite]] = {}  # By function, once it has a stand-in or cannot have one.
+
+
+def install() -> None:
+    """Call as DOTS is imported. A slot is told the program's sites later."""
+    stand_ins.after_any_import.append(_imported)
+    if str(getattr(vars(sys.modules["__main__"]).get("__spec__"), "name", "")).startswith("dots."):
+        return
+    script = sources.script_text()
+    *earlier, present = setups.cells() or [script]
+    found = setups.scan("", (script, *setups.cells())).calls
+    for name, module in list(sys.modules.items()):
+        found += _sites_in(name, module)
+    watch(found)
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") != "__main__":
+        frame = frame.f_back
+    _note_earlier(found, [*earlier, present], frame.f_lineno)
+    if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
+        shell.events.register("pre_run_cell", lambda cell: _watch_cell(shell, cell.raw_cell))
+
+
+def _watch_cell(shell: Any, text: str) -> None:
+    with contextlib.suppress(Exception):
+        watch(setups.scan("", (*setups.cells(), shell.transform_cell(text))).calls)
+
+
+def watch(sites: Iterable[CallSite]) -> None:
+    for site in sites:
+        if not effects.is_block(site) and not harmless.sets_nothing(site.function):
+            _waiting.setdefault(site.function.partition(".")[0], set()).add(site)
+    for top in list(_waiting):
+        _try_library(top)
+
+
+def _imported(name: str, module: object) -> None:
+    if (top := name.partition(".")[0]) in _waiting:
+        _try_library(top)
+    if not setups.shipped and (found := _sites_in(name, module)):
+        watch(found)
+
+
+def _sites_in(name: str, module: object) -> tuple[CallSite, ...]:
+    if (top := name.partition(".")[0]) in sys.stdlib_module_names or top in origins.OURS:
+        return ()
+    file = vars(module).get("__file__") if type(module) is types.ModuleType else None
+    if type(file) is not str or "-packages" in file or name == "__main__":
+        return ()
+    found = sources.source(name)
+    return setups.scan(name, (found.text,)).calls if found and not found.compiled else ()
+
+
+def _try_library(top: str) -> None:
+    spec = getattr(sys.modules.get(top), "__spec__", None)
+    if top not in sys.modules or getattr(spec, "_initializing", False):
+        return
+    sites = _waiting.pop(top, set())
+    with muted():
+        for site in filter(effects.may_matter, sites):
+            _load_lazy(site)
+            if origins.resolve(site.function) is origins.MISSING:
+                _waiting.setdefault(top, set()).add(site)
+                continue
+            with contextlib.suppress(Exception):  # A library's object may answer anything.
+                if (effect := effects.effect_of(site)).need is not Need.NOTHING:
+                    _listen(site, effect)
+
+
+def _load_lazy(site: CallSite) -> None:
+    """A package may import a function only when it is asked for, which nothing would tell of."""
+    if effects.is_named_to_set_up(site.function):
+        top, *rest = site.function.split(".")
+        with contextlib.suppress(Exception):
+            functools.reduce(getattr, rest, sys.modules[top])
+
+
+def _listen(site: CallSite, effect: Effect) -> None:
+    is_new = site.function not in _sites
+    _sites.setdefault(site.function, set()).add(site)
+    if not is_new:
+        return
+    owner_name, _, name = site.function.rpartition(".")
+    owner = origins.resolve(owner_name)
+    if isinstance(owner, types.ModuleType):
+        if not isinstance(original := getattr(owner, name), type):
+            stand_in = _stand_in(site.function, original, effect, None)
+            stand_ins.replace(owner, name, stand_in)
+            for namespace in (vars(owner), *(vars(sys.modules[x]) for x in _users())):
+                namespace.update({x: stand_in for x, each in namespace.items() if each is original})
+            return
+    else:
+        kind = owner if isinstance(owner, type) else type(owner)
+        member = inspect.getattr_static(kind, name, None)
+        inner = getattr(member, "__func__", member)
+        if type(inner) is types.FunctionType:
+            bound_to = {classmethod: kind, staticmethod: None}.get(type(member), owner)
+            stand_in = _stand_in(site.function, inner, effect, bound_to)
+            stand_ins.note_stand_in(stand_in, inner)
+            type.__setattr__(kind, name, stand_in if member is inner else type(member)(stand_in))
+            return
+    _note_unheard(site, "may have been called, which DOTS cannot hear")
+
+
+def _users() -> list[str]:
+    return [each for each in origins.users_modules() if each in sys.modules]
+
+
+def _stand_in(dotted: str, original: Any, effect: Effect, bound_to: object) -> Callable[..., Any]:
+    def stand_in(*args: Any, **kwargs: Any) -> Any:
+        caller, given = sys._getframe(1), args[bound_to is not None :]
+        is_ours = bound_to is None or (args and args[0] is bound_to)
+        if not (is_ours and set_up_calls.is_heard() and _is_users(caller)):
+            return original(*args, **kwargs)
+        if registry.is_carried(dotted):
+            return original(*args, **kwargs)
+        if not effect.writes and len(given) > 1 and _may_change(given[0]):  # Its own argument.
+            return original(*args, **kwargs)
+        site = next((x for x in _sites[dotted] if x.lines[0] == caller.f_lineno), None)
+        if any(x.use is Use.DECORATOR for x in _sites[dotted]) and not _is_decorated(given):
+            with set_up_calls.unheard():
+                if callable(decorator := original(*args, **kwargs)):
+                    first = given, kwargs
+                    return lambda thing: _make(
+                        dotted, [first, ((thing,), {})], effect, lambda: decorator(thing), ""
+                    )
+            return _make(dotted, [(given, kwargs)], effect, lambda: decorator, "")
+        leads = site.within if site and site.leads and site.within == caller.f_code.co_name else ""
+        return _make(dotted, [(given, kwargs)], effect, lambda: original(*args, **kwargs), leads)
+
+    return stand_in
+
+
+def _is_users(frame: types.FrameType) -> bool:
+    return origins.origin(frame.f_globals.get("__name__")) is not origins.CodeOrigin.LIBRARY
+
+
+def _is_decorated(given: tuple[Any, ...]) -> bool:
+    return len(given) == 1 and isinstance(given[0], type | types.FunctionType)
+
+
+def _may_change(value: object) -> bool:
+    return not (is_immutable(value) or isinstance(value, (*CODE, os.PathLike)))
+
+
+def _make(
+    dotted: str, steps: list[Step], effect: Effect, make: Callable[[], Any], leads: str
+) -> Any:
+    top, seedings = dotted.partition(".")[0], process.seedings
+    if effect.need is Need.REPEAT:
+        call = set_up_calls.prepare(top, dotted, call_by_name, ((dotted, steps), {}))
+    else:
+        call = set_up_calls.refused(top, dotted, "has been called, and may not be safe to repeat")
+    with set_up_calls.unheard():
+        result = make()
+    if process.seedings == seedings or "seed" not in dotted:  # Those generators travel.
+        set_up_calls.note(call._replace(leads=leads))
+    return result
+
+
+def _note_earlier(sites: Iterable[CallSite], texts: list[Any], line: int) -> None:
+    """`line` is the one that is running, in the last of the script's texts."""
+    if not (heard := [x for x in sites if x in _sites.get(x.function, ())]):
+        return
+    as_text = [os.fsdecode(each) for each in texts]
+    before = "\n".join([*as_text[:-1], *as_text[-1].splitlines()[: line - 1]])
+    earlier = setups.scan("", tuple(as_text[:-1])).calls
+    for site in heard:
+        if site.within:
+            was_reached = re.search(rf"(?m)^(?!\s*def\b).*\b{site.within}\(", before) is not None
+        else:
+            was_reached = not site.module and (site in earlier or site.lines[0] < line)
+        if not was_reached:
+            continue
+        effect, top = effects.effect_of(site), site.function.partition(".")[0]
+        if site.literals and not site.within and effect.need is Need.REPEAT:
+            given = site.function, [(site.literals[0], dict(site.literals[1]))]
+            set_up_calls.note(set_up_calls.prepare(top, site.function, call_by_name, (given, {})))
+        else:
+            _note_unheard(site, "may have been called before `import dots`")
+
+
+def _note_unheard(site: CallSite, problem: str) -> None:
+    if not (site.module and site.at_import):
+        set_up_calls.note(MadeCall(site.function.partition(".")[0], site.function, problem=problem))

@@ -1,0 +1,164 @@
+"""PyTorch's modes, such as `no_grad` and `autocast`, and its flags."""
+
+import contextlib
+import functools
+import operator
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from dots._keys import registry
+from dots._keys.settings import register_attributes, register_setting, register_table
+from dots._os import cuda
+
+_C = torch._C
+_KEPT_BYTES = 2**29  # Of a card's free memory. To give back less is not worth taking it anew.
+_AUTOCAST = {"cpu": torch.bfloat16, "cuda": torch.float16}
+_PRINTING = {"precision": 4, "threshold": 1000, "edgeitems": 3, "linewidth": 80, "sci_mode": None}
+# Each has `_get_` and `_set_` in `torch._C`.
+_FLAGS: dict[str, object] = {
+    "cudnn_enabled": True,
+    "cudnn_benchmark": False,
+    "cudnn_deterministic": False,
+    "mkldnn_enabled": True,
+    "mkldnn_deterministic": False,
+    "deterministic_fill_uninitialized_memory": True,
+    "cublas_allow_fp16_accumulation": False,
+}
+_ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
+_PRECISIONS = [
+    ("generic", "all"),
+    *(("cuda", each) for each in ("all", "matmul", "conv", "rnn")),
+    *(("mkldnn", each) for each in ("all", "matmul", "conv", "rnn")),
+]
+_entered = threading.local()
+
+
+def install() -> None:
+    register_table(
+        "PyTorch's default type",
+        lambda: {"dtype": torch.get_default_dtype()},
+        lambda changes: [torch.set_default_dtype(each) for each in changes.values()],
+        "torch",
+        {"dtype": torch.float32},
+        probe=lambda: torch.get_default_dtype,
+    )
+    register_setting("PyTorch's modes", _modes, _put_modes, "torch", per_os_thread=True)
+    _register_flags()
+    options = torch._tensor_str.PRINT_OPTS
+    register_attributes(
+        "PyTorch's print options",
+        options,
+        " ".join(_PRINTING),
+        "torch",
+        _PRINTING,
+        probe=lambda: functools.partial(vars, options),
+    )
+    # A hook with a number that is taken would replace the one that came with the module.
+    handle = torch.utils.hooks.RemovableHandle
+    register_setting(
+        "PyTorch's number for a hook",
+        lambda: handle.next_id,
+        lambda number: setattr(handle, "next_id", number or 0),
+        "torch",
+        keyed=lambda _: None,
+        names=frozenset(x for x in {*dir(torch.nn.Module), *dir(torch.Tensor)} if "_hook" in x),
+    )
+    registry.tidiers.append(torch.clear_autocast_cache)
+    cuda.releasers.append(_release)
+
+
+def _release() -> None:
+    for card in range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ():
+        memory = torch.cuda.memory_stats_as_nested_dict(card)
+        held, used = (memory[f"{x}_bytes"]["all"]["current"] for x in ("reserved", "allocated"))
+        if held - used > _KEPT_BYTES:
+            return torch.cuda.empty_cache()  # type: ignore[no-any-return]
+
+
+def _modes() -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    if torch.is_inference_mode_enabled():
+        found["inference"] = True
+    if not torch.is_grad_enabled():
+        found["gradients"] = False
+    for device in _AUTOCAST if _C._is_any_autocast_enabled() else ():
+        if torch.is_autocast_enabled(device):
+            found[device] = torch.get_autocast_dtype(device), torch.is_autocast_cache_enabled()
+    if _C._len_torch_function_stack() and (device := _default_device()):
+        found["device"] = device
+    return found
+
+
+def _default_device() -> str:
+    """`torch.get_default_device` would start CUDA."""
+    modes = torch.overrides._get_current_function_mode_stack()
+    devices = [each.device for each in modes if type(each).__name__ == "DeviceContext"]
+    return devices[-1].type if devices else ""
+
+
+def _put_modes(modes: dict[str, Any] | None) -> None:
+    modes = modes or {}
+    if guard := vars(_entered).pop("inference", None):
+        guard.__exit__(None, None, None)
+    if torch.is_inference_mode_enabled() != (wanted := "inference" in modes):
+        _entered.inference = _C._InferenceMode(wanted)
+        _entered.inference.__enter__()
+    torch.set_grad_enabled("gradients" not in modes)
+    for device, usual in _AUTOCAST.items():
+        torch.set_autocast_enabled(device, device in modes)
+        torch.set_autocast_dtype(device, modes.get(device, (usual,))[0])
+    torch.set_autocast_cache_enabled(all(modes[each][1] for each in _AUTOCAST.keys() & modes))
+    if _default_device() != modes.get("device", ""):
+        torch.set_default_device(modes.get("device"))
+
+
+def _register_flags() -> None:
+    # Each has its usual value, and the functions that get and set it. Later ones refine earlier.
+    flags: dict[str, tuple[object, Callable[[], Any], Callable[[Any], object]]] = {
+        name: (usual, getattr(_C, f"_get_{name}"), getattr(_C, f"_set_{name}"))
+        for name, usual in _FLAGS.items()
+        if hasattr(_C, f"_get_{name}")
+    }
+    for name in _ATTENTION:
+        get, put = (
+            getattr(torch.backends.cuda, x) for x in (f"{name}_sdp_enabled", f"enable_{name}_sdp")
+        )
+        flags[f"{name} attention"] = True, get, put
+    flags["determinism"] = 0, torch.get_deterministic_debug_mode, _set_determinism
+    flags["anomalies"] = False, torch.is_anomaly_enabled, torch.set_anomaly_enabled
+    for name, usual in ("float32_matmul_precision", "highest"), ("cudnn_allow_tf32", True):
+        get = functools.partial(_unless_mixed, getattr(_C, f"_get_{name}"), usual)
+        flags[name] = usual, get, getattr(_C, f"_set_{name}")
+    for pair in _PRECISIONS if hasattr(_C, "_get_fp32_precision_getter") else ():
+        flags[" ".join(pair)] = (
+            "tf32" if pair in (("cuda", "conv"), ("cuda", "rnn")) else "none",
+            functools.partial(_C._get_fp32_precision_getter, *pair),
+            functools.partial(_C._set_fp32_precision_setter, *pair),
+        )
+    getters, usual_values = [x[1] for x in flags.values()], [x[0] for x in flags.values()]
+
+    def get_all() -> dict[str, Any]:
+        if (now := list(map(operator.call, getters))) == usual_values:
+            return {}
+        return {name: x for name, x in zip(flags, now, strict=True) if x != flags[name][0]}
+
+    def put_all(changes: dict[str, Any] | None) -> None:
+        for name, (usual, get, put) in flags.items():
+            if get() != (wanted := (changes or {}).get(name, usual)) or name.endswith("precision"):
+                put(wanted)
+
+    register_setting("PyTorch's flags", get_all, put_all, "torch")
+
+
+def _set_determinism(level: int) -> None:
+    torch.use_deterministic_algorithms(level > 0, warn_only=level == 1)
+
+
+def _unless_mixed(get: Callable[[], Any], usual: object) -> Any:
+    """The old way to ask for a precision raises once the new way has set it."""
+    with contextlib.suppress(RuntimeError):
+        return get()
+    return usual

@@ -1,0 +1,80 @@
+"""OmegaConf's nodes, and the resolvers behind their interpolations.
+
+A node's pickle holds its whole tree, and whatever resolvers have cached there. In a key a node is
+only its own part, with the values that its interpolations have now. So an edit of `cfg.optimizer`
+leaves the key of `cfg.data` as it was.
+"""
+
+import sys
+from typing import Any
+
+import omegaconf
+from omegaconf.basecontainer import BaseContainer
+
+from dots._keys.registry import carries, register
+from dots._keys.settings import register_setting
+
+_FLAGS = ("readonly", "struct", "allow_objects")
+_HYDRAS = ("now", "hydra", "python_version")
+
+
+def _key(node: Any) -> object:
+    about = node._metadata
+    types = about.ref_type, about.object_type, getattr(about, "element_type", None), about.optional
+    resolved = None
+    if node._is_interpolation():
+        try:
+            resolved = node._dereference_node()
+            is_value = not isinstance(resolved, omegaconf.Container)
+            resolved = resolved._value() if is_value else resolved
+        except Exception as error:  # A thread that asks for it gets that error.
+            resolved = type(error).__name__
+    flags = [node._get_flag(each) for each in _FLAGS]
+    return about.key, types, flags, node._value(), resolved
+
+
+class _Resolvers:
+    """Those that the program has added. Hydra's go by its present run, which is in no key."""
+
+    def __init__(self, own: dict[str, Any], run: Any) -> None:
+        self.own, self.run = own, run
+
+    def __eq__(self, other: Any) -> bool:
+        return type(other) is _Resolvers and self.own == other.own and self.run is other.run
+
+    def __repr__(self) -> str:
+        return f"{sorted(self.own)} {self.run is not None and self.run.hydra.runtime}"
+
+
+def _hydra() -> Any:
+    module = sys.modules.get("hydra.core.hydra_config")
+    return module and getattr(module, "HydraConfig", None) and module.HydraConfig.instance()
+
+
+def _get() -> _Resolvers | None:
+    own = {
+        name: each
+        for name, each in BaseContainer._resolvers.items()
+        if not name.startswith("oc.") and name not in _HYDRAS
+    }
+    run = holder.cfg if (holder := _hydra()) else None
+    return _Resolvers(own, run) if own or run is not None else None
+
+
+def _put(wanted: _Resolvers | None) -> None:
+    for name in present.own if (present := _get()) else ():
+        del BaseContainer._resolvers[name]
+    BaseContainer._resolvers.update(wanted.own if wanted else {})
+    if wanted and wanted.run is not None:
+        from hydra.core.utils import setup_globals
+
+        setup_globals()
+    if holder := _hydra():
+        holder.cfg = wanted and wanted.run
+
+
+register(omegaconf.Node, key=_key)
+register_setting(
+    "OmegaConf's resolvers", _get, _put, "omegaconf", keyed=lambda x: x.own if x and x.own else None
+)
+carries("omegaconf")

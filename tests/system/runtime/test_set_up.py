@@ -1,0 +1,270 @@
+"""A library that DOTS has never met: what the program does to it takes effect, or is refused."""
+
+import pytest
+
+from matrices import matrix
+
+LIBRARY = """
+    import contextlib, contextvars, threading, types
+
+    class _Native:  # Stands for state that no Python code shows.
+        def __init__(self):
+            self.box = {}
+        def put(self, name, value):
+            self.box[name] = value
+
+    _native, _MODE, _DIGITS, OPTIONS = _Native(), "usual", 8, {"size": 1}
+    _local, _variable, _flags = threading.local(), contextvars.ContextVar("v"), types.SimpleNamespace()
+
+    def show():
+        box = {name: x() if callable(x) else x for name, x in _native.box.items()}
+        return str((box, _MODE, _DIGITS, OPTIONS, vars(_local), _variable.get(0), _flags))
+
+    def set_mode(mode):
+        global _MODE
+        if mode not in ("usual", "fast"):
+            raise ValueError(mode)
+        _MODE = mode
+
+    def digits(count):
+        global _DIGITS
+        _DIGITS = count
+
+    def set_option(name, value):
+        OPTIONS[name] = value
+
+    def use_flag(value):
+        _flags.value = value
+
+    def set_level(level):
+        _native.put("level", level)
+
+    def get_level():
+        return _native.box.get("level", 0)
+
+    def set_label(graph, label):
+        graph["label"] = label
+
+    def register(name):
+        return lambda function: (_native.put(name, function), function)[1]
+
+    def init(project):
+        _native.put("project", project)
+
+    class Config:
+        def update(self, **options):
+            for pair in options.items():
+                _native.put(*pair)
+
+    config = Config()
+
+    @contextlib.contextmanager
+    def in_mode(mode):
+        global _MODE
+        before, _MODE = _MODE, mode
+        yield
+        _MODE = before
+
+    @contextlib.contextmanager
+    def in_thread():
+        _local.on = True
+        yield
+        del _local.on
+
+    @contextlib.contextmanager
+    def in_context():
+        token = _variable.set(1)
+        yield
+        _variable.reset(token)
+
+    @contextlib.contextmanager
+    def natively():
+        _native.put("on", True)
+        yield
+        _native.box.clear()
+
+    class Thing:
+        def __init__(self, size):
+            self.size, self.lock = size, threading.Lock()
+
+    class Forgetful:
+        def __init__(self, size):
+            self.size = size
+        def __reduce__(self):
+            return Forgetful, (self.size,)
+"""
+HEAD = """
+    import unknown
+
+    def show():
+        return unknown.show()
+
+    forked = dots.fork(show)
+    nested = dots.fork(lambda: dots.join(forked()))
+"""
+STATEMENTS = {
+    "global": "unknown.set_mode('fast')",
+    "hidden": "unknown.set_level(len('abc'))",
+    "method": "unknown.config.update(depth=2)",
+    "any name": "unknown.digits(3)",
+    "table": "unknown.set_option('new', [1])",
+    "own table": "unknown.OPTIONS.update(size=5)",
+    "attribute": "unknown.use_flag(4)",
+    "given": "dots.setup(unknown.init, 'mine')",
+}
+
+
+@pytest.fixture(autouse=True)
+def library(project):
+    project.env["PYTHONPATH"] = str(project.write("site-packages/unknown.py", LIBRARY).parent)
+
+
+@matrix(name=STATEMENTS, quick=3)
+def test_a_set_up_call_takes_effect_counts_in_the_key_and_stays_with_its_thread(project, name):
+    project.script(f"""{HEAD}
+    def change():
+        {STATEMENTS[name]}
+
+    before = show()
+    assert dots.join(forked()) == before
+    changed = dots.join(dots.fork(lambda: (change(), show(), dots.join(forked())))())
+    assert dots.join([forked.options(checkpoint=False)(), nested()]) == [before, before]
+    change()
+    assert before != show() == changed[1] == changed[2]
+    assert dots.join([forked(), nested()]) == [show(), show()]
+    """)
+    assert "Warning" not in project.run(DOTS_SLOTS=1).err
+
+
+def test_a_block_takes_effect_or_is_refused_only_while_it_is_open(project):
+    project.script(f"""{HEAD}
+    usual = show()
+    with unknown.in_mode("fast"):
+        assert dots.join(nested()) == show() != usual
+    with unknown.in_thread():
+        assert dots.join(nested()) == show() != usual
+    with unknown.in_context():
+        assert dots.join(nested()) == show() != usual
+    with unknown.natively():
+        assert dots.join(dots.fork(abs)(-1)) == 1
+        try:
+            forked()
+        except dots.DotsError as error:
+            print(error)
+    assert dots.join(forked()) == usual
+    """)
+    out = project.run().out
+    assert "unknown.natively()" in out and "dots.setup" in out
+
+
+def test_a_call_that_was_never_made_or_only_changes_its_argument_counts_for_nothing(project):
+    project.script(f"""{HEAD}
+    if os.getenv("START"):
+        unknown.init("mine")
+    unknown.set_label({{}}, time.time())
+    dots.join(forked())
+    """)
+    assert not project.run().err
+    assert "reused 1" in project.run().err
+    refusal = project.run(START=1, status=1).err
+    assert "unknown.init()" in refusal and "dots.setup" in refusal
+
+
+def test_calls_before_the_import_of_dots_and_in_modules_and_decorators_take_effect(project):
+    project.write("helper.py", "import unknown\ndef start(): unknown.config.update(x=1)\nstart()")
+    project.write("app.py", """
+        import socket, unknown
+        socket.setdefaulttimeout(3)
+        import dots, helper
+        from unknown import set_level as put_level
+
+        SCALE = 1
+
+        @unknown.register("plug-in")
+        def plug_in():
+            return SCALE
+
+        put_level(2)
+        look = dots.fork(lambda: (eval(unknown.show(), {"namespace": dict}), socket.getdefaulttimeout()))
+        for SCALE in 2, 3:
+            assert dots.join(look()) == look.local()
+    """)  # fmt: skip
+    assert not project.run().err
+
+
+def test_threads_that_begin_with_the_same_call_share_a_process(project):
+    project.script("""
+        import unknown
+
+        @dots.fork
+        def same(n):
+            unknown.set_level(3)
+            return os.getpid()
+
+        @dots.fork
+        def different(n):
+            before = unknown.get_level()
+            unknown.set_level(n)
+            return before
+
+        print(len(set(same.map(range(4)))), list(different.map([1, 2, 3])))
+    """)
+    run = project.run(DOTS_SLOTS=1)
+    assert run.out == "1 [0, 0, 0]\n" and "each thread of app.different needs" in run.err
+
+
+def test_a_registered_setting_travels_and_is_put_back_in_the_same_process(project):
+    project.script("""
+        import unknown
+        dots.register_setting("level", unknown.get_level, lambda x: unknown.set_level(x))
+
+        @dots.fork
+        def swap(n):
+            before = unknown.get_level()
+            unknown.set_level(n)
+            return before, os.getpid()
+
+        seen = list(swap.map([1, 2]))
+        unknown.set_level(7)
+        seen += swap.map([1, 2])
+        print([x for x, _ in seen], len({x for _, x in seen}))
+    """)
+    assert project.run(DOTS_SLOTS=1).out == "[0, 0, 7, 7] 1\n"
+
+
+def test_what_a_set_up_function_reads_decides_on_reuse(project):
+    project.script(f"""{HEAD}
+    def start(name):
+        with open(name) as file:
+            unknown.init(file.read() + SUFFIX)
+
+    SUFFIX = "!"
+    dots.setup(start, "name.txt")
+    assert dots.join(nested()) == show()
+    """)
+    project.write("name.txt", "one")
+    project.run()
+    assert "reused" in project.run().err
+    project.write("name.txt", "two")
+    project.run()
+    project.edit("app.py", '"!"', '"?"')
+    project.run()
+
+
+def test_a_registered_type_travels_and_an_added_attribute_is_not_dropped(project):
+    project.script("""
+        import unknown
+        dots.register(unknown.Thing, reduce=lambda x: (unknown.Thing, (x.size,)))
+
+        @dots.fork
+        def grow(thing):
+            return unknown.Thing(thing.size + 1)
+
+        twice = dots.fork(lambda thing: dots.join(grow(grow(thing))))
+        print([dots.join(twice(unknown.Thing(n))).size for n in (1, 5)])
+        things = [unknown.Forgetful(1), unknown.Forgetful(1)]
+        things[0].label, things[1].label = "a", "b"
+        print(*dots.fork(lambda thing: thing.label).map(things))
+    """)
+    assert project.run().out == "[3, 7]\na b\n"
+    assert "reused 4" in project.run().err
