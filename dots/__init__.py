@@ -31,19 +31,29 @@ def _load() -> None:
             _gc.unfreeze()
         if collects:
             _gc.enable()
-    globals().update({x: getattr(_public, x) for x in ("__all__", *_public.__all__)})
+    names = "__all__", *_public.__all__
+    globals().update({x: getattr(_public, x) for x in names if x != "Pool"})
 
 
 if _typing.TYPE_CHECKING:
     from dots._public import *  # noqa: F403
     from dots._public import __all__ as __all__
-elif "dots_commander" not in _sys.modules:
-    _load()
-else:  # The Commander needs only the lowest layers, and a program is waiting for it to start.
+else:
 
     def __getattr__(name):
-        if name == "__all__" or not name.startswith("_"):
+        if "__all__" not in globals() and (name == "__all__" or not name.startswith("_")):
             _load()
-            if name in globals():
-                return globals()[name]
+        if name == "Pool":  # It imports `multiprocessing`.
+            from dots._adapters.pool import Pool
+
+            globals()[name] = Pool
+        if name in globals():
+            return globals()[name]
         raise AttributeError(f"module 'dots' has no attribute {name!r}")
+
+    def __dir__():
+        return [*{*globals(), "Pool"}]
+
+    # The Commander needs only the lowest layers, and a program is waiting for it to start.
+    if "dots_commander" not in _sys.modules:
+        _load()

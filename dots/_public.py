@@ -1,5 +1,7 @@
 """The public names, and what must happen as a program or a worker imports them."""
 
+from typing import TYPE_CHECKING
+
 from dots._adapters.executor import Executor
 from dots._adapters.joblib import register_joblib
 from dots._api import stored_names
@@ -28,6 +30,9 @@ from dots._program import main
 from dots._program.clusters import connect, local, slot_count
 from dots._random import objects, process, streams
 
+if TYPE_CHECKING:  # `dots` loads it at its first use.
+    from dots._adapters.pool import Pool
+
 __all__ = [
     "Cancelled",
     "Channel",
@@ -38,6 +43,7 @@ __all__ = [
     "Function",
     "Group",
     "Member",
+    "Pool",
     "RemoteError",
     "ReuseWarning",
     "Thread",

@@ -79,7 +79,7 @@ class DotsBackend(AutoBatchingMixin, ParallelBackendBase):  # type: ignore[misc]
 
     def abort_everything(self, ensure_ready: bool = True) -> None:
         executor, self._executor = self._executor, self._new_executor()
-        executor.shutdown(wait=False, cancel_futures=True)
+        executor.terminate_workers()
         # joblib keeps the batches that it had not sent, and would mix them into its next call.
         if parallel := getattr(self, "parallel", None):
             parallel._ready_batches = queue.Queue()

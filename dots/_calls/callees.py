@@ -147,6 +147,7 @@ def _new(
         resources=options.needs(),
         max_age_s=options.max_age,
         ignored=options.ignore_files,
+        calls_per_slot=options.calls_per_slot,
         ignored_variables=options.ignore_env,
         doubt=_doubt_about(reach) if session.has_old_entries else "",
         ages_below=tuple([seconds for _, seconds in sorted(reach.max_ages)]),

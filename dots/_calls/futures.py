@@ -9,8 +9,15 @@ from dots._calls.joining import cancel, hand_in, result, take_any, wait_for_all
 from dots._calls.session import Caller, CallFrame
 from dots._errors import Cancelled, DryRunEnd, RunRefused
 from dots._frames.waits import AnyOf
+from dots._protocol.messages import Ending
 
 T = TypeVar("T")
+_os_thread = threading.local()
+
+
+def is_in_callback() -> bool:
+    """Whether this OS thread is one that resolves futures, and so must not wait for any."""
+    return getattr(_os_thread, "resolves", False)
 
 
 class _Resolver:
@@ -33,6 +40,7 @@ class _Resolver:
             ).start()
 
     def _run(self, parent: Caller) -> None:
+        _os_thread.resolves = True
         while True:
             with parent.session.lock:
                 if not self._group.members:
@@ -53,6 +61,9 @@ class _Resolver:
 
 
 def _resolve(future: Future[Any], fork: CallFrame) -> None:
+    is_cancelled = fork.outcome and fork.outcome.ending is Ending.CANCELLED
+    if is_cancelled and isinstance(future, Settling) and future.is_withdrawn:
+        future.cancel()
     if future.set_running_or_notify_cancel():
         try:
             wait_for_all([fork] if fork.outcome is None else [], None)
@@ -83,6 +94,9 @@ class ThreadFuture(Future[T]):
 class Settling(ThreadFuture[T]):
     """A future that stays among the pending until its callbacks have run."""
 
+    unfinished: CallFrame | None = None
+    is_withdrawn = False
+
     def __init__(self, pending: "set[Settling[Any]]") -> None:
         super().__init__()
         self._pending = pending
@@ -90,12 +104,17 @@ class Settling(ThreadFuture[T]):
         self._calling: int | None = None
         pending.add(self)
 
+    def withdraw(self) -> CallFrame | None:
+        """Returns its fork. If the Commander cancels that, the future is cancelled too."""
+        self.is_withdrawn = True
+        return self.unfinished
+
     def wait_for_callbacks(self) -> None:
         if self._calling != threading.get_ident():
             self._settled.wait()
 
     def _invoke_callbacks(self) -> None:
-        self._calling = threading.get_ident()
+        self._calling, self.unfinished = threading.get_ident(), None
         try:
             super()._invoke_callbacks()  # type: ignore[misc]
         finally:

@@ -89,6 +89,14 @@ def wait_for_all(
                 join.close()
 
 
+def wait_for_each(forks: Sequence[CallFrame]) -> None:
+    """Waits until all have ended, whether or not some fail."""
+    wait_for_all([each for each in forks if each.outcome is None], None, reporting=False)
+    for fork in reversed(forks):
+        if fork.outcome is None:
+            wait_for_all([fork], None, reporting=False)
+
+
 def take_any(group: AnyOf[CallFrame, T], deadline: float | None) -> tuple[CallFrame, T]:
     while group.members:
         waiter = OsWaiter(_joiner(cast(Caller, group.owner)))
@@ -113,6 +121,16 @@ def cancel(forks: Sequence[CallFrame]) -> None:
             for each in mine:
                 if each.ticket:
                     each.parent.ledger.hand_in(each.ticket, is_cancelled=True)
+
+
+def withdraw(forks: Sequence[CallFrame]) -> None:
+    """Cancels those that have not started. That takes until the Commander has answered."""
+    unfinished = [each for each in forks if each.outcome is None]
+    for session in {each.parent.session for each in unfinished}:
+        with session.lock:
+            session.client.cancel_unstarted(x for x in unfinished if x.parent.session is session)
+    for each in unfinished:
+        each.parent.per_context = True
 
 
 def join_children(parent: Caller) -> None:

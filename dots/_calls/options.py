@@ -46,6 +46,7 @@ class Options(NamedTuple):
     memory: int | None = None  # In bytes.
     ignore_env: tuple[str, ...] = ()
     ignore_args: tuple[str, ...] = ()
+    calls_per_slot: int = 0  # Only a pool sets it.
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:

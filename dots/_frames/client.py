@@ -48,6 +48,14 @@ class Topic:
         return list(itertools.islice(reversed(self.messages), self.count - count))[::-1]
 
 
+def _withdrawals(frames: Iterable[Frame]) -> list[m.Message]:
+    numbers: dict[int, list[int]] = {}
+    for frame in frames:
+        if frame.outcome is None:
+            numbers.setdefault(frame.parent.attempt, []).append(frame.number)
+    return [m.Withdraw(*each) for each in numbers.items()]
+
+
 class Client:
     def __init__(self, send: Send) -> None:
         self._transmit = send
@@ -62,6 +70,7 @@ class Client:
         self.saturated = False  # No slot is idle, so a fork can wait for the next message.
         self.new_number = itertools.count(1).__next__
         self._pending: dict[int, Frame] = {}
+        self._withdrawn: list[Frame] = []
         self._requests: dict[int, PendingRequest] = {}
         self._unsent: list[m.Message] = []
         self._gathering: dict[tuple[int, int, int], m.Fork] = {}  # Those among the unsent.
@@ -170,6 +179,13 @@ class Client:
         if drops:
             self.send([m.Drop(*each) for each in drops.items()])
 
+    def cancel_unstarted(self, frames: Iterable[Frame]) -> None:
+        """The Commander decides which those are. They finish as cancelled, and the rest run on."""
+        frames = [each for each in frames if each.outcome is None]
+        self._withdrawn = [each for each in self._withdrawn if each.outcome is None] + frames
+        if frames:
+            self.send(_withdrawals(frames))
+
     def ask(self, request: PendingRequest) -> None:
         if self.failure:
             raise self.failure
@@ -191,7 +207,7 @@ class Client:
         forks = [self._message(each, again=True) for each in sent if each.call]
         requests = [request.message for request in list(self._requests.values())]
         topics = [m.Listen(0, name) for name in list(self.topics)]
-        return [self.pins.declaration(), *forks, *requests, *topics]
+        return [self.pins.declaration(), *forks, *_withdrawals(self._withdrawn), *requests, *topics]
 
     def receive(self, message: m.Message) -> None:
         if type(message) is m.Finished:

@@ -85,6 +85,7 @@ class Turns(Generic[P]):
         self._last: P | None = None
         self._with_chunk: _Turn[P] | None = None  # The one that is running, if it has a chunk.
         self._reported_active = self._retired = False
+        self._limited_calls = 0  # Those started that have a `calls_per_slot`.
         self._brief = False  # A brief thread has just ended.
         self._out: list[m.Message] = []
         self._unannounced: list[m.Message] = []
@@ -218,6 +219,10 @@ class Turns(Generic[P]):
                 self._enter(turn, now)
                 self._with_chunk = turn if turn.chunk else None
                 self._out.append(m.Started(starting.attempt))
+                if most := turn.assignment.template.calls_per_slot:
+                    self._limited_calls += 1
+                    if self._limited_calls >= most:
+                        self.retire()
         if bool(self.running) != self._reported_active:
             self._reported_active = bool(self.running)
             self._out.append(m.Active(self._reported_active))

@@ -20,6 +20,7 @@ from dots_commander.scheduler import (
     reuse,
     threads,
     timers,
+    withdrawals,
 )
 from dots_commander.scheduler.effects import Effects, Question, Write
 from dots_commander.scheduler.state import EPOCH_SHIFT, Job, Slot, State, Thread
@@ -115,7 +116,13 @@ class Scheduler:
         state = self.state
         for job in [x for x in state.reusing if x.refusal and x.ending is None]:
             membership.refuse_job(state, job)
+        if state.withdrawn:
+            withdrawals.apply(state)
         placement.dispatch(state)
+        while state.withdrawing:  # Only now, so that a free slot gets a call that came before.
+            owner, numbers = state.withdrawing.pop()
+            state.withdrawn.setdefault(owner, set()).update(numbers)
+            withdrawals.apply(state)
         broadcasts.announce_idle_slots(state)
         for job in state.reusing:
             state.send(job.info.id, job.reused)
@@ -173,7 +180,7 @@ class Scheduler:
         elif type(message) is m.Active:
             slot.active, slot.turned_at = message.active, state.now
             capacity.recount(state, slot)
-        elif type(message) is m.Fork or type(message) is m.Drop:
+        elif type(message) is m.Fork or type(message) is m.Drop or type(message) is m.Withdraw:
             if parent := slot.threads.get(message.parent):
                 self._from_owner(slot.id, parent, message)
         elif isinstance(message, m.Load | m.Save | m.Discard | m.Exchange):
@@ -228,6 +235,8 @@ class Scheduler:
             chunks.fork(state, peer, owner, message)
         elif type(message) is m.Drop:
             chunks.drop(state, owner, message.forks)
+        elif type(message) is m.Withdraw:
+            state.withdrawing.append((owner, message.forks))
         elif type(message) is m.Load:
             checkpoints.load(state, peer, owner, message)
         elif type(message) is m.Save:

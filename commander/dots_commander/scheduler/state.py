@@ -283,6 +283,8 @@ class State:
     slots: dict[bytes, Slot] = field(default_factory=dict)
     lookups: list[Thread] = field(default_factory=list)
     held: list[Thread] = field(default_factory=list)
+    withdrawing: list[tuple[Thread | Job, list[int]]] = field(default_factory=list)  # This turn's.
+    withdrawn: dict[Thread | Job, set[int]] = field(default_factory=dict)  # See withdrawals.py.
     lapsed: dict[Claim, None] = field(default_factory=dict)  # In order of expiry.
     awaited: dict[bytes, tuple[Worker, bytes]] = field(default_factory=dict)  # slot: (its, uid)
     saved: set[bytes] = field(default_factory=set)  # Checkpoints newer than any earlier epoch's.

@@ -56,6 +56,8 @@ def scan(state: State) -> None:
         if slot.lost_at is not None:
             if state.now - slot.lost_at >= _SLOT_AWAY_S:
                 membership.dismiss(state, slot)
+        elif slot.retired and not (slot.threads or slot.busy or slot.dying):
+            membership.dismiss(state, slot)
         elif slot.dying or slot.unstarted or len(slot.worker.slots) > slot.worker.info.slots:
             _check_slot(state, slot)
 

@@ -92,6 +92,7 @@ class Template(Record):
     generators: tuple[GeneratorState, ...] = ()  # The process's, and those in its globals.
     age_above_s: Amount | None = None  # The `max_age` of the nearest ancestor that has one.
     ages_below: tuple[Amount, ...] = ()  # Those of the functions that it may fork.
+    calls_per_slot: Count = 0  # If any, a slot retires when it has started so many such calls.
 
     def live_for_s(self) -> float | None:
         """How long a live result is kept. None if that is until its run ends."""

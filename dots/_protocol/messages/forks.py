@@ -19,6 +19,13 @@ class Drop(Message):
     forks: list[Count]
 
 
+class Withdraw(Message):
+    """Those of these forks that have not started are to finish as cancelled."""
+
+    parent: Count
+    forks: list[Count]
+
+
 class Finished(Message):
     """Forks of one parent and one template have ended alike."""
 

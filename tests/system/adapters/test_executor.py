@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures as futures
+import os
 import threading
 import time
 
@@ -169,6 +170,67 @@ def test_a_map_in_chunks_fails_and_is_cancelled_as_a_process_pools_is(cluster):
     with dots.Executor() as executor, pytest.raises(ZeroDivisionError):
         executor.map(abs, (1 / n for n in (1, 0)), chunksize=2)
     results = (executor := dots.Executor()).map(time.sleep, [60] * 4, chunksize=2)
-    executor.shutdown(cancel_futures=True)
+    executor.terminate_workers()
     with pytest.raises(futures.CancelledError):
         next(results)
+
+
+def hold(tally):
+    tally.add("began")
+    wait_until(lambda: tally.count("go"))
+    return "finished"
+
+
+@pytest.mark.parametrize("chunksize", [None, 4])
+def test_a_shutdown_cancels_only_the_calls_that_have_not_started(tally, chunksize):
+    executor = dots.Executor()
+    results = chunksize and executor.map(hold, [tally] * 4, chunksize=chunksize)
+    submitted = [executor.submit(hold, tally) for _ in range(4)]
+    wait_until(lambda: tally.count("began") == 2)
+    executor.shutdown(wait=False, cancel_futures=True)
+    wait_until(lambda: all(each.cancelled() for each in submitted[2:]))
+    tally.add("go")
+    executor.shutdown()
+    results = results or (each.result(0) for each in submitted)
+    assert [next(results), next(results)] == ["finished"] * 2 and tally.count("began") == 2
+    with pytest.raises(futures.CancelledError):
+        next(results)
+
+
+def test_a_shutdown_also_cancels_calls_that_wait_at_a_slot(project):
+    project.script("""
+        def work(n):
+            if n < 0:
+                mark("began"), await_mark("go")
+
+        executor = dots.Executor()
+        for _ in range(5):  # The function now counts as quick.
+            list(executor.map(work, range(400), chunksize=400))
+        submitted = [executor.submit(work, -1) for _ in range(20)]
+        await_mark("began")
+        executor.shutdown(wait=False, cancel_futures=True)
+        submitted[-1].add_done_callback(lambda _: executor.shutdown())
+        while sum(each.cancelled() for each in submitted) < 19:
+            time.sleep(0.01)
+        mark("go")
+        executor.shutdown()
+        print(marks("began"), submitted[0].result(0))
+    """)
+    assert project.run(DOTS_SLOTS=1).out == "1 None\n"
+
+
+def test_an_interrupt_in_a_with_block_stops_running_calls(tally):
+    with pytest.raises(KeyboardInterrupt), dots.Executor() as executor:
+        future = executor.submit(spin, tally)
+        wait_until(lambda: tally.count("began"))
+        raise KeyboardInterrupt
+    assert future.cancelled()
+    wait_until(lambda: tally.count("stopped"))
+
+
+def test_each_process_makes_at_most_max_tasks_per_child_calls():
+    for bad, error in (0, ValueError), ("1", TypeError):
+        with pytest.raises(error, match="max_tasks_per_child"):
+            dots.Executor(max_tasks_per_child=bad)
+    with dots.Executor(max_tasks_per_child=1) as executor:
+        assert len(set(executor.map(lambda _: os.getpid(), range(4)))) == 4

@@ -14,6 +14,7 @@ from support import ROOT
 pytestmark = [pytest.mark.peers, pytest.mark.timeout(1800)]
 
 CPYTHON = Path("/usr/lib/python3.11/test/test_concurrent_futures.py")  # libpython3.11-testsuite
+CPYTHON_POOL = CPYTHON.with_name("_test_multiprocessing.py")
 
 EXECUTOR = """
     import unittest
@@ -29,6 +30,27 @@ EXECUTOR = """
         "FailingInitializerMixin"
     ).split():
         globals()[name] = type(name, (getattr(cpython, name), OnDots, unittest.TestCase), {})
+"""
+POOL = """
+    import multiprocessing, unittest
+
+    import cpython
+    import dots
+
+    multiprocessing.Pool = dots.Pool
+
+    class OnDots(cpython.ProcessesMixin):
+        Pool = staticmethod(dots.Pool)
+
+    for name in "_TestPool _TestPoolWorkerErrors _TestPoolWorkerLifetime".split():
+        bases = getattr(cpython, name), OnDots, unittest.TestCase
+        globals()[name[1:]] = type(name[1:], bases, {})
+
+    class TestInitializers(cpython.TestInitializers):
+        test_manager_initializer = None
+
+    # This one starts an interpreter, where it would test CPython's own pool.
+    TestPoolWorkerLifetime.test_worker_finalization_via_atexit_handler_of_multiprocessing = None
 """
 # joblib's tests run on each backend that they find, and DOTS is made a process backend among them.
 JOBLIB = """
@@ -83,7 +105,13 @@ def documented():
 def test_cpythons_executor_tests(project):
     shutil.copy(CPYTHON, project.folder / "cpython.py")
     project.write("test_executor.py", EXECUTOR)
-    assert check(project, "CPython", "test_executor.py") >= 25
+    assert check(project, "CPython's executors", "test_executor.py") >= 27
+
+
+def test_cpythons_pool_tests(project):
+    shutil.copy(CPYTHON_POOL, project.folder / "cpython.py")
+    project.write("test_pool.py", POOL)
+    assert check(project, "CPython's pools", "test_pool.py") >= 25
 
 
 @pytest.mark.full
