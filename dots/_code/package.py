@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from dots._blobs.store import Store
+from dots._code import notebook
 from dots._errors import DotsError, ReuseWarning
 from dots._footprints.events import muted
 from dots._keys import installs, origins, setups, sources
@@ -39,6 +40,7 @@ class Place(NamedTuple):
     script: str | None
     notebook_cells: int
     separator: str = "/"  # Of its paths.
+    display: str = ""  # See notebook.py.
 
 
 class Package(NamedTuple):
@@ -213,12 +215,13 @@ def _here() -> Place:
         script=getattr(sys.modules["__main__"], "__file__", None),
         notebook_cells=setups.progress(),
         separator=os.sep,
+        display=notebook.describe(),
     )
 
 
 def is_at(place: Place) -> Callable[[], bool]:
     """Makes the test of whether this process still has those surroundings."""
-    folder, path, arguments, levels, logs, _, recursion_limit, _, cells, _ = place
+    folder, path, arguments, levels, logs, _, recursion_limit, _, cells, *_ = place
     root, level, main = logging.root, levels[""], vars(sys.modules["__main__"])
     return lambda: (
         path == sys.path

@@ -4,16 +4,20 @@ import codecs
 import contextlib
 import json
 import logging
+import pickle
 import sys
 import warnings
 
+from dots._code import notebook
 from dots._errors import ReuseWarning
-from dots._protocol.messages import Output, Stream
+from dots._protocol.messages import DISPLAY_HEADER, Output, Stream
 
 _decoders = {
     stream: codecs.getincrementaldecoder("utf-8")("replace")
     for stream in (Stream.STDOUT, Stream.STDERR)
 }
+_UNFINISHED = 1024
+_pieces: dict[bytes, bytearray] = {}  # Of the display that each slot is sending.
 
 
 def say(text: str) -> None:
@@ -31,12 +35,30 @@ def show(output: Output) -> None:
                 warnings.warn_explicit(output.data.decode(), ReuseWarning, "dots", 0)
             except ReuseWarning as warning:
                 say(str(warning))
+        elif output.stream is Stream.DISPLAY:
+            _display(output.data)
         elif output.stream is Stream.LOG:
             _log(*json.loads(output.data))
         else:
             file = sys.stdout if output.stream is Stream.STDOUT else sys.stderr
             file.write(_decoders[output.stream].decode(output.data))
             file.flush()
+
+
+def _display(piece: bytes) -> None:
+    """A display that has lost a piece, with a connection or a slot, is dropped."""
+    slot, start, size_bytes = DISPLAY_HEADER.unpack_from(piece)
+    data = _pieces.pop(slot, bytearray())
+    del data[start:]
+    if len(data) == start:
+        data += piece[DISPLAY_HEADER.size :]
+        if len(data) == size_bytes:
+            method, arguments = pickle.loads(data)
+            getattr(notebook.shell().display_pub, method)(**arguments)
+        else:
+            _pieces[slot] = data
+            if len(_pieces) > _UNFINISHED:
+                del _pieces[next(iter(_pieces))]
 
 
 def _log(fields: dict[str, object], handled_by: list[str]) -> None:

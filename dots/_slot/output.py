@@ -7,15 +7,19 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dots._code.package import Place
 from dots._os import system
 from dots._protocol import sizes
 from dots._protocol.limits import CARRIED_BYTES, MIB, NATIVE_OUTPUT_BYTES
 from dots._protocol.messages import Output, Stream
+from dots._slot import figures
 from dots._slot.outlet import Outlet
 from dots._slot.status import SlotStatus
+
+if TYPE_CHECKING:
+    from dots._slot.displays import Displays
 
 _KEPT_BYTES = 16 * MIB  # Of native output that has been sent.
 _PIECE_BYTES = 64 * 1024
@@ -86,7 +90,11 @@ class _RootHandlers(list[logging.Handler]):
 class Capture:
     """Python's streams send at each line's end. Native code and subprocesses write to files."""
 
-    def __init__(self, status: SlotStatus, emit: Callable[[Output], None], outlet: Outlet) -> None:
+    def __init__(
+        self, slot_id: bytes, status: SlotStatus, emit: Callable[[Output], None], outlet: Outlet
+    ) -> None:
+        self.displays: Displays | None = None  # Only for a notebook.
+        self._slot_id = slot_id
         self.is_behind = False  # With native output.
         self._status, self._outlet = status, outlet
         self._discarded = dict.fromkeys(_STREAMS, 0)
@@ -94,12 +102,18 @@ class Capture:
         self._flush_c_stdout = system.c_stdout_flusher()
         self._streams = [self._open(stream) for stream in _STREAMS]
         self.reinstall()
+        figures.install()
         logging.root.handlers = self._root_handlers = _RootHandlers([_LogHandler(emit)])
 
     def adopt(self, place: Place) -> None:
         self._root_handlers.program_has_some = place.logs
         if logging.root.level != place.log_levels[""]:
             logging.root.setLevel(place.log_levels[""])
+        if place.display:
+            from dots._slot.displays import Displays
+
+            self.displays = self.displays or Displays(self._emit, self._slot_id, place.display)
+            self.displays.adopt(place.display)
 
     def reinstall(self) -> None:
         """For a new thread, whatever an earlier one did to `sys.stdout`."""
@@ -169,5 +183,5 @@ def write_natively(output: Output) -> None:
     if output.stream is Stream.LOG:
         fields, _ = json.loads(output.data)
         os.write(Stream.STDERR, f"{fields['msg']}\n".encode(errors="replace"))
-    else:
+    elif output.stream is not Stream.DISPLAY:
         os.write(output.stream, output.data)

@@ -73,7 +73,7 @@ class Slot(Session):
         self._status, self._outlet = status, Outlet(connection, self.client)
         tracking = Tracking(self, cache)
         self._worker, self._watcher, self._keeper = worker, tracking.watcher, ProcessKeeper()
-        self._capture = Capture(status, self._emit, self._outlet)
+        self._capture = Capture(slot_id, status, self._emit, self._outlet)
         sites = Sites(self, sees_all=self._watcher.observer.native)
         self._heartbeat = Heartbeat(self, sites, connection.wake)
         inlining = Inlining(self._heartbeat, self._keeper, status, self._give_back)
@@ -317,6 +317,8 @@ class Slot(Session):
                 outcome = contextvars.Context().run(execution.run)
                 if attempt.cancelled:
                     leftovers.release_logging()
+                elif self._capture.displays:
+                    self._capture.displays.show_open_figures(attempt)
                 self._switcher.tidy()
                 killed = attempt.cancelled and leftovers.end_processes(attempt)
                 with self.lock:

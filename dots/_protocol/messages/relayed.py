@@ -1,6 +1,7 @@
 """What the Commander only passes on: printed output, and broadcasts on channels."""
 
 import enum
+import struct
 
 from dots._protocol.messages.base import Count, Message, Name
 
@@ -11,6 +12,11 @@ class Stream(enum.IntEnum):
     LOG = 3  # A JSON log record.
     NOTICE = 4  # From the Commander.
     WARNING = 5  # From the Commander, as a ReuseWarning.
+    DISPLAY = 6  # A piece of a pickle, which says what a notebook is to show.
+
+
+# It leads each such piece: the slot's id, where the piece starts, and the size of the whole.
+DISPLAY_HEADER = struct.Struct("<16sQQ")
 
 
 class Output(Message):
