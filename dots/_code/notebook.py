@@ -11,6 +11,7 @@ _WITHOUT_WINDOWS = "agg", "cairo", "pdf", "pgf", "ps", "svg", "template"
 
 class Display(NamedTuple):
     types: list[str]  # The MIME types that its front end takes.
+    shell_class: str  # By whose name libraries such as Plotly choose how to display.
     backend: str = ""  # For Matplotlib. A slot has no window, so any other is drawn inline.
     shows_open_figures: bool = True
     figure_formats: list[str] | None = None
@@ -23,9 +24,15 @@ def shell() -> Any:
 
 def describe() -> str:
     """Returns its `Display` as JSON, or nothing outside IPython."""
-    if (its := shell()) is None:
+    try:
+        return json.dumps(_display_of(its), default=lambda _: None) if (its := shell()) else ""
+    except Exception:  # Some front ends only imitate IPython's shell.
         return ""
-    display = Display(sorted(its.display_formatter.active_types))
+
+
+def _display_of(its: Any) -> Display:
+    shell_class = f"{type(its).__module__}.{type(its).__name__}"
+    display = Display(sorted(its.display_formatter.active_types), shell_class)
     if hasattr(its, "kernel"):
         backend, matplotlib = os.environ.get("MPLBACKEND"), sys.modules.get("matplotlib")
         if matplotlib:
@@ -39,7 +46,7 @@ def describe() -> str:
                 figure_formats=_figure_formats(its, config),
                 figure_options=config.print_figure_kwargs,
             )
-    return json.dumps(display, default=lambda _: None)
+    return display
 
 
 def _figure_formats(its: Any, config: Any) -> list[str]:

@@ -91,11 +91,13 @@ class Displays:
             options = display.figure_options or {"bbox_inches": "tight"}
             inline.select_figure_formats(shell, display.figure_formats or ["png"], **options)
 
-    def _start_shell(self, _: object) -> None:
+    def _start_shell(self, _package: object) -> None:
         base: Any = importlib.import_module("IPython.core.interactiveshell").InteractiveShell
         if base.initialized():
             return
-        kind: Any = type("SlotShell", (base,), dict.fromkeys(_LEFT_OUT, lambda *_, **__: None))
+        module, _, name = self._display.shell_class.rpartition(".")
+        left_out = dict.fromkeys(_LEFT_OUT, lambda *_, **__: None)
+        kind: Any = type(name, (base,), {"__module__": module, **left_out})
         with muted():
             shell = kind.instance()
         shell.display_formatter.active_types = [

@@ -37,7 +37,7 @@ CELLS = """
     def rich():
         from IPython.display import HTML, clear_output, display
         import pandas, PIL.Image
-        print("first", end="")
+        print(type(__import__("IPython").get_ipython()).__name__, end="")
         display(HTML("<b>" + "large" * 100_000), pandas.DataFrame({"a": [1]}))
         display("old", display_id="one").update("new")
         clear_output(wait=True)
