@@ -234,3 +234,26 @@ def test_each_process_makes_at_most_max_tasks_per_child_calls():
             dots.Executor(max_tasks_per_child=bad)
     with dots.Executor(max_tasks_per_child=1) as executor:
         assert len(set(executor.map(lambda _: os.getpid(), range(4)))) == 4
+
+
+@pytest.mark.slow
+def test_a_shutdown_while_the_commander_restarts_spares_the_running_call(project):
+    project.script("""
+        def work():
+            mark("began"), await_mark("go")
+
+        executor = dots.Executor()
+        submitted = [executor.submit(work) for _ in range(4)]
+        await_mark("killed")
+        executor.shutdown(wait=False, cancel_futures=True)
+        while not all(each.cancelled() for each in submitted[1:]):
+            time.sleep(0.01)
+        mark("go")
+        print(submitted[0].result(), marks("began"))
+    """)
+    run = project.start(DOTS_SLOTS=1)
+    project.await_mark("began")
+    for each in project.commanders():
+        each.kill()
+    project.mark("killed")
+    assert run.finish(0).out == "None 1\n"
