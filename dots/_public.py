@@ -1,5 +1,7 @@
 """The public names, and what must happen as a program or a worker imports them."""
 
+from typing import TYPE_CHECKING
+
 from dots import _libraries
 from dots._adapters.executor import Executor
 from dots._adapters.joblib import register_joblib
@@ -31,6 +33,9 @@ from dots._program import main
 from dots._program.clusters import connect, local, slot_count
 from dots._random import objects, process, streams
 
+if TYPE_CHECKING:  # `dots` loads it at its first use.
+    from dots._adapters.pool import Pool
+
 __all__ = [
     "Cancelled",
     "Channel",
@@ -41,6 +46,7 @@ __all__ = [
     "Function",
     "Group",
     "Member",
+    "Pool",
     "RemoteError",
     "ReuseWarning",
     "Thread",

@@ -35,7 +35,7 @@ ToCommander = (
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListHashes | ListResults
     | FromHost | Pace | Shown | Retiring | Awaiting | Appending | Split | Stuck | NoteCaller
-    | Parted | Preview
+    | Parted | Preview | Withdraw
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
