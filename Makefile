@@ -6,10 +6,10 @@ INSTALL_INPUTS := setup.cfg setup.py pyproject.toml $(wildcard dots/_os/observer
 
 # With SAMPLE=1, as in CI, each of the targets from test-cluster on leaves out its longest tests.
 CHOSEN := $(if $(SAMPLE),and not slow and not full)
-OTHERS := cluster or device or install or peers or wine
+OTHERS := cluster or device or install or libraries or peers or wine
 
 .PHONY: demo test test-slow test-full test-cluster test-devices test-install test-peers test-long test-sanitizers \
-	docs test-windows test-pythons test-cross lint bench
+	test-libraries docs test-windows test-pythons test-cross lint bench
 
 demo: .venv/installed
 	$(BIN)/python examples/demo.py
@@ -39,6 +39,11 @@ test-install: .venv/installed-dev
 # Needs Debian's libpython3.11-testsuite.
 test-peers: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "peers $(CHOSEN)"
+
+# Needs `unshare` and `ip`. The whole catalogue takes some 7 GB.
+LIBRARIES := build/libraries-$(if $(SAMPLE),sample,all)
+test-libraries: $(LIBRARIES)/ready
+	$(LIBRARIES)/bin/python -m pytest -q -n 2 -m "libraries $(if $(SAMPLE),and not full)" tests/system/libraries
 
 # Needs what test-cluster does.
 test-long: .venv/installed-dev .venv/installed-postgres
@@ -142,5 +147,16 @@ build/lowest/ready: $(INSTALL_INPUTS) | .venv/installed-dev
 	$(firstword $(wildcard /usr/bin/python3.11) $(BIN)/python) -m venv --clear --without-pip $(@D)
 	$(BIN)/python .ci/requirements.py | sed 's/>=/==/' >$(@D)/lowest.txt
 	CXX=none $(UV) --python $(@D)/bin/python -e '.[dev]' -c $(@D)/lowest.txt
+	$(@D)/bin/python -c '$(WARM)'
+	touch $@
+
+# PyTorch comes first, and from pip, which finds a local build for the processor where there is one.
+build/libraries-%/ready: $(INSTALL_INPUTS) tests/system/libraries/catalogue.py \
+		$(wildcard tests/system/libraries/entries/*) | .venv/installed-dev
+	[ -d $(@D) ] || $(BIN)/python -m venv $(@D)
+	$(@D)/bin/pip install -q --no-compile torch==2.13.0
+	$(BIN)/python tests/system/libraries/catalogue.py $* >$(@D)/libraries.txt
+	CXX=none $(UV) --python $(@D)/bin/python -e . -r $(@D)/libraries.txt torch==2.13.0 transformers \
+		hypothesis psutil pytest pytest-timeout pytest-xdist
 	$(@D)/bin/python -c '$(WARM)'
 	touch $@
