@@ -1,7 +1,7 @@
 """Sorts what a library's two programs have recorded into faults and the rest, and words it."""
 
 import collections
-import textwrap
+import re
 from typing import NamedTuple
 
 from system.libraries.program.observing import difference
@@ -19,7 +19,7 @@ class Run(NamedTuple):
 
 
 def _short(text, width):
-    return textwrap.shorten(text.replace("\n", "; "), 10**6)[-width:]
+    return " ".join(text.strip().replace("\n", "; ").split())[-width:]
 
 
 class Verdict:
@@ -51,6 +51,7 @@ class Verdict:
                 if outcome == "unusable" and not subjects[n].owner:
                     self.faults[n]["catalogue"] = detail
             self._check_ending(run)
+        self._check_warnings(runs[0].stderr)
         if not subjects:
             self.faults[None]["catalogue"] = "no example was found; give the library an entry"
 
@@ -66,6 +67,14 @@ class Verdict:
     def _is_moot(self, n, check, failed):
         """Whether a check of the second program follows from what is known already."""
         return n in self.apart["unsteady"] or (n, check.removeprefix("key of ")) in failed
+
+    def _check_warnings(self, stderr):
+        """The first program makes no setting, so a warning that names one there is false."""
+        for warning in dict.fromkeys(re.findall("ReuseWarning: (.*)", stderr)):
+            for call in re.findall(r"(\w+\()\)", warning):
+                for n, (kind, source, _) in enumerate(self.subjects):
+                    if kind == "setting" and call in source:
+                        self.faults[n]["false warning"] = "it is named though it was never made"
 
     def _check_ending(self, run):
         last = run.records[-1] if run.records else [None] * 3

@@ -30,7 +30,7 @@ def import_submodules(name):
 
 
 def documented(modules):
-    """Maps each docstring with an example to its owner's name and the modules that it may rely on."""
+    """Maps each docstring with an example to its owner's name and the modules around it."""
     found = {}
     inner = tuple(f"{name}." for name in modules)
     below = sorted(x for x in sys.modules if x.startswith(inner) and "._" not in x)

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 import docstrings
-from observing import NAMED, SCALARS, observe
+from observing import MOST_ELEMENTS, NAMED, SCALARS, observe
 from recipes import build
 
 SLOWEST_S = 0.5  # Of processor time. An object is built four times, and observed some twenty.
@@ -31,11 +31,13 @@ def _give_up(*_):
 
 
 def _attempt(source, names):
-    """The recipe's object and error, of which one is `None`. Both are if it is slow."""
+    """The recipe's object and error, of which one is `None`. Both are if it is too costly."""
     start = time.process_time()
     signal.alarm(HUNG_S)
     try:
         value, error = build(source, names), None
+        if isinstance(size := getattr(value, "size", 0), int) and size > MOST_ELEMENTS:
+            value = None
         if type(value) not in SCALARS:
             observe(value)
     except BaseException as raised:

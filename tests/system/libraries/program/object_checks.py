@@ -106,6 +106,7 @@ class Trial:
             self.check(f"key of {path}", self.is_reused, fork)
         self.check("result", self.returns)
         self.check("checkpoint", self.resumes)
+        self.check_changes(())  # A change may leave traces, so both programs make it.
 
 
 def check_object(subject, source, names, as_global, use=None, change=""):

@@ -1,6 +1,6 @@
 """What plain Python sees of an object, as a flat dict that any two processes can compare.
 
-    observe([np.ones(2)]) == {"x": "list", "x[0]": "ndarray", "x[0] contents": "float64 (2,) ..."}
+    observe([1.5]) == {"x": "list of 1", "x repr": "[1.5]", "x[0]": "1.5"}
 
 It rests on `repr`, public attributes and the contents of arrays, and never on a pickle.
 """
@@ -86,6 +86,8 @@ def _look(value, path, seen, private):
         with contextlib.suppress(Exception):
             if contents := _contents(value):
                 seen[f"{path} contents"] = contents
+        if isinstance(value, list | tuple | dict):
+            seen[path] += f" of {len(value)}"
         parts = _parts(value, private)
         if path == "x" or not parts:
             try:

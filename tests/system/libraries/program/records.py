@@ -23,7 +23,10 @@ def judge(subject, check, cause):
 
 
 def describe(error):
-    return "".join(traceback.format_exception_only(error)).splitlines()[0][:300]
+    """The error's first line, and its last if the first leads up to a traceback."""
+    first = "".join(traceback.format_exception_only(error)).splitlines()[0]
+    last = str(error).strip().rpartition("\n")[2] if first.endswith(":") else ""
+    return f"{first[:300]} {last[:200]}".strip()
 
 
 @contextlib.contextmanager
