@@ -67,7 +67,9 @@ def mine(modules, names, count):
             elif error and not raises:
                 break
             elif type(value) not in SCALARS and not isinstance(value, NAMED):
-                own = type(value).__module__.partition(".")[0] in packages
+                own = (package := type(value).__module__.partition(".")[0]) in packages
+                if package == "matplotlib" and not own:
+                    break  # The rest of the example draws on pyplot's shared figure.
                 if taken[type(value)] < MOST_OF_A_TYPE and (own or taken["foreign"] < MOST_FOREIGN):
                     taken.update([type(value), "objects", "own" if own else "foreign"])
                     yield "object", owner, source

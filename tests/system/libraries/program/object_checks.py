@@ -27,7 +27,7 @@ class Trial:
         self.subject, self.names, self.use, self.change = subject, names, use, change
         self.forks = {"argument": threads.as_argument, "global": as_global}
         self.x, self.twin = build(source, names), build(source, names)
-        self.comparable = equal(self.x, self.twin)
+        self.comparable = self.x is not self.twin and equal(self.x, self.twin)
         observe(self.x, use)  # Looking may fill caches.
         self.plain = observe(self.x, use)
 

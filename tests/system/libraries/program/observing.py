@@ -24,8 +24,9 @@ MOST_PARTS, MOST_ITEMS, MOST_ELEMENTS = 300, 30, 10**6
 
 
 def text(value):
-    """A `repr` without addresses, and without the order of its sets."""
+    """A `repr` without addresses, the order of its sets, or the function that a wrapper names."""
     plain = re.sub(r"0x[0-9a-fA-F]{6,}|(?<![\d.])\d{14,15}(?![\d.])", "ADDRESS", repr(value))
+    plain = re.sub(r" of <function [^ ]+( at ADDRESS)?>", "", plain)
     return re.sub(r"\{([^{}]*)\}", lambda x: f"{{{', '.join(sorted(x[1].split(', ')))}}}", plain)
 
 
@@ -108,7 +109,7 @@ def observe(value, use=None, private=False):
         try:
             parts = _look(each, path, seen, private)
         except Exception as error:
-            seen[f"{path} raises"] = type(error).__name__
+            seen[f"looking at {path} raises"] = type(error).__name__
         else:
             if depth < (6 if private else 3):
                 queue.extend((path + step, part, depth + 1) for step, part in parts)
@@ -117,7 +118,7 @@ def observe(value, use=None, private=False):
 
 def difference(expected, found):
     """The first place where two observations differ, in words, or nothing."""
-    for path in {**expected, **found}:
+    for path in sorted({**expected, **found}, key=lambda path: not path.endswith(" raises")):
         one, other = expected.get(path, "absent"), found.get(path, "absent")
         if one != other:
             same = next((n for n, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), 0)

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import traceback
 from pathlib import Path
 
@@ -26,7 +27,7 @@ def describe(error):
     """The error's first line, and its last if the first leads up to a traceback."""
     first = "".join(traceback.format_exception_only(error)).splitlines()[0]
     last = str(error).strip().rpartition("\n")[2] if first.endswith(":") else ""
-    return f"{first[:300]} {last[:200]}".strip()
+    return re.sub(r"threads\.(as|in)_\w+", "the thread", f"{first[:300]} {last[:200]}".strip())
 
 
 @contextlib.contextmanager
