@@ -1,5 +1,7 @@
 """An error should come out of a join as it comes out of the plain call."""
 
+import re
+
 from observing import difference, observe
 from records import SECOND, describe, join, judge, record
 
@@ -16,7 +18,8 @@ def _raised(function, *arguments):
 def _seen(error):
     seen = {"type": f"{type(error).__module__}.{type(error).__qualname__}", **observe(error)}
     # An AttributeError's `obj` is there for the interpreter's hints, and Python never pickles it.
-    return {path: each for path, each in seen.items() if not path.startswith("x.obj")}
+    seen = {path: each for path, each in seen.items() if not re.match(r"x\.obj\b", path)}
+    return {path: re.sub(r"\d\d:\d\d:\d\d", "TIME", each) for path, each in seen.items()}
 
 
 def check_error(subject, function, *arguments):

@@ -1,6 +1,7 @@
 """Sends an object along each path. The second program should reuse and resume the first's work."""
 
 import contextlib
+import copy
 import functools
 import pickle
 import re
@@ -20,6 +21,14 @@ def _is_refusal(error):
     return bool(re.search("pickl|cannot be sent|cannot send", describe(error), re.I))
 
 
+def _compares_by_value(x, twin):
+    """In a modelling language `==` makes a constraint, which may be true by chance."""
+    try:
+        return x is not twin and equal(x, twin) and equal(x, copy.deepcopy(x))
+    except Exception:
+        return False
+
+
 class Trial:
     """`as_global(x, use)` forks a function that finds `x` in one of the script's globals."""
 
@@ -27,7 +36,7 @@ class Trial:
         self.subject, self.names, self.use, self.change = subject, names, use, change
         self.forks = {"argument": threads.as_argument, "global": as_global}
         self.x, self.twin = build(source, names), build(source, names)
-        self.comparable = self.x is not self.twin and equal(self.x, self.twin)
+        self.comparable = _compares_by_value(self.x, self.twin)
         observe(self.x, use)  # Looking may fill caches.
         self.plain = observe(self.x, use)
 

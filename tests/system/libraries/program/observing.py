@@ -20,6 +20,7 @@ SCALARS = type(None), bool, int, float, complex, str, bytes
 NAMED = type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, types.ModuleType
 # These are read even if they are properties. Other properties may compute, draw or open files.
 PROPERTIES = "shape dtype name names unit units attrs meta crs requires_grad weak_type".split()
+BOOKKEEPING = {"stale_callback"}  # Matplotlib's, which only tells a window to draw again.
 MOST_PARTS, MOST_ITEMS, MOST_ELEMENTS = 300, 30, 10**6
 
 
@@ -42,7 +43,7 @@ def attributes(value, private=False):
                 with contextlib.suppress(Exception):
                     found[name] = getattr(value, name)
     hidden = "__" if private else "_"
-    return {name: found[name] for name in sorted(found) if not name.startswith(hidden)}
+    return {x: found[x] for x in sorted(found.keys() - BOOKKEEPING) if not x.startswith(hidden)}
 
 
 def _contents(value):
