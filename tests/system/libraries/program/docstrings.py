@@ -15,9 +15,10 @@ import re
 import sys
 
 ALIASES = {"np": "numpy", "pd": "pandas", "xr": "xarray", "nx": "networkx", "pa": "pyarrow"}
-# An example is left alone if it waits, starts processes, downloads or reaches out of its folder.
+# An example is left alone if it waits, starts processes, downloads or handles files.
 UNWANTED = re.compile(
     r"""\.show\(|input\(|sleep|download|fetch|pretrained|://|["'](/|~|\.\./)|rmtree|unlink"""
+    r"|\bopen\("
     r"|os\.|sys\.|subprocess|Client|Cluster|Pool|n_jobs|num_workers|num_proc|distributed|compile\("
 )
 

@@ -72,6 +72,7 @@ def mine(modules, names, count):
                     break  # The rest of the example draws on pyplot's shared figure.
                 if taken[type(value)] < MOST_OF_A_TYPE and (own or taken["foreign"] < MOST_FOREIGN):
                     taken.update([type(value), "objects", "own" if own else "foreign"])
+                    del value  # If freeing it crashes Python, that ends the mining, not a check.
                     yield "object", owner, source
 
 

@@ -21,12 +21,13 @@ NAMED = type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, t
 # These are read even if they are properties. Other properties may compute, draw or open files.
 PROPERTIES = "shape dtype name names unit units attrs meta crs requires_grad weak_type".split()
 BOOKKEEPING = {"stale_callback"}  # Matplotlib's, which only tells a window to draw again.
+ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}|(?<=at )[0-9a-f]{7,}\b|(?<![\d.])\d{14,15}(?![\d.])")
 MOST_PARTS, MOST_ITEMS, MOST_ELEMENTS = 300, 30, 10**6
 
 
 def text(value):
     """A `repr` without addresses, the order of its sets, or the function that a wrapper names."""
-    plain = re.sub(r"0x[0-9a-fA-F]{6,}|(?<![\d.])\d{14,15}(?![\d.])", "ADDRESS", repr(value))
+    plain = ADDRESS.sub("ADDRESS", repr(value))
     plain = re.sub(r" of <function [^ ]+( at ADDRESS)?>", "", plain)
     return re.sub(r"\{([^{}]*)\}", lambda x: f"{{{', '.join(sorted(x[1].split(', ')))}}}", plain)
 
