@@ -40,7 +40,7 @@ test-install: .venv/installed-dev
 test-peers: .venv/installed-dev
 	$(BIN)/pytest -q -n 2 -m "peers $(CHOSEN)"
 
-# Needs `unshare` and `ip`. The whole catalogue takes some 7 GB.
+# Needs `unshare` and `ip`. The whole catalogue takes some 6 GB.
 LIBRARIES := build/libraries-$(if $(SAMPLE),sample,all)
 test-libraries: $(LIBRARIES)/ready
 	$(LIBRARIES)/bin/python -m pytest -q -n 2 -m "libraries $(if $(SAMPLE),and not full)" tests/system/libraries

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 import pickle
 import re
 
@@ -39,9 +38,9 @@ class Trial:
         self.comparable = _compares_by_value(self.x, self.twin)
         observe(self.x, use)  # Looking may fill caches.
         self.plain = observe(self.x, use)
+        self.pickled = self._after_pickle()
 
-    @functools.cached_property
-    def pickled(self):
+    def _after_pickle(self):
         """What is seen of the object after plain pickle, or `None` if that cannot send it."""
         with contextlib.suppress(Exception):
             return observe(pickle.loads(pickle.dumps(self.x)), self.use)
@@ -103,19 +102,18 @@ class Trial:
             for path in paths if place else ():
                 self.check(f"changed {path}", self.shows_change, self.forks[path], place)
 
-    def first(self):
-        arrived = [x for x, fork in self.forks.items() if self.check(x, self.arrives, fork)]
+    def run(self):
+        """Both programs make the same copies and changes, since a library may number them."""
+        if SECOND:
+            arrived = []
+            for path, fork in self.forks.items():
+                self.check(f"key of {path}", self.is_reused, fork)
+        else:
+            arrived = [x for x, fork in self.forks.items() if self.check(x, self.arrives, fork)]
         self.check("result", self.returns)
         self.check("in an error", self.is_raised)
         self.check("checkpoint", self.resumes)
         self.check_changes(arrived)
-
-    def second(self):
-        for path, fork in self.forks.items():
-            self.check(f"key of {path}", self.is_reused, fork)
-        self.check("result", self.returns)
-        self.check("checkpoint", self.resumes)
-        self.check_changes(())  # A change may leave traces, so both programs make it.
 
 
 def check_object(subject, source, names, as_global, use=None, change=""):
@@ -127,4 +125,4 @@ def check_object(subject, source, names, as_global, use=None, change=""):
     if cause := difference(trial.plain, observe(trial.x, use)):
         return record(subject, "", "unsteady", cause)
     record(subject, "", "seen", [trial.plain, observe(trial.x, private=True)])
-    return trial.second() if SECOND else trial.first()
+    return trial.run()
