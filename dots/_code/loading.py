@@ -15,7 +15,7 @@ from dots._blobs.store import Store
 from dots._code import set_up_calls, set_up_sites
 from dots._code.importer import Importer
 from dots._code.loaded import LoadedCode, can_change
-from dots._code.log_levels import LogLevels
+from dots._code.log_levels import SlotLevels
 from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._footprints.events import muted
@@ -45,7 +45,7 @@ class Loader:
         self.loads = 0
         self._store = store
         self._worker = worker_name
-        self._importer, self._levels = Importer(), LogLevels()
+        self._importer, self._levels = Importer(), SlotLevels()
         self._watcher = watcher
         self._folders: dict[bytes, bytes] = {}
         self._loaded: dict[bytes, list[LoadedCode]] = {}
@@ -137,6 +137,7 @@ class Loader:
 
     def _move_to(self, place: Place) -> None:
         """Takes on the program's folder, path and arguments, whatever a thread has done to them."""
+        self._levels.adopt(place.log_levels)
         if (place is self._place or place == self._place) and surroundings() == self._settled:
             return
         for folder in (place.folder, self._own_folder, os.sep):
@@ -150,7 +151,6 @@ class Loader:
         sys.setrecursionlimit(place.recursion_limit)
         if place.script:  # For `multiprocessing` to find it.
             sys.modules["__main__"].__file__ = place.script
-        self._levels.adopt(place.log_levels)
         self._place, self._settled = place, surroundings()
         self._watcher.move_to(os.fsencode(self._settled[0]))
 

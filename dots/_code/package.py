@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from dots._blobs.store import Store
-from dots._code import notebook
+from dots._code import log_levels, notebook
 from dots._errors import DotsError, ReuseWarning
 from dots._footprints.events import muted
 from dots._keys import installs, origins, setups, sources
@@ -206,14 +206,11 @@ def _is_users(name: str) -> bool:
 
 
 def _here() -> Place:
-    loggers = list(logging.root.manager.loggerDict.items())
-    levels = {name: each.level for name, each in loggers if isinstance(each, logging.Logger)}
-    levels = {"": logging.root.level} | {name: level for name, level in levels.items() if level}
     return Place(
         folder=os.getcwd(),
         path=[str(each) for each in sys.path],
         arguments=[str(each) for each in sys.argv],
-        log_levels=levels,
+        log_levels=log_levels.present(),
         logs=bool(logging.root.handlers),
         optimize=sys.flags.optimize,
         recursion_limit=sys.getrecursionlimit(),
@@ -227,11 +224,19 @@ def _here() -> Place:
 def is_at(place: Place) -> Callable[[], bool]:
     """Makes the test of whether this process still has those surroundings."""
     folder, path, arguments, levels, logs, _, recursion_limit, _, cells, *_ = place
-    root, level, main = logging.root, levels[""], vars(sys.modules["__main__"])
+    root, main = logging.root, vars(sys.modules["__main__"])
+    changes, seen = log_levels.changes, [-1]
+
+    def has_levels() -> bool:
+        now = changes[0]
+        if same := log_levels.present() == levels:
+            seen[0] = now
+        return same
+
     return lambda: (
         path == sys.path
         and arguments == sys.argv
-        and level == root.level
+        and (changes == seen or has_levels())
         and logs != (not root.handlers)
         and ("In" not in main or cells == setups.progress())
         and recursion_limit == sys.getrecursionlimit()

@@ -11,6 +11,7 @@ made and what its arguments were. Otherwise, if it may have been made, later for
 import contextlib
 import functools
 import inspect
+import operator
 import os
 import re
 import sys
@@ -112,20 +113,25 @@ def _listen(site: CallSite, effect: Effect) -> None:
         return
     owner_name, _, name = site.function.rpartition(".")
     owner = origins.resolve(owner_name)
-    if isinstance(owner, types.ModuleType):
-        if not isinstance(original := getattr(owner, name), type):
-            stand_in = _stand_in(site.function, original, effect, None)
-            stand_ins.replace(owner, name, stand_in)
-            for namespace in (vars(owner), *(vars(sys.modules[x]) for x in _users())):
-                namespace.update({x: stand_in for x, each in namespace.items() if each is original})
-            return
+    if isinstance(original := getattr(owner, name), type):
+        if type(start := inspect.getattr_static(original, "__init__")) is types.FunctionType:
+            stand_in = _stand_in(site.function, start, effect, lambda x: type(x) is original)
+            stand_ins.note_stand_in(stand_in, start)
+            return type.__setattr__(original, "__init__", stand_in)
+    elif isinstance(owner, types.ModuleType):
+        stand_in = _stand_in(site.function, original, effect, None)
+        stand_ins.replace(owner, name, stand_in)
+        for namespace in (vars(owner), *(vars(sys.modules[x]) for x in _users())):
+            namespace.update({x: stand_in for x, each in namespace.items() if each is original})
+        return
     else:
         kind = owner if isinstance(owner, type) else type(owner)
         member = inspect.getattr_static(kind, name, None)
         inner = getattr(member, "__func__", member)
         if type(inner) is types.FunctionType:
             bound_to = {classmethod: kind, staticmethod: None}.get(type(member), owner)
-            stand_in = _stand_in(site.function, inner, effect, bound_to)
+            is_owner = None if bound_to is None else functools.partial(operator.is_, bound_to)
+            stand_in = _stand_in(site.function, inner, effect, is_owner)
             stand_ins.note_stand_in(stand_in, inner)
             type.__setattr__(kind, name, stand_in if member is inner else type(member)(stand_in))
             return
@@ -136,10 +142,14 @@ def _users() -> list[str]:
     return [each for each in origins.users_modules() if each in sys.modules]
 
 
-def _stand_in(dotted: str, original: Any, effect: Effect, bound_to: object) -> Callable[..., Any]:
+def _stand_in(
+    dotted: str, original: Any, effect: Effect, is_owner: Callable[[Any], bool] | None
+) -> Callable[..., Any]:
+    """With `is_owner` it stands for a method, and tells of the calls on those objects only."""
+
     def stand_in(*args: Any, **kwargs: Any) -> Any:
-        caller, given = sys._getframe(1), args[bound_to is not None :]
-        is_ours = bound_to is None or (args and args[0] is bound_to)
+        caller, given = sys._getframe(1), args[is_owner is not None :]
+        is_ours = is_owner is None or (args and is_owner(args[0]))
         if not (is_ours and set_up_calls.is_heard() and _is_users(caller)):
             return original(*args, **kwargs)
         if registry.is_carried(dotted):

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from hydra.core.config_store import ConfigStore
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
@@ -14,6 +15,11 @@ def _about(*names: str) -> Any:
     return run is not None and [repr(OmegaConf.select(run, f"hydra.{each}")) for each in names]
 
 
+def _store(entries: dict[str, Any] | None) -> None:
+    store = ConfigStore.instance()
+    store.repo = {"hydra": store.repo.get("hydra", {}), **(entries or {})}
+
+
 register_setting(
     "Hydra's run",
     lambda: _about("runtime", "job", "overrides", "mode"),
@@ -21,4 +27,11 @@ register_setting(
     "hydra",
     names=frozenset({"HydraConfig"}),
 )
-carries("hydra", r"main|utils\..*")
+register_setting(
+    "Hydra's stored configurations",
+    lambda: {name: x for name, x in ConfigStore.instance().repo.items() if name != "hydra"},
+    _store,
+    "hydra",
+    names=frozenset({"ConfigStore", "compose"}),
+)
+carries("hydra")

@@ -76,8 +76,6 @@ def test_writes_to_a_memmap_land_in_its_file(cluster, tmp_path):
     with joblib.parallel_config(backend="dots"):
         joblib.Parallel()(joblib.delayed(np.put)(output[1], n, n + 1) for n in range(4))
     assert output.tolist() == [[0, 0, 0, 0], [1, 2, 3, 4]]
-    with (
-        joblib.parallel_config(backend="dots", checkpoint=True),
-        pytest.raises(ValueError, match="fork with checkpoint=False"),
-    ):
+    with joblib.parallel_config(backend="dots", checkpoint=True):
         joblib.Parallel()(joblib.delayed(np.put)(output, n, 9) for n in range(4))
+    assert output[0].tolist() == [9] * 4

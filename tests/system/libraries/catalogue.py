@@ -9,6 +9,7 @@ enough. Any of these may follow it, and an indented line continues the one above
     error    a statement that raises
     setting  a statement <- the statement that undoes it => an expression that shows the effect
     setting  with a context manager => an expression that shows the effect
+    shown    as a setting, for one that changes only logs or speed, and so is in no key
 
 An object needs neither a use nor a change. Mined examples may use the names that `setup` binds.
 """
@@ -31,6 +32,7 @@ class Library:
     objects: list[str] = field(default_factory=list)
     errors: list[str] = field(default_factory=list)
     settings: list[str] = field(default_factory=list)
+    shown: list[str] = field(default_factory=list)
 
     @property
     def name(self):
@@ -45,7 +47,7 @@ def _read(path):
             libraries.append(Library(requirement[1:-1], modules))
         elif line and not line.startswith("#"):
             kind, text = line.split(maxsplit=1)
-            getattr(libraries[-1], kind if kind == "setup" else kind + "s").append(text)
+            getattr(libraries[-1], kind if kind in ("setup", "shown") else kind + "s").append(text)
     return libraries
 
 

@@ -63,6 +63,7 @@ def try_library(project, library):
     subjects = [Subject("object", each) for each in library.objects[:OBJECTS]]
     subjects += [Subject("error", each) for each in library.errors]
     subjects += [Subject("setting", each) for each in library.settings]
+    subjects += [Subject("shown", each) for each in library.shown]
     subjects += _mine(project, library)
     project.write("app.py", scripts.script(library, subjects))
 

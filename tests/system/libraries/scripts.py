@@ -32,7 +32,7 @@ def show{n}(label):
     threads.count_call()
     return observing.observe({effect})
 if records.SECOND:
-    with setting_checks.set_by_program({n}, show{n}) as check:
+    with setting_checks.set_by_program({n}, show{n}, is_keyed={is_keyed}) as check:
         {block}
 """
 LEAK = """
@@ -81,9 +81,10 @@ def script(library, subjects):
             rest, effect = _split(source, "=>")
             statement, undo = _split(rest, "<-")
             lines = [statement, "check()", undo] if undo else [f"{statement}:", "    check()"]
-            text = SETTING.format(n=n, effect=f"({effect})", block="\n        ".join(lines))
+            block, is_keyed = "\n        ".join(lines), kind == "setting"
+            text = SETTING.format(n=n, effect=f"({effect})", block=block, is_keyed=is_keyed)
             if undo:
                 parts["leak"].append(LEAK.format(n=n, statement=statement, undo=undo))
-        parts[kind].append(text)
+        parts["setting" if kind == "shown" else kind].append(text)
     body = "".join(text for texts in parts.values() for text in texts)
     return OPENING.format(head=head(library)) + body + ENDING

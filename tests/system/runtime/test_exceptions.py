@@ -65,7 +65,7 @@ def test_every_way_to_fail_at_every_step_ends_in_a_clear_error(project):
                 True,
             ) or "SystemExit: 5" in text
         elif what == "exception":
-            assert kind == "RemoteError" and "TrapError: the message" in text and "in task" in text
+            assert (kind, text) == ("TrapError", "'the message'")
         else:
             assert kind in ("TypeError", "DotsError", "RemoteError")
             assert ("on purpose" if how == "raise" else "5") in text

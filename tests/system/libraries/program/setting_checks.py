@@ -12,7 +12,7 @@ import dots
 
 
 @contextlib.contextmanager
-def set_by_program(subject, show):
+def set_by_program(subject, show, *, is_keyed):
     """The block makes the setting, calls what it is given, and undoes the setting."""
     record(subject, "", "started")
     fork = dots.fork(show)
@@ -23,7 +23,7 @@ def set_by_program(subject, show):
         with checking(subject, "setting arrives"):
             judge(subject, "setting arrives", difference(plain, join(fork("new"))))
             before = calls()
-            stale = join(fork("")) != plain and calls() == before
+            stale = is_keyed and join(fork("")) != plain and calls() == before
             judge(subject, "setting in key", "the result from before it was reused" * stale)
 
     try:
