@@ -74,6 +74,7 @@ class Loader:
         self.make_way(loaded)
         if loaded is not None:
             self._move_to(loaded.place)
+            streams.import_for(template.generators)
             if not loaded.refresh():
                 copies.remove(loaded)
                 loaded.undo()
@@ -174,6 +175,7 @@ class Loader:
         self.loads += 1
         package: Package = unpack(template.code, self._store, again=True)
         self._move_to(package.place)
+        streams.import_for(template.generators)
         with self._watcher.filling(template.code_id):
             return self._bind(template, package)
 

@@ -36,40 +36,6 @@ _PRECISIONS = [
 _entered = threading.local()
 
 
-def install() -> None:
-    register_table(
-        "PyTorch's default type",
-        lambda: {"dtype": torch.get_default_dtype()},
-        lambda changes: [torch.set_default_dtype(each) for each in changes.values()],
-        "torch",
-        {"dtype": torch.float32},
-        probe=lambda: torch.get_default_dtype,
-    )
-    register_setting("PyTorch's modes", _modes, _put_modes, "torch", per_os_thread=True)
-    _register_flags()
-    options = torch._tensor_str.PRINT_OPTS
-    register_attributes(
-        "PyTorch's print options",
-        options,
-        " ".join(_PRINTING),
-        "torch",
-        _PRINTING,
-        probe=lambda: functools.partial(vars, options),
-    )
-    # A hook with a number that is taken would replace the one that came with the module.
-    handle = torch.utils.hooks.RemovableHandle
-    register_setting(
-        "PyTorch's number for a hook",
-        lambda: handle.next_id,
-        lambda number: setattr(handle, "next_id", number or 0),
-        "torch",
-        keyed=lambda _: None,
-        names=frozenset(x for x in {*dir(torch.nn.Module), *dir(torch.Tensor)} if "_hook" in x),
-    )
-    registry.tidiers.append(torch.clear_autocast_cache)
-    cuda.releasers.append(_release)
-
-
 def _release() -> None:
     for card in range(torch.cuda.device_count()) if torch.cuda.is_initialized() else ():
         memory = torch.cuda.memory_stats_as_nested_dict(card)
@@ -162,3 +128,36 @@ def _unless_mixed(get: Callable[[], Any], usual: object) -> Any:
     with contextlib.suppress(RuntimeError):
         return get()
     return usual
+
+
+register_table(
+    "PyTorch's default type",
+    lambda: {"dtype": torch.get_default_dtype()},
+    lambda changes: [torch.set_default_dtype(each) for each in changes.values()],
+    "torch",
+    {"dtype": torch.float32},
+    probe=lambda: torch.get_default_dtype,
+)
+register_setting("PyTorch's modes", _modes, _put_modes, "torch", per_os_thread=True)
+_register_flags()
+_options = torch._tensor_str.PRINT_OPTS
+register_attributes(
+    "PyTorch's print options",
+    _options,
+    " ".join(_PRINTING),
+    "torch",
+    _PRINTING,
+    probe=lambda: functools.partial(vars, _options),
+)
+# A hook with a number that is taken would replace the one that came with the module.
+_handle = torch.utils.hooks.RemovableHandle
+register_setting(
+    "PyTorch's number for a hook",
+    lambda: _handle.next_id,
+    lambda number: setattr(_handle, "next_id", number or 0),
+    "torch",
+    keyed=lambda _: None,
+    names=frozenset(x for x in {*dir(torch.nn.Module), *dir(torch.Tensor)} if "_hook" in x),
+)
+registry.tidiers.append(torch.clear_autocast_cache)
+cuda.releasers.append(_release)

@@ -26,12 +26,6 @@ _shown: weakref.WeakKeyDictionary[Any, bool] = weakref.WeakKeyDictionary()  # Wh
 _HOOKS = ("_backward_hooks", "_post_accumulate_grad_hooks")
 
 
-def install() -> None:
-    register(torch.Tensor, reduce=_reduce)
-    register(torch.UntypedStorage, reduce=_reduce_storage)
-    register(torch.TypedStorage, reduce=lambda x: (_typed, (x._untyped_storage, x.dtype)))
-
-
 class _Memory:
     """Shows a storage to NumPy. `Tensor.numpy` would keep the storage from ever being resized."""
 
@@ -77,6 +71,8 @@ def _reduce(tensor: Any) -> Any:
         }
         if (is_leaf or tensor.retains_grad) and tensor.grad is not None:
             extras["grad"] = tensor.grad
+        if tensor.requires_grad and tensor.layout is not torch.strided:
+            return _sparse, (tensor.detach(), is_leaf), extras or None, None, None, _set_extras
     if _is_plain(tensor):
         reduced: Any = _from_array, _as_array(tensor)
     elif extras.keys() - {"grad"}:  # PyTorch would warn that it drops hooks.
@@ -109,6 +105,12 @@ def _reduce_storage(storage: Any) -> Any:
     if storage.device.type == "meta":
         return _on_meta, (storage.nbytes(),)
     return _storage, (_bytes_of(storage), _Place(storage.device.type, storage.device.index))
+
+
+def _reduce_quantized(module: Any) -> Any:
+    """The state of a quantized convolution leaves out all that makes it a module."""
+    state = module.__getstate__()
+    return (_module, (type(module),), state) if type(state) is tuple else NotImplemented
 
 
 class _Place:
@@ -172,6 +174,11 @@ def _storage(data: Any, place: _Place) -> Any:
     return storage if place.kind == "cpu" else storage.to(device=place.here())
 
 
+def _module(kind: Any) -> Any:
+    torch.nn.Module.__init__(module := kind.__new__(kind))
+    return module
+
+
 def _on_meta(size_bytes: int) -> Any:
     return torch.UntypedStorage(size_bytes, device="meta")
 
@@ -193,6 +200,10 @@ def _tensor(make: Any, arguments: tuple[Any, ...], is_leaf: bool) -> Any:
             return _tensor(make, arguments, is_leaf)
     tensor = make(*arguments)
     return tensor if is_leaf else _Parted.apply(tensor)
+
+
+def _sparse(tensor: Any, is_leaf: bool) -> Any:
+    return _tensor(tensor.requires_grad_, (), is_leaf)
 
 
 def _set_extras(tensor: Any, extras: dict[str, Any]) -> None:
@@ -217,3 +228,9 @@ class _Parted(torch.autograd.Function):  # type: ignore[misc]
             "backward() has reached a tensor that came from another process, where its graph has "
             "stayed; call backward() there, or detach() the tensor"
         )
+
+
+register(torch.Tensor, reduce=_reduce)
+register(torch.UntypedStorage, reduce=_reduce_storage)
+register(torch.TypedStorage, reduce=lambda x: (_typed, (x._untyped_storage, x.dtype)))
+register("torch.WeightedQuantizedModule", reduce=_reduce_quantized)

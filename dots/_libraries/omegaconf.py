@@ -36,14 +36,15 @@ def _key(node: Any) -> object:
 class _Resolvers:
     """Those that the program has added. Hydra's go by its present run, which is in no key."""
 
-    def __init__(self, own: dict[str, Any], run: Any) -> None:
-        self.own, self.run = own, run
+    def __init__(self, own: dict[str, Any], run: Any, has_hydras: bool) -> None:
+        self.own, self.run, self.has_hydras = own, run, has_hydras
 
     def __eq__(self, other: Any) -> bool:
-        return type(other) is _Resolvers and self.own == other.own and self.run is other.run
+        same = type(other) is _Resolvers and self.run is other.run
+        return same and (self.own, self.has_hydras) == (other.own, other.has_hydras)
 
     def __repr__(self) -> str:
-        return f"{sorted(self.own)} {self.run is not None and self.run.hydra.runtime}"
+        return f"{sorted(self.own)} {self.has_hydras} {self.run is not None and self.run.hydra.runtime}"
 
 
 def _hydra() -> Any:
@@ -58,14 +59,18 @@ def _get() -> _Resolvers | None:
         if not name.startswith("oc.") and name not in _HYDRAS
     }
     run = holder.cfg if (holder := _hydra()) else None
-    return _Resolvers(own, run) if own or run is not None else None
+    return (
+        _Resolvers(own, run, "hydra" in BaseContainer._resolvers)
+        if own or "hydra" in BaseContainer._resolvers
+        else None
+    )
 
 
 def _put(wanted: _Resolvers | None) -> None:
-    for name in present.own if (present := _get()) else ():
+    for name in [each for each in BaseContainer._resolvers if not each.startswith("oc.")]:
         del BaseContainer._resolvers[name]
     BaseContainer._resolvers.update(wanted.own if wanted else {})
-    if wanted and wanted.run is not None:
+    if wanted and wanted.has_hydras:
         from hydra.core.utils import setup_globals
 
         setup_globals()

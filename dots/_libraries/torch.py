@@ -1,10 +1,8 @@
 """PyTorch: its tensors, its modes and flags, and the memory that it keeps on a card."""
 
 from dots._keys import registry
-from dots._libraries import _torch_modes, _torch_tensors
+from dots._libraries import _torch_modes, _torch_tensors  # noqa: F401 - They register theirs.
 
-_torch_tensors.install()
-_torch_modes.install()
 registry.carries(
     "torch",
     r"set_(default_(dtype|device)|grad_enabled|rng_state|float32_matmul_precision|printoptions"

@@ -10,7 +10,6 @@ from dots._frames.frames import Waiter
 from dots._keys import registry
 from dots._os.variables import Environment, changed, shown
 from dots._protocol import messages as m
-from dots._random import streams
 from dots._slot import pools
 from dots._slot.attempt import Attempt
 from dots._slot.cards import Cards
@@ -69,7 +68,6 @@ class Switcher:
         self._keeper.enter()
         self._capture.reinstall()
         attempt.ledger.generators.activate()
-        streams.import_for(template.generators)
         loads = self._loader.loads
         loaded = attempt.copy = self._loader.activate(template, attempt)
         self._capture.adopt(loaded.place)

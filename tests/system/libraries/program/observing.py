@@ -21,7 +21,10 @@ NAMED = type, types.FunctionType, types.BuiltinFunctionType, types.MethodType, t
 # These are read even if they are properties. Other properties may compute, draw or open files.
 PROPERTIES = "shape dtype name names unit units attrs meta crs requires_grad weak_type".split()
 BOOKKEEPING = {"stale_callback"}  # Matplotlib's, which only tells a window to draw again.
-ADDRESS = re.compile(r"0x[0-9a-fA-F]{6,}|(?<=at )[0-9a-f]{7,}\b|(?<![\d.])\d{14,15}(?![\d.])")
+# And the name of a tensor's graph, which stays in the process that has made it.
+ADDRESS = re.compile(
+    r"(?<=grad_fn=<)\w+|0x[0-9a-fA-F]{6,}|(?<=at )[0-9a-f]{7,}\b|(?<![\d.])\d{14,15}(?![\d.])"
+)
 MOST_PARTS, MOST_ITEMS, MOST_ELEMENTS = 300, 30, 10**6
 
 
