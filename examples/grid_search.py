@@ -7,7 +7,8 @@ from sklearn.svm import SVC
 
 import dots
 
-search = GridSearchCV(SVC(), {"C": [0.1, 1, 10, 100], "gamma": [1e-4, 1e-3, 1e-2]})
+grid = {"C": [0.1, 1, 10, 100], "gamma": [1e-4, 1e-3, 1e-2]}
+search = GridSearchCV(SVC(random_state=0), grid)
 
 dots.register_joblib()
 with joblib.parallel_config(backend="dots", checkpoint=True):

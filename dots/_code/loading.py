@@ -194,7 +194,10 @@ class Loader:
         if missing and self._live:
             raise set_up_calls.Unfit("")
         for call in missing:
-            with self._watcher.filling(call.digest), streams.active().importing():
+            with (
+                self._watcher.filling(call.digest or template.code_id),
+                streams.active().importing(),
+            ):
                 set_up_calls.repeat(call)
         for name in package.imports:
             import_owner(name)

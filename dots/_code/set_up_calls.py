@@ -62,7 +62,7 @@ def is_heard() -> bool:
 def call_by_name(dotted: str, steps: Sequence[Step]) -> None:
     import_owner(dotted)
     top, *rest = dotted.split(".")
-    thing = functools.reduce(getattr, rest, importlib.import_module(top))
+    thing: Any = functools.reduce(getattr, rest, importlib.import_module(top))
     for args, kwargs in steps:
         thing = thing(*args, **kwargs)
 
@@ -123,16 +123,30 @@ def _importer() -> str:
 
 def missing(wanted: Sequence[MadeCall], libraries: frozenset[str], function: str) -> list[MadeCall]:
     """Returns the calls that this process has yet to make, for a thread of that function."""
-    own = [each for each in made if each.library in libraries and not each.importer]
+    own, wanted = _steps([x for x in made if x.library in libraries]), _steps(wanted)
     for number, each in enumerate(own):
-        if number < len(wanted) and each.digest != wanted[number].digest:
+        if number < len(wanted) and _step(each) != _step(wanted[number]):
             raise Unfit(each.function)
         if number >= len(wanted) and each.leads != function:  # If so, it makes that call again.
             raise Unfit(each.function)
-    return list(wanted[len(own) :])
+    return wanted[len(own) :]
+
+
+def _step(call: MadeCall) -> object:
+    return call.importer or call.digest
+
+
+def _steps(calls: Sequence[MadeCall]) -> list[MadeCall]:
+    """All the calls of one import are one step."""
+    return list({x.importer or number: x for number, x in enumerate(calls)}.values())
 
 
 def repeat(call: MadeCall) -> None:
+    if call.importer:
+        importlib.import_module(call.importer)
+        if not any(each.importer == call.importer for each in made):
+            made.append(call)
+        return
     imports, pickled = pickle.loads(call.pickled)
     try:
         with unheard():

@@ -17,6 +17,7 @@ import re
 import sys
 import types
 from collections.abc import Callable, Iterable
+from importlib.machinery import ModuleSpec
 from typing import Any
 
 from dots._code import set_up_calls
@@ -38,16 +39,21 @@ def install() -> None:
     stand_ins.after_any_import.append(_imported)
     if str(getattr(vars(sys.modules["__main__"]).get("__spec__"), "name", "")).startswith("dots."):
         return
-    script = sources.script_text()
-    *earlier, present = setups.cells() or [script]
+    stand_ins.before_any_import.append(_importing)
+    script, modules = sources.script_text(), _texts_of_modules()
     found = setups.scan("", (script, *setups.cells())).calls
-    for name, module in list(sys.modules.items()):
-        found += _sites_in(name, module)
-    watch(found)
+    in_modules = [
+        each for name, text in modules.items() for each in setups.scan(name, (text,)).calls
+    ]
+    watch([*in_modules, *found])
+    for site in filter(_is_watched, in_modules):  # A slot repeats these by importing the module.
+        if site.at_import or _is_called(site.within, os.fsdecode(modules[site.module])):
+            top = site.function.partition(".")[0]
+            set_up_calls.note(MadeCall(top, site.function, importer=site.module))
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__") != "__main__":
         frame = frame.f_back
-    _note_earlier(found, [*earlier, present], frame.f_lineno)
+    _note_earlier([*in_modules, *found], [*setups.cells()] or [os.fsdecode(script)], frame.f_lineno)
     if shell := getattr(sys.modules.get("IPython"), "get_ipython", lambda: None)():
         shell.events.register("pre_run_cell", lambda cell: _watch_cell(shell, cell.raw_cell))
 
@@ -65,21 +71,26 @@ def watch(sites: Iterable[CallSite]) -> None:
         _try_library(top)
 
 
-def _imported(name: str, module: object) -> None:
+def _imported(name: str) -> None:
     if (top := name.partition(".")[0]) in _waiting:
         _try_library(top)
-    if not setups.shipped and (found := _sites_in(name, module)):
-        watch(found)
 
 
-def _sites_in(name: str, module: object) -> tuple[CallSite, ...]:
+def _importing(spec: ModuleSpec) -> None:
+    if _may_be_users(spec.name, spec.origin) and (found := sources.source(spec.name, spec)):
+        watch(() if found.compiled else setups.scan(spec.name, (found.text,)).calls)
+
+
+def _may_be_users(name: str, file: object) -> bool:
     if (top := name.partition(".")[0]) in sys.stdlib_module_names or top in origins.OURS:
-        return ()
-    file = vars(module).get("__file__") if type(module) is types.ModuleType else None
-    if type(file) is not str or "-packages" in file or name == "__main__":
-        return ()
-    found = sources.source(name)
-    return setups.scan(name, (found.text,)).calls if found and not found.compiled else ()
+        return False
+    return type(file) is str and "-packages" not in file and name != "__main__"
+
+
+def _texts_of_modules() -> dict[str, bytes]:
+    plain = {x: each for x, each in list(sys.modules.items()) if type(each) is types.ModuleType}
+    names = [x for x, each in plain.items() if _may_be_users(x, vars(each).get("__file__"))]
+    return {x: found.text for x in names if (found := sources.source(x)) and not found.compiled}
 
 
 def _try_library(top: str) -> None:
@@ -198,16 +209,25 @@ def _make(
     return result
 
 
+def _is_watched(site: CallSite) -> bool:
+    return site in _sites.get(site.function, ())
+
+
+def _is_called(function: str, text: str) -> bool:
+    """Whether a statement at the top of the text calls it."""
+    return bool(re.search(rf"(?m)^(?![\s#]|def\b).*\b{function}\(", text))
+
+
 def _note_earlier(sites: Iterable[CallSite], texts: list[Any], line: int) -> None:
     """`line` is the one that is running, in the last of the script's texts."""
-    if not (heard := [x for x in sites if x in _sites.get(x.function, ())]):
+    if not (heard := list(filter(_is_watched, sites))):
         return
     as_text = [os.fsdecode(each) for each in texts]
     before = "\n".join([*as_text[:-1], *as_text[-1].splitlines()[: line - 1]])
     earlier = setups.scan("", tuple(as_text[:-1])).calls
     for site in heard:
         if site.within:
-            was_reached = re.search(rf"(?m)^(?!\s*def\b).*\b{site.within}\(", before) is not None
+            was_reached = _is_called(site.within, before)
         else:
             was_reached = not site.module and (site in earlier or site.lines[0] < line)
         if not was_reached:
@@ -221,5 +241,6 @@ def _note_earlier(sites: Iterable[CallSite], texts: list[Any], line: int) -> Non
 
 
 def _note_unheard(site: CallSite, problem: str) -> None:
-    if not (site.module and site.at_import):
-        set_up_calls.note(MadeCall(site.function.partition(".")[0], site.function, problem=problem))
+    call = MadeCall(site.function.partition(".")[0], site.function, problem=problem)
+    is_repeated = site.module and site.at_import
+    set_up_calls.note(call._replace(problem="", importer=site.module) if is_repeated else call)

@@ -14,7 +14,8 @@ from types import MethodType, ModuleType
 from typing import Any
 
 originals: dict[int, Any] = {}  # By the ids of their stand-ins.
-after_any_import: list[Callable[[str, object], None]] = []
+before_any_import: list[Callable[[ModuleSpec], None]] = []
+after_any_import: list[Callable[[str], None]] = []
 _kept: list[object] = []
 _waiting: dict[str, list[Callable[[Any], None]]] = {}
 _bootstrap = vars(importlib._bootstrap)
@@ -30,11 +31,13 @@ def after_import(name: str, action: Callable[[Any], None]) -> None:
 
 
 def _load_and_act(spec: ModuleSpec) -> Any:
+    for watcher in before_any_import:
+        watcher(spec)
     module = _load(spec)
     for action in _waiting.pop(spec.name, ()):
         action(module)
     for listener in after_any_import:
-        listener(spec.name, module)
+        listener(spec.name)
     return module
 
 

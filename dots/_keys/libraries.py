@@ -145,8 +145,6 @@ class LibraryFindings(Findings):
             return
         if not effects.is_block(site):
             self.set_up_names |= {site.function.rpartition(".")[2]} & self.attributes
-            if site.at_import and origins.origin(site.module) is origins.CodeOrigin.USER:
-                self._repeat_import(site.module)
         elif self._first_look(site) and self.watch.answer(functools.partial(effects.is_open, site)):
             self.refusals[f"it is within {site.function}(), whose effect cannot travel"] = None
 
@@ -157,20 +155,16 @@ class LibraryFindings(Findings):
             self.set_up_names |= {"setup", "register_setting"} & self.attributes
         calls = [each for each in made if each.library in self.set_up_for]
         explicit = {each.function for each in calls if not each.library}
-        self.set_up_calls = [each for each in calls if not (each.importer or each.problem)]
+        self.set_up_calls = [each for each in calls if not each.problem]
         for each in calls:
             if each.importer:
-                self._repeat_import(each.importer)
+                self._whole_source([each.importer])
             elif each.problem and not (each.function in explicit or is_carried(each.function)):
                 self.refusals[f"{each.function}() {each.problem}"] = None
         if counted := [each for each in calls if each.digest]:
             title = "the set-up calls"
             keyed = [(each.digest, each.callbacks) for each in counted]
             self._more_data[title], self.old_key_valid = self._describe(title, keyed), False
-
-    def _repeat_import(self, module: str) -> None:
-        self.imports.add(module)
-        self._whole_source([module])
 
     def _visit_contents(self, target: Target) -> None:
         if self._first_look(target):
@@ -238,7 +232,7 @@ class LibraryFindings(Findings):
 
     def _visit_extensions(self, library: str, registrations: registry.Registrations) -> None:
         if self._first_look((registry, library)):
-            self.watch.answer(registrations.count)
+            self.watch.answer(registrations.size)
         for title, function, own, binding in registrations.entries():
             users = holds_users_code(function)
             counts = id(function) in self._labels if users else holds_users_code(own)

@@ -30,7 +30,7 @@ class ByName(NamedTuple):
 class Registrations(NamedTuple):
     """What programs register with one library, such as a compiler's extensions."""
 
-    count: Callable[[], int]
+    size: Callable[[], int]
     # Each has a title, the function that it extends, the user's part, and a binding.
     entries: Callable[[], Iterable[tuple[str, Any, Any, Any]]]
 

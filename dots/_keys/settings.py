@@ -84,10 +84,15 @@ def register_attributes(
 ) -> None:  # fmt: skip
     """Registers a table of those of the named attributes that the owner has."""
     found = [each for each in names.split() if hasattr(owner, each)]
+
+    def update(changes: dict[str, Any]) -> None:
+        for pair in changes.items():
+            setattr(owner, *pair)
+
     register_table(
         name,
         lambda: {each: getattr(owner, each) for each in found},
-        lambda changes: [setattr(owner, *pair) for pair in changes.items()],
+        update,
         module,
         usual,
         **options,

@@ -112,7 +112,7 @@ def _of_program(_modules: int, _progress: int) -> Setups:
 def scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
     if module and not any(isinstance(x, bytes) and re.search(_SUSPECT, x) for x in texts):
         return Setups()
-    trees = [tree for text in texts if (tree := _parsed(text))]
+    trees = [tree for text in texts if (tree := _parse(text))]
     statements = [each for tree in trees for each in _statements(tree.body, _Where())]
     names = _imported_names(each for each, _ in statements)
     targets: list[Target] = []
@@ -140,10 +140,12 @@ def scan(module: str, texts: tuple[bytes | str, ...]) -> Setups:
     return Setups(tuple(targets), tuple(calls), tuple(unused))
 
 
-@functools.lru_cache(512)
-def _parsed(text: bytes | str) -> ast.Module | None:
+def _parse(text: bytes | str) -> ast.Module | None:
     """A notebook's cells are scanned again whenever there is one more."""
-    return sources.parse(text)
+    return _parse_cell(text) if type(text) is str else sources.parse(text)
+
+
+_parse_cell = functools.lru_cache(4096)(sources.parse)
 
 
 class _Where(NamedTuple):

@@ -35,11 +35,11 @@ _read: dict[str, tuple[importlib.machinery.ModuleSpec, int, ModuleSource]] = {}
 _summaries: dict[tuple[bytes, str], SourceSummary] = {}
 
 
-def source(name: str) -> ModuleSource | None:
+def source(name: str, spec: importlib.machinery.ModuleSpec | None = None) -> ModuleSource | None:
     """Reads a user's module, once for each import of it. None for any other name."""
     if name in shipped:
         return shipped[name]
-    spec = origins.find_spec(name) if name != "__main__" else None
+    spec = spec or (origins.find_spec(name) if name != "__main__" else None)
     if spec is None or origins.spec_origin(spec) is origins.CodeOrigin.LIBRARY:
         return None
     text, file = b"", spec.origin if spec.has_location else None

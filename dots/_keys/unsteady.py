@@ -90,7 +90,7 @@ def _born_here(value: Any) -> str:
         return "an address" if _is_address(value) else "a random id" * is_id
     if kind is float or kind is datetime.datetime:
         seconds = value if kind is float else (value.year > 2000 and value.timestamp())
-        return "the present time" * (_IMPORTED_AT - _BEFORE_S < seconds <= time.time())
+        return "the present time" if _IMPORTED_AT - _BEFORE_S < seconds <= time.time() else ""
     if kind is str and 8 <= len(value) <= 1000:
         numbers = re.findall(r"0x[0-9a-f]{11,12}\b|\b[1-9]\d{13,14}\b", value)
         if any(_is_address(int(each, 0)) for each in numbers):

@@ -44,7 +44,8 @@ class _Resolvers:
         return same and (self.own, self.has_hydras) == (other.own, other.has_hydras)
 
     def __repr__(self) -> str:
-        return f"{sorted(self.own)} {self.has_hydras} {self.run is not None and self.run.hydra.runtime}"
+        run = self.run is not None and self.run.hydra.runtime
+        return repr((sorted(self.own), self.has_hydras, run))
 
 
 def _hydra() -> Any:

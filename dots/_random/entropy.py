@@ -18,7 +18,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from dots._footprints import events as e
@@ -32,6 +32,7 @@ _MOST_LEFT_OVER = 32  # Each costs all later calls a look.
 
 # How the last ids began, in hexadecimal, so that one can be told within a key.
 recent_ids: collections.deque[str] = collections.deque(maxlen=1024)
+_temporary_names: collections.deque[bytes] = collections.deque(maxlen=64)
 
 
 class _Seen:
@@ -60,10 +61,10 @@ def is_unheard() -> bool:
     return getattr(_unheard, "on", False)
 
 
-def _caller() -> tuple[str, bool]:
+def _caller(messenger: str = "") -> tuple[str, bool]:
     """Returns the module that wants the numbers, and whether it is the user's."""
     frame = sys._getframe(1)
-    while frame.f_back and frame.f_globals.get("__name__") in _MESSENGERS:
+    while frame.f_back and frame.f_globals.get("__name__") in {*_MESSENGERS, messenger}:
         frame = frame.f_back
     name = str(frame.f_globals.get("__name__"))
     return name, harmless.is_users_file(frame.f_code.co_filename) and not name.startswith("dots")
@@ -167,6 +168,13 @@ def spare_private() -> None:
             made.pop(id(functools.reduce(getattr, name.split("."), sys.modules[module])), None)
 
 
+def has_left_temporary(written: Iterable[bytes]) -> bool:
+    """Whether one of these paths is still there, and has a name that no equal call's has."""
+    names = list(_temporary_names)
+    made = (path for path in written for name in names if name in os.path.basename(path))
+    return bool(names) and any(map(os.path.lexists, made))
+
+
 def remember_ids(uuid: Any) -> None:
     def uuid4() -> Any:
         recent_ids.append((made := uuid4.__wrapped__()).hex[:8])  # type: ignore[attr-defined]
@@ -190,6 +198,18 @@ def watch_system() -> None:
     def watch_ids(uuid: Any) -> None:
         stand_ins.replace(uuid, "uuid1", asking(uuid.uuid1))
 
+    def watch_names(tempfile: Any) -> None:
+        following = tempfile._RandomNameSequence.__next__
+
+        def next_name(names: object) -> str:
+            name = following(names)
+            if _caller("tempfile")[1]:
+                _temporary_names.append(os.fsencode(name))
+            return name  # type: ignore[no-any-return]
+
+        tempfile._RandomNameSequence.__next__ = next_name
+
+    stand_ins.after_import("tempfile", watch_names)
     for name in vars(os).keys() & {"urandom", "getrandom"}:
         stand_ins.replace(os, name, asking(getattr(os, name)))
     vars(random)["_urandom"] = os.urandom

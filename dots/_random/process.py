@@ -280,7 +280,7 @@ class _TorchDefault(kinds.TorchGenerator):
             if order is self._written[0] or order is None:
                 return self._written[1]
             seed = inspect.getclosurevars(order).nonlocals.get("seed", self.target.initial_seed())
-            return ((seed, 0),) * (seed != self.target.initial_seed())
+            return () if seed == self.target.initial_seed() else ((seed, 0),)
         cards = [(x.initial_seed(), x.get_offset()) for x in self._cuda.default_generators]
         while cards and cards[-1] == (self.target.initial_seed(), 0):
             cards.pop()

@@ -366,3 +366,20 @@ def test_a_resumed_chain_equals_an_undisturbed_one(project, start, moves):
     assert json.loads(project.run().out) == expected
     assert len(project.marks("steps")) <= 2 * steps + 1
     assert not any(x["checkpoints"] for x in project.report("history", "stats"))
+
+
+def test_equal_forks_that_leave_a_temporary_folder_get_one_each(project):
+    project.script("""
+        import tempfile
+
+        @dots.fork
+        def scratch(keep):
+            with tempfile.TemporaryDirectory():
+                mark("call")
+            return tempfile.mkdtemp(dir=".") if keep else None
+
+        print(len(set(dots.join([scratch(True), scratch(True)]))), dots.join(scratch(False)))
+        dots.join(scratch(False))
+    """)
+    assert project.run().out == project.run().out == "2 None\n"
+    assert len(project.marks("call")) == 3 + 2

@@ -14,7 +14,8 @@ LIBRARY = """
             self.box[name] = value
 
     _native, _MODE, _DIGITS, OPTIONS = _Native(), "usual", 8, {"size": 1}
-    _local, _variable, _flags = threading.local(), contextvars.ContextVar("v"), types.SimpleNamespace()
+    _local, _variable = threading.local(), contextvars.ContextVar("v")
+    _flags = types.SimpleNamespace()
 
     def show():
         box = {name: x() if callable(x) else x for name, x in _native.box.items()}
@@ -171,7 +172,10 @@ def test_a_call_that_was_never_made_or_only_changes_its_argument_counts_for_noth
 
 
 def test_calls_before_the_import_of_dots_and_in_modules_and_decorators_take_effect(project):
-    project.write("helper.py", "import unknown\ndef start(): unknown.config.update(x=1)\nstart()")
+    project.write(
+        "helper.py", "import unknown\ndef start(): unknown.config.update(level=1)\nstart()"
+    )
+    project.write("later.py", "import unknown\nunknown.set_level(9)")
     project.write("app.py", """
         import socket, unknown
         socket.setdefaulttimeout(3)
@@ -185,9 +189,11 @@ def test_calls_before_the_import_of_dots_and_in_modules_and_decorators_take_effe
             return SCALE
 
         put_level(2)
-        look = dots.fork(lambda: (eval(unknown.show(), {"namespace": dict}), socket.getdefaulttimeout()))
+        look = dots.fork(lambda: (unknown.show(), socket.getdefaulttimeout()))
         for SCALE in 2, 3:
             assert dots.join(look()) == look.local()
+        import later
+        assert dots.join(look()) == look.local()
     """)  # fmt: skip
     assert not project.run().err
 
