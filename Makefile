@@ -118,6 +118,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/mining.py
 	$(BIN)/python benchmarks/fault_tolerance.py
 	$(BIN)/python benchmarks/devices.py
+	$(BIN)/python benchmarks/libraries.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

@@ -161,7 +161,7 @@ class LibraryFindings(Findings):
                 self._whole_source([each.importer])
             elif each.problem and not (each.function in explicit or is_carried(each.function)):
                 self.refusals[f"{each.function}() {each.problem}"] = None
-        if counted := [each for each in calls if each.digest]:
+        if counted := [x for x in calls if x.digest and not (x.importer and x.library)]:
             title = "the set-up calls"
             keyed = [(each.digest, each.callbacks) for each in counted]
             self._more_data[title], self.old_key_valid = self._describe(title, keyed), False
