@@ -11,11 +11,13 @@ import zlib
 import dots
 
 CASE, NAME = sys.argv[1:]
-EPOCHS, PLAIN = 20, NAME == "plain"
+EPOCHS, ROWS, PLAIN = 20, 20_000, NAME == "plain"
 
 os.environ["OMP_NUM_THREADS"] = "1"
 if NAME != "none":
     import torch
+
+    DEVICE = "cuda" if CASE in ("training", "card") and torch.cuda.is_available() else "cpu"
 if CASE == "forks" and NAME != "none":
     import jax
     from transformers import pipeline
@@ -94,23 +96,37 @@ def model():
     return {"seconds": seconds, "private_mb": max(mb for _, mb in results) - before_mb}
 
 
+def card():
+    """The round trip of a thread that uses a card, with a small and with a 1 GB tensor."""
+    total = dots.fork(lambda x, _: x.cuda().sum().item(), resources={"gpu": 1})
+
+    def trip_s(x, n):
+        start = time.perf_counter()
+        dots.join(total(x, n))
+        return time.perf_counter() - start
+
+    small = statistics.median(trip_s(torch.ones(4), n) for n in range(200))
+    large = statistics.median(trip_s(torch.rand(2**28, device="cuda"), n) for n in range(3))
+    return {"trip_ms": 1000 * small, "large_s": large}
+
+
 def train():
     torch.manual_seed(0)
-    rows = torch.utils.data.TensorDataset(torch.randn(10_000, 784), torch.randint(10, (10_000,)))
+    rows = torch.utils.data.TensorDataset(torch.randn(ROWS, 784), torch.randint(10, (ROWS,)))
     layers = (
         torch.nn.Linear(784, 256),
         torch.nn.ReLU(),
         torch.nn.Dropout(),
         torch.nn.Linear(256, 10),
     )
-    network = torch.nn.Sequential(*layers)
+    network = torch.nn.Sequential(*layers).to(DEVICE)
     s = {"network": network, "optimiser": torch.optim.Adam(network.parameters()), "epoch": 0}
     s = s if PLAIN else dots.state(s)
     first_epoch, start, saves = s["epoch"], time.perf_counter(), [0.0]
     while s["epoch"] < EPOCHS:
         for x, y in torch.utils.data.DataLoader(rows, 64, shuffle=True):
             s["optimiser"].zero_grad()
-            torch.nn.functional.cross_entropy(s["network"](x), y).backward()
+            torch.nn.functional.cross_entropy(s["network"](x.to(DEVICE)), y.to(DEVICE)).backward()
             s["optimiser"].step()
         s["epoch"] += 1
         if not PLAIN:
@@ -119,7 +135,7 @@ def train():
             saves.append(time.perf_counter() - saving_at)
             print("epoch", s["epoch"], flush=True)
     loop_s = time.perf_counter() - start
-    weights = b"".join(each.detach().numpy().tobytes() for each in s["network"].parameters())
+    weights = b"".join(each.detach().cpu().numpy().tobytes() for each in s["network"].parameters())
     found = {"loop_s": loop_s, "save_ms": 1000 * statistics.median(saves)}
     return {**found, "first_epoch": first_epoch, "checksum": zlib.crc32(weights)}
 
@@ -138,7 +154,11 @@ class Killing:
 def training():
     if NAME == "killed":
         sys.stdout = Killing()
-    return train() if PLAIN else dots.join(dots.fork(train)())
+    return (
+        train()
+        if PLAIN
+        else dots.join(dots.fork(train, resources={"gpu": int(DEVICE == "cuda")})())
+    )
 
 
-print(json.dumps({"forks": forks, "model": model, "training": training}[CASE]()))
+print(json.dumps({"forks": forks, "model": model, "card": card, "training": training}[CASE]()))
