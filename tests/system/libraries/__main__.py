@@ -39,9 +39,10 @@ def main():
             verdicts.append(verdict)
     for details in filter(None, (each.details(options.verbose) for each in verdicts)):
         print(f"\n{details}")
-    passed = sum(not each.faults for each in verdicts)
-    print(f"\n{passed} of {len(verdicts)} libraries pass")
-    sys.exit(passed != len(verdicts))
+    passed = sum(not (each.faults or each.known) for each in verdicts)
+    known = sum(bool(each.known) and not each.faults for each in verdicts)
+    print(f"\n{passed} of {len(verdicts)} libraries pass, and {known} have only known faults")
+    sys.exit(passed + known != len(verdicts))
 
 
 main()

@@ -10,8 +10,10 @@ enough. Any of these may follow it, and an indented line continues the one above
     setting  a statement <- the statement that undoes it => an expression that shows the effect
     setting  with a context manager => an expression that shows the effect
     shown    as a setting, for one that changes only logs or speed, and so is in no key
+    fault    check, check... <- the start of a line above, or the owner of a mined example
 
 An object needs neither a use nor a change. Mined examples may use the names that `setup` binds.
+A `fault` is one that is known and not yet mended. The library passes only if exactly those fail.
 """
 
 import re
@@ -33,6 +35,7 @@ class Library:
     errors: list[str] = field(default_factory=list)
     settings: list[str] = field(default_factory=list)
     shown: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
 
     @property
     def name(self):

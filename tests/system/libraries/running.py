@@ -73,4 +73,4 @@ def try_library(project, library):
         path = Path(project.env["MARKS"], f"records{seed}")
         lines = path.read_text().splitlines() if path.exists() else []
         runs.append(Run(list(map(json.loads, lines)), process.popen.returncode, process.err))
-    return Verdict(library.name, subjects, runs, time.monotonic() - start)
+    return Verdict(library.name, subjects, runs, time.monotonic() - start, library.faults)

@@ -28,9 +28,11 @@ class Verdict:
     - refused: DOTS says that it cannot send it, and plain pickle cannot either;
     - unsteady: it is not the same in two plain runs, so its key need not be;
     - unusable: plain Python cannot make it. For a line of the catalogue, that is a fault.
+
+    The faults that the catalogue lists are in `known`, and one of them that passes is a fault.
     """
 
-    def __init__(self, name, subjects, runs, seconds):
+    def __init__(self, name, subjects, runs, seconds, listed=()):
         self.name, self.subjects, self.seconds = name, subjects, seconds
         self.faults = collections.defaultdict(dict)  # By subject and check, each with its cause.
         self.apart = {reason: {} for reason in APART}
@@ -54,6 +56,25 @@ class Verdict:
         self._check_warnings(runs[0].stderr)
         if not subjects:
             self.faults[None]["catalogue"] = "no example was found; give the library an entry"
+        self.known = collections.defaultdict(dict)
+        for line in listed:
+            self._expect(line)
+
+    def _expect(self, line):
+        checks, _, start = line.partition(" <- ")
+        named = [
+            n
+            for n, (_, source, owner) in enumerate(self.subjects)
+            if (owner == start if owner else source.startswith(start))
+        ]
+        for check in checks.split(", "):
+            failing = [n for n in named if check in self.faults.get(n, ())]
+            if not failing:
+                self.faults[None][f"{check} of {start}"] = "is listed as a fault, but did not fail"
+            for n in failing:
+                self.known[n][check] = self.faults[n].pop(check)
+                if not self.faults[n]:
+                    del self.faults[n]
 
     def _compare(self, n, first, second):
         """Notes an unsteady object. Of another, returns what differs in private, as a lead."""
@@ -85,9 +106,11 @@ class Verdict:
     def row(self):
         kinds = collections.Counter(each.kind for each in self.subjects)
         refused, unsteady, unusable = (len(self.apart[reason]) for reason in APART)
+        outcome = "FAIL" if self.faults else "known" if self.known else "ok"
+        faulty = len(self.faults.keys() | self.known.keys())
         return (
-            f"{self.name:24}{'FAIL' if self.faults else 'ok':6}{kinds['object']:7}"
-            f"{kinds['error']:7}{kinds['setting']:9} |{len(self.faults):7}{refused:8}{unsteady:9}"
+            f"{self.name:24}{outcome:6}{kinds['object']:7}"
+            f"{kinds['error']:7}{kinds['setting']:9} |{faulty:7}{refused:8}{unsteady:9}"
             f"{unusable:9} |{self.seconds:8.0f}"
         )
 
@@ -105,6 +128,8 @@ class Verdict:
             for check, cause in checks.items():
                 causes[" ".join(cause.split())].append(check)
             groups[tuple(f"{', '.join(x)}: {cause}" for cause, x in causes.items())].append(n)
+        for n, checks in self.known.items():
+            groups[(f"(known) {', '.join(checks)}",)].append(n)
         for reason in APART if everything else ():
             for n, cause in self.apart[reason].items():
                 groups[(f"({reason}) {' '.join(cause.split())}",)].append(n)
