@@ -33,6 +33,10 @@ def note_entropy(entropy: int) -> None:
         _entropies.popitem(last=False)
 
 
+def forget_entropy(entropy: int) -> None:
+    _entropies.pop(entropy, None)
+
+
 class Generator:
     """Reads, writes and watches the `target`."""
 

@@ -51,7 +51,17 @@ def _setting(target: Any, call: "functools.partial[Any]") -> Any:
     entropy.forget(bits := target._bit_generator)
     result = call()
     entropy.note_seeded(bits, kinds.NumPyGenerator)
+    if not kinds.NumPyGenerator(target).is_seeded() and _copies_seeded_hidden(target):
+        kinds.forget_entropy(bits._seed_seq.entropy)
     return result
+
+
+def _copies_seeded_hidden(target: Any) -> bool:
+    """As after `own.set_state(numpy.random.get_state())`. Another state may be of any origin."""
+    if not process.listeners[0].has_seeded("numpy.random"):
+        return False
+    with process.quiet():
+        return kinds.NumPyGenerator(target).read() == process.generators["numpy.random"].read()
 
 
 def _jumping(target: Any, call: Callable[[], Any]) -> Any:

@@ -308,6 +308,9 @@ class Generators:
         else:
             self._copies[name] = process.generators[name].read()
 
+    def has_seeded(self, name: str) -> bool:
+        return name in self.sources and self.sources[name].is_seeded
+
     def has_received_unseeded(self, target: object) -> bool:
         source = self.sources.get(id(target))
         return bool(source and source.name and not source.is_seeded)
