@@ -5,6 +5,7 @@ import re
 import types
 from typing import Any
 
+_PLAIN = (str, bytes, int, float, bool, type(None))
 _LINKS = ("__cause__", "__context__", "__suppress_context__", "__traceback__")
 
 
@@ -48,6 +49,9 @@ def reduce(error: BaseException, *, with_links: bool, bare: bool = False) -> tup
         maker, arguments, state = reduced[0], reduced[1], reduced[2] if len(reduced) > 2 else None
         if not with_links:  # Its class knows which attributes cannot be pickled.
             fields = {name: fields[name] for name in fields.keys() & {"__notes__"}}
+        # Its class's way may make it from other arguments than it was raised with.
+        if all(type(x) in _PLAIN or any(x is y for y in arguments) for x in error.args):
+            fields["args"] = error.args
     if with_links:
         fields |= {name: getattr(error, name) for name in _LINKS}
     return maker, arguments, (state, fields), None, None, _fill
