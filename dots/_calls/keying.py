@@ -48,10 +48,12 @@ def key_call(
         shape, names, values, aside = _set_aside(shown, shape, names, values, options.ignore_args)
     # The user's code must travel, so it counts even in an argument that does not.
     code = {id(c): c for each in aside.values() for c in each.code if holds_users_code(c)}
+    # So do the functions that a formula calls.
+    texts = (*values, *quoted.called([each.value for each in aside.values()])) if aside else values
     callee = None
     if are_small(values) and not code:
         callee = callee_of(parent, (function,), options, name, owner)
-    if callee and not naming_code(callee, values):
+    if callee and not naming_code(callee, texts):
         keyed = KeyedCall(callee, callee.keyer.small_call(values, shape), names[:NAMED])
     else:
         encoder = Encoder(states=States.OF_ARGUMENTS)
@@ -59,7 +61,7 @@ def key_call(
         roots = {id(function): function} | {id(c): c for each in arguments for c in each.code}
         roots |= code
         callee = callee_of(parent, tuple(roots.values()), options, name, owner)
-        if named := naming_code(callee, values):
+        if named := naming_code(callee, texts):
             roots |= {id(each): each for each in named}
             callee = callee_of(parent, tuple(roots.values()), options, name, owner)
         keyed = _key_objects(callee, encoder, arguments, shape, list(roots))

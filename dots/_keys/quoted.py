@@ -53,6 +53,11 @@ def naming(values: Iterable[object], namespace: dict[str, Any], *, bare: bool) -
     return _naming.get((id(namespace), names))
 
 
+def called(values: Iterable[object]) -> list[str]:
+    """Returns the names that these arguments call, such as "np.log" for "y ~ np.log(x)"."""
+    return [name for text in _strings(values) for name in re.findall(rf"\b{_NAME}\(", text)]
+
+
 @functools.lru_cache(1024)
 def _code_with(names: str) -> types.CodeType:
     code = compile(f"lambda: [{_BARE!r}.strip(), 'here']", "<arguments>", "eval").co_consts[0]
