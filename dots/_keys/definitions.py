@@ -203,6 +203,7 @@ class Definitions(LibraryFindings):
             self._bind(function, "__kwdefaults__", defaults[1], optional=True)
         # Other libraries' wrappers hold their own machinery, which may not survive pickling.
         own_closure = origin is CodeOrigin.USER or module is functools
+        own_closure |= str(module_name).partition(".")[0] in registry.plain_wrappers
         for index, cell in enumerate(function.__closure__ or ()):
             self.watch.cell(cell)
             name, value = function.__code__.co_freevars[index], cell_contents(cell)

@@ -42,7 +42,10 @@ on_change: list[Callable[[], None]] = []
 
 described: set[str] = set()  # The libraries that have a file, whether it is loaded or not.
 evaluators: set[str] = set()  # Packages and functions that look up the names in a string.
+plain_wrappers: set[str] = set()  # Packages whose decorators keep only what can be sent.
 unpicklers: set[str] = set()  # Packages whose `load` may name any class.
+# By module: gives the call that makes one of its classes, if a program had it made, or else None.
+class_makers: dict[str, Callable[[Any], Any]] = {}
 process_objects: dict[str, list[tuple[str, str]]] = {}  # Where they are, by their classes' names.
 registrations: dict[str, Registrations] = {}
 setters: set[str] = set()  # The last names of the functions that the user's settings go through.

@@ -13,6 +13,8 @@ from dots._keys import registry
 
 def call_for_class(cls: Any) -> Any:
     """Gives the call for a class that a library makes on demand, as a compiler may."""
+    if call := registered_call(cls):
+        return call
     if (metaclass := type(cls)) is type:
         return None
     hooks = registry.hooks_for(metaclass)
@@ -20,6 +22,14 @@ def call_for_class(cls: Any) -> Any:
         return call
     reducer = copyreg.dispatch_table.get(metaclass)
     return reducer(cls) if reducer and cls.__module__ is None else None
+
+
+def registered_call(cls: Any) -> Any:
+    """Gives the call for a class that a library has made for this program, named or not."""
+    if not registry.class_makers:
+        return None
+    maker = registry.class_makers.get(str(getattr(cls, "__module__", "")))
+    return maker and maker(cls)
 
 
 def new(cls: Any) -> Any:

@@ -282,6 +282,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         module_name = value.__module__
         importable = origins.origin(module_name) is not CodeOrigin.SCRIPT
         importable &= id(value) not in self._rewrapped
+        if isinstance(value, type) and (call := remade.registered_call(value)):
+            return call
         if offered := origins.offered_as(value):
             return named, offered
         if isinstance(value, type):
