@@ -10,6 +10,7 @@ from typing import Any
 from dots._keys import bytecode, origins, registry
 from dots._keys.bindings import ExternalBinding, Spot
 from dots._keys.registry import ByName, register, stored_in
+from dots._keys.settings import register_setting
 
 # Functions
 
@@ -19,6 +20,8 @@ def _states(value: Any) -> dict[str, Any]:
     states: dict[str, Any] = value._reduce_states()
     if not states.get("frozen", True):
         states |= {name: [] for name in ("siglist", "typesigs") if name in states}
+    if states.get("identity", 0) is None and getattr(value, "reorderable", False):
+        states["identity"] = "reorderable"  # Its own pickle forgets that.
     return states
 
 
@@ -155,6 +158,22 @@ def _overloads() -> Iterator[tuple[str, Any, Any, Any]]:
         yield f"the overload {each.name}", each.owner, each.value[0], each
 
 
+# The size of a parallel loop's chunks
+
+
+def _chunk_size() -> int:
+    """Asking would start numba's threads, which a program that has set it has done."""
+    parallel = sys.modules.get("numba.np.ufunc.parallel")
+    return parallel.get_parallel_chunksize() if parallel and parallel._is_initialized else 0
+
+
+register_setting(
+    "numba's chunk size",
+    _chunk_size,
+    lambda size: sys.modules["numba"].set_parallel_chunksize(size or 0),
+    "numba",
+    per_os_thread=True,
+)
 register("numba.CFunc", lambda x: (x._pyfunc, str(x._sig)), _reduce)
 register("numba.ReduceMixin", _key, _reduce)
 register("numba.Type", key=lambda kind: re.sub("#[0-9a-f]+", "", str(kind)))
@@ -165,4 +184,4 @@ register(
     reduce=lambda cls: (_jitclass, (cls.__bases__[0], tuple(cls.class_type.struct.items()))),
 )
 registry.registrations["numba"] = registry.Registrations(lambda: len(_table()), _overloads)
-registry.carries("numba", r"extending\.(overload|register_jitable)")
+registry.carries("numba", r"extending\.(overload|register_jitable)|(set_)?parallel_chunksize")

@@ -37,11 +37,32 @@ def _without_default_fill(array: Any, state: Any) -> object:
     return (*state[:-1], None) if default == array.fill_value else state
 
 
+def _masked_state(array: Any, state: Any) -> object:
+    state = _without_default_fill(array, state)
+    return (state, "hard") if array._hardmask else state
+
+
+def _reduce_masked(array: Any) -> Any:
+    """Its own pickle makes a hard mask soft, and a missing one an array."""
+    has_mask = array._mask is not numpy.ma.nomask
+    is_usual = type(array).__reduce__ is numpy.ma.MaskedArray.__reduce__
+    if not is_usual or (has_mask and not array._hardmask):
+        return NotImplemented
+    return _masked, (*array.__reduce__(), has_mask, array._hardmask)
+
+
+def _masked(make: Any, arguments: Any, state: Any, has_mask: bool, is_hard: bool) -> Any:
+    """Stored pickles call this by name."""
+    (array := make(*arguments)).__setstate__(state)
+    array._mask, array._hardmask = array._mask if has_mask else numpy.ma.nomask, is_hard
+    return array
+
+
 process_objects["RandomState"] = [("numpy.random.mtrand", "_rand")]
 for _name in ("longdouble", "clongdouble", "void"):
     register(f"numpy.{_name}", key=_padded_scalar)
 register("numpy.recarray", key=_padded_array)
-register("numpy.MaskedArray", state=_without_default_fill)
+register("numpy.MaskedArray", lambda _: NotImplemented, _reduce_masked, state=_masked_state)
 register("numpy.finfo", reduce=lambda x: (type(x), (x.dtype,)))
 
 register_table(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from dots._keys.registry import carries, register
+from dots._keys.settings import register_setting
 from dots._libraries import when_imported
 
 
@@ -16,6 +17,12 @@ def _molecules(chem: Any) -> None:
             return _as_subclass, (kind, thing.ToBinary(everything)), vars(thing) or None
         return kind, (thing.ToBinary(everything),), vars(thing) or None
 
+    register_setting(
+        "RDKit's properties to pickle",
+        lambda: int(chem.GetDefaultPickleProperties()),
+        lambda flags: chem.SetDefaultPickleProperties(flags or 0),
+        chem.__name__,
+    )
     register(chem.Mol, reduce=reduce)
     register("rdkit.ChemicalReaction", reduce=reduce)
 

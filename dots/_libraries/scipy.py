@@ -1,9 +1,10 @@
-"""SciPy's trees and splines, whose pickles hold stray bytes, and its error handling."""
+"""SciPy's trees and splines, whose pickles hold stray bytes, its error handling and its workers."""
 
+import sys
 from typing import Any
 
 from dots._keys.registry import carries, register
-from dots._keys.settings import register_table
+from dots._keys.settings import register_setting, register_table
 from dots._libraries import when_imported
 from dots._libraries.numpy import only_raising
 
@@ -41,6 +42,21 @@ def _special(special: Any) -> None:
         {name: "raise" if name == "memory" else "ignore" for name in special.geterr()},
         per_os_thread=True,
         keyed=only_raising,
+    )
+
+
+@when_imported("scipy.fft")
+def _fft(fft: Any) -> None:
+    def put(count: int | None) -> None:
+        sys.modules[fft.get_workers.__module__]._config.default_workers = count or 1
+
+    register_setting(
+        "SciPy's workers for transforms",
+        lambda: (now := fft.get_workers()) != 1 and now,
+        put,
+        "scipy.fft",
+        per_os_thread=True,
+        keyed=lambda _: None,
     )
 
 
