@@ -15,8 +15,10 @@ import dots
 
 
 def _is_refusal(error):
+    """What has been sent and then cannot be read was not refused."""
     if isinstance(error, dots.DotsError):
-        return not isinstance(error, dots.Crashed)
+        is_unreadable = re.search("cannot (unpickle|load the code)", str(error))
+        return not (is_unreadable or isinstance(error, dots.Crashed))
     return bool(re.search("pickl|cannot be sent|cannot send", describe(error), re.I))
 
 
