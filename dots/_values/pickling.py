@@ -310,7 +310,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         cells = [self._cell(cell) for cell in value.__closure__ or ()]
         contents = [cell_contents(cell) for cell in value.__closure__ or ()]
         arguments = value.__code__, module, value.__name__, cells
-        return _function, arguments, ({**state, **vars(value)}, contents), None, None, _fill
+        # A function that `wraps` a class has that class's descriptors among its attributes.
+        state |= {k: v for k, v in vars(value).items() if k not in ("__dict__", "__weakref__")}
+        return _function, arguments, (state, contents), None, None, _fill
 
     def _cell(self, cell: types.CellType) -> "_EmptyCell":
         return self._cells.setdefault(id(cell), (_EmptyCell(), cell))[0]
