@@ -168,14 +168,14 @@ stamps = frozenset(
     "dots logging zipfile tarfile gzip http email warnings tqdm rich loguru structlog absl "
     "colorlog progressbar alive_progress halo matplotlib PIL openpyxl xlsxwriter astropy "
     "sklearn joblib statsmodels optuna numba torch xarray h5py netCDF4 zarr dask fsspec "
-    "filelock pyomo emcee dots_mining dots_sat".split()
+    "filelock pyomo pulp emcee dots_mining dots_sat".split()
 ).__contains__
 
 # These take the system's randomness only for ids, temporary names, keys and hash seeds.
 makes_ids = frozenset(
     "dots zmq pandas polars pyarrow duckdb h5py xarray zarr dask fsspec filelock joblib loky "
     "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr optuna pyomo "
-    "dots_mining dots_sat".split()
+    "pulp dots_mining dots_sat".split()
 ).__contains__
 
 # Libraries' own generators, whose numbers only name things or order work.

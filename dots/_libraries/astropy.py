@@ -1,6 +1,7 @@
 """Astropy's enabled units and equivalencies, its configuration, and its science states."""
 
 import importlib
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -12,6 +13,7 @@ from dots._libraries import when_imported
 from dots._libraries._options import Held, copy_of_tree
 
 Conf = dict[tuple[str, str, str], Any]  # By the module and name of its class, and its own name.
+_REDSHIFT = "astropy.cosmology.units"  # Its import enables an equivalency, which is then usual.
 _last: tuple[object, Conf] = None, {}
 
 
@@ -46,11 +48,15 @@ register_setting("Astropy's configuration", _get_conf, _put_conf, "astropy")
 carries("astropy", r"(.*\.)?conf\.(set_temp|reset|reload)")
 
 
+def _is_for_redshift(equivalency: tuple[Any, ...]) -> bool:
+    return equivalency[1] is None and str(equivalency[0]) == "redshift"
+
+
 @when_imported("astropy.units")
 def _units(units: Any) -> None:
-    # Each change pushes a registry. The first is empty, and the package's import adds the second.
+    # Each change pushes a registry. The package's import ends with the first that has all units.
     stack, make = units.core._unit_registries, units.core._UnitRegistry
-    usual = make(stack[1])
+    usual = make(next(each for each in stack if "AB" in each._registry))
 
     def probe() -> object:
         top = stack[-1]
@@ -59,21 +65,25 @@ def _units(units: Any) -> None:
     def get() -> tuple[Any, ...] | None:
         top, known = stack[-1], usual._registry
         added = {x: each for x, each in top._registry.items() if known.get(x) is not each}
+        own = [each for each in top._equivalencies if not _is_for_redshift(each)]
         now = (
             sorted(added.items()),
             sorted(known.keys() - top._registry.keys()),
-            sorted(top._equivalencies, key=lambda each: (str(each[0]), str(each[1]))),
+            sorted(own, key=lambda each: (str(each[0]), str(each[1]))),
             dict(top._aliases),
+            _REDSHIFT in sys.modules and len(own) == len(top._equivalencies),
         )
         return now if any(now) else None
 
     def put(wanted: tuple[Any, ...] | None) -> None:
-        added, removed, equivalencies, aliases = wanted or ([], [], [], {})
+        added, removed, equivalencies, aliases, lacks_redshift = wanted or ([], [], [], {}, False)
         made = make(usual)
         if gone := {*removed, *(name for name, _ in added)} & usual._registry.keys():
             made.set_enabled_units([x for x in usual.all_units if gone.isdisjoint(x.names)])
         made.add_enabled_units([unit for _, unit in added])
         made.add_enabled_equivalencies(equivalencies)
+        if _REDSHIFT in sys.modules and not lacks_redshift:
+            made.add_enabled_equivalencies(sys.modules[_REDSHIFT].dimensionless_redshift())
         made.add_enabled_aliases(aliases)
         stack[-1] = made
 
@@ -106,6 +116,6 @@ _science_state(
     "astropy.cosmology", "default_cosmology", lambda x: x.default_cosmology._default_value
 )
 _science_state("astropy.coordinates", "solar_system_ephemeris", lambda _: "builtin")
-_science_state("astropy.coordinates", "galactocentric_frame_defaults", lambda _: "latest")
+_science_state("astropy.coordinates", "galactocentric_frame_defaults", lambda _: None)
 _science_state("astropy.coordinates.erfa_astrom", "erfa_astrom", lambda x: x.ErfaAstrom())
 _science_state("astropy.utils.iers", "earth_orientation_table", lambda _: None)
