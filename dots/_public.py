@@ -81,8 +81,8 @@ __all__ = [
 ]
 
 stored_names.install()
-_libraries.install()
 process.install(streams.of_program)
 objects.install()
+_libraries.install()
 set_up_sites.install()
 main.observe_if_stateful()

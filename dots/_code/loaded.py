@@ -30,11 +30,7 @@ from dots._keys.snapshots import is_fixed
 from dots._keys.watch import WatchedValue
 from dots._random.kinds import kind_of
 
-# Libraries with generators that DOTS cannot see, and the names that lead to those.
-_UNSEEN_GENERATORS = {
-    "polars": {"sample", "shuffle"},
-    **{name: {"random"} for name in ("cupy", "tensorflow", "mlx")},
-}
+_UNSEEN_GENERATORS = ("cupy", "tensorflow", "mlx")  # Behind their `random`.
 _PATCHES = (Patch, Contents)
 _COPIED_BYTES = 2**18  # Larger globals are shared by live threads, until one changes them.
 
@@ -244,8 +240,10 @@ def _draws_unseen(reach: Reach, compiled: list[Reach]) -> bool:
     if any(each.global_generator for each in compiled):
         return not any(each.seeds for each in compiled)
     names = reach.attributes | reach.keywords
-    libraries = _UNSEEN_GENERATORS.keys() & reach.libraries.keys()
-    draws = any(names & _UNSEEN_GENERATORS[each] for each in libraries)
+    draws = "polars" in reach.libraries and not names.isdisjoint(("sample", "shuffle"))
+    for each in reach.library_names:
+        if each.partition(".")[0] in _UNSEEN_GENERATORS:
+            draws |= "random" in each or (each.endswith("*") and "random" in names)
     return draws and not any("seed" in each or each == "random_state" for each in names)
 
 

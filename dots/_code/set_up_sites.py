@@ -120,33 +120,42 @@ def _load_lazy(site: CallSite) -> None:
 def _listen(site: CallSite, effect: Effect) -> None:
     is_new = site.function not in _sites
     _sites.setdefault(site.function, set()).add(site)
-    if not is_new:
-        return
-    owner_name, _, name = site.function.rpartition(".")
+    if is_new and not _put_stand_in(site.function, effect):
+        _note_unheard(site, "may have been called, which DOTS cannot hear")
+
+
+def _put_stand_in(dotted: str, effect: Effect) -> bool:
+    owner_name, _, name = dotted.rpartition(".")
     owner = origins.resolve(owner_name)
     if isinstance(original := getattr(owner, name), type):
-        if type(start := inspect.getattr_static(original, "__init__")) is types.FunctionType:
-            stand_in = _stand_in(site.function, start, effect, lambda x: type(x) is original)
-            stand_ins.note_stand_in(stand_in, start)
-            return type.__setattr__(original, "__init__", stand_in)
-    elif isinstance(owner, types.ModuleType):
-        stand_in = _stand_in(site.function, original, effect, None)
-        stand_ins.replace(owner, name, stand_in)
-        for namespace in (vars(owner), *(vars(sys.modules[x]) for x in _users())):
-            namespace.update({x: stand_in for x, each in namespace.items() if each is original})
-        return
-    else:
+        return _wrap_method(dotted, effect, original, "__init__", lambda x: type(x) is original)
+    if not isinstance(owner, types.ModuleType):
         kind = owner if isinstance(owner, type) else type(owner)
-        member = inspect.getattr_static(kind, name, None)
-        inner = getattr(member, "__func__", member)
-        if type(inner) is types.FunctionType:
-            bound_to = {classmethod: kind, staticmethod: None}.get(type(member), owner)
-            is_owner = None if bound_to is None else functools.partial(operator.is_, bound_to)
-            stand_in = _stand_in(site.function, inner, effect, is_owner)
-            stand_ins.note_stand_in(stand_in, inner)
-            type.__setattr__(kind, name, stand_in if member is inner else type(member)(stand_in))
-            return
-    _note_unheard(site, "may have been called, which DOTS cannot hear")
+        return _wrap_method(dotted, effect, kind, name, lambda x: x is owner or x is kind)
+    stand_ins.replace(owner, name, stand_in := _stand_in(dotted, original, effect, None))
+    for namespace in (vars(owner), *(vars(sys.modules[each]) for each in _users())):
+        namespace.update({x: stand_in for x, each in namespace.items() if each is original})
+    return True
+
+
+def _wrap_method(
+    dotted: str, effect: Effect, kind: type, name: str, is_owner: Callable[[Any], bool]
+) -> bool:
+    member = inspect.getattr_static(kind, name, None)
+    inner: Any = getattr(member, "__func__", member)
+    is_of_class = type(member) in (classmethod, types.ClassMethodDescriptorType)
+    is_slot = name == "__init__" and type(inner) is not types.FunctionType
+    if is_slot or not callable(inner) or kind.__module__ == "builtins":
+        return False
+    stand_in = _stand_in(dotted, inner, effect, None if type(member) is staticmethod else is_owner)
+    stand_ins.note_stand_in(stand_in, inner)
+    if is_of_class or type(member) is staticmethod:
+        stand_in = (classmethod if is_of_class else staticmethod)(stand_in)
+    try:
+        type.__setattr__(kind, name, stand_in)
+    except TypeError:
+        stand_ins.set_on_native_type(kind, name, stand_in)
+    return True
 
 
 def _users() -> list[str]:
@@ -204,8 +213,12 @@ def _make(
         call = set_up_calls.refused(top, dotted, "has been called, and may not be safe to repeat")
     with set_up_calls.unheard():
         result = make()
-    if process.seedings == seedings or "seed" not in dotted:  # Those generators travel.
-        set_up_calls.note(call._replace(leads=leads))
+    if "seed" in dotted.rpartition(".")[2].lower():
+        if process.seedings != seedings:  # Those generators travel.
+            return result
+        # Each slot would repeat the same numbers.
+        call = set_up_calls.refused(top, dotted, "has seeded a generator that DOTS cannot see")
+    set_up_calls.note(call._replace(leads=leads))
     return result
 
 

@@ -168,7 +168,7 @@ stamps = frozenset(
     "dots logging zipfile tarfile gzip http email warnings tqdm rich loguru structlog absl "
     "colorlog progressbar alive_progress halo matplotlib PIL openpyxl xlsxwriter astropy "
     "sklearn joblib statsmodels optuna numba torch xarray h5py netCDF4 zarr dask fsspec "
-    "filelock pyomo pulp emcee dots_mining dots_sat".split()
+    "filelock keras pyomo pulp emcee dots_mining dots_sat".split()
 ).__contains__
 
 # These take the system's randomness only for ids, temporary names, keys and hash seeds.

@@ -63,6 +63,7 @@ class Findings:
         self.refusals: dict[str, None] = {}  # What the program has set that cannot travel.
         # Globals in which a library looks up the names in a string, and whether those need no "@".
         self.evaluated: dict[int, tuple[dict[str, Any], bool]] = {}
+        self.library_names: set[str] = set()  # Dotted. One that ends in "*" may lead anywhere.
         self.keywords: set[str] = set()  # The names of its variables and keyword arguments.
         self.seeds = False  # It calls something named `seed`.
         self.random = False  # It names something of `random` or of NumPy's.
@@ -109,7 +110,7 @@ class Findings:
         needs = (
             others,
             others - sys.stdlib_module_names,
-            *(x in used | others for x in ("torch", "faker")),
+            *(x in used | others for x in (each.partition(".")[0] for each in process.MODULES[2:])),
         )
         return tuple(itertools.compress(process.MODULES, needs))
 
@@ -211,6 +212,7 @@ class Findings:
 
     def _library(self, name: str, *, used: bool = True) -> None:
         self.random |= used and any(f"{name}.".startswith(f"{each}.") for each in _RANDOM)
+        self.library_names.add(name)
         top = name.partition(".")[0]
         if top not in self.libraries:
             spec = origins.find_spec(top) if top != "__main__" else None

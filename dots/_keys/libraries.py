@@ -52,6 +52,7 @@ class LibraryFindings(Findings):
 
     def _library_chain(self, module: types.ModuleType, attributes: tuple[str, ...]) -> None:
         self._library(".".join((module.__name__, *attributes[:1])))
+        self.library_names.add(".".join((module.__name__, *(attributes or "*"))))
         for name in attributes:
             value = vars(module).get(name)
             if not isinstance(value, types.ModuleType):

@@ -290,6 +290,7 @@ class Reach(Definitions):
         """Imports a user's module now, so that its globals are keyed as a slot will see them."""
         if origins.is_library(name):
             self._library(name)
+            self.library_names.add(f"{name}.*")
         elif sources.source(name) is not None:
             self._whole_source([name])
             with contextlib.suppress(Exception):  # It may import only on a worker.

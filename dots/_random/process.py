@@ -22,7 +22,7 @@ from dots._random.kinds import Generator
 Cards = tuple[tuple[int, int], ...]
 
 # These are also the names of their generators.
-MODULES = ("random", "numpy.random", "torch", "faker.generator")
+MODULES = ("random", "numpy.random", "torch", "faker.generator", "tensorflow")
 _python_names: dict[int, str] = {}  # Of those that are a `random.Random`, by id.
 
 generators: dict[str, Generator] = {}  # Of the libraries that are imported.
@@ -116,7 +116,6 @@ def install(listener: Listener) -> None:
     stand_ins.after_import("numpy.random", _watch_numpy)
     stand_ins.after_import("uuid", entropy.remember_ids)
     stand_ins.after_import("torch", _watch_torch)
-    stand_ins.after_import(MODULES[3], lambda faker: _add_python(MODULES[3], faker.random))
 
 
 def _watch_random() -> None:
@@ -150,10 +149,10 @@ def _watch_random() -> None:
     for old, new in pairs:
         setattr(kind, name := old.__name__, functools.update_wrapper(new, old))
         stand_ins.rebind(name, getattr(random, name), getattr(hidden, name))
-    _add_python("random", hidden)
+    add_python("random", hidden)
 
 
-def _add_python(name: str, hidden: random.Random) -> None:
+def add_python(name: str, hidden: random.Random) -> None:
     _python_names[id(hidden)] = name
     entropy.stop_watching(hidden, entropy.seen.own)
     _add(name, kinds.PythonGenerator(hidden), is_seeded=not _is_from_entropy(hidden))

@@ -209,7 +209,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         is_defined = self.define and origins.origin(module) is CodeOrigin.SCRIPT
         if name and not is_defined and origins.look_up(module, name) is value:
             return named, (module, name)
-        return otherwise()
+        return None if (reduced := otherwise()) is NotImplemented else reduced
 
     def _typing(self, value: Any) -> Any:
         if not hasattr(value, "__name__"):
