@@ -1,27 +1,28 @@
 """Each algorithm's lists on the device: how pairs are counted, and how children get theirs."""
 
-import numpy as np
-
-from dots_mining import _kernels
-from dots_mining._baskets import Words
 from dots_mining._device.device import Buffer, Device
-from dots_mining._device.levels import ENTRY, TARGETS, Batch, Children
+from dots_mining._device.levels import TARGETS, Batch, Children
+from dots_mining._device.rows import Element, ItemLists, Rows
 from dots_mining._task import Task
 
-_CARD_WORK_ITEMS = 2**19  # Enough to fill one.
+_CARD_WORK_ITEMS = 2**21  # Enough to fill one.
+# From how many earlier siblings, or from what length of list, PrePost climbs rather than merges.
+_CARD_CLIMBING, _PROCESSOR_CLIMBING, _NO_CLIMBING = (32, 512), (6, 32), (2**32 - 1,) * 2
 _MOST_LANES = 64
 
 
 class Algorithm:
     """The first level is counted from paths, since most pairs of items never occur together."""
 
+    element: Element  # Of the first level's lists.
     unit_bytes: int  # For each unit of a list's room.
 
     def __init__(self, device: Device, task: Task) -> None:
         self._device, self._task = device, task
-        starts, paths, items = self._first_paths()
-        self.first_entries = self._entries(starts)
-        self.first_lists = device.upload(paths), device.upload(items)
+        self.rows = Rows(device, task)
+        self._first = self._item_lists()
+        self.first_entries = self._first.entries
+        self.first_lists = self._first.elements, self.rows.items
 
     def count(self, batch: Batch) -> None:
         lists = batch.level.lists
@@ -30,18 +31,9 @@ class Algorithm:
     def project(self, batch: Batch, children: Children) -> tuple[Buffer, ...]:
         raise NotImplementedError
 
-    def _first_paths(self) -> tuple[Words, Words, Words]:
-        starts, paths = _kernels.row_lists(*self._task.rows, self._task.target != "all")
-        return starts, paths, self._task.items
-
-    def _entries(self, starts: Words) -> Buffer:
-        task = self._task
-        entries = np.zeros(len(task.supports), ENTRY)
-        entries["item"], entries["support"] = np.arange(len(entries)), task.supports
-        entries["size"] = entries["open"] = len(entries)
-        entries["inherited"] = task.universal
-        entries["start"], entries["length"] = starts[:-1], np.diff(starts)
-        return self._device.upload(entries)
+    def _item_lists(self) -> ItemLists:
+        """Closed itemsets also need what follows an item, which the tree does not keep."""
+        return self.rows.lists(self.element if self._task.target == "all" else Element.WHOLE_ROWS)
 
     def _lanes(self, work_items: int) -> int:
         wanted = _CARD_WORK_ITEMS if self._device.is_card else 64
@@ -49,6 +41,7 @@ class Algorithm:
 
 
 class FpGrowth(Algorithm):
+    element = Element.TREE_PATHS
     unit_bytes = 28  # A node, an item, and what merging them takes later.
 
     def project(self, batch: Batch, children: Children) -> tuple[Buffer, ...]:
@@ -65,14 +58,9 @@ class FpGrowth(Algorithm):
         )
         return lists
 
-    def _first_paths(self) -> tuple[Words, Words, Words]:
-        """Closed itemsets also need what follows an item, which the tree does not keep."""
-        if self._task.target != "all":
-            return super()._first_paths()
-        return _kernels.fp_array(*self._task.rows)
-
 
 class Eclat(Algorithm):
+    element = Element.PREFIXES
     unit_bytes = 4
 
     def count(self, batch: Batch) -> None:
@@ -89,43 +77,51 @@ class Eclat(Algorithm):
         level, device = batch.level, self._device
         if level.depth == 1:
             bits = device.zeros(4 * children.room)
-            given = *batch.arguments, *level.lists, self._before, children.numbers, children.needs
-            device.launch("scatter_paths", batch.paths, *given, bits)
+            given = *batch.arguments, *level.lists, self._first.before, children.numbers
+            device.launch("scatter_paths", batch.paths, *given, children.needs, bits)
         else:
             bits, lanes = device.empty(4 * children.room), self._lanes(children.size)
             given = level.entries, children.entries, lanes, *level.lists
             device.launch("project_bitmaps", children.size * lanes, *given, bits)
         return (bits,)
 
-    def _first_paths(self) -> tuple[Words, Words, Words]:
-        starts, paths, items = super()._first_paths()
-        counts = paths[2::3]
-        # The sums may wrap round, as only their differences are used.
-        self._before = self._device.upload(np.cumsum(counts, dtype=np.uint32) - counts)
-        return starts, paths, items
-
 
 class PrePost(Algorithm):
-    unit_bytes = 12
+    element = Element.TREE_CODES
+    unit_bytes = 28  # A code, and the cursors that climbing from it takes later.
 
     def __init__(self, device: Device, task: Task) -> None:
         super().__init__(device, task)
-        starts, codes = _kernels.n_lists(*task.rows)
-        self._first_n_lists = self._entries(starts), device.upload(codes)
+        self._climbs = task.target == "all"  # The others need later siblings too, which lie below.
+        limits = _CARD_CLIMBING if device.is_card else _PROCESSOR_CLIMBING
+        self._limits = limits if self._climbs else _NO_CLIMBING
+        self._n_lists = first = self._first if self._climbs else self.rows.lists(self.element)
+        self._tree = self.rows.offsets, self.rows.items, first.order, first.visits
 
     def count(self, batch: Batch) -> None:
-        if batch.level.depth == 1:
+        if batch.level.depth == 1 and not self._climbs:
             super().count(batch)
-        else:
-            lanes = self._lanes(batch.pairs)
-            given = *batch.arguments, batch.owners, lanes, *batch.level.lists
-            self._device.launch("count_n_lists", batch.pairs * lanes, *given, batch.counts)
+            return
+        launch, lanes = self._device.launch, self._lanes(batch.pairs)
+        given, lists = (*batch.arguments, *self._limits), (batch.level.lists[0], batch.counts)
+        launch("count_n_lists", batch.pairs * lanes, *given, batch.owners, lanes, *lists)
+        if self._climbs:
+            launch("count_climbs", batch.paths, *given, *self._tree, *lists)
 
     def project(self, batch: Batch, children: Children) -> tuple[Buffer, ...]:
-        level, codes = batch.level, self._device.empty(12 * children.room)
-        given = self._first_n_lists if level.depth == 1 else (level.entries, *level.lists)
-        self._device.launch("project_n_lists", children.size, *given, children.entries, codes)
-        return (codes,)
+        level, device = batch.level, self._device
+        entries, codes = self._n_lists[:2] if level.depth == 1 else (level.entries, *level.lists)
+        new_codes = device.empty(12 * children.room)
+        merging = entries, *self._limits, codes, children.entries, new_codes
+        device.launch("project_n_lists", children.size, *merging)
+        if self._climbs:
+            given, placed = (*batch.arguments, *self._limits), (children.needs, children.entries)
+            cursors = device.zeros(8 * (2 * batch.paths + children.size))
+            climbing = *given, *self._tree, codes, *placed
+            device.launch("project_climbs", batch.paths, *climbing, False, cursors, new_codes)
+            device.launch("place_cursors", children.size, *given, *placed, cursors)
+            device.launch("project_climbs", batch.paths, *climbing, True, cursors, new_codes)
+        return (new_codes,)
 
 
 ALGORITHMS: dict[str, type[Algorithm]] = {"eclat": Eclat, "fpgrowth": FpGrowth, "prepost": PrePost}

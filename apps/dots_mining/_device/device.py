@@ -11,7 +11,7 @@ import dots
 Buffer = Any  # Freed with its last reference.
 
 GROUP_SIZE = 128
-_FILES = "portable", "sums", "levels", "fpgrowth", "eclat", "prepost"
+_FILES = "portable", "sums", "levels", "fpgrowth", "rows", "eclat", "prepost"
 
 
 class Device(Protocol):

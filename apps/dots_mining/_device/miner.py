@@ -48,7 +48,6 @@ class DeviceMiner:
     def __init__(self, task: Task, device: Device, memory_bytes: int | None = None) -> None:
         """`memory_bytes` is for the levels below the first. The default is most of what is free."""
         self._task, self._device, self._memory_bytes = task, device, memory_bytes
-        self._longest = int(np.diff(task.offsets).max(initial=0))
         try:
             self._algorithm = ALGORITHMS[task.algorithm](device, task)
         except MemoryError:
@@ -61,7 +60,7 @@ class DeviceMiner:
         device, part = self._device, _Part(start, floor, end, budget, listing)
         usual_bytes = self._memory_bytes or device.free_bytes() * 3 // 4
         for memory_bytes in (usual_bytes, usual_bytes // 8, 0):  # Other programs may take some.
-            results = Results(device, self._task, self._longest, with_root=not start)
+            results = Results(device, self._task, self._algorithm.rows.longest, with_root=not start)
             try:
                 rest = _Walk(device, self._task, self._algorithm, part, results, memory_bytes).run()
                 nodes = results.nodes() if listing else np.empty(0, np.uint32)

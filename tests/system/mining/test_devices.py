@@ -132,7 +132,7 @@ def test_sums_of_supports_carry_past_32_bits():
 
 
 class Watched:
-    """Notes the launches, and is full whenever a buffer is over a size."""
+    """Notes the launches, and once the search begins is full whenever a buffer is over a size."""
 
     def __init__(self, most_bytes=2**40):
         self.most_bytes, self.launched = most_bytes, set()
@@ -141,7 +141,7 @@ class Watched:
         return getattr(the_device(), name)
 
     def empty(self, size_bytes):
-        if size_bytes > self.most_bytes:
+        if size_bytes > self.most_bytes and "measure" in self.launched:
             raise MemoryError
         return the_device().empty(size_bytes)
 

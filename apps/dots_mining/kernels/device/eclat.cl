@@ -25,17 +25,54 @@ KERNEL scatter_paths(u32 n, BATCH, PATHS, IN(u32) before, IN(u32) all_numbers, I
         }
 }
 
-KERNEL count_bitmaps(u32 n, BATCH, IN(u32) owners, u32 lanes, IN(u32) bits, OUT(Count) counts) {
-    FOR_OWN(i);
-    u32 pair = i % (n / lanes), lane = i / (n / lanes), own = owners[pair];
+#define TILE 4u
+#define TILED_CLASS 32u     // In smaller classes, too much of a tile would lie outside.
+#define WORDS_PER_LANE 16u  // With fewer, a lane would mostly look up its pair.
+#define PAIRS_OF(entry) (FIRST_PAIR(entry + 1) - FIRST_PAIR(entry))
+
+// Counts TILE by TILE pairs at once, which takes a quarter of the reads. The first work-items of a
+// run of TILE entries do all of that run's pairs.
+FUNCTION void count_tile(BATCH, u32 own, u32 pair, u32 lane, u32 lanes, IN(u32) bits,
+                         OUT(Count) counts) {
     u32 first = entries[own].first, size = entries[own].size, words = entries[own].room;
+    u32 run = own - (own - first) % TILE, width = 0;
+    u32 low = max(run, begin), high = min(run + TILE, min(end, first + size));
+    for (u32 each = low; each < high; ++each) width = max(width, PAIRS_OF(each));
+    u32 column = pair - FIRST_PAIR(low), stride = (width + TILE - 1) / TILE;
+    if (column >= stride) return;
+    u32 supports[TILE][TILE] = {{0}};
+    for (u32 word = lane; word < words; word += lanes) {
+        IN(u32) row = bits + entries[first].start + word * size;
+        u32 a[TILE], b[TILE];
+        UNROLLED for (u32 x = 0; x < TILE; ++x) {
+            a[x] = row[min(low + x, high - 1) - first];
+            b[x] = row[min(column + x * stride, width - 1)];
+        }
+        UNROLLED for (u32 x = 0; x < TILE; ++x)
+            UNROLLED for (u32 y = 0; y < TILE; ++y) supports[x][y] += POPCOUNT(a[x] & b[y]);
+    }
+    UNROLLED for (u32 x = 0; x < TILE; ++x)
+        UNROLLED for (u32 y = 0, other = column; y < TILE; ++y, other += stride)
+            if (low + x < high && other < PAIRS_OF(low + x))
+                add_count(counts + FIRST_PAIR(low + x) + other, supports[x][y], lane ? 0 : words);
+}
+
+KERNEL count_bitmaps(u32 n, BATCH, IN(u32) owners, u32 most_lanes, IN(u32) bits,
+                     OUT(Count) counts) {
+    FOR_OWN(i);
+    u32 pair = i % (n / most_lanes), lane = i / (n / most_lanes), own = owners[pair];
+    u32 first = entries[own].first, size = entries[own].size, words = entries[own].room;
+    u32 lanes = min(most_lanes, words / WORDS_PER_LANE + 1), support = 0;
+    if (lane >= lanes) return;
+    if (size >= TILED_CLASS) {
+        count_tile(entries, spans, begin, end, own, pair, lane, lanes, bits, counts);
+        return;
+    }
     IN(u32) a = bits + entries[first].start + (own - first);
     IN(u32) b = bits + entries[first].start + (pair - FIRST_PAIR(own));
-    u32 support = 0;
     for (u32 word = lane; word < words; word += lanes)
         support += POPCOUNT(a[word * size] & b[word * size]);
-    if (support) ATOMIC_ADD(&counts[pair].support, support);
-    if (!lane) counts[pair].room = words;
+    add_count(counts + pair, support, lane ? 0 : words);
 }
 
 KERNEL project_bitmaps(u32 n, IN(Entry) entries, IN(Entry) next, u32 lanes, IN(u32) bits,

@@ -28,10 +28,8 @@ KERNEL count_paths(u32 n, BATCH, PATHS, OUT(Count) counts) {
     u32 own = owner_of_path(spans, begin, end, i);
     Path path = PATH_OF(own, i);
     OUT(Count) pairs = counts + FIRST_PAIR(own);
-    for (u32 at = path.begin; at < path.begin + path.length; ++at) {
-        ATOMIC_ADD(&pairs[items[at]].support, path.count);
-        ATOMIC_ADD(&pairs[items[at]].room, 1u);
-    }
+    for (u32 at = path.begin; at < path.begin + path.length; ++at)
+        add_count(pairs + items[at], path.count, 1);
 }
 
 // Moves past the next item that the projection keeps, and gives its new number, or else NONE.
@@ -42,6 +40,11 @@ FUNCTION u32 next_kept(Path* path, IN(u32) items, IN(u32) numbers) {
         if (number != NONE) return number;
     }
     return NONE;
+}
+
+FUNCTION u32 mixed(u32 hash, u32 number) {
+    hash = (hash + number + 1) * 0x9e3779b1u;
+    return hash ^ hash >> 15;
 }
 
 FUNCTION bool project_alike(Path a, Path b, IN(u32) items, IN(u32) numbers) {
@@ -59,10 +62,8 @@ KERNEL merge_paths(u32 n, BATCH, PATHS, IN(u32) all_numbers, OUT(u32) tables, OU
     u32 own = owner_of_path(spans, begin, end, i), kept = 0, hash = 0;
     IN(u32) numbers = all_numbers + FIRST_PAIR(own);
     Path path = PATH_OF(own, i), rest = path;
-    for (u32 number; (number = next_kept(&rest, items, numbers)) != NONE; ++kept) {
-        hash = (hash + number + 1) * 0x9e3779b1u;
-        hash ^= hash >> 15;
-    }
+    for (u32 number; (number = next_kept(&rest, items, numbers)) != NONE; ++kept)
+        hash = mixed(hash, number);
     if (!kept) return;
     u32 places = 2 * entries[own].length;
     OUT(u32) table = tables + 2 * (u64)FIRST_PATH(own);

@@ -21,9 +21,19 @@ typedef struct {
 } Entry;
 
 // A pair's support, and enough room for its list.
-typedef struct {
+typedef struct __attribute__((aligned(8))) {
     u32 support, room;
 } Count;
+
+// CUDA adds both at once, as neither overflows. OpenCL may lack 64-bit atomics.
+FUNCTION void add_count(OUT(Count) count, u32 support, u32 room) {
+#ifdef __OPENCL_VERSION__
+    ATOMIC_ADD(&count->support, support);
+    ATOMIC_ADD(&count->room, room);
+#else
+    ATOMIC_ADD((u64*)count, (u64)room << 32 | support);
+#endif
+}
 
 // Of an entry: its items with perfect extensions, its support if it is a result, and open children.
 typedef struct {

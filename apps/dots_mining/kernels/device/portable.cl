@@ -30,6 +30,7 @@ typedef unsigned long long u64;
 
 #define IN(type) GLOBAL const type*
 #define OUT(type) GLOBAL type*
+#define UNROLLED _Pragma("unroll")
 #define NONE 0xffffffffu
 #define FOR_OWN(i)           \
     const u32 i = WORK_ITEM; \

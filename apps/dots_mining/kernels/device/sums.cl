@@ -2,7 +2,7 @@
 
 #define CHUNK 32u  // As in levels.py.
 
-typedef struct {
+typedef struct __attribute__((aligned(16))) {
     u32 count, extra;
     u64 room;
 } Sum;
@@ -17,6 +17,9 @@ FUNCTION Sum between(IN(Sum) sums, u32 begin, u32 end) {
     Sum rest = {b.count - a.count, b.extra - a.extra, b.room - a.room};
     return rest;
 }
+
+// Where one of several equal shares begins.
+FUNCTION u32 share(u32 size, u32 number, u32 shares) { return (u32)((u64)size * number / shares); }
 
 KERNEL sum_chunks(u32 n, IN(Sum) values, u32 size, OUT(Sum) totals) {
     FOR_OWN(i);
