@@ -6,8 +6,9 @@ from dots_mining._device.rows import Element, ItemLists, Rows
 from dots_mining._task import Task
 
 _CARD_WORK_ITEMS = 2**21  # Enough to fill one.
-# From how many earlier siblings, or from what length of list, PrePost climbs rather than merges.
-_CARD_CLIMBING, _PROCESSOR_CLIMBING, _NO_CLIMBING = (32, 512), (6, 32), (2**32 - 1,) * 2
+# When PrePost climbs rather than merges: LIMITS in kernels/device/prepost.cl.
+_CARD_CLIMBING, _PROCESSOR_CLIMBING = (48, 2048, 24, 8192), (6, 32, 4, 64)
+_NO_CLIMBING = (2**32 - 1,) * 4
 _MOST_LANES = 64
 
 
@@ -61,7 +62,7 @@ class FpGrowth(Algorithm):
 
 class Eclat(Algorithm):
     element = Element.PREFIXES
-    unit_bytes = 4
+    unit_bytes = 16
 
     def count(self, batch: Batch) -> None:
         level, launch = batch.level, self._device.launch
@@ -76,11 +77,11 @@ class Eclat(Algorithm):
     def project(self, batch: Batch, children: Children) -> tuple[Buffer, ...]:
         level, device = batch.level, self._device
         if level.depth == 1:
-            bits = device.zeros(4 * children.room)
+            bits = device.zeros(self.unit_bytes * children.room)
             given = *batch.arguments, *level.lists, self._first.before, children.numbers
             device.launch("scatter_paths", batch.paths, *given, children.needs, bits)
         else:
-            bits, lanes = device.empty(4 * children.room), self._lanes(children.size)
+            bits, lanes = device.empty(self.unit_bytes * children.room), self._lanes(children.size)
             given = level.entries, children.entries, lanes, *level.lists
             device.launch("project_bitmaps", children.size * lanes, *given, bits)
         return (bits,)
@@ -88,7 +89,7 @@ class Eclat(Algorithm):
 
 class PrePost(Algorithm):
     element = Element.TREE_CODES
-    unit_bytes = 28  # A code, and the cursors that climbing from it takes later.
+    unit_bytes = 28  # A code, and two cursors.
 
     def __init__(self, device: Device, task: Task) -> None:
         super().__init__(device, task)
@@ -115,12 +116,14 @@ class PrePost(Algorithm):
         merging = entries, *self._limits, codes, children.entries, new_codes
         device.launch("project_n_lists", children.size, *merging)
         if self._climbs:
-            given, placed = (*batch.arguments, *self._limits), (children.needs, children.entries)
-            cursors = device.zeros(8 * (2 * batch.paths + children.size))
-            climbing = *given, *self._tree, codes, *placed
-            device.launch("project_climbs", batch.paths, *climbing, False, cursors, new_codes)
-            device.launch("place_cursors", children.size, *given, *placed, cursors)
-            device.launch("project_climbs", batch.paths, *climbing, True, cursors, new_codes)
+            per_node = max(2, min(64, 2 * children.room // max(batch.paths, 1)))
+            cursors = device.zeros(8 * (per_node * batch.paths + children.size))
+            given = *batch.arguments, *self._limits
+            placed = children.needs, children.entries, per_node, cursors
+            climbing = *given, *self._tree, codes, children.numbers, *placed
+            device.launch("project_climbs", batch.paths, *climbing, False, new_codes)
+            device.launch("place_cursors", children.size, *given, *placed)
+            device.launch("project_climbs", batch.paths, *climbing, True, new_codes)
         return (new_codes,)
 
 

@@ -14,7 +14,8 @@ SUM = np.dtype([("count", np.uint32), ("extra", np.uint32), ("room", np.uint64)]
 WORD = np.dtype(np.uint32)
 VERDICT_BYTES, COUNT_BYTES = 12, 8
 TARGETS = get_args(Target)
-CHUNK = 32  # As in kernels/device/sums.cl.
+CHUNK, _LINE = 32, 8  # As in kernels/device/sums.cl.
+_LONG_SCAN = 2**18  # Beyond this, reading well matters more than launching little.
 
 
 class Fit(NamedTuple):
@@ -71,12 +72,13 @@ def sums(device: Device, size: int) -> Buffer:
 
 
 def scan(device: Device, values: Buffer, size: int) -> None:
-    chunks, bases = size // CHUNK + 1, values
+    chunk = _LINE if size > _LONG_SCAN else CHUNK
+    chunks, bases = size // chunk + 1, values
     if chunks > 1:
         bases = sums(device, chunks)
-        device.launch("sum_chunks", chunks, values, size, bases)
+        device.launch("sum_chunks", chunks, values, size, chunk, bases)
         scan(device, bases, chunks)
-    device.launch("scan_chunks", chunks, values, size, bases)
+    device.launch("scan_chunks", chunks, values, size, chunk, bases)
 
 
 def fit(

@@ -35,7 +35,7 @@ from dots_mining._task import Task
 
 # A part runs for this many batches for each depth, since stopping wastes up to one at each.
 PAYBACK = 10
-_CARD_PAIRS, _LISTING_PAIRS, _PROCESSOR_PAIRS = 2**24, 2**20, 2**16  # In a batch.
+_CARD_PAIRS, _LISTING_PAIRS, _PROCESSOR_PAIRS = 2**26, 2**20, 2**16  # In a batch.
 _LISTING_WORDS = 2**23  # A part stops when it has listed this much.
 _PAIR_BYTES = 80  # While its batch is extended. An entry takes no more.
 _CHILD_BYTES = ENTRY.itemsize + 2 * SUM.itemsize + VERDICT_BYTES

@@ -251,5 +251,6 @@ def test_a_missing_driver_is_named(project):
     project.write("vendors/none", "")
     for kind, said in ("cuda", "install NVIDIA's driver"), ("opencl", "install the card's OpenCL"):
         env = {"CUDA_VISIBLE_DEVICES": "", "OCL_ICD_VENDORS": project.folder / "vendors"}
+        env["OCL_ICD_FILENAMES"] = ""
         run = command(project, "--min-count", 1, "--device", kind, **env).finish(1)
         assert said in run.err and "Traceback" not in run.err and not run.out

@@ -24,7 +24,7 @@ FUNCTION u32 owner_of_path(IN(Sum) spans, u32 begin, u32 end, u32 i) {
 }
 
 KERNEL count_paths(u32 n, BATCH, PATHS, OUT(Count) counts) {
-    FOR_OWN(i);
+    FOR_DEALT(i);
     u32 own = owner_of_path(spans, begin, end, i);
     Path path = PATH_OF(own, i);
     OUT(Count) pairs = counts + FIRST_PAIR(own);
@@ -80,7 +80,7 @@ KERNEL merge_paths(u32 n, BATCH, PATHS, IN(u32) all_numbers, OUT(u32) tables, OU
 KERNEL project_paths(u32 n, BATCH, PATHS, IN(u32) all_numbers, IN(u32) merged, IN(Sum) needs,
                      u32 target, OUT(u32) used, OUT(Entry) next, OUT(Path) new_paths,
                      OUT(u32) new_items) {
-    FOR_OWN(i);
+    FOR_DEALT(i);
     if (!merged[i]) return;
     u32 own = owner_of_path(spans, begin, end, i), kept = 0;
     IN(u32) numbers = all_numbers + FIRST_PAIR(own);

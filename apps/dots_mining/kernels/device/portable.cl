@@ -11,7 +11,7 @@ typedef ulong u64;
 #define FUNCTION static inline
 #define GLOBAL __global
 #define WORK_ITEM ((u32)get_global_id(0))
-#define POPCOUNT popcount
+#define POPCOUNT(bits) ((u32)popcount(bits))
 #define ATOMIC_ADD atomic_add
 #define ATOMIC_OR atomic_or
 #define ATOMIC_CAS atomic_cmpxchg
@@ -22,7 +22,7 @@ typedef unsigned long long u64;
 #define FUNCTION static __device__ inline
 #define GLOBAL
 #define WORK_ITEM (blockIdx.x * blockDim.x + threadIdx.x)
-#define POPCOUNT __popc
+#define POPCOUNT __popcll
 #define ATOMIC_ADD atomicAdd
 #define ATOMIC_OR atomicOr
 #define ATOMIC_CAS atomicCAS
@@ -35,3 +35,17 @@ typedef unsigned long long u64;
 #define FOR_OWN(i)           \
     const u32 i = WORK_ITEM; \
     if (i >= n) return
+
+// Atomics on one word take turns, and neighbouring work-items mostly want the same few words. So
+// this deals them out over the whole range, in runs that still read together.
+#define RUN 32u
+#define HEAPS 1024u
+
+FUNCTION u32 dealt(u32 i, u32 n) {
+    u32 height = n / RUN / HEAPS, run = i / RUN;
+    return run < height * HEAPS ? (run % HEAPS * height + run / HEAPS) * RUN + i % RUN : i;
+}
+
+#define FOR_DEALT(i)            \
+    if (WORK_ITEM >= n) return; \
+    const u32 i = dealt(WORK_ITEM, n)

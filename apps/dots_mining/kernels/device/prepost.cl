@@ -49,9 +49,12 @@ FUNCTION Count intersect(IN(Code) codes, u32 above, u32 upper_end, u32 below, u3
     return both;
 }
 
-// An entry climbs if it has `wide` earlier siblings, or a list of `lengthy` nodes.
-#define LIMITS u32 wide, u32 lengthy
+// An entry counts by climbing if it has `wide` earlier siblings, or a list of `lengthy` nodes. It
+// also projects so if it has many children, or a list that is longer still.
+#define LIMITS u32 wide, u32 lengthy, u32 many, u32 longer
 #define CLIMBS(entry) (entry - entries[entry].first >= wide || entries[entry].length >= lengthy)
+#define CLIMBS_AGAIN(entry, children) \
+    (CLIMBS(entry) && (children >= many || entries[entry].length >= longer))
 #define TREE IN(u32) offsets, IN(u32) items, IN(u32) order, IN(Visit) visits
 
 // Lanes share the lower list. Two may count the same node above, which only wastes room.
@@ -72,7 +75,7 @@ KERNEL count_n_lists(u32 n, BATCH, LIMITS, IN(u32) owners, u32 lanes, OUT(Code) 
 KERNEL project_n_lists(u32 n, IN(Entry) entries, LIMITS, IN(Code) codes, OUT(Entry) next,
                        OUT(Code) new_codes) {
     FOR_OWN(i);
-    if (!next[i].room || CLIMBS(next[i].parent)) return;
+    if (!next[i].room || CLIMBS_AGAIN(next[i].parent, next[i].size)) return;
     IN(Entry) upper = entries + min(next[i].parent, next[i].source);
     IN(Entry) lower = entries + max(next[i].parent, next[i].source);
     next[i].length = intersect(codes, upper->start, upper->start + upper->length, lower->start,
@@ -98,7 +101,7 @@ FUNCTION u32 place_of(IN(Entry) siblings, u32 size, u32 item) {
 
 // The nodes above one are the earlier items of any row through it.
 KERNEL count_climbs(u32 n, BATCH, LIMITS, TREE, IN(Code) codes, OUT(Count) counts) {
-    FOR_OWN(i);
+    FOR_DEALT(i);
     u32 own = owner_of_path(spans, begin, end, i), first = entries[own].first;
     if (!CLIMBS(own)) return;
     Code code = codes[entries[own].start + i - FIRST_PATH(own)];
@@ -115,27 +118,32 @@ typedef struct {
     u32 at, last_post;
 } Cursor;
 
-// An entry has at most two cursors for each node, and one more for each child.
-#define CURSORS_OF(entry) (cursors + 2 * (u64)FIRST_PATH(entry) + needs[entry - begin].count)
+// An entry has at most `per_node` cursors for each node, and one more for each child.
+#define CURSORS u32 per_node, OUT(Cursor) cursors
+#define CURSORS_OF(entry) (cursors + per_node * (u64)FIRST_PATH(entry) + needs[entry - begin].count)
+#define LEAST_PIECE 8u
+#define MOST_PIECES 4096u
 
-FUNCTION u32 pieces_of(u32 length, u32 children) {
-    return min(length / max((children + 1) / 2, 8u) + 1, 4096u);
+FUNCTION u32 pieces_of(u32 length, u32 children, u32 per_node) {
+    return min(length / max(children / per_node + 1, LEAST_PIECE) + 1, MOST_PIECES);
 }
 
-KERNEL project_climbs(u32 n, BATCH, LIMITS, TREE, IN(Code) codes, IN(Sum) needs, IN(Entry) next,
-                      u32 write, OUT(Cursor) cursors, OUT(Code) new_codes) {
+KERNEL project_climbs(u32 n, BATCH, LIMITS, TREE, IN(Code) codes, IN(u32) all_numbers,
+                      IN(Sum) needs, IN(Entry) next, CURSORS, u32 write, OUT(Code) new_codes) {
     FOR_OWN(i);
     u32 own = owner_of_path(spans, begin, end, i), piece = i - FIRST_PATH(own);
     Sum need = between(needs, own - begin, own - begin + 1);
-    u32 length = entries[own].length, pieces = pieces_of(length, need.count);
-    if (!need.room || piece >= pieces || !CLIMBS(own)) return;
+    u32 length = entries[own].length, pieces = pieces_of(length, need.count, per_node);
+    if (!need.room || piece >= pieces || !CLIMBS_AGAIN(own, need.count)) return;
     IN(Entry) children = next + needs[own - begin].count;
     OUT(Cursor) own_cursors = CURSORS_OF(own) + piece * need.count;
     u32 item = entries[own].item, stop = share(length, piece + 1, pieces);
+    IN(u32) numbers = all_numbers + FIRST_PAIR(own);
+    bool by_item = item == own - entries[own].first;  // No earlier item is missing from its class.
     for (u32 node = share(length, piece, pieces); node < stop; ++node) {
         Code code = codes[entries[own].start + node];
         for (u32 at = offsets[order[code.pre]]; items[at] < item; ++at) {
-            u32 child = place_of(children, need.count, items[at]);
+            u32 child = by_item ? numbers[items[at]] : place_of(children, need.count, items[at]);
             if (child == NONE) continue;
             Code above = {visits[at].pre, visits[at].post, code.count};
             Cursor cursor = own_cursors[child], moved = {cursor.at + 1, above.post};
@@ -150,12 +158,13 @@ KERNEL project_climbs(u32 n, BATCH, LIMITS, TREE, IN(Code) codes, IN(Sum) needs,
 }
 
 // Between the two climbs, turns each child's sizes into places.
-KERNEL place_cursors(u32 n, BATCH, LIMITS, IN(Sum) needs, OUT(Entry) next, OUT(Cursor) cursors) {
+KERNEL place_cursors(u32 n, BATCH, LIMITS, IN(Sum) needs, OUT(Entry) next, CURSORS) {
     FOR_OWN(i);
     u32 own = next[i].parent, children = next[i].size, at = next[i].start;
-    if (!next[i].room || !CLIMBS(own)) return;
+    if (!next[i].room || !CLIMBS_AGAIN(own, children)) return;
     OUT(Cursor) cursor = CURSORS_OF(own) + (i - next[i].first);
-    for (u32 left = pieces_of(entries[own].length, children); left; --left, cursor += children) {
+    u32 pieces = pieces_of(entries[own].length, children, per_node);
+    for (; pieces; --pieces, cursor += children) {
         Cursor placed = {at, 0};
         at += cursor->at;
         *cursor = placed;

@@ -1,6 +1,7 @@
 // Prefix sums, three at a time, which lay out all the flat arrays.
 
 #define CHUNK 32u  // As in levels.py.
+#define LINE 8u    // The sums in a cache line. Reading all before writing any overlaps the reads.
 
 typedef struct __attribute__((aligned(16))) {
     u32 count, extra;
@@ -21,23 +22,29 @@ FUNCTION Sum between(IN(Sum) sums, u32 begin, u32 end) {
 // Where one of several equal shares begins.
 FUNCTION u32 share(u32 size, u32 number, u32 shares) { return (u32)((u64)size * number / shares); }
 
-KERNEL sum_chunks(u32 n, IN(Sum) values, u32 size, OUT(Sum) totals) {
+KERNEL sum_chunks(u32 n, IN(Sum) values, u32 size, u32 chunk, OUT(Sum) totals) {
     FOR_OWN(i);
     Sum total = {0, 0, 0};
-    for (u32 at = i * CHUNK; at < min(size, i * CHUNK + CHUNK); ++at)
-        total = plus(total, values[at]);
+    for (u32 at = i * chunk; at < min(size, i * chunk + chunk); at += LINE)
+        UNROLLED for (u32 each = 0; each < LINE; ++each) {
+            if (at + each < size) total = plus(total, values[at + each]);
+        }
     totals[i] = total;
 }
 
 // Each value becomes the sum of those before it, and the total is put after them.
-KERNEL scan_chunks(u32 n, OUT(Sum) values, u32 size, IN(Sum) bases) {
+KERNEL scan_chunks(u32 n, OUT(Sum) values, u32 size, u32 chunk, IN(Sum) bases) {
     FOR_OWN(i);
-    Sum total = {0, 0, 0};
+    Sum total = {0, 0, 0}, line[LINE];
     if (i) total = bases[i];
-    for (u32 at = i * CHUNK; at < min(size, i * CHUNK + CHUNK); ++at) {
-        Sum value = values[at];
-        values[at] = total;
-        total = plus(total, value);
+    for (u32 at = i * chunk; at < min(size, i * chunk + chunk); at += LINE) {
+        UNROLLED for (u32 each = 0; each < LINE; ++each)
+            line[each] = values[min(at + each, size - 1)];
+        UNROLLED for (u32 each = 0; each < LINE; ++each) {
+            if (at + each >= size) break;
+            values[at + each] = total;
+            total = plus(total, line[each]);
+        }
     }
     if (i == n - 1) values[size] = total;
 }
