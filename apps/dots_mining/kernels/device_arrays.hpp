@@ -1,7 +1,6 @@
-// What the host makes for the kernels in device/, and makes of their results.
+// What the host makes of the results of the kernels in device/, and checks their N-lists against.
 #pragma once
 
-#include "fpgrowth.hpp"
 #include "prepost.hpp"
 
 namespace dots::device {
@@ -9,7 +8,6 @@ namespace dots::device {
 // A list for each item, one after another. An element is three words.
 struct Lists {
     std::vector<uint32_t> starts, words;
-    std::vector<Item> items;
 
     explicit Lists(const std::vector<uint32_t>& lengths) : starts(1) {
         for (uint32_t length : lengths) starts.push_back(starts.back() + length);
@@ -20,51 +18,6 @@ struct Lists {
         words[3 * at] = a, words[3 * at + 1] = b, words[3 * at + 2] = c;
     }
 };
-
-inline std::vector<uint32_t> occurrences(const Database& data) {
-    std::vector<uint32_t> counts(data.item_count);
-    for (int64_t at = 0; at < data.offsets[data.rows]; ++at) ++counts[data.items[at]];
-    return counts;
-}
-
-// Each item's rows, as paths in the database's own items: whole, or up to that item.
-inline Lists row_lists(const Database& data, bool whole) {
-    Lists lists(occurrences(data));
-    std::vector<uint32_t> ends = lists.starts;
-    for (size_t index = 0; index < data.rows; ++index) {
-        Path row = data.row(index);
-        for (uint32_t at = 0; at < row.length; ++at)
-            lists.set(ends[row.items[at]]++, uint32_t(data.offsets[index]), whole ? row.length : at,
-                      row.weight);
-    }
-    return lists;
-}
-
-// The node array and the item array of the FP-tree.
-inline Lists fp_array(const Database& data) {
-    Arena arena;
-    fpgrowth::FpArray tree;
-    std::vector<uint32_t> lengths = occurrences(data);
-    Item* used = nullptr;
-    tree.build(lengths.data(), data.item_count, data.rows, arena, [&](auto insert, auto place) {
-        for (size_t index = 0; index < data.rows; ++index) {
-            Path row = data.row(index);
-            std::copy(row.begin(), row.end(), place());
-            insert(row);
-        }
-        used = place();
-    });
-    for (Item item = 0; item < data.item_count; ++item)
-        lengths[item] = tree.ends[item] - tree.starts[item];
-    Lists lists(lengths);
-    lists.items.assign(tree.items, used);
-    for (Item item = 0; item < data.item_count; ++item)
-        for (uint32_t at = 0; at < lengths[item]; ++at) {
-            auto [begin, depth, count] = tree.nodes[tree.starts[item] + at];
-            lists.set(lists.starts[item] + at, begin, depth, count);
-        }
-    return lists;
-}
 
 // Each item's nodes in the PPC-tree, as pre-order, post-order and count.
 inline Lists n_lists(const Database& data) {

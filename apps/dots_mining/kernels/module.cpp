@@ -300,17 +300,6 @@ PYBIND11_MODULE(_kernels, module) {
                                                   double right, double both) {
                    return Tallied{all, left, right, both}.is_significant(log_level);
                }));
-    module.def("row_lists", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
-                               Array<Count> supports, bool whole) {
-        auto lists = released(device::row_lists, view(offsets, items, weights, supports), whole);
-        return py::make_tuple(to_array(std::move(lists.starts)), to_array(std::move(lists.words)));
-    });
-    module.def("fp_array", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
-                              Array<Count> supports) {
-        auto lists = released(device::fp_array, view(offsets, items, weights, supports));
-        return py::make_tuple(to_array(std::move(lists.starts)), to_array(std::move(lists.words)),
-                              to_array(std::move(lists.items)));
-    });
     module.def("n_lists", [](Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
                              Array<Count> supports) {
         auto lists = released(device::n_lists, view(offsets, items, weights, supports));

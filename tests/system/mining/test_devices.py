@@ -1,21 +1,25 @@
 """The device kernels, really run: on OpenCL, or on whatever DOTS_TEST_DEVICE names."""
 
 import functools
+import itertools
 import json
 import os
 import re
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from baskets import ALGORITHMS, brute_force, fimi, listed, random_baskets
-from dots_mining import count, read
+from dots_mining import _kernels, count, read
 from dots_mining._device import miner as walking
 from dots_mining._device.device import open_device, source
+from dots_mining._device.levels import ENTRY, SUM, WORD, scan
 from dots_mining._device.miner import DeviceMiner
+from dots_mining._device.rows import Element, Rows
 from dots_mining._found import Found
 from dots_mining._parts import Part, mine_here
 from dots_mining._query import make_query
@@ -129,6 +133,39 @@ def test_sums_of_supports_carry_past_32_bits():
     baskets = random_baskets(200, 18, 40, seed=1) * 3000
     summary, _ = search(baskets, "fpgrowth", listing=False, min_count=1)
     assert summary == count(baskets, min_count=1) and summary.support_sum > 2**34
+
+
+@pytest.mark.parametrize("size", [0, 1, 8, 31, 32, 33, 1024, 2**18 + 9])
+def test_a_scan_of_any_length_sums_what_comes_before(size):
+    values = np.zeros(size + 1, SUM)
+    values["room"][:size] = np.random.default_rng(size).integers(2**40, size=size)
+    scan(the_device(), buffer := the_device().upload(values), size)
+    expected = values["room"].cumsum() - values["room"]
+    assert np.array_equal(the_device().read(buffer, SUM, size + 1)["room"], expected)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_the_devices_tree_has_the_processors_nodes_in_the_order_of_a_walk(shape):
+    baskets, min_count = SHAPES[shape]
+    task = prepare(read(baskets), make_query(None, min_count, "all", 1, None, "prepost")).task
+    starts, expected = _kernels.n_lists(*task.rows)
+    lists = Rows(the_device(), task).lists(Element.TREE_CODES)
+    entries = the_device().read(lists.entries, ENTRY, len(task.supports))
+    assert entries["start"].tolist() == starts[:-1].tolist()
+    codes = the_device().read(lists.elements, WORD, len(expected))
+    for begin, end in itertools.pairwise(3 * starts):
+        pre, post, counts = codes[begin:end].reshape(-1, 3).T
+        assert sorted(counts) == sorted(expected[begin + 2 : end : 3])
+        assert all(pre < post) and all(post[:-1] <= pre[1:])
+
+
+@pytest.mark.parametrize("algorithm", ALGORITHMS)
+def test_wide_classes_and_long_thin_lists_get_the_processors_answers(algorithm):
+    """Bitmaps are then counted in tiles and squeezed, and N-lists are climbed in pieces."""
+    data = read(random_baskets(9000, 48, 7, seed=3))
+    for target in TARGETS[:2]:
+        query = {"min_count": 4, "target": target}
+        assert search(data, algorithm, listing=False, **query)[0] == count(data, **query)
 
 
 class Watched:
