@@ -3,7 +3,6 @@
 import contextlib
 import heapq
 import math
-import os
 import time
 from collections.abc import Callable, Generator
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -17,7 +16,7 @@ from dots_mining import _kernels, _parts
 from dots_mining._found import Finder, Found, Progress
 from dots_mining._parts import Job, Mined, Part, mine_here, mine_part
 from dots_mining._query import Query
-from dots_mining._task import Prepared, Task
+from dots_mining._task import Prepared, Task, own_cores
 
 _AHEAD_PER_SLOT = 4
 _SIZING_S = 2.0  # How long a refused result is counted on, to tell its exact size.
@@ -73,7 +72,7 @@ class Search:
 
     def _alone(self) -> Generator[tuple[Part, Mined], None, None]:
         alone = head_start.HeadStart()
-        cores = min(dots.slot_count(), os.cpu_count() or 1)
+        cores = own_cores()
         miner = self._task.miner(cores, self._index)
         running: dict[Future[Mined], tuple[float, Part]] = {}
         with ThreadPoolExecutor(cores) as pool:

@@ -1,9 +1,11 @@
 """A query on ranked rows: all that a slot needs to mine any part of the search."""
 
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 
+import dots
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets, Offsets, Words
 from dots_mining._query import UNLIMITED, Query, codes_of
@@ -71,6 +73,11 @@ class Prepared(NamedTuple):
     names: tuple[Any, ...]
 
 
+def own_cores() -> int:
+    """How many OS threads this process may keep busy."""
+    return min(dots.slot_count(), os.cpu_count() or 1)
+
+
 def rank(
     supports: np.typing.NDArray[Any], transactions: int, query: Query, names: tuple[Any, ...]
 ) -> Ranking:
@@ -118,11 +125,13 @@ def prepare(baskets: Baskets, query: Query) -> Prepared:
         max_size=max(0, largest),
         exclude=query.exclude + query.require,
     )
-    supports = _kernels.supports(offsets, codes, len(names))
+    cores = own_cores()
+    supports = _kernels.supports(offsets, codes, len(names), cores)
     if largest < 1 and query.target == "all":
         supports[:] = 0
     ranking = rank(supports, holding, inner, names)
-    rows = _kernels.ranked_rows(offsets, codes, ranking.ranks(len(names)), len(ranking.supports))
+    ranks = ranking.ranks(len(names))
+    rows = _kernels.ranked_rows(offsets, codes, ranks, len(ranking.supports), cores)
     task = make_task(rows, ranking, inner)
     return Prepared(task, ranking._replace(transactions=len(baskets), required=(*required,)), names)
 

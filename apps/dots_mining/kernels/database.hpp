@@ -32,6 +32,12 @@ struct Path {
     bool has(Item item) const { return std::binary_search(begin(), end(), item); }
 };
 
+inline Word hash_of(const Path& path) {
+    Word hash = 0;
+    for (Item item : path) hash = hash * 0x100000001B3ull + item + 1;
+    return mix(mix(hash));
+}
+
 // An item that can extend an itemset, and the support of the longer set.
 struct Extension {
     Item item;
@@ -130,9 +136,7 @@ public:
 
     void add(const Path& row) {
         if (!row.length) return;
-        Word hash = 0;
-        for (Item item : row) hash = hash * 0x100000001B3ull + item + 1;
-        hash = mix(mix(hash));
+        const Word hash = hash_of(row);
         for (size_t at = hash;; ++at) {
             auto& [index, check] = table_[at & (table_.size() - 1)];
             if (index == NONE) {

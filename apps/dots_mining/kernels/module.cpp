@@ -12,6 +12,7 @@
 #include "listing.hpp"
 #include "packed_tree.hpp"
 #include "prepost.hpp"
+#include "ranking.hpp"
 #include "rule_search.hpp"
 #include "rules.hpp"
 
@@ -55,36 +56,26 @@ py::tuple read_fimi(py::iterable blocks) {
                           reader.words);
 }
 
-// How many baskets hold each item. A repeated item counts once.
-Array<Count> supports(Array<int64_t> offsets, Array<Item> items, size_t item_count) {
-    std::vector<Count> counts(item_count);
-    {
-        py::gil_scoped_release released;
-        std::vector<uint32_t> last_seen(item_count, NONE);
-        const int64_t* starts = offsets.data();
-        const Item* all = items.data();
-        for (uint32_t row = 0, rows = uint32_t(offsets.size() - 1); row < rows; ++row)
-            for (int64_t at = starts[row], end = starts[row + 1]; at < end; ++at)
-                counts[all[at]] += std::exchange(last_seen[all[at]], row) != row;
-    }
-    return to_array(std::move(counts));
+Array<Count> supports(Array<int64_t> offsets, Array<Item> items, size_t item_count, size_t cores) {
+    const Baskets baskets{offsets.data(), items.data(), size_t(offsets.size() - 1)};
+    return to_array(released(count_items, baskets, item_count, cores));
 }
 
 py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t> ranks,
-                      size_t rank_count) {
-    const size_t baskets = offsets.size() - 1;
-    DistinctRows rows(baskets, items.size());
+                      size_t rank_count, size_t cores) {
+    const Baskets baskets{offsets.data(), items.data(), size_t(offsets.size() - 1)};
+    Ranker rank(ranks.data(), rank_count);
+    if (size_t threads = baskets.threads(cores, 0); threads >= SharedRanking::LEAST_THREADS) {
+        auto rows = released([&] { return SharedRanking(baskets, rank, threads); });
+        Array<Item> ranked(rows.offsets.back());
+        released([&](Item* out) { rows.write(out); }, ranked.mutable_data());
+        return py::make_tuple(to_array(std::move(rows.offsets)), ranked,
+                              to_array(std::move(rows.weights)));
+    }
+    DistinctRows rows(baskets.count, items.size());
     {
         py::gil_scoped_release released;
-        Renumbering renumbering(rank_count);
-        std::vector<Item> row;
-        const int64_t* starts = offsets.data();
-        for (size_t at = 0; at < baskets; ++at) {
-            Path basket{items.data() + starts[at], uint32_t(starts[at + 1] - starts[at]), 1};
-            if (row.size() < basket.length) row.resize(basket.length);
-            rows.add(
-                {row.data(), renumbering.apply(basket, ranks.data(), rank_count, row.data()), 1});
-        }
+        for (size_t at = 0; at < baskets.count; ++at) rows.add(rank(baskets[at]));
     }
     return py::make_tuple(to_array(std::move(rows.offsets)), to_array(std::move(rows.items)),
                           to_array(std::move(rows.weights)));
@@ -273,8 +264,9 @@ py::tuple search_rules(Array<int64_t> offsets, Array<Item> items, Array<Count> w
 PYBIND11_MODULE(_kernels, module) {
     module.attr("SOURCES") = PYBIND11_TOSTRING(DOTS_SOURCES);
     module.def("read_fimi", &read_fimi);
-    module.def("supports", &supports);
-    module.def("ranked_rows", &ranked_rows);
+    module.def("supports", &supports, py::arg(), py::arg(), py::arg(), py::arg("cores") = 1);
+    module.def("ranked_rows", &ranked_rows, py::arg(), py::arg(), py::arg(), py::arg(),
+               py::arg("cores") = 1);
     module.def("frequent_rows", &frequent_rows);
     module.def("pack_tree", &pack_tree);
     module.def("merge_trees", &merge_trees);

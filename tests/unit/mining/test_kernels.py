@@ -173,3 +173,19 @@ def test_saved_rows_keep_only_the_ranks_of_frequent_items():
     lengths, items = np.array([3, 0, 1, 2], "u1"), np.array([2, 1, 0, 1, 0, 1], "u2")
     kept = _kernels.frequent_rows(lengths, items, np.array([300, 2**32 - 1, 0], "u4"))
     assert [each.tolist() for each in kept] == [[2, 0, 0, 1], [0, 300, 300]]
+
+
+@pytest.mark.parametrize("item_count", [12, 300, 9000])
+def test_rows_are_ranked_and_merged_alike_on_any_number_of_cores(item_count):
+    random = np.random.default_rng(item_count)
+    offsets = running(random.integers(12, size=100_000))
+    items = (item_count * random.random(offsets[-1]) ** 3).astype(np.uint32)
+    ranks = random.permutation(item_count).astype(np.uint32)
+    ranks[ranks >= (kept := item_count * 3 // 4)] = 2**32 - 1
+
+    def arrays(cores):
+        rows = _kernels.ranked_rows(offsets, items, ranks, kept, cores)
+        return _kernels.supports(offsets, items, item_count, cores), *rows
+
+    for cores in (2, 4, 7):
+        assert all(map(np.array_equal, arrays(cores), arrays(1)))

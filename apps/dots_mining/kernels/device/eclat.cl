@@ -148,9 +148,9 @@ KERNEL project_bitmaps(u32 n, IN(Entry) entries, IN(Entry) next, u32 lanes, IN(B
     OUT(Block) out = new_blocks + next[child.first].start + (own - child.first);
     if (child.room < entries[child.parent].room) {
         u32 shares = min(min(lanes, child.room), SQUEEZING_LANES);
+        u32 low = share(child.room, lane, shares), high = share(child.room, lane + 1, shares);
         if (lane < shares)
-            squeeze(a, b, size, share(child.room, lane, shares), share(child.room, lane + 1, shares),
-                    entries[child.parent].support, out, child.size);
+            squeeze(a, b, size, low, high, entries[child.parent].support, out, child.size);
         return;
     }
     for (u32 at = lane; at < child.room; at += lanes) {
