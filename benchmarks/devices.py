@@ -1,20 +1,27 @@
 """The three algorithms on whatever device is present, beside the processor's. Answers are checked.
 
-Times cover building the tree, copying it and counting every itemset. They leave out reading the
-file and compiling the kernels. All runs are in this process, so none of them is checkpointed.
+Times cover ranking the rows, copying them and counting every itemset. They leave out reading the
+file and compiling the kernels. No run uses the cluster, so none of them is checkpointed.
+
+The one-thread runs are long, so each is made once, in a process of its own, on up to half of the
+cores while the device is timed with the other half. Runs on all the cores come last.
 """
 
 import argparse
 import json
 import math
 import os
+import signal
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import dots
 import dots_mining
@@ -33,20 +40,34 @@ FOLDER = harness.DATA / "mining"
 # Transactions, items, the mean length, and the threshold.
 SMALL = [(20_000, 1000, 10, 20), (2000, 60, 25, 100)]
 LARGE = [(1_000_000, 1000, 40, 1000), (200_000, 120, 45, 2000), (10_000_000, 1000, 20, 2000)]
+LONG_S = 2  # A run that takes longer is not repeated.
 
 
-def cases(large: bool) -> Iterator[tuple[str, Baskets, int]]:
+class Case(NamedTuple):
+    path: Path
+    least: int
+
+
+class Timed(NamedTuple):
+    seconds: float
+    answer: list[int] | None  # None if the run was stopped.
+
+
+def generate(folder: Path, transactions: int, items: int, length: int, least: int) -> Case:
+    path = folder / f"T{length}N{items}D{transactions}.dat"
+    if not path.exists():
+        model = f"--transactions {transactions} --items {items} --length {length}".split()
+        command = Path(sys.executable).with_name("dots-mine"), "generate", *model
+        subprocess.run([*command, "-o", path], check=True)
+    return Case(path, least)
+
+
+def find_cases(large: bool, folder: Path) -> list[Case]:
     answers = json.loads((FOLDER / "answers.json").read_text()) if FOLDER.is_dir() else []
-    for case in answers:
-        if case.get("bench") == ("count" if large else "list"):
-            name = case["file"].removesuffix(".dat.gz")
-            yield name, dots_mining.read(FOLDER / case["file"]), case["min_count"]
-    for transactions, items, length, least in LARGE if large else SMALL:
-        with tempfile.TemporaryDirectory() as folder:
-            model = f"--transactions {transactions} --items {items} --length {length}".split()
-            command = Path(sys.executable).with_name("dots-mine"), "generate", *model
-            subprocess.run([*command, "-o", f"{folder}/a.dat"], check=True)
-            yield f"T{length}N{items}D{transactions}", dots_mining.read(f"{folder}/a.dat"), least
+    kind = "count" if large else "list"
+    real = [Case(FOLDER / x["file"], x["min_count"]) for x in answers if x.get("bench") == kind]
+    with ThreadPoolExecutor() as pool:
+        return [*real, *pool.map(lambda model: generate(folder, *model), LARGE if large else SMALL)]
 
 
 def on_device(device: Device, data: Baskets, least: int, algorithm: str) -> Summary:
@@ -68,6 +89,34 @@ def on_processor(cores: int, data: Baskets, least: int, algorithm: str) -> Summa
     return dots_mining.count(data, min_count=least, algorithm=algorithm)
 
 
+def timed(run: Callable[[], Summary], rounds: int) -> Timed:
+    times, answers = [], []
+    while len(times) < rounds and max(times, default=0) < LONG_S:
+        start = time.perf_counter()
+        answers.append(summary := run())
+        times.append(time.perf_counter() - start)
+        assert summary == answers[0]
+    return Timed(statistics.median(times), [summary.itemsets, summary.support_sum])
+
+
+def one_thread(path: str, least: str, algorithm: str, limit_s: str) -> None:
+    """The whole work of a process that `in_a_process` starts."""
+    data, head_start.ALONE_S = dots_mining.read(path), math.inf
+    signal.alarm(int(limit_s))
+    print(json.dumps(timed(partial(on_processor, 1, data, int(least), algorithm), 1)))
+
+
+def in_a_process(case: Case, algorithm: str, limit_s: int) -> Timed:
+    program = "import sys, devices; devices.one_thread(*sys.argv[1:])"
+    given = map(str, (case.path.absolute(), case.least, algorithm, limit_s))
+    command = sys.executable, "-c", program, *given
+    done = subprocess.run(command, cwd=Path(__file__).parent, stdout=subprocess.PIPE, check=False)
+    if done.returncode == -signal.SIGALRM:
+        return Timed(limit_s, None)
+    done.check_returncode()
+    return Timed(*json.loads(done.stdout))
+
+
 def find_device(kind: str | None) -> Device:
     errors = []
     for each in [kind] if kind else ["cuda", "opencl"]:
@@ -78,38 +127,74 @@ def find_device(kind: str | None) -> Device:
     sys.exit("\n".join(errors))
 
 
+def measure(
+    device: Device, cases: list[Case], rounds: int, limit_s: int
+) -> dict[Case, list[Timed]]:
+    """Each case's three runs on the device, its two on one thread, and its one on all cores."""
+    runs: dict[Case, list[Timed]] = {case: [] for case in cases}
+
+    def note(case: Case, name: str, run: Timed) -> None:
+        runs[case].append(run)
+        print(f"{case.path.name}, {name}: {run.seconds:.3g} s", file=sys.stderr)
+
+    cores = dots.slot_count()
+    os.environ["DOTS_SLOTS"] = str(half := max(1, cores // 2))
+    with ThreadPoolExecutor(half) as pool:
+        alone = {
+            (case, name): pool.submit(in_a_process, case, name, limit_s)
+            for case in reversed(cases)
+            for name in ALGORITHMS[:2]
+        }
+        baskets = {case: dots_mining.read(case.path) for case in cases}
+        for case, data in baskets.items():
+            for name in ALGORITHMS:
+                note(case, name, timed(partial(on_device, device, data, case.least, name), rounds))
+        for (case, name), future in alone.items():
+            note(case, f"{name} on 1 thread", future.result())
+    for case, data in baskets.items():
+        run = timed(partial(on_processor, cores, data, case.least, "auto"), rounds)
+        note(case, f"auto on {cores} cores", run)
+        assert all(each.answer in (None, run.answer) for each in runs[case]), case
+    return runs
+
+
+def figure(value: float, at_least: bool) -> str:
+    return f"{'>' * at_least}{value:.3g}"
+
+
+def show(runs: dict[Case, list[Timed]], cores: int) -> None:
+    rows, gains, bounds = [], [], []
+    for case, results in runs.items():
+        times = [each.seconds for each in results]
+        stopped = [each.answer is None for each in results]
+        gains.append([times[3] / times[0], times[4] / times[1], times[5] / times[2]])
+        bounds.append(stopped[3:])
+        figures = map(figure, times + gains[-1], stopped + bounds[-1])
+        rows.append([f"{case.path.name.partition('.')[0]} @{case.least}", *figures])
+    means = map(statistics.geometric_mean, zip(*gains, strict=True))
+    bounded = map(any, zip(*bounds, strict=True))
+    rows.append(["Geometric mean", *[""] * 6, *map(figure, means, bounded)])
+    rows.append(["Target, on an H100 and 16 cores", *[""] * 6, "30", "30", "3"])
+    processor = "prepost, 1 thread", "fpgrowth, 1 thread", f"auto, {cores} cores"
+    harness.show(["Seconds", *ALGORITHMS, *processor, "x prepost", "x fpgrowth", "x auto"], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", choices=["cuda", "opencl"])
     parser.add_argument("--size", choices=["small", "large"], help="large by default on a card")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--limit", type=int, default=900, help="seconds for a one-thread run")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the generated inputs")
     options = parser.parse_args()
     device, cores, head_start.ALONE_S = find_device(options.device), dots.slot_count(), math.inf
     print(device.name, "" if device.is_card else "is a processor, so these are not GPU times")
-    runs: dict[str, tuple[Callable[..., Summary], object, str]] = {
-        **{name: (on_device, device, name) for name in ALGORITHMS},
-        **{f"{name}, 1 thread": (on_processor, 1, name) for name in ALGORITHMS[:2]},
-        f"auto, {cores} cores": (on_processor, cores, "auto"),
-    }
     for name in ALGORITHMS:
         on_device(device, dots_mining.read([range(n, n + 9) for n in range(40)]), 2, name)
-    rows, gains = [], []
-    for title, data, least in cases(options.size == "large" if options.size else device.is_card):
-        expected = on_processor(cores, data, least, "auto")
-
-        def once(name: str, data=data, least=least, expected=expected) -> dict[str, float]:
-            function, where, algorithm = runs[name]
-            start = time.perf_counter()
-            assert function(where, data, least, algorithm) == expected, name
-            return {"seconds": time.perf_counter() - start}
-
-        times = [each["seconds"] for each in harness.medians(runs, once, options.rounds).values()]
-        gains.append([times[3] / times[0], times[4] / times[1], times[5] / min(times[:3])])
-        rows.append([f"{title} @{least}", *(f"{each:.3g}" for each in times + gains[-1])])
-    means = [f"{statistics.geometric_mean(each):.3g}" for each in zip(*gains, strict=True)]
-    rows.append(["Geometric mean", *[""] * 6, *means])
-    rows.append(["Target, on an H100 and 16 cores", *[""] * 6, "30", "30", "3"])
-    harness.show(["Seconds", *runs, "x prepost", "x fpgrowth", "x best"], rows)
+    large = options.size == "large" if options.size else device.is_card
+    with tempfile.TemporaryDirectory() as folder:
+        cases = find_cases(large, options.keep or Path(folder))
+        show(measure(device, cases, options.rounds, options.limit), cores)
 
 
 if __name__ == "__main__":
