@@ -5,6 +5,7 @@ import copy
 import pickle
 import re
 
+import numpy as np
 import threads
 from changing import changed
 from observing import difference, equal, observe
@@ -37,6 +38,8 @@ class Trial:
         self.subject, self.names, self.use, self.change = subject, names, use, change
         self.forks = {"argument": threads.as_argument, "global": as_global}
         self.x, self.twin = build(source, names), build(source, names)
+        # The recipe began with a seed. If two programs differ here, it has seeded by the clock.
+        self.drawn = {"NumPy's generator": str(np.random.get_state()[1][:4])}
         self.comparable = _compares_by_value(self.x, self.twin)
         observe(self.x, use)  # Looking may fill caches.
         self.plain = observe(self.x, use)
@@ -126,5 +129,5 @@ def check_object(subject, source, names, as_global, use=None, change=""):
         return record(subject, "", "unusable", describe(error))
     if cause := difference(trial.plain, observe(trial.x, use)):
         return record(subject, "", "unsteady", cause)
-    record(subject, "", "seen", [trial.plain, observe(trial.x, private=True)])
+    record(subject, "", "seen", [trial.plain, observe(trial.x, private=True) | trial.drawn])
     return trial.run()
