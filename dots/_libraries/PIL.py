@@ -1,6 +1,13 @@
-"""Pillow's images, whose pickles leave out a palette's alpha and what a file has said of itself."""
+"""Pillow's images and fonts.
+
+An image's pickle leaves out its palette's alpha, and what its file has said of it. That of a font
+from memory, such as the default one, holds a stream that has been read to its end.
+"""
 
 import contextlib
+import importlib
+import io
+import os
 from typing import Any
 
 from dots._keys.data import Encoder, Unkeyable
@@ -47,12 +54,22 @@ def _image(kind: Any, state: Any, attributes: dict[str, Any], colours: Any, pale
     (image := kind.__new__(kind)).__setstate__(state)
     if colours:
         image.putpalette(*colours)
+    importlib.import_module("PIL.Image").Image.load(image)  # This applies the palette.
     vars(image).update(attributes, palette=palette)
     if hasattr(image, "tile"):
-        image.fp = None
+        image.fp = image.map = None
     return image
 
 
 @when_imported("PIL.Image")
 def _images(module: Any) -> None:
     register(module.Image, key=lambda _: NotImplemented, reduce=_reduce, state=_state)
+
+
+def _reduce_font(font: Any) -> Any:
+    if not hasattr(font, "font_bytes") or isinstance(font.path, str | bytes | os.PathLike):
+        return NotImplemented
+    return new, (type(font),), [io.BytesIO(font.font_bytes), *font.__getstate__()[1:]]
+
+
+register("PIL.FreeTypeFont", reduce=_reduce_font)

@@ -17,15 +17,22 @@ _REDSHIFT = "astropy.cosmology.units"  # Its import enables an equivalency, whic
 _last: tuple[object, Conf] = None, {}
 
 
+def _items() -> dict[tuple[str, str, str], Any]:
+    return {
+        (kind.__module__, kind.__name__, name): item
+        for kind in ConfigNamespace.__subclasses__()
+        if kind.__module__.partition(".")[0] == "astropy"
+        for name, item in vars(kind).items()
+        if isinstance(item, ConfigItem)
+    }
+
+
 def _get_conf() -> Conf:
     global _last
     if (last := _last)[0] != copy_of_tree(configuration._cfgobjs):
         changes = {
-            (kind.__module__, kind.__name__, name): value
-            for kind in ConfigNamespace.__subclasses__()
-            if kind.__module__.partition(".")[0] == "astropy"
-            for name, item in vars(kind).items()
-            if isinstance(item, ConfigItem)
+            place: value
+            for place, item in _items().items()
             if (value := item()) != item._validate_val(item.defaultvalue)
         }
         last = _last = copy_of_tree(configuration._cfgobjs), dict(sorted(changes.items()))
@@ -33,9 +40,10 @@ def _get_conf() -> Conf:
 
 
 def _put_conf(changes: Conf | None) -> None:
-    for module, kind, name in {**_get_conf(), **(changes or {})}:
-        item = vars(getattr(importlib.import_module(module), kind))[name]
-        item.set((changes or {}).get((module, kind, name), item.defaultvalue))
+    for place in {**_get_conf(), **(changes or {})}:
+        importlib.import_module(place[0])
+        item = _items()[place]
+        item.set((changes or {}).get(place, item.defaultvalue))
 
 
 def _sorted_info(_info: Any, state: Any) -> object:
