@@ -11,7 +11,7 @@ from dots._libraries._options import Held
 
 def _register(title: str, plugins: Any, usual_name: str = "default") -> None:
     shared = type(plugins)._global_settings
-    usual = usual_name, Held(plugins._plugins[usual_name]), {}, dict(shared)
+    usual: tuple[Any, ...] = usual_name, Held(plugins._plugins[usual_name]), {}, dict(shared)
 
     def get() -> tuple[Any, ...] | None:
         options = dict(plugins._options), dict(plugins._global_settings)

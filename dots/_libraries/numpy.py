@@ -45,7 +45,8 @@ def _masked_state(array: Any, state: Any) -> object:
 def _reduce_masked(array: Any) -> Any:
     """Its own pickle makes a hard mask soft, and a missing one an array."""
     has_mask = array._mask is not numpy.ma.nomask
-    is_usual = type(array).__reduce__ is numpy.ma.MaskedArray.__reduce__
+    kind: Any = type(array)
+    is_usual = kind.__reduce__ is numpy.ma.MaskedArray.__reduce__
     if not is_usual or (has_mask and not array._hardmask):
         return NotImplemented
     return _masked, (*array.__reduce__(), has_mask, array._hardmask)
