@@ -67,9 +67,15 @@ def call_by_name(dotted: str, steps: Sequence[Step]) -> None:
         thing = thing(*args, **kwargs)
 
 
-def prepare(library: str, name: str, function: Callable[..., object], step: Step) -> MadeCall:
+def prepare(
+    library: str,
+    name: str,
+    function: Callable[..., object],
+    step: Step,
+    importer: str | None = None,
+) -> MadeCall:
     """Describes a call that is about to be made, while its arguments and globals are as before."""
-    importer = _importer()
+    importer = _importer() if importer is None else importer
     try:
         with muted(), unheard():
             encoded = (given := Encoder()).encode(step)

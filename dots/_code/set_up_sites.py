@@ -11,7 +11,6 @@ made and what its arguments were. Otherwise, if it may have been made, later for
 import contextlib
 import functools
 import inspect
-import operator
 import os
 import re
 import sys
@@ -120,7 +119,7 @@ def _load_lazy(site: CallSite) -> None:
 def _listen(site: CallSite, effect: Effect) -> None:
     is_new = site.function not in _sites
     _sites.setdefault(site.function, set()).add(site)
-    if is_new and not _put_stand_in(site.function, effect):
+    if is_new and not _put_stand_in(site.function, effect) and not setups.shipped:
         _note_unheard(site, "may have been called, which DOTS cannot hear")
 
 
@@ -147,7 +146,9 @@ def _wrap_method(
     is_slot = name == "__init__" and type(inner) is not types.FunctionType
     if is_slot or not callable(inner) or kind.__module__ == "builtins":
         return False
-    stand_in = _stand_in(dotted, inner, effect, None if type(member) is staticmethod else is_owner)
+    stand_in: Any = _stand_in(
+        dotted, inner, effect, None if type(member) is staticmethod else is_owner
+    )
     stand_ins.note_stand_in(stand_in, inner)
     if is_of_class or type(member) is staticmethod:
         stand_in = (classmethod if is_of_class else staticmethod)(stand_in)
@@ -248,7 +249,8 @@ def _note_earlier(sites: Iterable[CallSite], texts: list[Any], line: int) -> Non
         effect, top = effects.effect_of(site), site.function.partition(".")[0]
         if site.literals and not site.within and effect.need is Need.REPEAT:
             given = site.function, [(site.literals[0], dict(site.literals[1]))]
-            set_up_calls.note(set_up_calls.prepare(top, site.function, call_by_name, (given, {})))
+            call = set_up_calls.prepare(top, site.function, call_by_name, (given, {}), importer="")
+            set_up_calls.note(call)
         else:
             _note_unheard(site, "may have been called before `import dots`")
 

@@ -161,6 +161,8 @@ class LibraryFindings(Findings):
             if each.importer:
                 self._whole_source([each.importer])
             elif each.problem and not (each.function in explicit or is_carried(each.function)):
+                if each.function in self.library_names:
+                    continue  # The thread makes that call for itself.
                 self.refusals[f"{each.function}() {each.problem}"] = None
         if counted := [x for x in calls if x.digest and not (x.importer and x.library)]:
             title = "the set-up calls"
