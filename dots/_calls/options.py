@@ -101,7 +101,7 @@ def _check_cards(needs: Resources) -> Resources:
     global has_asked_for_cards
     if (cards := dict(needs).get(GPU, 0.0)) > 1 and not cards.is_integer():
         raise ValueError(
-            f'"gpu" must be a share of one card, such as 0.25, or whole ones, not {cards:g}'
+            f'resources must have a share of one "gpu", such as 0.25, or whole ones, not {cards:g}'
         )
     has_asked_for_cards |= bool(cards)
     return needs

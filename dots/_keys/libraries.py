@@ -89,8 +89,7 @@ class LibraryFindings(Findings):
             if site.function.partition(".")[0] in self.set_up_for and effects.may_matter(site):
                 self._visit_site(site)
         self._visit_made_calls()
-        unknown = {top for top in named if not settings.by_library.get(top)}
-        self._visit_context(unknown - sys.stdlib_module_names - origins.OURS)
+        self._visit_context(named - registry.own_context - sys.stdlib_module_names - origins.OURS)
         for name in list(sys.modules):  # As when the program alone has run `import xml.dom`.
             top, _, inner = name.partition(".")
             if inner and top in named and names.issuperset(inner.split(".")):

@@ -46,6 +46,7 @@ plain_wrappers: set[str] = set()  # Packages whose decorators keep only what can
 unpicklers: set[str] = set()  # Packages whose `load` may name any class.
 # By module: gives the call that makes one of its classes, if a program had it made, or else None.
 class_makers: dict[str, Callable[[Any], Any]] = {}
+own_context: set[str] = set()  # Packages whose context variables their settings stand for.
 process_objects: dict[str, list[tuple[str, str]]] = {}  # Where they are, by their classes' names.
 registrations: dict[str, Registrations] = {}
 setters: set[str] = set()  # The last names of the functions that the user's settings go through.

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dots._footprints.stand_ins import after_import
-from dots._keys import registry, settings
+from dots._keys import origins, registry, settings
 
 _FILES = frozenset(
     name.removesuffix(".py") for name in os.listdir(__path__[0]) if not name.startswith("_")
@@ -35,6 +35,7 @@ def install() -> None:
     registry.described.update(_FILES - sys.stdlib_module_names)
     registry.evaluators.update("duckdb formulaic numexpr patsy statsmodels pandas.eval".split())
     registry.unpicklers.update("_pickle cloudpickle dill joblib pandas pickle shelve torch".split())
+    registry.own_context.update("dask loguru matplotlib numpy pandas polars scipy torch".split())
     for module, makers in _MAKERS.items():
         vars(importlib.import_module(module))["__getattr__"] = functools.partial(
             _maker, module, makers
@@ -55,8 +56,10 @@ def when_imported(module: str) -> Callable[[Callable[[Any], object]], None]:
     return lambda action: after_import(module, functools.partial(call, action))
 
 
-def _load(name: str, _library: object) -> None:
-    importlib.import_module(f"{__name__}.{name}")
+def _load(name: str, module: object) -> None:
+    """A project may have a `datasets.py` of its own, or a checkout of a library."""
+    if origins.is_library(name) or "__version__" in vars(module):
+        importlib.import_module(f"{__name__}.{name}")
 
 
 def _maker(module: str, makers: dict[str, str], name: str) -> Any:

@@ -314,21 +314,26 @@ def test_the_version_of_an_installed_package_is_in_the_key(project):
     assert project.run(PYTHONPATH=record.parents[1]).out == "2\n"
 
 
-def test_a_slot_refuses_source_that_the_program_did_not_import(project):
+@pytest.mark.parametrize("early", [False, True])
+def test_a_slot_runs_the_source_that_the_program_imported_or_else_refuses(project, early):
     project.write("helpers.py", "def value():\n    return 1\n")
-    project.script("""
-        import importlib, pathlib, helpers
-        task = dots.fork(lambda: helpers.value())
+    project.write(
+        "app.py",
+        f"""
+        import {"" if early else "dots, "}importlib, pathlib, helpers
         pathlib.Path("helpers.py").write_text("def value():\\n    return 2\\n")
+        import dots
+        task = dots.fork(lambda: helpers.value())
         try:
-            dots.join(task())
+            print(dots.join(task()))
         except dots.DotsError as error:
             print(error)
         importlib.reload(helpers)
         print(dots.join(task()))
-    """)
-    refusal, reloaded = project.run(DOTS_SLOTS=1).out.splitlines()
-    assert "the source of value in module helpers differs" in refusal
+    """,
+    )
+    first, reloaded = project.run(DOTS_SLOTS=1).out.splitlines()
+    assert "the source of value in module helpers differs" in first if early else first == "1"
     assert reloaded == "2"
 
 

@@ -274,3 +274,21 @@ def test_a_registered_type_travels_and_an_added_attribute_is_not_dropped(project
     """)
     assert project.run().out == "[3, 7]\na b\n"
     assert "reused 4" in project.run().err
+
+
+def test_a_module_of_the_users_is_not_taken_for_the_library_of_that_name(project):
+    project.write("datasets.py", "class IterableDataset:\n    size = 3")
+    project.script("""
+        import datasets
+        print(dots.join(dots.fork(lambda data: data.size)(datasets.IterableDataset())))
+    """)
+    assert project.run().out == "3\n"
+
+
+def test_an_unsteady_key_is_named_in_the_first_run(project):
+    project.script("""
+        import types, uuid
+        model = types.SimpleNamespace(run=types.SimpleNamespace(tag=uuid.uuid4().hex))
+        dots.join([dots.fork(lambda given: 1)(model), dots.fork(lambda: model.run.tag)()])
+    """)
+    assert "as `given.run.tag` holds a random id" in project.run().err
