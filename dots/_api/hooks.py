@@ -69,7 +69,21 @@ def register(
         raise TypeError(f"cannot register {kind.__name__}, which is Python's own; use a subclass")
     if (key is None and reduce is None) or not all(x is None or callable(x) for x in (key, reduce)):
         raise TypeError("dots.register needs a function of the object as key=, reduce= or both")
-    setup(registry.register, kind, key, reduce)
+    setup(_register, kind, key, reduce)
+
+
+def _register(kind: type, key: Any, reduce: Any) -> None:
+    def checked(value: object) -> Any:
+        reduced = reduce(value)
+        is_call = type(reduced) is tuple and len(reduced) > 1 and type(reduced[1]) is tuple
+        if reduced is NotImplemented or (is_call and callable(reduced[0])):
+            return reduced
+        raise DotsError(
+            f"the reduce= given to dots.register for {kind.__qualname__} must return a function "
+            "and a tuple of its arguments, as in (Table, (table.rows,))"
+        )
+
+    registry.register(kind, key, reduce and checked)
 
 
 def register_setting(name: str, get: Callable[[], T], set: Callable[[T], object]) -> None:
@@ -85,7 +99,10 @@ def register_setting(name: str, get: Callable[[], T], set: Callable[[T], object]
             "dots.register_setting takes a name and two functions, as in "
             'dots.register_setting("precision", lib.get_precision, lib.set_precision)'
         )
-    _Reading(name, get())
+    try:
+        _Reading(name, get())
+    except TypeError as error:
+        raise TypeError(f"dots.register_setting calls `get` with no arguments: {error}") from None
     setup(_register_setting, name, get, set)
 
 

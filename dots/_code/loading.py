@@ -20,8 +20,15 @@ from dots._code.package import Package, Place
 from dots._errors import DotsError
 from dots._footprints.events import muted
 from dots._footprints.watcher import FootprintWatcher
-from dots._keys import caches, installs, origins, setups
-from dots._keys.bindings import Binding, ContextBinding, LibrarySetting, Spot, import_owner
+from dots._keys import caches, installs, origins, settings, setups
+from dots._keys.bindings import (
+    Binding,
+    ContextBinding,
+    LaterSettings,
+    LibrarySetting,
+    Spot,
+    import_owner,
+)
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, fingerprint, same
 from dots._os.files import slashed
@@ -51,6 +58,7 @@ class Loader:
         self._loaded: dict[bytes, list[LoadedCode]] = {}
         self._bound: list[LoadedCode] = []  # Those whose patches are in force.
         self._live = 0
+        self._set_for: frozenset[str] = frozenset()  # The libraries of the last thread.
         self._imported: dict[Spot, Binding] = {}  # As before any fork's values.
         self._with_imported: weakref.WeakKeyDictionary[LoadedCode, set[Spot]] = (
             weakref.WeakKeyDictionary()
@@ -84,10 +92,18 @@ class Loader:
             self._loaded.setdefault(template.code_id, []).append(loaded)
         if self._live and loaded.may_set_up_itself():
             raise set_up_calls.Unfit("")
+        if loaded.set_up_for is not self._set_for:
+            self._reset_others(loaded.set_up_for)
         self.enter(loaded)
         loaded.users.append(user)
         self._live += 1
         return loaded
+
+    def _reset_others(self, libraries: frozenset[str]) -> None:
+        """A thread may use a library that nothing shows, and must then find it as usual."""
+        for name in (self._set_for - libraries) & settings.by_library.keys():
+            LaterSettings(name, (), None).set(None)
+        self._set_for = libraries
 
     def folder_of(self, template: Template) -> bytes:
         """Returns the folder in which its calls would start here. This imports nothing."""

@@ -22,9 +22,10 @@ from dots._errors import DotsError
 from dots._footprints.events import muted
 from dots._keys import origins
 from dots._keys.bindings import import_owner
-from dots._keys.data import Encoder, digest
+from dots._keys.data import Encoder, States, digest
 from dots._keys.reach import Reach
 from dots._keys.setups import MadeCall, made
+from dots._random.kinds import kind_of
 from dots._values.pickling import pickled_whole
 
 MOST = 1000  # Each fork carries all that came before it.
@@ -62,7 +63,8 @@ def is_heard() -> bool:
 def call_by_name(dotted: str, steps: Sequence[Step]) -> None:
     import_owner(dotted)
     top, *rest = dotted.split(".")
-    thing: Any = functools.reduce(getattr, rest, importlib.import_module(top))
+    if (thing := origins.resolve(dotted)) is origins.MISSING:  # Its package may be lazy.
+        thing = functools.reduce(getattr, rest, importlib.import_module(top))
     for args, kwargs in steps:
         thing = thing(*args, **kwargs)
 
@@ -78,8 +80,10 @@ def prepare(
     importer = _importer() if importer is None else importer
     try:
         with muted(), unheard():
-            encoded = (given := Encoder()).encode(step)
+            encoded = (given := Encoder(states=States.OF_GLOBALS)).encode(step)
             encoded += (own := Encoder()).encode(function)
+            if any(kind_of(type(each)).advances for each in given.generators):  # type: ignore[union-attr]
+                raise ValueError("each would draw the same numbers from its random generator")
             reach = Reach((object, *own.code, *given.code))
             contents = list(reach.bindings.values()), function, step, given.code
             pickled = b"" if importer else pickled_whole(contents, reach.rewrapped)

@@ -109,7 +109,11 @@ class Patch(ExternalBinding):
     def present(self) -> Any:
         owner = resolve(self.owner)
         if isinstance(self.name, tuple):
-            return owner.get(self.name[0], MISSING)
+            if hasattr(owner, "get"):  # Asking a `defaultdict` for an item would add it.
+                return owner.get(self.name[0], MISSING)
+            with contextlib.suppress(LookupError):
+                return owner[self.name[0]]
+            return MISSING
         if isinstance(owner, type | types.ModuleType):
             return vars(owner).get(self.name, MISSING)
         return getattr(owner, self.name, MISSING)

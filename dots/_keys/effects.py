@@ -51,7 +51,7 @@ class Need(enum.Enum):
 
 class Effect(NamedTuple):
     need: Need = Need.NOTHING
-    targets: tuple[Target, ...] = ()  # One with an empty name stands for all that its owner holds.
+    targets: tuple[Target, ...] = ()
     writes: bool = False  # Its code visibly changes its module.
 
 

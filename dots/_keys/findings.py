@@ -106,7 +106,7 @@ class Findings:
             others.discard("numpy")
         if self.attributes & _WAYS_TO_ANYTHING or others & _LOAD_ANYTHING:
             return process.MODULES
-        used = {each for top in others for each in installs.install_of(top).uses}
+        used = {each for top in others for each in installs.may_use(top)}
         needs = (
             others,
             others - sys.stdlib_module_names,

@@ -4,14 +4,17 @@ import functools
 import os
 import re
 import sys
+import types
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dots._keys import origins
+from dots._keys import origins, registry
 from dots._keys.data import digest, plain
 from dots._os.files import slashed
 
 _VARYING = re.compile(rb"\.\./|[^/]*\.dist-info/|.*\.pyc,")  # With the installer, or the folder.
+# Extras for those who work on the library say nothing of what it uses.
+_OPTIONAL = rb"(?m)^Requires-Dist: *([\w.-]+).*\bextra *== *.(?!\w*(?:test|dev|doc|bench|exam))"
 _REQUIRED = re.compile(rb"^Requires-Dist: *([\w.-]+)(?!.*\bextra\b)", re.M)
 
 
@@ -21,6 +24,7 @@ class Install(NamedTuple):
     digest: bytes  # Of its files, and those of all that it requires.
     uses: tuple[str, ...]  # The top-level modules of all those.
     own_source: bytes  # Of its Python files, if it came from no index. A worker's must be equal.
+    extras: tuple[str, ...] = ()  # Its optional requirements that are installed.
 
 
 # In a slot, the program's. Keys then do not depend on which host's build forks a call.
@@ -46,7 +50,27 @@ def installed_here(top: str) -> Install:
     from_index = own and not any(os.path.exists(f"{each}/direct_url.json") for each in own)
     source = b"" if from_index else source_digest(top)
     uses = {top, *(name for _, names in records for name in names)}
-    return Install(digest(source, *(each for each, _ in records)), tuple(sorted(uses)), source)
+    optional = {x for each in own for x in _required(each, re.compile(_OPTIONAL))} - folders
+    extras = sorted({_normal(os.path.basename(each).partition("-")[0]) for each in optional})
+    whole = digest(source, *(each for each, _ in records))
+    return Install(whole, tuple(sorted(uses)), source, tuple(extras))
+
+
+def may_use(top: str) -> set[str]:
+    """Names all the libraries whose settings may matter to this one, as torch's to transformers."""
+    install = install_of(top)
+    optional = {*install.extras, *_seen_to_use(top, len(sys.modules))} if install.digest else set()
+    found = {each for name in optional & registry.described for each in install_of(name).uses}
+    return found.union(install.uses)
+
+
+@functools.lru_cache(256)
+def _seen_to_use(top: str, _count: int) -> set[str]:
+    """Not every library declares what it can work with."""
+    modules = {x: each for x, each in sys.modules.copy().items() if type(each) is types.ModuleType}
+    own = [vars(each).copy() for name, each in modules.items() if name.partition(".")[0] == top]
+    held = {id(each) for namespace in own for each in namespace.values()}
+    return {name for name in registry.described & modules.keys() if id(modules[name]) in held}
 
 
 def _read(folder: str, name: str) -> bytes:
@@ -66,9 +90,9 @@ def _record(folder: str) -> tuple[bytes, set[str]]:
     return digest(plain((os.path.basename(folder), lines))), set(map(os.fsdecode, tops))
 
 
-def _required(folder: str) -> Iterator[str]:
+def _required(folder: str, pattern: re.Pattern[bytes] = _REQUIRED) -> Iterator[str]:
     header = _read(folder, "METADATA").partition(b"\n\n")[0]
-    wanted = {_normal(name.decode()) for name in _REQUIRED.findall(header)}
+    wanted = {_normal(name.decode()) for name in pattern.findall(header)}
     for root in dict.fromkeys([os.path.dirname(folder), *map(str, sys.path)]) if wanted else ():
         for each in origins.distributions(root):
             if (name := _normal(each.partition("-")[0])) in wanted:

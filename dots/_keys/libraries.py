@@ -72,11 +72,16 @@ class LibraryFindings(Findings):
             return
         named = set(self.libraries)
         used = {each for top in named for each in installs.install_of(top).uses}
-        self._visit_settings(used)
+        maybe = {each for top in named for each in installs.may_use(top)}
+        self._visit_settings(maybe)
         for target in self._setups.targets:
             top = target.owner.partition(".")[0]
-            if top in used or top == "builtins" or top in sys.stdlib_module_names:
-                self._visit_target(target, any_value=top in used or top == "builtins")
+            if not target.name:
+                is_table = type(origins.resolve(target.owner)) in (dict, list)
+                if top in maybe - _PER_PROCESS and is_table and origins.is_library(top):
+                    self._visit_contents(target)
+            elif top in maybe or top == "builtins" or top in sys.stdlib_module_names:
+                self._visit_target(target, any_value=top in maybe or top == "builtins")
         names = frozenset(self.attributes)
         for top in sorted(used - _PER_PROCESS):
             for target in _users_additions(top, names, len(sys.modules)):
@@ -84,7 +89,7 @@ class LibraryFindings(Findings):
         self._visit_registrations()
         for top in sorted(named & registry.registrations.keys()):
             self._visit_extensions(top, registry.registrations[top])
-        self.set_up_for = _USED_BY_ANY.union(used)
+        self.set_up_for = _USED_BY_ANY.union(maybe)
         for site in self._setups.calls:
             if site.function.partition(".")[0] in self.set_up_for and effects.may_matter(site):
                 self._visit_site(site)

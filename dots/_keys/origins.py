@@ -5,6 +5,7 @@ The user's code is keyed by what it says, and a library's by what is installed. 
 and `__main__` is a SCRIPT, whose definitions must be sent.
 """
 
+import ast
 import enum
 import functools
 import importlib.machinery
@@ -165,9 +166,19 @@ def resolve(dotted: str) -> Any:
         return module
     owner, _, name = dotted.rpartition(".")
     found = resolve(owner) if owner else MISSING
+    if name.startswith("["):
+        try:
+            return found[ast.literal_eval(name)[0]]
+        except Exception:
+            return MISSING
     if isinstance(found, types.ModuleType) and name not in vars(found):
         return MISSING  # Asking a lazy package would import.
     return getattr(found, name, MISSING)
+
+
+def item_of(owner: str, key: object) -> str:
+    """Returns the dotted name of `owner[key]`, for `resolve`."""
+    return owner + "." + repr([key]).replace(".", r"\x2e")
 
 
 def is_users_class(cls: type) -> bool:

@@ -31,7 +31,7 @@ _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef)
 
 class Target(NamedTuple):
     owner: str  # A dotted name, from a top-level module.
-    name: str | tuple[Any]  # An attribute, or the key of an item.
+    name: str | tuple[Any]  # An attribute, the key of an item, or empty for all that it holds.
 
     def __str__(self) -> str:
         return (
@@ -202,6 +202,8 @@ def _dotted(node: ast.expr, names: dict[str, str]) -> str:
     """Returns the expression's full dotted name. That is empty unless it leads from an import."""
     if isinstance(node, ast.Attribute):
         return (owner := _dotted(node.value, names)) and f"{owner}.{node.attr}"
+    if isinstance(node, ast.Subscript) and isinstance(key := node.slice, ast.Constant):
+        return (owner := _dotted(node.value, names)) and origins.item_of(owner, key.value)
     return names.get(node.id, "") if isinstance(node, ast.Name) else ""
 
 
@@ -215,6 +217,8 @@ def _assigned(statement: ast.stmt, names: dict[str, str]) -> Iterator[Target]:
                 yield Target(owner, name)
             case ast.Subscript(value, ast.Constant(key)) if owner := _dotted(value, names):
                 yield Target(owner, (key,))
+            case ast.Subscript(value) if owner := _dotted(value, names):
+                yield Target(owner, "")
 
 
 def _calls(statement: ast.stmt) -> Iterator[tuple[ast.expr, Use]]:

@@ -56,7 +56,23 @@ def reduce_as_it_is(value: Any, kind: type) -> Any:
     """Reduces objects whose own pickles would give something else that merely looks alike."""
     if issubclass(kind, dict) and kind.__dictoffset__ and vars(value) is value:
         return remade.new, (kind,), True, None, iter(dict.items(value)), _be_own_attributes
+    if issubclass(kind, list | dict) and _adds_in_python(kind):
+        maker, arguments, state, *_ = value.__reduce_ex__(5)
+        items = list.copy(value) if isinstance(value, list) else list(dict.items(value))
+        return maker, arguments, (state, items), None, None, _fill_container
     return None
+
+
+def _adds_in_python(kind: Any) -> bool:
+    """Pickle would add its items by methods whose attributes are not there yet."""
+    is_usual = all(getattr(kind, x) is getattr(object, x) for x in ("__reduce__", "__reduce_ex__"))
+    names = ("append", "extend") if issubclass(kind, list) else ("__setitem__",)
+    return is_usual and any(type(getattr(kind, each)) is types.FunctionType for each in names)
+
+
+def _fill_container(value: Any, both: tuple[Any, list[Any]]) -> None:
+    (list.extend if isinstance(value, list) else dict.update)(value, both[1])
+    reducing.set_state(value, (both[0], {}))
 
 
 def _be_own_attributes(value: Any, _state: object) -> None:

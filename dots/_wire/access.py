@@ -20,8 +20,23 @@ class Access(msgspec.Struct):
     standbys: tuple[str, ...] = ()  # Where else a Commander may take over.
 
 
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except OSError:
+        return Path()
+
+
+_FIRST_FOLDER = _working_folder()
+
+
 def state_folder(chosen: str | os.PathLike[str] | None = None) -> Path:
-    return Path(chosen or os.environ.get("DOTS_DIR") or ".dots").absolute()
+    """A program that has moved below its first folder, as Hydra's do, keeps that one's state."""
+    if given := chosen or os.environ.get("DOTS_DIR"):
+        return Path(given).absolute()
+    here = Path(".dots").absolute()
+    has_moved_down = _FIRST_FOLDER in here.parents[:-1] and not here.exists()
+    return _FIRST_FOLDER / here.name if has_moved_down else here
 
 
 def find_access(chosen: str | os.PathLike[str] | None = None) -> Path:

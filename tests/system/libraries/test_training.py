@@ -128,10 +128,22 @@ def test_a_row_of_a_tensor_counts_and_travels_without_the_other_rows(project):
     assert len(project.marks("run")) == 3
 
 
-def test_a_fork_works_after_the_import_of_a_pipeline(project):
+def test_pytorchs_seed_and_modes_reach_code_that_names_only_transformers(project):
     project.script("""
+        import torch, transformers
         from transformers import pipeline
-        print(dots.join(dots.fork(lambda: pipeline.__name__)()))
+
+        @dots.fork
+        def make():
+            config = transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1)
+            total = transformers.GPT2Model(config).wte.weight.sum()
+            return pipeline.__name__, total.item(), total.requires_grad
+
+        with torch.no_grad():
+            torch.manual_seed(1)
+            plain = make.local()
+            torch.manual_seed(1)
+            print(dots.join(make()) == plain)
     """)
     run = project.spawn(*LOOPBACK_ONLY, sys.executable, "app.py", HF_HUB_OFFLINE=1).finish()
-    assert run.out == "pipeline\n"
+    assert run.out == "True\n" and "dots:" not in run.err

@@ -13,7 +13,7 @@ LIBRARY = """
         def put(self, name, value):
             self.box[name] = value
 
-    _native, _MODE, _DIGITS, OPTIONS = _Native(), "usual", 8, {"size": 1}
+    _native, _MODE, _DIGITS, OPTIONS = _Native(), "usual", 8, {"inner": {"a.b": [1]}}
     _local, _variable = threading.local(), contextvars.ContextVar("v")
     _flags = types.SimpleNamespace()
 
@@ -88,6 +88,14 @@ LIBRARY = """
         def __init__(self, size):
             self.size, self.lock = size, threading.Lock()
 
+    class Watched(list):
+        def __init__(self, *items):
+            self.log = []
+            self.extend(items)
+        def extend(self, items):
+            self.log.append(len(items))
+            super().extend(items)
+
     class Forgetful:
         def __init__(self, size):
             self.size = size
@@ -110,6 +118,8 @@ STATEMENTS = {
     "any name": "unknown.digits(3)",
     "table": "unknown.set_option('new', [1])",
     "own table": "unknown.OPTIONS.update(size=5)",
+    "inner item": "unknown.OPTIONS['inner']['a.b'][0] = 2",
+    "any item": "unknown.OPTIONS[str(1)] = 2",
     "attribute": "unknown.use_flag(4)",
     "given": "dots.setup(unknown.init, 'mine')",
 }
@@ -271,9 +281,10 @@ def test_a_registered_type_travels_and_an_added_attribute_is_not_dropped(project
         things = [unknown.Forgetful(1), unknown.Forgetful(1)]
         things[0].label, things[1].label = "a", "b"
         print(*dots.fork(lambda thing: thing.label).map(things))
+        print(dots.join(dots.fork(lambda x: (x, x.log))(unknown.Watched(1, 2))))
     """)
-    assert project.run().out == "[3, 7]\na b\n"
-    assert "reused 4" in project.run().err
+    assert project.run().out == "[3, 7]\na b\n([1, 2], [2])\n"
+    assert "reused 5" in project.run().err
 
 
 def test_a_module_of_the_users_is_not_taken_for_the_library_of_that_name(project):
@@ -292,3 +303,22 @@ def test_an_unsteady_key_is_named_in_the_first_run(project):
         dots.join([dots.fork(lambda given: 1)(model), dots.fork(lambda: model.run.tag)()])
     """)
     assert "as `given.run.tag` holds a random id" in project.run().err
+
+
+def test_a_set_up_call_with_a_generator_is_refused(project):
+    project.script(f"""{HEAD}
+    import random
+    unknown.set_level(random.Random(1))
+    forked()
+    """)
+    assert "draw the same numbers" in project.run(status=1).err
+
+
+def test_a_program_that_moves_into_a_new_folder_each_time_keeps_its_history(project):
+    project.script("""
+        os.makedirs(folder := f"outputs/{sys.argv[1]}")
+        os.chdir(folder)
+        dots.join(dots.fork(abs)(-1))
+    """)
+    project.run("app.py", "monday")
+    assert "reused 1" in project.run("app.py", "tuesday").err
