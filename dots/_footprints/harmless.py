@@ -142,6 +142,7 @@ keeps_no_files = frozenset(
 sets_nothing = _fitting(
     r"(argparse|asyncio|atexit|bisect|concurrent|contextlib|copyreg|cProfile|dataclasses"
     r"|faulthandler|functools|gc|heapq|locale|logging|multiprocessing|operator|os|pdb|queue|random"
+    r"|resource"
     r"|shutil|signal|subprocess|sys|tempfile|threading|tracemalloc|unittest|warnings"
     r"|absl|click|colorama|coloredlogs|filelock|hypothesis|IPython|pytest|rich|threadpoolctl|tqdm"
     r"|typer)\..*"

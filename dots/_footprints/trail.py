@@ -78,9 +78,6 @@ class Trail:
         alone = all(kind in facts.OF_VARIABLES for kind, _ in self._inputs)
         return set(self._inputs.values()) if alone and not self._own_cause() else None
 
-    def paths_written(self) -> list[bytes]:
-        return list(self._outputs)
-
     def files_read(self) -> list[Event]:
         """Returns the reads of existing files that the thread made in its own process."""
         return [x for x in self._reads if x.status and x.path not in self._outputs]

@@ -15,6 +15,7 @@ import types
 from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
+from dots._footprints import harmless
 from dots._keys import effects, installs, origins, registry, settings
 from dots._keys.bindings import (
     Binding,
@@ -34,7 +35,7 @@ from dots._keys.setups import CallSite, MadeCall, Setups, Target, made
 # Each process has its own streams, arguments, environment and log handlers.
 _PER_PROCESS = frozenset({"sys", "os", "logging", "threading", "multiprocessing", *origins.OURS})
 # Other modules go through these, though no package says that it requires them.
-_USED_BY_ANY = frozenset({"", "codecs", "resource", "socket", "ssl"})
+_USED_BY_ANY, _FOR_NETWORKS = frozenset({"", "codecs"}), ("socket", "ssl")
 _carried_variables: dict[object, tuple[str, str]] = {}
 
 
@@ -89,7 +90,8 @@ class LibraryFindings(Findings):
         self._visit_registrations()
         for top in sorted(named & registry.registrations.keys()):
             self._visit_extensions(top, registry.registrations[top])
-        self.set_up_for = _USED_BY_ANY.union(maybe)
+        is_plain = all(harmless.never_draws(top) or top == "numpy" for top in named)
+        self.set_up_for = _USED_BY_ANY.union(maybe, _FOR_NETWORKS * (not is_plain))
         for site in self._setups.calls:
             if site.function.partition(".")[0] in self.set_up_for and effects.may_matter(site):
                 self._visit_site(site)

@@ -18,7 +18,7 @@ import os
 import random
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from dots._footprints import events as e
@@ -168,11 +168,9 @@ def spare_private() -> None:
             made.pop(id(functools.reduce(getattr, name.split("."), sys.modules[module])), None)
 
 
-def has_left_temporary(written: Iterable[bytes]) -> bool:
-    """Whether one of these paths is still there, and has a name that no equal call's has."""
-    names = list(_temporary_names)
-    made = (path for path in written for name in names if name in os.path.basename(path))
-    return bool(names) and any(map(os.path.lexists, made))
+def holds_temporary_name(pickled: bytes) -> bool:
+    """Whether a result has the random name of a file that the user's code has made."""
+    return any(name in pickled for name in _temporary_names.copy())
 
 
 def remember_ids(uuid: Any) -> None:

@@ -25,6 +25,7 @@ from dots._keys.reach import same
 from dots._os import recursion
 from dots._os.variables import Environment
 from dots._protocol import messages as m
+from dots._random import entropy
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
 from dots._values import failures
@@ -194,6 +195,8 @@ class Execution:
         attempt, assignment = self._attempt, self._attempt.assignment
         if attempt.chunk:
             attempt.leave_chunk()
+        if attempt.tracker.trail and entropy.holds_temporary_name(packed.value.data):
+            attempt.ledger.generators.note_sample()
         attempt.outcome_pins, footprint = (
             packed.pins,
             self._final_footprint(per_context=attempt.per_context),

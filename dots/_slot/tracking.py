@@ -27,7 +27,6 @@ from dots._keys.caches import is_carried
 from dots._os import processes, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots._random import entropy
 from dots._random.streams import Generators
 from dots._slot.appends import Appends
 from dots._slot.module_graph import Code
@@ -256,8 +255,6 @@ class Tracker:
         seconds = time.monotonic() - self._began_at if self.trail else 0.0
         most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
         with muted():
-            if final and entropy.has_left_temporary(trail.paths_written()):
-                self._generators.note_sample()
             found = trail.settle(template.ignored if ignoring else (), final, most_bytes)
         if final and trail.appended:
             self._tracking.appends.report(trail.appended)

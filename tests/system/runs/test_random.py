@@ -368,7 +368,7 @@ def test_a_resumed_chain_equals_an_undisturbed_one(project, start, moves):
     assert not any(x["checkpoints"] for x in project.report("history", "stats"))
 
 
-def test_equal_forks_that_leave_a_temporary_folder_get_one_each(project):
+def test_equal_forks_that_return_a_temporary_folder_get_one_each(project):
     project.script("""
         import tempfile
 
