@@ -11,7 +11,7 @@ import zlib
 import dots
 
 CASE, NAME = sys.argv[1:]
-EPOCHS, ROWS, PLAIN = 20, 20_000, NAME == "plain"
+EPOCHS, ROWS, PLAIN = 10, 20_000, NAME == "plain"
 
 os.environ["OMP_NUM_THREADS"] = "1"
 if NAME != "none":
@@ -35,20 +35,28 @@ def with_all(n):
     return n if torch and jax and pipeline else None
 
 
-def import_them(names):
+def import_torch():
     start = time.perf_counter()
-    for name in names:
-        exec(name)
+    import torch  # noqa: F401
+
+    return time.perf_counter() - start
+
+
+def import_all():
+    start = time.perf_counter()
+    import jax  # noqa: F401
+    import torch  # noqa: F401
+    from transformers import pipeline  # noqa: F401
+
     return time.perf_counter() - start
 
 
 def forks():
     function = dots.fork({"torch": with_torch, "all": with_all}.get(NAME, alone))
-    imports = {"torch": 1, "all": 3}.get(NAME, 0)
-    statements = ["import torch", "import jax", "from transformers import pipeline"][:imports]
+    importing = {"torch": import_torch, "all": import_all}.get(NAME)
     with dots.local(slots=1):
         start = time.perf_counter()
-        imports_s = dots.join(dots.fork(import_them)(statements)) if imports else 0.0
+        imports_s = dots.join(dots.fork(importing)()) if importing else 0.0
         dots.join(function(-1))
         first_s = time.perf_counter() - start - imports_s
     list(function.map(range(-2000, -1)))
@@ -141,10 +149,10 @@ def train():
 
 
 class Killing:
-    """Stands for stdout, and kills the program when it hears of the tenth epoch."""
+    """Stands for stdout, and kills the program when it hears of the fifth epoch."""
 
     def write(self, text):
-        if "epoch 10" in text:
+        if "epoch 5" in text:
             os.kill(os.getpid(), signal.SIGKILL)
 
     def flush(self):

@@ -1,6 +1,7 @@
-"""Helps to read settings whose values are nested, or cannot be compared with `==`."""
+"""Helps to read settings whose values are nested, slow to read, or not comparable."""
 
 import copy
+import functools
 import operator
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -23,6 +24,26 @@ class Held:
 
     def __repr__(self) -> str:
         return f"Held({', '.join(type(each).__name__ for each in self.things)})"
+
+
+@functools.cache
+def call_counter(*setters: tuple[object, str]) -> Callable[[], int]:
+    """Returns a probe that changes with each call of these functions, given by owner and name."""
+    count = [0]
+
+    def counting(original: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(original)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return original(*args, **kwargs)
+            finally:
+                count[0] += 1
+
+        return call
+
+    for owner, name in setters:
+        setattr(owner, name, counting(getattr(owner, name)))
+    return functools.partial(count.__getitem__, 0)
 
 
 def copy_of_tree(tree: Any) -> Any:

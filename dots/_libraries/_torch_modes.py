@@ -1,6 +1,5 @@
 """PyTorch's modes, such as `no_grad` and `autocast`, and its flags."""
 
-import contextlib
 import functools
 import operator
 import threading
@@ -11,6 +10,7 @@ import torch
 
 from dots._keys import registry
 from dots._keys.settings import register_attributes, register_setting, register_table
+from dots._libraries._options import call_counter
 from dots._os import cuda
 
 _C = torch._C
@@ -89,11 +89,10 @@ def _register_flags() -> None:
         if hasattr(_C, f"_get_{name}")
     }
     for name in _ATTENTION:
-        get, put = (
-            getattr(torch.backends.cuda, x) for x in (f"{name}_sdp_enabled", f"enable_{name}_sdp")
-        )
+        get, put = (getattr(_C, x) for x in (f"_get_{name}_sdp_enabled", f"_set_sdp_use_{name}"))
         flags[f"{name} attention"] = True, get, put
-    flags["determinism"] = 0, torch.get_deterministic_debug_mode, _set_determinism
+    flags["determinism"] = False, _C._get_deterministic_algorithms, _set_determinism
+    flags["only a warning"] = False, _C._get_deterministic_algorithms_warn_only, _set_warn_only
     flags["anomalies"] = False, torch.is_anomaly_enabled, torch.set_anomaly_enabled
     for name, usual in ("float32_matmul_precision", "highest"), ("cudnn_allow_tf32", True):
         get = functools.partial(_unless_mixed, getattr(_C, f"_get_{name}"), usual)
@@ -102,7 +101,7 @@ def _register_flags() -> None:
         flags[" ".join(pair)] = (
             "tf32" if pair in (("cuda", "conv"), ("cuda", "rnn")) else "none",
             functools.partial(_C._get_fp32_precision_getter, *pair),
-            functools.partial(_C._set_fp32_precision_setter, *pair),
+            functools.partial(_set_precision, pair),
         )
     getters, usual_values = [x[1] for x in flags.values()], [x[0] for x in flags.values()]
 
@@ -116,18 +115,32 @@ def _register_flags() -> None:
             if get() != (wanted := (changes or {}).get(name, usual)) or name.endswith("precision"):
                 put(wanted)
 
-    register_setting("PyTorch's flags", get_all, put_all, "torch")
+    def probe() -> Callable[[], object]:
+        """The precisions, which come last, are the slowest to read."""
+        quick = [call_counter((_C, "_set_fp32_precision_setter")), *getters[: -len(_PRECISIONS)]]
+        return lambda: tuple(map(operator.call, quick))
+
+    register_setting("PyTorch's flags", get_all, put_all, "torch", probe=probe)
 
 
-def _set_determinism(level: int) -> None:
-    torch.use_deterministic_algorithms(level > 0, warn_only=level == 1)
+def _set_precision(pair: tuple[str, str], precision: str) -> None:
+    _C._set_fp32_precision_setter(*pair, precision)
+
+
+def _set_determinism(is_on: bool) -> None:
+    torch.use_deterministic_algorithms(is_on)
+
+
+def _set_warn_only(is_on: bool) -> None:
+    _C._set_deterministic_algorithms(_C._get_deterministic_algorithms(), warn_only=is_on)
 
 
 def _unless_mixed(get: Callable[[], Any], usual: object) -> Any:
     """The old way to ask for a precision raises once the new way has set it."""
-    with contextlib.suppress(RuntimeError):
+    try:
         return get()
-    return usual
+    except RuntimeError:
+        return usual
 
 
 register_table(
@@ -147,7 +160,7 @@ register_attributes(
     " ".join(_PRINTING),
     "torch",
     _PRINTING,
-    probe=lambda: functools.partial(vars, _options),
+    probe=lambda: lambda: tuple(vars(_options).values()),
 )
 # A hook with a number that is taken would replace the one that came with the module.
 _handle = torch.utils.hooks.RemovableHandle

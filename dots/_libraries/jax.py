@@ -1,6 +1,8 @@
 """JAX's configuration, its arrays, and its transformed functions."""
 
 import re
+import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -10,13 +12,14 @@ from jax._src import config
 from dots._keys import origins
 from dots._keys.registry import ByName, carries, register
 from dots._keys.settings import register_setting, register_table
+from dots._libraries._options import call_counter
 
 # Each host has its own, or they change only what is logged.
 _OWN = re.compile(r"cache|log|dump|platform|backend|visible|xla_|explain|traceback|debug_log")
 _UNSET = config.config_ext.unset
 _states: dict[str, Any] = {}
 _holders: dict[str, Any] = {}
-_known = [0]
+_known, _puts = [0], [0]
 
 
 def _refresh() -> None:
@@ -45,10 +48,16 @@ def _locals() -> dict[str, Any]:
 
 
 def _put_locals(changes: dict[str, Any] | None) -> None:
+    _puts[0] += 1
     for name, value in (dict.fromkeys(_locals(), _UNSET) | (changes or {})).items():
         _states[name].set_local(value)
         if hook := _states[name]._update_thread_local_hook:
             hook(None if value is _UNSET else value)
+
+
+def _probe() -> Callable[[], object]:
+    count = call_counter(*((config.StateContextManager, x) for x in ("__enter__", "__exit__")))
+    return lambda: (count(), _puts[0], threading.get_ident())
 
 
 def _reduce_array(array: Any) -> Any:
@@ -90,8 +99,14 @@ register("jaxlib.ArrayImpl", reduce=_reduce_array)
 register("jax.PRNGKeyArray", reduce=_reduce_array)
 register("jaxlib.PjitFunction", _jitted_key, _reduce_jitted)
 register(jax.Device, lambda x: x.platform, lambda x: (_device, (x.platform, x.id)))
-register_table("JAX's configuration", _globals, _update, "jax")
-register_setting("JAX's modes", _locals, _put_locals, "jax", per_os_thread=True)
+register_table(
+    "JAX's configuration",
+    _globals,
+    _update,
+    "jax",
+    probe=lambda: call_counter((config.State, "_set"), (config.Flag, "_set")),
+)
+register_setting("JAX's modes", _locals, _put_locals, "jax", per_os_thread=True, probe=_probe)
 carries("jax", r"config\..*|(experimental\.)?(enable|disable)_x64|disable_jit|named_scope")
 carries(
     "jax", r"profiler\..*|(experimental\.)?compilation_cache\..*|jit|custom_[jv][jv]p|checkpoint"

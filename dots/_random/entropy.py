@@ -170,7 +170,7 @@ def spare_private() -> None:
 
 def holds_temporary_name(pickled: bytes) -> bool:
     """Whether a result has the random name of a file that the user's code has made."""
-    return any(name in pickled for name in _temporary_names.copy())
+    return bool(_temporary_names) and any(name in pickled for name in _temporary_names.copy())
 
 
 def remember_ids(uuid: Any) -> None:

@@ -195,7 +195,7 @@ class Execution:
         attempt, assignment = self._attempt, self._attempt.assignment
         if attempt.chunk:
             attempt.leave_chunk()
-        if attempt.tracker.trail and entropy.holds_temporary_name(packed.value.data):
+        if entropy.holds_temporary_name(packed.value.data):
             attempt.ledger.generators.note_sample()
         attempt.outcome_pins, footprint = (
             packed.pins,
