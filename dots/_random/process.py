@@ -7,7 +7,6 @@ library was there before DOTS, its generator's state shows whether it has been s
 import _random
 import enum
 import functools
-import inspect
 import itertools
 import marshal
 import random
@@ -263,6 +262,10 @@ class _TorchDefault(kinds.TorchGenerator):
             self._cuda._lazy_seed_tracker.queue_seed_all(write_cards, [])
         self._written = write_cards, cards
 
+    def derive(self, seed: bytes) -> None:
+        (own := kinds.TorchGenerator(self.target)).derive(seed)
+        self.write(own.read())
+
     def mark(self) -> None:
         self._mark = self._position()
 
@@ -280,7 +283,8 @@ class _TorchDefault(kinds.TorchGenerator):
             order, _ = [None, *self._cuda._lazy_seed_tracker.get_calls()][-1] or (None, None)
             if order is self._written[0] or order is None:
                 return self._written[1]
-            seed = inspect.getclosurevars(order).nonlocals.get("seed", self.target.initial_seed())
+            cells = dict(zip(order.__code__.co_freevars, order.__closure__ or (), strict=True))
+            seed = cells["seed"].cell_contents if "seed" in cells else self.target.initial_seed()
             return () if seed == self.target.initial_seed() else ((seed, 0),)
         cards = [(x.initial_seed(), x.get_offset()) for x in self._cuda.default_generators]
         while cards and cards[-1] == (self.target.initial_seed(), 0):
