@@ -181,6 +181,14 @@ def item_of(owner: str, key: object) -> str:
     return owner + "." + repr([key]).replace(".", r"\x2e")
 
 
+def is_librarys_module(module: types.ModuleType) -> bool:
+    """Whether importing its name gives this module, or one that its library put in its place."""
+    name, path = vars(module).get("__name__", ""), vars(module).get("__file__")
+    present = sys.modules.get(name)
+    same_file = path is not None and getattr(present, "__dict__", {}).get("__file__") == path
+    return (present is module or same_file) and origin(name) is CodeOrigin.LIBRARY
+
+
 def is_users_class(cls: type) -> bool:
     module = getattr(cls, "__module__", None)
     return (

@@ -303,7 +303,7 @@ class Execution:
             text = str(error)
         elif isinstance(error, MemoryError):
             text = f"worker {worker} has too little memory to {step} {name}"
-        elif isinstance(error, ModuleNotFoundError):
+        elif isinstance(error, ModuleNotFoundError) and error.name:
             text = self._missing_module(error)
         else:
             text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
@@ -312,7 +312,8 @@ class Execution:
 
     def _failure(self, error: BaseException) -> m.Outcome:
         attempt = self._attempt
-        if isinstance(error, ModuleNotFoundError) and len(getattr(error, "__notes__", ())) < 2:
+        notes = getattr(error, "__notes__", ())
+        if isinstance(error, ModuleNotFoundError) and error.name and len(notes) < 2:
             failures.add_note(error, self._missing_module(error))
         attempt.tracker.send_later_writes()
         failures.skip_frames(error, globals())

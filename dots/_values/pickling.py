@@ -142,6 +142,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             if sys.modules.get(name := value.__name__) is value:
                 script = origins.origin(name) is CodeOrigin.SCRIPT
                 return script_module if script else importlib.import_module, (name,)
+        elif issubclass(kind, types.ModuleType) and origins.is_librarys_module(value):
+            return importlib.import_module, (value.__name__,)
         elif own := origins.process_object(value):
             return named, own
         elif kind is object or issubclass(kind, LOCALS):

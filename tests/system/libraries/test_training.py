@@ -136,7 +136,7 @@ def test_pytorchs_seed_and_modes_reach_code_that_names_only_transformers(project
         @dots.fork
         def make():
             config = transformers.GPT2Config(n_layer=1, n_embd=4, n_head=1)
-            total = transformers.GPT2Model(config).wte.weight.sum()
+            total = transformers.GPT2Model(config).wte.weight[0].sum()
             return pipeline.__name__, total.item(), total.requires_grad
 
         with torch.no_grad():

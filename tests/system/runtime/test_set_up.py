@@ -322,3 +322,43 @@ def test_a_program_that_moves_into_a_new_folder_each_time_keeps_its_history(proj
     """)
     project.run("app.py", "monday")
     assert "reused 1" in project.run("app.py", "tuesday").err
+
+
+def test_a_module_of_a_librarys_own_class_arrives_as_the_slots_import_of_it(project):
+    library = """
+        import sys, types
+
+        class Lazy(types.ModuleType):
+            def is_imported(self):
+                return self is sys.modules[__name__]
+
+        def renew():
+            sys.modules[__name__] = module = Lazy(__name__)
+            module.__file__, module.__spec__, module.renew = __file__, __spec__, renew
+
+        renew()
+    """
+    project.write("site-packages/lazy.py", library)
+    project.script("""
+        import lazy
+        ask = dots.fork(lambda module: module.is_imported())
+        print(dots.join(ask(lazy)))
+        lazy.renew()
+        print(dots.join(dots.fork(lambda: lazy.is_imported())()))
+    """)
+    assert project.run().out == "True\nTrue\n"
+
+
+def test_an_import_error_that_names_no_module_keeps_its_own_words(project):
+    project.script("""
+        def refuse():
+            raise ModuleNotFoundError("install the extras")
+
+        class Unloadable:
+            def __reduce__(self):
+                return refuse, ()
+
+        dots.join(dots.fork(lambda value: 1)(Unloadable()))
+    """)
+    error = project.run(status=1).err
+    assert "install the extras" in error and "named None" not in error
