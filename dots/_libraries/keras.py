@@ -1,17 +1,70 @@
-"""Keras's models, layers, metrics and optimisers, whose pickles are archives with a date."""
+"""Keras's models, layers, metrics and optimisers, whose pickles are archives with a date.
 
+An archive has only configurations and weights, so it loses `model.temperature = 2`. Such public
+attributes travel beside it, layer by layer, if they are plain data or arrays.
+"""
+
+import contextlib
+import pickle
 from typing import Any
 
 import keras
+import numpy as np
 
 from dots._keys.registry import carries, register
+
+_MADE_BY_KERAS = frozenset({"name", "built", "output_names"})
+
+
+def _parts(thing: Any) -> list[Any]:
+    layers = thing._flatten_layers() if isinstance(thing, keras.Layer) else [thing]
+    return [each for each in layers if not isinstance(each, keras.layers.InputLayer)]
+
+
+def _untracked(value: Any) -> Any:
+    """Returns plain data without Keras's own containers, and raises TypeError for all else."""
+    if isinstance(value, dict):
+        return {name: _untracked(each) for name, each in value.items()}
+    if isinstance(value, list) or type(value) is tuple:
+        return (list if isinstance(value, list) else tuple)(map(_untracked, value))
+    if value is None or isinstance(value, int | float | str | bytes | np.generic | np.ndarray):
+        return value
+    raise TypeError
+
+
+def _attributes(part: Any) -> dict[str, Any]:
+    found = {}
+    for name, value in sorted(vars(part).items()):
+        if not name.startswith("_") and name not in _MADE_BY_KERAS:
+            with contextlib.suppress(TypeError):
+                found[name] = _untracked(value)
+    return found
 
 
 def _key(thing: Any) -> object:
     owners = [thing, getattr(thing, "optimizer", None)]
-    variables = [each for owner in owners for each in getattr(owner, "variables", ())]
-    return keras.saving.serialize_keras_object(thing), [each.numpy() for each in variables]
+    variables = [each.numpy() for owner in owners for each in getattr(owner, "variables", ())]
+    attributes = [_attributes(each) for each in _parts(thing)]
+    return keras.saving.serialize_keras_object(thing), variables, attributes
 
 
-register("keras.KerasSaveable", key=_key)
+def _reduce(thing: Any) -> Any:
+    layers = [(type(each).__name__, _attributes(each)) for each in _parts(thing)]
+    return _load, (*thing.__reduce__(), layers)
+
+
+def _load(load: Any, arguments: tuple[Any, ...], layers: list[tuple[str, dict[str, Any]]]) -> Any:
+    parts = _parts(thing := load(*arguments))
+    if [type(each).__name__ for each in parts] != [kind for kind, _ in layers]:
+        raise TypeError(f"Keras loads {thing.name} with other layers than it has saved")
+    for part, (_, attributes) in zip(parts, layers, strict=True):
+        present = _attributes(part)
+        for name, value in attributes.items():
+            # Keras's own lists and dicts stay, as it may hold them elsewhere too.
+            if name not in present or pickle.dumps(present[name]) != pickle.dumps(value):
+                setattr(part, name, value)
+    return thing
+
+
+register("keras.KerasSaveable", key=_key, reduce=_reduce)
 carries("keras", r"utils\.set_random_seed|(backend|utils)\.clear_session")
