@@ -1,7 +1,6 @@
 """`dots.Executor`."""
 
 import concurrent.futures
-import copyreg
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,7 +8,7 @@ from concurrent.futures import Future
 from itertools import islice
 from typing import Any, ParamSpec, TypeVar, Unpack
 
-from dots._adapters.forker import BROKEN, Forker, broken
+from dots._adapters.forker import BROKEN, Forker, ForkerOwner, broken
 from dots._calls import joining
 from dots._calls.context import exited
 from dots._calls.futures import Settling, as_future, is_in_callback
@@ -24,13 +23,15 @@ T = TypeVar("T")
 _LOG = logging.getLogger("concurrent.futures")  # Where the standard pools report.
 
 
-class Executor(concurrent.futures.Executor):
+class Executor(ForkerOwner, concurrent.futures.Executor):
     """Runs each submitted call as a thread on the program's cluster.
 
     It takes the options of `dots.fork`, but `checkpoint` is False by default, so every submit runs.
     With `checkpoint=True`, equal calls share one result, and a rerun skips those that finished.
     A future can be cancelled until it is done, which stops a call that is running.
     """
+
+    _OWN = "_forker", "_is_copy", "_lock", "_pending", "_maps", "_shut", "_broken"
 
     __module__ = "dots"
 
@@ -131,23 +132,8 @@ class Executor(concurrent.futures.Executor):
             self.terminate_workers()
         self.shutdown()
 
-    # A thread whose globals or arguments hold an executor gets a new one with the same options.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return vars(copyreg)["__newobj__"], (type(self),), (self._forker, self._added())
-
-    def __setstate__(self, state: tuple[Forker, dict[str, Any]]) -> None:
-        self._open(state[0], is_copy=True)
-        vars(self).update(state[1])
-
-    def _dots_key(self) -> tuple[object, ...]:
-        """A copy that one thread has shut down counts as changed, so the next gets another."""
-        return type(self), self._forker, self._added(), self._is_copy and self._shut
-
-    def _added(self) -> dict[str, Any]:
-        """The attributes that a subclass or the user has set."""
-        own = "_forker", "_is_copy", "_lock", "_pending", "_maps", "_shut", "_broken"
-        return {name: value for name, value in vars(self).items() if name not in own}
+    def _is_closed(self) -> bool:
+        return self._shut
 
     def _submit(self, fn: Callable[..., T], args: Any, kwargs: Any, **how: Any) -> Future[T]:
         with self._lock:

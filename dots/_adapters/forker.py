@@ -1,5 +1,6 @@
 """How an executor or a pool forks: with its options, and after its initializer."""
 
+import copyreg
 import os
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
@@ -106,3 +107,32 @@ def broken() -> Exception:
     from concurrent.futures.process import BrokenProcessPool  # It imports all of multiprocessing.
 
     return BrokenProcessPool(BROKEN)
+
+
+class ForkerOwner:
+    """A thread whose globals or arguments hold an executor or a pool gets a new one like it."""
+
+    _OWN: tuple[str, ...]  # The attributes that `_open` sets.
+    _forker: Forker
+    _is_copy: bool
+
+    def _open(self, forker: Forker, *, is_copy: bool) -> None:
+        raise NotImplementedError
+
+    def _is_closed(self) -> bool:
+        raise NotImplementedError
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return vars(copyreg)["__newobj__"], (type(self),), (self._forker, self._added())
+
+    def __setstate__(self, state: tuple[Forker, dict[str, Any]]) -> None:
+        self._open(state[0], is_copy=True)
+        vars(self).update(state[1])
+
+    def _dots_key(self) -> tuple[object, ...]:
+        """A copy that one thread has closed counts as changed, so the next gets another."""
+        return type(self), self._forker, self._added(), self._is_copy and self._is_closed()
+
+    def _added(self) -> dict[str, Any]:
+        """The attributes that a subclass or the user has set."""
+        return {name: value for name, value in vars(self).items() if name not in self._OWN}

@@ -1,7 +1,6 @@
 """`dots.Pool`. It imports `multiprocessing`, so `dots` loads it only when it is asked for."""
 
 import atexit
-import copyreg
 import functools
 import multiprocessing.pool
 import os
@@ -10,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from multiprocessing.pool import CLOSE, RUN, TERMINATE
 from typing import Any, Unpack
 
-from dots._adapters.forker import Forker
+from dots._adapters.forker import Forker, ForkerOwner
 from dots._adapters.pool_results import AsyncResult, Callback, Calls, MapIterator, Work
 from dots._calls.context import exited
 from dots._calls.futures import is_in_callback
@@ -21,7 +20,7 @@ Function = Callable[..., Any]
 _pools: weakref.WeakKeyDictionary["Pool", int] = weakref.WeakKeyDictionary()  # With process ids.
 
 
-class Pool(multiprocessing.pool.Pool):
+class Pool(ForkerOwner, multiprocessing.pool.Pool):
     """A `multiprocessing.Pool` whose calls are threads on the program's cluster.
 
     It takes the options of `dots.fork`, but `checkpoint` is False by default, so every call runs.
@@ -29,6 +28,8 @@ class Pool(multiprocessing.pool.Pool):
     The cluster decides how many calls run at once and how they are batched, whatever `processes`,
     `context` and `chunksize` say.
     """
+
+    _OWN = "_forker", "_is_copy", "_is_used", "_unfinished", "_state"
 
     __module__ = "dots"
     _state = TERMINATE  # Until it is open. The base class warns of one that is dropped while it is.
@@ -140,23 +141,8 @@ class Pool(multiprocessing.pool.Pool):
         if self._state == RUN and not self._is_copy:
             super().__del__()
 
-    # A thread whose globals or arguments hold a pool gets a new one with the same options.
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return vars(copyreg)["__newobj__"], (type(self),), (self._forker, self._added())
-
-    def __setstate__(self, state: tuple[Forker, dict[str, Any]]) -> None:
-        self._open(state[0], is_copy=True)
-        vars(self).update(state[1])
-
-    def _dots_key(self) -> tuple[object, ...]:
-        """A copy that one thread has closed counts as changed, so the next gets another."""
-        return type(self), self._forker, self._added(), self._is_copy and self._state != RUN
-
-    def _added(self) -> dict[str, Any]:
-        """The attributes that a subclass or the user has set."""
-        own = "_forker", "_is_copy", "_is_used", "_unfinished", "_state"
-        return {name: value for name, value in vars(self).items() if name not in own}
+    def _is_closed(self) -> bool:
+        return self._state != RUN
 
     def _begin(self) -> None:
         if self._state != RUN or exited.is_set():
