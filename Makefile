@@ -109,6 +109,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/pipelines.py
 	$(BIN)/python benchmarks/reliability.py
 	$(BIN)/python benchmarks/runs.py
+	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/footprints.py

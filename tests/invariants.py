@@ -75,7 +75,7 @@ def _check_worker(state, worker):
         spare &= not (slot.retired or any(each.evicted for each in worker.slots))
         spare &= len(worker.slots) >= worker.processes  # A wide thread may wait for a new process.
         for job in state.hungry if spare and not (state.waiting_gangs or state.reserved) else ():
-            if slot.job in (job, None) and placement.serves(worker, job):
+            if slot.job in (job, None) and worker.serves(job):
                 waiting = filter(None, map(placement.front, job.queues.values()))
                 suited = [each for each in waiting if placement._suits(slot, each)]
                 assert not any(needs.fits(worker, each) for each in suited), "a slot idles"

@@ -72,6 +72,11 @@ class Forker:
 
     def _parts(self, function: Callable[..., Any]) -> tuple[Callable[..., Any], Options]:
         plain, options = plain_parts(function, self.choices)
+        if not options.cores and (self.start or self._calls_per_slot):
+            raise ValueError(
+                "calls that take no core overlap in one process, so they cannot have an "
+                "initializer or a limit of tasks for each child; keep a client in dots.slot_cache()"
+            )
         if self._calls_per_slot:
             options = options._replace(calls_per_slot=self._calls_per_slot, inline=False)
         return plain, options

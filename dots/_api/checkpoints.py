@@ -56,6 +56,7 @@ def checkpoint(every: float | None = None) -> bool:
 def slot_cache() -> dict[Any, Any]:
     """A dict that this process keeps for the job's later threads, and that is in no key.
 
-    Keep there what is slow to make and does not change results, such as a loaded model.
+    Keep there what is slow to make and does not change results, such as a loaded model. In
+    a slot for threads that take no core, what has `aclose` or `close` is closed at the end.
     """
     return current_parent().slot_cache()

@@ -5,7 +5,7 @@ import functools
 import inspect
 import types
 from collections import abc
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
 from typing import (
     TYPE_CHECKING,
     Any,
@@ -131,7 +131,10 @@ class Function(Generic[P, T]):
         return Function(self.__wrapped__, self._options.changed(choices))
 
     def local(self, /, *args: P.args, **kwargs: P.kwargs) -> T:
-        """A plain call in this process. It is neither looked up nor recorded."""
+        """A plain call in this process. It is neither looked up nor recorded.
+
+        That of an `async def` function gives a coroutine, to be awaited.
+        """
         return call_locally(current_parent, self.__wrapped__, self._options, args, kwargs)
 
     @overload
@@ -218,19 +221,31 @@ def as_function(function: Callable[..., Any], choices: Choices) -> Function[...,
             f"dots.fork takes a function, not {function!r}; options are keywords, as in "
             "@dots.fork(retries=2)"
         )
-    lazy = inspect.iscoroutinefunction, inspect.isgeneratorfunction, inspect.isasyncgenfunction
-    if any(test(function) for test in lazy):
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise TypeError(
-            f"cannot fork {function.__qualname__}: a generator or coroutine cannot be a result; "
-            "fork a plain function that runs it to the end"
+            f"cannot fork {getattr(function, '__qualname__', function)}: a generator cannot be a "
+            "result; fork a function that runs it to the end"
         )
-    return Function(function, Options().changed(choices))
+    is_coroutine = any(map(inspect.iscoroutinefunction, (function, type(function).__call__)))
+    usual = Options(cores=0, is_coroutine=True) if is_coroutine else Options()
+    return Function(function, usual.changed(choices))
 
 
+class _Decorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[P, Coroutine[Any, Any, T]], /) -> Function[P, T]: ...
+    @overload
+    def __call__(self, function: Callable[P, T], /) -> Function[P, T]: ...
+
+
+@overload
+def fork(
+    function: Callable[P, Coroutine[Any, Any, T]], /, **choices: Unpack[Choices]
+) -> Function[P, T]: ...
 @overload
 def fork(function: Callable[P, T], /, **choices: Unpack[Choices]) -> Function[P, T]: ...
 @overload
-def fork(**choices: Unpack[Choices]) -> Callable[[Callable[P, T]], Function[P, T]]: ...
+def fork(**choices: Unpack[Choices]) -> _Decorator: ...
 
 
 def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
@@ -238,6 +253,9 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
 
     A thread may be an argument, alone or within lists, tuples and dicts. The call then starts when
     that thread has finished, and receives its result.
+
+    An `async def` function's threads run on an event loop, many at once, and take no core. Within
+    one, `await thread` is a join.
 
     A finished thread's result is recorded under a key made of the function, the code that it
     reaches and its data. An equal fork, in this run or a later one, gets that result, unless a
@@ -250,9 +268,16 @@ def fork(function: Any = None, /, **choices: Unpack[Choices]) -> Any:
             never looked up, shared or recorded, and nor is any thread that joins it.
         version: Stands for the code in the key, so that edits keep results and checkpoints.
         retries: How many more attempts follow an exception or a time-out.
+        retry_on: The exception class, or a tuple of them, that retries cover. Without it, all.
+        retry_delay: Seconds before the first retry. Each further wait is twice as long, with
+            jitter. An error's `Retry-After` makes it longer.
+        concurrency: The most calls of this function at once, over the whole job. It is 100 if the
+            function takes no core, and otherwise unlimited.
+        rate: The most starts in any such time, as "100/min" or "5/s". Retries count.
         timeout: Seconds from the start of each attempt until it is stopped with TimeoutError.
         cores: How many of a worker's slots the thread takes while it runs. Its BLAS, OpenMP, numba,
-            Arrow and Polars pools have that size.
+            Arrow and Polars pools have that size. 0 is for a call that mostly waits, which then
+            runs on an OS thread beside others.
         memory: What it holds of a worker's memory while it lives, as "8GB" or in bytes.
         resources: What else it holds meanwhile, such as {"gpu": 1}.
         max_age: Seconds or a timedelta, after which the result and its ancestors' are computed

@@ -105,6 +105,11 @@ def gang(
     if current_session().serial:
         raise DotsError("a gang's members must run at the same time; unset DOTS_SERIAL")
     plain, options = plain_parts(function, {"checkpoint": False, "retries": 0})
+    if not options.cores or options.policy:
+        raise ValueError(
+            "a gang's members start together, each on a slot of its own, so they cannot be "
+            "`async def` or have cores=0, concurrency, rate or options for retries"
+        )
     parent, name, secret = current_parent(), os.urandom(16), os.urandom(32)
     members: list[Thread[T]] = []
     try:

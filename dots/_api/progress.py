@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from datetime import timedelta
 
 from dots._calls.session import CallFrame
+from dots._protocol.messages import Flow
 
 _REFRESH_S = 0.2
 _WIDTH = 30
@@ -17,11 +18,14 @@ class Progress:
     def __init__(self, total: int | None) -> None:
         self.total = total
         self._name = "threads"
+        self._flow: Callable[[], Flow | None] = lambda: None
         self._ran = self._replayed = self._failed = 0
         self._started_at = time.monotonic()
+        self._is_over = False
 
     def watch(self, fork: CallFrame) -> None:
-        self._name = fork.function.rpartition(".")[2]
+        function, client = fork.function, fork.parent.session.client
+        self._name, self._flow = function.rpartition(".")[2], lambda: client.flows.get(function)
         with fork.parent.session.lock:
             fork.watch(self._count)
 
@@ -39,6 +43,7 @@ class Progress:
             try:
                 yield
             finally:
+                self._is_over = True
                 stop.set()
                 drawer.join()
                 draw()
@@ -60,8 +65,9 @@ class Progress:
         text += f", {replayed:,} reused" * bool(replayed)
         text += f", {failed:,} failed" * bool(failed)
         text += f", {timedelta(seconds=int(seconds))}"
+        flow = _in_words(self._flow(), is_over=done == self.total or self._is_over)
         if self.total is None:
-            return [(f"{self._name} {text}", "")]
+            return [(f"{self._name} {text}{flow}", "")]
         if ran and done < self.total:  # Replayed results took no time.
             text += f", {timedelta(seconds=int(seconds / ran * (self.total - done)))} left"
         replayed, filled = (_WIDTH * x // max(self.total, done, 1) for x in (replayed, done))
@@ -70,7 +76,7 @@ class Progress:
             ("▒" * replayed, "magenta"),
             ("█" * (filled - replayed), "green"),
             ("·" * (_WIDTH - filled), ""),
-            (f" {text}", ""),
+            (f" {text}{flow}", ""),
         ]
 
     @contextlib.contextmanager
@@ -100,3 +106,15 @@ class Progress:
 
         handle = sys.modules["IPython.display"].display(bundle(), raw=True, display_id=True)
         yield lambda: handle.update(bundle(), raw=True)
+
+
+def _in_words(flow: Flow | None, *, is_over: bool) -> str:
+    """Gives a second line, for a function that has a gate."""
+    if flow is None:
+        return ""
+    retries = f"{flow.retries:,} {'retry' if flow.retries == 1 else 'retries'}"
+    if is_over:
+        return f", {retries}" * bool(flow.retries)
+    resting = f" ({flow.resting:,} to come)" * bool(flow.resting)
+    held = f", held back by {flow.held_by}" * bool(flow.held_by)
+    return f"\n{flow.in_flight:,} in flight, {flow.rate}, {retries}{resting}{held}"

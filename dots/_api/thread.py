@@ -40,8 +40,9 @@ class Thread(Handle, Generic[T_co]):
         """A join that lets the event loop go on. Cancelling the wait cancels the thread."""
         import asyncio
 
-        future: asyncio.Future[T_co] = asyncio.wrap_future(as_future(fork_of(self)))
-        return future.__await__()
+        fork = fork_of(self)
+        join = fork.parent.session.join_on_loop(fork) or asyncio.wrap_future(as_future(fork))
+        return join.__await__()
 
     def __eq__(self, other: object) -> bool:
         if other is not None and not isinstance(other, Thread):

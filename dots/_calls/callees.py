@@ -6,6 +6,7 @@ later fork only asks the package whether anything in it has changed, which takes
 
 import time
 from collections.abc import Callable, Iterable
+from fnmatch import fnmatch
 from typing import Any
 
 from msgspec import Struct
@@ -25,7 +26,8 @@ from dots._formats.keys import counts_max_age
 from dots._keys import unsteady
 from dots._keys.data import digest, plain
 from dots._keys.reach import Reach, walk
-from dots._protocol.messages import GeneratorState, Template, Variables
+from dots._os import secrets
+from dots._protocol.messages import GeneratorState, Policy, Template, Variables
 
 _CALLEES = 256
 _OFTEN = 64  # After this many forks, their code no longer rides with each.
@@ -85,7 +87,9 @@ class Callee(Struct, eq=False):
             held = [(x.name, x.value) for x in reach.bindings.values() if id(x.value) in data]
             self.check_steadiness(session, held)
         self.forks += 1
-        if self.forks == _OFTEN and session.is_connected():
+        if self.forks in (1, _OFTEN) and (name := secrets.named_in(self.code.packed.value.data)):
+            self._announce_secret(session, name)  # Its code never becomes a blob, which is a file.
+        elif self.forks == _OFTEN and session.is_connected():
             session.packer.set_apart(self.code)
             self.template = replace(template, code=self.code.packed.value)
         elif self.forks == _SLOW_CHECKS and reach.watch.contents:
@@ -112,6 +116,15 @@ class Callee(Struct, eq=False):
                 f"the results of {self.template.function} are not kept, as it is given a writable "
                 "memmap or something else that other processes can change; if it only reads that, "
                 "open it with mode='r' or pass a copy"
+            )
+
+    def _announce_secret(self, session: Session, name: str) -> None:
+        is_ignored = any(fnmatch(name, each) for each in self.options.ignore_env)
+        if is_ignored and self.forks == 1 and self.template.recordable:
+            session.notify(
+                f"{self.template.function} has the value of {name} in a global, where ignore_env "
+                "does not reach, so a new value would make all its calls again; read the variable "
+                "inside the function"
             )
 
     def _warn_of_large_globals(self, session: Session) -> None:
@@ -185,6 +198,8 @@ def _new(
         ignored_variables=options.ignore_env,
         doubt=_doubt_about(reach) if session.has_old_entries else "",
         ages_below=tuple([seconds for _, seconds in sorted(reach.max_ages)]),
+        policy=Policy(*options.policy) if options.policy else None,
+        is_coroutine=options.is_coroutine,
     )
     keyer = Keyer(template, former_is_sure=old_key_valid if session.wants_former_keys else None)
     if reach.max_ages and session.has_old_entries:

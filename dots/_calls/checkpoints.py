@@ -5,7 +5,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import FrameType
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
@@ -335,16 +335,27 @@ def call_locally(
     if not options.checkpoint and context.sessions and not context.sessions[-1].closed:
         find_parent().per_context = True
     local = _Local(make_scope)
-    token = context.local_call.set(local)
-    try:
-        if _may_have_state(function):
-            scope_of(find_parent())  # Before the function can change its arguments.
-        result = function(*args, **kwargs)
-    finally:
-        context.local_call.reset(token)
-    if local.scope is not None:
-        local.scope.discard()
-    return result
+
+    @contextlib.contextmanager
+    def within() -> Iterator[None]:
+        token = context.local_call.set(local)
+        try:
+            if _may_have_state(function):
+                scope_of(find_parent())  # Before the function can change its arguments.
+            yield
+        finally:
+            context.local_call.reset(token)
+        if local.scope is not None:
+            local.scope.discard()
+
+    async def call_later() -> Any:
+        with within():
+            return await function(*args, **kwargs)  # type: ignore[misc]
+
+    if options.is_coroutine:
+        return cast(T, call_later())
+    with within():
+        return function(*args, **kwargs)
 
 
 def _seeded_states(parent: Caller, objects: Mapping[str, Any]) -> list[bytes]:

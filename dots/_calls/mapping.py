@@ -18,6 +18,7 @@ from dots._random.streams import Batch
 # Forked but not yet yielded: enough to keep every slot busy behind one slow thread.
 _THREADS = 256
 _THREADS_PER_SLOT = 128
+_BEHIND_A_RETRY = 4096  # Calls that may go on while the first waits to retry.
 _STEPS = 4  # The window is filled up when one in so many of its places is free.
 
 
@@ -89,8 +90,10 @@ class MapWindow:
         keep_pins(parent.ledger.generators, self._batch)
         slots, name = session.slot_count(), function_name(function.__wrapped__, parent)
         window = 1 if session.serial else _THREADS + _THREADS_PER_SLOT * slots
-        is_quick = session.client.slack.is_quick(name) and not session.serial
-        if is_quick:  # It grows with what was taken, as the caller may want only a few.
+        if (at_once := function._options.most_at_once()) and not session.serial:
+            window += 2 * at_once + min(14 * at_once, _BEHIND_A_RETRY)
+        elif session.client.slack.is_quick(name) and not session.serial:
+            # It grows with what was taken, as the caller may want only a few.
             widest = min((2 * slots + 2) * limits.CHUNK_CALLS, limits.BACKLOG_BYTES // 4096)
             window = max(window, min(self._forked - len(ahead), widest))
         while self._more and (room := min(window - len(ahead), limits.CHUNK_CALLS)) > 0:

@@ -7,9 +7,13 @@ from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from typing import Any, NamedTuple, TypedDict
 
+from msgspec.structs import astuple
+
+from dots._calls import policies
 from dots._keys.data import plain
-from dots._protocol import sizes
-from dots._protocol.messages import GPU, MEMORY, Resources
+from dots._os import secrets
+from dots._protocol import limits, sizes
+from dots._protocol.messages import GPU, MEMORY, NO_POLICY, Policy, Resources
 
 PathPattern = str | os.PathLike[str]
 
@@ -32,6 +36,10 @@ class Choices(TypedDict, total=False):
     inline: bool
     cores: int
     memory: str | float | None
+    concurrency: int | None
+    rate: str | None
+    retry_on: type[BaseException] | tuple[type[BaseException], ...]
+    retry_delay: float | timedelta | None
 
 
 class Options(NamedTuple):
@@ -49,6 +57,8 @@ class Options(NamedTuple):
     ignore_env: tuple[str, ...] = ()
     ignore_args: tuple[str, ...] = ()
     calls_per_slot: int = 0  # Only a pool sets it.
+    policy: tuple[Any, ...] = ()  # The fields of a `Policy`, unless it is the usual one.
+    is_coroutine: bool = False
 
     def changed(self, choices: Mapping[str, Any]) -> "Options":
         if unknown := choices.keys() - Choices.__annotations__:
@@ -73,20 +83,27 @@ class Options(NamedTuple):
         seconds = None if seconds is None else min(float(seconds), _LARGEST)
         usual = not (retries or timeout or needs) and seconds is None
         encoded = b"" if usual else plain((retries, timeout, needs, seconds))
-        if type(cores := merged["cores"]) is not int or not 1 <= cores <= _MOST_CORES:
-            raise ValueError(f"cores must be a whole number, 1 or more, not {cores!r}")
-        if (memory := _check_memory(merged["memory"])) or cores > 1:
+        cores = _check_cores(merged["cores"], needs, is_coroutine=self.is_coroutine)
+        if (memory := _check_memory(merged["memory"])) or cores != 1:
             encoded += plain((cores, memory))
+        if (policy := _changed_policy(self.policy, choices)) != ():
+            encoded += plain(policy)
         if variables := _check_names(
             merged["ignore_env"], "ignore_env must be patterns", "WANDB_*"
         ):
             encoded += plain(variables)
+            secrets.patterns.update(variables)
         rest = seconds, _check_patterns(ignored), merged["inline"], cores, memory, variables
         parameters = _check_names(merged["ignore_args"], "ignore_args must be names", "verbose")
-        return Options(checkpoint, version, retries, timeout, needs, encoded, *rest, parameters)
+        last = parameters, 0, policy, self.is_coroutine
+        return Options(checkpoint, version, retries, timeout, needs, encoded, *rest, *last)
 
     def needs(self) -> Resources:
         return ((MEMORY, float(self.memory)), *self.resources) if self.memory else self.resources
+
+    def most_at_once(self) -> int:
+        """How many of a light function's calls may be in flight. 0 for any other function."""
+        return 0 if self.cores else Policy(*self.policy).concurrency or limits.CONCURRENCY
 
     def allow_chunks(self) -> bool:
         """Retries are no bar, since a call that raises leaves its chunk."""
@@ -95,6 +112,27 @@ class Options(NamedTuple):
 
     def allow_inline(self) -> bool:
         return self.inline and self.checkpoint and not (self.encoded or self.ignore_files)
+
+
+def _changed_policy(fields: tuple[Any, ...], choices: Mapping[str, Any]) -> tuple[Any, ...]:
+    if policies.NAMES.isdisjoint(choices):
+        return fields
+    policy = policies.changed(Policy(*fields), choices)
+    return () if policy == NO_POLICY else astuple(policy)
+
+
+def _check_cores(given: Any, needs: Resources, *, is_coroutine: bool) -> int:
+    if type(given) is not int or not 0 <= given <= _MOST_CORES:
+        raise ValueError(
+            "cores must be a whole number, as in cores=4, or cores=0 for a call that mostly "
+            f"waits, not {given!r}"
+        )
+    if (is_coroutine and given) or (not given and GPU in dict(needs)):
+        raise ValueError(
+            "an `async def` function takes no core, and nor does one with cores=0, so it cannot "
+            "have cores or a GPU; fork the part that computes as a plain function, and wait for it"
+        )
+    return given
 
 
 def _check_cards(needs: Resources) -> Resources:

@@ -8,7 +8,7 @@ import threading
 import warnings
 import weakref
 from collections import Counter, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -269,6 +269,10 @@ class Session:
         with self.lock:
             self.client.flush()
         return waiter.sleep(timeout_s)
+
+    def join_on_loop(self, fork: CallFrame) -> Awaitable[Any] | None:
+        """Returns its join, if the caller is a coroutine on a light slot's event loop."""
+        return None
 
     def reclaim_globals(self, parent: Caller) -> None:
         """Waits until the globals that a fork will send are the parent's own again."""

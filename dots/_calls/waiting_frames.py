@@ -206,7 +206,7 @@ class Waiters:
         """Returns whether the frame waits for others that the same news makes ready."""
         template, session = frame.given, frame.parent.session
         fits = frame.direct and template.chunkable and template.recordable
-        fits = fits and not (session.job.verify or session.job.dry)
+        fits = fits and not (session.job.verify or session.job.dry or template.is_limited())
         if not (fits and session.client.slack.may_go_unkeyed(template.function)):
             return False
         if not self._ready:

@@ -64,10 +64,10 @@ class LoadedCode:
         own += reach.unpatched + [AddedAttributes(owner, sent) for owner in reach.namespaces]
         self._unpatched = [x for x in patched + own if not x.per_os_thread()]
         own += [each for spot, each in reach.nonlocals.items() if spot not in sent]
-        self._all = bindings + own
+        self.bindings = bindings + own
         watched = {x.spot() for x in reach.bindings.values() if type(x) is LibrarySetting}
-        self._unwatched = [each for each in self._all if each.spot() not in watched]
-        self._shared = [each for each in self._all if not each.per_os_thread()]
+        self._unwatched = [each for each in self.bindings if each.spot() not in watched]
+        self._shared = [each for each in self.bindings if not each.per_os_thread()]
         self._by_spot = {each.spot(): each for each in self._shared}
         data = [each for each in self._shared if type(each) in (Binding, Patch, CachedResults)]
         self.changeable = {each.spot(): each for each in data if can_change(each.value)}
@@ -93,7 +93,7 @@ class LoadedCode:
 
     def refresh(self) -> bool:
         """Binds the globals as they were forked. False if a thread has changed one in place."""
-        for bindings in (self._unwatched, self._all):  # Settings are slow, and seldom differ.
+        for bindings in (self._unwatched, self.bindings):  # Settings are slow, and seldom differ.
             for each in bindings:
                 each.set(each.value)
             if self.reach.watch.unchanged():
@@ -112,7 +112,7 @@ class LoadedCode:
     def lazy_generators(self) -> list[str]:
         """Names the globals that the call has found None, and has filled with seeded generators."""
         names = self.reach.assigned & self.reach.tested
-        empty = [x for x in self._all if x.value is None and x.name in names] if names else []
+        empty = [x for x in self.bindings if x.value is None and x.name in names] if names else []
         found = {str(each.name): each.present() for each in empty}
         return [
             name
@@ -123,10 +123,10 @@ class LoadedCode:
     def left_by(self, function: object, call: Callable[[], object]) -> list[Binding]:
         """Makes the call, and returns what it has set, or may have changed in place."""
         reached = Reach((function,)).bindings if isinstance(function, types.FunctionType) else None
-        before = [each.present() for each in self._all]
+        before = [each.present() for each in self.bindings]
         call()
         left = []
-        for each, old in zip(self._all, before, strict=True):
+        for each, old in zip(self.bindings, before, strict=True):
             now, spot = each.present(), each.spot()
             assigned = now != old if type(each) is LibrarySetting else now is not old
             in_place = spot in self.changeable and (reached is None or spot in reached)
@@ -220,6 +220,20 @@ class LoadedCode:
         in_place = name in reach.mutated or name in self._changed or "" in self._changed
         assigned = name in reach.assigned or binding.spot() in reach.nonlocals
         return assigned or (in_place and binding.spot() in self.changeable)
+
+    def changes_by_itself(self) -> str | None:
+        """Names a global that its own code assigns, or is known to change in place."""
+        own = self._own
+        changed = [
+            x.name for x in self._shared if type(x) is not LibrarySetting and self._changes(x, own)
+        ]
+        patched = [each.name for each in own.unpatched]
+        return next(map(str, [*sorted(own.assigned), *changed, *patched]), None)
+
+    def own_names(self) -> set[str]:
+        """The attributes and the libraries' names that its own code uses."""
+        own = self._own
+        return own.attributes | {each.rpartition(".")[2] for each in own.library_names}
 
     def may_set_up_itself(self) -> bool:
         names = self.reach.set_up_names

@@ -50,6 +50,7 @@ class Loader:
     def __init__(self, store: Store, worker_name: str, watcher: FootprintWatcher) -> None:
         self.changed: set[Any] = set()  # Globals that threads were found to change in place.
         self.loads = 0
+        self.shares_copies = True  # If not, only `share` gives a copy a second user.
         self._store = store
         self._worker = worker_name
         self._importer, self._levels = Importer(), SlotLevels()
@@ -95,9 +96,12 @@ class Loader:
         if loaded.set_up_for is not self._set_for:
             self._reset_others(loaded.set_up_for)
         self.enter(loaded)
+        self.share(loaded, user)
+        return loaded
+
+    def share(self, loaded: LoadedCode, user: object) -> None:
         loaded.users.append(user)
         self._live += 1
-        return loaded
 
     def _reset_others(self, libraries: frozenset[str]) -> None:
         """A thread may use a library that nothing shows, and must then find it as usual."""
@@ -145,7 +149,7 @@ class Loader:
 
     def _is_free(self, loaded: LoadedCode) -> bool:
         if loaded.users:
-            return not loaded.exclusive
+            return self.shares_copies and not loaded.exclusive
         spots = self._with_imported.get(loaded) if self._live else None
         return not spots or spots.isdisjoint(self._imported_in_use())
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from itertools import islice
 from typing import Any
 
+from dots._footprints import harmless
 from dots._footprints.facts import Fact
 from dots._footprints.trail import Trail
 
@@ -31,7 +32,7 @@ class Fillers:
 
 def version_of(cache: Any) -> object:
     """Gives a value that changes when something is put into a cache, or deep into a dict."""
-    if type(cache) is not dict:
+    if not isinstance(cache, dict):
         info = cache.cache_info()
         return info.misses, info.currsize
     found: list[object] = []
@@ -41,6 +42,10 @@ def version_of(cache: Any) -> object:
     return found
 
 
+def is_client(value: object) -> bool:
+    return harmless.is_client(str(type(value).__module__).partition(".")[0])
+
+
 def _within(value: Any, found: list[object]) -> Iterable[Any]:
     kind = type(value)
     if kind in (int, float, str, bytes, type(None)):
@@ -48,6 +53,8 @@ def _within(value: Any, found: list[object]) -> Iterable[Any]:
         return ()
     if not issubclass(kind, dict | list | tuple | set):
         found.append(id(value))
+        if is_client(value):  # Its pool changes all the time.
+            return ()
         try:
             value = object.__getattribute__(value, "__dict__")
         except AttributeError:

@@ -54,6 +54,7 @@ FOR_TIME = 1024  # It surely uses the time.
 LINK_ONLY = 4096
 GLANCE = 256  # The look does not count if the thread goes on to make or replace that path.
 STAYS = 2048  # It holds for whoever uses the same libraries later.
+OWNER = 0x7FFF0000  # The number of the light thread that the OS thread works for, if any.
 QUESTIONS = TYPE_ONLY | FOLDER_ONLY | RIGHTS_ONLY | SIZE_ONLY | FOR_TIME | LINK_ONLY
 
 Status = tuple[int, int, int, int, int]  # Mode, inode, size, and the two times of change.

@@ -131,8 +131,18 @@ OWN_VARIABLES = {
     "urllib": b"*_[Pp][Rr][Oo][Xx][Yy]",
 }
 
+# Clients of the network, and their parts. They keep connections and no user's file, and draw only
+# for ids and for the jitter of their own retries.
+_CLIENTS = (
+    "aiohappyeyeballs aiohttp aiosignal anthropic anyio certifi charset_normalizer distro "
+    "frozenlist h11 h2 httpcore httpx idna jiter multidict openai propcache requests sniffio "
+    "urllib3 websockets yarl "
+)
+is_client = frozenset(_CLIENTS.split()).__contains__
+
 # Libraries that keep nothing of a file once they have closed it.
 keeps_no_files = frozenset(
+    f"{_CLIENTS}annotated_types attr pydantic pydantic_core typing_inspection "
     "numpy scipy pandas polars pyarrow duckdb h5py xarray netCDF4 zarr PIL cv2 skimage imageio "
     "sklearn statsmodels joblib torch jax numba llvmlite sympy mpmath networkx openpyxl yaml "
     "dateutil six packaging typing_extensions threadpoolctl tqdm".split()
@@ -174,6 +184,7 @@ stamps = frozenset(
 
 # These take the system's randomness only for ids, temporary names, keys and hash seeds.
 makes_ids = frozenset(
+    f"{_CLIENTS}"
     "dots zmq pandas polars pyarrow duckdb h5py xarray zarr dask fsspec filelock joblib loky "
     "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr optuna pyomo "
     "pulp dots_mining dots_sat".split()

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dots._footprints.events import UNSEEN, Event
 from dots._os import preload
 
-_EVENT = struct.Struct("4H5q")
+_EVENT = struct.Struct("4H6q")
 _LOST, _MORE_ROOM = -1, -2
 _OLDEST_LINUX = [5, 8]  # Before it, a listener cannot tell when its processes have ended.
 _SERVE = (
@@ -65,12 +65,11 @@ class NativeObserver:
         data: bytes = buffer[:end]  # type: ignore[assignment]
         events, at = [], 0
         while at < end:
-            length, flags, op, mode, number, inode, size, modified, changed = _EVENT.unpack_from(
-                data, at
-            )
+            fields = _EVENT.unpack_from(data, at)
+            length, flags, op, mode, number, inode, size, modified, changed, owner = fields
             at += _EVENT.size + length
             status = (mode, inode % 2**64, size, modified, changed) if mode else None
-            events.append(Event(op, data[at - length : at], flags, status, number))
+            events.append(Event(op, data[at - length : at], flags | owner, status, number))
         return events
 
 

@@ -4,6 +4,9 @@ An observer logs what the whole process does, and cannot tell which thread wante
 slot reads `data.csv`, every thread that is listening hears of it. Crediting too much costs a rerun,
 and too little gives a wrong answer. What stays in the process, such as an imported module or an
 open file, is also credited to the later threads that may use it.
+
+Light threads overlap by the hundred, so each marks the events of its own code as their *owner*.
+Only an event without one goes to them all.
 """
 
 import contextlib
@@ -45,6 +48,7 @@ class FootprintWatcher:
     def __init__(self, lock: threading.RLock, divert: Callable[[Event], bool]) -> None:
         """`divert` may take an event for itself, which no listener then hears."""
         self.listeners: list[EventListener] = []
+        self.owners: dict[int, EventListener] = {}  # In place of those, in a light slot.
         self.folder = b""
         self.kept: dict[Hashable, Trail] = {}  # By what it was read for, such as some code.
         self.open_files: dict[int, tuple[int, Trail]] = {}  # Left by ended threads; with inodes.
@@ -100,7 +104,7 @@ class FootprintWatcher:
         try:
             for event in self.observer.take():
                 if event.op == e.COMMAND:
-                    self._pass_on_all(named.of_command(event, self.folder))
+                    self._pass_on_all(named.of_command(event, self.folder), event.flags)
                 elif self._counts(event) and not self._divert(event):
                     self._pass_on(event)
         finally:
@@ -113,8 +117,8 @@ class FootprintWatcher:
 
     def see_named(self, values: Iterable[object]) -> None:
         """Takes it that what the values name may be used unseen. Call under the lock."""
-        with e.muted():
-            self._pass_on_all(named.events(values, self.folder))
+        with e.muted() as manner:
+            self._pass_on_all(named.events(values, self.folder), manner)
 
     def guard(self, listener: EventListener, scope: bytes, later: LaterWrites | None) -> None:
         """Has the listener's further changes to files added to that checkpoint, or to none."""
@@ -125,7 +129,7 @@ class FootprintWatcher:
             hooks.watch_changes(self._guards, self._amend)
 
     def send_later_writes(self, *, last: bool = False) -> None:
-        for later in self._guards():
+        for later in self._guards() if self._hears_changes else ():
             later.send(last=last)
 
     # What stays in the process for later threads.
@@ -192,13 +196,14 @@ class FootprintWatcher:
 
     # One event.
 
-    def _pass_on_all(self, events: Iterable[Event]) -> None:
+    def _pass_on_all(self, events: Iterable[Event], manner: int) -> None:
         for event in events:
+            event.flags |= manner & e.OWNER
             if self._counts(event) and not self._divert(event):
                 self._pass_on(event)
 
     def _pass_on(self, event: Event) -> None:
-        for listener in self.listeners:
+        for listener in self._hearing(event.flags) if self.owners else self.listeners:
             listener.hear(event)
             if listener.later and event.op in e.CHANGES:
                 for later in listener.later.values():
@@ -207,8 +212,12 @@ class FootprintWatcher:
             if event.op != e.ASK or not harmless.is_variable(event.path):
                 trail.see(event)
 
+    def _hearing(self, manner: int) -> list[EventListener]:
+        owner = self.owners.get(manner & e.OWNER)
+        return [owner] if owner else [*self.listeners, *self.owners.values()]
+
     def _guards(self) -> list[LaterWrites]:
-        listeners = () if self.is_detached else self.listeners
+        listeners = () if self.is_detached else self._hearing(self.observer.set_manner(-1, 0))
         return [later for each in listeners if each.later for later in each.later.values()]
 
     def _amend(self, coming: Event | None) -> None:
@@ -221,7 +230,7 @@ class FootprintWatcher:
         """Whether the event belongs in footprints. It also tidies it, and notes open files."""
         op, path, flags = event.op, event.path, event.flags
         is_connection = op == e.CONNECT or (op == e.SOCKET and not harmless.is_socket(path))
-        if is_connection and event.number >= 0 and not flags & e.FOREIGN:
+        if is_connection and event.number >= 0 and not (flags & e.FOREIGN or self.owners):
             self.connections.add(event)
         if op == e.CALENDAR:  # A module's globals are the program's, whatever this import has read.
             return not flags & e.IMPORTING

@@ -66,6 +66,7 @@ class Client:
         self.is_refused = False  # That is its failure.
         self.cluster = m.Ping()  # The last.
         self.idle_slots = self.own_slots = 0
+        self.flows: dict[str, m.Flow] = {}  # By function. Only a program hears of them.
         self.draining = False
         self.saturated = False  # No slot is idle, so a fork can wait for the next message.
         self.new_number = itertools.count(1).__next__
@@ -230,6 +231,8 @@ class Client:
             self.flush()
             if dropped := self.pins.take_dropped():
                 self.send(dropped)
+        elif type(message) is m.Flows:
+            self.flows = {each.function: each for each in message.flows}
         elif type(message) is m.Draining:
             self.draining = True
         elif type(message) is m.Aborted:

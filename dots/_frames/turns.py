@@ -6,6 +6,8 @@ beside it, or else a race whose loser shares the slot would never end.
 
 An attempt at a chunk is split before anything else happens to it: a fork, a cancel, its end, a new
 connection, or 50 ms. From then on it is the thread of the call that was running, if there was one.
+
+Light threads take no turns. Each starts as it arrives, and runs beside the others.
 """
 
 import heapq
@@ -17,12 +19,13 @@ from typing import Any, Generic, Protocol, TypeVar
 from msgspec.structs import replace
 
 from dots._frames.chunks import RunningChunk
-from dots._frames.client import Client, Send
+from dots._frames.client import Client, PendingRequest, Send
 from dots._frames.frames import Parent, Waiter
 from dots._protocol import limits
 from dots._protocol import messages as m
 
 P = TypeVar("P", bound=Parent)
+P_contra = TypeVar("P_contra", bound=Parent, contravariant=True)
 
 _PROMPT_S = 0.005  # How long a running thread may keep a parent waiting.
 _PREFETCH_WAIT_S = 0.03  # After this long with nothing new, unstarted threads are given back.
@@ -55,6 +58,14 @@ class Process(Protocol[P]):
         """For the supervisor. The one that started or resumed last comes last."""
 
 
+class Overlap(Protocol[P_contra]):
+    """What runs a slot's light threads."""
+
+    def arrive(self, attempt: P_contra) -> None: ...
+
+    def interrupt(self, attempt: P_contra, waiters: list[Waiter]) -> None: ...
+
+
 class _Turn(Generic[P]):
     def __init__(self, assignment: m.Assignment, process: Process[P]) -> None:
         self.chunk = RunningChunk(assignment) if assignment.is_chunk() else None
@@ -65,6 +76,7 @@ class _Turn(Generic[P]):
         self.since = self.seconds = 0.0  # Of running.
         self.waiters: list[Waiter] = []  # One for each of its OS threads that is blocked.
         self.done: m.Done | None = None  # Kept as long.
+        self.joins = 0  # Its waits for other threads, if it has a place at a gate.
 
 
 class Turns(Generic[P]):
@@ -72,6 +84,7 @@ class Turns(Generic[P]):
 
     def __init__(self, worker: m.WorkerInfo, send: Send) -> None:
         self.process: Process[P]  # For the driver to set.
+        self.overlap: Overlap[P]  # Likewise, in a light slot.
         self.client = Client(self._send)
         self.job: m.JobInfo | None = None
         self.running: list[P] = []
@@ -105,6 +118,7 @@ class Turns(Generic[P]):
             *[m.Retiring()] * self._retired,
             *(m.Resume(each.assignment, each.attempt.cancelled) for each in threads),
             *(m.Timing(x.assignment.attempt) for x in turns if x.assignment.template.timeout_s),
+            *(m.Joining(each.assignment.attempt) for each in turns if each.joins),
             *outputs,
             *(each.split for each in turns if each.split),
             *(each.parted for each in turns if each.parted and not each.done),
@@ -113,7 +127,9 @@ class Turns(Generic[P]):
         ]
 
     def receive(self, message: m.Message, now: float) -> None:
-        if type(message) is m.Run:
+        if type(message) is m.Run and not message.assignment.template.cores:
+            self._start_light(message.assignment, now)
+        elif type(message) is m.Run:
             given = message.assignment
             turn = self._turns[given.attempt] = _Turn(given, self.process)
             heapq.heappush(self._queue, (-given.depth, given.attempt, turn))
@@ -146,12 +162,12 @@ class Turns(Generic[P]):
         turns = self._turns.values()
         return [x.attempt for x in turns if x.started and not (x.chunk or x.attempt.ended)]
 
-    def note_footprint(self, attempt: P, footprint: m.Footprint) -> None:
+    def note_footprint(self, attempt: P, footprint: m.Footprint, *, soon: bool = False) -> None:
         """Tells the Commander if equal forks can no longer share the thread."""
         turn = self._turns[attempt.attempt]
         if footprint.is_personal() and not (turn.parted and turn.parted.footprint == footprint):
             turn.parted = m.Parted(attempt.attempt, footprint)
-            self.client.send([turn.parted])
+            (self.client.send_soon if soon else self.client.send)([turn.parted])
 
     def block(self, waiter: Waiter, now: float) -> None:
         """Gives up the slot. The waiter is woken once it is open and its turn has come."""
@@ -160,6 +176,29 @@ class Turns(Generic[P]):
         turn.waiters.append(waiter)
         if self._leave(turn, now):
             self.process.pause(turn.attempt)
+
+    def wait_beside(self, waiter: Waiter) -> list[Waiter]:
+        """Has a light thread's cancel open the waiter. Returns the list to take it out of."""
+        (waiters := self._turns[waiter.parent.attempt].waiters).append(waiter)
+        return waiters
+
+    def begin_join(self, attempt: P, now: float) -> None:
+        """Offers its place at its gate, which is taken only if its own forks may need it."""
+        turn = self._turns[attempt.attempt]
+        turn.joins += 1
+        if turn.joins == 1:
+            turn.seconds += 0.0 if self._cores else now - turn.since
+            self.client.send_soon([m.Joining(attempt.attempt)])
+
+    def end_join(self, attempt: P, waiter: Waiter, now: float) -> None:
+        """Opens the waiter once the attempt has its place again."""
+        if turn := self._turns.get(attempt.attempt):
+            turn.joins -= 1
+            turn.since = turn.since if self._cores else now
+        if turn is None or turn.joins or attempt.cancelled or attempt.ended:
+            return waiter.open()
+        number = self.client.new_number()
+        self.client.ask(PendingRequest(number, m.Rejoin(number, attempt.attempt), waiter.open))
 
     def end(
         self,
@@ -183,7 +222,7 @@ class Turns(Generic[P]):
             del self._turns[attempt.attempt]
             self._out.append(m.Stopped(attempt.attempt))
         else:
-            seconds = turn.seconds
+            seconds = turn.seconds + (0.0 if self._cores or turn.joins else now - turn.since)
             turn.done = m.Done(attempt.attempt, outcome, seconds, stateful, *span, **more)
             self._out.append(turn.done)
             self._brief = turn.seconds < _BRIEF_S and not turn.split
@@ -254,6 +293,14 @@ class Turns(Generic[P]):
             return _PROMPT_S
         return _PREFETCH_WAIT_S if self._queue or self._with_chunk else math.inf
 
+    def _start_light(self, given: m.Assignment, now: float) -> None:
+        if self._retired:
+            self._out.append(m.GivenBack((given.attempt,)))
+            return
+        turn = self._turns[given.attempt] = _Turn(given, self.process)
+        turn.started, turn.since = True, now
+        self.overlap.arrive(turn.attempt)
+
     def _split(self, turn: _Turn[P], now: float) -> m.Split | None:
         if (chunk := turn.chunk) is None:
             return None
@@ -287,7 +334,7 @@ class Turns(Generic[P]):
                 number
                 for number, each in self._turns.items()
                 if each.waiters and each.seconds < _MOVABLE_S and not each.attempt.per_context
-                if not each.assignment.calls[0].gang_rank
+                if self._cores and not each.assignment.calls[0].gang_rank
             )
         )
 
@@ -301,7 +348,7 @@ class Turns(Generic[P]):
         elif not turn.attempt.cancelled:
             self.split(turn.attempt, now)
             turn.attempt.cancelled = True
-            self.process.interrupt(turn.attempt, turn.waiters)
+            (self.process if self._cores else self.overlap).interrupt(turn.attempt, turn.waiters)
             for waiter in turn.waiters:
                 waiter.open()
 

@@ -115,6 +115,19 @@ class IdentitySnapshot:
             held.append(attribute)
         return held
 
+    def again(self) -> Self:
+        """Notes what the same containers and instances hold now, whatever kind of thing that is."""
+        held, now = [list(each) for each in self._containers], type(self)()
+        now._containers, now._sizes = self._containers, list(map(len, held))
+        now._items = list(chain.from_iterable(held))
+        now._attributes = [(x, name, getattr(x, name, old)) for x, name, old in self._attributes]
+        now._buffers = [(each, _buffer_state(each)) for each, _ in self._buffers]
+        return now
+
+    def size(self) -> int:
+        """About how many steps a check takes."""
+        return len(self._items) + sum(len(state[0]) // 256 for _, state in self._buffers)
+
     def is_empty(self) -> bool:
         return not (self._containers or self._attributes or self._buffers)
 

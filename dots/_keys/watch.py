@@ -102,11 +102,15 @@ class Watch:
             map(WatchedValue.unchanged, self._without_snapshot)
         )
 
-    def _check_slowly(self) -> bool:
+    def places_hold(self) -> bool:
+        """The same, but for what is within the values."""
         if self._places_hold is bool:
             self._places_hold = compiled([*self._checks, *self._function_checks()])
+        return self._places_hold()
+
+    def _check_slowly(self) -> bool:
         values = self.contents + self.other_contents
-        if not (self._places_hold() and all(map(WatchedValue.unchanged, values))):
+        if not (self.places_hold() and all(map(WatchedValue.unchanged, values))):
             return False
         snapshots = [each.snapshot for each in values]
         self._without_snapshot = [x for x, its in zip(values, snapshots, strict=True) if not its]

@@ -3,13 +3,15 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Sequence
+import time
+from collections import defaultdict, deque
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dots._calls import context
 from dots._calls.identifying import batch
-from dots._calls.joining import join_children
+from dots._calls.joining import join_children, result
 from dots._calls.ledgers import Ticket
 from dots._calls.options import Options
 from dots._calls.session import Caller, CallFrame, Provenance, Session
@@ -19,7 +21,11 @@ from dots._program import script
 from dots._program.serial_seeds import Given, Seeding
 from dots._protocol import limits
 from dots._protocol import messages as m
+from dots._slot import retry_after
 from dots._values import failures
+
+if TYPE_CHECKING:
+    from dots._program.serial_loop import SerialLoop
 
 _FRAMES = 6  # That DOTS puts between a parent and its child.
 _NO_ID = bytes(16)
@@ -46,6 +52,8 @@ class Serial(Session):
         self._main = script.main_parent(self)
         self._seeding = Seeding(self)
         self._depth = 0
+        self._loop: SerialLoop | None = None
+        self._ends: defaultdict[str, deque[float]] = defaultdict(deque)  # Of calls with a rate.
         self._saved: dict[bytes, m.Checkpoint] = {}  # For `dots.stored`, until the program ends.
 
     def main(self) -> Caller:
@@ -73,26 +81,39 @@ class Serial(Session):
         fork.provenance = Provenance(function, options, {})
         fork.outcome = m.Outcome(m.Ending.RAISED)
         given: Given | None = None
-        for _ in range(options.retries + 1):
+        policy = m.Policy(*options.policy)
+        for failed in range(1, options.retries + 2):
             try:
                 given = given or self._seeding.prepare(fork, name, args, kwargs)
-                fork.result = self._call(name, function, given)
+                with self._keeping_to_rate(name, policy):
+                    fork.result = self._call(name, function, given, options)
             except Exception as error:
                 if type(error).__name__ == "BdbQuit":
                     raise
                 failures.note_call(error, name, args, kwargs)
                 fork.result = error
+                if failed > options.retries or not policy.covers(type(error)):
+                    break
+                time.sleep(max(policy.delay_s(failed), retry_after.seconds_of(error)))
             else:
                 fork.outcome = m.Outcome(m.Ending.RETURNED)
                 return fork
         parent.children[fork] = None
         return fork
 
+    def join_on_loop(self, fork: CallFrame) -> Awaitable[Any]:
+        async def join() -> Any:
+            return result(fork)
+
+        return join()
+
     def leave(self, *, clean: bool) -> None:
         try:
             if clean:
                 join_children(self._main)
         finally:
+            if self._loop:
+                self._loop.close(self.slot_cache.values())
             self.closed = True
             self.store.close()
 
@@ -114,7 +135,23 @@ class Serial(Session):
                     self.store.stand_alone()
                 self.client.receive(m.Reply(request, yes=not pins, checkpoint=found))
 
-    def _call(self, name: str, function: Callable[..., Any], given: Given) -> Any:
+    @contextlib.contextmanager
+    def _keeping_to_rate(self, name: str, policy: m.Policy) -> Iterator[None]:
+        ends = self._ends[name]
+        while policy.starts and len(ends) >= policy.starts:
+            time.sleep(max(0.0, ends.popleft() + policy.period_s - time.monotonic()))
+        try:
+            yield
+        finally:
+            ends.extend([time.monotonic()] * bool(policy.starts))
+
+    def _run_to_end(self, coroutine: Any) -> Any:
+        from dots._program.serial_loop import SerialLoop
+
+        self._loop = self._loop or SerialLoop()
+        return self._loop.run(coroutine)
+
+    def _call(self, name: str, function: Callable[..., Any], given: Given, options: Options) -> Any:
         if self._depth >= limits.NESTING_DEPTH:
             raise RecursionError(f"{name} is nested more than {limits.NESTING_DEPTH} threads deep")
         child = _Call(self, self.client.new_number(), m.Address(_NO_ID, name))
@@ -124,9 +161,10 @@ class Serial(Session):
         sys.setrecursionlimit(sys.getrecursionlimit() + _FRAMES)
         try:
             given.hand_to(child)
-            result = function(*given.args, **given.kwargs)
+            value = function(*given.args, **given.kwargs)
+            value = self._run_to_end(value) if options.is_coroutine else value
             join_children(child)
-            return result
+            return value
         finally:
             given.take_from(child)
             batch.reset(tokens[2])

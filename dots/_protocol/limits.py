@@ -22,6 +22,8 @@ OUTPUT_BYTES = 4 * MIB  # That a program has yet to show, beyond which its threa
 NATIVE_OUTPUT_BYTES = 256 * MIB  # Unsent, of one slot's native code. Older output is dropped.
 BACKLOG_BYTES = 128 * MIB  # Unfinished forks of one parent, beyond which forking waits.
 CRASHES = 3
+CONCURRENCY = 100  # Of a light function that sets none.
+LIGHT_SLOTS = 32  # Of one job on one worker, for each depth of nesting.
 HISTORY_GB = 50.0
 BROADCAST_BYTES_PER_S = 8 * MIB  # For each job; the rest is dropped.
 RECENT_BROADCASTS = 64  # What a new listener hears from before.
@@ -40,6 +42,8 @@ SPLIT_S = 0.05  # No call of a chunk starts after this, and those that have ende
 WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
 SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.
 CANCEL_S = 1.0  # A cancelled thread that runs on for this long loses its slot.
+CLOSE_S = 0.8  # How long a light slot has to close its clients.
+RETRY_DELAY_S = 300.0  # The wait before a retry doubles only up to this.
 GRACE_S = 20.0  # How long the threads of a lost owner run on.
 # How long the blobs of a lost program are kept, unless it is known to be dead.
 AWAY_S = 3 * 86_400.0

@@ -24,7 +24,7 @@ from dots._slot.cards import Cards
 from dots._slot.inlining import Inliner, Inlining
 from dots._slot.process_state import ProcessKeeper, ProcessState, raise_in
 from dots._slot.sharing import Sharing
-from dots._slot.tracking import Tracker, Tracking
+from dots._slot.tracking import Tracking
 from dots._values.pickling import IdentityObjects
 
 _MEASURED_S = 0.003  # A shorter turn cannot take much memory, and a look would slow it.
@@ -59,7 +59,7 @@ class Attempt(Caller):
         self.globals: SavedGlobals | None = None  # As they were when it blocked.
         self.process_state: ProcessState | None = None  # Likewise.
         self.sharings: list[Sharing[Attempt]] = []
-        self.tracker = Tracker(equipment.tracking, self.template, self.ledger.generators)
+        self.tracker = equipment.tracking.track(self.template, self.ledger.generators)
         self.age_above_s = self.template.live_for_s()
         self.inliner = Inliner(equipment.inlining, self, self.tracker, assignment)
         self.only_computes = True  # Its code has asked nothing of DOTS so far.

@@ -22,16 +22,18 @@ from dots._code.set_up_calls import Unfit
 from dots._errors import DotsError, DryRunEnd, Stop
 from dots._footprints import facts
 from dots._keys.reach import same
-from dots._os import recursion
+from dots._os import recursion, secrets
 from dots._os.variables import Environment
 from dots._protocol import messages as m
 from dots._random import entropy
+from dots._slot import retry_after
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
 from dots._values import failures
 from dots._values.pickling import Packed, pack_result, unpack
 
 _NO_CALL_LEFT = m.Outcome(m.Ending.MISSED)  # Its chunk's `Split` says all that there is to say.
+_UNPICKLING = "unpickle the arguments of"
 
 
 class Surroundings(Protocol):
@@ -54,35 +56,67 @@ class Execution:
         self._template, self._tracking = attempt.template, attempt.equipment.tracking
 
     def run(self) -> m.Outcome:
-        attempt = self._attempt
-        context.running.set(attempt)
-        attempt.started_at, attempt.os_thread = time.time(), threading.get_ident()
+        self._enter()
         try:
             try:
                 return self._run()
             finally:
-                with attempt.session.lock:
-                    attempt.interruptible = None
-                    if attempt.cancelled:
-                        raise Stop  # An interrupt that is on its way lands here at the latest.
-        except DryRunEnd:
-            return m.Outcome(m.Ending.SKIPPED)
+                self._leave()
         except BaseException as error:
-            # A cancelled attempt's outcome is discarded.
-            outcome = m.Outcome(m.Ending.CANCELLED) if attempt.cancelled else self._failure(error)
+            outcome = self._ended_by(error)
             # Or its sockets would be closed by a collection, and count for whichever thread ran.
             traceback.clear_frames(error.__traceback__)
             return outcome
 
+    def _enter(self) -> None:
+        context.running.set(attempt := self._attempt)
+        attempt.started_at, attempt.os_thread = time.time(), threading.get_ident()
+        if ignored := self._template.ignored_variables:
+            secrets.patterns.update(ignored)
+
+    def _leave(self) -> None:
+        with self._attempt.session.lock:
+            self._attempt.interruptible = None
+            if self._attempt.cancelled:
+                raise Stop  # An interrupt that is on its way lands here at the latest.
+
+    def _ended_by(self, error: BaseException) -> m.Outcome:
+        if isinstance(error, DryRunEnd):
+            return m.Outcome(m.Ending.SKIPPED)
+        # A cancelled attempt's outcome is discarded.
+        return m.Outcome(m.Ending.CANCELLED) if self._attempt.cancelled else self._failure(error)
+
     def _run(self) -> m.Outcome:
+        self._tracking.modules.reset()
+        if isinstance(ready := self._prepare(), m.Outcome):
+            return ready
+        loaded, runner, args, kwargs = ready
+        self._begin(loaded, threading.get_ident())
+        self._attempt.inliner.begin(loaded)
+        try:
+            if (packed := self._call(loaded, runner, args, kwargs)) is None:
+                return _NO_CALL_LEFT
+        except _Unreadable as error:
+            return self._refusal(_UNPICKLING, error.args[0])
+        except Exception as error:
+            self._attempt.leave_chunk()
+            self._check_programs()
+            if self._template.is_stage and isinstance(error, BlobLost):
+                return self._refusal(_UNPICKLING, error)
+            if not self._template.is_stage:
+                self._note_call(error, loaded)
+            raise
+        return self._returned(loaded, packed)
+
+    def _prepare(self) -> m.Outcome | tuple[LoadedCode, ChunkRunner | None, Any, Any]:
+        """Returns the code and the arguments, or else the outcome if there is no call to make."""
         attempt, recorded = self._attempt, self._attempt.assignment.recorded
         step, runner = "load the code of", None
-        self._tracking.modules.reset()
         try:
             if recorded and (reused := self._reuse(recorded)):
                 return reused
             loaded = self._process.start(attempt)
-            step = "unpickle the arguments of"
+            step = _UNPICKLING
             if attempt.chunk:
                 runner = ChunkRunner(attempt, attempt.chunk)
             if (call := runner.begin_next() if runner else attempt.call) is None:
@@ -94,21 +128,7 @@ class Execution:
             self._move_on(str(cause))
         except (Exception, SystemExit) as error:
             return self._refusal(step, error)
-        self._begin(loaded)
-        try:
-            if (packed := self._call(loaded, runner, args, kwargs)) is None:
-                return _NO_CALL_LEFT
-        except _Unreadable as error:
-            return self._refusal(step, error.args[0])
-        except Exception as error:
-            attempt.leave_chunk()
-            self._check_programs()
-            if self._template.is_stage and isinstance(error, BlobLost):
-                return self._refusal(step, error)
-            if not self._template.is_stage:
-                self._note_call(error, loaded)
-            raise
-        return self._returned(loaded, packed)
+        return loaded, runner, args, kwargs
 
     def _move_on(self, call: str) -> NoReturn:
         """Gives the thread back, since the slot's libraries are set up in another way."""
@@ -120,17 +140,16 @@ class Execution:
         self._attempt.equipment.retire(self._attempt)
         raise Stop
 
-    def _begin(self, loaded: LoadedCode) -> None:
-        attempt, slot = self._attempt, self._attempt.session
+    def _begin(self, loaded: LoadedCode, interruptible: int | None) -> None:
+        attempt, slot, policy = self._attempt, self._attempt.session, self._template.policy
         attempt.tracker.may_read()
         with slot.lock:
             attempt.loaded, attempt.place = loaded, loaded.place
             if attempt.cancelled or attempt.ended:
                 raise Stop
-            attempt.interruptible = threading.get_ident()
-            if self._template.timeout_s is not None:
+            attempt.interruptible = interruptible
+            if self._template.timeout_s is not None or (policy and policy.starts):
                 slot.client.send([m.Timing(attempt.attempt)])
-        attempt.inliner.begin(loaded)
 
     def _call(
         self, loaded: LoadedCode, runner: ChunkRunner | None, args: Any, kwargs: Any
@@ -210,6 +229,9 @@ class Execution:
             )
         if assignment.recorded and assignment.verify and not self.report.get("changed"):
             self._compare(packed.value, assignment.recorded.value, loaded)
+        if self._template.ignored_variables:
+            given = attempt.call.arguments + attempt.call.outline
+            self.report["has_secret"] = bool(secrets.named_in(given))
         slack_s = attempt.inliner.slack_s(footprint, self.report.get("left_no_trace", False))
         replayed = self.report.pop("replayed", False)
         return m.Outcome(m.Ending.RETURNED, packed.value, footprint, "", replayed, slack_s)
@@ -264,7 +286,9 @@ class Execution:
                 return m.Outcome(m.Ending.RETURNED, recorded.value, footprint, replayed=True)
         if attempt.call.reuse_only:
             return m.Outcome(m.Ending.MISSED)
-        return m.Outcome(m.Ending.SKIPPED) if attempt.session.job.dry else None
+        if attempt.session.job.dry:
+            return m.Outcome(m.Ending.SKIPPED)
+        return m.Outcome(m.Ending.MISSED) if attempt.assignment.only_checks() else None
 
     def _final_footprint(self, *, per_context: bool) -> m.Footprint:
         attempt, recordable = self._attempt, self._template.recordable
@@ -316,7 +340,10 @@ class Execution:
         if isinstance(error, ModuleNotFoundError) and error.name and len(notes) < 2:
             failures.add_note(error, self._missing_module(error))
         attempt.tracker.send_later_writes()
-        failures.skip_frames(error, globals())
+        failures.skip_frames(error, __package__)
+        if self._template.retries:
+            is_covered = (self._template.policy or m.NO_POLICY).covers(type(error))
+            self.report["retry_after_s"] = retry_after.seconds_of(error) if is_covered else None
         self.report["faults"] = (failures.fault_of(error),)
         outcome, attempt.outcome_pins = failures.outcome_of(error, attempt.session.store)
         outcome.footprint = self._final_footprint(

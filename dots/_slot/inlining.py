@@ -115,6 +115,8 @@ class Inliner:
     def slack_s(self, footprint: m.Footprint, left_no_trace: bool) -> float:
         """How much less than a thread's overhead the call took, now that it has returned."""
         attempt, function = self._attempt, self._attempt.address.function
+        if not self._assignment.template.cores:
+            return UNFIT
         if left_no_trace:
             return limits.QUICK_S - self._own_s()
         if not footprint.is_blank() or self._needs_itself:

@@ -10,9 +10,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from dots._calls import context
 from dots._footprints.events import muted
 from dots._os import processes, scratch, starters, system
 from dots._slot.attempt import Attempt
+
+
+class Started(list[subprocess.Popen[Any]]):
+    """The processes of a light thread, which its OS thread would not tell from others'."""
 
 
 def prepare(cache: Path) -> None:
@@ -51,6 +56,8 @@ def prepare(cache: Path) -> None:
     def start_and_note(self: subprocess.Popen[Any], *args: Any, **kwargs: Any) -> None:
         start(self, *args, **kwargs)
         starters.note_start(self.pid, processes.table.lives)
+        if isinstance(attempt := context.running_thread(), Attempt) and not attempt.template.cores:
+            attempt.part(Started).append(self)
 
     subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
 
@@ -71,6 +78,11 @@ def end_processes(attempt: Attempt) -> bool:
         ]
     processes.kill(found)
     return bool(found)
+
+
+def end_own_processes(attempt: Attempt) -> None:
+    """For a light thread that is cancelled."""
+    processes.kill(each.pid for each in attempt.part(Started) if each.returncode is None)
 
 
 def release_logging() -> None:

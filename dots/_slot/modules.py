@@ -13,7 +13,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from importlib.machinery import ExtensionFileLoader, ModuleSpec
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from dots._code.loaded import LoadedCode
 from dots._footprints import caches, harmless, hooks
@@ -33,6 +33,12 @@ _CACHED = 256
 _PLATFORM = re.compile(
     rb"(/usr|%s)?/lib(64)?/" % re.escape(os.fsencode(os.path.realpath(sys.base_prefix)))
 ).match
+
+
+class Reader(Protocol):
+    def files_read(self) -> list[Event]: ...
+
+    def values(self) -> list[object]: ...
 
 
 class Modules:
@@ -80,14 +86,16 @@ class Modules:
         unknown = code.libraries - sys.stdlib_module_names - origins.OURS
         return not all(map(harmless.reads_nothing, unknown)) or "ctypes" in code.libraries
 
-    def note_caches(self, code: Code, reads: list[Event], values: Iterable[object]) -> None:
-        """Call under the lock, once a thread that had these values has read these files."""
-        named: list[str] | None = None
+    def note_caches(self, code: Code, readers: Iterable[Reader]) -> None:
+        """Call under the lock, with the threads whose files its libraries may have kept."""
+        seen: list[tuple[list[Event], list[str]]] | None = None
         for library in [x for x in self._states if x in code.covered]:
             for change in self._states[library].changes():
-                named = list(texts_in(values, depth=3)) if named is None else named
-                for event in (each for each in reads if change.may_hold(each.path, named)):
-                    self._keep_file(library, event, change.cache)
+                if seen is None:
+                    seen = [(x.files_read(), list(texts_in(x.values(), depth=3))) for x in readers]
+                for reads, named in seen:
+                    for event in (each for each in reads if change.may_hold(each.path, named)):
+                        self._keep_file(library, event, change.cache)
 
     def has_unknown_libraries(self, code: Code) -> bool:
         return bool(self._states) and not code.covered.isdisjoint(self._states)

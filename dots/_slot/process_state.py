@@ -199,9 +199,10 @@ class _PassingOn(NamedTuple):
             raise_in(self.os_thread, carrier)
 
 
-def raise_in(os_thread: int, kind: type[BaseException]) -> None:
-    """At that OS thread's next Python instruction."""
-    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(os_thread), ctypes.py_object(kind))
+def raise_in(os_thread: int, kind: type[BaseException] | None) -> None:
+    """At that OS thread's next Python instruction. None takes back one that has not landed."""
+    raised = ctypes.py_object(kind) if kind else None
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(os_thread), raised)
 
 
 def _refuse_breakpoint(*_args: object, **_kwargs: object) -> None:

@@ -1,6 +1,7 @@
 """A slot: one process that runs one job's threads.
 
-They run on its main OS thread, as in a process pool, unless a blocked parent has that.
+They run on its main OS thread, as in a process pool, unless a blocked parent has that. A slot
+that is given light threads hands its main OS thread over to light/host.py.
 """
 
 import contextlib
@@ -14,16 +15,16 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Awaitable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dots._blobs.store import Home
 from dots._calls import context
 from dots._calls.inline import forking as inline
 from dots._calls.inline.heartbeat import Heartbeat
 from dots._calls.inline.sites import Sites
-from dots._calls.session import Caller, OsWaiter, Session
+from dots._calls.session import Caller, CallFrame, OsWaiter, Session
 from dots._code import set_up_calls
 from dots._code.loading import Loader
 from dots._errors import DotsError
@@ -42,18 +43,21 @@ from dots._slot.inlining import Inlining
 from dots._slot.outlet import Outlet
 from dots._slot.output import Capture, write_natively
 from dots._slot.process_state import ProcessKeeper
-from dots._slot.status import BEATS, BLOCKED, READY, SlotStatus
+from dots._slot.status import BEATS, BLOCKED, FAREWELL, LEAVE, READY, SlotStatus
 from dots._slot.switching import Switcher
 from dots._slot.tracking import Tracking
 from dots._values.failures import printable
 from dots._values.pickling import script_module
 from dots._wire.connection import Connection, Unreachable
 
+if TYPE_CHECKING:
+    from dots._slot.light.host import LightHost
+
 _STACK_BYTES = 16 * 2**20
 _DEAF_S = 0.75
 _LOOK_S = 0.05
 
-Inbox = queue.SimpleQueue[Attempt]
+Inbox = queue.SimpleQueue[Attempt | None]
 
 
 class Slot(Session):
@@ -81,13 +85,14 @@ class Slot(Session):
         inlining = Inlining(self._heartbeat, self._keeper, status, self._give_back)
         self._cards = Cards(worker)
         self._setting_up: set[str] = set()
-        equipment = Equipment(
+        self._light: LightHost | None = None
+        self._equipment = equipment = Equipment(
             *(worker, self._keeper, self._cards, tracking, inlining),
             *(self._split, self._retire, self._setting_up),
         )
         set_up_calls.listeners.append(self._note_set_up)
         admit = functools.partial(Attempt, self, equipment)
-        loader = Loader(self.store, worker.name, self._watcher)
+        self._loader = loader = Loader(self.store, worker.name, self._watcher)
         self._switcher = Switcher(admit, loader, self._keeper, self._capture, status, self._cards)
         self._turns.process = self._switcher
         streams.begin_slot()
@@ -111,7 +116,7 @@ class Slot(Session):
 
         self._receiver = threading.Thread(target=receive, name="dots", daemon=True)
         _start_os_thread(self._receiver)
-        system.run_with_stack(lambda: self._serve(self._main_inbox), _STACK_BYTES)
+        system.run_with_stack(self._serve_as_main, _STACK_BYTES)
 
     def detach(self) -> None:
         """In a process that a thread has forked, which must not touch the slot's socket."""
@@ -120,7 +125,7 @@ class Slot(Session):
         self._keeper.detach()
         self._watcher.is_detached = True
         vars(threading.current_thread()).pop("_dots_parent", None)
-        self._connection.connected, self._detached = False, True
+        self._connection.connected, self._detached, self._light = False, True, None
 
     # For its threads.
 
@@ -142,6 +147,25 @@ class Slot(Session):
     def wait(self, waiter: OsWaiter, timeout_s: float | None) -> bool:
         attempt = waiter.parent
         assert isinstance(attempt, Attempt)
+        if not attempt.template.is_limited() or waiter.opened or timeout_s == 0:
+            return self._wait_in_turn(attempt, waiter, timeout_s)
+        wait = self._light.joins.wait if self._light else self._wait_in_turn
+        with self.lock:
+            attempt.check()
+            self._turns.begin_join(attempt, time.monotonic())
+        try:
+            in_time = wait(attempt, waiter, timeout_s)
+        finally:
+            with self.lock:
+                for_place = OsWaiter(attempt, strict=waiter.strict)
+                self._turns.end_join(attempt, for_place, time.monotonic())
+        wait(attempt, for_place, None)
+        return in_time
+
+    def join_on_loop(self, fork: CallFrame) -> Awaitable[Any] | None:
+        return self._light.joins.join(fork) if self._light else None
+
+    def _wait_in_turn(self, attempt: Attempt, waiter: OsWaiter, timeout_s: float | None) -> bool:
         with self.lock:
             attempt.check()
             if waiter.opened or timeout_s == 0:
@@ -214,6 +238,8 @@ class Slot(Session):
                 elif type(message) is m.Serve:
                     self.job = message.job
                     self._switcher.serve(message)
+                    if not message.cores:
+                        self._become_light()
                 elif type(message) is m.Welcome:
                     if self._connection.has_new_history:  # Its attempts' numbers may come again.
                         self._status.set_running(b"", [])
@@ -222,6 +248,8 @@ class Slot(Session):
                     self.wants_former_keys = message.wants_former_keys
                     self.has_old_entries = message.has_old_entries
                     self._watcher.skip(os.path.realpath(message.blob_folder))
+                elif type(message) is m.Dismissed and self._light:
+                    self._status[FAREWELL] = LEAVE
                 elif type(message) is m.Dismissed:
                     os._exit(0)
                 self._turns.receive(
@@ -236,6 +264,10 @@ class Slot(Session):
         self._status[BEATS] = int(self._ticked_at * 4)
         if not self._connection.connected and system.has_lost_parent(self._supervisor_pid):
             os._exit(0)
+        if self._light:
+            with self.lock:
+                self._advance()
+                return self._light.tick(self._ticked_at)
         if self._turns.next_check_s() < 1:
             with self.lock:
                 self._advance()
@@ -263,6 +295,19 @@ class Slot(Session):
 
     def unreachable(self, error: Unreachable, for_s: float) -> None:
         """It tries for as long as its supervisor lives."""
+
+    def _become_light(self) -> None:
+        from dots._slot.light.host import LightHost  # Other slots need no asyncio.
+
+        parts = self._turns, self._switcher, self._loader, self._capture, self._status
+        self._light = self._turns.overlap = LightHost(self, self._equipment, *parts, self._advance)
+        self._main_inbox.put(None)
+
+    def _serve_as_main(self) -> None:
+        self._serve(self._main_inbox)
+        assert self._light is not None
+        with _or_exit():
+            self._light.run()
 
     def _advance(self, *, free: bool = False) -> Attempt | None:
         """Passes the turn on. An OS thread that is `free` takes the next attempt itself."""
@@ -334,7 +379,8 @@ class Slot(Session):
             system.take_signals(True)
             attempt = None
             while True:
-                attempt = attempt or inbox.get()
+                if (attempt := attempt or inbox.get()) is None:
+                    return
                 execution = Execution(attempt, self._switcher)
                 outcome = contextvars.Context().run(execution.run)
                 if attempt.cancelled:

@@ -22,7 +22,9 @@ NEED = 3  # The running thread's memory, in bytes.
 BLOCKED = 4  # Whether any thread waits in a join.
 BEATS = 5  # It rises while the slot is able to send.
 NEWEST = 6  # The highest attempt that has started.
-_CALL_AT = _RUNNING.size + 7 * _COUNT.size
+FAREWELL = 7  # CLOSES if it has clients to close before it ends. Its supervisor then sets LEAVE.
+CLOSES, LEAVE = 1, 2
+_CALL_AT = _RUNNING.size + 8 * _COUNT.size
 _FRAME_AT = _CALL_AT + _COUNT.size
 
 

@@ -41,7 +41,7 @@ class Switcher:
 
     def serve(self, order: m.Serve) -> None:
         """Call before the first attempt."""
-        pools.limit(order.cores)
+        pools.limit(max(order.cores, 1))
         if order.share:
             self._cards.take(order.share)
         self._usual = self._keeper.state()
@@ -81,6 +81,12 @@ class Switcher:
                 self._share(attempt, loaded)
         attempt.tracker.begin(loaded, state.variables, self._given_to(template))
         return loaded
+
+    def start_beside(self, attempt: Attempt, loaded: LoadedCode, state: ProcessState) -> None:
+        """For a light thread that takes up the copy and the state that another has started with."""
+        self._loader.share(loaded, attempt)
+        attempt.copy = loaded
+        attempt.tracker.begin(loaded, state.variables, self._given_to(attempt.template))
 
     def setting_of(self, template: m.Template) -> tuple[bytes, Environment]:
         """The folder and the environment in which the call would start."""

@@ -8,7 +8,9 @@ cache, an open file or a pool of processes.
 import os
 import re
 import time
-from collections.abc import Hashable, Iterable, Mapping
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -48,6 +50,8 @@ class Tracking:
         self.fills = 0
         self.outlived: dict[Trail, set[int]] = {}  # Of ended threads, with their subprocesses.
         self.follows = True
+        self.track: Callable[[m.Template, Generators], Tracker] = partial(Tracker, self)
+        self.overlapping: Counter[Code] = Counter()  # The code of a light slot's threads.
 
     def empty_caches(self) -> None:
         """Or each thread would rest on the files of all before it."""
@@ -66,7 +70,8 @@ class Tracking:
         self.watcher.observer.follow_subprocesses(self.follows)
 
     def _running(self) -> list[Code]:
-        return [x.code for x in self.watcher.listeners if isinstance(x, Tracker) and x.code]
+        codes = [x.code for x in self.watcher.listeners if isinstance(x, Tracker) and x.code]
+        return [*codes, *self.overlapping]
 
 
 class Tracker:
@@ -138,8 +143,7 @@ class Tracker:
             self._note_survivors(self.trail)
             if self.code and self._tracking.modules.has_unknown_libraries(self.code):
                 with muted():
-                    reads = self.trail.files_read()
-                    self._tracking.modules.note_caches(self.code, reads, self._values())
+                    self._tracking.modules.note_caches(self.code, [self])
             if self._tracking.fills > caches.FILLS and not self._watcher.listeners:
                 self._tracking.empty_caches()
         self.later, self.arguments = None, Tracker.arguments
@@ -170,7 +174,7 @@ class Tracker:
         """If it is blind, whatever its values name counts as read."""
         if self.is_blind():
             with self._tracking.slot.lock:
-                self._watcher.see_named(self._values())
+                self._watcher.see_named(self.values())
 
     def absorb(self, footprint: m.Footprint) -> None:
         """What a child's modules read of the variables that this thread set is this one's doing."""
@@ -293,7 +297,10 @@ class Tracker:
                 self._watcher.drain()
                 self._watcher.send_later_writes(last=True)
 
-    def _values(self) -> list[object]:
+    def files_read(self) -> list[Event]:
+        return self.trail.files_read() if self.trail else []
+
+    def values(self) -> list[object]:
         """Those from which it can have made the names of files."""
         assert self.loaded is not None
         reach, (args, kwargs) = self.loaded.reach, self.arguments
@@ -350,6 +357,9 @@ class Tracker:
             with muted():
                 if e.status_of(event.path) != event.status:
                     self._trail().see(event)
+        self._see_what_is_kept(ending=ending)
+
+    def _see_what_is_kept(self, *, ending: bool) -> None:
         if self._versions:
             assert self.loaded is not None
             before, self._versions = (

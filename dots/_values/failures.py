@@ -11,6 +11,7 @@ from dots._blobs.store import Store
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError
 from dots._footprints.events import muted
 from dots._footprints.harmless import is_users_file
+from dots._os import secrets
 from dots._protocol.messages import NOTHING, PER_CONTEXT, Ending, Fault, Footprint, Outcome
 from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
@@ -26,7 +27,15 @@ _KINDS: dict[Ending, type[Exception]] = {
     Ending.STRANDED: DotsError,
 }
 _IN_THE_CALL = "in the thread "
-_brief = reprlib.Repr()
+
+
+class _Brief(reprlib.Repr):
+    def repr_str(self, x: str, level: int) -> str:
+        """A cut could leave half of a secret, which nothing would then recognise."""
+        return super().repr_str(secrets.hidden(x), level)
+
+
+_brief = _Brief()
 _brief.maxstring = _brief.maxother = 200
 _brief.maxlevel = 3
 
@@ -105,12 +114,16 @@ def _trimmed(first: types.TracebackType) -> types.TracebackType:
     return entries[-_FRAMES:][0]
 
 
-def skip_frames(error: BaseException, namespace: dict[str, Any]) -> None:
-    """Drops the traceback's first frames, which are in the module that called the user's code."""
+def skip_frames(error: BaseException, package: str) -> None:
+    """Drops the traceback's first frames, which are in the package that called the user's code."""
     frames = error.__traceback__
-    while frames and frames.tb_next and frames.tb_frame.f_globals is namespace:
+    while frames and frames.tb_next and _module_of(frames).startswith(package):
         frames = frames.tb_next
     BaseException.with_traceback(error, frames)
+
+
+def _module_of(entry: types.TracebackType) -> str:
+    return str(entry.tb_frame.f_globals.get("__name__"))
 
 
 def describe(error: BaseException) -> str:
@@ -136,6 +149,7 @@ def fault_of(error: BaseException) -> Fault:
 
 
 def _cut(text: str, most: int) -> str:
+    text = secrets.hidden(text)
     return text if len(text) <= most else f"{text[: most // 2]}\n...\n{text[-most // 2 :]}"
 
 

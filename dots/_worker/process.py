@@ -15,10 +15,10 @@ import msgspec
 
 from dots._os import processes, scratch, system
 from dots._os.spawned import Spawned
-from dots._protocol.limits import MIB, NATIVE_OUTPUT_BYTES
+from dots._protocol.limits import CLOSE_S, MIB, NATIVE_OUTPUT_BYTES
 from dots._protocol.messages import Output, Stream, Stuck, WorkerInfo
 from dots._slot.slot import serve_slot
-from dots._slot.status import BEATS, BLOCKED, NEWEST, SlotStatus
+from dots._slot.status import BEATS, BLOCKED, FAREWELL, LEAVE, NEWEST, SlotStatus
 
 _LAST_WORDS_BYTES = 32 * 1024
 _PAUSE_BYTES = 32 * MIB  # Of unsent output.
@@ -32,6 +32,7 @@ class SlotProcess:
         self._shared = None if system.LINUX else _status_file(cache, self.id)
         self.status = SlotStatus(self._shared)
         self.killed = False
+        self._leave_by = math.inf
         self._cache = cache
         self._paused: list[int] = []
         self._beats, self._beat_at = 0, 0.0
@@ -54,6 +55,21 @@ class SlotProcess:
             processes.kill([self.child.pid])
         self.killed = True
         self.child.kill()
+
+    def dismiss(self) -> None:
+        """Kills it, unless it has clients to close. Then it has a moment, as `is_overdue` says."""
+        if not self.status[FAREWELL]:
+            self.kill()
+        elif not self.killed:
+            self.killed, self.status[FAREWELL] = True, LEAVE
+            self._leave_by = time.monotonic() + CLOSE_S
+
+    def is_overdue(self) -> bool:
+        return time.monotonic() > self._leave_by
+
+    def is_leaving(self) -> bool:
+        is_due = self._leave_by < math.inf and not self.is_overdue()
+        return is_due and self.child.exit_code is None and not self.child.ended()
 
     def stuck(self) -> Stuck | None:
         """Says once that a call holds the GIL, and again and again if that is in a chunk."""

@@ -86,8 +86,10 @@ class Supervisor:
             finally:
                 self._programs.close()
                 for slot in self._slots.values():
-                    slot.kill()
+                    slot.dismiss()
                 for slot in self._slots.values():
+                    while slot.is_leaving():
+                        time.sleep(0.002)
                     slot.close()
 
     def greeting(self) -> list[m.Message]:
@@ -112,7 +114,9 @@ class Supervisor:
                 self._processes = message.processes
             elif type(message) is m.Kill and (slot := self._slots.get(message.slot)):
                 _, running = slot.status.running()
-                if not message.if_running or not set(message.if_running).isdisjoint(running):
+                if not message.if_running:
+                    slot.dismiss()
+                elif not set(message.if_running).isdisjoint(running):
                     slot.kill()
             elif type(message) is m.Draining:
                 self._start_draining()
@@ -136,6 +140,8 @@ class Supervisor:
                 self._say("is out of time; its threads go on elsewhere from their last checkpoints")
         for slot in [slot for slot in self._slots.values() if slot.child.ended()]:
             self._bury(slot)
+        for slot in filter(SlotProcess.is_overdue, self._slots.values()):
+            slot.kill()
         while len(self._slots) < self._processes and not self._connection.closed:
             slot = SlotProcess(self._access_file, self._cache, self.info)
             self._slots[slot.id] = slot

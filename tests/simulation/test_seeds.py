@@ -25,7 +25,7 @@ BUGS = {
     "trusts a stale attempt": (
         membership, "resume", "attempt < thread.attempt\n        or (this_epoch", "(False",
     ),
-    "leaks a core": (membership, "remove_slot", "capacity.attempt_stopped(slot, attempt)", "pass"),
+    "leaks a core": (membership, "remove_slot", "capacity.attempt_stopped(", "("),
     "forgets its forks": (Client, "declarations", "*forks, ", ""),
     "forgets its requests": (Client, "declarations", "*requests, ", ""),
     "forgets a result": (Turns, "greeting", "in turns if each.done", "in ()"),

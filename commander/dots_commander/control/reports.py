@@ -22,7 +22,8 @@ def short_id(job_id: bytes) -> str:
 
 def status(state: State, address: str) -> Status:
     """With the live jobs, the newest first."""
-    waiting = any(placement.front(queue) for job in state.hungry for queue in job.queues.values())
+    fronts = (placement.front(queue) for job in state.hungry for queue in job.queues.values())
+    waiting = any(each and state.is_open(each) for each in fronts)
     return Status(
         address,
         sorted((of_worker(state, x) for x in state.workers.values()), key=lambda x: x.name),

@@ -8,9 +8,10 @@ from itertools import chain, islice
 from msgspec import Struct
 
 from dots._protocol.control import JobReport, Status
+from dots._protocol.messages import Flow
 from dots_commander.control import reports
 from dots_commander.control.traces import Totals, Traces
-from dots_commander.scheduler import capacity
+from dots_commander.scheduler import capacity, limiting
 from dots_commander.scheduler.activity import (
     TIMELINE_S,
     Account,
@@ -56,6 +57,7 @@ class Detail(Struct):
     tree: TreeNode | None = None
     checkpoints: list[Saving] = []
     waits_for: str = ""
+    flows: list[Flow] = []
 
 
 class View(Struct):
@@ -115,7 +117,7 @@ def _of_live(state: State, job: Job) -> Detail:
     detail = _detail(reports.short_id(job.info.id), reports.account(state, job))
     detail.tree = _tree(job) if job.forks or job.lapsed else None
     detail.checkpoints = list(islice(job.activity.checkpoints.values(), _CHECKPOINTS))
-    detail.waits_for = job.activity.waits_for
+    detail.waits_for, detail.flows = job.activity.waits_for, limiting.flows(state, job)
     return detail
 
 
@@ -146,5 +148,6 @@ def _node(thread: Thread) -> TreeNode:
         or not capacity.started(slot, thread.attempt)
     ):
         return TreeNode(thread.template.function, "waiting")
-    state = "running" if capacity.running(slot) is thread else "joining"
+    is_running = capacity.running(slot) is thread if thread.cores else not thread.forks
+    state = "running" if is_running else "joining"
     return TreeNode(thread.template.function, state, f"{slot.worker.info.name} · {slot.number}")

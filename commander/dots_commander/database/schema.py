@@ -60,6 +60,9 @@ _table(
     project=String, source=Bytes, clean=Boolean, ended=Boolean, had_failure=Boolean,
 )  # fmt: skip
 
+# When calls with a rate were sent to slots, and until when that counts; see scheduler/gates.py.
+_table("starts", 0, log=Bytes, at=Double, ends_at=Double)
+
 # These tell why a job computed a function: the three digests of each recipe that it had, what
 # went into a recipe, checksums of the first calls' arguments, and what changed in footprints.
 _table("recipes", 0, function=String, job=Bytes, at=Double, code=Bytes, data=Bytes, more=Bytes)
@@ -76,6 +79,7 @@ _INDEXES = {
     "ix_checkpoint_blobs_blob": "checkpoint_blobs (blob)",
     "ix_jobs_command": "jobs (command)",
     "ix_recipes_function": "recipes (function)",
+    "ix_starts_ends_at": "starts (ends_at)",
 }
 
 

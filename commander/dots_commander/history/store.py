@@ -15,7 +15,7 @@ from dots._protocol.control import FRESH
 from dots._protocol.messages import Checkpoint, Describe, JobInfo, Listed, NoteCaller, Recorded
 from dots_commander.database.connection import Patience
 from dots_commander.database.errors import FILE_NAME, StorageError, cause_of, explain
-from dots_commander.history import arguments_hashes, jobs, opening
+from dots_commander.history import arguments_hashes, jobs, opening, starts
 from dots_commander.history.checkpoints import CheckpointTable
 from dots_commander.history.imports import Imports
 from dots_commander.history.ownership import Ownership
@@ -118,6 +118,9 @@ class History:
 
     def open_run(self, job: JobInfo) -> Run:
         return self.guarded(Run(), jobs.open_run, self.database, job)
+
+    def recent_starts(self, log: bytes, moment: float) -> list[float]:
+        return self.guarded([], starts.counting_at, self.database, log, moment)
 
     def forms(self, function: str) -> list[int]:
         """Returns the forms of its results' keys other than the plain one, the narrowest first."""
@@ -273,6 +276,8 @@ class History:
                     self._notes.note_results(each.job, each.results)
         elif type(writes[0]) is effects.ForgetResult:
             self.results.forget(writes[0].function, [each.key for each in writes])
+        elif type(writes[0]) is effects.NoteStart:
+            starts.add(self.database, writes)
         else:
             for each in writes:
                 self._apply_one(each)
@@ -311,6 +316,8 @@ def _kind(write: effects.Write) -> object:
     """Results of one function that come in a row are recorded, or forgotten, together."""
     if type(write) is effects.RecordResults:
         return write.results.function, write.results.recipe
+    if type(write) is effects.NoteStart:
+        return effects.NoteStart
     return write.function if type(write) is effects.ForgetResult else None
 
 

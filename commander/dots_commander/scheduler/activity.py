@@ -8,7 +8,7 @@ from msgspec import Struct
 from msgspec.structs import astuple
 
 from dots._protocol.control import JobEnding
-from dots._protocol.messages import Fault
+from dots._protocol.messages import Fault, Flow
 from dots_commander.scheduler.costs import Costs
 from dots_commander.scheduler.estimates import Wait
 
@@ -98,6 +98,7 @@ class Activity:
     saved_s: float = 0.0
     ending: JobEnding = ""
     waits_for: str = ""  # What the program was last told of threads that cannot start.
+    flows: list[Flow] = field(default_factory=list)  # Likewise, of its functions with gates.
     account: Account = field(default_factory=Account)
     spans: deque[Span] = field(default_factory=lambda: deque(maxlen=SPANS))
     checkpoints: dict[bytes, Saving] = field(default_factory=dict)  # Of live threads, by scope.

@@ -42,7 +42,7 @@ def announce_idle_slots(state: State) -> None:
                 worker.info.slots - worker.busy
                 for workers in state.open_workers.values()
                 for worker in workers
-                if placement.serves(worker, job)
+                if worker.serves(job)
             )
         if idle != job.idle_slots:
             job.idle_slots = idle

@@ -3,6 +3,7 @@
 from dots._protocol import limits
 from dots._protocol.messages import Cancel, Done, Ending, Resources
 from dots_commander.scheduler.activity import Span
+from dots_commander.scheduler.gates import Gate
 from dots_commander.scheduler.state import Dying, Phase, Slot, State, Thread, Worker
 
 _ENDINGS = [each.name.lower() for each in Ending]
@@ -53,13 +54,17 @@ def assign(state: State, thread: Thread, slot: Slot, attempt: int) -> None:
     thread.placed_at = slot.worker.idle_since = state.now
     thread.phase, thread.slot, thread.attempt = Phase.PLACED, slot, attempt
     slot.threads[attempt], slot.kept = thread, thread.cores
+    if thread.template.policy or not thread.cores:
+        thread.gate = state.gate_of(thread)
+        if thread.gate:
+            thread.gate.places.add(attempt)
     free = slot.worker.free
     for name, amount in thread.template.resources:
         free[name] = free.get(name, 0.0) - amount
 
 
 def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | None = None) -> None:
-    """With `stop`, the attempt is cancelled, and keeps its resources until it is gone."""
+    """With `stop`, the attempt is cancelled, and keeps all that it holds until it is gone."""
     slot = thread.slot
     assert slot is not None
     if done:
@@ -75,28 +80,34 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
     thread.slot = None
     del slot.threads[thread.attempt]
     if stop:
-        stop_attempt(state, slot, thread.attempt, thread.template.resources)
-    elif thread.template.resources:
-        _give_back(slot.worker, thread.template.resources)
+        stop_attempt(state, slot, thread.attempt, thread.template.resources, thread.gate)
+    elif thread.template.resources or thread.gate:
+        _give_back(state, slot, thread.attempt, thread.template.resources, thread.gate)
     if thread.attempt in slot.unstarted:
         del slot.unstarted[thread.attempt]
         recount(state, slot)
 
 
-def stop_attempt(state: State, slot: Slot, attempt: int, resources: Resources = ()) -> None:
+def stop_attempt(
+    state: State, slot: Slot, attempt: int, resources: Resources = (), gate: Gate | None = None
+) -> None:
     if attempt not in slot.dying:
-        slot.dying[attempt] = Dying(state.now + limits.CANCEL_S, resources)
+        slot.dying[attempt] = Dying(state.now + limits.CANCEL_S, resources, gate)
         state.send(slot.id, Cancel(attempt))
 
 
-def attempt_stopped(slot: Slot, attempt: int) -> None:
+def attempt_stopped(state: State, slot: Slot, attempt: int) -> None:
     if dying := slot.dying.pop(attempt, None):
-        _give_back(slot.worker, dying.resources)
+        _give_back(state, slot, attempt, dying.resources, dying.gate)
 
 
-def _give_back(worker: Worker, resources: Resources) -> None:
+def _give_back(
+    state: State, slot: Slot, attempt: int, resources: Resources, gate: Gate | None
+) -> None:
     for name, amount in resources:
-        worker.free[name] += amount
+        slot.worker.free[name] += amount
+    if gate:
+        gate.leave(state.now, attempt)
 
 
 def recount(state: State, slot: Slot) -> None:

@@ -113,7 +113,7 @@ def cut(state: State, thread: Thread) -> Thread:
     if not thread.is_chunk or thread.call.inputs:
         return thread
     count = min(thread.job.estimate(thread.template.function).chunk_calls(), len(thread.rows))
-    if count == 1:
+    if count == 1 or thread.template.is_limited():
         piece = threads.out_of_chunk(state, thread, next(iter(thread.rows.values())))
     elif count < len(thread.rows):
         piece = _part_of(state, thread, list(islice(thread.rows.values(), count)))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from dots._protocol.messages import Call
-from dots_commander.scheduler import capacity, gangs
+from dots_commander.scheduler import capacity, gangs, retries
 from dots_commander.scheduler.state import Claim, Job, Phase, State, Thread
 
 # In place of a fork's number: a follower's claim on its twin, and a parent's on its whole chunk.
@@ -94,6 +94,8 @@ def let_go(state: State, owner: Thread | Job) -> None:
 def remove(state: State, thread: Thread) -> None:
     for claim in list(thread.owners):
         unlink(state, claim)
+    if thread.phase is Phase.RESTING:
+        retries.end_rest(thread)
     thread.phase = Phase.GONE
     if not thread.is_chunk:
         del thread.job.threads[thread.uid]

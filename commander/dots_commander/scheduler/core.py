@@ -1,6 +1,7 @@
 """The scheduler's face: routes each event to the code that handles it."""
 
 import heapq
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import get_args
@@ -14,9 +15,11 @@ from dots_commander.scheduler import (
     draining,
     estimates,
     gangs,
+    limiting,
     membership,
     output,
     placement,
+    retries,
     reuse,
     threads,
     timers,
@@ -81,16 +84,23 @@ class Scheduler:
         elif worker := state.workers.get(peer):
             membership.worker_lost(state, worker)
 
-    def run_timers(self) -> float:
-        """Call after a turn's events. Returns the time by which it must be called again."""
+    def run_timers(self) -> None:
+        """Call after a turn's events."""
         state = self.state
         timers.expire_timeouts(state)
+        if state.resting:
+            retries.wake(state)
         if state.now >= self._scan_at:
             self._scan_at = state.now + timers.SCAN_S
             timers.scan(state)
         if state.draining and state.open_workers:
             draining.move_parents(state)
-        return min(self._scan_at, state.deadlines[0][0]) if state.deadlines else self._scan_at
+
+    def due_at(self) -> float:
+        """Call after `plan`. Returns the time by which there must be another turn."""
+        state = self.state
+        soonest = [each[0][0] for each in (state.deadlines, state.resting) if each]
+        return min(self._scan_at, state.opens_at, *soonest)
 
     def lookups(self) -> list[Thread]:
         wanted, self.state.lookups = self.state.lookups, []
@@ -118,7 +128,15 @@ class Scheduler:
             membership.refuse_job(state, job)
         if state.withdrawn:
             withdrawals.apply(state)
+        state.opens_at = math.inf
+        for job in state.gated:
+            limiting.hand_back_places(state, job)
         placement.dispatch(state)
+        for job in state.gated:
+            if any(
+                not x.places and x.retries for x in job.gates.values()
+            ):  # For a bar's last line.
+                limiting.send_flows(state, job)
         while state.withdrawing:  # Only now, so that a free slot gets a call that came before.
             owner, numbers = state.withdrawing.pop()
             state.withdrawn.setdefault(owner, set()).update(numbers)
@@ -207,12 +225,18 @@ class Scheduler:
                     threads.requeue(state, thread, started=started, stop=started)
         elif type(message) is m.Retiring:
             slot.retired = True
+        elif type(message) is m.Joining or type(message) is m.Rejoin:
+            limiting.note_join(state, slot, message)
+        elif type(message) is m.Alone and slot.job is not None:
+            slot.job.alone.add(message.function)
         elif type(message) is m.Movable:
             slot.movable = message.attempts
         elif type(message) is m.Stopped:
-            capacity.attempt_stopped(slot, message.attempt)
+            capacity.attempt_stopped(state, slot, message.attempt)
         elif type(message) is m.Timing:
             thread = slot.threads.get(message.attempt)
+            if thread and thread.gate:
+                limiting.note_begun(state, slot, thread.gate, message.attempt)
             if thread and thread.template.timeout_s is not None:
                 deadline = state.now + thread.template.timeout_s
                 heapq.heappush(state.deadlines, (deadline, message.attempt, slot.id))

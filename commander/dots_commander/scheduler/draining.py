@@ -5,7 +5,7 @@ it is cheap to replay. The others finish where they are, and then the worker is 
 """
 
 from dots._protocol.messages import Dismissed, Draining
-from dots_commander.scheduler import capacity, needs, placement, threads
+from dots_commander.scheduler import capacity, needs, threads
 from dots_commander.scheduler.state import State, Thread, Worker
 
 
@@ -33,7 +33,7 @@ def move_parents(state: State) -> None:
         for thread in filter(None, map(slot.threads.get, slot.movable)):
             for worker, count in free.items():
                 fits = count >= thread.cores and needs.fits(worker, thread)
-                if fits and placement.serves(worker, thread.job):
+                if fits and worker.serves(thread.job):
                     free[worker] -= thread.cores
                     threads.requeue(state, thread, started=True, stop=True)
                     break

@@ -93,9 +93,17 @@ class BackdateJob(NamedTuple):
     seen_at: float
 
 
+class NoteStart(NamedTuple):
+    """A call with a rate starts. A later Commander must count it too."""
+
+    log: bytes
+    at: float
+    period_s: float
+
+
 Write = (
     RecordResults | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
-    | FinishJob | Describe | NoteChange | NoteCaller | EndRun | BackdateJob
+    | FinishJob | Describe | NoteChange | NoteCaller | EndRun | BackdateJob | NoteStart
 )  # fmt: skip
 
 
@@ -118,6 +126,7 @@ class Effects:
     reads: list[ReadCheckpoint] = field(default_factory=list)
     questions: list[tuple[bytes, JobInfo, Question]] = field(default_factory=list)
     reused: list[Reuse] = field(default_factory=list)
+    has_starts: bool = False  # Then nothing is sent before the commit, which must not wait.
     at_once: Outbox = field(default_factory=lambda: defaultdict(list))
     after_commit: Outbox = field(default_factory=lambda: defaultdict(list))
 

@@ -21,6 +21,8 @@ from dots_commander.scheduler import (
     capacity,
     chunks,
     claims,
+    light,
+    limiting,
     needs,
     output,
     parting,
@@ -121,6 +123,9 @@ def end_job(state: State, job: Job, ending: JobState = "unfinished") -> None:
     state.abandoned.pop(job, None)
     state.hungry.pop(job, None)
     state.watching.pop(job, None)
+    if job in state.gated:
+        del state.gated[job]
+        limiting.forget_logs(state)
     job.queues.clear()
     job.unchecked.clear()
     job.recent.clear()
@@ -219,7 +224,7 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
     elif (
         thread is None
         or thread.is_chunk
-        or thread.phase in (Phase.DONE, Phase.FOLLOWING)
+        or thread.phase in (Phase.DONE, Phase.FOLLOWING, Phase.RESTING)
         or attempt < thread.attempt
         or (this_epoch and attempt != thread.attempt)
         or (attempt == thread.attempt and (thread.slot is not None or thread.failures))
@@ -235,6 +240,8 @@ def resume(state: State, slot: Slot, assignment: Assignment) -> None:
         parting.make_first_a_sharer(thread)
         thread.template, thread.call = template, call
     thread.recorded, thread.verify = assignment.recorded, assignment.verify
+    if not slot.cores:
+        slot.company = light.company_of(thread)
     capacity.assign(state, thread, slot, attempt)
     capacity.recount(state, slot)
 
@@ -251,7 +258,7 @@ def slot_exited(state: State, worker: Worker, message: SlotExited) -> None:
     culprit, slot.fate = slot.threads.get(message.blamed), message.cause
     if culprit is not None and culprit.is_chunk:
         culprit = chunks.culprit(state, culprit, message.call)
-    if (message.blamed or slot.dying) and not message.peak_bytes:
+    if ((message.blamed or slot.dying) and not message.peak_bytes) or not slot.cores:
         for attempt, thread in slot.threads.items():
             thread.displacements += thread is not culprit and attempt not in slot.unstarted
     if culprit is not None and (outcome := _blame(state, culprit, slot, message)):
@@ -267,6 +274,9 @@ def _blame(state: State, thread: Thread, slot: Slot, message: SlotExited) -> Out
     """Returns its outcome, unless it is to run again."""
     if message.frame:  # Slots now fork that call as a thread; see `reuse.hashes_of_threads`.
         thread.job.suspects[message.frame] += not message.peak_bytes
+        return None
+    if not slot.cores and len(slot.threads) > 1:  # Another may as well have been the cause.
+        thread.displacements = light.ALONE_AFTER
         return None
     if message.peak_bytes:
         return needs.ran_short(state, thread, slot, message.peak_bytes)
@@ -295,7 +305,7 @@ def remove_slot(state: State, slot: Slot) -> None:
         attempt, thread = next(iter(slot.threads.items()))
         threads.requeue(state, thread, started=attempt not in slot.unstarted)
     for attempt in list(slot.dying):
-        capacity.attempt_stopped(slot, attempt)
+        capacity.attempt_stopped(state, slot, attempt)
     slot.active = False
     capacity.recount(state, slot)
     del state.slots[slot.id], slot.worker.slots[slot]

@@ -46,7 +46,7 @@ def ran_short(state: State, thread: Thread, slot: Slot, peak_bytes: int) -> Outc
     where = f"{template.function} ran out of memory at {sizes.shown(peak_bytes)}"
     others = [x for x in state.workers.values() if x.connected and x.info.only_job is None]
     larger = any(dict(x.info.resources).get(MEMORY, 0.0) >= 1.25 * offered > 0 for x in others)
-    if not is_member and thread.cores < worker.info.slots:
+    if not is_member and 0 < thread.cores < worker.info.slots:
         thread.cores = min(_MORE_CORES * thread.cores, worker.info.slots)
         text = f"{template.function} ran out of memory, and starts again with fewer neighbours; "
         state.tell(thread.job, text + "give it memory= to avoid that")

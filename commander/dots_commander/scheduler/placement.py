@@ -21,6 +21,8 @@ from dots_commander.scheduler import (
     chunks,
     crowding,
     gangs,
+    light,
+    limiting,
     locality,
     needs,
     reservations,
@@ -42,6 +44,8 @@ def dispatch(state: State) -> None:
             del state.hungry[job]
     kept = _place_gangs(state) if state.waiting_gangs else {}
     _reserve(state, kept)
+    for job in state.gated:
+        _place_light(state, job)
     jobs = list(state.hungry)
     while jobs and state.open_workers:
         job = min(jobs, key=_rank) if len(jobs) > 1 else jobs[0]
@@ -55,7 +59,7 @@ def room_for(state: State, gang: Gang, *, now: bool = False) -> dict[Worker, int
     """How many members each worker could run, with nothing else or with what it has now."""
     template, room = next(iter(gang.members.values())).template, {}
     for worker in state.workers.values():
-        if worker.connected and worker not in state.draining and serves(worker, gang.job):
+        if worker.connected and worker not in state.draining and worker.serves(gang.job):
             count = (worker.info.slots - worker.busy * now) // template.cores
             available = worker.free if now else dict(worker.info.resources)
             while count > 0 and not capacity.fits(
@@ -136,17 +140,13 @@ def front(queue: Queue) -> Thread | None:
     return None
 
 
-def serves(worker: Worker, job: Job) -> bool:
-    return worker.info.python == job.info.python and worker.info.only_job in (None, job.info.id)
-
-
 def _best_queue(state: State, job: Job, worker: Worker) -> Queue | None:
     """The queue whose front thread the worker should run next for this job."""
-    if not serves(worker, job):
+    if not worker.serves(job):
         return None
     best = None
     for queue in job.queues.values():
-        if not (thread := front(queue)):
+        if not ((thread := front(queue)) and thread.cores and state.is_open(thread)):
             continue
         if not needs.fits(worker, thread):
             reservations.note_passed_over(state, thread, worker)
@@ -159,7 +159,7 @@ def _reserve(state: State, kept: dict[Worker, int]) -> None:
     """A thread that has waited long goes first, once there is room for it."""
     while found := reservations.choose(state):
         state.reserved, thread = found, found[0]
-        open_workers = [x for x in _open_workers(state) if x not in kept and serves(x, thread.job)]
+        open_workers = [x for x in _open_workers(state) if x not in kept and x.serves(thread.job)]
         if not any(
             needs.fits(each, thread) and _place(state, thread, each, anyway=True)
             for each in open_workers
@@ -193,7 +193,7 @@ def _place_near(state: State, thread: Thread, usual: Worker, kept: dict[Worker, 
     better = [
         (size_bytes - usual_bytes, each)
         for size_bytes, each in holders
-        if size_bytes > usual_bytes and serves(each, thread.job) and needs.could_hold(each, thread)
+        if size_bytes > usual_bytes and each.serves(thread.job) and needs.could_hold(each, thread)
     ]
     for _, each in better:
         is_open = each.load is not None and each not in kept and needs.fits(each, thread)
@@ -220,6 +220,21 @@ def _place(state: State, thread: Thread, worker: Worker, *, anyway: bool = False
     _assign(state, thread, slot)
     state.passed_over.pop(thread, None)
     return True
+
+
+def _place_light(state: State, job: Job) -> None:
+    for queue in [queue for its, queue in job.queues.items() if its and not its[0]]:
+        while (thread := front(queue)) and state.is_open(thread):
+            slot, growing = light.choose(state, thread)
+            if growing and len(growing.slots) >= growing.processes:
+                resize(state, growing, len(growing.slots) + 1)
+            if slot is None:
+                break
+            _serve(state, slot, thread)
+            if slot.company != (company := light.company_of(thread)):
+                slot.company, slot.warm_at = company, None
+            _assign(state, thread, slot)
+            slot.turned_at = state.now
 
 
 def _serve(state: State, slot: Slot, thread: Thread) -> None:
@@ -252,11 +267,14 @@ def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) ->
     thread = chunks.cut(state, thread)
     state.last_attempt += 1
     capacity.assign(state, thread, slot, state.last_attempt)
+    if thread.gate:
+        limiting.note_start(state, thread.gate, thread.attempt)
     if not slot.unstarted:
         slot.heard_at = state.now
-    slot.unstarted[thread.attempt] = None
-    slot.quick = _seconds(thread) < SHORT_S
-    capacity.recount(state, slot)
+    if thread.cores:  # A light one starts as it arrives.
+        slot.unstarted[thread.attempt] = None
+        slot.quick = _seconds(thread) < SHORT_S
+        capacity.recount(state, slot)
     given = Assignment(thread.attempt, thread.depth, thread.template, thread.calls())
     given.recorded, given.verify = thread.recorded, thread.verify
     given.inline, given.losses = not thread.disturbed, thread.job.losses + (state.epoch() << 32)
@@ -281,7 +299,7 @@ def _room_ahead(thread: Thread) -> int:
 def _could_use(worker: Worker, thread: Thread) -> bool:
     """Once its cores are free."""
     has_room = capacity.fits(thread.template.resources, worker.free)
-    return has_room and thread.cores <= worker.info.slots and serves(worker, thread.job)
+    return has_room and thread.cores <= worker.info.slots and worker.serves(thread.job)
 
 
 def _prefetch(state: State, job: Job) -> None:
@@ -294,6 +312,7 @@ def _prefetch(state: State, job: Job) -> None:
         for other in state.hungry
         for size_class, its in other.queues.items()
         if (size_class or _rank(other)[:2] < _rank(job)[:2]) and (thread := front(its))
+        if thread.cores and state.is_open(thread)
     ]
     slots = [
         slot

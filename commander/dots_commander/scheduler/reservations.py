@@ -20,7 +20,12 @@ def choose(state: State) -> tuple[Thread, Worker] | None:
     while state.passed_over:
         thread, (since, worker) = next(iter(state.passed_over.items()))
         usable = worker.connected and worker not in state.draining
-        if thread.phase is Phase.READY and usable and needs.could_hold(worker, thread):
+        if (
+            thread.phase is Phase.READY
+            and state.is_open(thread)
+            and usable
+            and needs.could_hold(worker, thread)
+        ):
             return (thread, worker) if state.now - since >= _PATIENCE_S else None
         del state.passed_over[thread]
     return None

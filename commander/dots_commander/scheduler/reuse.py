@@ -261,9 +261,10 @@ def note_footprint(state: State, thread: Thread, footprint: m.Footprint) -> None
 
 
 def note_caller(state: State, job: Job, caller: str, callee: str) -> None:
-    if caller != callee and (pair := (caller, callee)) not in job.callers:
+    if (pair := (caller, callee)) not in job.callers:
         job.callers.add(pair)
-        state.effects.writes.append(m.NoteCaller(caller, callee))
+        if caller != callee:
+            state.effects.writes.append(m.NoteCaller(caller, callee))
 
 
 def appending(state: State, peer: bytes, job: Job, message: m.Appending) -> None:

@@ -99,7 +99,7 @@ def _explain_gang(state: State, gang: Gang) -> None:
 
 def _workers_of(state: State, job: Job) -> list[Worker]:
     workers = [x for x in state.workers.values() if x.connected and x not in state.draining]
-    return [each for each in workers if placement.serves(each, job)]
+    return [each for each in workers if each.serves(job)]
 
 
 def _no_worker_fits(state: State, thread: Thread) -> bool:
@@ -111,7 +111,7 @@ def _deadlocked(state: State, thread: Thread) -> bool:
     if not thread.template.resources or thread.job.busy:
         return False
     for worker in state.workers.values():
-        if not (placement.serves(worker, thread.job) and needs.could_hold(worker, thread)):
+        if not (worker.serves(thread.job) and needs.could_hold(worker, thread)):
             continue
         if capacity.fits(thread.template.resources, worker.free):
             return False
@@ -127,8 +127,17 @@ def _motionless(state: State, job: Job) -> bool:
         job.expires_at is None
         and not job.busy
         and not placement.front(job.queues.get((), []))
-        and not any(each.phase in (Phase.HELD, Phase.FOLLOWING) for each in job.threads.values())
+        and not any(map(_will_move, job.threads.values()))
     )
+
+
+def _will_move(thread: Thread) -> bool:
+    """Though it keeps no core busy."""
+    if thread.phase is Phase.PLACED:
+        return not (thread.cores or thread.forks)
+    if thread.phase is Phase.READY:
+        return thread.gate is not None and not thread.template.resources
+    return thread.phase in (Phase.HELD, Phase.FOLLOWING, Phase.RESTING)
 
 
 def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None:
@@ -159,7 +168,7 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
     if job.info.own_worker and not any(worker.info.only_job for worker in offered):
         if waited_s >= _OWN_WORKER_PATIENCE_S:
             _say(state, job, "waiting for this program's own worker to start")
-    elif offered and not any(placement.serves(worker, job) for worker in offered):
+    elif offered and not any(worker.serves(job) for worker in offered):
         info = offered[0].info
         text = (
             f"worker {info.name} runs Python {info.python} but this job runs {job.info.python}; "

@@ -9,8 +9,11 @@ from collections import Counter, deque
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from xxhash import xxh3_128_digest
+
 from dots._protocol.control import JobState
 from dots._protocol.messages import (
+    NO_POLICY,
     NOTHING,
     Broadcast,
     Call,
@@ -32,9 +35,11 @@ from dots._protocol.messages import (
     Variables,
     WorkerInfo,
 )
+from dots_commander.scheduler import gates
 from dots_commander.scheduler.activity import Activity, Departure, Lane
 from dots_commander.scheduler.costs import Branch
 from dots_commander.scheduler.effects import Effects
+from dots_commander.scheduler.gates import Gate, StartLog
 from dots_commander.scheduler.speeds import CostEstimate
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
@@ -47,6 +52,7 @@ class Phase(enum.Enum):
     HELD = enum.auto()  # Its slot may be about to return, or the holder of its inputs to be free.
     FOLLOWING = enum.auto()  # Waits for an equal thread that a killed program left running.
     GATHERING = enum.auto()  # Waits for the rest of its gang, and for slots for them all.
+    RESTING = enum.auto()  # Waits to retry.
     READY = enum.auto()
     PLACED = enum.auto()  # On a slot: prefetched, running or blocked.
     DONE = enum.auto()  # Keeps an unrecorded outcome for an owner that is away.
@@ -113,6 +119,7 @@ class Thread:
     branch: Branch | None = None
     footprint: Footprint = NOTHING  # As far as it decides who may share it; see parting.py.
     why: str = ""  # What has kept its recorded result from being reused.
+    gate: Gate | None = None  # At which it waits, or has its place.
 
     def __post_init__(self) -> None:
         self.cores, self.uid = self.template.cores, self.call.uid(self.template)
@@ -137,10 +144,11 @@ class Thread:
 
     def size_class(self) -> Class:
         """Amounts within a factor of two wait in one queue, so that there are few to look at."""
-        if self.cores == 1 and not (self.template.resources or self.oversized):
+        gate = self.gate if self.gate and self.template.is_limited() else None
+        if self.cores == 1 and not (self.template.resources or self.oversized or gate):
             return ()
         amounts = [(name, math.frexp(amount)[1]) for name, amount in self.template.resources]
-        return self.cores, self.oversized, *amounts
+        return self.cores, self.oversized, gate, *amounts
 
     def wanted(self) -> bool:
         return any(claim.expires_at is None for claim in self.owners)
@@ -215,6 +223,9 @@ class Job:
     unchecked: list[Thread] = field(default_factory=list)  # Chunks that wait for more of those.
     shortest_bytes: dict[bytes, int] = field(default_factory=dict)  # Of files with appended rows.
     shortened: set[bytes] = field(default_factory=set)  # Those that had lost some.
+    gates: dict[tuple[object, ...], Gate] = field(default_factory=dict)  # See `gates.name_of`.
+    alone: set[str] = field(default_factory=set)  # Light functions that need a slot for each call.
+    has_returned: bool = False  # It has declared forks again, whose slots may not be back yet.
 
     def estimate(self, function: str) -> CostEstimate:
         return self.estimates.get(function) or self.estimates.setdefault(function, CostEstimate())
@@ -223,6 +234,7 @@ class Job:
 class Dying(NamedTuple):
     kill_at: float
     resources: Resources
+    gate: Gate | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -240,7 +252,9 @@ class Slot:
     dying: dict[int, Dying] = field(default_factory=dict)
     movable: tuple[int, ...] = ()
     active: bool = False
-    cores: int = 1  # The size of its pools.
+    cores: int = 1  # The size of its pools. 0 if it is light; see light.py.
+    company: object = None  # What the threads of a light one have in common.
+    warm_at: float | None = None  # From then on, their requests are likely to leave at once.
     kept: int = 1  # Cores, for the thread that it was last given.
     busy: int = 0  # Those that it counts as now.
     quick: bool = False  # What it was last given should end soon.
@@ -264,6 +278,9 @@ class Worker:
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
     load: float | None = None  # Its place in `State.open_workers`.
+
+    def serves(self, job: Job) -> bool:
+        return self.info.python == job.info.python and self.info.only_job in (None, job.info.id)
 
 
 @dataclass(eq=False, slots=True)
@@ -298,6 +315,11 @@ class State:
     holders: dict[bytes, Thread | Job] = field(default_factory=dict)  # By checkpoint scope.
     copies: dict[bytes, set[bytes]] = field(default_factory=dict)  # The workers that hold a blob.
     deadlines: list[tuple[float, int, bytes]] = field(default_factory=list)  # (at, attempt, slot)
+    resting: list[tuple[float, int, Thread]] = field(default_factory=list)  # (until, attempt, it)
+    gated: dict[Job, None] = field(default_factory=dict)  # Those that have gates.
+    start_logs: dict[bytes, StartLog] = field(default_factory=dict)  # By name.
+    unread_logs: list[StartLog] = field(default_factory=list)
+    opens_at: float = math.inf  # The soonest of the closed gates, as of this turn.
     arrivals: int = 0
     crowded: bool = False  # A thread has found only slots that are full of blocked parents.
     draining: dict[Worker, None] = field(default_factory=dict)
@@ -335,6 +357,41 @@ class State:
         self.doomed.setdefault(worker.info.id, set()).add(slot)
         self.send(worker.info.id, Kill(slot))
 
+    def gate_of(self, thread: Thread) -> Gate | None:
+        """For the next attempt of a thread that is light or has a policy."""
+        job, template, is_light = thread.job, thread.template, not thread.template.cores
+        self.gated[job] = None
+        if thread.recorded and not thread.verify and template.is_limited():
+            if is_light and () not in job.gates:
+                job.gates[()] = Gate.for_checks()
+            return job.gates[()] if is_light else None
+        name = gates.name_of(template.function, template.policy, is_light=is_light)
+        if (gate := job.gates.get(name)) is None:
+            gate = job.gates[name] = Gate(template.function, template.policy or NO_POLICY, is_light)
+            killed = [x for x in self.abandoned if x.info.command == job.info.command]
+            gate.earlier = [x.gates[name] for x in killed if x is not job and name in x.gates]
+            if period_s := gate.policy.period_s:
+                whose = f"{job.info.project}\0{template.function}\0{period_s}"
+                gate.log = self._start_log(xxh3_128_digest(whose.encode()), period_s)
+        return gate
+
+    def _start_log(self, name: bytes, period_s: float) -> StartLog:
+        if name not in self.start_logs:
+            self.start_logs[name] = StartLog(name, period_s)
+            self.unread_logs.append(self.start_logs[name])
+        return self.start_logs[name]
+
+    def is_open(self, thread: Thread) -> bool:
+        """Whether its gate lets it start now. If not, this notes when to ask again."""
+        if thread.gate is None or not thread.template.is_limited():
+            return True
+        opens_at = thread.gate.opens_at(self.now)
+        if thread.job.has_returned:
+            opens_at = max(opens_at, self.recovering_until)
+        if opens_at > self.now:
+            self.opens_at = min(self.opens_at, opens_at)
+        return opens_at <= self.now
+
     def enqueue(self, thread: Thread, *, keep_place: bool = False) -> None:
         """Deepest first, which bounds the blocked parents.
 
@@ -344,6 +401,8 @@ class State:
             thread.phase = Phase.LOOKUP
             return
         thread.phase = Phase.READY
+        if thread.template.policy or not thread.cores:
+            thread.gate = self.gate_of(thread)
         if not (keep_place and thread.arrival):
             thread.arrival = self.arrivals = self.arrivals + 1
         priority = thread.depth - 2**32 if thread.rerun or thread.pressing else -thread.depth

@@ -25,7 +25,7 @@ from dots._protocol.messages import (
     Recorded,
     Suspect,
 )
-from dots_commander.scheduler import capacity, claims, gangs, parting, reuse
+from dots_commander.scheduler import capacity, claims, gangs, parting, retries, reuse
 from dots_commander.scheduler.effects import DeleteCheckpoint, ForgetFunction
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
@@ -44,6 +44,7 @@ def place_below(state: State, owner: Thread | Job, message: Fork) -> tuple[Job, 
     else:
         job, depth = owner.job, owner.depth + 1 + message.levels
         reuse.note_caller(state, job, owner.template.function, function)
+    job.has_returned |= message.again
     if job.info.fresh and function not in job.forgotten:
         job.forgotten.add(function)
         state.effects.writes.append(ForgetFunction(job.info, function))
@@ -254,7 +255,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     state.send_committed(slot.id, Acked(message.attempt))
     thread = slot.threads.get(message.attempt)
     if thread is None:
-        capacity.attempt_stopped(slot, message.attempt)
+        capacity.attempt_stopped(state, slot, message.attempt)
         return
     if thread.is_chunk:  # A slot splits a chunk before it ends it.
         requeue(state, thread, started=True)
@@ -262,6 +263,15 @@ def done(state: State, slot: Slot, message: Done) -> None:
     capacity.unassign(state, thread, done=message)
     thread.work_s += message.seconds
     job, template, outcome = thread.job, thread.template, message.outcome
+    if outcome.ending is Ending.MISSED and not thread.call.reuse_only:
+        reuse.ran_again(state, thread, message)  # It only checked, and now needs its place.
+        thread.recorded = None
+        state.enqueue(thread, keep_place=True)
+        return
+    if thread.gate:
+        thread.gate.note_duration(state.now - thread.placed_at)
+    if message.has_secret and not outcome.ending:
+        thread.call = replace(thread.call, arguments=b"", outline=b"")
     job.estimate(template.function).add_thread(message)
     for each in message.kept:
         reuse.keep(state, thread, each)
@@ -278,7 +288,7 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if thread.recorded:
         reuse.ran_again(state, thread, message)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
-        fail(state, thread, outcome)
+        fail(state, thread, outcome, message.retry_after_s)
         return
     job.activity.finished += not template.is_stage
     reuse.note_footprint(state, thread, outcome.footprint)
@@ -298,17 +308,17 @@ def done(state: State, slot: Slot, message: Done) -> None:
     finish(state, thread, outcome)
 
 
-def fail(state: State, thread: Thread, outcome: Outcome) -> None:
-    """Ends an attempt that raised or timed out, and retries if the call allows."""
+def fail(state: State, thread: Thread, outcome: Outcome, retry_after_s: float | None) -> None:
+    """Ends an attempt that raised or timed out, and retries if the call and the error allow."""
     hopeless = outcome.ending in (Ending.REFUSED, Ending.STRANDED, Ending.SKIPPED)
-    if hopeless or thread.failures >= thread.template.retries:
+    if hopeless or retry_after_s is None or thread.failures >= thread.template.retries:
         finish(state, thread, outcome)
         return
     _note_failure(state, thread, outcome)
     thread.failures += 1
     thread.rerun = True
     claims.let_go(state, thread)
-    state.enqueue(thread)
+    retries.schedule(state, thread, retry_after_s)
 
 
 def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = False) -> None:

@@ -3,12 +3,13 @@
 import heapq
 from itertools import islice
 
-from dots._protocol.messages import Ending, Kill
+from dots._protocol.messages import NO_POLICY, Ending, Kill
 from dots_commander.scheduler import (
     capacity,
     claims,
     crowding,
     draining,
+    limiting,
     membership,
     stalls,
     threads,
@@ -20,6 +21,7 @@ SCAN_S = 0.1
 _SLOT_AWAY_S = 0.4  # Time for a slot to reconnect, or for its supervisor to say why it died.
 _STUCK_PREFETCH_S = 1.0
 _SPARE_PROCESS_S = 5.0
+_IDLE_LIGHT_S = 120.0
 
 
 def expire_timeouts(state: State) -> None:
@@ -30,7 +32,8 @@ def expire_timeouts(state: State) -> None:
             capacity.unassign(state, thread, stop=True)
             template = thread.template
             text = f"{template.function} ran past its timeout of {template.timeout_s:g} s"
-            threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text))
+            retry_after_s = 0.0 if (template.policy or NO_POLICY).covers(TimeoutError) else None
+            threads.fail(state, thread, threads.error(Ending.TIMED_OUT, text), retry_after_s)
 
 
 def scan(state: State) -> None:
@@ -58,6 +61,8 @@ def scan(state: State) -> None:
                 membership.dismiss(state, slot)
         elif slot.retired and not (slot.threads or slot.busy or slot.dying or slot.evicted):
             membership.dismiss(state, slot)
+        elif not slot.cores:
+            _check_light_slot(state, slot)
         elif slot.dying or slot.unstarted or len(slot.worker.slots) > slot.worker.info.slots:
             _check_slot(state, slot)
 
@@ -74,6 +79,8 @@ def scan(state: State) -> None:
         ]
     crowding.press(state)
     stalls.explain(state)
+    for job in state.gated:
+        limiting.report(state, job)
     draining.scan(state)
     _sample(state)
 
@@ -114,5 +121,18 @@ def _check_slot(state: State, slot: Slot) -> None:
     if silent_s >= _SPARE_PROCESS_S and not (slot.threads or slot.busy or slot.dying):
         # One with a card stays until that is needed, as its models take long to load.
         plain = [each for each in slot.worker.slots if not (each.share and each.share.cards)]
+        plain = [each for each in plain if each.cores]
         if slot in plain and len(plain) > slot.worker.info.slots:
             membership.dismiss(state, slot)
+
+
+def _check_light_slot(state: State, slot: Slot) -> None:
+    """A call that will not stop must not take others with it, which may have been paid for."""
+    if overdue := [attempt for attempt, dying in slot.dying.items() if dying.kill_at <= state.now]:
+        slot.retired = True
+        if all(each.forks for each in slot.threads.values()):  # Those may be waiting for its place.
+            membership.dismiss(state, slot)
+        else:  # Its supervisor does so only if the call blocks the event loop.
+            state.send(slot.worker.info.id, Kill(slot.id, tuple(overdue[:1000])))
+    elif not (slot.threads or slot.dying) and state.now - slot.heard_at > _IDLE_LIGHT_S:
+        membership.dismiss(state, slot)

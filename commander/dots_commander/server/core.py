@@ -20,11 +20,13 @@ from dots_commander.scheduler.effects import (
     ReadCheckpoint,
     refuse,
 )
+from dots_commander.scheduler.gates import StartLog
 from dots_commander.scheduler.state import Phase, Thread
 
 _ABOUT_BLOBS = frozenset(
     {*typing.get_args(m.BlobRequest), m.SlotHello, m.WorkerHello, m.SlotExited, m.Bye}
 )
+_BEGINNING_S = 3.0
 
 
 class Core:
@@ -40,6 +42,7 @@ class Core:
     ) -> None:
         self._scheduler, self._history, self._blobs, self._send = scheduler, history, blobs, send
         self._uncommitted: Outbox = defaultdict(list)
+        self.must_commit = False  # Work waits for that.
         # What a check off the loop has found since the last pass. The row is then read again.
         self._checked: dict[tuple[bytes, ...], bool | OSError] = {}
 
@@ -76,10 +79,13 @@ class Core:
         while questions := scheduler.state.effects.questions:
             history.apply(scheduler.take_writes())
             self._answer(*questions.pop(0))
+        while scheduler.state.unread_logs:
+            self._read_log(scheduler.state.unread_logs.pop())
         effects = scheduler.plan()
+        self.must_commit |= effects.has_starts
         for peer, batch in effects.at_once.items():
-            self._send(peer, batch)
-        if effects.at_once and effects.writes:
+            self._uncommitted[peer].extend(batch) if self.must_commit else self._send(peer, batch)
+        if effects.at_once and effects.writes and not self.must_commit:
             before_writing()
         history.apply(effects.writes)
         history.note_reuse(effects.reused)
@@ -88,6 +94,12 @@ class Core:
         for read in effects.reads:
             self._read_checkpoint(read)
         self._checked.clear()
+
+    def _read_log(self, log: StartLog) -> None:
+        """Nobody knows how long those calls took to begin, so each counts as somewhat later."""
+        state = self._scheduler.state
+        sent = self._history.recent_starts(log.name, state.wall_time() - _BEGINNING_S)
+        log.read(min(at - state.wall_offset + _BEGINNING_S, state.now) for at in sent)
 
     def _look_up(self, wanted: list[Thread], known: dict[bytes, m.Recorded]) -> None:
         """For threads and chunks of one function and recipe."""
@@ -202,6 +214,7 @@ class Core:
 
     def commit(self) -> Outbox:
         outbox, self._uncommitted = self._uncommitted, defaultdict(list)
+        self.must_commit = False
         try:
             self._history.commit()
         except StorageError as error:

@@ -158,16 +158,18 @@ class Server:
             now = time.monotonic()
             self._scheduler.advance(now, time.time() - now)
             self._take_events(now)
-            wake_at = self._scheduler.run_timers()
+            self._scheduler.run_timers()
             if now >= self._restarts_at:
                 self._restarts_at = now + _RESTARTS_S
                 self._restarts.tick()
                 now_and_then()
             # ZeroMQ's thread may be waiting for this core, with work to send.
             self._core.decide(before_writing=system.yield_core)
+            wake_at = self._scheduler.due_at()
             last = self.stopping or self._queries.stop_asked or self._deserted(now)
             # A commit costs as much as dozens of threads, so it waits while slots have work.
-            if not last and now < self._commit_at and self._scheduler.slots_have_spare_work():
+            may_wait = now < self._commit_at and not (last or self._core.must_commit)
+            if may_wait and self._scheduler.slots_have_spare_work():
                 wake_at = min(wake_at, self._commit_at)
                 continue
             began_at = time.monotonic()

@@ -159,7 +159,7 @@ def join(frame: InlineFrame) -> Any:
     except BaseException as error:
         if stack.top is not frame:
             raise
-        failures.skip_frames(error, globals())
+        failures.skip_frames(error, __name__)
         stack.fail(frame, error)
     return _result(frame)
 

@@ -169,7 +169,7 @@ static void listen_to(int channel) {
     struct iovec ours = {&byte, 1}, theirs = {NULL, 1};
     if (direct(SYS_process_vm_readv, request.thread, &ours, 1, &theirs, 1) < 0 && errno != EFAULT)
         return;
-    manner = request.manner & IMPORTING;
+    manner = request.manner & (IMPORTING | OWNER);
     for (send(channel, "!", 1, MSG_NOSIGNAL);;) {
         if (poll(news, 2, -1) < 0) continue;
         if (news[1].revents) {

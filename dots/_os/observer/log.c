@@ -38,7 +38,7 @@ static uint64_t mixed(uint64_t hash, uint64_t value) {
 /* Whether the log has this event already. Where it has none, this gives the entry to fill. */
 static int is_repeated(const struct event *event, text path, uint64_t **entry, uint64_t *hash) {
     *hash = mixed(mixed(shared->takes, event->op << 16 | event->flags), event->changed);
-    *hash = mixed(mixed(*hash, event->number), event->inode);
+    *hash = mixed(mixed(mixed(*hash, event->number), event->inode), event->owner);
     for (text each = path; *each; each++) *hash = mixed(*hash, *each);
     *entry = shared->recent + *hash % COUNT(shared->recent);
     return **entry == *hash;
@@ -46,7 +46,7 @@ static int is_repeated(const struct event *event, text path, uint64_t **entry, u
 
 static void append(struct event *event, text path) {
     uint64_t *entry = NULL, hash;
-    event->flags |= manner;
+    event->flags |= manner & ~OWNER, event->owner = manner & OWNER;
     int repeats = event->op == VARIABLE || event->op == CALENDAR || event->op == CONNECT;
     if (repeats && is_repeated(event, path, &entry, &hash)) return;
     pid_t process = subject ?: getpid();

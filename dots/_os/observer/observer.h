@@ -36,11 +36,13 @@ enum { RUN = 13, LOAD, SOCKET, TARGET, CONNECT, VARIABLE, UNSEEN, COMMAND, REFUS
 enum { LISTEN = 25, CALENDAR };
 enum { RELATIVE = 1, FOREIGN = 2, JUST_CHANGED = 4, MUTED = 8, IMPORTING = 16 };
 enum { TYPE_ONLY = 32, FOLDER_ONLY = 64, RIGHTS_ONLY = 128, GLANCE = 256, STAYS = 2048 };
+enum { OWNER = 0x7fff0000 }; /* These bits of a manner say which light thread the call is for. */
 enum { LOG_BYTES = 32 << 20 };
 
 struct event {
     uint16_t length, flags, op, mode;
     int64_t number, inode, size, modified, changed; /* The number is a descriptor or a pid. */
+    int64_t owner;
 };
 
 struct log {

@@ -32,6 +32,10 @@ class Assignment(Record):
     def is_chunk(self) -> bool:
         return len(self.calls) > 1 or bool(self.calls[0].inputs)
 
+    def only_checks(self) -> bool:
+        """Whether it has come past its gate, and so may reuse a result but not make the call."""
+        return self.recorded is not None and not self.verify and self.template.is_limited()
+
 
 class Run(Message):
     assignment: Assignment
@@ -49,7 +53,7 @@ class Started(Message):
 
 
 class Timing(Message):
-    """The attempt's code is loaded, so its time-out starts now."""
+    """The attempt's code is loaded, so its time-out starts now, and it counts for its rate."""
 
     attempt: Count
 
@@ -64,6 +68,25 @@ class GivenBack(Message):
     """Attempts to run anew: prefetched ones that waited too long, and ones that were disturbed."""
 
     attempts: tuple[Count, ...]
+
+
+class Alone(Message):
+    """The function's light threads cannot overlap in one process."""
+
+    function: Name
+
+
+class Joining(Message):
+    """An attempt with a place at a gate waits for another thread."""
+
+    attempt: Count
+
+
+class Rejoin(Message):
+    """That wait is over. This is answered when the attempt has its place again."""
+
+    request: Count
+    attempt: Count
 
 
 class Keep(Message):
@@ -105,6 +128,8 @@ class Done(Message):
     peak_bytes: Count = 0  # Of its slot, while it ran. 0 if it was too brief to look.
     reused: Count = 0  # Which of the recorded results it has reused: 1 for the first of `others`.
     left_no_trace: bool = False  # Another call could have followed it in a chunk.
+    retry_after_s: Amount | None = 0.0  # What its error asks for. None if no retry may follow.
+    has_secret: bool = False  # In its arguments, which the history then does not keep.
 
 
 class Acked(Message):

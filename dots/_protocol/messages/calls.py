@@ -7,7 +7,7 @@ from typing import Annotated
 from msgspec import Meta, Struct
 from xxhash import xxh3_128_digest
 
-from dots._protocol.limits import KEPT_ARGUMENT_BYTES
+from dots._protocol.limits import KEPT_ARGUMENT_BYTES, RETRY_DELAY_S
 from dots._protocol.messages.base import (
     Amount,
     BlobId,
@@ -66,6 +66,33 @@ class GeneratorState(Record):
     is_seeded: bool = True
 
 
+class Policy(Struct, array_like=True, gc=False, frozen=True):
+    """When a function's calls may start, and start again."""
+
+    concurrency: Count = 0  # 0 if the user has set none.
+    rate: Name = ""  # As the user wrote it.
+    starts: Count = 0  # So many in each period.
+    period_s: Amount = 0.0
+    retry_on: tuple[Name, ...] = ()  # Classes, by `class_name`. With none, all errors.
+    retry_delay_s: Amount = 0.0
+
+    def covers(self, kind: type[BaseException]) -> bool:
+        """Whether retries follow such an error."""
+        return not self.retry_on or any(class_name(x) in self.retry_on for x in kind.__mro__)
+
+    def delay_s(self, failures: int) -> float:
+        """The wait after so many failures, without its jitter."""
+        doubled_s = self.retry_delay_s * 2.0 ** min(failures - 1, 64)
+        return min(doubled_s, max(self.retry_delay_s, RETRY_DELAY_S))
+
+
+NO_POLICY = Policy()
+
+
+def class_name(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 class Template(Record):
     """What all calls of a function have in common, while its globals and options stay the same."""
 
@@ -81,7 +108,7 @@ class Template(Record):
     variables: Variables = ()  # What its parents have set or deleted.
     retries: Count = 0
     timeout_s: Amount | None = None
-    cores: Annotated[int, Meta(ge=1, le=65_536)] = 1
+    cores: Annotated[int, Meta(ge=0, le=65_536)] = 1  # A thread with none is *light*.
     resources: Resources = ()
     max_age_s: Amount | None = None
     ignored: tuple[Name, ...] = ()  # Patterns of paths.
@@ -93,6 +120,13 @@ class Template(Record):
     age_above_s: Amount | None = None  # The `max_age` of the nearest ancestor that has one.
     ages_below: tuple[Amount, ...] = ()  # Those of the functions that it may fork.
     calls_per_slot: Count = 0  # If any, a slot retires when it has started so many such calls.
+    policy: Policy | None = None
+    is_coroutine: bool = False
+
+    def is_limited(self) -> bool:
+        """Whether each start of a call needs a place at its function's gate."""
+        policy = self.policy
+        return not self.cores or bool(policy and (policy.concurrency or policy.starts))
 
     def live_for_s(self) -> float | None:
         """How long a live result is kept. None if that is until its run ends."""

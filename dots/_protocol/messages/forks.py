@@ -1,5 +1,7 @@
 """A parent forks and cancels, and the Commander answers with outcomes."""
 
+from msgspec import Struct
+
 from dots._protocol.messages.base import Count, Message, Name
 from dots._protocol.messages.calls import Call, Outcome, Template
 
@@ -50,3 +52,18 @@ class Awaiting(Message):
     function: Name
     done: Count
     total: Count
+
+
+class Flow(Struct):
+    """How the calls of a function with a gate are getting on."""
+
+    function: Name
+    in_flight: Count
+    rate: Name  # Of their starts lately, such as "96/min".
+    retries: Count
+    resting: Count  # These wait to retry.
+    held_by: Name  # The limit that keeps further calls from starting, if any does.
+
+
+class Flows(Message):
+    flows: list[Flow]

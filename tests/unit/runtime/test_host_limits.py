@@ -68,7 +68,7 @@ def test_memory_is_read_as_people_write_it(given):
 
 
 @pytest.mark.parametrize(
-    "option", [{"memory": x} for x in ("8", "1,5GB", -1, True)] + [{"cores": 0}]
+    "option", [{"memory": x} for x in ("8", "1,5GB", -1, True)] + [{"cores": -1}]
 )
 def test_an_unclear_need_is_refused(option):
     with pytest.raises(ValueError, match=next(iter(option))):

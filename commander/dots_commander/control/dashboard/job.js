@@ -58,10 +58,17 @@ function costs(functions) {
   return rows.length ? table(["Function", "Share", ">Own time", ">Calls", ">Reused", ">Peak memory"], rows) : "";
 }
 
+function flows(all) {
+  const rows = all.map((each, at) => [at, functionName(each.function), count(each.in_flight), each.rate, count(each.retries), count(each.resting), each.held_by || "nothing"]);
+  return rows.length ? table(["Function", ">In flight", ">Rate", ">Retries", ">Waiting to retry", "Held back by"], rows) : "";
+}
+
 function waiting(job, detail, workers) {
   if (detail.waits_for) return detail.waits_for;
   if (job.state === "abandoned") return "Its program is gone. Threads that had started run on for a while, so that a rerun can pick them up.";
   if (job.state === "queued") return "It is waiting for a worker that can run its program.";
+  const held = detail.flows.filter((each) => each.held_by);
+  if (held.length) return held.map((each) => `${shortName(each.function)} is held back by ${each.held_by}.`).join(" ");
   const [busy, slots] = [sum(workers, (x) => x.busy), sum(workers, (x) => x.slots)];
   return job.waiting && busy >= slots && slots ? `${count(job.waiting)} threads wait for a free slot, as all ${count(slots)} are busy.` : "";
 }

@@ -104,6 +104,8 @@ function show() {
   document.getElementById("log").parentNode.hidden = !view.submitted.includes(job.id);
   draw("chosen", heading(job));
   draw("failures", failures(detail));
+  document.getElementById("flows").parentNode.hidden = !detail.flows.length;
+  draw("flows", flows(detail.flows));
   draw("flame", flame(detail.costs.tree, about.zoom));
   draw("costs", costs(detail.costs.functions));
   draw("why", why(job, detail, status.workers, about.reasons));
