@@ -1,6 +1,6 @@
 """Labels 10,000 reviews through a service that costs money, fails, and has a rate limit.
 
-Start `python flaky_service.py`, and then this, which needs httpx. Kill it whenever you like, and run
+Start `python flaky_service.py`, and then this, which needs httpx. Kill it when you like, and run
 it again: the service's bill shows that only the calls in flight were made twice.
 """
 

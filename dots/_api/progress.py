@@ -114,7 +114,7 @@ def _in_words(flow: Flow | None, *, is_over: bool) -> str:
         return ""
     retries = f"{flow.retries:,} {'retry' if flow.retries == 1 else 'retries'}"
     if is_over:
-        return f", {retries}" * bool(flow.retries)
+        return f"\n{retries}" * bool(flow.retries)
     resting = f" ({flow.resting:,} to come)" * bool(flow.resting)
     held = f", held back by {flow.held_by}" * bool(flow.held_by)
     return f"\n{flow.in_flight:,} in flight, {flow.rate}, {retries}{resting}{held}"
