@@ -10,6 +10,7 @@ import dots
 import engines
 from dots._protocol.control import Deleted, Request, Usage
 from dots._wire.asking import ask
+from service import Service
 from support import ROOT, UNSEEN, Project, wait_until
 
 _STAYING = """
@@ -79,6 +80,14 @@ def cluster(tmp_path_factory):
     """Two slots for forks made by the test process itself."""
     with dots.local(slots=2, dir=tmp_path_factory.mktemp("state")):
         yield
+
+
+@pytest.fixture
+def service(project):
+    """The project's programs find it at the variable URL."""
+    with Service() as server:
+        project.env |= {"URL": server.url, "NO_PROXY": "127.0.0.1"}
+        yield server
 
 
 @pytest.fixture

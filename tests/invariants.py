@@ -31,6 +31,12 @@ def _live(state, owner):
 def _check_job(state, job):
     assert (job.expires_at is not None) == (job in state.abandoned)
     assert job.busy == sum(slot.busy for slot in job.slots)
+    on_slots = Counter(each.gate for slot in job.slots for each in slot.threads.values())
+    on_slots += Counter(each.gate for slot in job.slots for each in slot.dying.values())
+    resting = Counter(x.gate for x in job.threads.values() if x.phase is Phase.RESTING)
+    for gate in job.gates.values():
+        assert len(gate.places) == on_slots[gate] and gate.joining <= gate.places
+        assert gate.resting == resting[gate]
     queued = {thread for queue in job.queues.values() for _, _, thread in queue}
     for owner in (job, *job.threads.values()):
         for claim in owner.forks.values():
@@ -49,6 +55,7 @@ def _check_job(state, job):
         assert thread.slot is None or thread.slot.threads[thread.attempt] is thread
         assert thread.slot is None or thread.slot.job is job
         assert thread.phase is not Phase.READY or (thread in queued and job in state.hungry)
+        assert thread.phase is not Phase.RESTING or any(x[2] is thread for x in state.resting)
         assert thread.phase is not Phase.HELD or thread in state.held
         assert thread.phase is not Phase.FOLLOWING or len(thread.forks) == 1
         assert thread.phase in (Phase.PLACED, Phase.FOLLOWING) or not thread.forks
@@ -78,6 +85,7 @@ def _check_worker(state, worker):
             if slot.job in (job, None) and worker.serves(job):
                 waiting = filter(None, map(placement.front, job.queues.values()))
                 suited = [each for each in waiting if placement._suits(slot, each)]
+                suited = [each for each in suited if each.cores and state.is_open(each)]
                 assert not any(needs.fits(worker, each) for each in suited), "a slot idles"
     total = dict(worker.info.resources)
     shares = [each.share for each in worker.slots if each.share]

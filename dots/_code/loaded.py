@@ -235,6 +235,11 @@ class LoadedCode:
         own = self._own
         return own.attributes | {each.rpartition(".")[2] for each in own.library_names}
 
+    def forks_itself(self) -> bool:
+        """Whether its code names the function itself, as far as its globals show."""
+        function = self.function
+        return self.reach.reads_global(function.__globals__, function.__name__)
+
     def may_set_up_itself(self) -> bool:
         names = self.reach.set_up_names
         return bool(names) and not names.isdisjoint(self._own.attributes)

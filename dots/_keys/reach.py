@@ -91,6 +91,9 @@ class Reach(Definitions):
     def functions(self) -> list[types.FunctionType]:
         return [function for function, _ in self._functions]
 
+    def reads_global(self, namespace: Mapping[str, Any], name: str) -> bool:
+        return (id(namespace), name) in self._seen_globals
+
     def _visit_annotations(self, module: types.ModuleType | None, label: str, owner: Any) -> None:
         """Counts annotations, even strings, since validators and `get_type_hints` act on them."""
         if annotations := annotations_of(owner):

@@ -38,7 +38,7 @@ class Program(Peer):
         self.client.receive(message)
 
     def block(self, waiter):
-        pass
+        yield
 
     def tick(self):
         self.client.flush()
@@ -118,7 +118,7 @@ class Slot(Peer):
         super().__init__(world)
         self.supervisor = supervisor
         self.turns = Turns(supervisor.info, self.send)
-        self.turns.process, self.client = self, self.turns.client
+        self.turns.process, self.turns.overlap, self.client = self, self, self.turns.client
         self.running, self.live, self._bound = [], [], None
         self._clashes = world.chance(0.3)  # Some of its threads need different globals.
 
@@ -138,15 +138,21 @@ class Slot(Peer):
             self._advance()
 
     def block(self, waiter):
-        self.turns.block(waiter, self.world.now)
-        self._advance()
+        if waiter.parent.template.cores:
+            self.turns.block(waiter, self.world.now)
+            self._advance()
+            yield
+        else:
+            waiters = self.turns.wait_beside(waiter)
+            yield
+            waiters.remove(waiter)
 
     def can_step(self):
         return any(not (each.asleep or each.stubborn) for each in self.live)
 
     def step(self):
         attempt = self.world.random.choice([x for x in self.live if not (x.asleep or x.stubborn)])
-        assert attempt in self.running, "a thread ran out of turn"
+        assert attempt in self.running or not attempt.template.cores, "a thread ran out of turn"
         if self.world.faulty and self.world.chance(0.002):  # Another has changed its globals.
             self.turns.give_back([attempt], self.world.now)
         try:
@@ -163,10 +169,13 @@ class Slot(Peer):
     def _advance(self):
         if attempt := self.turns.advance(self.world.now):
             assert self.running == [attempt], "a thread started beside another"
-            self.live.append(attempt)
             self._bound = attempt
-            if attempt.template.timeout_s:
-                self.client.send([m.Timing(attempt.attempt)])
+            self.arrive(attempt)
+
+    def arrive(self, attempt):
+        self.live.append(attempt)
+        if attempt.template.timeout_s or attempt.template.policy:
+            self.client.send([m.Timing(attempt.attempt)])
 
     def running_call(self):
         """The number of the call that its chunk is at, or 0."""

@@ -53,9 +53,16 @@ class Thread(Parent):
         if (found := arm(waiter)) or waiter.opened:
             self.asleep = False
             return found
+        is_limited = self.attempt and self.template.is_limited()
+        if is_limited:
+            self.peer.turns.begin_join(self, self.world.now)
         self.client.flush()
-        self.peer.block(waiter)
-        yield
+        yield from self.peer.block(waiter)
+        if is_limited:
+            self.asleep, waiter = True, Waiter(self, self.wake)
+            self.peer.turns.end_join(self, waiter, self.world.now)
+            if not waiter.opened:
+                yield from self.peer.block(waiter)
         self.check()
 
     def fork(self, template, call, *, soon=False):
@@ -72,7 +79,7 @@ class Thread(Parent):
         """Returns the frames of those nodes that can go in one linked chunk, by their places."""
         workload, frames = self.world.workload, {}
         for place, n in enumerate(nodes):
-            if (its := workload.template(n)).chunkable and its.recordable:
+            if (its := workload.template(n)).chunkable and its.recordable and not its.is_limited():
                 keyed = call(n, self.world.new_id())
                 self.client.hold(frame := Linked(self, its, None, keyed=keyed))
                 linked = replace(keyed, number=frame.number, key=self.world.new_id(), inputs=(b"",))
@@ -131,6 +138,7 @@ class Attempt(Thread):
         super().__init__(peer, assignment.attempt, assignment.calls[0].address(self.template))
         self.become(assignment.calls[0])
         self.recorded, self.steps = assignment.recorded, self._run()
+        self.only_checks = assignment.only_checks()
 
     def become(self, call):
         self.call, self.n, self.address = call, call.arguments[0], call.address(self.template)
@@ -162,6 +170,8 @@ class Attempt(Thread):
             return m.Outcome(m.Ending.MISSED)
         if (recorded := self.recorded) and self.world.chance(0.7):  # Its facts hold.
             return m.Outcome(m.Ending.RETURNED, recorded.value, recorded.footprint, replayed=True)
+        if self.only_checks:
+            return m.Outcome(m.Ending.MISSED)
         if self.world.faulty and self.world.chance(0.03):  # Its arguments' holder is lost.
             return m.Outcome(m.Ending.STRANDED, footprint=m.PER_CONTEXT)
         if not self.chunk:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from dots._protocol import messages as m
 
 MEMBER = 255  # In place of a node's number, for a gang's member.
+POLICY = m.Policy(2, "6/s", 6, 1.0, (), 0.01)
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,12 @@ class Node:
     reads: bool  # Its result has facts, which a slot must check.
     wide: bool  # It needs two cores.
     links: bool  # It forks its children as linked calls, where it can.
+    light: bool = False  # It takes no core.
+    limited: bool = False  # By POLICY.
 
     def only_computes(self):
         traces = self.children, self.steps, self.large, self.talks, self.gang, self.reads
-        return not any(traces)
+        return not (any(traces) or self.light or self.limited)
 
 
 class Workload:
@@ -36,7 +39,7 @@ class Workload:
             if n > leaves > 0:
                 children += tuple(random.choices(range(leaves), k=random.choice([0, 0, 5])))
             shares = 0.85, 0.2, 0.15, 0.25 * (not children), 0.1, 0.1, 0.06, 0.2, 0.1, 0.3
-            traits = [random.random() < each for each in shares]
+            traits = [random.random() < each for each in (*shares, 0.15, 0.15)]
             steps = random.choice([0, 0, 1, 3])
             if n < leaves and random.random() < 0.7:
                 traits[1:], steps = [False] * len(traits[1:]), 0
@@ -61,8 +64,9 @@ class Workload:
             "chunkable": not (node.flaky or node.gpu or node.wide),
             "retries": 10**6 if node.flaky else 0,
             "timeout_s": 60.0 if node.flaky else None,
-            "resources": (("gpu", 1.0),) if node.gpu else (),
-            "cores": 1 + node.wide,
+            "resources": (("gpu", 1.0),) if node.gpu and not node.light else (),
+            "cores": 0 if node.light else 1 + node.wide,
+            "policy": POLICY if node.limited else None,
         }
         return self._templates.setdefault(repr(options), template(**options))
 

@@ -2,7 +2,7 @@
 
 import itertools
 import tempfile
-from collections import deque
+from collections import defaultdict, deque
 from pathlib import Path
 from random import Random
 from unittest import mock
@@ -47,6 +47,7 @@ class World:
         # Keys that two threads may have at once: forks that have parted, linked calls, and calls of
         # a chunk that was given up but still brings its results.
         self.twice = set()
+        self.rated = defaultdict(list)  # When calls with a rate were sent, by function.
         self.links = []
         self._ids = itertools.count(1)
         widest = 1 + any(each.wide for each in self.workload.nodes)
@@ -186,9 +187,13 @@ class World:
         self.scheduler.run_timers()
         self.begun = {}  # In this turn, whose saves came before.
         self.core.decide(before_writing=lambda: None)
+        for peer, batch in self.core._uncommitted.items():  # Some work waits for the commit.
+            self.note_runs(peer, batch)
         self.latest |= self.begun
         check(self.scheduler.state)
         luck = self.random.random() if self.faulty and self.history.uncommitted else 1
+        if luck < 0.02:  # Its starts are not recorded.
+            self.rated.clear()
         if luck < 0.01:
             return self.restart()
         self.disk.fill(luck < 0.02)
@@ -197,7 +202,7 @@ class World:
         if 0.02 <= luck < 0.03:  # It dies just after the commit, and not just before.
             return self.restart()
         for peer, batch in outbox.items():
-            self.post(peer, batch)
+            self.deliver(peer, batch)
         if self.now >= self.ping_at:
             self.ping_at = self.now + 0.5
             self.blobs.sweep()
@@ -236,11 +241,17 @@ class World:
                 self.twice.update(row.key for row in each.results.rows)
                 self.twice.update([each.running.key] if each.running else [])
 
-    def post(self, peer, batch):
-        link = self.routes.get(peer)
+    def note_runs(self, peer, batch):
         for message in batch:
             if type(message) is m.Run:
                 self.began(self.scheduler.state.slots[peer].job.info.id, message.assignment)
+
+    def post(self, peer, batch):
+        self.note_runs(peer, batch)
+        self.deliver(peer, batch)
+
+    def deliver(self, peer, batch):
+        link = self.routes.get(peer)
         if link and link.peer.link is link:
             link.outward += batch
 
@@ -270,6 +281,10 @@ class World:
             job,
             [x.uid(assignment.template) for x in assignment.calls],
         )
+        if (policy := assignment.template.policy) and not assignment.only_checks():
+            (sent := self.rated[assignment.template.function]).append(self.now)
+            recent = [at for at in sent if at > self.now - policy.period_s + 1e-9]
+            assert len(recent) <= policy.starts, "a rate was passed"
         self.linked.update([assignment.attempt] * bool(assignment.calls[0].inputs))
         for call in assignment.calls:
             self.begun[job, call.uid(assignment.template)] = assignment.attempt

@@ -13,7 +13,6 @@ from dots._errors import DotsError
 from dots._frames.frames import Waiter
 from dots._frames.turns import Turns
 from dots._frames.waits import AllOf
-from dots._keys import origins
 from dots._slot.attempt import Attempt
 
 _LOOK_S = 0.1
@@ -61,7 +60,7 @@ class Joins:
         assert isinstance(attempt, Attempt)
         while not waiter.opened and (left_s := give_up_at - time.monotonic()) > 0:
             depths = (each.assignment.depth for each in list(self._live))
-            if _forks_itself(attempt) or max(depths) > attempt.assignment.depth:
+            if (attempt.loaded and attempt.loaded.forks_itself()) or max(depths) > attempt.assignment.depth:
                 raise DotsError(
                     f"{attempt.template.function} cannot wait with dots.join or a map, as that "
                     "stops the event loop on which its own forks run; write `await thread`, or "
@@ -115,9 +114,3 @@ def settling(future: asyncio.Future[None]) -> Callable[[], object]:
 def _check(attempt: Attempt) -> None:
     if attempt.cancelled or attempt.ended:
         raise asyncio.CancelledError
-
-
-def _forks_itself(attempt: Attempt) -> bool:
-    assert attempt.loaded is not None
-    function, values = attempt.loaded.function, (x.value for x in attempt.loaded.bindings)
-    return any(origins.forked_function(x) is function for x in values)
