@@ -71,6 +71,11 @@ def new_share(worker: Worker, thread: Thread) -> Share | None:
     return Share(wanted, cards)
 
 
+def are_overfull(worker: Worker) -> bool:
+    """Whether the shares of one of the worker's cards add up to more than 1."""
+    return any(each < 0 for each in _room(worker, worker.slots))
+
+
 def _in_use(slot: Slot) -> bool:
     return bool(slot.threads or slot.dying)
 

@@ -19,6 +19,7 @@ from dots._protocol.messages import (
 )
 from dots_commander.scheduler import (
     capacity,
+    cards,
     chunks,
     claims,
     light,
@@ -199,6 +200,8 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
         slot.job, slot.cores = _job(state, message.job), message.cores
         slot.job.slots[slot], slot.share = None, message.share
         slot.job.asks_for_cards |= message.share is not None
+        if cards.are_overfull(worker):  # Its share was given to another while it was away.
+            dismiss(state, slot)
 
 
 def resume(state: State, slot: Slot, assignment: Assignment) -> None:
