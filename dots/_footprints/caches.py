@@ -1,5 +1,7 @@
 """What stays in a slot for later threads rests on what was read to make it, and so do they."""
 
+import gc
+import types
 from collections.abc import Iterable
 from itertools import islice
 from typing import Any
@@ -39,6 +41,18 @@ def version_of(cache: Any) -> object:
     level: list[Any] = [cache]
     for _ in range(_DEPTH):
         level = [inner for each in level for inner in _within(each, found)][:_OBJECTS]
+    return found
+
+
+def results_of(cache: Any) -> dict[object, object]:
+    """What a `functools` cache holds, whose objects may read a file long after they were made."""
+    found: dict[object, object] = {}
+    for each in gc.get_referents(cache):
+        if type(each) is dict and each is not getattr(cache, "__dict__", None):
+            found[len(found)] = each
+            found.update(enumerate(islice(each.values(), _WIDTH), len(found)))
+        elif not isinstance(each, type | types.FunctionType):
+            found[len(found)] = each
     return found
 
 

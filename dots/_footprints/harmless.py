@@ -135,8 +135,8 @@ OWN_VARIABLES = {
 # for ids and for the jitter of their own retries.
 _CLIENTS = (
     "aiohappyeyeballs aiohttp aiosignal anthropic anyio certifi charset_normalizer distro "
-    "frozenlist h11 h2 httpcore httpx idna jiter multidict openai propcache requests sniffio "
-    "urllib3 websockets yarl "
+    "frozenlist h11 h2 httpcore httpcore2 httpx httpx2 idna jiter multidict openai propcache "
+    "requests sniffio truststore urllib3 websockets yarl "
 )
 is_client = frozenset(_CLIENTS.split()).__contains__
 

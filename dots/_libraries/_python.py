@@ -79,6 +79,10 @@ def _context_manager(manager: Any) -> Any:
     )
 
 
+def _semaphore(semaphore: Any) -> Any:
+    return type(semaphore), (getattr(semaphore, "_bound_value", semaphore._value),)
+
+
 def _windows_path(path: Any) -> Any:
     return type(path), tuple(str(each).replace("\\", "/") for each in path.__reduce__()[1])
 
@@ -119,6 +123,9 @@ register("_struct.Struct", reduce=lambda x: (type(x), (x.format,)))
 register("annotationlib.ForwardRef", reduce=lambda x: (type(x), (x.__forward_arg__,)))
 register("contextlib._AsyncGeneratorContextManager", reduce=_context_manager)
 register("contextlib._GeneratorContextManager", reduce=_context_manager)
+# Calls that overlap share these while they use them, so who holds one is no part of it.
+register("asyncio.Lock", key=lambda _: (), reduce=lambda x: (type(x), ()))
+register("asyncio.Semaphore", key=lambda _: (), reduce=_semaphore)
 register("pathlib.WindowsPath", reduce=_windows_path)
 register("random.SystemRandom", reduce=lambda x: (type(x), ()))
 for _name_of_class in ("_io.BytesIO", "_io.StringIO", "functools.partial"):

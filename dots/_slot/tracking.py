@@ -368,17 +368,24 @@ class Tracker:
             )
             for (cache, old), (_, new) in zip(before, self._versions, strict=True):
                 self._note_cached_draws(filled=old != new)
-                self._share(cache, filled=old != new, with_children=cache in self.loaded.joining)
+                joins = cache in self.loaded.joining
+                filled = self._has_changed(cache, with_children=joins) or old != new
+                self._share(cache, filled=filled, with_children=joins)
         if self._tracking.outlived and self._may_use_pools():
             self._borrow_from_survivors()
         if self._slot_cache is not None:
-            filled = False
             self._note_cached_draws(filled=len(self._slot_cache) != self._cached_count)
-            if self.trail and self.trail.has_inputs(with_children=ending):
-                fillers = self._tracking.fillers.setdefault(None, caches.Fillers())
-                version = caches.version_of(self._slot_cache)
-                filled, fillers.version = version != fillers.version, version
+            filled = self._has_changed(None, with_children=ending)
             self._share(None, filled=filled, with_children=ending)
+
+    def _has_changed(self, cache: Any, *, with_children: bool) -> bool:
+        """Looks deep into a cache, if this thread has read anything that could have gone there."""
+        if not (self.trail and self.trail.has_inputs(with_children=with_children)):
+            return False
+        fillers = self._tracking.fillers.setdefault(cache, caches.Fillers())
+        held = self._slot_cache if cache is None else caches.results_of(cache)
+        before, fillers.version = fillers.version, caches.version_of(held)
+        return before != fillers.version
 
     def _note_cached_draws(self, *, filled: bool) -> None:
         """Whoever finds a drawn value in a cache has numbers that none of its own seeds decide."""

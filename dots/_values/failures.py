@@ -1,6 +1,7 @@
 """Carries an exception from a thread to its joiner: whole if possible, and as text in any case."""
 
 import contextlib
+import io
 import re
 import reprlib
 import traceback
@@ -17,6 +18,7 @@ from dots._values import exceptions
 from dots._values.pickling import Packed, Pickler, unpack
 
 _FRAMES = 100  # Of a traceback, which grows at each level of nesting.
+_BODY_BYTES, _BODY_S = 2**20, 2
 _TEXT_CHARACTERS = 30_000
 _KINDS: dict[Ending, type[Exception]] = {
     Ending.CANCELLED: Cancelled,
@@ -98,6 +100,8 @@ class _ExceptionPickler(Pickler):
             return pickling_support.pickle_traceback(_trimmed(value))
         if isinstance(value, BaseException):
             return exceptions.reduce(value, with_links=True, bare=self._bare)
+        if (body := _body_of(value)) is not None:
+            return io.BytesIO, (body,)
         reduced = super().reducer_override(value)
         if self._lossy and reduced is NotImplemented and not callable(value):
             try:
@@ -105,6 +109,18 @@ class _ExceptionPickler(Pickler):
             except Exception:
                 return str, (object.__repr__(value),)
         return reduced
+
+
+def _body_of(response: Any) -> bytes | None:
+    """Of the response in an error of urllib's, unless it is long or slow to come."""
+    if (type(response).__module__, type(response).__name__) != ("http.client", "HTTPResponse"):
+        return None
+    if "_dots_body" not in vars(response):  # It is asked again if the error does not pickle.
+        with contextlib.suppress(Exception):
+            response.fp.raw._sock.settimeout(_BODY_S)
+            if len(body := response.read(_BODY_BYTES)) < _BODY_BYTES:
+                response._dots_body = body
+    return getattr(response, "_dots_body", None)
 
 
 def _trimmed(first: types.TracebackType) -> types.TracebackType:

@@ -359,7 +359,11 @@ def pack_result(
     except (DotsError, ThreadMisuse):
         raise
     except (Exception, SystemExit) as error:
-        raise unpicklable(f"the result of {function}", error, "return plain data") from None
+        advice = "return plain data"
+        if isinstance(result, types.CoroutineType):
+            result.close()
+            advice = "write it, and the wrapper of each of its decorators, as `async def`"
+        raise unpicklable(f"the result of {function}", error, advice) from None
     if packed.pins:
         store.keep(packed.value.blobs)
     return packed

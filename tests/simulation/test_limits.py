@@ -103,7 +103,12 @@ def tightest_s(starts, count):
 
 @pytest.mark.parametrize(
     ("rate", "count", "period_s", "call_s", "cores"),
-    [("20/s", 20, 1, 0.005, 0), ("20/s", 20, 1, 3, 0), ("7/min", 7, 60, 2, 1), ("2.5/s", 1, 0.4, 1, 0)],
+    [
+        ("20/s", 20, 1, 0.005, 0),
+        ("20/s", 20, 1, 3, 0),
+        ("7/min", 7, 60, 2, 1),
+        ("2.5/s", 1, 0.4, 1, 0),
+    ],
 )
 def test_a_rate_is_never_passed_and_nearly_all_used(tmp_path, rate, count, period_s, call_s, cores):
     cluster = Cluster(tmp_path, call_s, rate=rate, cores=cores)

@@ -10,5 +10,6 @@ os_threads.py  Where blocking calls run, and how they are stopped
 joins.py       Waiting for other threads
 tracking.py    Each thread's own footprint
 caches.py      What threads keep for each other, such as a client
+contents.py    Noticing a change deep within such a thing
 blocking.py    Naming a coroutine that blocks the loop
 """

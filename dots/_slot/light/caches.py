@@ -26,6 +26,7 @@ from dots._footprints import events as e
 from dots._footprints.events import Event
 from dots._footprints.trail import Trail
 from dots._protocol.messages import Footprint
+from dots._slot.light.contents import Contents
 
 Window = list[Event | Footprint]
 Filling = Callable[[Any], AbstractContextManager[list[object]]]
@@ -34,9 +35,12 @@ Filling = Callable[[Any], AbstractContextManager[list[object]]]
 class CacheInputs:
     """All that has been read to fill one cache."""
 
+    announces_all = False  # Nothing is put into the cache itself unannounced.
+
     def __init__(self, cache: Any) -> None:
         self.trail: Trail | None = None
         self.windows: dict[object, tuple[Window, Callable[[], Trail]]] = {}  # Those with any news.
+        self.contents = Contents()  # Of what has been announced.
         self._cache, self._version, self._fills = cache, caches.version_of(cache), 0
 
     def take(self, window: Window, new_trail: Callable[[], Trail]) -> None:
@@ -52,13 +56,15 @@ class CacheInputs:
 
     def look(self) -> None:
         """Takes all open windows if the cache has changed unannounced."""
-        if (version := caches.version_of(self._cache)) != self._version:
-            self._version = version
+        before, self._version = self._version, caches.version_of(self._cache)
+        is_news = not self.announces_all and before != self._version
+        if is_news or (self.windows and self.contents.has_changed()):
             while self.windows:
                 self.take(*self.windows.popitem()[1])
 
-    def accept(self) -> None:
-        """Its last change is accounted for."""
+    def accept(self, value: object) -> None:
+        """Its last change is accounted for, which was to store the value."""
+        self.contents.add(value)
         self._version = caches.version_of(self._cache)
 
 

@@ -1,6 +1,8 @@
 """Starts light threads beside each other, and finds those that cannot be."""
 
 import contextvars
+import dis
+import types
 from collections.abc import Callable, Iterable
 
 from dots._code.loaded import LoadedCode
@@ -59,6 +61,7 @@ class Company:
         member.has_had_company, member.draws_before = bool(other), self._draws
         if other:
             other.has_had_company = True
+        member.needs_generators = member.is_coroutine and _may_draw_seeded(attempt, code.loaded)
         self.members[member] = None
         if cause := self._cause_to_be_alone(member, code):
             member.is_alone = True
@@ -69,6 +72,13 @@ class Company:
         """Call once it has received its generators, which it then has only for its own forks."""
         if not member.is_alone:
             self._of_os_threads.activate()
+
+    def note_errand(self, member: Member) -> None:
+        """Call as a coroutine hands a call to another OS thread, whose draws no step shows."""
+        if member.needs_generators:
+            self._part(member, "may draw from a seeded global generator on another OS thread")
+        elif member.view and member.view.code.loaded.reach.global_generator:
+            member.attempt.ledger.generators.note_sample()
 
     def check(self, member: Member) -> None:
         """Call as its call ends. Raises Stop if what it has shared was changed meanwhile."""
@@ -86,6 +96,11 @@ class Company:
         if not member.is_coroutine:
             self._part(member, cause)
         if member.has_had_company:
+            member.attempt.session.notify(
+                f"{member.attempt.template.function} {cause} where DOTS could not see it coming, "
+                "so the calls that were in flight beside it run again; keep such things in "
+                "local variables or in dots.slot_cache()"
+            )
             self._give_back([x.attempt for x in self.members if x.view and x.view.code is code])
             raise Stop
 
@@ -145,11 +160,10 @@ class Company:
         self._count_draws()
         if change := code.other_change():
             return f"changes {change}"
-        if self._draws != member.draws_before and _has_seeded_process(member.attempt):
-            libraries = [name for name, version in code.loaded.reach.libraries.items() if version]
-            if not all(name == "dots" or harmless.is_client(name) for name in libraries):
-                member.has_had_company = True  # It has not had the generator's state in any case.
-                return "draws from a seeded global generator"
+        may_have_drawn = self._draws != member.draws_before and _has_seeded_process(member.attempt)
+        if may_have_drawn and _has_other_libraries(code.loaded):
+            member.has_had_company = True  # It has not had the generator's state in any case.
+            return "draws from a seeded global generator"
         return ""
 
     def _count_draws(self) -> None:
@@ -178,6 +192,9 @@ def _cause_in(loaded: LoadedCode) -> str:
     reach = loaded.reach
     if (name := loaded.changes_by_itself()) is not None:
         return f"changes `{name}`" if name.isidentifier() else "changes a variable of its closure"
+    for name, each in loaded.shared_by_users():
+        if _sets_own_attributes(each.value, loaded.own_names()):
+            return f"changes `{name}`"
     if names := _PASSING_CHANGES & loaded.own_names():
         return f"calls `{min(names)}`"
     if "environ" in reach.mutated:
@@ -189,3 +206,30 @@ def _cause_in(loaded: LoadedCode) -> str:
 
 def _has_seeded_process(attempt: Attempt) -> bool:
     return any(each.name in process.MODULES for each in attempt.template.generators)
+
+
+def _may_draw_seeded(attempt: Attempt, loaded: LoadedCode) -> bool:
+    reach, is_seeded = loaded.reach, _has_seeded_process(attempt)
+    if reach.generators or (reach.global_generator and (reach.seeds or is_seeded)):
+        return True
+    return is_seeded and _has_other_libraries(loaded)
+
+
+def _has_other_libraries(loaded: LoadedCode) -> bool:
+    """Than clients, whose draws are in no result."""
+    libraries = [name for name, version in loaded.reach.libraries.items() if version]
+    return not all(name == "dots" or harmless.is_client(name) for name in libraries)
+
+
+def _sets_own_attributes(value: object, names: set[str]) -> bool:
+    """Whether it is the user's object, and a method of one of these names has `self.used += 1`."""
+    own = getattr(value, "__dict__", ())
+    methods = [
+        each.__code__
+        for base in type(value).__mro__
+        for name, each in vars(base).items()
+        if (name in names or name == "__call__") and name != "__init__"
+        if type(each) is types.FunctionType and harmless.is_users_file(each.__code__.co_filename)
+    ]
+    steps = (step for each in methods for step in dis.get_instructions(each))
+    return any(step.opname == "STORE_ATTR" and step.argval in own for step in steps)

@@ -7,7 +7,7 @@ from typing import Any
 
 from dots._calls.joining import join_children
 from dots._code.loaded import LoadedCode
-from dots._errors import DotsError
+from dots._errors import DotsError, Stop
 from dots._footprints import events as e
 from dots._protocol import messages as m
 from dots._slot import leftovers
@@ -17,6 +17,7 @@ from dots._slot.light.company import Company
 from dots._slot.light.joins import Joins, settling
 from dots._slot.light.member import Member
 from dots._slot.light.os_threads import OsThreads
+from dots._slot.process_state import raise_in
 from dots._values.pickling import pack_result
 
 
@@ -80,6 +81,12 @@ class LightExecution(Execution):
             try:
                 results.append(own.run(self._call_here, loaded, args, kwargs))
             except BaseException as error:
+                while True:
+                    try:  # A second Stop may be on its way, and would end this OS thread.
+                        self._take_back_interrupts()
+                        break
+                    except Stop:
+                        continue
                 errors.append(error)
                 leftovers.release_logging()
             settling(ended)()
@@ -97,6 +104,11 @@ class LightExecution(Execution):
         if errors:
             raise errors.pop()
         return results[0]
+
+    def _take_back_interrupts(self) -> None:
+        with self._attempt.session.lock:
+            self._attempt.interruptible = None
+            raise_in(threading.get_ident(), None)
 
     def _call_here(self, loaded: LoadedCode, args: Any, kwargs: Any) -> Any:
         attempt, view = self._attempt, self._member.view

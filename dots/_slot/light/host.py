@@ -66,7 +66,9 @@ class LightHost:
         views, self._blocks = Views(loader, equipment.keeper), BlockWatch(slot.notify)
         self._tracking = LightTracking(equipment.tracking)
         self._company = Company(switcher, loader, views, self._give_back)
-        self._steps = Steps(loop, views, self._watcher.observer, status, self._blocks)
+        self._steps = Steps(
+            loop, views, self._company, self._watcher.observer, status, self._blocks
+        )
         self._pool = os_threads.OsThreads()
         self.joins = Joins(loop, turns, self._live)
         os_threads.let_sleep_be_cut()
@@ -157,6 +159,11 @@ class LightHost:
         outcome = await execution.run_beside()
         if attempt.cancelled:
             leftovers.end_own_processes(attempt)
+            self._steps.stop_errands(member)
+        assert isinstance(attempt.tracker, LightTracker)
+        if member.tasks and not attempt.tracker.may_have_cached_tasks():
+            for each in member.tasks:  # As `asyncio.run` would.
+                each.cancel()
         with self._slot.lock:
             self._capture.flush(native=False)
             span, stateful = (attempt.started_at, time.time()), attempt.stateful

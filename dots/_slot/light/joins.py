@@ -60,7 +60,9 @@ class Joins:
         assert isinstance(attempt, Attempt)
         while not waiter.opened and (left_s := give_up_at - time.monotonic()) > 0:
             depths = (each.assignment.depth for each in list(self._live))
-            if (attempt.loaded and attempt.loaded.forks_itself()) or max(depths) > attempt.assignment.depth:
+            if (attempt.loaded and attempt.loaded.forks_itself()) or max(
+                depths
+            ) > attempt.assignment.depth:
                 raise DotsError(
                     f"{attempt.template.function} cannot wait with dots.join or a map, as that "
                     "stops the event loop on which its own forks run; write `await thread`, or "

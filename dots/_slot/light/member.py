@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextvars
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from dots._slot.attempt import Attempt
 
@@ -20,11 +20,14 @@ class Member:
     is_alone = False  # No other thread may start beside it.
     has_had_company = False
     errands = 0  # Of a coroutine: its calls that are on other OS threads now.
+    needs_generators = False  # It may draw seeded numbers, even on another OS thread.
     draws_before = 0
 
     def __init__(self, attempt: Attempt, owner: int) -> None:
         self.attempt, self.is_coroutine = attempt, attempt.template.is_coroutine
         self.owner = owner  # The manner of an OS thread that works for it.
+        self.on_errands: set[int] = set()  # The OS threads that are making those calls.
+        self.tasks: set[asyncio.Task[Any]] = set()  # Its unfinished others, of the user's code.
         self.uid = attempt.call.uid(attempt.template)
 
 

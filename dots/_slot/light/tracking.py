@@ -98,6 +98,7 @@ class LightTracker(Tracker):
             self._watcher.drain()
             (inputs := self._shared.inputs_of(cache)).look()
             was_open = inputs in self._windows
+            earlier = self._windows.pop(inputs, []) if inputs.announces_all else []
             window = self._windows.setdefault(inputs, [])
         stored: list[object] = []
         try:
@@ -107,9 +108,15 @@ class LightTracker(Tracker):
                 self._watcher.drain()
                 if stored:
                     self._note_stored(inputs, window, stored[0])
+                inputs.windows.pop(self, None)
+                window[:0] = earlier
                 if not (was_open or inputs in self._feeding):
                     self._windows.pop(inputs, None)
-                    inputs.windows.pop(self, None)
+                elif window:
+                    inputs.windows[self] = window, self._new_trail
+
+    def may_have_cached_tasks(self) -> bool:
+        return any(each.contents or each in self._feeding for each in self._used)
 
     def so_far(self) -> m.Footprint:
         self._see_pool()
@@ -139,8 +146,8 @@ class LightTracker(Tracker):
             self._tracking.overlapping[self.code] += 1
             for cache in [each for each, _ in self.loaded.caches if hasattr(each, "cache_info")]:
                 self._used.append(inputs := self._shared.inputs_of(cache))
-                if cache not in self._shared.functions.announcing:
-                    self._windows[inputs] = []
+                inputs.announces_all = cache in self._shared.functions.announcing
+                self._windows[inputs] = []
 
     def _look(self, *, ending: bool) -> None:
         self._watcher.observer.see_libraries()
@@ -168,7 +175,7 @@ class LightTracker(Tracker):
 
     def _note_stored(self, inputs: CacheInputs, window: Window, value: object) -> None:
         inputs.take(window, self._new_trail)
-        inputs.accept()
+        inputs.accept(value)
         assert inputs.trail is not None
         inputs.trail.is_sample |= not caches.is_client(value) and self.so_far().is_sample
         inputs.trail.is_sample |= not caches.is_client(value) and self._has_drawn_from_seed()
@@ -184,8 +191,8 @@ class LightTracker(Tracker):
             window.append(news)
             if inputs in self._feeding:
                 inputs.take(window, self._new_trail)
-            else:
-                inputs.windows[self] = window, self._new_trail
+            elif not (isinstance(news, Event) and news.op in (e.CONNECT, e.SOCKET)):
+                inputs.windows[self] = window, self._new_trail  # For those two, see the opening.
 
     def _new_trail(self) -> Trail:
         return Trail(self._watcher.folder, self._given)

@@ -23,7 +23,9 @@ from typing import Any, NamedTuple
 
 from dots._code.loaded import LoadedCode
 from dots._code.loading import Loader
+from dots._footprints.caches import is_client
 from dots._keys.bindings import LibrarySetting
+from dots._keys.data import Encoder, Leniency, Unkeyable
 from dots._keys.reach import same
 from dots._keys.settings import ALWAYS
 from dots._keys.snapshots import IdentitySnapshot
@@ -40,6 +42,24 @@ class View(NamedTuple):
     process: ProcessState
 
 
+class _Settings:
+    """Watches a client such as a `requests.Session`, but for its cookies, which its calls share."""
+
+    def __init__(self, client: object) -> None:
+        self._client = client
+        self._encoded = self._encode()
+
+    def unchanged(self) -> bool:
+        return self._encode() == self._encoded
+
+    def _encode(self) -> bytes:
+        own = getattr(self._client, "__dict__", {})
+        try:
+            return Encoder(Leniency.ALL).encode({x: own[x] for x in own if "cookie" not in x})
+        except (Unkeyable, RuntimeError):  # Another OS thread may be changing it right now.
+            return b""
+
+
 class SharedCode:
     """A loaded copy, with what it takes to tell whether it is still as it was forked."""
 
@@ -51,7 +71,7 @@ class SharedCode:
         self.is_shareable = True
         self.calls = 0
         self.per_os_thread = [each for each in loaded.bindings if each.per_os_thread()]
-        self._trusted: list[tuple[Any, WatchedValue]] = []
+        self._trusted: list[tuple[Any, WatchedValue | _Settings]] = []
         self._is_watched = not (reach.assigned or reach.unpatched)
         self._modules, snapshots = len(sys.modules), []
         for name, value in loaded.shared_by_users():
@@ -59,6 +79,8 @@ class SharedCode:
             is_known = name in reach.mutated or not changed.isdisjoint((name, ""))
             if snapshot and (is_known or snapshot.size() <= _SMALL):
                 snapshots.append(snapshot)
+            elif is_client(value.value) and not is_known:
+                self._trusted.append((name, _Settings(value.value)))
             else:
                 self._trusted.append((name, value))
                 self.is_shareable &= not is_known

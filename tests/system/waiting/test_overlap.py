@@ -182,14 +182,17 @@ def test_errors_time_outs_and_cancels_reach_one_call_and_spare_the_rest(project,
 
 def test_a_call_that_will_not_stop_loses_its_process_only_after_the_others(project, standing):
     write(project, "blocking", """
-        import threading
+        import contextlib, threading
         @light()
         def call(is_stuck):
             meet(2)
-            threading.Event().wait() if is_stuck else time.sleep(1.5)
+            while is_stuck:
+                with contextlib.suppress(BaseException):
+                    mark("stuck"), threading.Event().wait()
+            time.sleep(1.5)
             return "done"
         stuck, other = call(True), call(False)
-        await_mark("met", 2)
+        await_mark("stuck")
         dots.cancel(stuck)
         print(dots.join(other))
         await_mark("checked")
@@ -279,3 +282,87 @@ def test_a_plain_join_in_a_coroutine_works_or_says_to_await(project, standing):
     """)  # fmt: skip
     first, second = project.run().out.splitlines()
     assert first == "2 3" and "`await thread`" in second
+
+
+@pytest.mark.parametrize("fork", ["dots.fork(inline=False)", "dots.fork(cores=0)"])
+def test_users_of_a_cached_object_rest_on_a_file_that_it_reads_late(project, fork):
+    project.script(f"""
+        import functools
+        class Prompts:
+            text = None
+            def get(self):
+                self.text = self.text or open("prompt").read()
+                return self.text
+        prompts = functools.cache(lambda: Prompts())
+        @{fork}
+        def ask(n):
+            return prompts().get() if n else prompts() and "-"
+        print(*(dots.join(ask(n)) for n in range(4)))
+    """)  # fmt: skip
+    for text in ("old", "newer"):
+        project.write("prompt", text)
+        assert project.run(DOTS_SLOTS="1").out == f"- {text} {text} {text}\n"
+
+
+@pytest.mark.parametrize("elsewhere", ["asyncio.to_thread", "anyio.to_thread.run_sync"])
+def test_a_coroutine_keeps_its_generator_on_another_os_thread(project, standing, elsewhere):
+    project.script(f"""
+        import asyncio, random, anyio.to_thread
+        def draw():
+            time.sleep(0.05)
+            return random.random()
+        @dots.fork
+        async def seeded(n):
+            random.seed(n)
+            return await {elsewhere}(draw) == random.Random(n).random()
+        print(dots.join([seeded(n) for n in range(4)]))
+    """)  # fmt: skip
+    assert project.run().out == f"{[True] * 4}\n"
+
+
+def test_a_global_semaphore_works_and_tasks_end_with_their_call(project, standing):
+    write(project, "async", """
+        TURNS = asyncio.Semaphore(2)
+        async def stray():
+            try:
+                await asyncio.Event().wait()
+            finally:
+                mark("stopped")
+        @light()
+        async def ask(n):
+            task = asyncio.create_task(stray())
+            await meet(6)
+            async with TURNS:
+                await pause(0.01)
+            return n
+        print(sum(ask.map(range(6))))
+        await_mark("stopped", 6)
+    """)  # fmt: skip
+    assert project.run().out == "15\n" and len(project.marks("met")) == 6
+
+
+def test_usual_globals_of_blocking_clients_repeat_no_request(project, standing, service):
+    project.script(f"""
+        import requests
+        SESSION = requests.Session()
+        class Model:
+            def __init__(self):
+                self.tokens = 0
+            def ask(self, n):
+                mark("asked")
+                await_mark("asked", 3)
+                self.tokens += 1
+                return self.tokens
+        MODEL = Model()
+        @dots.fork(cores=0)
+        def fetch(n):
+            mark("fetched")
+            await_mark("fetched", 3)
+            SESSION.get({service.url!r})
+        @dots.fork(cores=0)
+        def count(n):
+            return MODEL.ask(n)
+        print(list(fetch.map(range(3))), list(count.map(range(3))))
+    """)  # fmt: skip
+    assert project.run().out == "[None, None, None] [1, 1, 1]\n"
+    assert len(project.marks("asked")) == len(project.marks("fetched")) == 3

@@ -240,3 +240,17 @@ def test_the_example_labels_every_row_across_two_kills(project, rows):
     with open(project.folder / "labels.csv", newline="") as file:
         labels = [label for label, _ in csv.reader(file)]
     assert labels == ["unhappy" if n % 3 else "happy" for n in range(rows)]
+
+
+def test_an_error_of_urllibs_arrives_with_its_body(project, standing, service):
+    project.script(f"""
+        import urllib.error, urllib.request
+        @dots.fork(cores=0)
+        def fetch():
+            urllib.request.urlopen("{service.url}/denied/401")
+        try:
+            dots.join(fetch())
+        except urllib.error.HTTPError as error:
+            print(error.code, error.read())
+    """)  # fmt: skip
+    assert project.run().out == "401 b'\"denied\"'\n"
