@@ -20,6 +20,6 @@ nav:
   - install.md
   - tutorial.md
   - Tasks: [rerunning.md, debugging.md, dashboard.md, coming-from.md]
-  - Guides: [guide.md, runs.md, waiting.md, quick-forks.md, pipelines.md, clusters.md, integrations.md, libraries.md]
+  - Guides: [guide.md, runs.md, waiting.md, quick-forks.md, pipelines.md, servers.md, clusters.md, integrations.md, libraries.md]
   - Tools: [sat.md, mining.md, fault-tolerance.md, gpu.md]
   - Reference: [glossary.md, reference.md, keys.md, footprints.md, reliability.md, performance.md, architecture.md]

@@ -18,6 +18,7 @@ from dots._code.loaded import LoadedCode, can_change
 from dots._code.log_levels import SlotLevels
 from dots._code.package import Package, Place
 from dots._errors import DotsError
+from dots._footprints import mounted
 from dots._footprints.events import muted
 from dots._footprints.watcher import FootprintWatcher
 from dots._keys import caches, installs, origins, settings, setups
@@ -40,6 +41,10 @@ Surroundings = tuple[str, list[str], list[str], int]  # Folder, path, arguments,
 
 _CACHED = 64
 _QUIET = (("ignore", None, ("builtins", "Warning"), None, 0),)
+
+
+class Unsuited(DotsError):
+    """Another worker may well be able to run the thread."""
 
 
 class _Changed(DotsError):
@@ -114,8 +119,9 @@ class Loader:
         if (folder := self._folders.get(template.code_id)) is None:
             place = unpack(template.code, self._store, again=True).place
             with muted():
-                found = next(filter(os.path.isdir, (place.folder, self._own_folder, os.sep)))
-                folder = slashed(os.fsencode(os.path.realpath(found))).rstrip(b"/")
+                folders = self._folders_for(place)
+                found = os.path.realpath(next(filter(os.path.isdir, folders), folders[0]))
+                folder = slashed(os.fsencode(found)).rstrip(b"/")
             if len(self._folders) >= _CACHED:
                 self._folders.clear()
             self._folders[template.code_id] = folder
@@ -161,11 +167,18 @@ class Loader:
         self._levels.adopt(place.log_levels)
         if (place is self._place or place == self._place) and surroundings() == self._settled:
             return
-        for folder in (place.folder, self._own_folder, os.sep):
+        for folder in self._folders_for(place):
             with contextlib.suppress(OSError):  # Another host may not have the folder.
                 os.chdir(folder)
                 break
-        shared = place.path if place.separator == os.sep else ()  # Or its packages would not run.
+        shared = place.path if place.separator == os.sep else []  # Or its packages would not run.
+        if project := mounted.project:  # It has an environment of its own.
+            own = [
+                x
+                for x in place.path
+                if not origins.holds_packages(x.replace(place.separator, os.sep))
+            ]
+            shared = [each for each in map(project.path_here, own) if each]
         sys.path[:] = dict.fromkeys([*shared, *self._own_path])
         sys.argv[:] = place.arguments
         self._importer.optimize = place.optimize
@@ -174,6 +187,17 @@ class Loader:
             sys.modules["__main__"].__file__ = place.script
         self._place, self._settled = place, surroundings()
         self._watcher.move_to(os.fsencode(self._settled[0]))
+
+    def _folders_for(self, place: Place) -> list[str]:
+        """The first that exists is the one to work in."""
+        if not (project := mounted.project):
+            return [place.folder, self._own_folder, os.sep]
+        if folder := project.path_here(place.folder):
+            return [folder]
+        raise Unsuited(
+            f"worker {self._worker} has the files of {project.there}, but this job runs in "
+            f"{place.folder}; launch it with a --project that holds that folder"
+        )
 
     def _load_checked(self, template: Template) -> LoadedCode:
         try:
@@ -274,12 +298,12 @@ class Loader:
             spec = origins.find_spec(name)
             version, here = package.libraries[name], spec and origins.version_of(spec)
             if here and here != version:
-                raise DotsError(
+                raise Unsuited(
                     f"worker {self._worker} has {here} but {template.function} is keyed with "
                     f"{version}; install the same version there"
                 )
             if here and keyed.own_source and keyed.own_source != installs.source_digest(name):
-                raise DotsError(
+                raise Unsuited(
                     f"worker {self._worker} has other code in {here} than {template.function} is "
                     "keyed with; install the same build there, and run the program again"
                 )

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 import msgspec
 from msgspec.structs import replace
 
-from dots._footprints import harmless, states
+from dots._footprints import harmless, mounted, states
 from dots._footprints.events import Status, muted, status_of
 from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, FactKind
 from dots._formats.footprints import counted_variables, named_files
@@ -137,9 +137,13 @@ def check(
     changed after its checkpoint does not count.
     """
     own = _OwnDoing(facts, folder) if resuming else None
-    renewed = False
+    changed, checked, renewed = _check_where_mounted(facts, folder, resuming=resuming)
+    if changed:
+        return changed, False
     with muted():
         for index, fact in enumerate(facts):
+            if index in checked:
+                continue
             if fact.kind in OF_VARIABLES:
                 if changed := _changed_variable(fact, environment, ignored_variables):
                     return changed, False
@@ -161,6 +165,25 @@ def check(
                     if stamp and fact.folder in (b"", folder):
                         facts[index], renewed = replace(fact, stamp=stamp), True
     return "", renewed
+
+
+def _check_where_mounted(
+    facts: list[Fact], folder: bytes, *, resuming: bool
+) -> tuple[str, Collection[int], bool]:
+    """The same for those on a mounted project, in one round trip. Also says which those are."""
+    if not ((project := mounted.project) and project.has(folder)):
+        return "", (), False
+    chosen = {
+        index: each
+        for index, each in enumerate(facts)
+        if each.kind not in PATHLESS and project.has(places(each, folder)[0])
+    }
+    if not chosen:
+        return "", (), False
+    changed, renewed = project.check(encode([*chosen.values()]), folder, resuming=resuming)
+    for index, each in zip(chosen, decode(renewed), strict=False):
+        facts[index] = each
+    return changed, chosen, bool(renewed)
 
 
 def fresh_status(path: bytes) -> Status | None:

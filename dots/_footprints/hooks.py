@@ -86,7 +86,11 @@ def watch_imports(
 
     def by_spec(spec: ModuleSpec) -> Any:
         found(spec)
-        return load(spec)
+        if spec.name != "sysconfig":
+            return load(spec)
+        with muted():  # Where Python is installed would tie each result to one host.
+            (module := load(spec)).get_config_vars()
+        return module
 
     for name, hook in ("_find_and_load", by_name), ("_load_unlocked", by_spec):
         # Tracebacks and warnings leave out the frames of this file.

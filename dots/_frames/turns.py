@@ -89,6 +89,7 @@ class Turns(Generic[P]):
         self.job: m.JobInfo | None = None
         self.running: list[P] = []
         self._worker, self._transmit, self._cores = worker, send, 1
+        self._patience_s = _PREFETCH_WAIT_S + 2 * limits.AHEAD_TRIPS * worker.delay_s
         self._share: m.Share | None = None
         self._turns: dict[int, _Turn[P]] = {}
         self._queue: list[tuple[int, int, _Turn[P]]] = []
@@ -243,7 +244,7 @@ class Turns(Generic[P]):
         """Resumes parents that may go on. Returns an attempt for the caller to start, if any."""
         if (turn := self._with_chunk) and now - turn.since >= limits.SPLIT_S:
             self.split(turn.attempt, now)
-        waited = self._queue and (self._retired or now - self._queued_at > _PREFETCH_WAIT_S)
+        waited = self._queue and (self._retired or now - self._queued_at > self._patience_s)
         if waited and (numbers := self._take_queue()):  # Another slot should have them.
             self._out.append(m.GivenBack(numbers))
         if self._resumable:

@@ -54,7 +54,7 @@ def spec_origin(spec: importlib.machinery.ModuleSpec) -> CodeOrigin:
     if isinstance(spec.loader, ShippedLoader):
         return CodeOrigin.USER
     # A version can take a search of every package's files, so it is asked for last.
-    if (root := root_of(spec)) is None or _holds_packages(root) or version_of(spec) is not None:
+    if (root := root_of(spec)) is None or holds_packages(root) or version_of(spec) is not None:
         return CodeOrigin.LIBRARY
     # pytest's loader rewrites the code, so importing the same source would not give the same.
     rewritten = type(spec.loader).__name__ == "AssertionRewritingHook"
@@ -110,12 +110,12 @@ def root_of(spec: importlib.machinery.ModuleSpec) -> str | None:
 
 
 @functools.cache
-def _holds_packages(root: str) -> bool:
+def holds_packages(root: str) -> bool:
     return not {"site-packages", "dist-packages"}.isdisjoint(root.split(os.sep))
 
 
 def is_standard(root: str) -> bool:
-    return not _holds_packages(root) and (root + os.sep).startswith(_STANDARD_LIBRARY)
+    return not holds_packages(root) and (root + os.sep).startswith(_STANDARD_LIBRARY)
 
 
 @functools.cache
@@ -124,7 +124,7 @@ def _installed_version(top: str, root: str) -> str | None:
         return ""
     if named := distributions_of(top, root):
         return ",".join(each.removesuffix(".dist-info") for each in named)
-    return str(getattr(sys.modules.get(top), "__version__", "")) if _holds_packages(root) else None
+    return str(getattr(sys.modules.get(top), "__version__", "")) if holds_packages(root) else None
 
 
 @functools.cache

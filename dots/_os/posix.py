@@ -113,7 +113,7 @@ def after_fork(in_child: Callable[[], object]) -> None:
     os.register_at_fork(after_in_child=in_child)
 
 
-def _end_with_parent() -> None:
+def end_with_parent() -> None:
     """Has the kernel kill this process with its parent, even while a thread holds the GIL."""
     import ctypes
 
@@ -254,7 +254,7 @@ class ProcessGroup:
     def __init__(self, command: list[str], **options: Any) -> None:
         import ctypes  # noqa: F401 - Importing is not safe between fork and exec.
 
-        before = _end_with_parent if LINUX else None
+        before = end_with_parent if LINUX else None
         self.process = subprocess.Popen(command, preexec_fn=before, **DETACHED, **options)
         killing = ["/bin/sh", "-c", f"kill -9 -{self.process.pid}"]
         self._call_off = bool if LINUX else start_after_death(killing)
@@ -354,7 +354,7 @@ def _become_child(
         for descriptor, file in outputs.items():
             os.dup2(file.fileno(), descriptor)
         os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
-        _end_with_parent()
+        end_with_parent()
         if os.getppid() == parent:
             run()
     except BaseException:

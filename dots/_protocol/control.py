@@ -65,6 +65,7 @@ class Status(Struct):
     workers: list[WorkerReport]
     jobs: list[JobReport]
     wants_workers: bool = False
+    is_embedded: bool = False
 
 
 class Entry(Struct):

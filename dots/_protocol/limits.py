@@ -38,6 +38,7 @@ FIRST_CHUNK_CALLS = 1  # For a function of which nothing is known yet.
 QUICK_S = 0.0005  # What a thread of the cluster costs. A function that takes less may run inline.
 PROOF_S = 0.002  # How much time its calls must have had to spare before it does.
 CHUNK_S = 0.008  # The work that a chunk is meant to hold.
+AHEAD_TRIPS = 10  # A call that takes fewer round trips to its slot is sent ahead.
 SPLIT_S = 0.05  # No call of a chunk starts after this, and those that have ended are reported.
 WORTH_S = 0.0001  # A call that takes less is computed sooner than it is looked up.
 SILENCE_S = 10.0  # A host that answers no heartbeat is lost within this.

@@ -18,9 +18,10 @@ from dots._calls.joining import join_children
 from dots._calls.session import CallFrame
 from dots._calls.signatures import as_given
 from dots._code.loaded import LoadedCode
+from dots._code.loading import Unsuited
 from dots._code.set_up_calls import Unfit
 from dots._errors import DotsError, DryRunEnd, Stop
-from dots._footprints import facts
+from dots._footprints import facts, mounted
 from dots._keys.reach import same
 from dots._os import recursion, secrets
 from dots._os.variables import Environment
@@ -100,7 +101,7 @@ class Execution:
             return self._refusal(_UNPICKLING, error.args[0])
         except Exception as error:
             self._attempt.leave_chunk()
-            self._check_programs()
+            self._check_causes()
             if self._template.is_stage and isinstance(error, BlobLost):
                 return self._refusal(_UNPICKLING, error)
             if not self._template.is_stage:
@@ -214,6 +215,8 @@ class Execution:
         attempt, assignment = self._attempt, self._attempt.assignment
         if attempt.chunk:
             attempt.leave_chunk()
+        if mounted.project:
+            self._check_project(mounted.project)
         if entropy.holds_temporary_name(packed.value.data):
             attempt.ledger.generators.note_sample()
         attempt.outcome_pins, footprint = (
@@ -247,6 +250,24 @@ class Execution:
                 args, kwargs = self._arguments(loaded, self._attempt.call)
         given = as_given(loaded.function, tuple(args))
         failures.note_call(error, self._template.function, given, dict(kwargs))
+
+    def _check_causes(self) -> None:
+        """Call when the call has raised, to raise what has led to that."""
+        self._check_programs()
+        if mounted.project:
+            self._check_project(mounted.project)
+
+    def _check_project(self, project: mounted.Project) -> None:
+        """Raises if a file was not written, or was looked for where the project is not."""
+        with self._attempt.session.lock:
+            self._tracking.watcher.drain()
+        project.require_written()
+        if path := self._attempt.tracker.misplaced:
+            raise DotsError(
+                f"{self._template.function} uses {path}, but worker "
+                f"{self._attempt.equipment.worker.name} has the project at {project.here}, as its "
+                "host forbids user namespaces; name the project's files by relative paths"
+            )
 
     def _check_programs(self) -> None:
         """A script may have gone on without the one that was refused."""
@@ -331,6 +352,7 @@ class Execution:
             text = self._missing_module(error)
         else:
             text = f"worker {worker} cannot {step} {name}:\n{failures.describe(error)}"
+        self.report["is_unsuited"] = isinstance(error, Unsuited | ModuleNotFoundError)
         ending = m.Ending.STRANDED if isinstance(error, BlobLost) else m.Ending.REFUSED
         return m.Outcome(ending, footprint=m.PER_CONTEXT, text=failures.printable(text))
 

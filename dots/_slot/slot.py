@@ -28,6 +28,7 @@ from dots._calls.session import Caller, CallFrame, OsWaiter, Session
 from dots._code import set_up_calls
 from dots._code.loading import Loader
 from dots._errors import DotsError
+from dots._footprints import mounted
 from dots._footprints.dates import watch_dates
 from dots._footprints.events import MUTED, muted
 from dots._frames.turns import Turns
@@ -56,6 +57,7 @@ if TYPE_CHECKING:
 _STACK_BYTES = 16 * 2**20
 _DEAF_S = 0.75
 _LOOK_S = 0.05
+_TELL_NOTHING = m.Ping, m.Acked, m.Started, m.Active, m.Output  # Of files.
 
 Inbox = queue.SimpleQueue[Attempt | None]
 
@@ -72,7 +74,9 @@ class Slot(Session):
         worker: m.WorkerInfo,
     ) -> None:
         self._connection = connection = Connection(slot_id, access_file, self)
-        self._turns: Turns[Attempt] = Turns(worker, connection.send)
+        self._turns: Turns[Attempt] = Turns(
+            worker, self._send if mounted.project else connection.send
+        )
         home = Home(worker.id, cache, lambda: connection.access)
         super().__init__(slot_id, self._turns.client, connection.lock, access_file, home)
         self.client.own_slots = worker.slots if worker.only_job else 0
@@ -224,7 +228,15 @@ class Slot(Session):
     def greeting(self) -> list[m.Message]:
         return self._turns.greeting(time.monotonic(), self._outlet.take_unsent())
 
+    def _send(self, batch: Sequence[m.Message]) -> None:
+        """Whoever hears of a fork or a checkpoint may look at the files that came before it."""
+        if mounted.project and not all(type(each) in _TELL_NOTHING for each in batch):
+            mounted.project.send_writes()
+        self._connection.send(batch)
+
     def handle(self, batch: Sequence[m.Message]) -> None:
+        if mounted.project and not all(type(each) in _TELL_NOTHING for each in batch):
+            mounted.project.note_news()
         with self.lock:
             self._watcher.drain()  # What a parent has written comes before what its children read.
             # While a thread held the GIL, the Commander may have taken back what it sent meanwhile.
@@ -473,6 +485,7 @@ def serve_slot(
     threading.stack_size(_STACK_BYTES)
     system.limit_arenas()
     leftovers.prepare(cache)
+    mounted.attach()
     threading.Thread.start = _start_with_parent  # type: ignore[method-assign, assignment]
     # The program's script is never run here. Its definitions are put into an empty module.
     del sys.modules["__main__"]

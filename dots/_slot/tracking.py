@@ -19,7 +19,7 @@ from msgspec.structs import replace
 
 from dots._calls.session import Session
 from dots._code.loaded import LoadedCode
-from dots._footprints import caches, facts, harmless
+from dots._footprints import caches, facts, harmless, mounted
 from dots._footprints import events as e
 from dots._footprints.events import Event, muted
 from dots._footprints.exemptions import is_ignored
@@ -86,6 +86,7 @@ class Tracker:
     arguments: tuple[Iterable[object], Mapping[str, object]] = (), MappingProxyType({})
     ignores_files = False
     refused = ""  # A setuid program that one of its subprocesses could not start.
+    misplaced = ""  # A path of the project's that it has used, which is mounted elsewhere here.
     _given: variables.Environment = environment  # The same, without what imports have set.
     _imports: frozenset[bytes] = frozenset()  # Of its children.
     _has_paused = False
@@ -199,6 +200,8 @@ class Tracker:
 
     def hear(self, event: Event) -> None:
         op = event.op
+        if mounted.project and op < e.TARGET and mounted.project.is_misplaced(event.path):
+            self.misplaced = variables.shown(event.path)
         if op == e.ASK and not self._asks(event.path):
             return
         if op in (e.RUN, e.INHERIT, e.UNSEEN):

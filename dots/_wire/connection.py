@@ -50,6 +50,8 @@ class _Known:
         self.epoch = 0
 
     def in_order(self, access: Access) -> list[str]:
+        if sockets.is_tunnel(access.address):
+            return [access.address]
         listed = dict.fromkeys([access.address, *access.standbys, *self.addresses])
         return sorted(listed, key=lambda each: (each == self.lost) - (each == self.present))
 

@@ -45,8 +45,15 @@ def tune(socket: Socket) -> None:
     socket.heartbeat_timeout = int(limits.SILENCE_S * 750)
 
 
+def is_tunnel(address: str) -> bool:
+    """Whether it is the path of a socket that `launch ssh` joins to the Commander."""
+    return address.startswith("/")
+
+
 def resolve(address: str) -> list[str]:
     """Returns all numeric forms of the address, IPv4 first. ZeroMQ would try only one."""
+    if is_tunnel(address):
+        return [address]
     host, _, port = address.rpartition(":")
     with contextlib.suppress(OSError, ValueError):
         found = network.getaddrinfo(host.strip("[]").encode(), None, type=network.SOCK_STREAM)
@@ -67,7 +74,7 @@ def dial(socket: Socket, address: str, server_public: str, access: Access) -> No
     socket.curve_serverkey = server_public.encode()
     socket.curve_publickey = access.client_public.encode()
     socket.curve_secretkey = access.client_secret.encode()
-    socket.connect(f"tcp://{address}")
+    socket.connect(f"{'ipc' if is_tunnel(address) else 'tcp'}://{address}")
 
 
 def shake_hands(monitor: Socket, timeout_s: float, pause_s: Callable[[], float]) -> bool | None:

@@ -16,7 +16,7 @@ from dots._worker.supervisor import Supervisor
 @click.group(cls=Commands, commands=[launch])
 @click.version_option(package_name="dots-threads")
 def main() -> None:
-    """Run DOTS threads on this machine, or on those of Slurm or Ray."""
+    """Run DOTS threads on this machine, or launch workers on others."""
 
 
 @main.command()
@@ -33,6 +33,9 @@ def main() -> None:
 )
 @drain_option
 @click.option("--tag", hidden=True, help="Ends the worker's name, for `launch` to know it by.")
+@click.option(
+    "--delay", hidden=True, default=0.0, help="A round trip to the Commander, in seconds."
+)
 def join(
     access_file: Path | None,
     slots: int | None,
@@ -40,6 +43,7 @@ def join(
     idle_timeout: float | None,
     drain_timeout: float,
     tag: str | None,
+    delay: float,
 ) -> None:
     """Join a Commander, and work until Ctrl-C. SIGTERM first moves its threads elsewhere.
 
@@ -53,6 +57,7 @@ def join(
         count,
         resources,
         tag=tag,
+        delay_s=delay,
         idle_s=idle_timeout,
         drain_s=drain_timeout,
     ).run()

@@ -64,6 +64,8 @@ class Holder:
 
     def _source(self) -> m.Source | None:
         """It listens only at the address from which it reaches the Commander."""
+        if sockets.is_tunnel(self._connection.endpoint):  # It is to open no port.
+            return None
         if self._server_socket is None:
             self._server_socket = ServerSocket(self._secret)
             self._connection.also_wake_on(self._server_socket.descriptors())

@@ -44,6 +44,7 @@ class Supervisor:
         tag: str | None = None,
         idle_s: float | None = None,
         drain_s: float = DRAIN_S,
+        delay_s: float = 0.0,
     ) -> None:
         self._access_file, own_id = access_file, os.urandom(16)
         self._connection = Connection(own_id, access_file, self)
@@ -51,7 +52,7 @@ class Supervisor:
         offered = check_resources({"gpu": count_cards(), **(resources or {})})
         self._memory_bytes, self._look_at = host_limits.memory_bytes(), 0.0
         offered = ((m.MEMORY, float(self._memory_bytes)), *offered)
-        self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s)
+        self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s, delay_s)
         self._drain_s, self._leave_at = drain_s, math.inf
         self._draining = self._hurries = False
         self._owner_pid = owner_pid

@@ -29,6 +29,7 @@ def status(state: State, address: str) -> Status:
         sorted((of_worker(state, x) for x in state.workers.values()), key=lambda x: x.name),
         list(map(of_job, reversed(state.jobs.values()))),
         waiting or bool(state.waiting_gangs),
+        state.embedded,
     )
 
 

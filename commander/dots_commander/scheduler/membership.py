@@ -160,6 +160,9 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
             state.kill(worker, slot)
         elif uid is not None and slot not in state.slots:
             state.awaited[slot] = (worker, uid)
+            for thread in filter(None, (job.threads.get(uid) for job in state.hungry)):
+                if thread.phase is Phase.READY and thread.rerun and not thread.is_chunk:
+                    threads.release(state, thread)  # Or a slot that is back sooner would take it.
 
 
 def worker_lost(state: State, worker: Worker) -> None:

@@ -11,6 +11,7 @@ while another gang runs, since its members may hold slots while they wait for th
 
 import heapq
 import itertools
+import math
 from collections.abc import Iterator
 
 from dots._protocol import limits
@@ -240,6 +241,7 @@ def _place_light(state: State, job: Job) -> None:
 def _serve(state: State, slot: Slot, thread: Thread) -> None:
     if slot.job is None:
         slot.job, slot.cores, thread.job.slots[slot] = thread.job, thread.template.cores, None
+        thread.job.longest_delay_s = max(thread.job.longest_delay_s, slot.worker.info.delay_s)
         slot.share = cards.new_share(slot.worker, thread)
         state.send(slot.id, Serve(thread.job.info, slot.cores, slot.share))
 
@@ -273,7 +275,7 @@ def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) ->
         slot.heard_at = state.now
     if thread.cores:  # A light one starts as it arrives.
         slot.unstarted[thread.attempt] = None
-        slot.quick = _seconds(thread) < SHORT_S
+        slot.quick = _is_short(thread, slot.worker.info.delay_s)
         capacity.recount(state, slot)
     given = Assignment(thread.attempt, thread.depth, thread.template, thread.calls())
     given.recorded, given.verify = thread.recorded, thread.verify
@@ -282,18 +284,21 @@ def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) ->
     state.send(slot.id, Run(given))
 
 
-def _seconds(thread: Thread) -> float:
-    return thread.job.estimate(thread.template.function).each_s()
+def _is_short(thread: Thread, delay_s: float) -> bool:
+    """Whether to send it ahead, to a slot that is that far away."""
+    seconds = thread.job.estimate(thread.template.function).seconds
+    return seconds is not None and seconds < max(SHORT_S, limits.AHEAD_TRIPS * delay_s)
 
 
-def _room_ahead(thread: Thread) -> int:
+def _room_ahead(thread: Thread, slot: Slot) -> int:
     """How many such threads, or pieces of such a chunk, may wait at one slot."""
     estimate = thread.job.estimate(thread.template.function)
     calls = (
         len(thread.rows) if thread.call.inputs else min(len(thread.rows), estimate.chunk_calls())
     )
     seconds = max(estimate.each_s(), 1e-6) * max(calls, 1)
-    return max(2, min(_PREFETCH_THREADS, int(_PREFETCH_S / seconds)))
+    trips = math.ceil(2 * slot.worker.info.delay_s / seconds)
+    return min(_PREFETCH_THREADS, max(2, int(_PREFETCH_S / seconds)) + trips)
 
 
 def _could_use(worker: Worker, thread: Thread) -> bool:
@@ -304,9 +309,8 @@ def _could_use(worker: Worker, thread: Thread) -> bool:
 
 def _prefetch(state: State, job: Job) -> None:
     queue = job.queues.get(())
-    if not queue or not (first := front(queue)) or _seconds(first) >= SHORT_S:
+    if not (queue and (first := front(queue)) and _is_short(first, job.longest_delay_s)):
         return
-    room = _room_ahead(first)
     rivals = [
         thread
         for other in state.hungry
@@ -319,7 +323,8 @@ def _prefetch(state: State, job: Job) -> None:
         for slot in job.slots
         if slot.busy
         and slot.quick
-        and len(slot.unstarted) <= room // 2
+        and len(slot.unstarted) <= _room_ahead(first, slot) // 2
+        and slot.worker.serves(job)
         and len(slot.threads) - len(slot.unstarted) < limits.BLOCKED_PARENTS
         and not (slot.shelter or slot.dying or slot.retired or slot.lost_at is not None)
         and slot.worker.connected
@@ -330,10 +335,13 @@ def _prefetch(state: State, job: Job) -> None:
         and not any(_could_use(slot.worker, each) for each in rivals)
     ]
     while slots:
+        with_room = []
         for slot in slots:
             thread = front(queue)
-            if not thread or thread.displacements >= _SHELTER_AFTER or _seconds(thread) >= SHORT_S:
+            if not thread or thread.displacements >= _SHELTER_AFTER:
                 return
-            room = _room_ahead(thread)
-            _assign(state, thread, slot, ahead=True)
-        slots = [slot for slot in slots if len(slot.unstarted) < room]
+            if _is_short(thread, slot.worker.info.delay_s):
+                room = _room_ahead(thread, slot)
+                _assign(state, thread, slot, ahead=True)
+                with_room += [slot] * (len(slot.unstarted) < room)
+        slots = with_room

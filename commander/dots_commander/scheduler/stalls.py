@@ -21,6 +21,8 @@ def explain(state: State) -> None:
         before, job.stalled_since = job.stalled_since, {}
         if job.expires_at is not None:
             continue
+        if job in state.hungry:
+            _tell_of_other_pythons(state, job)
         for size_class, queue in list(job.queues.items()):
             if size_class:
                 _set_aside_oversized(state, job, queue)
@@ -29,6 +31,20 @@ def explain(state: State) -> None:
                 since = job.stalled_since[size_class] = before.get(size_class, state.now)
                 if state.now - since >= _PATIENCE_S:
                     _report(state, thread, queue, state.now - since)
+
+
+def _tell_of_other_pythons(state: State, job: Job) -> None:
+    shared = [x for x in state.workers.values() if x.connected and x.info.only_job is None]
+    other = next((each for each in shared if each.info.python != job.info.python), None)
+    if other and _workers_of(state, job):
+        state.tell(job, f"a worker is passed over: {_other_python(other, job)}")
+
+
+def _other_python(worker: Worker, job: Job) -> str:
+    return (
+        f"worker {worker.info.name} runs Python {worker.info.python} but this job runs "
+        f"{job.info.python}; start the worker from the job's environment"
+    )
 
 
 def _say(state: State, job: Job, text: str) -> None:
@@ -169,11 +185,7 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
         if waited_s >= _OWN_WORKER_PATIENCE_S:
             _say(state, job, "waiting for this program's own worker to start")
     elif offered and not any(worker.serves(job) for worker in offered):
-        info = offered[0].info
-        text = (
-            f"worker {info.name} runs Python {info.python} but this job runs {job.info.python}; "
-            "start the worker from the job's environment"
-        )
+        text = job.unsuited.get(offered[0].info.id) or _other_python(offered[0], job)
         while waiting_thread := placement.front(queue):
             threads.finish(state, waiting_thread, threads.error(Ending.REFUSED, text))
     else:

@@ -194,6 +194,8 @@ class Job:
     busy: int = 0
     asks_for_cards: bool = False
     losses: int = 0  # Of attempts that had started.
+    unsuited: dict[bytes, str] = field(default_factory=dict)  # Workers, by id, and why.
+    longest_delay_s: float = 0.0  # Of the workers that it has used.
     suspects: Counter[Suspect] = field(default_factory=Counter)  # With their crashes so far.
     turn: int = 0  # When it last got a slot.
     estimates: dict[str, CostEstimate] = field(default_factory=dict)  # By function.
@@ -280,7 +282,11 @@ class Worker:
     load: float | None = None  # Its place in `State.open_workers`.
 
     def serves(self, job: Job) -> bool:
-        return self.info.python == job.info.python and self.info.only_job in (None, job.info.id)
+        is_for_it = self.info.python == job.info.python and self.info.only_job in (
+            None,
+            job.info.id,
+        )
+        return is_for_it and self.info.id not in job.unsuited
 
 
 @dataclass(eq=False, slots=True)

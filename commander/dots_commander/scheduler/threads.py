@@ -25,9 +25,9 @@ from dots._protocol.messages import (
     Recorded,
     Suspect,
 )
-from dots_commander.scheduler import capacity, claims, gangs, parting, retries, reuse
+from dots_commander.scheduler import capacity, claims, gangs, needs, parting, retries, reuse
 from dots_commander.scheduler.effects import DeleteCheckpoint, ForgetFunction
-from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
+from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread, Worker
 
 _SHOWN_CHARACTERS = 8000
 
@@ -268,6 +268,8 @@ def done(state: State, slot: Slot, message: Done) -> None:
         thread.recorded = None
         state.enqueue(thread, keep_place=True)
         return
+    if message.is_unsuited and _pass_over(state, thread, slot.worker, outcome.text):
+        return
     if thread.gate:
         thread.gate.note_duration(state.now - thread.placed_at)
     if message.has_secret and not outcome.ending:
@@ -306,6 +308,21 @@ def done(state: State, slot: Slot, message: Done) -> None:
                 state.effects.writes.append(DeleteCheckpoint(scope))
                 state.saved.discard(scope)
     finish(state, thread, outcome)
+
+
+def _pass_over(state: State, thread: Thread, worker: Worker, cause: str) -> bool:
+    """Keeps the job off a worker that has refused the thread, if it has another to try."""
+    job = thread.job
+    others = (
+        x for x in state.workers.values() if x.connected and x is not worker and x.serves(job)
+    )
+    if thread.call.gang_rank or not any(needs.could_hold(each, thread) for each in others):
+        return False
+    if worker.info.id not in job.unsuited:
+        job.unsuited[worker.info.id] = cause
+        state.tell(job, f"a worker is passed over: {cause}")
+    state.enqueue(thread, keep_place=True)
+    return True
 
 
 def fail(state: State, thread: Thread, outcome: Outcome, retry_after_s: float | None) -> None:

@@ -130,6 +130,7 @@ class Done(Message):
     left_no_trace: bool = False  # Another call could have followed it in a chunk.
     retry_after_s: Amount | None = 0.0  # What its error asks for. None if no retry may follow.
     has_secret: bool = False  # In its arguments, which the history then does not keep.
+    is_unsuited: bool = False  # It was refused for what its worker lacks.
 
 
 class Acked(Message):

@@ -50,6 +50,7 @@ class WorkerInfo(Record):
     resources: Resources = ()
     only_job: Id | None = None
     idle_s: Amount | None = None  # It leaves after this long without a thread.
+    delay_s: Amount = 0.0  # Of a round trip to the Commander, if that is far.
 
     def gpus(self) -> int:
         return int(dict(self.resources).get(GPU, 0))

@@ -53,7 +53,7 @@ class LightExecution(Execution):
             finally:
                 self._company.check(self._member)
         except Exception as error:
-            self._check_programs()
+            self._check_causes()
             self._note_call(error, loaded)
             raise
         name, store = self._template.function, attempt.session.store

@@ -1,5 +1,6 @@
 """`dots-worker launch`."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,14 @@ from dots._worker.options import drain_option, resource_option
 
 @click.group()
 def launch() -> None:
-    """Keep workers on Slurm or Ray while work is waiting, until Ctrl-C."""
+    """Keep workers on other machines, until Ctrl-C."""
+
+
+_access_option = click.option(
+    "--access",
+    type=click.Path(path_type=Path),
+    help="The Commander's access file.  [default: as for `join`]",
+)
 
 
 def _shared(command: Callable[..., None]) -> Callable[..., None]:
@@ -32,11 +40,7 @@ def _shared(command: Callable[..., None]) -> Callable[..., None]:
             help="A worker leaves after this long without a thread.",
         ),
         resource_option,
-        click.option(
-            "--access",
-            type=click.Path(path_type=Path),
-            help="The Commander's access file.  [default: as for `join`]",
-        ),
+        _access_option,
         click.option("--workers", type=click.IntRange(1, 10_000), required=True, help="At most."),
     ):
         command = option(command)
@@ -54,9 +58,71 @@ def _prepare(given: dict[str, Any]) -> tuple[Path, list[str], float]:
             err=True,
         )
     options = [f"--{name}-timeout={given[f'{name}_timeout']}" for name in ("idle", "drain")]
-    options += [f"--resource={name}={amount}" for name, amount in given["resources"].items()]
-    options += [f"--slots={given['slots']}"] if given["slots"] else []
-    return access_file, options, given["drain_timeout"]
+    return access_file, options + _worker_options(given), given["drain_timeout"]
+
+
+def _worker_options(given: dict[str, Any]) -> list[str]:
+    options = [f"--resource={name}={amount}" for name, amount in given["resources"].items()]
+    return options + [f"--slots={given['slots']}"] * bool(given["slots"])
+
+
+@launch.command()
+@click.argument("hosts", nargs=-1, required=True)
+@click.option("--slots", type=click.IntRange(1, 4096), help="On each.  [default: its cores]")
+@click.option(
+    "--local-slots", type=click.IntRange(0, 4096), default=0, help="Also run threads here."
+)
+@click.option("--python", metavar="PATH", help="An environment that is there already, with DOTS.")
+@click.option(
+    "--project",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    default=".",
+    help="The folder whose files threads may read and write.  [default: this one]",
+)
+@click.option("--no-files", is_flag=True, help="Show the servers no folder.")
+@click.option(
+    "--env",
+    "variables",
+    multiple=True,
+    metavar="NAME",
+    help="A variable to pass on. May be repeated.",
+)
+@click.option("-F", "config", type=click.Path(exists=True, dir_okay=False), help="As for ssh.")
+@click.option("-o", "settings", multiple=True, metavar="NAME=VALUE", help="As for ssh.")
+@click.option(
+    "--patience",
+    type=click.FloatRange(0, 1e9),
+    default=120.0,
+    show_default=True,
+    metavar="SECONDS",
+    help="How long a server's threads go on while the link is silent.",
+)
+@resource_option
+@_access_option
+def ssh(hosts: tuple[str, ...], local_slots: int, **given: Any) -> None:
+    """Run a worker on each server, with this environment and this project's files.
+
+    A server needs only Linux and your login. Programs in this folder then use it.
+    """
+    import asyncio  # The other commands, and so all slots, start sooner without these.
+
+    from dots._worker.launch.ssh.launch import check_project
+    from dots._worker.launch.ssh.launch import launch as keep_servers
+    from dots._worker.launch.ssh.server import Plan
+
+    if unset := [name for name in given["variables"] if name not in os.environ]:
+        raise DotsError(f"--env {unset[0]} must name a variable that is set here")
+    plan = Plan(
+        access_file=find_access(given["access"]),
+        project=None if given["no_files"] else check_project(given["project"]),
+        worker_options=_worker_options(given),
+        ssh_options=[f"-F{given['config']}"] * bool(given["config"])
+        + [f"-o{x}" for x in given["settings"]],
+        variables={name: os.environ[name] for name in given["variables"]},
+        python=given["python"],
+        patience_s=given["patience"],
+    )
+    asyncio.run(keep_servers(list(dict.fromkeys(hosts)), plan, local_slots))
 
 
 @launch.command(context_settings={"ignore_unknown_options": True})

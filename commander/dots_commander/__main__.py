@@ -1,0 +1,5 @@
+"""`python -m dots_commander` is `dots-commander`."""
+
+from dots_commander.control.cli import main
+
+main(prog_name="dots-commander")

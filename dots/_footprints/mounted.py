@@ -1,0 +1,91 @@
+"""A slot's side of a project that `launch ssh` has mounted from the program's host.
+
+The slot tells the mount when news comes, as files may have changed before that. It has its own
+writes sent before anyone hears from it. And it has facts checked where the files are.
+"""
+
+import mmap
+import os
+import socket
+import threading
+import time
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from dots._errors import DotsError
+from dots._footprints.events import muted
+from dots._os import files
+
+VARIABLE = "DOTS_PROJECT"
+HEARD_AT, UNSETTLED = range(2)  # In the bytes that are shared with the mount.
+
+
+class Mount(msgspec.Struct):
+    there: str  # The project's path on the program's host, with `/`.
+    here: str
+    socket: str
+
+
+class Project:
+    def __init__(self, mount: Mount) -> None:
+        self.there, self.here = mount.there, mount.here
+        self._lock, self._pid = threading.RLock(), os.getpid()
+        (path := Path(f"{mount.socket}.{self._pid}")).write_bytes(bytes(16))
+        with open(path, "r+b") as file:
+            self._page = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
+        self._socket = socket.socket(socket.AF_UNIX)
+        self._socket.connect(mount.socket)
+        self._answers = self._socket.makefile("rb")
+        self._ask(self._pid, str(path))
+
+    def note_news(self) -> None:
+        self._page[HEARD_AT] = time.monotonic()
+
+    def send_writes(self) -> None:
+        """Waits until the program's host has what this slot has written to files still open."""
+        if self._page[UNSETTLED] and os.getpid() == self._pid:
+            self._ask("settle", False)
+
+    def require_written(self) -> None:
+        """The same, but it raises if any write has failed since it was last called."""
+        if self._page[UNSETTLED] and (failures := self._ask("settle", True)):
+            raise DotsError("; ".join(dict.fromkeys(failures)))
+
+    def path_here(self, path: str) -> str | None:
+        """For a path on the program's host. None if it is outside the project."""
+        inner = (
+            (path.replace("\\", "/") if files.is_of_windows(path) else path) + "/"
+        ).removeprefix(self.there + "/")
+        return f"{self.here}/{inner}".rstrip("/") if len(inner) <= len(path) else None
+
+    def has(self, path: bytes) -> bool:
+        return (os.path.normpath(path) + b"/").startswith(os.fsencode(self.here) + b"/")
+
+    def is_misplaced(self, path: bytes) -> bool:
+        """Whether the path is meant for the project, which has another one here."""
+        return self.here != self.there and (path + b"/").startswith(os.fsencode(self.there) + b"/")
+
+    def check(self, encoded: bytes, folder: bytes, *, resuming: bool) -> tuple[str, bytes]:
+        """Returns what has changed, and the facts again if any stamp was renewed."""
+        changed, renewed = self._ask(
+            "check", encoded, folder[len(os.fsencode(self.here)) + 1 :], resuming
+        )
+        return changed, renewed
+
+    def _ask(self, *question: object) -> Any:
+        data = msgspec.msgpack.encode(question)
+        with self._lock, muted():
+            self._socket.sendall(len(data).to_bytes(4) + data)
+            return msgspec.msgpack.decode(self._answers.read(int.from_bytes(self._answers.read(4))))
+
+
+project: Project | None = None
+
+
+def attach() -> None:
+    """Call as a slot starts."""
+    global project
+    if text := os.environ.pop(VARIABLE, ""):
+        project = Project(msgspec.json.decode(text, type=Mount))
