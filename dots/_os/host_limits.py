@@ -33,7 +33,8 @@ def cores() -> int:
 def memory_bytes() -> int:
     megabytes = _slurm("SLURM_MEM_PER_NODE") + [x * cores() for x in _slurm("SLURM_MEM_PER_CPU")]
     limits = [limit for limit, _ in _cgroup_memory()]
-    return min([system.memory_bytes(), *limits, *(each * 2**20 for each in megabytes)])
+    # Slurm sets only one. If both are set, the other is that of the job that submitted this one.
+    return min([system.memory_bytes(), *limits, *(each * 2**20 for each in sorted(megabytes)[-1:])])
 
 
 def spare_bytes() -> float:

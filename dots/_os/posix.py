@@ -39,6 +39,7 @@ _LOCAL = {
 _file_systems: dict[int, int] = {}  # Their kinds, by device.
 _SYNCED_BYTES = 2**21
 _WRITE_ERRORS = (errno.EIO, errno.ENOSPC, errno.EDQUOT)
+_CANNOT_SYNC = (errno.EINVAL, errno.EBADF, errno.ENOSYS, errno.EOPNOTSUPP)
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 _FAULTS = {signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE, signal.SIGILL, signal.SIGABRT}
 _TIMERS = (signal.ITIMER_REAL, signal.ITIMER_VIRTUAL, signal.ITIMER_PROF)
@@ -66,9 +67,16 @@ def user_id() -> int:
 
 
 def batch_policy() -> int | None:
-    """Returns the policy under which a woken OS thread does not preempt, if it may be set."""
-    usual = LINUX and os.sched_getscheduler(0) == os.SCHED_OTHER
-    return os.SCHED_BATCH if usual else None
+    """Returns the policy under which a woken OS thread does not preempt, if it may be set.
+
+    It tries that first, since ZeroMQ aborts where a sandbox refuses it.
+    """
+    with contextlib.suppress(OSError):
+        if LINUX and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            for policy in (os.SCHED_BATCH, os.SCHED_OTHER):
+                os.sched_setscheduler(0, policy, os.sched_param(0))
+            return os.SCHED_BATCH
+    return None
 
 
 def run_as_batch() -> None:
@@ -158,6 +166,7 @@ def restore_environment(copy: dict[bytes, bytes]) -> None:
 # Signals
 
 _NUDGE = signal.SIGURG  # Ignored by default, so it is harmless wherever it lands.
+_WARNINGS = signal.SIGUSR1, signal.SIGUSR2, signal.SIGURG
 
 
 def on_nudge(handler: Callable[..., object]) -> None:
@@ -187,6 +196,12 @@ def stop_timers() -> None:
 def on_hang_up(handler: Callable[..., object]) -> None:
     if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As under nohup.
         signal.signal(signal.SIGHUP, handler)
+
+
+def on_warning(handler: Callable[..., object]) -> None:
+    """For the signals by which batch systems say that a job's time is nearly up."""
+    for number in _WARNINGS:
+        signal.signal(number, handler)
 
 
 class Wakeup:
@@ -261,6 +276,11 @@ class ProcessGroup:
 
     def end(self, *, at_once: bool) -> None:
         end_group(self.process.pid, at_once=at_once)
+
+    def interrupt(self) -> None:
+        """As Ctrl-C would."""
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(self.process.pid, signal.SIGINT)
 
     def close(self) -> None:
         with self.process:
@@ -348,7 +368,7 @@ def _become_child(
     try:
         os.setsid()
         signal.set_wakeup_fd(-1)
-        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD):
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGCHLD, *_WARNINGS):
             signal.signal(number, signal.SIG_DFL)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         for descriptor, file in outputs.items():
@@ -473,6 +493,9 @@ def sync(path: Path) -> None:
         for start in range(0, os.fstat(descriptor).st_size - _SYNCED_BYTES, _SYNCED_BYTES):
             write_back(descriptor, start, _SYNCED_BYTES, wait=True)
         flush(descriptor)
+    except OSError as error:  # Some file systems cannot sync a folder, and need not.
+        if error.errno not in _CANNOT_SYNC or not path.is_dir():
+            raise
     finally:
         os.close(descriptor)
 

@@ -171,6 +171,10 @@ def on_hang_up(handler: Callable[..., object]) -> None:
     signal.signal(signal.SIGBREAK, handler)
 
 
+def on_warning(handler: Callable[..., object]) -> None:
+    """No batch system sends one here."""
+
+
 class Wakeup:
     """Waits for sockets, which are all that Windows can poll, and which ZeroMQ offers."""
 
@@ -245,6 +249,10 @@ class ProcessGroup:
 
     def end(self, *, at_once: bool) -> None:
         self._job.terminate(_KILLED if at_once else _TERMINATED)
+
+    def interrupt(self) -> None:
+        """It has no console in which to get a Ctrl-C."""
+        self.end(at_once=False)
 
     def close(self) -> None:
         with self.process:

@@ -54,7 +54,7 @@ class Supervisor:
         offered = ((m.MEMORY, float(self._memory_bytes)), *offered)
         self.info = m.WorkerInfo(own_id, name, PYTHON, slots, offered, only_job, idle_s, delay_s)
         self._drain_s, self._leave_at = drain_s, math.inf
-        self._draining = self._hurries = False
+        self._draining = self._is_dismissed = self._hurries = False
         self._owner_pid = owner_pid
         self._processes = slots
         self._slots: dict[bytes, SlotProcess] = {}
@@ -71,6 +71,7 @@ class Supervisor:
         signal.signal(signal.SIGTERM, self._on_sigterm)
         signal.signal(signal.SIGINT, self._stop)
         system.on_hang_up(self._stop)
+        system.on_warning(self._on_warning)
         self._connection.wakeup.wake_on_signals()
         gc.freeze()
         if (allowed := system.allow_descriptors(_DESCRIPTORS)) < 2 * self.info.slots + 32:
@@ -122,8 +123,7 @@ class Supervisor:
             elif type(message) is m.Draining:
                 self._start_draining()
             elif type(message) is m.Dismissed:
-                self._connection.closed = True
-                self._say("has no threads, and leaves")
+                self._is_dismissed = True
             elif type(message) is m.Welcome:
                 if not self._joined or self._said_lost:
                     self._say(
@@ -139,6 +139,9 @@ class Supervisor:
             if time.monotonic() >= self._leave_at and not self._connection.closed:
                 self._connection.closed = True
                 self._say("is out of time; its threads go on elsewhere from their last checkpoints")
+        if self._is_dismissed and not (self._programs or self._connection.closed):
+            self._connection.closed = True
+            self._say("has no threads, and leaves")
         for slot in [slot for slot in self._slots.values() if slot.child.ended()]:
             self._bury(slot)
         for slot in filter(SlotProcess.is_overdue, self._slots.values()):
@@ -184,10 +187,14 @@ class Supervisor:
         self._connection.closed |= self._owner_pid is not None or self._leave_at < math.inf
         self._leave_at = time.monotonic() + self._drain_s
 
+    def _on_warning(self, *_: object) -> None:
+        self._leave_at = min(self._leave_at, time.monotonic() + self._drain_s)
+
     def _start_draining(self) -> None:
         if not self._draining:
             self._draining = True
             self._say("is draining")
+            self._programs.move(f"worker {self.info.name} is drained")
             with self._connection.lock:
                 self._connection.send([m.Draining()])
 

@@ -34,14 +34,9 @@ def test_the_tutorial_does_what_it_says(project):
     why = project.control("history", "why", "--limit", 1).out
     assert re.search(r"\.\.\.  (trends.trend.*)", TEXT)[1] in why
 
-    commander = project.commander("--slots", 1)  # On loopback.
+    commander = project.commander("--slots", 1)  # In place of a server, which test_ssh.py has.
     worker = project.worker(access=shutil.copy(project.access, project.root))
-    for hunk in re.findall(r"(?:^[ -].*\n)+\+.*\n", TEXT.split("```diff\n")[1], re.M)[:2]:
-        lines = hunk.splitlines(keepends=True)
-        project.edit(
-            "trends.py", lines[-2][1:], lines[-2][1:] * (lines[-2][0] == " ") + lines[-1][1:]
-        )
-    last = project.start("trends.py")
+    last = project.start("trends.py", DOTS_FRESH=1)
     wait_until(lambda: all(each["busy"] for each in project.report("workers")))
     worker.kill()
     assert last.finish().out == edited.out and "reused" not in last.err

@@ -15,6 +15,15 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES, 
 _CANNOT_WRITE = ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "SQLITE_IOERR_FSYNC", "SQLITE_IOERR_TRUNCATE")
 _NOT_ALLOWED = ("SQLITE_READONLY", "SQLITE_CANTOPEN", "SQLITE_PERM")
 _NO_LOCKS = ("SQLITE_IOERR_LOCK", "SQLITE_IOERR_RDLOCK", "SQLITE_IOERR_CHECKRESERVEDLOCK")
+_ADVICE = {  # By words of PostgreSQL's message.
+    "password": "put the role's password in ~/.pgpass or PGPASSWORD",
+    "authentication failed": "name the role in the URL, and a host if it logs in by password",
+    "pg_hba.conf": "have this host and role allowed in the server's pg_hba.conf",
+    "FATAL: database": "make that database with `createdb`, or name another",
+    "FATAL: role": "name a role that exists, as in postgresql://ROLE@HOST/DATABASE",
+    "permission denied": "have the role made the owner of the schema `dots` and of its tables",
+    "read-only transaction": "connect to the primary server, and not to a replica",
+}
 
 
 class StorageError(DotsError):
@@ -56,7 +65,9 @@ def explain(error: Exception, folder: Path) -> StorageError:
     code = getattr(original, "sqlite_errorname", "") if isinstance(original, sqlite3.Error) else ""
     on_server = (folder / URL_FILE).exists() and not isinstance(error, OSError)
     if on_server or type(original).__module__.startswith("psycopg"):
-        return Unavailable(f"PostgreSQL failed ({cause}); check the server, then run again")
+        known = (advice for words, advice in _ADVICE.items() if words in cause)
+        advice = next(known, "check the server")
+        return Unavailable(f"PostgreSQL failed ({cause}); {advice}, then run again")
     if isinstance(error, system.NoLocks) or code in _NO_LOCKS:
         return StorageError(
             f"the file system of {folder} has no locks ({cause}); set DOTS_DIR to a folder on "

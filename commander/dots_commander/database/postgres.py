@@ -17,6 +17,16 @@ from dots_commander.database.connection import Database, Patience
 from dots_commander.database.errors import Busy, StorageError, explain
 
 _LOCK = 0x444F5453  # "DOTS".
+# These are set once it is connected, as PgBouncer takes no `options`, and a URL may have its own.
+_SETTINGS = """
+    SET search_path = dots; SET synchronous_commit = on; SET lock_timeout = '2s';
+    SET tcp_keepalives_idle = 5; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5
+"""
+_RIGHTS = """
+    SELECT quote_ident(current_user), quote_ident(current_database()),
+    has_database_privilege(current_database(), 'CREATE'),
+    (SELECT has_schema_privilege(oid, 'USAGE') FROM pg_namespace WHERE nspname = 'dots')
+"""
 _POLL_S = 0.1
 _END_SILENT_OWNER = f"""
     SELECT pg_terminate_backend(pid) FROM pg_locks JOIN pg_stat_activity USING (pid)
@@ -37,9 +47,6 @@ def connect(url: str, patience: Patience, folder: Path) -> Database:
 
 def _connect(given: str, patience: Patience) -> Connection:
     silence_ms = int(1000 * limits.SILENCE_S)
-    settings = {"search_path": "dots", "synchronous_commit": "on", "lock_timeout": "2s"}
-    settings |= {"tcp_keepalives_idle": "5", "tcp_keepalives_interval": "2"}
-    settings |= {"tcp_keepalives_count": "5"}
     try:
         url = make_url(given)
         if url.drivername not in ("postgres", "postgresql", "postgresql+psycopg"):
@@ -49,7 +56,6 @@ def _connect(given: str, patience: Patience) -> Connection:
             poolclass=NullPool,
             paramstyle="format",
             connect_args={
-                "options": " ".join(f"-c {name}={value}" for name, value in settings.items()),
                 "client_encoding": "utf8",
                 "connect_timeout": 5,
                 "keepalives_idle": 2,
@@ -66,15 +72,32 @@ def _connect(given: str, patience: Patience) -> Connection:
         ) from None
     connection = engine.connect()
     try:
+        connection.exec_driver_sql(_SETTINGS)
+        connection.commit()
         if not _lock(connection, patience):
             raise Busy(f"another Commander is using the database {url.database}")
         _adapt_text(connection)
-        connection.exec_driver_sql("CREATE SCHEMA IF NOT EXISTS dots")
+        _provide_schema(connection)
         connection.commit()
     except BaseException:
         connection.invalidate()
         raise
     return connection
+
+
+def _provide_schema(connection: Connection) -> None:
+    """`IF NOT EXISTS` would need the right to create even where there is the schema."""
+    role, database, may_create, may_use = connection.exec_driver_sql(_RIGHTS).one()
+    if may_use is None and may_create:
+        connection.exec_driver_sql("CREATE SCHEMA dots")
+    elif not may_use:
+        order = (
+            "CREATE SCHEMA dots AUTHORIZATION" if may_use is None else "GRANT ALL ON SCHEMA dots TO"
+        )
+        raise StorageError(
+            f"the role {role} has no schema `dots` in the database {database}, and may not make "
+            f"one; have an administrator run `{order} {role}` there"
+        )
 
 
 def _lock(connection: Connection, patience: Patience) -> bool:

@@ -15,6 +15,12 @@ def note_passed_over(state: State, thread: Thread, worker: Worker) -> None:
         state.passed_over[thread] = state.now, worker
 
 
+def put_first(state: State, thread: Thread, worker: Worker) -> None:
+    """Keeps the worker for the thread at once."""
+    state.passed_over.pop(thread, None)
+    state.passed_over = {thread: (state.now - 2 * _PATIENCE_S, worker), **state.passed_over}
+
+
 def choose(state: State) -> tuple[Thread, Worker] | None:
     """The thread that has been passed over for longest, if that is too long."""
     while state.passed_over:
@@ -43,7 +49,8 @@ def bars(state: State, worker: Worker, other: Thread) -> bool:
     # A holder that waits in a join may be waiting for this very thread.
     waits = any(each.forks and each.template.resources for each in _threads_on(worker))
     needed = any(name in short for name, _ in other.template.resources)
-    return needed and worker.busy > 0 and not (waits and other.depth > 1)
+    is_clearing = any(slot.dying for slot in worker.slots)
+    return needed and (is_clearing or (worker.busy > 0 and not (waits and other.depth > 1)))
 
 
 def _threads_on(worker: Worker) -> Iterable[Thread]:

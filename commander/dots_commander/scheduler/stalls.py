@@ -4,7 +4,7 @@ import heapq
 from itertools import islice
 
 from dots._protocol.messages import MEMORY, Ending
-from dots_commander.scheduler import capacity, needs, placement, threads
+from dots_commander.scheduler import capacity, needs, placement, reservations, threads
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, State, Thread, Worker
 
 _PATIENCE_S = 2.0
@@ -156,6 +156,36 @@ def _will_move(thread: Thread) -> bool:
     return thread.phase in (Phase.HELD, Phase.FOLLOWING, Phase.RESTING)
 
 
+def _make_room(state: State, thread: Thread) -> bool:
+    """Stops blocked parents that hold what the thread needs, other than those that wait for it."""
+    above = [thread]
+    for each in above:
+        above += {x.owner for x in each.owners if type(x.owner) is Thread}.difference(above)
+    for worker in _workers_of(state, thread.job):
+        free, leaving = dict(worker.free), []
+        placed = (x for slot in worker.slots for x in slot.threads.values() if x not in above)
+        for each in sorted(placed, key=lambda each: -each.attempt):
+            lacking = {x[0] for x in thread.template.resources if not capacity.fits((x,), free)}
+            if not (each.call.gang_rank or lacking.isdisjoint(dict(each.template.resources))):
+                leaving.append(each)
+                free |= {name: free[name] + amount for name, amount in each.template.resources}
+        if (
+            leaving
+            and needs.could_hold(worker, thread)
+            and capacity.fits(thread.template.resources, free)
+        ):
+            for each in leaving:
+                state.tell(
+                    each.job,
+                    f"threads of {each.template.function} hold, while they join, what their own "
+                    "forks need, so some start again later; give it concurrency= to avoid that",
+                )
+                threads.requeue(state, each, started=True, stop=True)
+            reservations.put_first(state, thread, worker)
+            return True
+    return False
+
+
 def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None:
     job, template = thread.job, thread.template
     if not _no_worker_fits(state, thread):
@@ -164,8 +194,7 @@ def _report(state: State, thread: Thread, queue: Queue, waited_s: float) -> None
         nested = [each for each in waiting if any(c.owner is not job for c in each.owners)]
         if smaller := next((each for each in waiting if not _deadlocked(state, each)), None):
             heapq.heappush(queue, (queue[0][0] - 1, smaller.arrival, smaller))
-        elif nested:
-            thread = max(nested, key=lambda each: each.depth)
+        elif nested and not _make_room(state, thread := max(nested, key=lambda each: each.depth)):
             text = (
                 f"{thread.template.function} can never start: it needs "
                 f"{needs.in_words(1, thread.template.resources)}, which threads that are blocked "

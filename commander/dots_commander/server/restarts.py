@@ -25,6 +25,7 @@ _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP")
 _SIGNALS = {1: "SIGHUP", 9: "SIGKILL"} | {each.value: each.name for each in signal.Signals}
 _KILLS = 20
 _RETURN_S = 2.0  # For a worker to reconnect, before its programs are started elsewhere.
+_KEEP_S = 0.5
 _LAUNCHER_S = 10.0
 
 
@@ -40,6 +41,9 @@ class Restarts:
         self._hosts: dict[bytes, str] = {}  # Peers that run programs, and the names of their hosts.
         self._running: dict[bytes, bytes] = {}  # Job to peer.
         self._refused: set[tuple[bytes, bytes]] = set()
+        self._logged: dict[m.Launched, int] = {}  # How much of each run's output has come.
+        self._unkept: dict[m.Launched, bytes] = {}  # With the peer that has yet to hear of that.
+        self._keep_at = 0.0
         self._told: set[bytes] = set()
         started = [each.submission.id for each in jobs.unfinished() if each.launches]
         self._not_before = dict.fromkeys(started, state.now + _RETURN_S)
@@ -61,11 +65,15 @@ class Restarts:
                 if self._current(which):
                     self._running[which.job] = peer
                 else:
-                    self._send(peer, [m.StopProgram(which)])
-        elif type(message) is m.ProgramOutput and (job := self.jobs.all.get(message.job)):
-            self.jobs.log(job, message.data)
+                    job = self.jobs.all.get(which.job)
+                    self._send(
+                        peer, [m.StopProgram(which, bool(job and job.ending == "cancelled"))]
+                    )
+        elif type(message) is m.ProgramOutput:
+            self._log(peer, message)
         elif type(message) is m.ProgramEnded:
             with contextlib.suppress(DotsError):  # It is not on disk, so the worker must keep it.
+                self._keep_output()
                 if job := self._current(message.which):
                     self._ended(peer, job, message)
                 self._send(peer, [m.StopProgram(message.which)])
@@ -83,10 +91,12 @@ class Restarts:
         if live := self._state.jobs.get(own_id):
             membership.cancel_job(self._state, live)
         if peer := self._running.pop(own_id, None):
-            self._send(peer, [m.StopProgram(m.Launched(own_id, job.launches))])
+            self._send(peer, [m.StopProgram(m.Launched(own_id, job.launches), is_cancelled=True)])
 
     def tick(self) -> None:
         state = self._state
+        if self._unkept and state.now >= self._keep_at:
+            self._keep_output()
         for peer in self._running.values():
             if worker := state.workers.get(peer):
                 worker.idle_since = state.now
@@ -95,6 +105,23 @@ class Restarts:
             if own_id not in self._running and state.now >= self._not_before.get(own_id, 0.0):
                 with contextlib.suppress(DotsError):
                     self._launch(job)
+
+    def _log(self, peer: bytes, output: m.ProgramOutput) -> None:
+        which, end = output.which, output.offset + len(output.data)
+        if (job := self.jobs.all.get(which.job)) and job.launches == which.number:
+            self.jobs.add_output(job, output.offset, output.data)
+        elif job and (seen := self._logged.get(which, 0)) < end:
+            self.jobs.add_other(job, output.data[max(seen - output.offset, 0) :])
+        self._unkept[which], self._logged[which] = peer, max(end, self._logged.get(which, 0))
+
+    def _keep_output(self) -> None:
+        """A worker holds on to output until it hears that it is on disk."""
+        self._keep_at = self._state.now + _KEEP_S
+        while self._unkept:
+            which, peer = self._unkept.popitem()
+            if job := self.jobs.all.get(which.job):
+                self.jobs.sync(job)
+            self._send(peer, [m.OutputKept(which, self._logged[which])])
 
     def _current(self, which: m.Launched) -> Submitted | None:
         job = self.jobs.all.get(which.job)
@@ -111,8 +138,8 @@ class Restarts:
         if not peers:
             return self._start_launcher() if state.embedded else self._tell_waiting(job)
         peer = min(peers, key=lambda each: (self._hosts[each] != submission.host, load[each]))
-        job.launches += 1
-        self.jobs.save(job)
+        self.jobs.begin_run(job)
+        self._told.discard(submission.id)
         if job.launches > 1:
             self._say(job, f"the program starts again, on {self._hosts[peer]}")
         self._running[submission.id] = peer
@@ -122,6 +149,8 @@ class Restarts:
         own_id, status = job.submission.id, report.status
         self._running.pop(own_id, None)
         name = _SIGNALS.get(-status, "a signal")
+        if report.was_stopped:
+            return
         if report.refusal:
             self._say(job, f"cannot start the program on {self._hosts.get(peer)}: {report.refusal}")
             self._refused.add((own_id, peer))
@@ -151,4 +180,4 @@ class Restarts:
             self._say(job, "waiting for a worker that can run the program; run `dots-worker join`")
 
     def _say(self, job: Submitted, text: str) -> None:
-        self.jobs.log(job, f"dots: {text}\n".encode())
+        self.jobs.add_other(job, f"dots: {text}\n".encode())

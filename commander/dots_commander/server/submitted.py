@@ -31,6 +31,8 @@ class Submitted(msgspec.Struct):
     exit_status: int | None = None
     ended_at: float | None = None
     dropped_bytes: int = 0  # From the start of its log.
+    # Its log's length, less the present run's output. So a worker may send that again.
+    other_bytes: int = 0
 
 
 class SubmittedJobs:
@@ -61,7 +63,8 @@ class SubmittedJobs:
         job.ending, job.exit_status, job.ended_at = ending, exit_status, time.time()
         job.submission.environment = ()  # It may hold secrets.
         self.save(job)
-        for old in [each for each in self.all.values() if each.ending][:-_ENDED]:
+        ended = [each for each in self.all.values() if each.ending]
+        for old in sorted(ended, key=lambda each: each.ended_at or 0.0)[:-_ENDED]:
             del self.all[old.submission.id]
             for suffix in (".json", ".log"):
                 self._path(old, suffix).unlink(missing_ok=True)
@@ -75,7 +78,38 @@ class SubmittedJobs:
         except OSError as error:
             raise explain(error, self._folder.parent) from None
 
-    def log(self, job: Submitted, data: bytes) -> None:
+    def begin_run(self, job: Submitted) -> None:
+        self.sync(job)
+        job.launches, job.other_bytes = job.launches + 1, self._length(job)
+        self.save(job)
+
+    def add_output(self, job: Submitted, offset: int, data: bytes) -> None:
+        """Adds what is new of the present run's output."""
+        if (lost_bytes := offset - (self._length(job) - job.other_bytes)) > 0:
+            job.other_bytes -= lost_bytes
+            self.add_other(job, f"\ndots: {lost_bytes} bytes of output are missing here\n".encode())
+        self._append(job, data[max(-lost_bytes, 0) :])
+
+    def add_other(self, job: Submitted, data: bytes) -> None:
+        """Adds a notice, or the late output of an earlier run."""
+        before = self._length(job)
+        self._append(job, data)
+        job.other_bytes += self._length(job) - before
+        with contextlib.suppress(DotsError):
+            self.sync(job)
+            self.save(job)
+
+    def sync(self, job: Submitted) -> None:
+        with contextlib.suppress(OSError):
+            system.sync(self._path(job, ".log"))
+
+    def _length(self, job: Submitted) -> int:
+        """With what it has dropped."""
+        with contextlib.suppress(OSError):
+            return job.dropped_bytes + system.fresh_status(bytes(self._path(job, ".log")))[2]
+        return job.dropped_bytes
+
+    def _append(self, job: Submitted, data: bytes) -> None:
         """A full log loses its older half. On a full disk, the job matters more than its log."""
         self._confirm()
         path = self._path(job, ".log")

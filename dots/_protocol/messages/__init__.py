@@ -40,6 +40,7 @@ ToCommander = (
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
     | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted | Launch | StopProgram
+    | OutputKept
     | Download | ForgetBlobs | Flows
 )  # fmt: skip
 

@@ -38,17 +38,27 @@ class Launch(Message):
 
 
 class ProgramOutput(Message):
-    job: Id
+    which: Launched
+    offset: Count  # Within all that this run has written.
     data: bytes
+
+
+class OutputKept(Message):
+    """That much of the run's output is on disk."""
+
+    which: Launched
+    offset: Count
 
 
 class ProgramEnded(Message):
     which: Launched
     status: Annotated[int, Meta(ge=-255, le=255)]  # Below 0 for a signal.
     refusal: Name = ""  # Why it could not be started.
+    was_stopped: bool = False  # By its worker, so its status says nothing.
 
 
 class StopProgram(Message):
     """Or forget it, if it has ended."""
 
     which: Launched
+    is_cancelled: bool = False  # It then gets time for its `finally` blocks.

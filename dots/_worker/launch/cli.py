@@ -12,7 +12,8 @@ from dots._protocol.control import Request, Status
 from dots._wire.access import find_access
 from dots._wire.asking import ask
 from dots._worker.launch import fleet
-from dots._worker.launch.slurm import Slurm
+from dots._worker.launch.batch import Batch
+from dots._worker.launch.batch_systems import SYSTEMS, BatchSystem
 from dots._worker.options import drain_option, resource_option
 
 
@@ -125,17 +126,23 @@ def ssh(hosts: tuple[str, ...], local_slots: int, **given: Any) -> None:
     asyncio.run(keep_servers(list(dict.fromkeys(hosts)), plan, local_slots))
 
 
-@launch.command(context_settings={"ignore_unknown_options": True})
-@_shared
-@click.option("--slots", type=click.IntRange(1, 4096), help="[default: the job's cores]")
-@click.argument("sbatch_options", nargs=-1, type=click.UNPROCESSED)
-def slurm(workers: int, sbatch_options: tuple[str, ...], **given: Any) -> None:
-    """Run each worker as a batch job, which drains before its time limit.
+def _add_batch_system(name: str, described: BatchSystem) -> None:
+    text = (
+        f"Run each worker as a job of {described.title}, while work is waiting.\n\n"
+        f"Other options go to its submit command, as in `{described.example}`."
+    )
 
-    Other options go to sbatch, as in `--cpus-per-task=16 --time=4:00:00 --partition=short`.
-    """
-    access_file, options, drain_s = _prepare(given)
-    fleet.maintain(Slurm(access_file, options, drain_s, sbatch_options), access_file, workers)
+    @launch.command(name, help=text, context_settings={"ignore_unknown_options": True})
+    @_shared
+    @click.option("--slots", type=click.IntRange(1, 4096), help="[default: the job's cores]")
+    @click.argument("own", nargs=-1, type=click.UNPROCESSED, metavar="[ITS OPTIONS]...")
+    def command(workers: int, own: tuple[str, ...], **given: Any) -> None:
+        access_file, options, drain_s = _prepare(given)
+        fleet.maintain(Batch(name, access_file, options, drain_s, own), access_file, workers)
+
+
+for _each in SYSTEMS.items():
+    _add_batch_system(*_each)
 
 
 @launch.command()

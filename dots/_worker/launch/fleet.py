@@ -47,6 +47,10 @@ def join_command(access_file: object, options: Sequence[str], tag: str) -> list[
     ]
 
 
+def tag_of(worker: str) -> str:
+    return worker.rpartition("-")[2]
+
+
 def maintain(engine: Engine, access_file: Path, workers: int) -> None:
     """Runs until SIGINT or SIGTERM."""
     stopping = threading.Event()
@@ -74,7 +78,7 @@ def maintain(engine: Engine, access_file: Path, workers: int) -> None:
             except Unreachable:  # It may be restarting.
                 wanted = False
                 continue
-            states = {each.name.rpartition("-")[2]: each.state for each in status.workers}
+            states = {tag_of(each.name): each.state for each in status.workers}
             draining = {tag for tag, state in states.items() if state == "draining"}
             for tag in tags.keys() & states:
                 tags[tag], failures = True, 0

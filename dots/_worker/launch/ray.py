@@ -1,6 +1,7 @@
 """Each worker is a Ray task, which holds its cores and cards and so drives Ray's autoscaler."""
 
 import contextlib
+import os
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,7 +14,9 @@ from dots._os import system
 from dots._worker.launch.fleet import join_command
 
 
-def _work(access: bytes, options: Sequence[str], tag: str) -> None:
+def _work(access: bytes, options: Sequence[str], tag: str, slots: int) -> None:
+    if os.environ.get("OMP_NUM_THREADS") == str(slots):  # Ray's, which is for all slots together.
+        del os.environ["OMP_NUM_THREADS"]
     with tempfile.NamedTemporaryFile(suffix=".json") as file:
         file.write(access)
         file.flush()
@@ -41,10 +44,12 @@ class Ray:
             raise DotsError(f"cannot reach Ray at {address!r}; give --address ({error})") from None
         self._task = ray.remote(num_cpus=slots, num_gpus=gpus, max_retries=0)(_work)
         self._access_file, self._options, self._drain_s = access_file, options, drain_s
+        self._slots = slots
         self._tasks: dict[str, Any] = {}
 
     def start(self, tag: str) -> str:
-        self._tasks[tag] = self._task.remote(self._access_file.read_bytes(), self._options, tag)
+        access = self._access_file.read_bytes()
+        self._tasks[tag] = self._task.remote(access, self._options, tag, self._slots)
         return "a Ray task"
 
     def living(self) -> set[str]:

@@ -108,3 +108,18 @@ def test_names_may_have_any_character_in_any_encoding(project, postgres, encodin
 
 def test_a_standby_needs_postgres(project):
     assert "--db" in project.control("start", "--standby", status=1).err
+
+
+def test_a_role_needs_only_its_schema_and_is_told_so(project, postgres):
+    url = postgres.new_url()
+    postgres.sql(url, "CREATE ROLE narrow LOGIN")
+    own = url.replace("dots@", "narrow@") + "&options=-c%20work_mem%3D8MB"
+    assert (
+        "CREATE SCHEMA dots AUTHORIZATION narrow"
+        in project.control("start", "--db", own, status=1).err
+    )
+    assert "createdb" in project.control("start", "--db", own.replace("/db", "/no"), status=1).err
+    postgres.sql(url, "CREATE SCHEMA dots AUTHORIZATION narrow")
+    project.commander("--db", own, "--slots", 1)
+    project.script("print(dots.join(dots.fork(abs)(-1)))")
+    assert project.run().out == "1\n"

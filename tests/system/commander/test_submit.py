@@ -1,10 +1,13 @@
 """Jobs that outlive a login."""
 
 import contextlib
+import signal
 
 import psutil
 import pytest
 
+from dots._protocol.messages import Submission
+from dots_commander.server.submitted import SubmittedJobs
 from matrices import matrix
 from support import BIN, ROOT, wait_until
 
@@ -137,3 +140,78 @@ def test_the_optuna_recipe_goes_on_where_it_was_killed(project):
     wait_until(lambda: not project.processes())
     rest = project.run(example).out.splitlines()
     assert rest[-1] == whole[-1] and set(rest) <= set(whole[12:])
+
+
+@pytest.mark.slow
+def test_no_line_is_lost_or_repeated_while_commanders_come_and_go(project):
+    project.script("""
+        for n in range(10**6):
+            print(n), mark("line"), time.sleep(0.002)
+            if marks("enough"):
+                sys.exit(print("end"))
+    """)
+    commander, _ = project.commander(), project.worker()
+    job = submit(project)
+    for _ in range(3):
+        project.await_mark("line", len(project.marks("line")) + 50)
+        commander.kill()
+        project.await_mark("line", len(project.marks("line")) + 300)
+        commander = project.commander()
+    project.mark("enough")
+    project.control("wait", job)
+    lines = [*map(str, range(len(project.marks("line")))), "end"]
+    assert project.control("logs", job).out.split() == lines
+
+
+@pytest.mark.parametrize(
+    "waits", ["dots.join(step())", pytest.param("step.local()", marks=pytest.mark.slow)]
+)
+def test_a_cancel_runs_finally_blocks(project, waits):
+    project.script(f"""
+        step = dots.fork(lambda: (mark("waits"), await_mark("never")))
+        try:
+            {waits}
+        finally:
+            time.sleep(0.3)
+            print(sys.exception().__class__.__name__)
+    """)
+    project.commander("--slots", 1)
+    job = submit(project)
+    project.await_mark("waits")
+    project.control("cancel", job)
+    wanted = "Cancelled\n" if "join" in waits else "KeyboardInterrupt\n"
+    wait_until(lambda: wanted in project.control("logs", job).out)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["drained", pytest.param("frozen", marks=pytest.mark.full)])
+def test_a_program_moves_from_its_worker_and_never_runs_twice(project, how):
+    project.script("""
+        import psutil
+        def lives(pid):
+            return psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"
+        print("alone", not (marks("program") and lives(int(open("pid").read()))))
+        print(os.getpid(), file=open("pid", "w"), flush=True)
+        mark("program"), await_mark("go")
+    """)
+    project.set_limits(SILENCE_S=2.0)
+    project.commander()
+    first, job = project.worker(), submit(project)
+    project.await_mark("program")
+    project.worker()
+    first.popen.send_signal(signal.SIGTERM if how == "drained" else signal.SIGSTOP)
+    project.await_mark("program", 2), project.mark("go")
+    project.control("wait", job)
+    log = project.control("logs", job).out
+    assert log.count("alone True") == 2 and ("is drained, so" in log) == (how == "drained")
+
+
+def test_the_jobs_that_ended_last_are_kept(tmp_path):
+    jobs = SubmittedJobs(tmp_path)
+    first, *others = (
+        jobs.add(Submission(n.to_bytes(16), "app", b"", (), b"", (), "host"), embedded=False)
+        for n in range(102)
+    )
+    for each in (*others, first):
+        jobs.end(each, "finished", 0)
+    assert list(SubmittedJobs(tmp_path).all.values()) == [first, *others[2:]]

@@ -398,3 +398,41 @@ def test_a_daemon_that_forks_does_not_disturb_the_exit(project, step):
         await_mark("forked", 5)
     """)
     assert "Traceback" not in project.run().err
+
+
+@pytest.mark.slow
+def test_parents_that_fill_a_worker_make_room_for_their_children(project):
+    project.script("""
+        fit = dots.fork(lambda n: n, memory="500MB")
+        @dots.fork(memory="500MB")
+        def study(n):
+            mark("began"), await_mark("began", 4)
+            return dots.join(fit(n))
+        print(dots.join([study(n) for n in range(8)]))
+    """)
+    run = project.run(SLURM_MEM_PER_NODE=2000, DOTS_SLOTS=4)
+    assert run.out == f"{list(range(8))}\n" and "some start again later" in run.err
+    assert len(project.marks("began")) <= 10
+
+
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("version", ["1.0", None])
+def test_a_worker_without_the_jobs_package_is_passed_over(project, version):
+    for site, its in {"own": "2.0", "other": version}.items():
+        if its:
+            project.write(f"../{site}/site-packages/toy.py", "double = lambda n: 2 * n")
+            project.write(f"../{site}/site-packages/toy-{its}.dist-info/RECORD", "toy.py,,")
+    project.script("""
+        import toy
+        sys.path[:] = [each for each in sys.path if "/own/" not in each]
+        work = dots.fork(lambda n: (await_mark("go"), toy.double(n))[1], checkpoint=False)
+        print(sum(work.map(range(10))))
+    """)
+    own, other = ({"PYTHONPATH": project.root / x / "site-packages"} for x in ("own", "other"))
+    project.commander(), project.worker(**other)
+    assert "toy" in project.run(status=1, **own).err
+    project.worker(**own)
+    program = project.start(**own)
+    wait_until(lambda: "is passed over" in program.err)
+    project.mark("go")
+    assert program.finish().out == "90\n"

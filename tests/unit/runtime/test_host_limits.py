@@ -59,6 +59,7 @@ def test_a_worker_stays_within_its_cgroup(host, layout):
 def test_a_worker_stays_within_its_slurm_job(host, monkeypatch):
     monkeypatch.setenv("SLURM_CPUS_ON_NODE", "4")
     monkeypatch.setenv("SLURM_MEM_PER_CPU", "512")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "1")  # Of the job that submitted this one.
     assert (host_limits.cores(), host_limits.memory_bytes()) == (4, 2 * GB)
 
 

@@ -193,8 +193,7 @@ class Environment:
 
     async def _add_requirements(self, packages: list[Package]) -> None:
         """On Linux they may require more than they do here, as PyTorch does its CUDA."""
-        script = 'printf "%s\\n" "$@" >"$new/pins"; "$uv" pip install --python "$new" -r "$new/pins" --override "$new/pins"'
-        await self._shell.run(script, *(each.pin for each in packages), show=self._show)
+        await self._shell.run(_INSTALL_MORE, *(each.pin for each in packages), show=self._show)
 
     async def _send(self, package: Package) -> str | None:
         """Returns the server's folder that has its wheel."""
