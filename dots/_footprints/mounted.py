@@ -9,13 +9,15 @@ import os
 import socket
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
 from dots._errors import DotsError
-from dots._footprints.events import muted
+from dots._footprints import events as e
+from dots._footprints.events import Event, muted
 from dots._os import files
 
 VARIABLE = "DOTS_PROJECT"
@@ -26,11 +28,17 @@ class Mount(msgspec.Struct):
     there: str  # The project's path on the program's host, with `/`.
     here: str
     socket: str
+    home: str  # On the program's host.
 
 
 class Project:
     def __init__(self, mount: Mount) -> None:
         self.there, self.here = mount.there, mount.here
+        above = os.path.dirname(self.there).rstrip("/")
+        # Where a thread may mean the user's own files, and where only the program's host has any.
+        self._near = tuple(os.fsencode(f"{each}/") for each in (above, mount.home) if each)
+        is_servers = above in ("", "/tmp", os.path.expanduser("~"))
+        self._foreign = () if is_servers else self._near[:1]
         self._lock, self._pid = threading.RLock(), os.getpid()
         (path := Path(f"{mount.socket}.{self._pid}")).write_bytes(bytes(16))
         with open(path, "r+b") as file:
@@ -63,9 +71,34 @@ class Project:
     def has(self, path: bytes) -> bool:
         return (os.path.normpath(path) + b"/").startswith(os.fsencode(self.here) + b"/")
 
-    def is_misplaced(self, path: bytes) -> bool:
-        """Whether the path is meant for the project, which has another one here."""
-        return self.here != self.there and (path + b"/").startswith(os.fsencode(self.there) + b"/")
+    def may_stray(self, event: Event) -> bool:
+        """Whether it may be meant for a file of the program's host that is not there to be seen."""
+        path = os.path.normpath(event.path)
+        if event.op >= e.TARGET or not path.startswith(self._near) or self.has(path):
+            return False
+        if (path + b"/").startswith(os.fsencode(self.there) + b"/"):
+            return True
+        is_changed = event.op in e.CHANGES and path.startswith(self._foreign)
+        return (
+            b"/." not in path and not event.flags & e.IMPORTING and (is_changed or not event.status)
+        )
+
+    def cause_among(self, events: Sequence[Event]) -> str:
+        """Says what was wrong with those that may have strayed, if anything."""
+        own = os.fsencode(self.there) + b"/"
+        paths = {os.path.normpath(x.path): x.op in e.CHANGES for x in events}
+        if path := next((each for each in paths if (each + b"/").startswith(own)), b""):
+            return (
+                f"uses {os.fsdecode(path)}, but its server has the project at {self.here}, as it "
+                "forbids user namespaces; name the project's files by relative paths"
+            )
+        changed = [x for x, changes in paths.items() if changes and x.startswith(self._foreign)]
+        if path := changed[0] if changed else self._ask("first_outside", list(paths)):
+            return (
+                f"uses {os.fsdecode(path)}, which is outside the project and not on its server; "
+                "launch with a --project that holds it, or link to it from the project to read it"
+            )
+        return ""
 
     def check(self, encoded: bytes, folder: bytes, *, resuming: bool) -> tuple[str, bytes]:
         """Returns what has changed, and the facts again if any stamp was renewed."""

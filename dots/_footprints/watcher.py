@@ -13,6 +13,7 @@ import contextlib
 import os
 import re
 import stat
+import sys
 import threading
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from pathlib import Path
@@ -84,7 +85,7 @@ class FootprintWatcher:
             self.observer.set_folder(folder)
             self._programs.folder = self.folder
             self._skipped = tuple(x for x in self._harmless if not (folder + b"/").startswith(x))
-            busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~")
+            busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~"), sys.prefix
             ends = [Path(os.fsdecode(each)) for each in busy]
             self._above = {slashed(os.fsencode(x)) for end in ends for x in (end, *end.parents)}
 

@@ -262,12 +262,8 @@ class Execution:
         with self._attempt.session.lock:
             self._tracking.watcher.drain()
         project.require_written()
-        if path := self._attempt.tracker.misplaced:
-            raise DotsError(
-                f"{self._template.function} uses {path}, but worker "
-                f"{self._attempt.equipment.worker.name} has the project at {project.here}, as its "
-                "host forbids user namespaces; name the project's files by relative paths"
-            )
+        if (strays := self._attempt.tracker.strays) and (cause := project.cause_among(strays)):
+            raise DotsError(f"{self._template.function} {cause}")
 
     def _check_programs(self) -> None:
         """A script may have gone on without the one that was refused."""

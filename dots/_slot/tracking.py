@@ -34,6 +34,7 @@ from dots._slot.appends import Appends
 from dots._slot.module_graph import Code
 from dots._slot.modules import Modules
 
+_STRAYS = 200
 _HOSTS_OWN = re.compile(rb"PATH|HOME|LANG|LC_.*|LD_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 
 
@@ -86,7 +87,7 @@ class Tracker:
     arguments: tuple[Iterable[object], Mapping[str, object]] = (), MappingProxyType({})
     ignores_files = False
     refused = ""  # A setuid program that one of its subprocesses could not start.
-    misplaced = ""  # A path of the project's that it has used, which is mounted elsewhere here.
+    strays: tuple[Event, ...] = ()  # On a server: its uses of paths near the project.
     _given: variables.Environment = environment  # The same, without what imports have set.
     _imports: frozenset[bytes] = frozenset()  # Of its children.
     _has_paused = False
@@ -200,8 +201,8 @@ class Tracker:
 
     def hear(self, event: Event) -> None:
         op = event.op
-        if mounted.project and op < e.TARGET and mounted.project.is_misplaced(event.path):
-            self.misplaced = variables.shown(event.path)
+        if mounted.project and len(self.strays) < _STRAYS and mounted.project.may_stray(event):
+            self.strays = (*self.strays, event)
         if op == e.ASK and not self._asks(event.path):
             return
         if op in (e.RUN, e.INHERIT, e.UNSEEN):

@@ -177,6 +177,69 @@ def test_an_edit_is_never_overwritten_and_nothing_outside_is_written(project, la
     assert os.listdir(outside) == ["input"]
 
 
+def test_locks_and_appends_hold_between_two_servers_and_the_laptop(project, lab):
+    lab.script("""
+        import fcntl, sqlite3
+        def count(n):
+            with open("lock", "w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                Path("count").write_text(str(int(Path("count").read_text()) + 1))
+            with sqlite3.connect("db", timeout=100) as db:
+                db.execute("update t set n = n + 1")
+            with open("rows", "a") as rows:
+                rows.write(f"{n % 10}" * 5000 + "\\n")
+        Path("count").write_text("0")
+        sqlite3.connect("db").executescript("create table t as select 0 as n")
+        threads = [dots.fork(count, checkpoint=False)(n) for n in range(40)]
+        [count(n) for n in range(20)], dots.join(threads)
+        print(Path("count").read_text(), *sqlite3.connect("db").execute("select n from t"))
+        print(sum(len(set(row)) == 2 and len(row) == 5001 for row in open("rows")))
+    """)  # fmt: skip
+    launch = lab.launch(hosts=["lab", "guest@lab"])
+    wait_until(lambda: launch.err.count("joined") == 2)
+    assert lab.run().out == "60 (60,)\n60\n"
+
+
+def test_a_database_in_wal_mode_serves_one_host_at_a_time(lab):
+    lab.script("""
+        import contextlib, sqlite3
+        def connect():
+            return contextlib.closing(sqlite3.connect("db", isolation_level=None))
+        @dots.fork(checkpoint=False)
+        def insert(n):
+            with connect() as db:
+                db.execute("insert into t values (?)", [n])
+        with connect() as db:
+            db.executescript("pragma journal_mode=wal; create table t as select 1 as n")
+            print(*dots.join([insert(0)], return_exceptions=True))
+        dots.join([insert(2), insert(3)])
+        with connect() as db:
+            print(*db.execute("select sum(n) from t"))
+    """)  # fmt: skip
+    lab.launch()
+    assert re.fullmatch(r"db is open on another host.*\n\(6,\)\n", lab.run().out)
+
+
+def test_what_would_be_lost_or_missed_fails_the_thread(project, lab):
+    project.write("../beside", "")
+    lab.script("""
+        @dots.fork
+        def log():
+            with open("log", "a") as file:
+                meet("opened")
+                file.write("hours of work")
+        looks = [dots.fork(os.path.exists)(f"../{name}") for name in ("beside", "nowhere")]
+        print(*dots.join([log(), *looks], return_exceptions=True), sep="\\n")
+    """)  # fmt: skip
+    lab.launch()
+    program = lab.start()
+    go_on = lab.meet("opened")
+    (project.folder / "log").rename(project.folder / "old"), go_on()
+    moved, beside, nowhere = program.finish().out.splitlines()
+    assert "log.from-lab" in moved and "outside the project" in beside and nowhere == "False"
+    assert (project.folder / "log.from-lab").read_text() == "hours of work"
+
+
 WAITING = """
     @dots.fork
     def work():

@@ -30,6 +30,10 @@ _KEPT_S = 14 * 86_400
 _SPARE_BYTES = 2 * GIB  # With less on the disk, the oldest copies go.
 
 
+class NoRoom(OSError):
+    """On the server, where the plain call would not have needed any."""
+
+
 class Pace:
     """Keeps so few bytes on their way that, on a slow link, heartbeats still get through."""
 
@@ -67,7 +71,7 @@ class Copy:
         self.users = 0
         self.writer: Node | None = None  # While it has changes that are not yet sent.
         self._copies, self._ask, self._pace = copies, copies.ask, copies.pace
-        self._path = copies.folder / "{:x}-{:x}".format(*status.file())
+        self.path = copies.folder / "{:x}-{:x}".format(*status.file())
         self._descriptor, self._size_bytes = -1, status.size_bytes
         self._held, self._changed = Ranges(), Ranges()
         self._fetching: dict[tuple[int, int], asyncio.Task[None]] = {}
@@ -80,9 +84,9 @@ class Copy:
         with contextlib.suppress(OSError, msgspec.DecodeError):
             fields, held = msgspec.msgpack.decode(self._note().read_bytes())
             self._is_noted = True
-            if status_from(fields) == status and self._path.stat().st_size == status.size_bytes:
+            if status_from(fields) == status and self.path.stat().st_size == status.size_bytes:
                 self._held, self._asked = Ranges(held), Ranges(held)
-                os.utime(self._path)
+                os.utime(self.path)
 
     def shown(self) -> Status:
         if self.writer is None:
@@ -104,11 +108,15 @@ class Copy:
             self._drop_note()
             self._copies.unnoted.add(self)
 
+    def note_conflict(self) -> None:
+        """Call after a write by one who has opened the file before another host changed it."""
+        self.status = self.status._replace(modified_ns=-1)
+
     def open(self) -> None:
         if not self.users:
-            if not self._path.exists():
+            if not self.path.exists():
                 self._held, self._asked = Ranges(), Ranges()
-            self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o600)
+            self._descriptor = os.open(self.path, os.O_RDWR | os.O_CREAT, 0o600)
             if not self._held:
                 self._forget(self.status, is_new=False)
             os.ftruncate(self._descriptor, self._size_bytes)
@@ -144,8 +152,7 @@ class Copy:
         self._begin_change(node)
         self._only_appends &= appends
         offset = self._size_bytes if appends else offset
-        if os.pwrite(self._descriptor, data, offset) < len(data):
-            raise OSError(errno.ENOSPC, "")
+        self._store(data, offset)
         self._grow(offset + len(data))
         for each in (self._held, self._asked, self._changed):
             each.add(offset, offset + len(data))
@@ -162,14 +169,14 @@ class Copy:
     async def push(self, *, is_durable: bool = False) -> None:
         """Sends its changes. They count as made to the file as it is, even if this fails."""
         async with self._pushing:
-            if (node := self.writer) is None or not node.is_named():
+            if (node := self.writer) is None or node.is_removed:
                 return
-            path, before, size_bytes = node.path(), self.status, self._size_bytes
+            path, before, size_bytes = node.last_path(), self.status, self._size_bytes
             changed, kept_bytes, appends = self._changed, self._kept_bytes, self._only_appends
             self._changed, self._kept_bytes, self._only_appends = Ranges(), None, True
             written_ns, self.users = self._written_ns, self.users + 1
             try:
-                sent = [self._ask("begin", path, None if appends else before, kept_bytes)]
+                sent = [self._ask("begin", path, before, appends, kept_bytes)]
                 sent += await self._send(path, changed)
                 sent.append(self._ask("end", path, None if appends else size_bytes, is_durable))
                 after = status_from((await asyncio.gather(*sent))[-1]) or before
@@ -190,7 +197,7 @@ class Copy:
     async def note(self) -> None:
         """Makes it last, for the next launch."""
         status, held = self.status, list(self._held)
-        with contextlib.suppress(OSError), open(self._path, "rb") as file:
+        with contextlib.suppress(OSError), open(self.path, "rb") as file:
             await asyncio.to_thread(os.fdatasync, file.fileno())
             if self.status is status and not self.writer:
                 self._note().write_bytes(msgspec.msgpack.encode((status, held)))
@@ -198,7 +205,7 @@ class Copy:
 
     def delete(self) -> None:
         self._drop_note()
-        self._path.unlink(missing_ok=True)
+        self.path.unlink(missing_ok=True)
 
     async def _send(self, path: bytes, changed: Ranges) -> list[asyncio.Task[None]]:
         async def send(offset: int, data: bytes) -> None:
@@ -227,11 +234,8 @@ class Copy:
             if not (status := status_from(fields)) or status.file() != self.status.file():
                 raise OSError(errno.ESTALE, "")
             if self.users and version is self.version:
-                self._copies.make_room(len(data))
                 for low, high in self._held.gaps(start, min(end, self._size_bytes)):
-                    wanted = memoryview(data)[low - start : high - start]
-                    if os.pwrite(self._descriptor, wanted, low) < len(wanted):
-                        raise OSError(errno.ENOSPC, "")
+                    self._store(memoryview(data)[low - start : high - start], low)
                 self._held.add(start, end)
                 self._copies.unnoted.add(self)
                 is_done = True
@@ -242,6 +246,15 @@ class Copy:
                 del self._fetching[part]
                 for gap in () if is_done else self._held.gaps(start, end):
                     self._asked.remove(*gap)
+
+    def _store(self, data: bytes | memoryview, offset: int) -> None:
+        self._copies.make_room(len(data))
+        for _ in range(2):
+            with contextlib.suppress(OSError):
+                if os.pwrite(self._descriptor, data, offset) == len(data):
+                    return
+            self._copies.prune(wholly=True)
+        raise NoRoom(errno.ENOSPC, f"the server has no room for its copy, in {self.path.parent}")
 
     def _begin_change(self, node: Node) -> None:
         self._drop_note()
@@ -262,7 +275,7 @@ class Copy:
             os.ftruncate(self._descriptor, status.size_bytes)
 
     def _note(self) -> Path:
-        return self._path.with_suffix(".held")
+        return self.path.with_suffix(".held")
 
     def _drop_note(self) -> None:
         if self._is_noted:
@@ -308,7 +321,7 @@ class Copies:
             if shutil.disk_usage(self.folder).free < _SPARE_BYTES:
                 self.prune()
 
-    def prune(self) -> None:
+    def prune(self, *, wholly: bool = False) -> None:
         """Deletes the copies that are long unused, and more if the disk is nearly full."""
         used = {
             "{:x}-{:x}".format(*x) for x, copy in self.known.items() if copy.users or copy.writer
@@ -316,7 +329,7 @@ class Copies:
         unused = [x for x in os.scandir(self.folder) if "." not in x.name and x.name not in used]
         for each in sorted(unused, key=lambda each: each.stat().st_mtime):
             is_recent = each.stat().st_mtime > time.time() - _KEPT_S
-            if is_recent and shutil.disk_usage(self.folder).free > 2 * _SPARE_BYTES:
+            if is_recent and not wholly and shutil.disk_usage(self.folder).free > 2 * _SPARE_BYTES:
                 return
             for path in (f"{each.path}.held", each.path):
                 Path(path).unlink(missing_ok=True)

@@ -12,11 +12,13 @@ import itertools
 import os
 import stat
 import struct
-from typing import NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
 
 from dots._worker.launch.project import fuse
-from dots._worker.launch.project.copies import Copies, Copy
+from dots._worker.launch.project.copies import Copies, Copy, NoRoom
 from dots._worker.launch.project.fuse import Handler, Op, Request
+from dots._worker.launch.project.locking import Locking
 from dots._worker.launch.project.slots import Slot, Slots
 from dots._worker.launch.project.status import Ask, Status, status_from
 from dots._worker.launch.project.tree import Node, Tree
@@ -26,24 +28,31 @@ _NO_REPLACING = 1
 _TIDY_S = 2.0
 
 
-class _Open(NamedTuple):
+@dataclass
+class _Open:
     node: Node
     copy: Copy
     flags: int
     slot: Slot
+    version: object  # Of the copy, as it was opened. None once it has taken turns by a lock.
 
 
 class Filesystem:
     def __init__(self, ask: Ask, copies: Copies) -> None:
         self.slots = Slots(ask, self._push)
         self._ask, self._tree, self.copies = ask, Tree(ask), copies
+        self._locking = Locking(ask, self.slots, self._locked_file)
         self._handles = itertools.count(1)
         self._files: dict[int, _Open] = {}
         self._listings: dict[int, list[tuple[bytes, int]]] = {}
         self._writers: dict[Copy, set[Slot]] = {}  # Whose changes each has yet to send.
 
-    def handlers(self) -> dict[int, Handler]:
+    def handlers(self, *, with_locks: bool) -> dict[int, Handler]:
+        """Without locks, the kernel keeps those within this server."""
         named = {each: getattr(self, f"_{each.name.lower()}", None) for each in Op}
+        if with_locks:
+            locking = self._locking
+            named |= {Op.GETLK: locking.get, Op.SETLK: locking.set, Op.SETLKW: locking.wait}
         return {op: handler for op, handler in named.items() if handler}
 
     async def keep_tidy(self) -> None:
@@ -120,6 +129,8 @@ class Filesystem:
         parent, [name] = self._node(request), request.names()
         gone = await self._let_go(parent, name)
         await self._ask("remove", parent.path_of(name))
+        self.slots.of(request.caller).failures.pop(parent.path_of(name), None)
+        self._note_removed(parent, name)
         self._tree.put(parent, name, None)
         self.copies.drop(gone) if gone else None
 
@@ -173,31 +184,42 @@ class Filesystem:
     async def _read(self, request: Request) -> bytes:
         handle, offset, size_bytes = request.fields("QQI")
         file = self._files[handle]
-        return await file.copy.read(file.node, offset, size_bytes)
+        with _telling_of_no_room(file):
+            return await file.copy.read(file.node, offset, size_bytes)
 
     async def _write(self, request: Request) -> bytes:
         handle, offset, size_bytes = request.fields("QQI")
         file = self._files[handle]
         self._note_writer(file.copy, file.slot)
-        file.copy.write(
-            file.node, offset, request.body[40:], appends=bool(file.flags & os.O_APPEND)
-        )
+        appends = bool(file.flags & os.O_APPEND)
+        with _telling_of_no_room(file):
+            file.copy.write(file.node, offset, request.body[40:], appends=appends)
+        if not appends and file.version not in (None, file.copy.version):
+            file.copy.note_conflict()
         return struct.pack("=I4x", size_bytes)
 
     async def _flush(self, request: Request) -> None:
-        if (file := self._files[request.fields("Q")[0]]).flags & (os.O_ACCMODE | os.O_TRUNC):
-            await self._push(file.copy)
+        handle, owner = request.fields("Q8xQ")
+        file = self._files[handle]
+        try:
+            if file.flags & (os.O_ACCMODE | os.O_TRUNC):
+                await self._push(file.copy)
+        finally:
+            await self._locking.let_go(file.copy, owner, file.slot)
 
     async def _fsync(self, request: Request) -> None:
         await self._push(self._files[request.fields("Q")[0]].copy, is_durable=True)
 
     async def _release(self, request: Request) -> None:
-        file = self._files.pop(request.fields("Q")[0])
+        handle, owner = request.fields("Q8xQ")
+        file = self._files.pop(handle)
         try:
             if file.flags & os.O_ACCMODE:  # It may have been written through a map.
                 await self._push(file.copy)
         finally:
+            await self._locking.let_go(file.copy, owner, file.slot)
             file.copy.close()
+            self._locking.note_closed(file.copy)
 
     # What those share.
 
@@ -237,12 +259,18 @@ class Filesystem:
     def _begin_use(self, node: Node, flags: int, request: Request) -> bytes:
         (copy := self._copy(node)).open()
         slot = self.slots.of(request.caller)
-        self._files[handle := next(self._handles)] = _Open(node, copy, flags, slot)
+        self._files[handle := next(self._handles)] = _Open(node, copy, flags, slot, copy.version)
         if flags & os.O_TRUNC:
             self._note_writer(copy, slot)
             copy.truncate(node, 0)
         is_cached, node.cached = node.cached is copy.version, copy.version
-        return fuse.opened(handle, fuse.KEEP_CACHE * is_cached)
+        # The kernel's cache would split a row at the end of a page.
+        only_appends = flags & os.O_APPEND and flags & os.O_ACCMODE == os.O_WRONLY
+        return fuse.opened(handle, fuse.UNCACHED if only_appends else fuse.KEEP_CACHE * is_cached)
+
+    def _locked_file(self, handle: int) -> tuple[Node, Copy]:
+        (file := self._files[handle]).version = None
+        return file.node, file.copy
 
     def _note_writer(self, copy: Copy, slot: Slot) -> None:
         self._writers.setdefault(copy, set()).add(slot)
@@ -254,9 +282,9 @@ class Filesystem:
         try:
             await copy.push(is_durable=is_durable)
         except OSError as error:
-            name = os.fsdecode(node.path() if node and node.is_named() else b"a file")
             for each in slots:
-                each.note_failure(f"{name} was not written, as {error.strerror}")
+                path = node.last_path() if node else b"a file"
+                each.note_failure(path, f"{os.fsdecode(path)} was not written: {error.strerror}")
             raise
         finally:
             for each in slots - self._writers.get(copy, set()):
@@ -284,9 +312,15 @@ class Filesystem:
         node = await self._tree.look_up(*old, since=float("-inf"))
         gone = await self._let_go(*new)
         await self._change(node, "rename", new[0].path_of(new[1]), may_replace)
+        self._note_removed(*new)
         self._tree.move(old, new)
         if gone and node.status and gone.file() != node.status.file():
             self.copies.drop(gone)
+
+    @staticmethod
+    def _note_removed(parent: Node, name: bytes) -> None:
+        if node := parent.children.get(name):
+            node.is_removed = True
 
     async def _let_go(self, parent: Node, name: bytes) -> Status | None:
         """Call before a name is taken away. Whoever has the file open must still have all of it."""
@@ -296,6 +330,16 @@ class Filesystem:
         if copy.users:
             await copy.fetch(node)
         return node.status if node.status.links < 2 else None
+
+
+@contextlib.contextmanager
+def _telling_of_no_room(file: _Open) -> Iterator[None]:
+    try:
+        yield
+    except NoRoom as error:
+        path = file.node.last_path()
+        file.slot.note_failure(path, f"cannot use {os.fsdecode(path)}, as {error.strerror}")
+        raise
 
 
 def _require(status: Status, rights: int) -> None:

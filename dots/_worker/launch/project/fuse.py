@@ -12,30 +12,34 @@ import os
 import struct
 import traceback
 from collections.abc import Awaitable, Callable
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from dots._worker.launch.project.status import Status
 
 WRITE_BYTES = 2**20
-KEEP_CACHE = 2  # Of an open file.
+UNCACHED, KEEP_CACHE = 1, 2  # Of an open file.
 _REQUEST, _REPLY = struct.Struct("=IIQQIIII"), struct.Struct("=IiQ")
 _VERSION = 7, 28
 # Reads side by side, truncation at the open, large writes, dropping pages of a file that has
 # changed, lookups side by side, and large requests.
 _FEATURES = 1 | 2**3 | 2**5 | 2**12 | 2**18 | 2**22
+_LOCKS = 2 | 2**10  # Of both kinds.
 
 
 class Op(enum.IntEnum):
     LOOKUP, FORGET, GETATTR, SETATTR, READLINK, SYMLINK = 1, 2, 3, 4, 5, 6
     MKDIR, UNLINK, RMDIR, RENAME, LINK, OPEN, READ, WRITE, STATFS = range(9, 18)
     RELEASE, FSYNC, FLUSH, INIT, OPENDIR, READDIR, RELEASEDIR = 18, 20, 25, 26, 27, 28, 29
+    GETLK, SETLK, SETLKW = 31, 32, 33
     ACCESS, CREATE, INTERRUPT, BATCH_FORGET, RENAME2 = 34, 35, 36, 42, 45
 
 
-class Request(NamedTuple):
+@dataclass(slots=True)
+class Request:
     node: int
     caller: int  # The id of an OS thread, or 0 for the kernel itself.
     body: bytes
+    is_interrupted: bool = False  # By a signal. Only a wait for a lock is cut short by that.
 
     def fields(self, layout: str) -> tuple[int, ...]:
         return struct.unpack_from("=" + layout, self.body)
@@ -49,8 +53,9 @@ Handler = Callable[[Request], Awaitable[bytes | None]]
 
 class Kernel:
     def __init__(self, descriptor: int, handlers: dict[int, Handler]) -> None:
-        self._descriptor, self._handlers = descriptor, {Op.INIT: _agree, **handlers}
+        self._descriptor, self._handlers = descriptor, {Op.INIT: self._agree, **handlers}
         self._buffer = bytearray(WRITE_BYTES + 2**12)
+        self._unanswered: dict[int, Request] = {}
         self._tasks: set[asyncio.Task[None]] = set()
         os.set_blocking(descriptor, False)
         asyncio.get_running_loop().add_reader(descriptor, self._receive)
@@ -66,11 +71,13 @@ class Kernel:
         except OSError as error:  # The others say that a request was taken back.
             return self.close() if error.errno == errno.ENODEV else None
         _, op, number, node, _, _, caller, _ = _REQUEST.unpack_from(self._buffer)
-        if op != Op.INTERRUPT:  # As on a local disk, a call is not cut short.
-            body = bytes(memoryview(self._buffer)[_REQUEST.size : size_bytes])
-            task = asyncio.create_task(self._answer(op, number, Request(node, caller, body)))
-            self._tasks.add(task)
+        request = Request(node, caller, bytes(memoryview(self._buffer)[_REQUEST.size : size_bytes]))
+        if op != Op.INTERRUPT:
+            self._unanswered[number] = request
+            self._tasks.add(task := asyncio.create_task(self._answer(op, number, request)))
             task.add_done_callback(self._tasks.discard)
+        elif earlier := self._unanswered.get(request.fields("Q")[0]):
+            earlier.is_interrupted = True
 
     async def _answer(self, op: int, number: int, request: Request) -> None:
         failure, reply = 0, b""
@@ -85,17 +92,17 @@ class Kernel:
         except Exception:
             failure = errno.EIO
             traceback.print_exc()
+        del self._unanswered[number]
         if op not in (Op.FORGET, Op.BATCH_FORGET):
             header = _REPLY.pack(_REPLY.size + len(reply), -failure, number)
             with contextlib.suppress(OSError):  # Its caller may have been killed.
                 os.writev(self._descriptor, [header, reply])
 
-
-async def _agree(request: Request) -> bytes:
-    _, _, read_ahead, offered = request.fields("IIII")
-    pages = WRITE_BYTES // os.sysconf("SC_PAGE_SIZE")
-    limits = 64, 48, WRITE_BYTES, 1, pages
-    return struct.pack("=IIIIHHIIH34x", *_VERSION, read_ahead, offered & _FEATURES, *limits)
+    async def _agree(self, request: Request) -> bytes:
+        _, _, read_ahead, offered = request.fields("IIII")
+        features = offered & (_FEATURES | _LOCKS * (Op.SETLK in self._handlers))
+        limits = 64, 48, WRITE_BYTES, 1, WRITE_BYTES // os.sysconf("SC_PAGE_SIZE")
+        return struct.pack("=IIIIHHIIH34x", *_VERSION, read_ahead, features, *limits)
 
 
 def attributes(status: Status) -> bytes:

@@ -19,13 +19,16 @@ from typing import IO
 
 from dots._footprints import facts
 from dots._os import files
+from dots._os.file_locks import FileLocks
 from dots._worker.launch.project.status import Status, status_from
 
 METHODS = frozenset(
     "stat entries read read_link space create make_folder make_link link remove remove_folder "
-    "rename set_mode set_times begin write end check".split()
+    "rename set_mode set_times begin write end check set_lock get_lock release_locks "
+    "first_outside".split()
 )
 _SETTLED_S, _COARSE_TICK_S = 0.012, 2.0  # After this, a further write would move a file's times.
+_APPENDED_BYTES = 2**26  # That land in one piece.
 
 Change = tuple[Status | None, Status | None]  # Before, and after.
 
@@ -35,6 +38,8 @@ class Served:
         self._root, self._hidden = os.path.realpath(root), os.path.realpath(state_folder)
         self._suffix = ".from-" + "".join(x if x.isalnum() else "-" for x in server)
         self._writing: dict[bytes, IO[bytes] | OSError] = {}
+        self._appending: dict[bytes, bytearray] = {}
+        self._locks = FileLocks()
         self.sent_bytes = 0
 
     # Reading.
@@ -82,6 +87,21 @@ class Served:
         changed, renewed = facts.check(found, where, {}, resuming=resuming)
         return changed, facts.encode(found) if renewed else b""
 
+    def first_outside(self, paths: list[bytes]) -> bytes:
+        """Gives the first of some absolute paths that this host has."""
+        return next(filter(os.path.exists, paths), b"")
+
+    # Locking.
+
+    def set_lock(self, owner: bytes, path: bytes, kind: int, span: list[int] | None) -> bool:
+        return self._locks.set(owner, self._full(path), kind, span)
+
+    def get_lock(self, owner: bytes, path: bytes, kind: int, span: list[int]) -> list[int]:
+        return self._locks.get(owner, self._full(path), kind, span)
+
+    def release_locks(self, owner: bytes | None) -> None:
+        self._locks.release(owner)
+
     # Changing.
 
     def create(self, path: bytes, mode: int, is_exclusive: bool) -> Status | None:
@@ -128,17 +148,16 @@ class Served:
         os.utime(full) if modified_ns is None else os.utime(full, ns=(modified_ns,) * 2)
         return before, self._status(path)
 
-    def begin(self, path: bytes, known: list[int] | None, kept_bytes: int | None) -> None:
-        """With nothing `known` it appends, as any number of hosts may. Errors come at the end."""
+    def begin(self, path: bytes, fields: list[int], appends: bool, kept_bytes: int | None) -> None:
+        """Any number of hosts may append. Errors come at the end."""
         try:
             full, flags = self._own(path, follows=True), os.O_WRONLY | files.BINARY
-            if known is None:
-                flags |= os.O_APPEND | os.O_CREAT
-            elif self._status(path) != status_from(known):
-                full, flags = (
-                    self._own(path + os.fsencode(self._suffix), follows=True),
-                    flags | os.O_CREAT,
-                )
+            if not _is_as_known(self._status(path), Status(*fields), appends=appends):
+                beside = path if os.path.isdir(os.path.dirname(full)) else path.replace(b"/", b"-")
+                full = self._own(beside + os.fsencode(self._suffix), follows=True)
+                flags |= os.O_CREAT
+            if appends:
+                flags, self._appending[path] = flags | os.O_APPEND, bytearray()
             file = open(full, "wb", opener=lambda *_: _open_to_write(full, flags))  # noqa: SIM115
             self._writing[path] = file
             if kept_bytes is not None:
@@ -147,6 +166,11 @@ class Served:
             self._writing[path] = error
 
     def write(self, path: bytes, offset: int, data: bytes) -> None:
+        if (rows := self._appending.get(path)) is not None:
+            rows += data  # Another host's must not land between the pieces.
+            if len(rows) < _APPENDED_BYTES:
+                return
+            data, self._appending[path] = bytes(rows), bytearray()
         if not isinstance(file := self._writing[path], OSError):
             try:
                 file.seek(offset)
@@ -157,9 +181,11 @@ class Served:
                     file.close()
 
     def end(self, path: bytes, size_bytes: int | None, is_durable: bool) -> Status | None:
+        rows = self._appending.pop(path, b"")
         if isinstance(file := self._writing.pop(path), OSError):
             raise file
         with file:
+            file.write(rows)
             if size_bytes is not None and file.seek(0, os.SEEK_END) != size_bytes:
                 file.truncate(size_bytes)
             file.flush()
@@ -168,11 +194,10 @@ class Served:
         if file.name != (full := self._full(path)):
             filecmp.clear_cache()
             if not (os.path.isfile(full) and filecmp.cmp(full, file.name, shallow=False)):
-                name = os.fsdecode(path)
                 raise OSError(
                     errno.ESTALE,
-                    f"it was changed on the program's host meanwhile, and is left as it is there; "
-                    f"what the thread wrote is in {name}{self._suffix}",
+                    "it was changed on the program's host meanwhile, and is left as it is there; "
+                    f"what the thread wrote is in {os.path.relpath(file.name, self._root)}",
                 )
             os.unlink(file.name)
         return self._status(path)
@@ -223,6 +248,12 @@ class Served:
             if 0 <= (age_s := time.time() - status.changed_ns / 1e9) < tick_s:
                 time.sleep(tick_s - age_s)
         return status
+
+
+def _is_as_known(now: Status | None, known: Status, *, appends: bool) -> bool:
+    if now is None or now.file() != known.file():
+        return False
+    return appends or (now.size_bytes, now.modified_ns) == (known.size_bytes, known.modified_ns)
 
 
 def _open_to_write(path: str, flags: int) -> int:

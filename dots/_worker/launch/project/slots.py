@@ -25,7 +25,7 @@ _STRANGER_S = 0.002  # For any other process, so that one call's steps share an 
 class Slot:
     def __init__(self, page: mmap.mmap | None = None) -> None:
         self.unsent: set[Copy] = set()
-        self.failures: list[str] = []
+        self.failures: dict[bytes, str] = {}  # By path.
         self._page = page and memoryview(page).cast("d")
 
     def since(self) -> float:
@@ -42,8 +42,13 @@ class Slot:
         self.unsent.discard(copy)
         self.show()
 
-    def note_failure(self, text: str) -> None:
-        self.failures = [*self.failures[:3], text]
+    def note_news(self) -> None:
+        if self._page:
+            self._page[mounted.HEARD_AT] = time.monotonic()
+
+    def note_failure(self, path: bytes, text: str) -> None:
+        if self._page:  # Nobody would take a stranger's.
+            self.failures.setdefault(path, text)
         self.show()
 
     def show(self) -> None:
@@ -82,16 +87,19 @@ class Slots:
             while True:
                 writer.write(len(data := msgspec.msgpack.encode(answer)).to_bytes(4) + data)
                 method, *arguments = await receive()
-                if method == "check":
-                    answer = await self._ask("check", *arguments)
-                else:
+                if method == "settle":
                     answer = await self._settle(slot, takes_failures=bool(arguments[0]))
+                else:
+                    answer = await self._ask(method, *arguments)
         self._by_session.pop(session, None)
 
-    async def _settle(self, slot: Slot, *, takes_failures: bool) -> list[str]:
+    async def send_writes(self, slot: Slot) -> None:
         await asyncio.gather(*map(self._push, list(slot.unsent)), return_exceptions=True)
-        failures = slot.failures
+
+    async def _settle(self, slot: Slot, *, takes_failures: bool) -> list[str]:
+        await self.send_writes(slot)
+        failures = list(slot.failures.values())[:3]
         if takes_failures:
-            slot.failures = []
+            slot.failures = {}
             slot.show()
         return failures

@@ -31,6 +31,8 @@ class Node:
         self.children: dict[bytes, Node] = {}
         self.entries: list[tuple[bytes, int]] = []  # Of a folder: names in order, with their types.
         self.listed: Status | None = None  # Its status then.
+        self.is_removed = False  # By this server. Otherwise a lost name is news to its writers.
+        self._lost_path = b""
         self.lookups = 0  # That the kernel has yet to forget.
         self.cached: object = None  # The version of the file whose pages the kernel has.
 
@@ -43,6 +45,17 @@ class Node:
         if self.parent is None:
             raise OSError(errno.ESTALE, "it was removed or replaced")
         return self.parent.path_of(self.name)
+
+    def last_path(self) -> bytes:
+        """The same, even if it has lost its name."""
+        if self.parent is None:
+            return self._lost_path
+        return (self.parent.last_path() + b"/" + self.name).lstrip(b"/")
+
+    def detach(self) -> None:
+        if self.parent:
+            del self.parent.children[self.name]
+            self._lost_path, self.parent = self.last_path(), None
 
     def path_of(self, name: bytes) -> bytes:
         return self.path() + b"/" + name if self.number != ROOT else name
@@ -92,7 +105,7 @@ class Tree:
     def move(self, old: tuple[Node, bytes], new: tuple[Node, bytes]) -> Node:
         node = self._child(*old)
         for parent, name in (old, new):
-            self._detach(self._child(parent, name))
+            self._child(parent, name).detach()
             parent.listed, parent.asked_at = None, float("-inf")
         node.parent, node.name = new
         new[0].children[node.name] = node
@@ -114,7 +127,7 @@ class Tree:
         for parent in self.nodes.values():
             for each in [x for x in parent.children.values() if not x.lookups]:
                 if each.asked_at < before and each not in self._recent:
-                    self._detach(each)
+                    each.detach()
 
     def _child(self, parent: Node, name: bytes) -> Node:
         if name not in parent.children:
@@ -130,15 +143,9 @@ class Tree:
 
     def _update(self, node: Node, status: Status | None, asked_at: float) -> None:
         if (parent := node.parent) and node.status and not _is_same_file(node.status, status):
-            self._detach(node)
+            node.detach()
             node = self._child(parent, node.name)
         node.status, node.asked_at = status, asked_at
-
-    @staticmethod
-    def _detach(node: Node) -> None:
-        if node.parent:
-            del node.parent.children[node.name]
-            node.parent = None
 
 
 def _is_same_file(old: Status, new: Status | None) -> bool:

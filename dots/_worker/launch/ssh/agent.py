@@ -145,12 +145,12 @@ class Agent:
     async def _mount(self, order: Order, stack: contextlib.ExitStack) -> str:
         descriptor, here = stack.enter_context(mounting.mounted(order.project, self._folder))
         filesystem = Filesystem(self._ask, Copies(Path(order.copies), self._ask))
-        stack.callback(Kernel(descriptor, filesystem.handlers()).close)
+        stack.callback(Kernel(descriptor, filesystem.handlers(with_locks=order.has_locks)).close)
         stack.callback(asyncio.create_task(filesystem.keep_tidy()).cancel)
         path = str(self._folder / "files")
         stack.callback((await asyncio.start_unix_server(filesystem.slots.serve, path)).close)
         self._filesystem = filesystem
-        return msgspec.json.encode(mounted.Mount(order.project, here, path)).decode()
+        return msgspec.json.encode(mounted.Mount(order.project, here, path, order.home)).decode()
 
     async def _run_worker(self, order: Order, variables: dict[str, str]) -> int:
         worker = await asyncio.create_subprocess_exec(

@@ -91,7 +91,8 @@ class Environment:
                 missing = await self._build()
         for line in missing.splitlines():
             self._say(line)
-        return f"{folder}/bin/python"
+        # A path through the link would tie results to this server.
+        return await self._shell.require('cd -P "$1" && printf %s "$PWD"', folder) + "/bin/python"
 
     async def _checked(self, chosen: str) -> str:
         status, text = await self._shell.run(_CHECK_CHOSEN, chosen)

@@ -14,9 +14,9 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from dots._errors import DotsError
-from dots._os import files
+from dots._os import file_locks, files
+from dots._protocol import limits, sizes
 from dots._protocol import messages as m
-from dots._protocol import sizes
 from dots._wire.access import read_access
 from dots._worker.launch.project.served import METHODS, Served
 from dots._worker.launch.ssh.environment import Environment
@@ -25,7 +25,7 @@ from dots._worker.launch.ssh.tunnel import BUFFER_BYTES, GREETING, Order, Pair, 
 from dots._worker.launch.ssh.wheels import Package
 
 _REMEMBERED = 10_000  # Answers to changes, which must not be made twice.
-_READING = frozenset({"stat", "entries", "read", "check"})
+_READING = frozenset({"stat", "entries", "read", "check", "first_outside"})
 _LONGEST_PAUSE_S = 10.0
 _LOGIN_S = 30.0  # When it needs no person, and has logged in before.
 _BYE_S = 5.0
@@ -59,6 +59,8 @@ class Server:
         self._answers: dict[tuple[bytes, int], asyncio.Future[tuple[object, str]]] = {}
         self._needs_person = self._was_attached = self._said_lost = False
         self._python = self._cache = self._failure = ""
+        self._agent = b""
+        self._giving_up: asyncio.TimerHandle | None = None
 
     async def keep(self) -> None:
         """Runs until it is cancelled, or has said why the server cannot be used."""
@@ -78,6 +80,7 @@ class Server:
                 await asyncio.sleep(pause_s := min(2 * pause_s, _LONGEST_PAUSE_S))
         except DotsError as error:
             self._say(str(error))
+            self._release_locks()
         finally:
             if self._served and self._was_attached:
                 self._say(
@@ -133,6 +136,8 @@ class Server:
             "open": lambda number: tunnel.carry(number, self._reach_commander()),
             "ask": lambda *question: self._answer(tunnel, *question),
         }
+        if self._giving_up:
+            self._giving_up.cancel()
         serving = asyncio.create_task(tunnel.serve(handlers))
         try:
             await self._plan.has_commander.wait()
@@ -147,6 +152,8 @@ class Server:
             raise
         finally:
             serving.cancel()
+            gone_in_s = self._plan.patience_s + limits.SILENCE_S
+            self._giving_up = asyncio.get_running_loop().call_later(gone_in_s, self._release_locks)
 
     def _order(self, delay_s: float) -> Order:
         plan = self._plan
@@ -154,7 +161,8 @@ class Server:
         which = xxh3_64_hexdigest(os.fsencode(f"{socket.gethostname()} {project}"))
         options = [*plan.worker_options, f"--delay={delay_s}"]
         access, copies = plan.access_file.read_bytes(), f"{self._cache}/projects/{which}"
-        return Order(access, options, plan.variables, project, plan.proof, copies, plan.patience_s)
+        about_files = project, plan.proof, copies, plan.patience_s, files.slashed(str(Path.home()))
+        return Order(access, options, plan.variables, *about_files, file_locks.ARE_POSSIBLE)
 
     async def _reach_commander(self) -> Pair:
         with contextlib.suppress(DotsError):
@@ -168,6 +176,9 @@ class Server:
         self, tunnel: Tunnel, agent: bytes, number: int, method: str, *arguments: object
     ) -> None:
         """After a lost link, the agent asks again whatever it has no answer to."""
+        if agent != self._agent:
+            self._agent = agent
+            self._release_locks()
         if (answer := self._answers.get((agent, number))) is None:
             pool = self._readers if method in _READING else self._changer
             answer = asyncio.get_running_loop().run_in_executor(pool, self._call, method, arguments)
@@ -176,6 +187,10 @@ class Server:
                 if len(self._answers) > _REMEMBERED:
                     del self._answers[next(iter(self._answers))]
         answer.add_done_callback(lambda done: tunnel.send("answer", number, *done.result()))
+
+    def _release_locks(self) -> None:
+        """For an agent that has gone."""
+        self._changer.submit(self._call, "release_locks", (None,))
 
     def _call(self, method: str, arguments: tuple[object, ...]) -> tuple[object, str]:
         """Returns the value, or else the error's text and name. Its number differs by system."""

@@ -112,8 +112,9 @@ class Shell:
 
     async def close(self) -> None:
         self.writer.transport.abort() if not self.writer.is_closing() else None
-        with contextlib.suppress(ProcessLookupError):
-            self._process.terminate()
+        with contextlib.suppress(OSError):
+            if self._process.returncode is None:  # Its own method would race asyncio to reap it.
+                os.kill(self._process.pid, signal.SIGTERM)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._process.wait(), 1)
         self._listening.cancel()

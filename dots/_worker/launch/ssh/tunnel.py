@@ -33,6 +33,8 @@ class Order(msgspec.Struct):
     proof: str  # A new file in the project. A server that sees it shares the folder.
     copies: str  # Where the server keeps the project's files.
     patience_s: float
+    home: str  # On the program's host.
+    has_locks: bool  # That host can take locks for it.
 
 
 class Tunnel:

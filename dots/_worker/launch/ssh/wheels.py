@@ -49,7 +49,8 @@ class Package:
         self.name = re.sub(r"[-_.]+", "-", name).lower()
         self.pin = f"{self.name}=={self.version}"
         origin = json.loads(found.read_text("direct_url.json") or "{}")
-        self.is_editable = bool(origin.get("dir_info", {}).get("editable"))
+        # Such a package only points to its source, which is sent with each job or is mounted.
+        self._is_editable = bool(origin.get("dir_info", {}).get("editable"))
         self.is_dots = self.name == "dots-threads"
         is_condas = (found.read_text("INSTALLER") or "").strip() == "conda"
         self.is_indexed = not self.is_dots and (is_condas or not origin)
@@ -67,7 +68,7 @@ class Package:
 
     def suits(self, server: Platform) -> bool:
         """Whether its files, as they are here, would work there."""
-        if self.is_dots or not (self._has_files and self._is_built()):
+        if self.is_dots or self._is_editable or not (self._has_files and self._is_built()):
             return self._has_files
         needed = re.findall(r"manylinux_2_(\d+)", self._found.read_text("WHEEL") or "")
         return server.is_like_this_host() and min(map(int, needed), default=0) <= server.glibc
@@ -132,12 +133,11 @@ class Package:
 
 
 def installed(path: Iterable[str] = ()) -> list[Package]:
-    """Editable packages are the user's own code, which is sent with each job."""
     found: dict[str, Package] = {}
     for each in importlib.metadata.distributions(path=list(path or sys.path)):
         if each.read_text("METADATA") or each.read_text("PKG-INFO"):
             found.setdefault((package := Package(each)).name, package)
-    return [x for _, x in sorted(found.items()) if x.is_dots or not x.is_editable]
+    return [each for _, each in sorted(found.items())]
 
 
 def _own_files() -> Iterator[tuple[str, Path]]:
