@@ -21,7 +21,7 @@ RELAY = Path(__file__).with_name("delayed_link.py").absolute()
 DELAYED = f"-oProxyCommand={sys.executable} {RELAY} %h %p 0.025"
 TIMED = """
 import time, dots
-dots.join(dots.fork(time.time)())
+dots.join(dots.fork(time.time, checkpoint=False)())
 {}
 began_at = time.perf_counter()
 {}
@@ -98,7 +98,7 @@ def large_input(site: Site) -> dict[str, float]:
     with site.launched():
         first_s = site.timed(before, "dots.join(read(0))")
         site.timed(before, "dots.join([read(n) for n in range(1, 5)])")
-    assert site.fetched == "954 MB", site.fetched
+    assert site.fetched == "953.7 MB", site.fetched
     return {
         "1 GB by scp (s)": scp_s,
         "1 GB, read by a thread (s)": first_s,

@@ -102,10 +102,21 @@ class Project:
 
     def check(self, encoded: bytes, folder: bytes, *, resuming: bool) -> tuple[str, bytes]:
         """Returns what has changed, and the facts again if any stamp was renewed."""
-        changed, renewed = self._ask(
-            "check", encoded, folder[len(os.fsencode(self.here)) + 1 :], resuming
-        )
+        changed, renewed = self._ask("check", encoded, self._inner(folder), resuming)
         return changed, renewed
+
+    def contents(
+        self, path: bytes, status: e.Status, most_bytes: float
+    ) -> tuple[bytes, int] | None:
+        """Has a file hashed where it is, as a thread may have read little of it.
+
+        Returns its state and stamp, or None if it has another status there.
+        """
+        found = self._ask("contents", self._inner(path), status, most_bytes)
+        return (found[0], found[1]) if found else None
+
+    def _inner(self, path: bytes) -> bytes:
+        return os.path.normpath(path)[len(os.fsencode(self.here)) + 1 :]
 
     def _ask(self, *question: object) -> Any:
         data = msgspec.msgpack.encode(question)

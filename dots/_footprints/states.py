@@ -17,6 +17,7 @@ from collections.abc import Iterable, Mapping
 
 import xxhash
 
+from dots._footprints import mounted
 from dots._footprints.events import Status, status_of
 from dots._os import files, system
 from dots._protocol import limits
@@ -154,6 +155,9 @@ def start_of(rows: bytes) -> int:
 def _contents(path: bytes, status: Status, most_bytes: float) -> tuple[bytes, int]:
     if known := _digests.get(stamp := stamp_of(status)):
         return known, stamp
+    is_far = (project := mounted.project) and status[2] > limits.MIB and project.has(path)
+    if is_far and project and (found := project.contents(path, status, most_bytes)):
+        return found
     own = next((x for x, inode in list(descriptors.items()) if inode == status[1]), -1)
     if own >= 0 and status_of(own) == status:
         with contextlib.suppress(OSError):

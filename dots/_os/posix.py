@@ -21,7 +21,7 @@ from typing import IO, Any, NoReturn
 LINUX = sys.platform == "linux" and os.environ.get("DOTS_PORTABLE", "0") in ("", "0")
 
 _PR_SET_PDEATHSIG = 1
-_M_ARENA_MAX = -8
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _PUNCH_HOLE = 3  # And keep the size.
 _HERE, _ASK_THE_SERVER = -100, 0x2000
 _SET_SIGNAL, _SET_LEASE = 10, 1024
@@ -105,6 +105,17 @@ def limit_arenas() -> None:
 
         with contextlib.suppress(AttributeError):
             ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
+
+
+def prepare_for_bulk(pipes: Iterable[int]) -> None:
+    """For a process that passes large buffers on. Each would otherwise take fresh pages."""
+    if LINUX:
+        for each in pipes:
+            with contextlib.suppress(OSError):
+                fcntl.fcntl(each, fcntl.F_SETPIPE_SZ, 2**20)
+        with contextlib.suppress(AttributeError):
+            for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
+                _libc().mallopt(option, 2**25)
 
 
 def allow_descriptors(wanted: int) -> int:

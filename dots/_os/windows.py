@@ -83,6 +83,10 @@ def run_with_stack(work: Callable[[], object], size_bytes: int) -> None:
             handler()
 
 
+def prepare_for_bulk(pipes: Iterable[int]) -> None:
+    """Nothing needs tuning here."""
+
+
 def allow_descriptors(wanted: int) -> int:
     return wanted
 

@@ -126,6 +126,16 @@ def test_only_what_is_read_is_sent_and_only_once(project, lab):
         assert lab.run().out == "True\n" and fetched(launch) == sent
 
 
+def test_a_file_is_sent_only_as_far_as_it_is_read_and_a_change_is_noticed(project, lab):
+    lab.script('print(dots.join(dots.fork(lambda: open("large", "rb").read(3))()))')
+    launch = lab.launch()
+    for start in b"old", b"new":
+        (project.folder / "large").write_bytes(start + bytes(50_000_000))
+        assert lab.run().out == f"{start}\n"
+    assert "reused 1" in lab.run().err
+    assert re.fullmatch(r".* KB|\d(\.\d)? MB", fetched(launch))
+
+
 def test_what_is_written_to_an_open_file_is_there_for_a_child_and_for_the_join(project, lab):
     lab.script("""
         import sqlite3

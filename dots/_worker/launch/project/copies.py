@@ -25,7 +25,7 @@ from dots._worker.launch.project.status import Ask, Status, status_from
 from dots._worker.launch.project.tree import Node
 
 _LEAST_BYTES, _MOST_BYTES = 256 * KIB, 32 * MIB  # On their way at once, and fetched ahead.
-_LATE_S = 0.7
+_QUEUED_S, _LATE_S = 0.02, 0.7
 _KEPT_S = 14 * 86_400
 _SPARE_BYTES = 2 * GIB  # With less on the disk, the oldest copies go.
 
@@ -35,10 +35,11 @@ class NoRoom(OSError):
 
 
 class Pace:
-    """Keeps so few bytes on their way that, on a slow link, heartbeats still get through."""
+    """Keeps just enough bytes on their way to fill the link, so that nothing waits behind them."""
 
     def __init__(self) -> None:
         self._allowed_bytes, self._moving_bytes = 2 * _LEAST_BYTES, 0
+        self._quickest_s = _LATE_S
         self._turn, self._moved = asyncio.Lock(), asyncio.Event()
 
     def piece_bytes(self) -> int:
@@ -58,7 +59,9 @@ class Pace:
         try:
             yield
         finally:
-            change = size_bytes if time.monotonic() - began_at < _LATE_S else -size_bytes
+            self._quickest_s = min(self._quickest_s, took_s := time.monotonic() - began_at)
+            is_late = took_s > min(2 * self._quickest_s + _QUEUED_S, _LATE_S)
+            change = -size_bytes // 2 if is_late else size_bytes
             self._allowed_bytes = min(max(self._allowed_bytes + change, _LEAST_BYTES), _MOST_BYTES)
             self._moving_bytes -= size_bytes
             self._moved.set()

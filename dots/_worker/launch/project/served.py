@@ -17,7 +17,7 @@ import time
 from pathlib import Path
 from typing import IO
 
-from dots._footprints import facts
+from dots._footprints import facts, states
 from dots._os import files
 from dots._os.file_locks import FileLocks
 from dots._worker.launch.project.status import Status, status_from
@@ -25,7 +25,7 @@ from dots._worker.launch.project.status import Status, status_from
 METHODS = frozenset(
     "stat entries read read_link space create make_folder make_link link remove remove_folder "
     "rename set_mode set_times begin write end check set_lock get_lock release_locks "
-    "first_outside".split()
+    "contents first_outside".split()
 )
 _SETTLED_S, _COARSE_TICK_S = 0.012, 2.0  # After this, a further write would move a file's times.
 _APPENDED_BYTES = 2**26  # That land in one piece.
@@ -86,6 +86,16 @@ class Served:
         where = files.slashed(os.fsencode(self._full(folder))).rstrip(b"/")
         changed, renewed = facts.check(found, where, {}, resuming=resuming)
         return changed, facts.encode(found) if renewed else b""
+
+    def contents(
+        self, path: bytes, known: list[int], most_bytes: float
+    ) -> tuple[bytes, int] | None:
+        """The mode is left out, as it may be shown without the right to write."""
+        with contextlib.suppress(OSError):
+            status = facts.fresh_status(full := os.fsencode(self._full(path)))
+            if status and list(status[1:]) == known[1:]:
+                return states.take(states.FactKind.CONTENTS, full, status, most_bytes)
+        return None
 
     def first_outside(self, paths: list[bytes]) -> bytes:
         """Gives the first of some absolute paths that this host has."""

@@ -8,7 +8,6 @@ If none comes in time, they all leave.
 import asyncio
 import contextlib
 import errno
-import fcntl
 import itertools
 import os
 import signal
@@ -22,7 +21,6 @@ import msgspec
 from dots._errors import DotsError
 from dots._footprints import mounted
 from dots._os import files, preload, system
-from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._wire.access import FILE_NAME, Access
 from dots._worker.launch.fleet import join_command
@@ -189,8 +187,7 @@ async def _streams(descriptors: list[int], stack: contextlib.ExitStack) -> Pair:
     loop, reader = asyncio.get_running_loop(), asyncio.StreamReader(BUFFER_BYTES)
     for each in descriptors:
         os.set_inheritable(each, False)
-        with contextlib.suppress(OSError):
-            fcntl.fcntl(each, fcntl.F_SETPIPE_SZ, limits.MIB)
+    system.prepare_for_bulk(descriptors)
     source, sink = os.fdopen(descriptors[0], "rb", 0), os.fdopen(descriptors[1], "wb", 0)
     reading, protocol = await loop.connect_read_pipe(
         lambda: asyncio.StreamReaderProtocol(reader), source

@@ -25,7 +25,7 @@ from dots._worker.launch.ssh.tunnel import BUFFER_BYTES, GREETING, Order, Pair, 
 from dots._worker.launch.ssh.wheels import Package
 
 _REMEMBERED = 10_000  # Answers to changes, which must not be made twice.
-_READING = frozenset({"stat", "entries", "read", "check", "first_outside"})
+_READING = frozenset({"stat", "entries", "read", "check", "contents", "first_outside"})
 _LONGEST_PAUSE_S = 10.0
 _LOGIN_S = 30.0  # When it needs no person, and has logged in before.
 _BYE_S = 5.0

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dots._errors import DotsError
+from dots._os import system
 from dots._protocol import limits
 from dots._worker.launch.ssh.tunnel import BUFFER_BYTES
 
@@ -42,6 +43,7 @@ class Shell:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stdin and process.stderr
         self.reader, self.writer, self._process = process.stdout, process.stdin, process
+        system.prepare_for_bulk([self.writer.get_extra_info("pipe").fileno()])
         self._mark = os.urandom(8).hex()
         self._complaints: deque[str] = deque(maxlen=20)
         self._listening = asyncio.create_task(self._listen(process.stderr))

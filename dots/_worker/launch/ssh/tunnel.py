@@ -19,6 +19,7 @@ BUFFER_BYTES = 4 * limits.MIB
 _BEAT_S = 1.0
 _PIECE_BYTES = 128 * limits.KIB
 _UNREAD_BYTES = 256 * limits.MIB  # A stream whose reader is that far behind is cut.
+_encode_into = msgspec.msgpack.Encoder().encode_into
 
 Pair = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -46,8 +47,9 @@ class Tunnel:
 
     def send(self, *message: object) -> None:
         if not self._writer.is_closing():
-            data = msgspec.msgpack.encode(message)
-            self._writer.write(len(data).to_bytes(4) + data)
+            _encode_into(message, data := bytearray(), 4)
+            data[:4] = (len(data) - 4).to_bytes(4)
+            self._writer.write(data)
 
     async def serve(self, handlers: Mapping[str, Callable[..., object]]) -> bool:
         """Returns when the link is lost: True if it was closed, and False if it fell silent."""
