@@ -112,6 +112,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/waiting.py
 	$(BIN)/python benchmarks/history.py
 	$(BIN)/python benchmarks/cluster.py
+	[ "$$(id -u)" != 0 ] || $(BIN)/python benchmarks/ssh.py
 	$(BIN)/python benchmarks/footprints.py
 	$(BIN)/python benchmarks/subprocesses.py
 	$(BIN)/python benchmarks/dashboard.py

@@ -62,6 +62,12 @@ class Server:
     def mend(self):
         _run("ip", "-n", self._server, "link", "set", "wire", "up")
 
+    def slow_down(self, rate):
+        for each in self._laptop, self._server:
+            _run(
+                *f"tc -n {each} qdisc add dev wire root tbf rate {rate} burst 9k latency 1s".split()
+            )
+
     def processes(self):
         """Those of the server's user, other than sshd's own."""
         found = {}

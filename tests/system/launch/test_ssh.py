@@ -276,6 +276,15 @@ def test_a_thread_goes_on_through_a_lost_link(project, lab, how):
     assert [(project.folder / x).read_text() for x in ("starts", "result")] == ["began\n", "done"]
 
 
+@full
+def test_a_slow_link_is_not_taken_for_a_lost_one(project, lab):
+    (project.folder / "input").write_bytes(data := os.urandom(2_000_000))
+    lab.script('import shutil; dots.join(dots.fork(shutil.copy)("input", "output"))')
+    launch = lab.launch()
+    lab.server.slow_down("1mbit"), lab.run()
+    assert (project.folder / "output").read_bytes() == data and "trying again" not in launch.err
+
+
 @pytest.mark.parametrize("how", ["killed", pytest.param("silent", marks=full)])
 def test_the_loss_of_the_laptop_leaves_no_process(lab, how):
     lab.script(WAITING)
