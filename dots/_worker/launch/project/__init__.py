@@ -11,6 +11,7 @@ filesystem.py  What each of them does
 tree.py        The paths that are known, and when to ask again
 copies.py      The contents of files: fetching, keeping and writing back
 ranges.py      Which bytes of a copy are there
+pace.py        How many are on their way at once
 locking.py     Locks on files
 slots.py       What slots ask besides; their side is in _footprints/mounted.py
 """

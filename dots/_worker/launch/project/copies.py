@@ -14,57 +14,23 @@ import fcntl
 import os
 import shutil
 import time
-from collections.abc import AsyncIterator
 from pathlib import Path
 
 import msgspec
 
-from dots._protocol.limits import GIB, KIB, MIB
+from dots._protocol.limits import GIB, MIB
+from dots._worker.launch.project.pace import Pace
 from dots._worker.launch.project.ranges import END, Ranges
 from dots._worker.launch.project.status import Ask, Status, status_from
 from dots._worker.launch.project.tree import Node
 
-_LEAST_BYTES, _MOST_BYTES = 256 * KIB, 32 * MIB  # On their way at once, and fetched ahead.
-_QUEUED_S, _LATE_S = 0.02, 0.7
+_AHEAD_BYTES = 32 * MIB  # Of a reader that goes straight on.
 _KEPT_S = 14 * 86_400
 _SPARE_BYTES = 2 * GIB  # With less on the disk, the oldest copies go.
 
 
 class NoRoom(OSError):
     """On the server, where the plain call would not have needed any."""
-
-
-class Pace:
-    """Keeps just enough bytes on their way to fill the link, so that nothing waits behind them."""
-
-    def __init__(self) -> None:
-        self._allowed_bytes, self._moving_bytes = 2 * _LEAST_BYTES, 0
-        self._quickest_s = _LATE_S
-        self._turn, self._moved = asyncio.Lock(), asyncio.Event()
-
-    def piece_bytes(self) -> int:
-        return min(self._allowed_bytes // 4, MIB)
-
-    async def wait_for_room(self, size_bytes: int) -> None:
-        async with self._turn:
-            while self._moving_bytes >= self._allowed_bytes:
-                self._moved.clear()
-                await self._moved.wait()
-            self._moving_bytes += size_bytes
-
-    @contextlib.asynccontextmanager
-    async def moving(self, size_bytes: int) -> AsyncIterator[None]:
-        """Call after `wait_for_room`."""
-        began_at = time.monotonic()
-        try:
-            yield
-        finally:
-            self._quickest_s = min(self._quickest_s, took_s := time.monotonic() - began_at)
-            is_late = took_s > min(2 * self._quickest_s + _QUEUED_S, _LATE_S)
-            change = -size_bytes // 2 if is_late else size_bytes
-            self._allowed_bytes = min(max(self._allowed_bytes + change, _LEAST_BYTES), _MOST_BYTES)
-            self._moving_bytes -= size_bytes
-            self._moved.set()
 
 
 class Copy:
@@ -132,7 +98,7 @@ class Copy:
 
     async def read(self, node: Node, offset: int, size_bytes: int) -> bytes:
         is_next = abs(offset - self._read_to) <= MIB
-        self._ahead_bytes = min(self._ahead_bytes + 2 * size_bytes, _MOST_BYTES) if is_next else 0
+        self._ahead_bytes = min(self._ahead_bytes + 2 * size_bytes, _AHEAD_BYTES) if is_next else 0
         self._read_to = end = offset + size_bytes
         await self.fetch(node, offset, end)
         return os.pread(self._descriptor, size_bytes, offset)

@@ -65,7 +65,14 @@ async def _provide_commander(plan: Plan, slots: int, stack: contextlib.ExitStack
         await asyncio.to_thread(ask, plan.access_file, Request("status"), Status)
         _announce(plan, stack)
         await asyncio.Future()
-    command = [sys.executable, "-P", "-m", "dots_commander", "start", f"--slots={slots}"]
+    command = [
+        sys.executable,
+        "-P",
+        "-m",
+        "dots_commander.control.cli",
+        "start",
+        f"--slots={slots}",
+    ]
     while True:
         with system.start_dependent(command) as commander:
             try:

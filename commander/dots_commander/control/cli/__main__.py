@@ -1,4 +1,4 @@
-"""`python -m dots_commander` is `dots-commander`."""
+"""`python -m dots_commander.control.cli` is `dots-commander`."""
 
 from dots_commander.control.cli import main
 
