@@ -33,6 +33,7 @@ from dots._footprints.trail import Trail
 from dots._os import system
 from dots._os.files import slashed
 
+_PREFIX = slashed(os.fsencode(sys.prefix))
 _UNTIDY = re.compile(rb"(?!^//)" * (os.name == "nt") + rb"/\.?(?=/|$)")  # Not of //host/share.
 _EVERYONE = ""
 
@@ -85,7 +86,7 @@ class FootprintWatcher:
             self.observer.set_folder(folder)
             self._programs.folder = self.folder
             self._skipped = tuple(x for x in self._harmless if not (folder + b"/").startswith(x))
-            busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~"), sys.prefix
+            busy = folder, harmless.temporary_folder(), os.path.expanduser(b"~")
             ends = [Path(os.fsdecode(each)) for each in busy]
             self._above = {slashed(os.fsencode(x)) for end in ends for x in (end, *end.parents)}
 
@@ -254,6 +255,8 @@ class FootprintWatcher:
             return op == e.WRITE and path.endswith(b"/__pycache__")
         if flags & e.FOREIGN:
             return True
+        if op == e.PROBE and flags & e.IMPORTING and (_PREFIX + b"/").startswith(plain + b"/"):
+            return False  # A library is finding its own folder, which differs from host to host.
         if harmless.is_pythons(plain) or (op == e.PROBE and plain in self._logs):
             return False
         if op == e.LOAD:

@@ -72,8 +72,11 @@ def new_share(worker: Worker, thread: Thread) -> Share | None:
 
 
 def are_overfull(worker: Worker) -> bool:
-    """Whether the shares of one of the worker's cards add up to more than 1."""
-    return any(each < 0 for each in _room(worker, worker.slots))
+    """Whether the slots' shares add up to more than the worker has of some card."""
+    named = [card for each in worker.slots if each.share for card in each.share.cards]
+    return bool(named) and (
+        max(named) >= worker.info.gpus() or min(_room(worker, worker.slots)) < 0
+    )
 
 
 def _in_use(slot: Slot) -> bool:

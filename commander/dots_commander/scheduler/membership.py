@@ -203,7 +203,7 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
         slot.job, slot.cores = _job(state, message.job), message.cores
         slot.job.slots[slot], slot.share = None, message.share
         slot.job.asks_for_cards |= message.share is not None
-        if cards.are_overfull(worker):  # Its share was given to another while it was away.
+        if slot.share and cards.are_overfull(worker):  # Another has had its share meanwhile.
             dismiss(state, slot)
 
 

@@ -143,8 +143,13 @@ def _motionless(state: State, job: Job) -> bool:
         job.expires_at is None
         and not job.busy
         and not placement.front(job.queues.get((), []))
+        and not any(gang.job is job and not _needs_resources(gang) for gang in state.waiting_gangs)
         and not any(map(_will_move, job.threads.values()))
     )
+
+
+def _needs_resources(gang: Gang) -> bool:
+    return any(each.template.resources for each in gang.members.values())
 
 
 def _will_move(thread: Thread) -> bool:
@@ -166,7 +171,8 @@ def _make_room(state: State, thread: Thread) -> bool:
         placed = (x for slot in worker.slots for x in slot.threads.values() if x not in above)
         for each in sorted(placed, key=lambda each: -each.attempt):
             lacking = {x[0] for x in thread.template.resources if not capacity.fits((x,), free)}
-            if not (each.call.gang_rank or lacking.isdisjoint(dict(each.template.resources))):
+            is_parent = each.forks and not each.call.gang_rank
+            if is_parent and not lacking.isdisjoint(dict(each.template.resources)):
                 leaving.append(each)
                 free |= {name: free[name] + amount for name, amount in each.template.resources}
         if (
@@ -182,6 +188,7 @@ def _make_room(state: State, thread: Thread) -> bool:
                 )
                 threads.requeue(state, each, started=True, stop=True)
             reservations.put_first(state, thread, worker)
+            thread.job.stalled_since.clear()
             return True
     return False
 

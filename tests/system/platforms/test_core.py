@@ -310,4 +310,4 @@ def test_windows_has_each_call_that_is_not_for_linux_alone():
         for each in sources
         for x in re.findall(r"(?<!os\.)\bsystem\.(\w+)", each.read_text("utf-8"))
     }
-    assert used - defined == {"Copy", "PAGE_BYTES"}
+    assert used - defined == {"Copy", "PAGE_BYTES", "end_with_parent"}
