@@ -7,6 +7,20 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+# A thread that loses no step if its worker drains.
+COUNTING = """
+@dots.fork
+def count():
+    s = dots.state({"step": 0})
+    mark("began")
+    while not marks("enough"):
+        s["step"] += 1
+        mark("step"), time.sleep(0.05)
+        dots.checkpoint(every=3600)
+    return s["step"]
+print(dots.join(count()))
+"""
+
 
 class Postgres:
     def __init__(self, folder, prefix, host):

@@ -7,7 +7,6 @@ writes sent before anyone hears from it. And it has facts checked where the file
 import mmap
 import os
 import socket
-import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -39,14 +38,12 @@ class Project:
         self._near = tuple(os.fsencode(f"{each}/") for each in (above, mount.home) if each)
         is_servers = above in ("", "/tmp", os.path.expanduser("~"))
         self._foreign = () if is_servers else self._near[:1]
-        self._lock, self._pid = threading.RLock(), os.getpid()
+        self._address, self._pid = mount.socket, os.getpid()
         (path := Path(f"{mount.socket}.{self._pid}")).write_bytes(bytes(16))
         with open(path, "r+b") as file:
             self._page = memoryview(mmap.mmap(file.fileno(), 0)).cast("d")
-        self._socket = socket.socket(socket.AF_UNIX)
-        self._socket.connect(mount.socket)
-        self._answers = self._socket.makefile("rb")
-        self._ask(self._pid, str(path))
+        self._lifeline = socket.socket(socket.AF_UNIX)
+        self._exchange(self._lifeline, "join", str(path))
 
     def note_news(self) -> None:
         self._page[HEARD_AT] = time.monotonic()
@@ -63,9 +60,8 @@ class Project:
 
     def path_here(self, path: str) -> str | None:
         """For a path on the program's host. None if it is outside the project."""
-        inner = (
-            (path.replace("\\", "/") if files.is_of_windows(path) else path) + "/"
-        ).removeprefix(self.there + "/")
+        path = path.replace("\\", "/") if files.is_of_windows(path) else path
+        inner = f"{path}/".removeprefix(f"{self.there}/")
         return f"{self.here}/{inner}".rstrip("/") if len(inner) <= len(path) else None
 
     def has(self, path: bytes) -> bool:
@@ -79,9 +75,8 @@ class Project:
         if (path + b"/").startswith(os.fsencode(self.there) + b"/"):
             return True
         is_changed = event.op in e.CHANGES and path.startswith(self._foreign)
-        return (
-            b"/." not in path and not event.flags & e.IMPORTING and (is_changed or not event.status)
-        )
+        is_settings = b"/." in path or event.flags & e.IMPORTING  # Those are the server's own.
+        return not is_settings and (is_changed or not event.status)
 
     def cause_among(self, events: Sequence[Event]) -> str:
         """Says what was wrong with those that may have strayed, if anything."""
@@ -119,10 +114,16 @@ class Project:
         return os.path.normpath(path)[len(os.fsencode(self.here)) + 1 :]
 
     def _ask(self, *question: object) -> Any:
-        data = msgspec.msgpack.encode(question)
-        with self._lock, muted():
-            self._socket.sendall(len(data).to_bytes(4) + data)
-            return msgspec.msgpack.decode(self._answers.read(int.from_bytes(self._answers.read(4))))
+        """Each has its own connection, as a cancel may leave its answer unread."""
+        with muted(), socket.socket(socket.AF_UNIX) as connection:
+            return self._exchange(connection, *question)
+
+    def _exchange(self, connection: socket.socket, *question: object) -> Any:
+        data = msgspec.msgpack.encode((self._pid, *question))
+        connection.settimeout(None)  # A thread may have set a default.
+        connection.connect(self._address)
+        connection.sendall(len(data).to_bytes(4) + data)
+        return msgspec.msgpack.decode(b"".join(iter(lambda: connection.recv(2**20), b"")))
 
 
 project: Project | None = None

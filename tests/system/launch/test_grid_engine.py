@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from engines import COUNTING
 from support import BIN, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -81,18 +82,7 @@ def test_workers_run_threads_and_ctrl_c_ends_those_running_and_queued(project, i
 
 @pytest.mark.full
 def test_a_worker_drains_at_its_soft_limit_and_is_replaced(project, inside, grid):
-    project.script("""
-        @dots.fork
-        def count():
-            state = dots.state({"step": 0})
-            mark("began")
-            while not marks("enough"):
-                state["step"] += 1
-                mark("step"), time.sleep(0.05)
-                dots.checkpoint(every=3600)
-            return state["step"]
-        print(dots.join(count()))
-    """)
+    project.script(COUNTING)
     launch(project, inside, "--workers", 1, "-l", "s_rt=0:0:6")
     program = project.spawn(*inside, BIN / "python", "app.py")
     project.await_mark("began", 2), project.mark("enough")

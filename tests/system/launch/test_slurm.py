@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from engines import COUNTING
 from support import BIN, wait_until
 
 pytestmark = pytest.mark.cluster
@@ -30,18 +31,6 @@ SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 NodeName={host} NodeAddr=127.0.0.1 CPUs=2
 PartitionName=all Nodes=ALL Default=YES State=UP
-"""
-COUNTING = """
-@dots.fork
-def count():
-    s = dots.state({"step": 0})
-    mark("began")
-    while not marks("enough"):
-        s["step"] += 1
-        mark("step"), time.sleep(0.05)
-        dots.checkpoint(every=3600)
-    return s["step"]
-print(dots.join(count()))
 """
 
 

@@ -1,5 +1,6 @@
 import datetime
 import email.utils
+import io
 import time
 import urllib.error
 from types import SimpleNamespace
@@ -69,8 +70,9 @@ def test_retry_after_is_found_wherever_clients_keep_it():
 
     later = email.utils.formatdate(time.time() + 3600, usegmt=True)
     assert 3000 < seconds_of(error(headers={"Retry-After": later})) <= 3600
+    with urllib.error.HTTPError("", 429, "", {"retry-after": "7"}, io.BytesIO()) as found:
+        assert seconds_of(found) == 7
     for found in (
-        urllib.error.HTTPError("", 429, "", {"retry-after": "7"}, None),
         error(error(response=SimpleNamespace(headers={"Retry-After-Ms": "7000"}))),
         error(response={"ResponseMetadata": {"HTTPHeaders": {"retry-after": "7"}}}),
         error(retry_after=datetime.timedelta(seconds=7)),

@@ -10,7 +10,6 @@ import mmap
 import os
 import time
 from collections.abc import Awaitable, Callable
-from pathlib import Path
 
 import msgspec
 
@@ -68,30 +67,25 @@ class Slots:
         return self._stranger
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        """Serves one slot's connection."""
-
-        async def receive() -> list[object]:
+        """Answers one question. A slot keeps the connection of its first while it lives."""
+        errors = EOFError, OSError, asyncio.CancelledError
+        with contextlib.suppress(*errors), contextlib.ExitStack() as stack:
+            stack.callback(writer.close)
             data = await reader.readexactly(int.from_bytes(await reader.readexactly(4)))
-            return msgspec.msgpack.decode(data, type=list[object])
-
-        session = 0
-        with (
-            contextlib.suppress(EOFError, OSError, asyncio.CancelledError),
-            contextlib.closing(writer),
-        ):
-            session, path = msgspec.convert(await receive(), tuple[int, str])
-            with open(path, "r+b") as file:
-                slot = self._by_session[session] = Slot(mmap.mmap(file.fileno(), 0))
-            Path(path).unlink()
+            session, method, *arguments = msgspec.msgpack.decode(data)
             answer: object = None
-            while True:
-                writer.write(len(data := msgspec.msgpack.encode(answer)).to_bytes(4) + data)
-                method, *arguments = await receive()
-                if method == "settle":
-                    answer = await self._settle(slot, takes_failures=bool(arguments[0]))
-                else:
-                    answer = await self._ask(method, *arguments)
-        self._by_session.pop(session, None)
+            if method == "join":
+                with open(arguments[0], "r+b") as file:
+                    self._by_session[session] = Slot(mmap.mmap(file.fileno(), 0))
+                stack.callback(self._by_session.pop, session, None)
+                os.unlink(arguments[0])
+            elif method == "settle":
+                answer = await self._settle(self._by_session[session], takes_failures=arguments[0])
+            else:
+                answer = await self._ask(method, *arguments)
+            writer.write(msgspec.msgpack.encode(answer))
+            writer.write_eof()
+            await reader.read()
 
     async def send_writes(self, slot: Slot) -> None:
         await asyncio.gather(*map(self._push, list(slot.unsent)), return_exceptions=True)

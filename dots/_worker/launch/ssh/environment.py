@@ -145,10 +145,8 @@ class Environment:
             await self._shell.require('chmod +x "$1"; uv="$1"; "$uv" --version', target)
 
     async def _provide_python(self) -> None:
-        make, target = (
-            '"$uv" venv --no-project --python "$1" "$new"',
-            f"{self.cache}/python{PYTHON}-{self._server.processor}",
-        )
+        make = '"$uv" venv --no-project --python "$1" "$new"'
+        target = f"{self.cache}/python{PYTHON}-{self._server.processor}"
         for which in (f"{target}/bin/python{PYTHON}", PYTHON):
             if not (done := await self._shell.run(make, which)).status:
                 return
@@ -168,10 +166,8 @@ class Environment:
         folder = self._scratch / "python"
         if _run_uv("python", "install", "--no-bin", "--install-dir", folder, which):
             return next(folder.glob("cpython-*")).resolve()
-        is_movable = self._server.is_like_this_host() and sys.base_prefix not in (
-            "/usr",
-            "/usr/local",
-        )
+        is_the_systems = sys.base_prefix in ("/usr", "/usr/local")
+        is_movable = self._server.is_like_this_host() and not is_the_systems
         return Path(sys.base_prefix) if is_movable else None
 
     async def _install(self, packages: list[Package], options: list[str]) -> list[Package]:
@@ -184,9 +180,8 @@ class Environment:
             if not done.status:
                 return [each for each in packages if each not in rest]
             words = set(re.findall(r"[a-z0-9][\w.-]*\w", done.text.lower()))
-            named = [x for x in rest if f"{x.pin}" in done.text] or [
-                x for x in rest if x.name in words
-            ]
+            named = [each for each in rest if each.pin in done.text]
+            named = named or [each for each in rest if each.name in words]
             if _OFFLINE.search(done.text) or len(named) in (0, len(rest)):
                 break
             rest = [each for each in rest if each not in named]
@@ -256,15 +251,10 @@ def _run_uv(*arguments: str | Path) -> bool:
 
 def _archive(home: Path, path: Path) -> None:
     """Packs a Python without the packages that it has itself."""
+    unwanted = "/site-packages", "/__pycache__", f"/python{PYTHON}/test", ".a"
 
     def keep(entry: tarfile.TarInfo) -> tarfile.TarInfo | None:
-        return (
-            None
-            if entry.name.endswith(
-                ("/site-packages", "/__pycache__", f"/python{PYTHON}/test", ".a")
-            )
-            else entry
-        )
+        return None if entry.name.endswith(unwanted) else entry
 
     with tarfile.open(path, "w:gz", compresslevel=1) as archive:
         for each in (f"bin/python{PYTHON}", "lib", "include"):

@@ -39,11 +39,8 @@ async def launch(hosts: Sequence[str], plan: Plan, local_slots: int) -> None:
         await asyncio.sleep(0)
         plan.packages = [] if plan.python else await asyncio.to_thread(wheels.installed)
         servers = asyncio.gather(*(Server(each, plan).keep() for each in hosts))
-        tasks: list[asyncio.Future[Any]] = [
-            servers,
-            commander,
-            asyncio.create_task(stopping.wait()),
-        ]
+        stopped = asyncio.create_task(stopping.wait())
+        tasks: list[asyncio.Future[Any]] = [servers, commander, stopped]
         done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
         for each in tasks:
             each.cancel()
@@ -65,16 +62,9 @@ async def _provide_commander(plan: Plan, slots: int, stack: contextlib.ExitStack
         await asyncio.to_thread(ask, plan.access_file, Request("status"), Status)
         _announce(plan, stack)
         await asyncio.Future()
-    command = [
-        sys.executable,
-        "-P",
-        "-m",
-        "dots_commander.control.cli",
-        "start",
-        f"--slots={slots}",
-    ]
+    command = [sys.executable, "-P", "-m", "dots_commander.control.cli", "start"]
     while True:
-        with system.start_dependent(command) as commander:
+        with system.start_dependent([*command, f"--slots={slots}"]) as commander:
             try:
                 while commander.poll() is None:
                     if not plan.has_commander.is_set() and await _status(plan.access_file):
