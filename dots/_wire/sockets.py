@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 
 import zmq
 
-from dots._os import system
+from dots._os import sandboxes, system
 from dots._protocol import limits, messages
 from dots._protocol.limits import PART_BYTES
 from dots._wire.access import Access
@@ -27,6 +27,7 @@ _REFUSALS = (
 
 def new_context(io_threads: int = 1) -> zmq.Context[Socket]:
     """Makes a context. Many connections need more I/O threads, which scan all their timers."""
+    sandboxes.spare_zeromq()
     context: zmq.Context[Socket] = zmq.Context(io_threads)
     context.set(zmq.THREAD_NAME_PREFIX, 3075)  # By which the observer tells them from a thread's.
     if (policy := system.batch_policy()) is not None:

@@ -3,6 +3,7 @@ on Windows."""
 
 import contextlib
 import os
+import platform
 import re
 import sqlite3
 import sys
@@ -311,3 +312,19 @@ def test_windows_has_each_call_that_is_not_for_linux_alone():
         for x in re.findall(r"(?<!os\.)\bsystem\.(\w+)", each.read_text("utf-8"))
     }
     assert used - defined == {"Copy", "PAGE_BYTES", "end_with_parent"}
+
+
+@pytest.mark.skipif(sys.platform != "linux" or platform.machine() != "x86_64", reason="Its filter.")
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("call", [144, 145])  # sched_setscheduler, and sched_getscheduler.
+def test_it_runs_in_a_sandbox_that_forbids_calls_about_scheduling(project, call):
+    project.script(f"""
+        import ctypes, struct
+        load, if_equal, refuse, allow = (32, 0, 0, 0), (21, 0, 1, {call}), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)
+        rules = ctypes.create_string_buffer(struct.pack("HBBI" * 4, *load, *if_equal, *refuse, *allow))
+        prctl, word = ctypes.CDLL(None).prctl, ctypes.c_ulong
+        prctl(38, *map(word, (1, 0, 0, 0)))
+        assert prctl(22, word(2), struct.pack("HP", 4, ctypes.addressof(rules))) == 0
+        os.execv(sys.executable, [sys.executable, "-c", "import dots; print(dots.join(dots.fork(abs)(-1)))"])
+    """)  # noqa: E501
+    assert project.run().out == "1\n"
