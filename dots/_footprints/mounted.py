@@ -18,6 +18,7 @@ from dots._errors import DotsError
 from dots._footprints import events as e
 from dots._footprints.events import Event, muted
 from dots._os import files
+from dots._protocol import limits
 
 VARIABLE = "DOTS_PROJECT"
 HEARD_AT, UNSETTLED = range(2)  # In the bytes that are shared with the mount.
@@ -105,8 +106,10 @@ class Project:
     ) -> tuple[bytes, int] | None:
         """Has a file hashed where it is, as a thread may have read little of it.
 
-        Returns its state and stamp, or None if it has another status there.
+        Returns its state and stamp, or None if it is small, is elsewhere, or differs there.
         """
+        if status[2] <= limits.MIB or not self.has(path):
+            return None
         found = self._ask("contents", self._inner(path), status, most_bytes)
         return (found[0], found[1]) if found else None
 

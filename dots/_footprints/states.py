@@ -155,8 +155,7 @@ def start_of(rows: bytes) -> int:
 def _contents(path: bytes, status: Status, most_bytes: float) -> tuple[bytes, int]:
     if known := _digests.get(stamp := stamp_of(status)):
         return known, stamp
-    is_far = (project := mounted.project) and status[2] > limits.MIB and project.has(path)
-    if is_far and project and (found := project.contents(path, status, most_bytes)):
+    if mounted.project and (found := mounted.project.contents(path, status, most_bytes)):
         return found
     own = next((x for x, inode in list(descriptors.items()) if inode == status[1]), -1)
     if own >= 0 and status_of(own) == status:

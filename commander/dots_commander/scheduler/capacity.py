@@ -15,6 +15,10 @@ def fits(needs: Resources, available: dict[str, float]) -> bool:
     return all(available.get(name, 0.0) + ROUNDING >= amount for name, amount in needs)
 
 
+def lacking(needs: Resources, available: dict[str, float]) -> set[str]:
+    return {each[0] for each in needs if not fits((each,), available)}
+
+
 def started(slot: Slot, attempt: int) -> bool:
     """An idle slot starts its first thread without a word."""
     return attempt not in slot.unstarted or (

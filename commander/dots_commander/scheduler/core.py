@@ -132,10 +132,8 @@ class Scheduler:
         for job in state.gated:
             limiting.hand_back_places(state, job)
         placement.dispatch(state)
-        for job in state.gated:
-            if any(
-                not x.places and x.retries for x in job.gates.values()
-            ):  # For a bar's last line.
+        for job in state.gated:  # For a bar's last line.
+            if any(not each.places and each.retries for each in job.gates.values()):
                 limiting.send_flows(state, job)
         while state.withdrawing:  # Only now, so that a free slot gets a call that came before.
             owner, numbers = state.withdrawing.pop()

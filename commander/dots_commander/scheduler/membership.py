@@ -1,4 +1,9 @@
-"""Programs, workers and slots arriving, returning and leaving."""
+"""Programs, workers and slots arriving, returning and leaving.
+
+A peer that has lost its connection returns with a hello, and then declares all that it still runs.
+So an arrival may be a return: each attempt that it brings is taken up again, unless a later one has
+replaced it. A lost program's threads run on for a grace period, in which a rerun can follow them.
+"""
 
 from dots._protocol import limits
 from dots._protocol.control import JobState

@@ -290,14 +290,14 @@ def _is_short(thread: Thread, delay_s: float) -> bool:
     return seconds is not None and seconds < max(SHORT_S, limits.AHEAD_TRIPS * delay_s)
 
 
-def _room_ahead(thread: Thread, slot: Slot) -> int:
+def _room_ahead(thread: Thread, delay_s: float) -> int:
     """How many such threads, or pieces of such a chunk, may wait at one slot."""
     estimate = thread.job.estimate(thread.template.function)
     calls = (
         len(thread.rows) if thread.call.inputs else min(len(thread.rows), estimate.chunk_calls())
     )
     seconds = max(estimate.each_s(), 1e-6) * max(calls, 1)
-    trips = math.ceil(2 * slot.worker.info.delay_s / seconds)
+    trips = math.ceil(2 * delay_s / seconds)
     return min(_PREFETCH_THREADS, max(2, int(_PREFETCH_S / seconds)) + trips)
 
 
@@ -311,6 +311,12 @@ def _prefetch(state: State, job: Job) -> None:
     queue = job.queues.get(())
     if not (queue and (first := front(queue)) and _is_short(first, job.longest_delay_s)):
         return
+    near_room = _room_ahead(first, 0.0)
+
+    def room_at(slot: Slot) -> int:
+        delay_s = slot.worker.info.delay_s
+        return _room_ahead(first, delay_s) if delay_s else near_room
+
     rivals = [
         thread
         for other in state.hungry
@@ -323,7 +329,7 @@ def _prefetch(state: State, job: Job) -> None:
         for slot in job.slots
         if slot.busy
         and slot.quick
-        and len(slot.unstarted) <= _room_ahead(first, slot) // 2
+        and len(slot.unstarted) <= room_at(slot) // 2
         and slot.worker.serves(job)
         and len(slot.threads) - len(slot.unstarted) < limits.BLOCKED_PARENTS
         and not (slot.shelter or slot.dying or slot.retired or slot.lost_at is not None)
@@ -340,8 +346,8 @@ def _prefetch(state: State, job: Job) -> None:
             thread = front(queue)
             if not thread or thread.displacements >= _SHELTER_AFTER:
                 return
-            if _is_short(thread, slot.worker.info.delay_s):
-                room = _room_ahead(thread, slot)
+            if _is_short(thread, delay_s := slot.worker.info.delay_s):
+                room = _room_ahead(thread, delay_s)
                 _assign(state, thread, slot, ahead=True)
                 with_room += [slot] * (len(slot.unstarted) < room)
         slots = with_room

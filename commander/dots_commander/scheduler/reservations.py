@@ -42,7 +42,7 @@ def bars(state: State, worker: Worker, other: Thread) -> bool:
     if state.reserved is None or state.reserved[1] is not worker or state.reserved[0] is other:
         return False
     thread = state.reserved[0]
-    short = {x[0] for x in thread.template.resources if not capacity.fits((x,), worker.free)}
+    short = capacity.lacking(thread.template.resources, worker.free)
     short |= set() if cards.have_room(worker, thread) else {GPU}
     if not short:  # It lacks only cores, which any thread gives up when it ends or joins.
         return True

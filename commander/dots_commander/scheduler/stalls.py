@@ -170,7 +170,7 @@ def _make_room(state: State, thread: Thread) -> bool:
         free, leaving = dict(worker.free), []
         placed = (x for slot in worker.slots for x in slot.threads.values() if x not in above)
         for each in sorted(placed, key=lambda each: -each.attempt):
-            lacking = {x[0] for x in thread.template.resources if not capacity.fits((x,), free)}
+            lacking = capacity.lacking(thread.template.resources, free)
             is_parent = each.forks and not each.call.gang_rank
             if is_parent and not lacking.isdisjoint(dict(each.template.resources)):
                 leaving.append(each)

@@ -282,11 +282,9 @@ class Worker:
     load: float | None = None  # Its place in `State.open_workers`.
 
     def serves(self, job: Job) -> bool:
-        is_for_it = self.info.python == job.info.python and self.info.only_job in (
-            None,
-            job.info.id,
-        )
-        return is_for_it and self.info.id not in job.unsuited
+        info = self.info
+        is_for_it = info.python == job.info.python and info.only_job in (None, job.info.id)
+        return is_for_it and info.id not in job.unsuited
 
 
 @dataclass(eq=False, slots=True)

@@ -84,7 +84,11 @@ def contents(folder):
 def test_the_pipeline_runs_on_a_bare_server_and_its_results_serve_the_laptop(project, lab):
     shutil.copy(ROOT / "examples/pipeline.py", project.folder)
     launch = lab.launch()
-    assert lab.run("pipeline.py").out.endswith("jam: 60\ntea: 6\n")
+    program = lab.start("pipeline.py")
+    wait_until((project.folder / "sales").exists)
+    [each.kill() for each in project.processes("ssh -T")]
+    assert program.finish().out.endswith("jam: 60\ntea: 6\n")
+    wait_until(lambda: "the link is back" in launch.err)
     assert (project.folder / "out/report.txt").read_text() == "jam: 60\ntea: 6\n"
     secret = re.search(r'"client_secret": ?"(.{8})', project.access.read_text())[1]
     assert secret not in "".join(lab.server.processes().values())

@@ -10,7 +10,6 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import errno
-import fcntl
 import os
 import shutil
 import time
@@ -18,6 +17,7 @@ from pathlib import Path
 
 import msgspec
 
+from dots._os import system
 from dots._protocol.limits import GIB, MIB
 from dots._worker.launch.project.pace import Pace
 from dots._worker.launch.project.ranges import END, Ranges
@@ -263,8 +263,7 @@ class Copies:
             self.folder = folder / str(number)
             self.folder.mkdir(0o700, parents=True, exist_ok=True)
             self._lock = open(folder / f"{number}.lock", "wb")  # noqa: SIM115
-            with contextlib.suppress(BlockingIOError):
-                fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            if system.try_lock(self._lock):
                 break
 
     def of(self, status: Status) -> Copy:
