@@ -21,5 +21,5 @@ nav:
   - tutorial.md
   - Tasks: [rerunning.md, debugging.md, dashboard.md, coming-from.md]
   - Guides: [guide.md, runs.md, waiting.md, quick-forks.md, pipelines.md, servers.md, clusters.md, integrations.md, libraries.md]
-  - Tools: [sat.md, mining.md, fault-tolerance.md, gpu.md]
+  - Tools: [sat.md, mining.md, baskets.md, fault-tolerance.md, gpu.md]
   - Reference: [glossary.md, reference.md, keys.md, footprints.md, reliability.md, performance.md, architecture.md]

@@ -28,8 +28,9 @@ import dots_mining
 import harness
 from _dots_apps import head_start
 from dots_mining import Baskets, Summary
-from dots_mining._device.device import Device, open_device
+from dots_mining._device.device import Device
 from dots_mining._device.miner import DeviceMiner
+from dots_mining._device.opening import open_device
 from dots_mining._found import Found
 from dots_mining._parts import FIRST_WORK, Part, mine_here
 from dots_mining._query import make_query

@@ -10,7 +10,8 @@ from dots_mining._baskets import Baskets
 from dots_mining._errors import InputError, InputWarning, TooLarge
 from dots_mining._itemsets import Itemset, Itemsets
 from dots_mining._mine import count, mine, rules, sweep
-from dots_mining._reading.sources import read
+from dots_mining._read import read
+from dots_mining._recommendations import Recommendation, Recommendations
 from dots_mining._rules import Rule, Rules
 from dots_mining._summary import Summary
 
@@ -20,6 +21,8 @@ __all__ = [
     "InputWarning",
     "Itemset",
     "Itemsets",
+    "Recommendation",
+    "Recommendations",
     "Rule",
     "Rules",
     "Summary",

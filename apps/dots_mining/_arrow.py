@@ -13,8 +13,15 @@ from dots_mining._errors import TooLarge
 
 
 def numbers(values: NDArray[Any]) -> pa.Array:
+    if values.dtype == np.bool_:
+        return numbers(values.view(np.uint8)).cast(pa.bool_())
     kind = pa.from_numpy_dtype(values.dtype)
-    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(kind, len(values), [None, pa.py_buffer(values.ravel())])
+
+
+def values(array: pa.Array | pa.ChunkedArray) -> NDArray[Any]:
+    """The reverse, for numbers with no null among them."""
+    return np.from_dlpack(array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array)
 
 
 def strings(texts: Sequence[str]) -> pa.Array:

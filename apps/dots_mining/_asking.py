@@ -9,12 +9,14 @@ import numpy as np
 
 from dots_mining._baskets import Baskets
 from dots_mining._errors import TooLarge
-from dots_mining._found import Found, Progress, subsets_of
+from dots_mining._found import Found, subsets_of
 from dots_mining._itemsets import Itemsets
 from dots_mining._measures import RuleQuery
 from dots_mining._query import Query
-from dots_mining._rule_finding import search_rules, suits_a_table, table_limits
+from dots_mining._rule_finding import suits_a_table, table_limits
+from dots_mining._rule_search import search_rules
 from dots_mining._rules import Rules
+from dots_mining._running import Progress
 from dots_mining._search import on_threads, probe
 from dots_mining._sets import Sets
 from dots_mining._summary import Summary
@@ -44,39 +46,48 @@ def itemsets_in(
     baskets: Baskets, query: Query, top: int | None, limit: int, progress: Progress | None = None
 ) -> Itemsets:
     _note_threshold(baskets, query)
+    precedent = baskets._as_precedent()
     if top and query.target != "maximal" and query.device == "cpu":
-        return _most_frequent(baskets, query, top, limit)
-    own, whole = _prepared(baskets, query)
-    del baskets
-    itemsets = on_threads(own, progress)(query, limit).itemsets(on_threads(whole), whole)
-    return itemsets._top(top) if top else itemsets
+        itemsets = _most_frequent(baskets, query, top, limit, progress)
+    else:
+        own, whole = _prepared(baskets, query)
+        del baskets
+        itemsets = on_threads(own, progress)(query, limit).itemsets(on_threads(whole), whole)
+        itemsets = itemsets._top(top) if top else itemsets
+    itemsets._precedent = precedent
+    return itemsets
 
 
 def rules_in(
     baskets: Baskets, query: Query, asked: RuleQuery, limit: int, progress: Progress | None = None
 ) -> Rules:
     if query.target != "all" or query.device != "cpu" or not (asked.is_narrow() or query.require):
-        return itemsets_in(baskets, query, None, limit, progress)._rules(asked)
+        return itemsets_in(baskets, query, None, limit, progress)._rules(asked, progress)
     _note_threshold(baskets, query)
     everything = query._replace(require=(), min_size=1)
-    whole = prepare(baskets, everything)
+    whole, rules = prepare(baskets, everything), None
     if not query.require:
         most = min(limit, table_limits(whole.task)[0])
-        found, is_all = probe(whole, everything, most, listing=False)
+        found, is_all = probe(whole, everything, most, progress, listing=False)
         if is_all and suits_a_table(found.summary(), whole.task):
-            return (
-                on_threads(whole, progress)(query, limit).itemsets(on_threads(whole))._rules(asked)
-            )
-    return search_rules(whole, query, asked, limit)
+            itemsets = on_threads(whole, progress)(query, limit).itemsets(on_threads(whole))
+            rules = itemsets._rules(asked, progress)
+    rules = search_rules(whole, query, asked, limit, progress) if rules is None else rules
+    rules._precedent = baskets._as_precedent()
+    return rules
 
 
-def sweep_of(baskets: Baskets, query: Query) -> Iterator[Threshold]:
+def sweep_of(
+    baskets: Baskets, query: Query, progress: Progress | None = None
+) -> Iterator[Threshold]:
     shares = (step / 10**power for power in itertools.count(1) for step in (5, 2, 1))
     before = 0
     for share in itertools.chain([0.9, 0.8, 0.7, 0.6], shares):
         asked = query._replace(min_support=share, min_count=None)
         if (least := asked.least(len(baskets))) != before:
-            found, is_all = probe(prepare(baskets, asked), asked, SWEPT_ITEMSETS, listing=False)
+            found, is_all = probe(
+                prepare(baskets, asked), asked, SWEPT_ITEMSETS, progress, listing=False
+            )
             yield Threshold(share, before := least, found.count() if is_all else None)
             if least == 1 or not is_all:
                 return
@@ -104,13 +115,17 @@ def _prepared(baskets: Baskets, query: Query) -> tuple[Prepared, Prepared]:
     return own, prepare(baskets, query._replace(require=())) if query.require else own
 
 
-def _most_frequent(baskets: Baskets, query: Query, top: int, limit: int) -> Itemsets:
+def _most_frequent(
+    baskets: Baskets, query: Query, top: int, limit: int, progress: Progress | None
+) -> Itemsets:
     """Looks for a threshold that gives enough itemsets, but not very many more."""
     top = min(top, limit + 1)
 
     def at(least: int) -> tuple[Itemsets, bool]:
         asked = query._replace(min_count=least, min_support=None)
-        found, is_all = probe(prepare(baskets, asked), asked, top + _SPARE_ITEMSETS, listing=True)
+        found, is_all = probe(
+            prepare(baskets, asked), asked, top + _SPARE_ITEMSETS, progress, listing=True
+        )
         return found.itemsets(find, limit=limit), is_all
 
     def find(asked: Query, most: int | None) -> Found:

@@ -13,7 +13,6 @@ from dots_mining._rule_finding import suits_a_table
 from dots_mining._summary import Counts, Summary
 from dots_mining._task import Prepared, Ranking
 
-Progress = Callable[[float], None]
 # Takes the query and the most itemsets to list, which is None for a count.
 Finder = Callable[[Query, int | None], "Found"]
 

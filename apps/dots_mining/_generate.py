@@ -11,7 +11,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from dots_mining import _arrow
-from dots_mining._reading.cells import running
+from dots_mining._ragged import running
 
 _BLOCK_ITEMS = 10**6
 _INHERITED_SHARE = 0.5

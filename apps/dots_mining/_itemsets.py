@@ -14,12 +14,16 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from dots_mining import _arrow, _kernels
-from dots_mining._baskets import Words
+from dots_mining import _arrow, _kernels, _writers
 from dots_mining._measures import Measure, RuleQuery, make_rule_query
+from dots_mining._options import Precedent
 from dots_mining._query import Query
-from dots_mining._rule_finding import search_rules, split_itemsets, too_many_rules
+from dots_mining._ragged import Words
+from dots_mining._reports import Page
+from dots_mining._rule_finding import split_itemsets, too_many_rules
+from dots_mining._rule_search import search_rules
 from dots_mining._rules import Rules
+from dots_mining._running import Progress
 from dots_mining._sets import Sets
 from dots_mining._summary import Summary
 from dots_mining._task import Prepared
@@ -98,6 +102,9 @@ class Itemsets:
     _required: Words = np.zeros(0, np.uint32)  # The labels that the nodes leave out.
     _source: tuple[Prepared, Query] | None = None  # If rules are better searched for in that.
     _certain_rules = 0
+    _precedent: Precedent | None = None
+
+    _kind = "itemsets"
 
     def __init__(
         self,
@@ -156,9 +163,7 @@ class Itemsets:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write them in the format that the name ends with, as `dots-mine -o` does."""
-        from dots_mining._writers import save
-
-        save(self, path)
+        _writers.save(self, path)
 
     def rules(
         self,
@@ -186,18 +191,28 @@ class Itemsets:
         choice = top, by, *sides, drop_redundant, significance, measures
         return self._rules(make_rule_query(min_confidence, min_lift, *choice))
 
-    def _rules(self, asked: RuleQuery) -> Rules:
+    def _rules(self, asked: RuleQuery, progress: Progress | None = None) -> Rules:
+        rules = self._find_rules(asked, progress)
+        rules._precedent = self._precedent
+        return rules
+
+    def _find_rules(self, asked: RuleQuery, progress: Progress | None) -> Rules:
         splits = sum(n * (2**size - 2) for size, n in self.summary.by_size.items())
         at_least = self._certain_rules if asked.min_confidence or asked.min_lift else splits
         if at_least > self._limit and asked.keeps_certain_rules():
             raise too_many_rules(self._limit, "")
         if self._source and (asked.is_narrow() or len(self._required)):
-            return search_rules(*self._source, asked, self._limit)
+            return search_rules(*self._source, asked, self._limit, progress)
         own, table = self._all_sets(), self._subsets() if self._subsets else self
         sets = own if table is self else table._all_sets()
         own = own if table is self else own.renamed(self._names, table._names)
         items = self._items or self._names
-        return split_itemsets(own, sets, table._names, items, self.summary, asked, self._limit)
+        return split_itemsets(
+            own, sets, table._names, items, self.summary, asked, self._limit, progress
+        )
+
+    def _page(self, rows: int) -> Page:
+        return Page(self._top(rows)._batches(), "support", self.summary.transactions)
 
     def _top(self, count: int) -> "Itemsets":
         """Those with the most support, in that order. Ties go to the earlier."""
@@ -248,8 +263,7 @@ class Itemsets:
             yield from self._expand(chunk, most_rows)
 
     def _no_sets(self) -> Sets:
-        label = (np.int8, np.int16, np.int32)[self._width]
-        return Sets(np.zeros(1, np.int32), np.zeros(0, label), np.zeros(0, np.int32))
+        return Sets.none((np.int8, np.int16, np.int32)[self._width])
 
     def _all_sets(self) -> Sets:
         size_bytes = sum(80 * each.rows + 8 * each.entries for each in self._chunks)

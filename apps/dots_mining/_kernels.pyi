@@ -10,7 +10,7 @@ _Tree = NDArray[np.uint8]
 
 SOURCES: str
 
-def read_fimi(blocks: Iterable[str], /) -> tuple[_Offsets, _Words, list[str]]: ...
+def read_fimi(blocks: Iterable[bytes], /) -> tuple[_Offsets, _Words, list[str]]: ...
 def supports(offsets: _Offsets, items: _Words, item_count: int, /, cores: int = 1) -> _Words: ...
 def ranked_rows(
     offsets: _Offsets, items: _Words, ranks: _Words, rank_count: int, /, cores: int = 1
@@ -25,9 +25,9 @@ def n_lists(
 def row_index(
     offsets: _Offsets, items: _Words, weights: _Words, supports: _Words, /
 ) -> tuple[_Offsets, _Words]: ...
-def search_rules(
-    offsets: _Offsets, items: _Words, weights: _Words, supports: _Words, /, **query: object
-) -> tuple[_Offsets, _Words, _Words]: ...
+def count_sets(
+    set_offsets: _Offsets, set_items: _Words, offsets: _Offsets, items: _Words, item_count: int, /
+) -> _Words: ...
 def measure(by: int, every: float, left: Any, right: Any, both: Any, /) -> NDArray[np.float64]: ...
 def is_significant(
     log_levels: Any, every: float, left: Any, right: Any, both: Any, /
@@ -84,12 +84,36 @@ class Rules:
         items: _Words,
         counts: _Words,
         transactions: int,
-        min_confidence: float,
         min_lift: float,
         drop_redundant: bool,
         /,
     ) -> None: ...
-    def raise_confidence(self, least: float, /) -> None: ...
     def find(
-        self, offsets: _Offsets, items: _Words, row: int, enough: int, /
+        self, offsets: _Offsets, items: _Words, row: int, enough: int, min_confidence: float, /
     ) -> tuple[_Words, _Words, _Words, int]: ...
+
+class RuleSearch:
+    def __init__(self, *rows_and_index: NDArray[Any], **query: object) -> None: ...
+    def search(
+        self,
+        size: int,
+        start: Sequence[int],
+        end: Sequence[int],
+        budget: int,
+        bar: Sequence[float],
+        /,
+    ) -> tuple[_Offsets, _Words, _Words, bool, list[list[int]]]: ...
+
+class Recommender:
+    def __init__(
+        self,
+        left_offsets: _Offsets,
+        lefts: _Words,
+        right_offsets: _Offsets,
+        rights: _Words,
+        item_count: int,
+        /,
+    ) -> None: ...
+    def recommend(
+        self, offsets: _Offsets, items: _Words, top: int, /
+    ) -> tuple[_Offsets, _Words, _Words]: ...

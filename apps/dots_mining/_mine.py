@@ -8,6 +8,7 @@ from dots_mining._asking import Threshold
 from dots_mining._found import Finder
 from dots_mining._itemsets import Itemsets
 from dots_mining._measures import Measure, make_rule_query
+from dots_mining._options import Options
 from dots_mining._query import (
     MAX_RESULTS,
     Algorithm,
@@ -18,8 +19,7 @@ from dots_mining._query import (
     make_query,
     whole,
 )
-from dots_mining._reading.cells import Options
-from dots_mining._reading.sources import read
+from dots_mining._read import read
 from dots_mining._rules import Rules
 from dots_mining._summary import Summary
 

@@ -1,22 +1,17 @@
-"""A part of the search, and the DOTS thread that mines it.
+"""A part of the search for itemsets.
 
 A part does a fixed amount of counted work, and hands back the rest of its range as further parts.
-So heavy branches split as often as they need to, and the parts depend only on the task: never on
-timing or on the number of slots. That is what lets a rerun find them in the history.
+So heavy branches split as often as they need to, and the parts depend only on the task.
 
 On a device a part is timed instead. All parts then run on the cluster, so a rerun still meets the
 same ones: each is named by the recorded result of another.
 """
 
 import itertools
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
-import dots
-from dots_mining import _kernels
-from dots_mining._baskets import Words
-from dots_mining._task import Index, Task
+from dots_mining._ragged import Words
 
 # Work is in about nanoseconds. Early parts are short, to spread out soon, and later ones longer, to
 # keep the history small.
@@ -43,56 +38,21 @@ class Mined(NamedTuple):
     rest: list[Part]
 
 
-class Job(NamedTuple):
-    digest: str  # Names the task, for a slot's cache.
-    kernels: str  # Other kernels may cut the search elsewhere, so their parts must not be mixed.
-    first_work: int
-    task: Task
-    rows_of_items: Index  # Made once, so that a host's slots map one copy.
-
-
 class Miner(Protocol):
     def mine(
         self, start: Sequence[int], floor: int, end: int, budget: int, listing: bool, /
     ) -> tuple[list[Tally], Words, list[tuple[int, int]]]: ...
 
 
+def budget(first_work: int, generation: int) -> int:
+    steps = min(generation, _LAST_GROWING)
+    return int(first_work * _GROWTH[0] ** steps // _GROWTH[1] ** steps)
+
+
 def mine_here(miner: Miner, part: Part, first_work: int, listing: bool) -> Mined:
-    steps = min(part.generation, _LAST_GROWING)
-    budget = first_work * _GROWTH[0] ** steps // _GROWTH[1] ** steps
-    tallies, nodes, rest = miner.mine(part.start, part.floor, part.end, budget, listing)
+    work = budget(first_work, part.generation)
+    tallies, nodes, rest = miner.mine(part.start, part.floor, part.end, work, listing)
     return Mined(tallies, nodes, _cut(part, rest) if rest else [])
-
-
-@dots.fork
-def mine_part(job: Job, part: Part, listing: bool) -> Mined:
-    if job.kernels != _kernels.SOURCES:
-        raise dots.DotsError(
-            "a worker has other mining kernels; install the same DOTS on all hosts"
-        )
-    cache, (card, *_) = dots.slot_cache(), dots.gpus() or (0,)
-    made_for, miner = cache.pop(__name__, (None, None))
-    if made_for != (job.digest, card):
-        del miner
-        on_cpu = job.task.device == "cpu"
-        miner = job.task.miner(1, job.rows_of_items) if on_cpu else _on_device(job.task, card)
-    cache[__name__] = (job.digest, card), miner
-    return mine_here(miner, part, job.first_work, listing)
-
-
-def _on_device(task: Task, card: int) -> Miner:
-    from dots_mining._device.device import open_device
-    from dots_mining._device.miner import DeviceMiner
-
-    cache, key = dots.slot_cache(), (__name__, task.device, card)
-    if key not in cache:
-        cache[key] = device = open_device(task.device, card)
-        notes = logging.getLogger("dots_mining")
-        if device.is_card:
-            notes.info(f"Mining on {device.name}.")
-        else:
-            notes.warning(f"Found no card, so mining on a processor: {device.name}.")
-    return DeviceMiner(task, cache[key])
 
 
 def _cut(part: Part, rest: list[tuple[int, int]]) -> list[Part]:

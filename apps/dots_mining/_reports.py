@@ -3,17 +3,36 @@
 import json
 import math
 import re
+import string
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple, Protocol
+
+import pyarrow as pa
 
 from dots_mining._errors import TooLarge
-from dots_mining._itemsets import Itemsets
-from dots_mining._rules import Rules
-
-Result = Itemsets | Rules
 
 PAGE_ROWS = 10_000
 _SHEET_ROWS, _CELL_CHARACTERS = 2**20 - 1, 2**15 - 1
+
+
+class Page(NamedTuple):
+    batches: Iterator[pa.RecordBatch]
+    by: str | None  # The column by which they are sorted.
+    baskets: int
+
+
+class Result(Protocol):
+    """Itemsets, rules, baskets or recommendations, as a table. Its items are among `_names`."""
+
+    _kind: str
+
+    @property
+    def _names(self) -> Sequence[Any]: ...
+    def _schema(self) -> pa.Schema: ...
+    def _batches(self) -> Iterator[pa.RecordBatch]: ...
+    def _page(self, rows: int) -> Page: ...
+    def __len__(self) -> int: ...
 
 
 def spelled(name: Any) -> str:
@@ -30,25 +49,31 @@ def write_workbook(result: Result, file: BinaryIO) -> None:
             f"a sheet holds {_SHEET_ROWS:,} rows, and there are {len(result):,}; give --top, or "
             "write .csv or .parquet"
         )
-    rows = [
-        [_cell(x) for x in row.values()] for each in result._batches() for row in each.to_pylist()
-    ]
     book = openpyxl.Workbook(write_only=True)
     sheet, names = book.create_sheet(type(result).__name__), result._schema().names
+    rows = [
+        list(map(_cell, row.values())) for each in result._batches() for row in each.to_pylist()
+    ]
     sheet.freeze_panes = "A2"
-    for letter, name in zip("ABCDEFGHIJKLMNOP", names, strict=False):
-        is_set = name in ("itemset", "antecedents", "consequents")
+    for letter, name in zip(string.ascii_uppercase, names, strict=False):
+        is_set = name in ("itemset", "item", "items", "antecedents", "consequents")
         sheet.column_dimensions[letter].width = 40 if is_set else len(name) + 6
         sheet.auto_filter.ref = f"A1:{letter}{len(result) + 1}"
+
+    def as_text(text: str) -> Any:
+        cell = openpyxl.cell.WriteOnlyCell(sheet, text)
+        cell.data_type = "s"
+        return cell
+
     for row in [names, *rows]:
-        sheet.append(row)
+        sheet.append([as_text(x) if isinstance(x, str) else x for x in row])
     book.save(file)
 
 
 def _cell(value: Any) -> Any:
-    if not isinstance(value, list):
-        return value if math.isfinite(value) else "inf"
-    text = "{" + ", ".join(map(spelled, value)) + "}"
+    if not isinstance(value, list | str):
+        return value if math.isfinite(value) else None if math.isnan(value) else "inf"
+    text = value if isinstance(value, str) else "{" + ", ".join(map(spelled, value)) + "}"
     if len(text) > _CELL_CHARACTERS:
         raise TooLarge(f"a cell holds {_CELL_CHARACTERS:,} characters, too few for {text:.40}...")
     # The format's own escape, for what XML cannot hold and for what would look like that escape.
@@ -57,22 +82,18 @@ def _cell(value: Any) -> Any:
 
 
 def write_page(result: Result, file: BinaryIO) -> None:
-    best, is_rules = result._top(PAGE_ROWS), isinstance(result, Rules)
-    rows = [
-        [
-            list(map(str, x)) if isinstance(x, list) else x if math.isfinite(x) else None
-            for x in row.values()
-        ]
-        for batch in best._batches()
-        for row in batch.to_pylist()
-    ]
+    def shown(value: Any) -> Any:
+        if isinstance(value, float) and not math.isfinite(value):
+            return None if math.isnan(value) else "inf"
+        return list(map(str, value)) if isinstance(value, list) else value
+
+    batches, by, baskets = result._page(PAGE_ROWS)
+    rows = [list(map(shown, row.values())) for batch in batches for row in batch.to_pylist()]
     data = {
-        "kind": "rules" if is_rules else "itemsets",
-        "by": result._by if isinstance(result, Rules) else "support",
+        "kind": result._kind,
+        "by": by,
         "total": len(result),
-        "baskets": result._transactions
-        if isinstance(result, Rules)
-        else result.summary.transactions,
+        "baskets": baskets,
         "columns": result._schema().names,
         "rows": rows,
     }

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dots_mining._reading.cells import running
+from dots_mining._ragged import running, taken
 
 
 class Sets(NamedTuple):
@@ -32,12 +32,12 @@ class Sets(NamedTuple):
         return self._replace(labels=np.array([places[x] for x in names], np.int32)[self.labels])
 
     def take(self, rows: NDArray[Any]) -> "Sets":
-        starts = self.offsets[rows]
-        sizes = self.offsets[1:][rows] - starts
-        offsets = running(sizes)
-        places = np.repeat(starts - offsets[:-1], sizes)
-        places += np.arange(len(places))
+        offsets, places = taken(self.offsets, rows)
         return Sets(offsets, self.labels[places], self.counts[rows])
+
+    @staticmethod
+    def none(label: Any = np.int32) -> "Sets":
+        return Sets(np.zeros(1, np.int32), np.zeros(0, label), np.zeros(0, np.int32))
 
     @staticmethod
     def joined(parts: Sequence["Sets"]) -> "Sets":

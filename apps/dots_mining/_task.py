@@ -7,9 +7,9 @@ import numpy as np
 
 import dots
 from dots_mining import _kernels
-from dots_mining._baskets import Baskets, Offsets, Words
+from dots_mining._baskets import Baskets
 from dots_mining._query import UNLIMITED, Query, codes_of
-from dots_mining._reading.cells import running
+from dots_mining._ragged import Offsets, Words, running
 
 Index = tuple[Offsets, Words]
 

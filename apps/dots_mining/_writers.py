@@ -3,10 +3,11 @@
 import contextlib
 import json
 import os
+import re
 import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,14 +16,20 @@ from xopen import xopen
 from _dots_apps import files
 from dots_mining import _arrow
 from dots_mining._reports import Result, spelled, write_page, write_workbook
-from dots_mining._rules import Rules
 
 Writer = Callable[[Result, BinaryIO], None]
 
 _COMPRESSED = (".gz", ".bz2", ".xz")
 
 
-def writer_for(path: Path, *, rules: bool) -> Writer:
+class _Style(NamedTuple):
+    between: str  # The items of a set.
+    infinity: str = ""
+    unknown: str = ""
+    text: Callable[[str], str] = str
+
+
+def writer_for(path: Path, kind: str) -> Writer:
     suffixes = [each.lower() for each in path.suffixes]
     compressed = path.suffix in _COMPRESSED
     writer = _WRITERS.get("".join(suffixes[-2:-1] if compressed else suffixes[-1:]))
@@ -31,13 +38,13 @@ def writer_for(path: Path, *, rules: bool) -> Writer:
             f"cannot tell a format from the name {path}; end it with one of {', '.join(_WRITERS)}, "
             f"and for text perhaps one of {', '.join(_COMPRESSED)}"
         )
-    if rules and writer is write_fimi:
-        raise ValueError("FIMI text holds only itemsets; write rules as .csv, .jsonl or .parquet")
+    if kind != "itemsets" and writer is write_fimi:
+        raise ValueError(f"FIMI text holds only itemsets; write {kind} as .csv, .jsonl or .parquet")
     return writer
 
 
 def save(result: Result, path: str | os.PathLike[str]) -> None:
-    writer = writer_for(path := Path(path).expanduser(), rules=isinstance(result, Rules))
+    writer = writer_for(path := Path(path).expanduser(), result._kind)
     check_writable(path)
     with replacing(path) as file:
         writer(result, file)
@@ -87,9 +94,19 @@ def write_csv(result: Result, file: BinaryIO) -> None:
     """An itemset is one cell in braces, so a spreadsheet takes no item for a formula or a date."""
     names = [spelled(x).replace('"', '""') for x in result._names]
     schema = result._schema()
-    cells = ['"{\0}"' if pa.types.is_list(kind) else "\0" for kind in schema.types]
+    cells = ['"{\0}"' if _has_items(kind) else "\0" for kind in schema.types]
     file.write(f"{','.join(schema.names)}\n".encode())
-    _write_lines(result._batches(), file, ",".join(cells), names, ", ", "inf")
+    _write_lines(result._batches(), file, ",".join(cells), names, _CSV)
+
+
+def _has_items(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_dictionary(kind))
+
+
+def _csv_text(text: str) -> str:
+    """An apostrophe keeps a spreadsheet from taking an id for a formula."""
+    text = f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+    return '"' + text.replace('"', '""') + '"' if re.search('[",;\t\r\n]', text) else text
 
 
 def write_json_lines(result: Result, file: BinaryIO) -> None:
@@ -98,7 +115,7 @@ def write_json_lines(result: Result, file: BinaryIO) -> None:
         f'"{field.name}": ' + ("[\0]" if pa.types.is_list(field.type) else "\0")
         for field in result._schema()
     ]
-    _write_lines(result._batches(), file, "{" + ", ".join(fields) + "}", names, ", ", "null")
+    _write_lines(result._batches(), file, "{" + ", ".join(fields) + "}", names, _JSON)
 
 
 def write_fimi(result: Result, file: BinaryIO) -> None:
@@ -109,13 +126,13 @@ def write_fimi(result: Result, file: BinaryIO) -> None:
             ".jsonl or .parquet"
         )
     batches = (batch.select(["itemset", "count"]) for batch in result._batches())
-    _write_lines(batches, file, "\0 (\0)", names, " ", "")
+    _write_lines(batches, file, "\0 (\0)", names, _Style(" "))
 
 
 def write_baskets(
     batches: Iterable[pa.RecordBatch], file: BinaryIO, items: int, between: str
 ) -> None:
-    _write_lines(batches, file, "\0", [str(item) for item in range(items)], between, "")
+    _write_lines(batches, file, "\0", [str(item) for item in range(items)], _Style(between))
 
 
 def _write_lines(
@@ -123,8 +140,7 @@ def _write_lines(
     file: BinaryIO,
     template: str,
     names: Sequence[str],
-    between: str,
-    infinity: str,
+    style: _Style,
 ) -> None:
     """Each column in turn fills a NUL of the template."""
     import pyarrow.compute as pc
@@ -133,21 +149,26 @@ def _write_lines(
         return _arrow.strings(values).cast(pa.large_string())
 
     words, pieces = texts(names), texts(f"{template}\n".split("\0"))
-    separator, nothing, unbounded = texts([between, "", infinity])
+    separator, infinity, unknown, nothing = texts([*style[:3], ""])
 
     def text(column: pa.Array) -> pa.Array:
         if pa.types.is_list(column.type):
             items = words.take(column.values.indices)
             offsets = column.offsets.cast(pa.int64())
             return pc.binary_join(pa.LargeListArray.from_arrays(offsets, items), separator)
+        if pa.types.is_dictionary(column.type):
+            return words.take(column.indices)
+        if pa.types.is_string(column.type):
+            return texts(list(map(style.text, column.to_pylist())))
+        if not pa.types.is_floating(column.type):
+            return column.cast(pa.large_string())
         # Few numbers are distinct, and writing a float is slow.
         distinct = column.dictionary_encode()
         written = distinct.dictionary.cast(pa.large_string())
-        return pc.if_else(pc.is_finite(distinct.dictionary), written, unbounded).take(
-            distinct.indices
-        )
+        written = pc.if_else(pc.is_inf(distinct.dictionary), infinity, written)
+        return pc.if_else(pc.is_nan(distinct.dictionary), unknown, written).take(distinct.indices)
 
-    for batch in batches:
+    for batch in filter(len, batches):
         parts: list[Any] = [pieces[0]]
         for column, piece in zip(batch.columns, pieces[1:], strict=True):
             parts += [text(column), piece]
@@ -156,6 +177,8 @@ def _write_lines(
         file.write(memoryview(data)[: np.frombuffer(offsets, np.int64)[len(lines)]])
 
 
+_CSV = _Style(", ", "inf", "", _csv_text)
+_JSON = _Style(", ", "null", "null", json.dumps)
 _WRITERS: dict[str, Writer] = {
     ".csv": write_csv,
     ".jsonl": write_json_lines,

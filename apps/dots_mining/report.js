@@ -2,14 +2,16 @@
 "use strict";
 
 const STEP = 200, GRAPHED = 20, WIDTH = 560, HEIGHT = 420;
+const TITLES = { rules: "Association rules", itemsets: "Frequent itemsets", baskets: "Baskets", recommendations: "Recommendations" };
+const KEPT = { rules: "the best by each measure, and for each item those of most support", itemsets: "those of most support" };
 const one = (selector) => document.querySelector(selector);
 const { kind, by, total, baskets, columns, rows } = JSON.parse(one("#data").textContent);
 const at = Object.fromEntries(columns.map((name, index) => [name, index]));
-const sets = kind === "rules" ? 2 : 1;
-const state = { column: at[by], falling: true, shown: STEP };
+const isText = columns.map((name) => /^(basket|item|items|itemset|antecedents|consequents)$/.test(name));
+const state = { column: at[by] ?? null, falling: true, shown: STEP };
 const whole = (number) => number.toLocaleString("en");
 const percent = (share) => `${Number((100 * share).toPrecision(3))}%`;
-const sentence = (row) => row.slice(0, sets).map((items) => items.join(", ")).join(" \u2192 ");
+const sentence = (row) => row.filter((_, index) => isText[index]).map((x) => [x].flat().join(", ")).join(" \u2192 ");
 
 function add(parent, tag, attributes = {}, text = "") {
   const element = parent.appendChild(document.createElementNS(parent.namespaceURI, tag));
@@ -19,15 +21,18 @@ function add(parent, tag, attributes = {}, text = "") {
 }
 
 function figure(name, value) {
-  if (value === null) return "\u221e";
-  if (name === "count") return whole(value);
+  if (value === null) return "";
+  if (value === "inf") return "\u221e";
+  if (typeof value === "boolean") return value ? "yes" : "no";
+  if (name.endsWith("count")) return whole(value);
   return /support|confidence/.test(name) ? percent(value) : String(Number(value.toPrecision(4)));
 }
 
 function chosen() {
   const words = one("#search").value.toLowerCase().split(/\s+/);
-  const key = (row) => (state.column < sets ? row[state.column].join() : (row[state.column] ?? Infinity));
-  const compare = (a, b) => (state.column < sets ? a.localeCompare(b) : (a > b) - (a < b));
+  const byText = isText[state.column], order = new Intl.Collator(undefined, { numeric: true });
+  const key = ({ [state.column]: value }) => (byText ? String(value) : value === "inf" ? Infinity : (value ?? -Infinity));
+  const compare = (a, b) => (byText ? order.compare(a, b) : (a > b) - (a < b));
   return rows
     .filter((row) => words.every((word) => sentence(row).toLowerCase().includes(word)))
     .sort((a, b) => compare(key(a), key(b)) * (state.falling ? -1 : 1));
@@ -38,9 +43,9 @@ function drawTable(found) {
   for (const row of found.slice(0, state.shown)) {
     const line = add(one("tbody"), "tr");
     row.forEach((value, index) => {
-      if (index >= sets) return add(line, "td", {}, figure(columns[index], value));
+      if (!isText[index]) return add(line, "td", {}, figure(columns[index], value));
       const cell = add(line, "td", { class: "set" });
-      value.forEach((item) => add(cell, "span", {}, item));
+      [value].flat().forEach((item) => add(cell, "span", {}, item));
     });
   }
   document.querySelectorAll("th").forEach((head, index) => {
@@ -129,15 +134,15 @@ function draw() {
   if (kind === "rules") drawPlot(found), drawGraph(found);
 }
 
-document.title = one("h1").textContent = kind === "rules" ? "Association rules" : "Frequent itemsets";
+document.title = one("h1").textContent = TITLES[kind];
 one("#about").textContent =
-  `${whole(total)} ${kind} from ${whole(baskets)} baskets.` +
-  (total > rows.length ? ` This page has the best ${whole(rows.length)} by ${by}.` : "");
+  `${whole(total)} ${kind}${kind === "baskets" ? "" : ` from ${whole(baskets)} baskets`}.` +
+  (total > rows.length ? ` This page has ${whole(rows.length)}: ${KEPT[kind] ?? "the first"}.` : "");
 one("#figures").hidden = kind !== "rules";
 columns.forEach((name, column) => {
-  const head = add(one("thead tr"), "th", column < sets ? { class: "set" } : {});
+  const head = add(one("thead tr"), "th", isText[column] ? { class: "set" } : {});
   add(head, "button", {}, name.replace("_", " ")).onclick = () => {
-    Object.assign(state, { column, falling: column === state.column ? !state.falling : column >= sets });
+    Object.assign(state, { column, falling: column === state.column ? !state.falling : !isText[column] });
     draw();
   };
 });

@@ -6,8 +6,6 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-import dots
-
 Buffer = Any  # Freed with its last reference.
 
 GROUP_SIZE = 128
@@ -44,19 +42,3 @@ def source() -> str:
 def scalars(*arguments: object) -> tuple[object, ...]:
     """A Python integer is a kernel's u32."""
     return tuple(np.uint32(each) if isinstance(each, int) else each for each in arguments)
-
-
-def open_device(kind: str, card: int) -> Device:
-    try:
-        if kind == "cuda":
-            from dots_mining._device.cuda import CudaDevice
-
-            return CudaDevice(card)
-        from dots_mining._device.opencl import OpenClDevice
-
-        return OpenClDevice(card)
-    except ImportError as error:
-        raise dots.DotsError(
-            f"the device {kind} needs {'CuPy' if kind == 'cuda' else 'pyopencl'} on every worker; "
-            f"run `pip install '.[{kind}]'` in DOTS's source folder ({str(error).strip():.200})"
-        ) from None

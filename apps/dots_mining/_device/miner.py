@@ -13,7 +13,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import dots
-from dots_mining._baskets import Words
 from dots_mining._device.algorithms import ALGORITHMS, Algorithm
 from dots_mining._device.device import Buffer, Device
 from dots_mining._device.levels import (
@@ -31,6 +30,7 @@ from dots_mining._device.levels import (
     sums,
 )
 from dots_mining._device.results import Results
+from dots_mining._ragged import Words
 from dots_mining._task import Task
 
 # A part runs for this many batches for each depth, since stopping wastes up to one at each.

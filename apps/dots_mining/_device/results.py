@@ -5,9 +5,9 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from dots_mining import _kernels
-from dots_mining._baskets import Words
 from dots_mining._device.device import Buffer, Device
 from dots_mining._device.levels import CHUNK
+from dots_mining._ragged import Words
 from dots_mining._task import Task
 
 _TABLE_BINS = 2**13  # Over all the stripes of one depth.

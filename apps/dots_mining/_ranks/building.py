@@ -14,6 +14,7 @@ import xxhash
 from dots_mining import _kernels
 from dots_mining._errors import InputError
 from dots_mining._query import Mode
+from dots_mining._ragged import running
 from dots_mining._ranks import checkpointers
 from dots_mining._ranks.blocks import Blocks
 from dots_mining._ranks.checkpointers import Checkpointer, Kept, Record
@@ -21,7 +22,6 @@ from dots_mining._ranks.counting import Counted, Rows, Share, deal, digest, narr
 from dots_mining._ranks.drills import Drill
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Bytes, Team
-from dots_mining._reading.cells import running
 from dots_mining._task import NO_RANK, Ranking
 
 _MERGED_AT_ONCE = 64

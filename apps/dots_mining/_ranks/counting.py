@@ -9,10 +9,12 @@ from numpy.typing import NDArray
 
 from dots_mining import _kernels
 from dots_mining._baskets import Baskets, check_size, name_order
-from dots_mining._ranks.blocks import Blocks
+from dots_mining._errors import InputError
+from dots_mining._ranks.blocks import READ_WHOLE, Blocks, FileBlocks
 from dots_mining._ranks.drills import Drill
 from dots_mining._ranks.report import Report
 from dots_mining._ranks.team import Team
+from dots_mining._reading.names import twins
 
 
 class Rows(NamedTuple):
@@ -71,6 +73,8 @@ def count_items(team: Team, source: Blocks, drill: Drill, report: Report) -> tup
             owners[rank] = sorted(owners[rank] + blocks)
     check_size(sum(total.sizes.values()), 0)
     names = tuple(sorted(total.supports, key=name_order))
+    for old, new in twins(names, total.supports).items() if isinstance(source, FileBlocks) else ():
+        raise InputError(f"{old!a} and {new!a} are one item, which ranks cannot join; {READ_WHOLE}")
     counts = np.array([total.supports[name] for name in names], np.int64)
     return Counted(names, counts, total.sizes, total.digests, owners), share
 

@@ -1,25 +1,27 @@
 """Ranks as the processes of an MPI job, which survive each other through ULFM."""
 
 import logging
+import math
 import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
 
 import dots
+from _dots_apps import head_start
 from dots_mining import _writers
 from dots_mining._found import Finder, Found
+from dots_mining._options import Options
 from dots_mining._query import Mode, Query
 from dots_mining._ranks import blocks
 from dots_mining._ranks.algorithm import Order, Outcome, run_rank
 from dots_mining._ranks.drills import parse_failures
-from dots_mining._reading.cells import Options
 
 _notes = logging.getLogger("dots_mining")
 
 
 def run_mpi(
-    file: str,
+    file: object,
     options: Options,
     query: Query,
     limit: int | None,
@@ -31,6 +33,7 @@ def run_mpi(
     os.environ.setdefault("OMPI_MCA_osc", "^ucx")  # ULFM rules UCX out, and it says so loudly.
     # A send that is still connecting when its receiver dies is fatal, so all connect at the start.
     os.environ.setdefault("OMPI_MCA_mpi_preconnect_mpi", "1")
+    head_start.ALONE_S = math.inf  # The job has its processes, so finding rules starts no cluster.
     try:
         from dots_mining._ranks.ulfm import MpiTeam
     except (ImportError, RuntimeError) as error:

@@ -1,163 +1,165 @@
-"""Files that are not plain text: Parquet, Excel, ARFF, JSON and zip. A library reads each."""
+"""Files that are more than cells between separators: workbooks, ARFF, JSON and Orange's."""
 
-import contextlib
+import dataclasses
 import datetime
+import io
 import json
-import tempfile
-import warnings
-import zipfile
-import zlib
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Iterator
+from html.parser import HTMLParser
 from typing import Any
 
-import pyarrow as pa
-
 from dots_mining._baskets import Baskets
-from dots_mining._errors import InputError
-from dots_mining._reading import frames, grids, kinds, plausible, text
-from dots_mining._reading.cells import Options, encode
-from dots_mining._reading.view import find_column
+from dots_mining._errors import Choice, InputError
+from dots_mining._options import Options, find, show
+from dots_mining._reading import frames, margins, weighing
+from dots_mining._reading.tables import Grid, Table
 
-MAX_UNPACKED_BYTES = 2**35
-MAX_WORKBOOK_BYTES = 2**31
+MAX_SHEET_CELLS = 2**28
+_ORANGE_TYPE = re.compile(r"[cdst]|continuous|discrete|string|text|time|basket|\S+( \S+)+|")
+_ORANGE_ROLE = re.compile(r"(class|meta|ignore|weight|[cmiw]|\w+=\S*| )*")
 
 
-def read_parquet(path: Path, options: Options) -> Baskets:
-    from pyarrow import parquet
+def read_workbook(data: bytes, options: Options) -> Table:
+    import python_calamine
 
-    path.stat()
     try:
-        table = parquet.read_table(path) if path.is_dir() else parquet.ParquetFile(path).read()
-    except pa.ArrowInvalid as error:
-        raise InputError(f"it cannot be read as Parquet: {error}") from None
-    stored_index = [name for name in table.column_names if name.startswith("__index_level_")]
-    return frames.read_arrow(table.drop_columns(stored_index), options)
+        book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
+        titles = book.sheet_names
+        asked = [titles[find(titles, name, "sheet")] for name in options.sheet]
+        sheets = {
+            title: _rows(book.get_sheet_by_name(title, load_merged_cells=False))
+            for title in asked or titles
+        }
+    except python_calamine.CalamineError as error:
+        raise InputError(f"it cannot be read as a workbook: {error}") from None
+    chosen = asked or _best_sheet(sheets, options)
+    grid = Grid(row for title in chosen for row in sheets[title])
+    return Table(grid, range(grid.height), origin=f", on the sheet {show(chosen)}")
 
 
-def read_workbook(path: Path, options: Options) -> Baskets:
-    import openpyxl
+def _rows(sheet: Any) -> list[list[str | None]]:
+    """Each cell as it would be saved in CSV."""
 
-    with _archive(path, MAX_WORKBOOK_BYTES), path.open("rb") as file:
+    def text(cell: Any) -> str | None:
+        if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
+            cell = cell.date()
+        return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell) or None
+
+    if (sheet.total_height + 1) * (sheet.total_width + 1) > MAX_SHEET_CELLS:
+        raise InputError(f"the sheet {sheet.name!r} is over the limit of {MAX_SHEET_CELLS:,} cells")
+    return [list(map(text, row)) for row in sheet.to_python(skip_empty_area=False)]
+
+
+def _best_sheet(sheets: dict[str, list[list[str | None]]], options: Options) -> list[str]:
+    """A cover is small, and a list of products has no good reading."""
+    sheets = {title: rows for title, rows in sheets.items() if any(map(any, rows))} or sheets
+    scores, headers, most = {}, {}, max(map(len, sheets.values()))
+    for title, rows in sheets.items() if len(sheets) > 1 else ():
+        grid = Grid(rows[: weighing.SAMPLE_ROWS])
         try:
-            with warnings.catch_warnings(action="ignore"):  # Of styles that it does not know.
-                sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
-                for each in sheets:
-                    each.reset_dimensions()  # Some programs state them wrongly.
-                sheet, *others = _sheets(sheets, options)
-                grid = encode(
-                    [_as_text(x) for x in row] for row in sheet.iter_rows(values_only=True)
-                )
-        except InputError:
-            raise
-        except (KeyError, ValueError, SyntaxError, OSError) as error:
-            raise InputError(f"it cannot be read as an Excel workbook: {error}") from None
-    if others:
-        plausible.warn(
-            f"only the sheet {sheet.title!r} is read; --sheet chooses another, such as "
-            f"{others[0].title!r}"
-        )
-    baskets = grids.read_grid(grid, options)
-    baskets.layout += f", on the sheet {sheet.title!r}"
-    return baskets
+            body = margins.without_margins(Table(grid, range(grid.height)), options)
+            readings = weighing.weigh(body, options, weighing.SAMPLE_ROWS) if len(body) else []
+            score, headers[title] = max([0, *(x.score for x in readings)]), list(body.header)
+        except InputError as error:
+            score = 0.5 if error.choices else 0
+        scores[title] = min(1, score) * (len(rows) / most) ** 0.5
+    best = max(sheets, key=lambda title: scores.get(title, 0))
+    alike = [x for x in headers if headers[x] and headers[x] == headers.get(best)]
+    rivals = [x for x in scores if 4 * scores[x] > scores[best] or x in alike]
+    if len(rivals) > 1:
+        choices = [Choice(f"you mean {title!r}", {"sheet": [title]}) for title in rivals]
+        choices += [Choice("you mean them all", {"sheet": alike})] * (len(alike) > 1)
+        raise InputError("several sheets could hold the baskets", choices)
+    return [best]
 
 
-def read_arff(path: Path, options: Options) -> Baskets:
+class _MarkupRows(HTMLParser):
+    """Many programs write a web page or Excel's old XML, and call it `.xls`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.rows: list[list[str]] = [[]]
+        self._in_cell = False
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        if (tag := tag.removeprefix("ss:")) in ("tr", "row"):
+            self.rows.append([])
+        elif tag in ("td", "th", "cell"):
+            skipped = int(dict(attrs).get("ss:index") or 1) - 1 - len(self.rows[-1])
+            self.rows[-1] += [""] * (1 + max(0, min(skipped, 2**14)))
+            self._in_cell = True
+        elif tag == "br":
+            self.handle_data("\n")
+
+    def handle_endtag(self, tag: str) -> None:
+        self._in_cell &= tag.removeprefix("ss:") not in ("td", "th", "cell", "table")
+
+    def handle_data(self, data: str) -> None:
+        if self._in_cell and self.rows[-1]:
+            self.rows[-1][-1] += data
+
+
+def read_markup(text: str) -> Table:
+    (parser := _MarkupRows()).feed(text)
+    if not (grid := Grid(parser.rows[1:])).width:
+        raise InputError("it is HTML or XML, and has no table")
+    return Table(grid, range(grid.height))
+
+
+def read_arff(text: str) -> Table:
     import arff
 
-    with text.opened(path, options.encoding) as file:
-        try:
-            loaded = arff.load(file)
-        except arff.ArffException as error:
-            raise InputError(f"it cannot be read as ARFF: {error}") from None
-    names = [name for name, _ in loaded["attributes"]]
-    ignored = {at for x in options.ignore_columns for at in find_column(names, len(names), x)}
-    types = [kind for at, (_, kind) in enumerate(loaded["attributes"]) if at not in ignored]
-    nominal = all(isinstance(kind, list) for kind in types) and not options.transaction_columns
-    is_long = any(kinds.TRANSACTION.fullmatch(kinds.word(name)) for name in names)
-    if nominal and not is_long and not all(kinds.is_flag(x) for kind in types for x in kind):
-        options = options._replace(layout=options.layout or "categories")
-    return frames.read_columns(names, list(zip(*loaded["data"], strict=True)), options)
+    def regular(found: re.Match[str]) -> str:
+        """Weka also allows a comment after an attribute, and no blank before its values."""
+        line = re.sub(r"""('[^']*'|"[^"]*")|%.*""", r"\1", found[0]).replace("\t", " ")
+        return re.sub(r"""^(\s*@\w+ +(?:'[^']*'|"[^"]*"|[^\s{]+)) *""", r"\1 ", line).strip()
+
+    try:
+        loaded = arff.loads(re.sub(r"(?im)^[ \t]*@attribute.*", regular, text))
+    except arff.ArffException as error:
+        raise InputError(f"it cannot be read as ARFF: {error}") from None
+    header, grid = [name for name, _ in loaded["attributes"]], Grid(loaded["data"])
+    return Table(grid, range(grid.height), header, is_declared=True)
 
 
-def read_json(path: Path, options: Options) -> Baskets:
+def as_orange(table: Table) -> Table:
+    """Orange's files have two more rows of header, with each column's type and its role."""
+    rows = [[x or "" for x in row] for row in table.cells.lists(table.rows[:3])]
+    if len(rows) < 3 or not {*rows[1]} & {"d", "c", "discrete", "continuous", "string", "basket"}:
+        return table
+    if not all(map(_ORANGE_TYPE.fullmatch, rows[1])) or not all(
+        map(_ORANGE_ROLE.fullmatch, rows[2])
+    ):
+        return table
+    skipped = [
+        at for at, role in enumerate(rows[2]) if {*role.split()} & {"i", "ignore", "w", "weight"}
+    ]
+
+    def body() -> Iterator[list[Any]]:
+        for row in table.cells.lists(table.rows):
+            yield [None if x in ("?", "~") or at in skipped else x for at, x in enumerate(row)]
+
+    changes = {
+        "cells": Grid(body()),
+        "rows": table.rows[3:],
+        "header": rows[0],
+        "is_declared": True,
+    }
+    return dataclasses.replace(table, **changes)  # type: ignore[arg-type]
+
+
+def read_json(text: str, options: Options, *, by_lines: bool) -> Table | Baskets:
     """A list, or a value on each line. Each is a basket, or a row of a table."""
-    values, number = [], 0
-    with text.opened(path, options.encoding) as file:
-        try:
-            if ".json" in map(str.lower, path.suffixes[-2:]):
-                values = json.load(file)
-            for line in text.lines(file):
-                number += 1
-                values += [json.loads(line)] if line.strip() else []
-        except (json.JSONDecodeError, RecursionError) as error:
-            raise InputError(
-                f"{f'line {number}' if number else 'it'} is not JSON: {error}"
-            ) from None
+    values: Any = []
+    number = 0
+    try:
+        values = [] if by_lines else json.loads(text)
+        for line in io.StringIO(text if by_lines else ""):
+            number += 1
+            values += [json.loads(line)] if line.strip() else []
+    except (json.JSONDecodeError, RecursionError) as error:
+        raise InputError(f"{f'line {number}' if number else 'it'} is not JSON: {error}") from None
     if not isinstance(values, list):
         raise InputError("it must hold a list, of baskets or of rows")
-    if not all(isinstance(each, dict) for each in values):
-        return frames.read_lists(values, options)
-    names = list({name: None for row in values for name in row})
-    return frames.read_columns(names, [[row.get(x) for row in values] for x in names], options)
-
-
-@contextlib.contextmanager
-def unzipped(path: Path) -> Iterator[Path]:
-    with _archive(path, MAX_UNPACKED_BYTES) as archive, tempfile.TemporaryDirectory() as folder:
-        names = [x for x in archive.namelist() if x[-1] != "/" and not Path(x).name.startswith(".")]
-        if len(names) != 1 or names[0].lower().endswith(".zip"):
-            raise InputError(
-                f"a zip must hold one file of data, and this has {kinds.show(names) or 'none'}; "
-                "unpack it"
-            )
-        try:
-            unpacked = Path(archive.extract(names[0], folder))
-        except RuntimeError as error:
-            raise InputError(f"it cannot be unpacked: {error}") from None
-        yield unpacked
-
-
-@contextlib.contextmanager
-def _archive(path: Path, most_bytes: int) -> Iterator[zipfile.ZipFile]:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            if sum(each.file_size for each in archive.infolist()) > most_bytes:
-                raise InputError(f"it unpacks to more than the limit of {most_bytes >> 30} GiB")
-            yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise InputError(f"it is damaged, or is no {path.suffix} file: {error}") from None
-
-
-def _sheets(sheets: list[Any], options: Options) -> list[Any]:
-    """The one that is asked for, or else those that have cells."""
-    if options.sheet is None:
-        return [x for x in sheets if any(map(any, x.iter_rows(values_only=True)))] or sheets[:1]
-    titles = [each.title for each in sheets]
-    exact = [titles.index(options.sheet)] if options.sheet in titles else []
-    if not (found := exact or find_column(titles, len(titles), options.sheet)):
-        raise InputError(
-            f"there is no sheet {options.sheet!r}; the sheets are {kinds.show(titles)}"
-        )
-    return [sheets[found[0]]]
-
-
-def _as_text(cell: Any) -> str | None:
-    """As the cell would be saved in CSV."""
-    if isinstance(cell, float) and cell.is_integer():
-        cell = int(cell)
-    if isinstance(cell, datetime.datetime) and cell.time() == datetime.time():
-        cell = cell.date()
-    return None if cell is None else str(cell)
-
-
-READERS: dict[str, Callable[[Path, Options], Baskets]] = {
-    ".parquet": read_parquet,
-    ".pq": read_parquet,
-    ".xlsx": read_workbook,
-    ".xlsm": read_workbook,
-    ".arff": read_arff,
-    ".json": read_json,
-    ".jsonl": read_json,
-    ".ndjson": read_json,
-}
+    return frames.read_lists(values, options)

@@ -8,7 +8,7 @@ from typing import Any
 
 from dots_mining._errors import InputError
 
-SEPARATORS = ",;|"
+SEPARATORS = (",", ";", "|", "\n", "、", "\uff0c", " / ", " + ", "/", " ")
 _WRAPPED = re.compile(
     r"\[(.*)\]|\{(.*)\}|(?:c|list)?\((.*)\)|(?:frozenset|set|array)\((?:[\[{](.*)[\]}])?.*\)"
     r"|character\(0\)",
@@ -16,14 +16,11 @@ _WRAPPED = re.compile(
 )
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*" """.strip()
 _SCALAR = re.compile(rf"np\.\w+\(({_QUOTED}|[^()]*)\)")
-
-
-def has_separator(cell: Any) -> bool:
-    return isinstance(cell, str) and any(each in cell for each in SEPARATORS)
+_UNITS = re.compile(r"^\d+ ?[xX\xd7*] +| +[xX\xd7*] ?\d+$| *\(\d\d?\)$|=\d+$")
 
 
 def is_wrapped(cell: Any) -> bool:
-    return isinstance(cell, str) and _inside(cell) is not None
+    return isinstance(cell, tuple) or (isinstance(cell, str) and _inside(cell) is not None)
 
 
 def _inside(cell: str) -> str | None:
@@ -34,38 +31,32 @@ def _inside(cell: str) -> str | None:
     return None if re.match(r"[^(\[{]*[)\]}]", re.sub(_QUOTED, "", inner)) else inner
 
 
-def are_lists(cells: Sequence[Any]) -> bool:
-    """Brackets may be part of a name, but not round every cell, with several items in some."""
-    filled = [cell for cell in cells if cell is not None]
-    return all(map(is_wrapped, filled)) and any(
-        has_separator(cell) or re.search(r"""['"]\s+['"]|^\[[-\d\s]+\s[-\d\s]+\]$""", cell)
-        for cell in filled
-    )
-
-
-def split_all(values: Sequence[Any]) -> list[list[Any]]:
-    texts = [value for value in values if isinstance(value, str)]
-    between = max(SEPARATORS, key=lambda each: sum(each in text for text in texts))
-    return [_split(value, between) if isinstance(value, str) else [value] for value in values]
-
-
-def _split(cell: str, between: str) -> list[Any]:
-    if (inner := _inside(cell)) is None:
-        return cell.split(between)
-    if re.fullmatch(r"[-\d\s]*", inner):
+def split(cell: Any, between: str) -> list[Any]:
+    if not isinstance(cell, str):
+        return list(cell) if isinstance(cell, tuple) else [cell] * (cell is not None)
+    if (inner := _inside(cell)) is None and not re.fullmatch(rf"(({_QUOTED})[,; ]*){{2,}}", cell):
+        return [piece for each in cell.split(between) if (piece := each.strip())]
+    if re.fullmatch(r"[-\d\s]*", inner := cell if inner is None else inner):
         return inner.split()
-    between = "," if inner.lstrip()[:1] in "'\"" else re.escape(between)
-    pieces = re.findall(rf"\s*({_QUOTED}|[^{between}'\"\s][^{between}]*)", inner, re.DOTALL)
+    stop = "," if inner.lstrip()[:1] in "'\"" or between not in ";|" else re.escape(between)
+    pieces = re.findall(rf"\s*({_QUOTED}|[^{stop}'\"\s][^{stop}]*)", inner, re.DOTALL)
     if any(re.match(r"\.\.\.(\s|$)", each) for each in pieces):
         raise InputError(f"the list {cell!r:.60} was cut short when it was saved")
-    return [
-        _unquoted(each) for each in pieces if each.strip() not in ("None", "null", "NULL", "nan")
-    ]
+    return [_unquoted(x) for x in pieces if x.strip() not in ("None", "null", "NULL", "nan")]
+
+
+def without_units(pieces: Sequence[Any]) -> Sequence[Any]:
+    """Receipts write `2 x milk` or `milk (2)`: for every item, or for more than one unit."""
+    bare = {x: _UNITS.sub("", x) for x in set(pieces) if isinstance(x, str)}
+    counted = [x for x in bare if bare[x] != x]
+    if len(counted) < len(bare) and 2 * sum(bare[x] in bare for x in counted) <= len(counted):
+        return pieces
+    return [bare.get(x, x) for x in pieces]
 
 
 def _unquoted(piece: str) -> str:
     if piece[0] not in "'\"":
-        return piece
+        return piece.strip()
     try:
         if "\\" not in piece:
             return piece[1:-1]

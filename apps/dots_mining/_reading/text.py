@@ -1,247 +1,205 @@
-"""Text files: FIMI and SPMF, with blanks between items, and CSV with any usual separator."""
+"""Text files: their encoding, their separator, and their cells."""
 
-import codecs
 import contextlib
 import csv
 import io
 import itertools
 import os
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from pathlib import Path
-from typing import BinaryIO
 
-from xopen import xopen
+import pyarrow as pa
+from charset_normalizer import from_bytes
 
-from dots_mining import _kernels
-from dots_mining._baskets import Baskets
-from dots_mining._errors import InputError
-from dots_mining._reading import doubts, grids, lists, plausible
-from dots_mining._reading.cells import SAMPLE_ROWS, Options, encode
-from dots_mining._reading.view import view_of
+from dots_mining import _arrow
+from dots_mining._errors import Choice, InputError
+from dots_mining._options import BLANKS, Options
+from dots_mining._reading import lists
+from dots_mining._reading.tables import ArrowCells, Cells, Grid
 
-BLANKS = " "
-MAX_LINE = 2**26
-_WHOLE_LINES = "\n"
-_SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "blanks"}
-_SEPARATORS[_WHOLE_LINES] = "line ends"
-_SPMF_NAME = re.compile(r"@ITEM=(\d+)=(.*)")
-_SPMF_COMMENT = re.compile(r"[#%]+(\s|$)|@[A-Z_]+(=|\s|$)")
-_NUMBERS = re.compile(r"[-\d\s]*")
-_DROPPED = "# Stands for a comment that only the other lines show to be one.\n"
-_FIMI = "a basket to a line, with blanks between items"
-_SAMPLE_CHARACTERS = 2**22
-_BLOCK_CHARACTERS = 2**20
+WHOLE_LINES = "\n"
+SEPARATORS = {"\t": "tabs", ";": "semicolons", "|": "bars", ",": "commas", BLANKS: "blanks"}
+COMMENT = re.compile(r"[#%]+(\s|$)|@[A-Z_]+(=|\s|$)")  # As in SPMF's files.
+HEAD_BYTES = 2**18
+ARROW_BYTES = 2**21  # From this size, importing Arrow's parser pays.
 
-
-def read_text(source: Path | BinaryIO, options: Options) -> Baskets:
-    with opened(source, options.encoding) as text:
-        head, separator = _begin(text, source, options)
-        if _is_fimi(head, separator, options):
-            return _read_fimi(text, head, _spmf_marks(head))
-        everything = itertools.chain(head, lines(text))
-        baskets = grids.read_grid(encode(_rows(everything, separator)), options)
-    baskets.layout += _between(separator)
-    return baskets
+_UNICODE = ("ascii", "utf_8", "utf_16", "utf_32")
+_ENCODINGS = (
+    *_UNICODE,
+    *"cp1252 cp1250 cp1251 cp1253 cp1254 cp1255 cp1256 cp1257 cp874 koi8_r cp866".split(),
+    *"gb18030 cp950 cp932 cp949".split(),
+)
+_MOST_MARGIN_LINES = 40
 
 
-def line_layout(path: Path, options: Options) -> tuple[str, str] | None:
-    """The separator and the layout in words, if each line is a basket and needs no other line."""
-    newline = "\n".encode(options.encoding or "utf-8").removeprefix(codecs.BOM_UTF8)
-    if newline != b"\n" or not options.has_plain_rows():
-        return None
-    with opened(path, options.encoding) as text:
-        head, separator = _begin(text, path, options)
-        if _is_fimi(head, separator, options):
-            named = _spmf_marks(head) or _DROPPED in head or any(map(_SPMF_NAME.match, head))
-            return None if named else (separator, _FIMI)
-        if separator in (BLANKS, _WHOLE_LINES) or head[:1] == [
-            "\n"
-        ]:  # It may have been Excel's hint.
-            return None
-        rows = _rows(itertools.chain(head, lines(text)), separator)
-        grid = encode(itertools.islice(rows, SAMPLE_ROWS))
-    if not grids.is_plain(grid, options) or any("\n" in str(value) for value in grid.values):
-        return None
-    first = grid.only(grid.has_cells()).baskets(grids.ROWS)
-    plausible.check(first, may_have_header=options.header is None)
-    return separator, grids.ROWS + _between(separator)
+def decoded(data: bytes, options: Options) -> tuple[bytes, str]:
+    """The text in UTF-8, and the encoding that it had."""
+    if encoding := options.encoding:
+        try:
+            data = data.decode(encoding).encode()
+        except UnicodeError as error:
+            raise InputError(f"it is not {encoding} text: {error}") from None
+    elif data:
+        encoding = _encoding_of(data, options.precedent and options.precedent.options.encoding)
+        data = data if encoding in ("ascii", "utf_8") else data.decode(encoding).encode()
+    # Some tills' exports have NULs, and files that were joined have byte order marks within.
+    data = data.replace(b"\0", b"")
+    data = data if encoding == "ascii" else data.replace("\ufeff".encode(), b"")
+    return data if b"\n" in data[:HEAD_BYTES] else data.replace(b"\r", b"\n"), encoding or "ascii"
 
 
-def read_lines(data: bytes, separator: str, encoding: str | None) -> Baskets:
-    """Some of the lines of a file that has a `line_layout`."""
-    text = io.TextIOWrapper(io.BytesIO(data), encoding or "utf-8-sig")
-    with explained(encoding):
-        if separator != BLANKS:
-            grid = encode(_rows(lines(text), separator))
-            if grids.ends_with_total(grid, (filled := grid.has_cells()).nonzero()[0]):
-                raise InputError("the last row holds totals; remove it")
-            return grid.only(filled).baskets(grids.ROWS)
-        names: dict[str, str | None] = {}
-        baskets = _read_fimi(text, ["\n"], names)
-    if names:
-        raise InputError("SPMF's @ITEM lines must come before the baskets")
-    return baskets
-
-
-@contextlib.contextmanager
-def explained(encoding: str | None) -> Iterator[None]:
-    try:
-        yield
-    except UnicodeError:
-        raise InputError(
-            f"it is not {encoding or 'UTF-8'} text; save it as CSV in UTF-8, or give --encoding, "
-            "such as cp1252 or utf-16"
-        ) from None
-    except Exception as error:
-        # Which decompressors xopen uses depends on what is installed.
-        if type(error).__name__ not in ("EOFError", "error", "IsalError", "LZMAError", "ZstdError"):
-            raise
-        raise InputError(f"it is damaged or cut short: {error}") from None
-
-
-@contextlib.contextmanager
-def opened(source: Path | BinaryIO, encoding: str | None) -> Iterator[io.TextIOWrapper]:
-    with (
-        explained(encoding),
-        xopen(source, "rb", threads=0) as data,
-        io.TextIOWrapper(data, encoding or "utf-8-sig") as text,
-    ):
-        yield text
-
-
-def _begin(text: io.TextIOWrapper, source: object, options: Options) -> tuple[list[str], str]:
-    """The first lines, and the separator."""
-    suffixes = {each.lower() for each in source.suffixes} if isinstance(source, Path) else set()
-    head, separator = _head(lines(text)), options.separator
-    if head and (hint := re.fullmatch(r'"?sep=(.)"?\s*', head[0], re.DOTALL)):  # Excel's.
-        separator, head[0] = separator or hint[1], "\n"
-    plain = [line for line in head if line.strip() and line[0] not in "#%@"]
-    if plain and all(map(_NUMBERS.fullmatch, plain)):  # Among words, "#word" is a tag.
-        head = [_DROPPED if x[0] in "#%" and not _SPMF_COMMENT.match(x) else x for x in head]
-    return head, separator or _choose_separator(head, suffixes)
-
-
-def _between(separator: str) -> str:
-    return f", with {_SEPARATORS.get(separator, repr(separator))} between cells"
-
-
-def _is_fimi(head: list[str], separator: str, options: Options) -> bool:
-    if separator != BLANKS or not options.has_plain_rows():
-        return False
-    if view_of([], [line.split() for line in head if line.strip()], options).known.notes:
-        return False
-    if not options.layout:
-        _check_fimi(head)
-    return True
-
-
-def lines(text: io.TextIOWrapper) -> Iterator[str]:
-    while line := text.readline(MAX_LINE):
-        if len(line) == MAX_LINE:
-            raise InputError(f"a line is over the limit of {MAX_LINE:,} characters")
-        yield _without_strays(line) or "\n"
-
-
-def _without_strays(text: str) -> str:
-    """Some tills' exports have NULs, and files that were joined have byte order marks within."""
-    return text.replace("\0", "").replace("\ufeff", "")
-
-
-def _head(all_lines: Iterator[str]) -> list[str]:
-    head, characters = [], 0
-    for line in all_lines:
-        head.append(line)
-        characters += len(line)
-        if len(head) >= SAMPLE_ROWS or characters > _SAMPLE_CHARACTERS:
-            break
-    return head
-
-
-def _choose_separator(head: list[str], suffixes: set[str]) -> str:
-    data = [line for line in head if line.strip() and not _SPMF_COMMENT.match(line)]
-    if all(map(_NUMBERS.fullmatch, data)) and not any("\t" in x for x in data):
-        return BLANKS
-    if lists.are_lists([line.strip() for line in data]):
-        return _WHOLE_LINES
-    widths = {}
-    for separator in "\t;|,":
-        with contextlib.suppress(csv.Error):
-            rows = csv.reader(data, delimiter=separator, skipinitialspace=True)
-            widths[separator] = [len(row) for row in rows if len(row) > 1]
-    most = max(map(len, widths.values()), default=0)
-    if not most:
-        return "\t" if ".tsv" in suffixes else "," if ".csv" in suffixes else BLANKS
-    rivals = [each for each in widths if 2 * len(widths[each]) > most]
-    if ".tsv" in suffixes and widths.get("\t"):
-        return "\t"
-    even = [each for each in rivals if len(widths[each]) == most and len(set(widths[each])) == 1]
-    if len(rivals) > 1 and len(even) != 1:
-        names = " or ".join(_SEPARATORS[each] for each in rivals)
-        raise InputError(f"the cells could be separated by {names}; give --separator")
-    separator = rivals[0] if len(rivals) == 1 else even[0]
-    if not {".csv", ".tsv"} & suffixes and 2 * most < sum(len(x.split()) > 1 for x in data):
-        raise InputError(
-            f"the items could be separated by blanks or {_SEPARATORS[separator]}; give --separator"
+def _encoding_of(data: bytes, earlier: str | None) -> str:
+    steps = min(16, 1 + len(data) // 4096)
+    guesses = list(from_bytes(data, steps, 4096, 10, list(_ENCODINGS), preemptive_behaviour=False))
+    if not guesses:
+        raise InputError("it is neither text nor a file of a known kind")
+    named = {min(x.could_be_from_charset, key=_ENCODINGS.index): x for x in guesses}
+    if certain := next((name for name in _UNICODE if name in named), earlier):
+        return certain
+    best = guesses[0]
+    close = {
+        name: str(each)
+        for name, each in sorted(named.items(), key=lambda pair: _ENCODINGS.index(pair[0]))
+        if each.chaos <= best.chaos + (0.2 if each.coherence or name == "gb18030" else 0.06)
+        and (
+            each.coherence >= 0.6 * best.coherence or best.coherence < 0.2 or each.multi_byte_usage
         )
-    return separator
-
-
-def _check_fimi(head: list[str]) -> None:
-    """Refuses what has blanks between its words, but is not a basket on each line."""
-    rows = [
-        (n, line)
-        for n, line in enumerate(head, 1)
-        if line.strip() and not _SPMF_COMMENT.match(line)
+    }
+    if len(close) == 1:
+        return next(iter(close))
+    lines = zip(*(io.StringIO(text) for text in close.values()), strict=False)
+    number, differing = max(
+        itertools.islice(((n, x) for n, x in enumerate(lines, 1) if len({*x}) > 1), 200),
+        key=lambda each: len({*each[1]}),
+        default=(1, list(close.values())),
+    )
+    start = max(0, next((at for at, x in enumerate(differing[0]) if not x.isascii()), 0) - 20)
+    choices = [
+        Choice(f"that line has {line[start : start + 60].strip()!r}", {"encoding": name})
+        for name, line in zip(close, differing, strict=True)
     ]
-    worded = [(n, line) for n, line in rows if not _NUMBERS.fullmatch(line)]
-    if worded and re.fullmatch(r"[\d\s]+:[\d.\s]+:[-\d.\s]+", worded[0][1]):
-        raise InputError(f"line {worded[0][0]} has SPMF's utilities; keep only the part before ':'")
-    if worded and 4 * len(worded) < len(rows):
-        raise InputError(
-            f"line {worded[0][0]} is {worded[0][1].strip()[:40]!r}, among lines of numbers; remove "
-            "it, or give --layout baskets if it is a basket, or --layout long or onehot"
-        )
-    cells = [line.split() for _, line in rows]
-    if len(cells) >= 4 and all(len(row) > 2 and set(row) <= {"0", "1"} for row in cells):
-        raise InputError("there are only 0s and 1s; give --layout onehot, or --layout baskets")
-    doubts.check_not_long_form(cells, "a column comes in runs")
+    raise InputError(f"it is not UTF-8, and line {number} differs by the encoding", choices)
 
 
-def _spmf_marks(head: list[str]) -> dict[str, str | None]:
-    """SPMF's ends of itemsets and sequences are no items."""
-    return {"-1": None, "-2": None} if any(x.split()[-1:] == ["-2"] for x in head) else {}
+def head_of(data: bytes) -> list[str]:
+    """The first lines."""
+    end = data.find(b"\n", HEAD_BYTES) + 1 or len(data)
+    return list(io.StringIO(data[:end].decode(), newline=None))[:2000]
 
 
-def _read_fimi(text: io.TextIOWrapper, head: list[str], names: dict[str, str | None]) -> Baskets:
-    """Adds SPMF's names for the words to `names`."""
+def choose_separator(head: list[str], suffixes: set[str]) -> str:
+    """The right one gives rows of one width, or else cells that recur and so few distinct ones."""
+    lines = [line for line in head if line.strip() and not COMMENT.match(line)]
+    if all(lists.is_wrapped(x.strip()) for x in lines) and any(re.search("[, ]", x) for x in lines):
+        return WHOLE_LINES
+    text, ranks = "".join(lines), {}
+    if re.search("[\t;|]", text) and not re.search(r"\D,|,\D|,\d{4}|,\d+,", text):
+        text = text.replace(",", "")  # They are all decimal points.
+    is_csv = bool({".csv", ".tsv", ".tab"} & suffixes)
+    present = [x for x in SEPARATORS if x in text and not (x == BLANKS and is_csv)]
+    for separator in present:
+        with contextlib.suppress(InputError):
+            rows = [[x.strip() for x in row] for row in rows_of(lines, separator, is_whole=False)]
+            several = sum(len(row) > 1 for row in rows)
+            width, count = Counter(map(len, rows)).most_common(1)[0]
+            is_even = width > 1 and count >= 0.85 * len(rows) and separator != BLANKS
+            spelled = sum(len(cell) + 2 for cell in {x for row in rows for x in row})
+            ranks[separator] = (
+                several > 0,
+                is_even,
+                -spelled * (1.5 if separator == BLANKS else 1),
+            )
+    order = sorted(ranks, key=ranks.__getitem__, reverse=True)
+    if not order or not ranks[order[0]][0]:
+        return "," if is_csv or '"' in text else BLANKS
+    best = ranks[order[0]]
+    if len(lines) >= 20 and order[1:] and BLANKS not in order[:2]:
+        second = ranks[order[1]]
+        if best[:2] == second[:2] and 1.05 * best[2] < second[2]:
+            choices = [
+                Choice(f"{SEPARATORS[x]} do", {"separator": "tab" if x == "\t" else x})
+                for x in order[:2]
+            ]
+            raise InputError("it is not clear what separates the cells", choices)
+    return (
+        order[1]
+        if order[0] == BLANKS and len(lines) < 20 and any(ranks[x][0] for x in order[1:2])
+        else order[0]
+    )
 
-    def is_data(line: str) -> bool:
-        if named := _SPMF_NAME.match(line):
-            names[named[1]] = named[2]
-        return not _SPMF_COMMENT.match(line)
 
-    def blocks() -> Iterator[str]:
-        block = "".join(head)
-        while block:
-            block = _without_strays(block)
-            if "#" in block or "%" in block or "@" in block:
-                block = "\n".join(filter(is_data, block.split("\n")))
-            yield block + "\n"
-            block = text.read(_BLOCK_CHARACTERS) + next(lines(text), "")
-
-    offsets, codes, words = _kernels.read_fimi(blocks())
-    values = [names.get(word, word) for word in words]
-    return Baskets(offsets, codes, values, _FIMI)
+def described(separator: str) -> str:
+    words = "line ends" if separator == WHOLE_LINES else SEPARATORS.get(separator, repr(separator))
+    return f", with {words} between cells"
 
 
-def _rows(given: Iterable[str], separator: str) -> Iterator[list[str]]:
-    if separator in (BLANKS, _WHOLE_LINES):
-        yield from (line.split() if separator == BLANKS else [line] for line in given)
+def cells_of(data: bytes, separator: str) -> Cells:
+    if len(data) > ARROW_BYTES and separator not in (BLANKS, WHOLE_LINES) and separator.isascii():
+        with contextlib.suppress(pa.ArrowInvalid):  # Some row has another width.
+            if table := _even_rows(data, head_of(data), separator):
+                return ArrowCells(table)
+    return Grid(rows_of(io.TextIOWrapper(io.BytesIO(data), "utf-8"), separator))
+
+
+def _even_rows(data: bytes, head: list[str], separator: str) -> pa.Table | None:
+    """Parses on all cores, if the rows have one width but for a few at each end."""
+    from pyarrow import csv as arrow_csv
+
+    rows = list(rows_of(head, separator, is_whole=False))[_MOST_MARGIN_LINES:-1]
+    if len({*map(len, rows)}) != 1 or len(rows[0]) < 2 or f'{separator} "' in "".join(head):
+        return None
+    if any("" in row for row in rows) and (
+        b"\n\n" in data[HEAD_BYTES:-4096] or b"\n\r\n" in data[HEAD_BYTES:-4096]
+    ):
+        return None  # An empty line would pass for a row of empty cells.
+    start, end = 0, len(data)
+    for _ in range(_MOST_MARGIN_LINES):
+        start, end = data.index(b"\n", start) + 1, data.rindex(b"\n", 0, end - 1) + 1
+    ends = [io.StringIO(x.decode(), newline=None) for x in (data[:start], data[end:])]
+    if any(line.count('"') % 2 for each in ends for line in each.getvalue().splitlines()):
+        return None
+    top, bottom = (list(rows_of(each, separator)) for each in ends)
+    if max(map(len, top + bottom)) > len(rows[0]):
+        return None
+    # A column that brings few new values, unlike ids, is cheapest as a dictionary.
+    half = len(rows) // 2
+    few = [10 * len({*x[half:]} - {*x[:half]}) < len({*x}) * 4 for x in zip(*rows, strict=True)]
+    coded = pa.dictionary(pa.int32(), pa.string())
+    schema = pa.schema((str(at), coded if x else pa.string()) for at, x in enumerate(few))
+    middle = arrow_csv.read_csv(
+        pa.py_buffer(data)[start:end],
+        arrow_csv.ReadOptions(column_names=schema.names, block_size=2**22),
+        arrow_csv.ParseOptions(
+            delimiter=separator, newlines_in_values=b'"' in data, ignore_empty_lines=False
+        ),
+        arrow_csv.ConvertOptions(column_types=schema, check_utf8=False),
+    )
+    if "\n" in middle[-1][-1].as_py():
+        return None  # A quote may be open.
+
+    def padded(some: list[list[str]]) -> pa.Table:
+        columns = ([row[at] if at < len(row) else "" for row in some] for at in range(len(few)))
+        return pa.Table.from_arrays(list(map(_arrow.strings, columns)), schema.names).cast(schema)
+
+    return pa.concat_tables([padded(top), middle, padded(bottom)])
+
+
+def rows_of(lines: Iterable[str], separator: str, *, is_whole: bool = True) -> Iterator[list[str]]:
+    """Unless the lines are the whole text, a quote may be open at their end."""
+    if separator == WHOLE_LINES:
+        yield from ([line] for line in lines)
+        return
+    if separator == BLANKS:
+        words = re.compile(r'"((?:[^"]|"")*)"(?!\S)|(\S+)').findall
+        for line in lines:
+            yield (
+                [a.replace('""', '"') or b for a, b in words(line)] if '"' in line else line.split()
+            )
         return
     # The line added at the end closes nothing, so a quote left open shows as a cell that has it.
     end, before, previous = os.urandom(8).hex(), 0, None
-    rows = csv.reader(itertools.chain(given, [end]), delimiter=separator, skipinitialspace=True)
+    rows = csv.reader(itertools.chain(lines, [end]), delimiter=separator, skipinitialspace=True)
     try:
         for row in rows:
             if previous is not None:
@@ -251,5 +209,5 @@ def _rows(given: Iterable[str], separator: str) -> Iterator[list[str]]:
         raise InputError(
             f"line {before + 1} has a huge cell or an unclosed quote: {error}"
         ) from None
-    if previous != [end]:
+    if previous != [end] and (is_whole or start == 1):
         raise InputError(f"a quote that opens on line {start} is never closed")

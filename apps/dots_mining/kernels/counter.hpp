@@ -9,9 +9,9 @@ namespace dots {
 
 class Counter {
 public:
-    Counter(const Database& data, uint64_t& work)
+    Counter(const Database& data, const RowIndex& index, uint64_t& work)
         : data_(data),
-          index_(data),
+          index_(index),
           work_(work),
           words_(data.rows / 64 + 1),
           bitmaps_(std::min<size_t>(data.item_count, MOST_WORDS / words_)),
@@ -21,11 +21,12 @@ public:
             heavy_[row / 64] |= Word(data.weights[row] > 1) << row % 64;
     }
 
-    // Short itemsets are remembered.
+    // Short itemsets are remembered. The work that is counted must not depend on that.
     Count operator()(const std::vector<Item>& items) {
         if (items.size() == 1) return data_.supports[items[0]];
         sorted_.assign(items.begin(), items.end());
         std::sort(sorted_.rbegin(), sorted_.rend());
+        work_ += 40 + std::min<size_t>(index_.end(sorted_[0]) - index_.begin(sorted_[0]), words_);
         Known wanted;
         if (sorted_.size() > wanted.items.size()) return count();
         wanted.items.fill(NONE);
@@ -58,10 +59,8 @@ private:
                 for (Word bits = both_[word] & heavy_[word]; bits; bits &= bits - 1)
                     total += data_.weights[64 * word + lowest_bit(bits)] - 1;
             }
-            work_ += words_;
             return total;
         }
-        work_ += last - first;
         rows_.assign(first, last);
         size_t count = rows_.size();
         for (size_t at = 1; at < sorted_.size(); ++at) {
@@ -87,7 +86,7 @@ private:
     }
 
     const Database& data_;
-    const RowIndex index_;
+    const RowIndex& index_;
     uint64_t& work_;
     const size_t words_;
     std::vector<std::vector<Word>> bitmaps_;

@@ -10,6 +10,7 @@
 #include "fimi.hpp"
 #include "fpgrowth.hpp"
 #include "listing.hpp"
+#include "matching.hpp"
 #include "packed_tree.hpp"
 #include "prepost.hpp"
 #include "ranking.hpp"
@@ -37,6 +38,10 @@ Database view(const Array<int64_t>& offsets, const Array<Item>& items, const Arr
             supports.data(), size_t(weights.size()), uint32_t(supports.size())};
 }
 
+Baskets lists(const Array<int64_t>& offsets, const Array<Item>& items) {
+    return {offsets.data(), items.data(), size_t(offsets.size() - 1)};
+}
+
 template <class Function, class... Arguments>
 auto released(Function function, const Arguments&... arguments) {
     py::gil_scoped_release without_gil;
@@ -57,13 +62,12 @@ py::tuple read_fimi(py::iterable blocks) {
 }
 
 Array<Count> supports(Array<int64_t> offsets, Array<Item> items, size_t item_count, size_t cores) {
-    const Baskets baskets{offsets.data(), items.data(), size_t(offsets.size() - 1)};
-    return to_array(released(count_items, baskets, item_count, cores));
+    return to_array(released(count_items, lists(offsets, items), item_count, cores));
 }
 
 py::tuple ranked_rows(Array<int64_t> offsets, Array<Item> items, Array<uint32_t> ranks,
                       size_t rank_count, size_t cores) {
-    const Baskets baskets{offsets.data(), items.data(), size_t(offsets.size() - 1)};
+    const Baskets baskets = lists(offsets, items);
     Ranker rank(ranks.data(), rank_count);
     if (size_t threads = baskets.threads(cores, 0); threads >= SharedRanking::LEAST_THREADS) {
         auto rows = released([&] { return SharedRanking(baskets, rank, threads); });
@@ -218,45 +222,52 @@ void bind_listing(py::module_& module, const char* name) {
 
 // The rules of the itemsets from `row` on, until there are `enough`. Also gives the next row.
 py::tuple find_rules(const Rules& rules, Array<int64_t> offsets, Array<uint32_t> items, size_t row,
-                     size_t enough) {
+                     size_t enough, double min_confidence) {
     Rules::Found found;
     {
         py::gil_scoped_release released;
         const int64_t* starts = offsets.data();
         for (; row + 1 < size_t(offsets.size()) && found.unions.size() < enough; ++row)
-            rules.find(items.data() + starts[row], starts[row + 1] - starts[row], found);
+            rules.find(items.data() + starts[row], starts[row + 1] - starts[row], min_confidence,
+                       found);
     }
     return py::make_tuple(to_array(std::move(found.antecedents)),
                           to_array(std::move(found.consequents)), to_array(std::move(found.unions)),
                           row);
 }
 
-// `asked` has the fields of a RuleQuery. Ctrl-C stops it.
-py::tuple search_rules(Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
-                       Array<Count> supports, py::kwargs asked) {
+// `asked` has the fields of a RuleQuery.
+RuleSearch* make_rule_search(Array<int64_t> offsets, Array<Item> items, Array<Count> weights,
+                             Array<Count> supports, Array<int64_t> index_starts,
+                             Array<uint32_t> index_rows, py::kwargs asked) {
     RuleQuery query;
     auto take = [&](auto& field, const char* name) {
         field = asked[name].cast<std::decay_t<decltype(field)>>();
     };
     take(query.transactions, "transactions"), take(query.least, "least");
     take(query.min_confidence, "min_confidence"), take(query.min_lift, "min_lift");
-    take(query.top, "top"), take(query.limit, "limit"), take(query.log_levels, "log_levels");
-    take(query.min_size, "min_size"), take(query.max_size, "max_size");
+    take(query.top, "top"), take(query.log_levels, "log_levels"), take(query.min_size, "min_size");
     take(query.max_right, "max_right"), take(query.drop_redundant, "drop_redundant");
     take(query.required, "required");
     take(query.may_be_left, "may_be_left"), take(query.may_be_right, "may_be_right");
     query.by = Measure(asked["by"].cast<int>());
-    const Database data = view(offsets, items, weights, supports);
-    std::optional<RuleSearch> search;
-    {
-        py::gil_scoped_release released;
-        search.emplace(data, query, [] {
-            py::gil_scoped_acquire held;
-            if (PyErr_CheckSignals()) throw py::error_already_set();
-        });
-    }
-    return py::make_tuple(to_array(std::move(search->offsets)), to_array(std::move(search->items)),
-                          to_array(std::move(search->counts)));
+    return new RuleSearch(view(offsets, items, weights, supports),
+                          RowIndex(index_starts.data(), index_rows.data()), query);
+}
+
+py::tuple search_rules(RuleSearch& search, size_t size, Steps start, Steps end, uint64_t budget,
+                       std::vector<double> bar) {
+    auto found = released([&] { return search.search({size, start, end, budget, bar}); });
+    return py::make_tuple(to_array(std::move(found.offsets)), to_array(std::move(found.items)),
+                          to_array(std::move(found.counts)), found.has_larger, found.rest);
+}
+
+py::tuple recommend(const Recommender& recommender, Array<int64_t> offsets, Array<Item> items,
+                    size_t top) {
+    const Baskets baskets = lists(offsets, items);
+    auto found = released([&] { return recommender.recommend(baskets, top); });
+    return py::make_tuple(to_array(std::move(found.offsets)), to_array(std::move(found.items)),
+                          to_array(std::move(found.rules)));
 }
 
 }  // namespace
@@ -283,9 +294,24 @@ PYBIND11_MODULE(_kernels, module) {
         return py::make_tuple(to_array(std::move(index.own_starts)),
                               to_array(std::move(index.own_rows)));
     });
-    module.def("search_rules", &search_rules);
-    module.def("measure", py::vectorize([](int by, double all, double left, double right,
-                                           double both) {
+    // Its arrays must outlive it.
+    py::class_<RuleSearch>(module, "RuleSearch")
+        .def(py::init(&make_rule_search))
+        .def("search", &search_rules);
+    module.def("count_sets", [](Array<int64_t> set_offsets, Array<Item> set_items,
+                                Array<int64_t> offsets, Array<Item> items, size_t item_count) {
+        return to_array(
+            released(count_sets, lists(set_offsets, set_items), lists(offsets, items), item_count));
+    });
+    py::class_<Recommender>(module, "Recommender")
+        .def(py::init([](Array<int64_t> left_offsets, Array<Item> left_items,
+                         Array<int64_t> right_offsets, Array<Item> right_items, size_t item_count) {
+            return new Recommender(lists(left_offsets, left_items),
+                                   lists(right_offsets, right_items), item_count);
+        }))
+        .def("recommend", &recommend);
+    module.def("measure",
+               py::vectorize([](int by, double all, double left, double right, double both) {
                    return Tallied{all, left, right, both}[Measure(by)];
                }));
     module.def("is_significant", py::vectorize([](double log_level, double all, double left,
@@ -307,16 +333,14 @@ PYBIND11_MODULE(_kernels, module) {
     bind_listing<int32_t>(module, "Listing32");
     py::class_<Rules>(module, "Rules")
         .def(py::init([](Array<int64_t> offsets, Array<uint32_t> items, Array<Count> counts,
-                         Count transactions, double min_confidence, double min_lift,
-                         bool drop_redundant) {
+                         Count transactions, double min_lift, bool drop_redundant) {
                  py::gil_scoped_release released;
                  return new Rules(offsets.data(), items.data(), counts.data(), counts.size(),
-                                  transactions, min_confidence, min_lift, drop_redundant);
+                                  transactions, min_lift, drop_redundant);
              }),
              py::arg().noconvert(), py::arg().noconvert(), py::arg().noconvert(), py::arg(),
-             py::arg(), py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
+             py::arg(), py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>(),
              py::keep_alive<1, 4>())
-        .def("raise_confidence", &Rules::raise_confidence)
         .def("find", &find_rules);
     module.def("instruction_sets", [] {
         std::vector<std::string> names;

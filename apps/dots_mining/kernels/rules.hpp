@@ -18,25 +18,22 @@ public:
     };
 
     Rules(const int64_t* offsets, const uint32_t* items, const Count* counts, size_t rows,
-          Count transactions, double min_confidence, double min_lift, bool drop_redundant)
+          Count transactions, double min_lift, bool drop_redundant)
         : offsets_(offsets),
           items_(items),
           counts_(counts),
           rows_(rows),
           transactions_(transactions),
-          min_confidence_(min_confidence),
           min_lift_(min_lift),
           drop_redundant_(drop_redundant) {
         while (!index_rows())
             if (++seed_ == 8) throw std::invalid_argument("an itemset is listed twice");
     }
 
-    void raise_confidence(double least) { min_confidence_ = std::max(min_confidence_, least); }
-
     // Appends the rules whose two sides make up these items.
-    void find(const uint32_t* items, size_t size, Found& found) const {
+    void find(const uint32_t* items, size_t size, double min_confidence, Found& found) const {
         Word whole = key(items, size);
-        extend({items, size, whole, row_of(whole), found}, 0, 0, 0);
+        extend({items, size, whole, row_of(whole), min_confidence, found}, 0, 0, 0);
     }
 
 private:
@@ -45,6 +42,7 @@ private:
         size_t size;
         Word key;
         uint32_t row;
+        double min_confidence;
         Found& found;
     };
     struct Slot {
@@ -84,7 +82,7 @@ private:
         for (size_t at = from; at < search.size; ++at) {
             Word longer = consequent + key(search.items + at, 1);
             const Slot& left = table_[slot_of(search.key - longer)];
-            if (double(count) / left.count < min_confidence_) continue;
+            if (double(count) / left.count < search.min_confidence) continue;
             const Slot& right = table_[slot_of(longer)];
             if (double(Word(count) * transactions_) / double(Word(left.count) * right.count) >=
                     min_lift_ &&
@@ -112,7 +110,7 @@ private:
     const Count* counts_;
     size_t rows_;
     Count transactions_;
-    double min_confidence_, min_lift_;
+    double min_lift_;
     bool drop_redundant_;
     Word seed_ = 0;
     std::vector<Slot> table_;

@@ -6,6 +6,7 @@ import io
 import json
 import os
 import pty
+import shlex
 import subprocess
 
 import pytest
@@ -104,6 +105,12 @@ def test_a_terminal_gets_a_table(project, flags):
         ("shop.csv --min-count 1 -o shop.csv", "overwrite"),
         ("shop.csv --min-count 1 -o kept.dat", "blanks"),
         ("shop.csv --min-count 1 --item-column nope", "nope"),
+        ("shop.csv --min-count 1 --min-count 2", "--min-count is given twice"),
+        ("shop.csv --min-count 1 --header --no-header", "given twice"),
+        ("shop.csv --min-count 1 --recommend x", "--recommend needs --rules"),
+        ("shop.csv --rules --top 1 --recommend salt", "no basket has"),
+        ("shop.csv --rules --top 1 --check absent.csv", "absent.csv"),
+        ("shop.csv --rules --top 1 --consequent-column order", "no items came"),
         ("shop.csv --min-count 1 --max-results 3 -o kept.dat", "there are 7 itemsets"),
     ],
 )
@@ -128,13 +135,41 @@ def test_a_sweep_and_the_notes_help_to_choose_a_threshold(project):
     assert "No itemset" in run(project, "-", "--min-count", 9, stdin=SHOP).err
 
 
-def test_a_basket_may_have_two_keys_and_a_doubt_is_said_even_when_quiet(project):
-    text = "who,day,item,qty\n1,1,tea,1\n1,2,tea,1\n2,1,tea,-1\n2,1,jam,1\n"
-    flags = "- -q --summary --min-count 1 --transaction-column who --transaction-column day".split()
-    done = run(project, *flags, stdin=text)
-    assert json.loads(done.out)["support_sum"] == 5 and done.err.startswith("Warning: column 'qty'")
-    done = run(project, *flags, "--quantity-column", "qty", stdin=text)
-    assert json.loads(done.out)["support_sum"] == 3 and not done.err
+def test_a_doubt_gives_the_whole_command_for_each_reading(project):
+    rows = "".join(f"{1 + n % 2},{1 + n // 2 % 2},{1 + (n > 2)}\n" for n in range(8))
+    project.write("my survey.csv", "tea,jam,egg\n" + rows)
+    err = run(
+        project, "my survey.csv", "--min-count", 1, "--max-size", 1, "--summary", status=1
+    ).err
+    commands = [shlex.split(line) for line in err.splitlines() if line.startswith("  dots-mine")]
+    sums = [json.loads(run(project, *words[1:]).out)["support_sum"] for words in commands]
+    assert sorted(sums) == [11, 13, 24]
+
+
+def test_a_tills_export_goes_to_a_report_and_to_recommendations(project):
+    meals = [["Käse", "Weißbier"], ["Käse", "Weißbier", "Brötchen"], ["Müsli", "Milch"], ["Milch"]]
+    lines = [
+        f"{1 + n // 20:02}.03.2026;{1 + n % 20};{item};1;{len(item)},50\n"
+        for n in range(200)
+        for item in meals[n % 4]
+    ]
+    text = (
+        f"Kassenbericht März\n\nTag;Bon;Ware;Menge;Preis\n{''.join(lines)}Umsatz;;;400;2.650,00\n"
+    )
+    (project.folder / "kasse.csv").write_text(text, "cp1252")
+    flags = "kasse.csv --rules --min-support 10% --min-confidence 90%".split()
+    done = run(project, *flags, "--hold-out", "20%", "-o", "report.html")
+    assert "200 baskets of 5 items" in done.err and "8 of 8 rules hold in 40" in done.err
+    assert json.dumps("Weißbier") in (project.folder / "report.html").read_text()
+    (row,) = csv.DictReader(io.StringIO(run(project, *flags, "--recommend", "Müsli").out))
+    assert (row["item"], row["antecedents"]) == ("{Milch}", "{Müsli}")
+    project.write(
+        "new.csv", "Tag;Bon;Ware;Menge;Preis\n01.04.2026;7;Milch;1;5,50\n01.04.2026;8;Käse;1;4,50\n"
+    )
+    (row,) = csv.DictReader(io.StringIO(run(project, *flags, "--recommend-for", "new.csv").out))
+    assert (row["basket"], row["item"]) == ("8 01.04.2026", "{Weißbier}")
+    behind = run(project, "kasse.csv", "--containing", "Müsli", "--containing", "Milch").out
+    assert behind.splitlines()[:2] == ["basket,items", '3 01.03.2026,"{Milch, Müsli}"']
 
 
 def test_generated_data_is_seeded_and_has_the_asked_shape(project):

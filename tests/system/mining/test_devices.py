@@ -16,9 +16,10 @@ from hypothesis import strategies as st
 from baskets import ALGORITHMS, brute_force, fimi, listed, random_baskets
 from dots_mining import _kernels, count, read
 from dots_mining._device import miner as walking
-from dots_mining._device.device import open_device, source
+from dots_mining._device.device import source
 from dots_mining._device.levels import ENTRY, SUM, WORD, scan
 from dots_mining._device.miner import DeviceMiner
+from dots_mining._device.opening import open_device
 from dots_mining._device.rows import Element, Rows
 from dots_mining._found import Found
 from dots_mining._parts import Part, mine_here

@@ -9,8 +9,8 @@ import pytest
 import dots
 from baskets import brute_force, fimi, listed
 from dots_mining import InputError, TooLarge, count, mine, read
+from dots_mining._options import Options
 from dots_mining._ranks import blocks
-from dots_mining._reading.cells import Options
 from drills import BASKETS, EXPECTED, FAILURES, LEAST, MODES
 from matrices import matrix
 from support import BIN, wait_until

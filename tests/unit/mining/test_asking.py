@@ -11,10 +11,16 @@ import openpyxl
 import pytest
 from scipy.stats import fisher_exact
 
+from _dots_apps import head_start
 from baskets import ALGORITHMS, brute_force, listed, random_baskets
-from dots_mining import TooLarge, _asking, _rule_finding, count, mine, rules, sweep
+from dots_mining import TooLarge, _asking, _parts, _rule_finding, count, mine, rules, sweep
 from dots_mining._measures import MEASURES
 from matrices import matrix
+
+
+@pytest.fixture(autouse=True)
+def no_cluster(monkeypatch):
+    monkeypatch.setattr(head_start, "ALONE_S", 1e9)
 
 
 def sample(seed):
@@ -113,6 +119,8 @@ def test_both_ways_to_rules_agree_with_trying_everything(monkeypatch, first, sea
         monkeypatch.setattr(_rule_finding, name, (0, 0))
     seen = 0
     for seed in range(first, first + 100):
+        monkeypatch.setattr(_parts, "FIRST_WORK", [0, 300, 5000, 10**9][seed % 4])
+        monkeypatch.setattr(_rule_finding, "_PART_SPLITS", 10 + seed)
         chance, baskets = sample(seed)
         present = sorted({x for each in baskets for x in each})
 
@@ -159,6 +167,16 @@ def test_independent_items_give_no_significant_rule_and_a_planted_one_is_kept():
     )
     found = rules(baskets + [[1, 2]] * 200, min_count=20, significance=0.05, max_size=2)
     assert {x.antecedents | x.consequents for x in found} == {frozenset([1, 2])}
+
+
+def test_a_few_large_baskets_do_not_hold_up_the_significant_rules():
+    chance = random.Random(1)
+    wholesale = [[x for x in range(60) if chance.random() < 0.6] for _ in range(25)]
+    baskets = random_baskets(1500, 900, 6, seed=1) + wholesale
+    asked = {"top": 10, "significance": 0.05}
+    assert [x.lift for x in rules(baskets, **asked)] == [
+        x.lift for x in rules(baskets, max_size=8, **asked)
+    ]
 
 
 HUGE = [*random_baskets(800, 77, 2, seed=1), list(range(60))]  # Over 2^60 itemsets.

@@ -7,12 +7,13 @@ import zipfile
 from collections import Counter
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pytest
 
-from dots_mining import InputError, InputWarning, count, read
-from dots_mining._reading import formats
+from dots_mining import InputError, count, read
+from dots_mining._reading import sources, text, weighing
+from exports import export, old_workbook, web_page, workbook
+from matrices import matrix
 
 ITEMS = ["whole milk", "bread", "butter", "jam", "green tea", "coffee", "eggs"]
 _chance = random.Random(5)
@@ -61,6 +62,7 @@ def saved(tmp_path):
     return save
 
 
+DATES = [f"3/{1 + n // 4}/2026" for n in range(48)]
 CLEAR = {
     "R's write.csv": ragged([['""', "V1", "V2", "V3", "V4"], *before(range(1, 99), padded("NA"))]),
     "R's write.table": ragged([["order", "item"], *before(range(1, 999), PAIRS)]),
@@ -117,6 +119,52 @@ CLEAR = {
     "a Series of arrays": SALES.groupby("order")["item"].unique(),
     "a Series of categories": SALES.astype({"item": "category"}).groupby("order")["item"].unique(),
     "grouped sums": SALES.groupby(["order", "item"]).qty.sum(),
+    "R, long": ragged([['""', "Bon", "Ware"], *before(range(1, 999), PAIRS)]),
+    "a till's lines": csv([("Pos", "Bon", "Ware"), *((b, a, c) for a, b, c in LINES)]),
+    "a till's frame": pd.DataFrame(LINES, columns=["Bon", "Pos", "Ware"]),
+    "line numbers called items": csv([("order", "item no", "name"), *LINES]),
+    "a code for each name": csv(
+        [("Bon", "Nr", "Ware"), *((n, f"A{ITEMS.index(x)}", x) for n, x in PAIRS)]
+    ),
+    "dates": ragged(before(DATES, BASKETS)),
+    "dates last": ragged([*x, day] for x, day in zip(BASKETS, DATES, strict=True)),
+    "sizes last": ragged([*x, len(x)] for x in BASKETS),
+    "prices": ragged(before((f"{n % 7}.50" for n in range(48)), BASKETS)),
+    "ids and dates": ragged(before(range(0, 999, 7), before(DATES, BASKETS))),
+    "a strange header": csv([list("abcd"), *padded(None)]),
+    "zeros as padding": ragged([NUMBERED, *padded(0)]),
+    "lists, padded": padded("nan"),
+    "a pivot": PIVOT,
+    "a saved pivot": PIVOT.to_csv(),
+    "a pivot from R": PIVOT.to_csv(na_rep="NA"),
+    "a pivot's sums": pd.concat([PIVOT, PIVOT.sum().to_frame().T]),
+    "a pivot, melted": PIVOT.fillna(0).reset_index().melt("order").to_csv(index=False),
+    "dummies of long form": pd.get_dummies(SALES.set_index("order")["item"]).to_csv(),
+    "flags and attributes": (PIVOT > 0)
+    .astype(int)
+    .assign(age=range(20, 68), sex=[*"mf"] * 24)
+    .sample(frac=1, random_state=1)
+    .to_csv(),
+    "marked with names": csv([ITEMS, *([x * (x in basket) for x in ITEMS] for basket in BASKETS)]),
+    "members on days": csv(
+        [("Member", "Day", "Ware"), *((n % 7, f"2026-01-{n // 7}", x) for n, x in PAIRS)]
+    ),
+    "numbers that start again at each till": csv(
+        [("Kasse", "Bon", "Ware"), *((f"K{n // 10}", 1 + n % 10, x) for n, x in PAIRS)]
+    ),
+    "gaps in long form": csv([("order", "item"), *PAIRS, (100, "NULL"), (101, "NA"), (999, "NA")]),
+    "a note below": csv([("order", "item"), *PAIRS, ("Printed on Monday", None)]),
+    "a title and a gap": "Sales\nMarch\n\n" + ragged(BASKETS),
+    "a total": ragged([*BASKETS, ["Total", 48]]),
+    "a count": ragged([*BASKETS, ["48 Belege insgesamt"]]),
+    "SQL's footer": ragged([*BASKETS, [], ["(48 rows affected)"]]),
+    "a comment": ragged([*BASKETS[:9], ["# Exported on Monday"], *BASKETS[9:]]),
+    "psql": " order | item\n-------+------\n" + ragged(PAIRS, " | ") + "(99 rows)\n",
+    "unseen differences": ragged(BASKETS)
+    .replace("green tea", "green\xa0tea", 2)
+    .replace("jam", "j\u0430m\u200b", 1),
+    "letter case": ragged(BASKETS).replace("bread", "BREAD", 2).replace("eggs", "Eggs", 1),
+    "units in a cell": in_cells(lambda x: ", ".join(f"{len(y)} x {y}" for y in x)),
 }
 
 
@@ -125,62 +173,92 @@ def test_what_has_one_reading_is_read(saved, name):
     assert tally(read(saved(CLEAR[name]))) == tally(BASKETS)
 
 
-LONG = "--transaction-column and --item-column"
-BY_NAME = {"transaction_column": "Bon", "item_column": "Ware"}
-DATES = [f"3/{1 + n // 4}/2026" for n in range(48)]
+def offered(source, **options):
+    """The baskets of each reading that is on offer. An offer may lead to a further doubt."""
+    try:
+        return [tally(read(source, **options))]
+    except InputError as error:
+        assert error.choices, error
+        assert all(x.options and not x.options.keys() & options.keys() for x in error.choices), (
+            error
+        )
+        return [x for choice in error.choices for x in offered(source, **options, **choice.options)]
+
+
+@pytest.mark.sample(1)
+@matrix(first=range(0, 1200, 60), quick=4)
+def test_generated_exports_give_their_baskets_and_seldom_a_doubt(saved, first):
+    doubts = 0
+    for seed in range(first, first + 60):
+        name, content, baskets, about = export(seed)
+        readings = offered(saved(content, name))
+        assert baskets in readings, (seed, about)
+        doubts += len(readings) > 1
+    assert doubts <= 6
+
+
+@pytest.mark.sample(1)
+@matrix(first=range(0, 600, 60), quick=2)
+def test_a_file_beyond_the_sample_is_read_as_a_small_one_is(saved, monkeypatch, first):
+    for seed in range(first, first + 60):
+        name, content, baskets, about = export(seed)
+        if about["form"] == "csv" and about["count"] == 600:
+            monkeypatch.setattr(text, "ARROW_BYTES", 0)
+            monkeypatch.setattr(weighing, "SAMPLE_ROWS", 400)
+            assert baskets in offered(saved(content, name)), (seed, about)
+
+
+def test_numbers_that_start_again_after_the_sample_are_told_apart(saved, monkeypatch):
+    monkeypatch.setattr(weighing, "SAMPLE_ROWS", 50)
+    rows = ((f"2026-03-0{1 + (n > 129)}", 1 + (n - 100) % 30, x) for n, x in PAIRS)
+    path = saved(csv([("Tag", "Bon", "Ware"), *rows]))
+    assert tally(read(path)) == tally(read(path, transaction_column="Bon")) == tally(BASKETS)
+
+
+CODES = [(n, f"P{ITEMS.index(x)}{'b' * (n > 140 and x == 'jam')}", x) for n, x in PAIRS]
 DOUBTFUL = {
-    "R, long": (ragged([['""', "Bon", "Ware"], *before(range(1, 999), PAIRS)]), LONG, BY_NAME),
-    "R, by number": (
-        ragged([['""', "Bon", "Ware"], *before(range(1, 999), PAIRS)]),
-        LONG,
-        {"transaction_column": 2, "item_column": 3},
-    ),
-    "a till's lines": (
-        csv([("Pos", "Bon", "Ware"), *((b, a, c) for a, b, c in LINES)]),
-        LONG,
-        BY_NAME,
-    ),
-    "a till's frame": (pd.DataFrame(LINES, columns=["Bon", "Pos", "Ware"]), LONG, BY_NAME),
-    "line numbers called items": (
-        csv([("order", "item no", "name"), *LINES]),
-        "only numbers",
-        {"item_column": "name"},
-    ),
-    "dates": (ragged(before(DATES, BASKETS)), "holds dates", {"ignore_column": 1}),
-    "prices": (
-        ragged(before((f"{n % 7}.50" for n in range(48)), BASKETS)),
-        "--ignore-column 1",
-        {"ignore_column": "1"},
-    ),
-    "ids and dates": (
-        ragged(before(range(0, 999, 7), before(DATES, BASKETS))),
-        "never repeats",
-        {"ignore_column": [1, 2]},
-    ),
-    "a strange header": (csv([list("abcd"), *padded(None)]), "--header", {"header": True}),
-    "a pivot": (PIVOT, "--layout onehot", {"layout": "onehot"}),
-    "a saved pivot": (PIVOT.to_csv(), "--layout onehot", {"layout": "onehot"}),
-    "a pivot from R": (PIVOT.to_csv(na_rep="NA"), "--layout onehot", {"layout": "onehot"}),
-    "two keys": (
-        csv([("Member", "Day", "Ware"), *((n % 7, f"2026-01-{n // 7}", x) for n, x in PAIRS)]),
-        LONG,
-        {"transaction_column": ["member", "day"], "item_column": "Ware"},
+    "a name and an id": (csv([("Bon", "Nr", "Ware"), *CODES]), "more than one way"),
+    "ones and twos": (csv([ITEMS, *([2 - (x in b) for x in ITEMS] for b in BASKETS)]), "means yes"),
+    "a lone first word": ("Sales report\n" + ragged(BASKETS), "only the first row"),
+    "sorted by product": (csv([("Ware", "Bon"), *sorted((x, n) for n, x in PAIRS)]), "told by"),
+    "pairs": (PAIRS, "come in runs"),
+    "a line of sums": (
+        csv([("order", "item"), *sorted([*PAIRS, *((n, "zu zahlen") for n in range(100, 148))])]),
+        "ends every basket",
     ),
 }
 
 
 @pytest.mark.parametrize("name", DOUBTFUL)
-def test_a_doubt_is_named_and_its_advice_gives_the_baskets(saved, name):
-    content, doubt, options = DOUBTFUL[name]
+def test_a_doubt_is_named_and_one_of_its_offers_gives_the_baskets(saved, name):
+    content, doubt = DOUBTFUL[name]
     with pytest.raises(InputError, match=doubt):
         read(saved(content))
-    assert tally(read(saved(content), **options)) == tally(BASKETS)
+    assert tally(BASKETS) in offered(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("rows", "cause"),
+    [(enumerate(SALES["item"]), "no basket has two"), (((1, x) for _, x in PAIRS), "only one")],
+)
+def test_a_column_that_cannot_be_the_key_is_refused(saved, rows, cause):
+    with pytest.raises(InputError, match=cause):
+        read(saved(csv([("key", "item"), *rows])), transaction_column="key")
+
+
+def test_na_among_country_codes_is_a_doubt(saved):
+    path = saved("trip,land\n1,DE\n1,NA\n2,FR\n2,ZA\n2,NA\n3,DE\n3,ZA\n")
+    assert [sum(map(len, each)) for each in offered(path)] == [7, 5]
+
+
+def test_a_rare_item_at_either_end_stays_an_item(saved):
+    rows = [["saffron", "jam"], *BASKETS, ["7up"], ["Route 66 cola", "tea"], ["truffles"]]
+    assert tally(read(saved(ragged(rows)))) == tally(rows)
 
 
 def test_ids_under_a_strange_name_do_not_become_an_item_of_a_pivot(saved):
     path = saved(PIVOT.rename_axis("Bon").rename(lambda n: 3 * n).to_csv())
-    with pytest.raises(InputError, match="'Bon' never repeats"):
-        read(path, layout="onehot")
+    assert tally(read(path, layout="onehot")) == tally(BASKETS)
     assert tally(read(path, layout="onehot", transaction_column="Bon")) == tally(BASKETS)
 
 
@@ -202,79 +280,16 @@ PROPERTIES = pd.DataFrame({x: _chance.choices(["low", "high", "?"], k=48) for x 
 @pytest.mark.parametrize("header", [True, False, None], ids=["header", "none", "frame"])
 def test_categories_become_column_and_value(saved, header):
     source = PROPERTIES if header is None else saved(PROPERTIES.to_csv(index=False, header=header))
-    with pytest.raises(InputError, match="--layout categories"):
-        read(source)
     names = "123" if header is False else "abc"
     expected = [map("{}={}".format, names, row) for row in PROPERTIES.values]
-    assert tally(read(source, layout="categories")) == tally(expected)
+    assert offered(source) == [tally(read(source, layout="categories"))] == [tally(expected)]
 
 
 def test_returns_are_not_sales(saved):
     path = saved("order;item;qty\n1;tea;2\n1;jam;1,5\n1;tea;-2\n2;jam;(1)\n3;tea;1\n3;egg;0\n")
-    with pytest.warns(InputWarning, match="--quantity-column 'qty'"):
-        assert len(read(path)) == 3
-    assert list(read(path, quantity_column="qty")) == [("jam",), ("tea",)]
-    with pytest.raises(InputError, match="row 3 has 'some' in column 'qty'"):
+    assert list(read(path)) == list(read(path, quantity_column="qty")) == [("jam",), ("tea",)]
+    with pytest.raises(InputError, match="row 3, column 'qty', has 'some'"):
         read(saved("order,item,qty\n1,a,1\n1,b,some\n"), quantity_column=3)
-
-
-@pytest.mark.parametrize(
-    ("source", "options", "doubt"),
-    [
-        (ragged(before(range(0, 999, 7), BASKETS)), {"layout": "baskets"}, "no other has"),
-        (ragged(before(DATES, BASKETS)), {"layout": "baskets"}, "have a date"),
-        (ragged([*x, day] for x, day in zip(BASKETS, DATES, strict=True)), {}, "have a date"),
-        (
-            ragged([*[ITEMS[n % 3 :][:2] for n in range(2001)], *padded("NA")]),
-            {"layout": "baskets"},
-            "'NA' counts",
-        ),
-        (csv([("order", "item"), *PAIRS, (100, "NULL"), (101, "NULL")]), {}, "'NULL' counts"),
-        (ragged([*BASKETS, ["Total: 48 baskets"]]), {}, "footer"),
-        (
-            pd.concat([PIVOT, PIVOT.sum().to_frame().T]),
-            {"layout": "onehot"},
-            "row 49 holds the sums",
-        ),
-        (
-            csv([("line", "item"), *enumerate(SALES["item"])]),
-            {"transaction_column": "line", "layout": "long"},
-            "two items",
-        ),
-        (
-            csv([("shop", "item"), *((1, x) for _, x in PAIRS)]),
-            {"transaction_column": "shop"},
-            "only one",
-        ),
-        ("Sales report\n" + ragged(BASKETS), {}, "--header"),
-        (padded("nan"), {}, "padding"),
-        (ragged([NUMBERED, *padded(0)]), {}, "padding"),
-        (PAIRS, {}, "come in runs"),
-        (ragged([*BASKETS, ["Jam", "green\xa0tea"]]), {}, "spell them alike"),
-        (ragged([*BASKETS, ["# Exported on Monday"], *BASKETS]), {}, "comment"),
-        (ragged([*x, len(x)] for x in BASKETS), {}, "ends with a number"),
-        (
-            csv([("day", "receipt", "item"), *((n // 10, n % 10, x) for n, x in PAIRS)]),
-            {},
-            "start again",
-        ),
-        (csv([("order", "item"), *PAIRS, ("Printed on Monday", None)]), {}, "no items"),
-        (
-            csv([("order", "item"), *PAIRS, *((n, "TOTAL") for n in range(100, 148))]),
-            {},
-            "--exclude",
-        ),
-    ],
-)
-def test_an_implausible_result_is_warned_of(saved, source, options, doubt):
-    with pytest.warns(InputWarning, match=doubt):
-        read(saved(source), **options)
-
-
-def test_a_title_or_total_round_plain_baskets_is_dropped_and_that_is_said(saved):
-    for text in "Sales\nMarch\n\n" + ragged(BASKETS), ragged([*BASKETS, ["Total", 48]]):
-        with pytest.warns(InputWarning, match="read without"):
-            assert tally(read(saved(text))) == tally(BASKETS)
 
 
 def test_items_that_look_like_something_else_stay_items(saved):
@@ -299,20 +314,12 @@ def test_whole_numbers_that_pandas_saved_with_a_point_are_one_item(saved):
 
 
 def test_a_refused_cell_is_named(saved):
-    with pytest.raises(InputError, match="row 2 has 'jam' in column 'x'"):
+    with pytest.raises(InputError, match="row 2, column 'x', has 'jam'"):
         read(pd.DataFrame({"x": [["tea"], "jam"]}))
-    with pytest.raises(InputError, match=r"row 2 has \['jam'\] in column 'item'"):
+    with pytest.raises(InputError, match=r"row 2, column 'item', has \('jam',\)"):
         read(pd.DataFrame({"order": [1, 1], "item": ["tea", ["jam"]]}))
     with pytest.raises(InputError, match="cut short"):
         read(saved(csv([["items"], ["[1, 2]"], ["['a' 'b' ... 'z']"]])))
-
-
-def workbook(**sheets):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for title, rows in sheets.items():
-        list(map(book.create_sheet(title).append, rows))
-    book.save(file)
-    return file.getvalue()
 
 
 def zipped(**files):
@@ -333,6 +340,22 @@ FORMATS = {
         Sales=[["Report"], [], ["Order", "Item"], *((float(a), b) for a, b in PAIRS)]
     ),
     "ragged.XLSX": workbook(Sales=BASKETS),
+    "old.xls": old_workbook(Sales=[["Bon", "Ware"], *PAIRS]),
+    "renamed.xls": workbook(Products=[(x, 2.5) for x in ITEMS], Sales=BASKETS),
+    "renamed.csv": old_workbook(Sales=BASKETS),
+    "page.xls": web_page(Sales=[["Bon", "Ware"], *PAIRS]),
+    "tabs.xls": ragged([["Bon", "Ware"], *PAIRS], "\t"),
+    "arules.txt": ragged(([f'"{x}"' for x in basket] for basket in BASKETS), " "),
+    "orange.tab": ragged(
+        [["id", *ITEMS], ["c", *"ddddddd"], ["ignore"]]
+        + [
+            [n % 2, *(1 if x in basket else "?" for x in ITEMS)] for n, basket in enumerate(BASKETS)
+        ],
+        "\t",
+    ),
+    "utilities.txt": "".join(f"@ITEM={at}={x}\n" for at, x in enumerate(ITEMS))
+    + "".join(f"{' '.join(str(ITEMS.index(x)) for x in b)}:9:{'4 ' * len(b)}\n" for b in BASKETS),
+    "comments.arff": arff("{t} % bought", "t", "?").replace("' {", "'{"),
     "ticks.arff": arff("{t}", "t", "?"),
     "flags.arff": arff("{0,1}", "1", "0"),
     "lists.jsonl": "".join(json.dumps(x) + "\n\n" for x in BASKETS),
@@ -356,11 +379,12 @@ def test_arff_says_itself_which_columns_are_categories(saved):
     assert list(read(saved(text, "a.arff"))) == [("tea", "total=low"), ("total=high",)]
 
 
-def test_one_sheet_of_several_is_read_and_that_is_said(saved):
-    path = saved(workbook(Notes=[["a", "b"]], Sales=BASKETS), "a.xlsx")
-    with pytest.warns(InputWarning, match="'Notes'.*--sheet"):
-        read(path)
-    assert tally(read(path, sheet="sales")) == tally(BASKETS)
+def test_two_sheets_of_sales_are_a_doubt_and_can_be_read_together(saved):
+    cut = next(at for at, (order, _) in enumerate(PAIRS) if order == 140)
+    path = saved(
+        workbook(March=[["Bon", "Ware"], *PAIRS[:cut]], April=[["Bon", "Ware"], *PAIRS[cut:]])
+    )
+    assert offered(path) == [tally(BASKETS[:40]), tally(BASKETS[40:]), tally(BASKETS)]
 
 
 @pytest.mark.parametrize(
@@ -368,14 +392,16 @@ def test_one_sheet_of_several_is_read_and_that_is_said(saved):
     [
         ("a.zip", zipped(a="1", b="2"), "one file"),
         ("a.zip", zipped(a="1 2\n" * 999), "limit"),
-        ("a.xlsx", zipped(a="1"), "cannot be read as an Excel"),
+        ("a.xlsx", zipped(**{"xl/a": "1"}), "cannot be read as a workbook"),
+        ("a.xls", old_workbook(Sales=BASKETS)[:900], "cannot be read as a workbook"),
+        ("a.xls", "<html>Please log in</html>", "has no table"),
         ("a.jsonl", '["a"]\n["b"\n', "line 2 is not JSON"),
         ("a.jsonl", "[" * 10**5, "line 1 is not JSON"),
         ("a.arff", "a,b\n", "cannot be read as ARFF"),
     ],
-    ids=range(6),
+    ids=range(8),
 )
 def test_a_bad_file_of_another_format_is_refused(saved, monkeypatch, name, content, cause):
-    monkeypatch.setattr(formats, "MAX_UNPACKED_BYTES", 1000)
+    monkeypatch.setattr(sources, "MAX_UNPACKED_BYTES", 1000)
     with pytest.raises(InputError, match=cause):
         count(saved(content, name), min_count=1)

@@ -13,7 +13,7 @@ from _dots_apps import head_start
 from baskets import ALGORITHMS, brute_force, listed, random_baskets
 from dots_mining import _itemsets, _kernels, _parts, count, mine, read
 from dots_mining._query import make_query
-from dots_mining._reading.cells import running
+from dots_mining._ragged import running
 from dots_mining._task import prepare
 from matrices import matrix
 from support import DATA

@@ -73,14 +73,56 @@ def test_rules_are_the_same(frame, support, metric, least, support_only):
     found, expected = ({tuple(row[:2]): row[2:] for row in x.values} for x in (found, expected))
     assert found.keys() == expected.keys()
     for sides, row in found.items():
-        assert np.allclose(row.astype(float), expected[sides].astype(float), equal_nan=True)
+        assert np.array_equal(row.astype(float), expected[sides].astype(float), equal_nan=True)
 
 
-def test_what_cannot_be_answered_is_refused():
-    frame = pd.DataFrame([[1, 1], [1, 0]])
-    with pytest.raises(KeyError, match="support_only"):
-        ours.association_rules(ours.fpmax(frame))
-    with pytest.raises(ValueError, match="True, False"):
-        ours.fpgrowth(2 * frame)
-    with pytest.raises(ValueError, match="missing cells"):
-        ours.fpgrowth(frame.replace(0, np.nan), null_values=True)
+with_gaps = arrays(float, (9, 4), elements=st.sampled_from([0, 1, 1, 1, np.nan]), fill=st.nothing())
+
+
+@pytest.mark.filterwarnings("ignore:null_values=True is inefficient")
+@given(with_gaps, st.sampled_from([0.3, 0.55]), st.booleans())
+def test_missing_cells_count_as_in_mlxtend(cells, support, named):
+    frame = pd.DataFrame(cells, columns=NAMES[:4])
+    options = {"null_values": True, "use_colnames": named}
+    itemsets = theirs.fpgrowth(frame, support, **options)
+    assert as_dict(ours.fpgrowth(frame, support, **options)) == pytest.approx(as_dict(itemsets))
+
+    def rules(module):
+        try:
+            found = module.association_rules(itemsets, 9, frame, True, min_threshold=0.41)
+        except (KeyError, ValueError) as error:
+            return type(error)
+        return {tuple(row[:2]): list(map(repr, row[2:])) for row in found.values}
+
+    assert rules(ours) == rules(theirs)
+
+
+FRAME = pd.DataFrame([[1, 1], [1, 0]])
+SPARSE = FRAME.astype(pd.SparseDtype(int, 0))
+BAD_CALLS = [
+    lambda x: x.association_rules(x.fpmax(FRAME)),
+    lambda x: x.association_rules(x.apriori(FRAME), df_orig=FRAME, null_values=True),
+    lambda x: x.association_rules(x.apriori(FRAME), 2, 2 * FRAME),
+    lambda x: x.association_rules(x.apriori(FRAME), metric="luck"),
+    lambda x: x.fpgrowth(2 * FRAME),
+    lambda x: x.hmine(2 * SPARSE),
+    lambda x: x.apriori(SPARSE.rename(columns=lambda at: at + 1)),
+    lambda x: x.fpmax(FRAME.replace(0, np.nan)),
+    lambda x: x.fpgrowth(FRAME, min_support=2),
+    lambda x: x.apriori(FRAME, min_support=0),
+]
+
+
+@pytest.mark.parametrize("call", BAD_CALLS, ids=range(len(BAD_CALLS)))
+def test_it_raises_where_mlxtend_does(call):
+    with pytest.raises((KeyError, TypeError, ValueError)) as expected:
+        call(theirs)
+    with pytest.raises(expected.type):
+        call(ours)
+
+
+def test_empty_results_are_the_same_frames():
+    found, expected = (
+        x.association_rules(x.apriori(FRAME), min_threshold=2) for x in (ours, theirs)
+    )
+    assert found.equals(expected) and not len(ours.hmine(pd.DataFrame([[]])))

@@ -14,14 +14,11 @@ from pyarrow import parquet
 from scipy import sparse
 
 from dots_mining import InputError, read
-from dots_mining._reading import text
-from dots_mining._reading.cells import Options
+from dots_mining._options import Options
+from dots_mining._ranks import blocks
 
-# These baskets have an item of that name, which must stay one.
-pytestmark = pytest.mark.filterwarnings("ignore:'NA' counts as an item.*long form")
-
-BASKETS = [("007", "NA", "thé"), ("NA",), ("007", "jam"), ("jam", "thé"), ("NA", "jam")]
-NAMES = ["007", "NA", "jam", "thé"]
+BASKETS = [("007", "Nut", "thé"), ("Nut",), ("007", "jam"), ("jam", "thé"), ("Nut", "jam")]
+NAMES = ["007", "Nut", "jam", "thé"]
 FLAGS = [[name in basket for name in NAMES] for basket in BASKETS]
 PAIRS = [(number, item) for number, basket in enumerate(BASKETS, 1) for item in basket]
 LONG = {"order_id": [each[0] for each in PAIRS], "product": [each[1] for each in PAIRS]}
@@ -43,11 +40,11 @@ def saved(tmp_path, name, content):
 FILES = {
     "plain.dat": lines(BASKETS, " "),
     "spaced.txt": "# A comment.\n\n" + lines(BASKETS, "  ", " \r\n"),
-    "spmf.txt": "@CONVERTED_FROM_TEXT\n@ITEM=1=007\n@ITEM=2=NA\n@ITEM=3=jam\n@ITEM=4=thé\n"
+    "spmf.txt": "@CONVERTED_FROM_TEXT\n@ITEM=1=007\n@ITEM=2=Nut\n@ITEM=3=jam\n@ITEM=4=thé\n"
     "1 2 4\n2\n1 3\n3 4\n2 3\n",
     "ragged.csv": lines(BASKETS),
     "padded.csv": lines([*basket, "", ""][:3] for basket in BASKETS),
-    "untidy.csv": '\ufeff 007 ,NA,"thé",NA\r\n\r\nNA,,\r\n,,\r\n007,,jam\r\njam, thé\r\nNA,jam',
+    "untidy.csv": '\ufeff 007 ,Nut,"thé",Nut\r\n\r\nNut,,\r\n,,\r\n007,,jam\r\njam, thé\r\nNut,jam',
     "semicolons.csv": lines(BASKETS, ";"),
     "hinted.csv": "sep=|\n" + lines(BASKETS, "|"),
     "tabs.tsv": lines(BASKETS, "\t"),
@@ -113,74 +110,61 @@ def test_parquet_gives_its_baskets(tmp_path, columns):
 
 
 BY_NUMBER = {"transaction_column": 1, "item_column": 2}
-BY_NAME = {"transaction_column": "WHO", "item_column": "what"}
+IN_CELLS = "order,items\n" + lines((n, f'"{", ".join(x)}"') for n, x in enumerate(BASKETS))
 
 
 @pytest.mark.parametrize(
-    ("content", "doubt", "options"),
+    ("content", "options"),
     [
-        ("who,what\n" + lines(PAIRS), "--transaction-column and --item-column", BY_NAME),
-        (lines(PAIRS), "looks like a table", {"layout": "long"}),
-        (
-            lines((3 * n, *x) for n, x in enumerate(BASKETS)),
-            "never repeats",
-            {"transaction_column": 1},
-        ),
-        (
-            "order,sku,item\n" + lines((a, a, b) for a, b in PAIRS),
-            "--item-column",
-            {"item_column": "item"},
-        ),
-        (
-            "order,items\n" + lines((n, f'"{", ".join(x)}"') for n, x in enumerate(BASKETS)),
-            "holds commas",
-            {"layout": "baskets"},
-        ),
-        (
-            "order,items\n" + lines(enumerate(map(";".join, BASKETS))),
-            "holds",
-            {"layout": "baskets"},
-        ),
-        (
-            lines([f'"{",".join(x)}"'] for x in BASKETS),
-            "look like lists",
-            {"layout": "baskets", "item_column": 1},
-        ),
-        (lines((*x, n % 3) for n, x in enumerate(PAIRS)), "looks like a table", BY_NUMBER),
-        (lines([NAMES, *flags(2, 0)]), "quantities", {"layout": "onehot"}),
-        (lines(BASKETS).encode("cp1252"), "--encoding", {"encoding": "cp1252"}),
-        (lines(BASKETS).encode("utf-16"), "--encoding", {"encoding": "utf-16"}),
+        ("who,what\n" + lines(PAIRS), {"transaction_column": "WHO", "item_column": "what"}),
+        (lines(PAIRS), {"layout": "long"}),
+        (lines((3 * n, *x) for n, x in enumerate(BASKETS)), {"transaction_column": 1}),
+        ("order,sku,item\n" + lines((a, a, b) for a, b in PAIRS), {"item_column": "item"}),
+        (IN_CELLS, {"layout": "baskets"}),
+        ("order,items\n" + lines(enumerate(map(";".join, BASKETS))), {"layout": "baskets"}),
+        (lines([f'"{",".join(x)}"'] for x in BASKETS), {"layout": "baskets", "item_column": 1}),
+        (lines((*x, n % 3) for n, x in enumerate(PAIRS)), BY_NUMBER),
+        (lines([NAMES, *flags(2, 0)]), {"layout": "onehot"}),
+        (lines(BASKETS).encode("cp1252"), {"encoding": "cp1252"}),
+        (lines(BASKETS).encode("utf-16"), {"encoding": "utf-16"}),
     ],
+    ids=range(11),
 )
-def test_a_doubt_is_named_and_its_option_settles_it(tmp_path, content, doubt, options):
+def test_options_that_say_what_is_so_change_nothing(tmp_path, content, options):
     path = saved(tmp_path, "a.csv", content)
-    with pytest.raises(InputError, match=doubt):
-        read(path)
     assert list(read(path, **options)) == BASKETS
+    assert "encoding" in options or list(read(path)) == BASKETS
+
+
+def test_encodings_that_give_different_text_are_named(tmp_path):
+    path = saved(
+        tmp_path, "a.csv", lines([["crème", "thé"], ["pâté", "crème"]] * 9).encode("cp1252")
+    )
+    with pytest.raises(InputError, match=r"(?s)crème.*encoding='cp1252'.*crčme.*encoding='cp1250'"):
+        read(path)
+
+
+def test_a_word_for_a_gap_is_an_item_in_ragged_rows_or_if_it_is_said_to_be(tmp_path):
+    assert read(saved(tmp_path, "a.csv", "NA,tea\njam\ntea,NA,jam\n")).items == ("NA", "jam", "tea")
+    path = saved(tmp_path, "a.csv", "order,item\n1,nan\n1,dal\n2,nan\n2,rice\n")
+    assert list(read(path, is_item="nan")) == [("dal", "nan"), ("nan", "rice")]
+    assert list(read(path, not_item="rice")) == [("dal",)]
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
         ("a.csv", 'a,b\nc,"d\ne,f\n', "opens on line 2"),
-        ("a.csv", "order,item\n1,a\n,b\n", "row 3 has no transaction id"),
+        ("a.csv", "order,item\n1,a\n,b\n", "row 3, column 'order', has no id"),
         ("a.csv", "order,item\n1,a\n1,salt, fine\n", "row 3 has more cells"),
         ("a.csv.gz", gzip.compress(b"a,b\n" * 99)[:-12], "cut short"),
-        ("a.dat", "1 2:9:4 5\n", "utilities"),
-        ("a.dat", "a " * 5000, "over the limit"),
         ("a.csv.zst", b"\x28\xb5\x2f\xfd" + b"?" * 40, "damaged"),
-        ("a.dat", lines(((n // 3, n % 7) for n in range(30)), " "), "comes in runs"),
-        ("a.csv", "order,items\n" + lines((n, "tea jam") for n in range(9)), "put commas"),
-        ("a.csv", "a,cart\n1,2\n0,1\n1,2\n1,0\n", "could hold ids or be an item"),
-        ("a.xls", "PK", "save it as CSV"),
+        ("a.dat", "1 2\n2 3 1\nsee above\n" + "1 3\n2\n" * 9, "line 3 is 'see above'"),
         ("a.parquet", "a,b\n", "cannot be read as Parquet"),
     ],
-    ids=range(12),
+    ids=range(7),
 )
-def test_a_bad_file_is_refused_with_its_name_and_the_cause(
-    tmp_path, monkeypatch, name, content, cause
-):
-    monkeypatch.setattr(text, "MAX_LINE", 1000)
+def test_a_bad_file_is_refused_with_its_name_and_the_cause(tmp_path, name, content, cause):
     with pytest.raises(InputError, match=f"{name}: .*{cause}"):
         read(saved(tmp_path, name, content))
 
@@ -207,7 +191,7 @@ def test_numbers_in_text_keep_their_spelling(tmp_path):
 
 @pytest.mark.parametrize("name", ["Basket", "cart", "order"])
 def test_an_item_named_like_an_id_stays_an_item(tmp_path, name):
-    names = ["007", "NA", name, "thé"]
+    names = ["007", "Nut", name, "thé"]
     expected = [{name if item == "jam" else item for item in basket} for basket in BASKETS]
     assert list(map(set, read(saved(tmp_path, "a.csv", lines([names, *flags(1, 0)]))))) == expected
     quantities = pd.DataFrame(flags(2, 0) + [[0, 1, 0, 0]] * 2, columns=names)
@@ -229,7 +213,7 @@ def test_a_hash_begins_a_comment_among_numbers_and_a_tag_among_words(tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32-be"])
 def test_a_wide_encoding_is_never_cut_at_a_byte(tmp_path, encoding):
     path = saved(tmp_path, "a.csv", "上,a,b\nb\n".encode(encoding))
-    assert text.line_layout(path, Options(encoding=encoding)) is None
+    assert type(blocks.cut(path, Options(encoding=encoding))[0]) is blocks.BasketBlocks
 
 
 def test_an_export_with_fields_only_on_an_orders_first_row_is_not_taken_for_baskets(tmp_path):
@@ -240,7 +224,5 @@ def test_an_export_with_fields_only_on_an_orders_first_row_is_not_taken_for_bask
     ]
     for header in ([], [("Name", "Lineitem name", "Price", "Id")]):
         path = saved(tmp_path, "a.csv", lines(header + rows))
-        with pytest.raises(InputError, match="--transaction-column and --item-column"):
-            read(path)
-        baskets = read(path, transaction_column=1, item_column=2)
+        baskets = read(path)
         assert (len(baskets), set(baskets.items)) == (30, {"tea", "milk", "jam"})
