@@ -111,7 +111,7 @@ class Recommender:
         lefts: _Words,
         right_offsets: _Offsets,
         rights: _Words,
-        item_count: int,
+        kinds: _Words,
         /,
     ) -> None: ...
     def recommend(

@@ -87,6 +87,10 @@ class Options(NamedTuple):
             raise ValueError(f"layout is one of {get_args(Layout)}, not {self.layout!r}")
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise ValueError(f"a separator is one character, `tab` or `space`, not {separator!r}")
+        if not isinstance(self.bins, Mapping):
+            raise ValueError(
+                f"bins are given for each column, as in {{'age': 4}}, not {self.bins!r}"
+            )
         if both := set(self.is_item) & set(self.not_item):
             raise ValueError(f"{both.pop()!r} is given both as an item and as none")
         try:

@@ -67,7 +67,12 @@ def read_like(source: Any, precedent: Precedent | None) -> Baskets:
         texts = {"yes": earlier.yes, "is_item": earlier.is_item, "not_item": earlier.not_item}
         baskets = read_with(source, Options(precedent=precedent)._replace(**texts))  # type: ignore[arg-type]
         known = {plain(str(x)) for x in (*precedent.items, *precedent.categories)}
-        if baskets.items and not any(plain(str(item)) in known for item in baskets.items):
+        is_file = isinstance(source, str | os.PathLike)
+        if (
+            is_file
+            and baskets.items
+            and not any(plain(str(item)) in known for item in baskets.items)
+        ):
             with naming(source):
                 raise InputError(
                     f"it has none of the rules' items, but {show(baskets.items, 3)}, read as "

@@ -2,7 +2,7 @@
 
 import itertools
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ import pyarrow as pa
 from dots_mining import _arrow, _kernels, _ragged, _writers
 from dots_mining._baskets import Baskets, clean
 from dots_mining._options import Precedent
+from dots_mining._query import several
 from dots_mining._ragged import Offsets, Words
+from dots_mining._reading.kinds import presence
 from dots_mining._reading.names import plain
 from dots_mining._reports import Page
 from dots_mining._sets import Sets
@@ -45,20 +47,47 @@ def labels_in(baskets: Baskets, names: Sequence[Any], precedent: Precedent | Non
     return np.array([label(name, known) for name in baskets.items], np.uint32)[baskets._codes]
 
 
+def _items_in(basket: Any) -> Sequence[Any]:
+    """Of a list, or of a one-hot row: a mapping, a pandas Series with names, or flags."""
+    is_named = hasattr(basket, "to_dict") and basket.index.dtype.kind == "O"
+    if isinstance(basket, Mapping) or is_named:
+        if None not in (flags := [presence(clean(x)) for _, x in basket.items()]):
+            return list(itertools.compress(basket.keys(), flags))
+    items = several(basket)
+    are_flags = all(isinstance(x, bool | np.bool_) for x in items)
+    if are_flags or (len(items) > 2 and isinstance(basket, np.ndarray) and {*items} <= {0, 1}):
+        return [at for at, flag in enumerate(items) if flag]
+    return items
+
+
+def _alternatives(names: Sequence[Any], precedent: Precedent | None) -> Words:
+    """For each item, the first of its kind. A basket that has `age=young` needs no other age."""
+    plan, header = (precedent.plan, precedent.header) if precedent else (None, ())
+    columns = (
+        header[at] if at < len(header) else at + 1 for at in (plan.properties if plan else ())
+    )
+    prefixes, firsts = [f"{column}=" for column in columns], dict[Any, int]()
+    kinds = (next((x for x in prefixes if str(name).startswith(x)), (name,)) for name in names)
+    return np.array([firsts.setdefault(kind, at) for at, kind in enumerate(kinds)], np.uint32)
+
+
 class Recommender:
     def __init__(
         self, lefts: Sets, rights: Sets, names: Sequence[Any], precedent: Precedent | None
     ) -> None:
         """The sides are those of the rules, the best first."""
-        self._kernel = _kernels.Recommender(*lefts.for_kernels(), *rights.for_kernels(), len(names))
+        sides = *lefts.for_kernels(), *rights.for_kernels()
+        self._kernel = _kernels.Recommender(*sides, _alternatives(names, precedent))
         self._names, self._precedent, self._label = names, precedent, _Labels(names)
         self._known = set(precedent.items if precedent else ())
         self._categories = precedent.categories if precedent else {}
 
-    def for_one(self, basket: Sequence[Any], top: int) -> tuple[list[Any], Words]:
+    def for_one(self, basket: Any, top: int) -> tuple[list[Any], Words]:
         """The items, and the ranks of their rules."""
         names = (
-            x for item in map(clean, basket) for x in self._categories.get(plain(str(item)), [item])
+            x
+            for item in map(clean, _items_in(basket))
+            for x in self._categories.get(plain(str(item)), [item])
         )
         labels = np.array([self._label(name, self._known) for name in names], np.uint32)
         _, found, rules = self._kernel.recommend(

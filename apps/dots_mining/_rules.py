@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dots_mining import _arrow, _kernels, _ragged, _writers
 from dots_mining._measures import USUAL, Measure, RuleQuery, measure
 from dots_mining._options import Precedent
-from dots_mining._query import check_choice, several, whole
+from dots_mining._query import check_choice, whole
 from dots_mining._read import read_like
 from dots_mining._recommendations import Recommendation, Recommendations, Recommender, labels_in
 from dots_mining._reports import Page
@@ -112,10 +112,11 @@ class Rules:
 
         A rule applies if the basket has all its antecedents. An item that the basket lacks is
         ranked by the best such rule that has it among its consequents: by the measure `by`, then
-        confidence, then support. Items that no rule knows are passed over.
+        confidence, then support. Items that no rule knows are passed over, and so are rules
+        that failed a `check`. The basket may also be a one-hot row.
         """
         ranked, recommender = self._recommending(by)
-        items, rows = recommender.for_one(several(basket), whole("top", top))
+        items, rows = recommender.for_one(basket, whole("top", top))
         return list(map(Recommendation, items, ranked._with(ranked._found[:, rows])))
 
     def recommend_each(
@@ -161,8 +162,8 @@ class Rules:
     def _recommending(self, by: Measure) -> tuple["Rules", Recommender]:
         check_choice("by", by, Measure)
         if not self._recommender or self._recommender[0] != by:
-            shortest = np.argsort(np.diff(self._table.offsets)[self._found[0]], kind="stable")
-            found, counts = self._found[:, shortest], self._table.counts
+            found, counts = (self.holding() if self._later else self)._found, self._table.counts
+            found = found[:, np.argsort(np.diff(self._table.offsets)[found[0]], kind="stable")]
             ranked = self._with(best_of(found, counts, self._transactions, by, len(self)))
             lefts, rights = map(self._table.take, ranked._found[:2])
             self._recommender = by, ranked, Recommender(lefts, rights, self._names, self._precedent)

@@ -25,6 +25,7 @@ from dots_mining._measures import Measure, RuleQuery, make_rule_query
 from dots_mining._options import Options
 from dots_mining._query import Query, codes_of, make_query
 from dots_mining._read import read, read_like
+from dots_mining._reading.names import plain
 from dots_mining._reports import Result
 from dots_mining._rules import Rules
 from dots_mining._summary import Summary
@@ -98,7 +99,7 @@ def _rule_query(given: Given) -> RuleQuery:
 
 
 def _kind(given: Given) -> str:
-    if given["recommend"] or given["recommend_for"]:
+    if given["recommend"] or given["recommend_for"] is not None:
         return "recommendations"
     return "baskets" if given["containing"] else "rules" if given["rules"] else "itemsets"
 
@@ -126,7 +127,9 @@ def _read(source: Any, given: Given) -> Baskets:
             x for name in given[f"{side}_column"] for x in baskets.items_of(name)
         )
     precedent = baskets._as_precedent()
-    codes_of(given["recommend"], [*precedent.items, *baskets.items])
+    known = [*precedent.items, *baskets.items]
+    spellings = {plain(str(name)) for name in known if given["recommend"]}
+    codes_of([x for x in given["recommend"] if plain(x) not in spellings], known)
     for name in "check", "recommend_for":
         if isinstance(path := given[name], str):
             try:
@@ -134,7 +137,10 @@ def _read(source: Any, given: Given) -> Baskets:
                     sys.stdin.buffer if path == "-" else path, precedent
                 )
             except InputError as error:  # The options are for the first file, so none would help.
-                raise InputError(f"{error.cause}; give it the first file's header") from None
+                advice = "; give it the first file's header" * bool(error.choices)
+                raise InputError(error.cause + advice) from None
+            if name == "check" and not len(later):
+                raise InputError(f"{path}: it has no baskets to check the rules in")
             _notes.info(f"Read {len(later):,} baskets from {path}: {later.layout}.")
     return baskets
 
@@ -177,7 +183,6 @@ def _use(result: Summary | Itemsets | Rules, given: Given) -> None:
         _notes.info(
             f"{len(holding):,} of {len(result):,} rules hold in {len(later):,} later baskets."
         )
-        result = holding if _kind(given) == "recommendations" else result
     if isinstance(result, Rules) and _kind(given) == "recommendations":
         baskets = read([given["recommend"]]) if given["recommend"] else given["recommend_for"]
         by: Measure = given["by"] or "confidence"

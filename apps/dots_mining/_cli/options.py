@@ -199,6 +199,10 @@ def check_together(file: str, output: Path | None, given: dict[str, Any]) -> Non
             raise click.UsageError(f"give either {_flag(one)} or {_flag(other)}")
     if given["recommendations"] and not (given["recommend"] or given["recommend_for"]):
         raise click.UsageError("--recommendations needs --recommend or --recommend-for")
+    if given["roll_up_column"] and not given["roll_up"]:
+        raise click.UsageError("--roll-up-column needs --roll-up")
+    if given["roll_up"] == "-" or [file, given["check"], given["recommend_for"]].count("-") > 1:
+        raise click.UsageError("standard input can hold only one file, of baskets")
     if given["containing"]:
         mining = "rules top summary sweep require exclude max_size".split()
         if thresholds or elsewhere or any(given[name] for name in mining):

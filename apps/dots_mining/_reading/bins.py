@@ -4,7 +4,9 @@ import bisect
 import itertools
 import math
 import numbers
+import re
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,7 +21,7 @@ _MOST_BINS = 10_000
 def cuts_for(table: Table, index: int, bins: Bins) -> list[float]:
     """Where the bins meet. A number of them hold about as many rows each."""
     if isinstance(bins, Iterable) and not isinstance(bins, str):
-        cuts = [float(cut) for cut in bins]
+        cuts = [float(cut) for cut in bins if not math.isinf(cut)]
         if cuts and all(a < b for a, b in itertools.pairwise([-math.inf, *cuts, math.inf])):
             return cuts
     elif isinstance(bins, numbers.Integral) and 2 <= int(bins) <= _MOST_BINS:
@@ -44,8 +46,30 @@ def binned(table: Table, index: int, cuts: Sequence[float]) -> Column:
 
 def _numbers(table: Table, index: int) -> Column:
     column = table.column(index).merged(lambda x: None if kinds.is_gap(x) or x == "?" else x)
+    texts = " ".join(x for x in column.values if isinstance(x, str))
+    grouping = _grouping(texts, table.origin)
+
+    def number(cell: Any) -> float | None:
+        return kinds.number(cell.replace(grouping or "\0", "") if isinstance(cell, str) else cell)
+
     for code, value in enumerate(column.values[1:], 1):
-        if kinds.number(value) is None:
-            place = table.place(np.argmax(column.codes == code), index)
-            raise InputError(f"{place} has {value!r}, and only numbers go into bins")
-    return column.merged(kinds.number)
+        is_unclear = grouping is None and "," in str(value)
+        if number(value) is None or is_unclear:
+            cause = "whose comma may be a decimal point" if is_unclear else "and not a number"
+            raise InputError(
+                f"{table.place(np.argmax(column.codes == code), index)} has {value!r}, {cause}"
+            )
+    return column.merged(number)
+
+
+def _grouping(texts: str, origin: str) -> str | None:
+    """What stands between the thousands of a column. None if a comma might or might not."""
+    if re.search(r"\d\.\d{3}[.,]\d|\d,(\d\d?|\d{4,})\b|\b0,", texts):
+        return "."
+    if (
+        re.search(r"\d,\d{3}[.,]\d|\d\.\d", texts)
+        or "commas" in origin
+        or not re.search(r"\d,\d", texts)
+    ):
+        return ","
+    return None

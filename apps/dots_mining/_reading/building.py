@@ -1,5 +1,6 @@
 """Reads a table: finds its body and its plan, and then gathers the baskets from all its rows."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,9 +9,9 @@ from numpy.typing import NDArray
 from dots_mining import _ragged
 from dots_mining._baskets import Baskets, clean
 from dots_mining._errors import Choice, InputError
-from dots_mining._options import Options, Plan, Precedent, find
+from dots_mining._options import Options, Plan, Precedent, find, show
 from dots_mining._reading import bins, keys, kinds, lists, margins, names, returns, weighing
-from dots_mining._reading.tables import Column, Grid, Table
+from dots_mining._reading.tables import Column, Grid, Record, Table
 
 ROWS = "a basket to a row"
 _LAYOUTS = {"baskets": ROWS, "long": "long form", "onehot": "one-hot", "categories": "categories"}
@@ -18,7 +19,11 @@ _ENOUGH = 20  # Baskets, to tell that a result is implausible.
 
 
 def read_table(table: Table, options: Options) -> Baskets:
-    table = margins.without_margins(table, options)
+    return read_body(margins.without_margins(table, options), options)
+
+
+def read_body(body: Table, options: Options) -> Baskets:
+    table = body
     if not len(table) or not table.cells.width:
         return Baskets(np.zeros(len(table) + 1, np.int64), np.zeros(0, np.intp), [], ROWS)
     plan = _planned(table, options)
@@ -53,6 +58,8 @@ def read_table(table: Table, options: Options) -> Baskets:
         codes = np.concatenate([entries.codes, more.codes + len(entries.values)])
         entries = Column(codes, [*entries.values, *more.values])
     found = _gathered(table, plan, baskets, is_kept, rows, entries, options)
+    if sums := _line_of_sums(found, table, plan, options):
+        return read_body(body, options._replace(not_item=(*options.not_item, sums)))
     found.layout = ", ".join([_described(table, plan), *notes]) + table.origin
     found._columns = {x: tuple(y for y in found.items if y in own) for x, own in columns.items()}
     found._precedent = Precedent(options._replace(precedent=None), table.header, plan)
@@ -61,15 +68,34 @@ def read_table(table: Table, options: Options) -> Baskets:
 
 def _planned(table: Table, options: Options) -> Plan:
     _, header, earlier, known, _ = options.precedent or Precedent(options)
-    if (
-        earlier
-        and list(header) == list(table.header)
-        and (header or _has_items(table, earlier, known))
-    ):
-        return earlier
-    plan = weighing.choose(table, options)
+    if earlier and (plan := _carried_over(earlier, header, table)):
+        if header or _has_items(table, plan, known):
+            return plan
+    elif earlier and earlier.properties and earlier.layout != "categories" and table.header:
+        names = [header[index] if header else index + 1 for index in earlier.properties]
+        raise InputError(f"the rules have items from {show(names)}, so it needs the same columns")
     binned = {find(table.names, name): asked for name, asked in options.bins.items()}
-    return plan._replace(cuts={at: bins.cuts_for(table, at, x) for at, x in binned.items()})
+    cuts = {index: bins.cuts_for(table, index, asked) for index, asked in binned.items()}
+    return weighing.choose(table, options)._replace(cuts=cuts)
+
+
+def _carried_over(plan: Plan, header: Sequence[Any], table: Table) -> Plan | None:
+    """The plan for a table that has all its columns, in whatever order."""
+    if list(header) == list(table.header):
+        return plan
+    folded = [str(name).casefold() for name in table.header]
+    names = (str(name).casefold() for name in header)
+    places = {at: folded.index(name) for at, name in enumerate(names) if folded.count(name) == 1}
+    if not places.keys() >= {*plan.items, *plan.keys, *plan.properties}:
+        return None
+    moved: dict[str, Any] = {
+        field: tuple(places[index] for index in getattr(plan, field))
+        for field in ("items", "keys", "days", "properties")
+    }
+    cuts = {places[index]: own for index, own in plan.cuts.items()}
+    return plan._replace(
+        label=places.get(-1 if plan.label is None else plan.label), cuts=cuts, **moved
+    )
 
 
 def _has_items(table: Table, plan: Plan, known: Any) -> bool:
@@ -153,6 +179,8 @@ def _entries(
 def _unmixed(table: Table, index: int) -> Column:
     """Refuses a data frame's column that has both lists and single values."""
     column = table.column(index)
+    if any(isinstance(x, tuple) and x and isinstance(x[0], Record) for x in column.values):
+        raise InputError(f"{table.title(index)} has lists of records; give each record a row")
     if {isinstance(x, tuple) for x in column.values if x is not None} == {True, False}:
         filled = column.where(lambda x: x is not None)
         is_list = column.where(lambda x: isinstance(x, tuple))
@@ -263,16 +291,22 @@ def _check_plausible(found: Baskets, table: Table, plan: Plan, options: Options)
         raise InputError(f"as {_described(table, plan)}, no basket has two items", anyway)
     if is_free and len(found) == 1 and sizes[0] >= max(_ENOUGH, 2 * len(found.items)):
         raise InputError(f"as {_described(table, plan)}, there is only one basket", anyway)
+
+
+def _line_of_sums(found: Baskets, table: Table, plan: Plan, options: Options) -> Any:
+    """The label of the row that ends every basket of long form, if there is one."""
     if len(found) < _ENOUGH or plan.layout != "long" or plan.properties:
-        return
+        return None
     lasts = found._codes[found._offsets[1:] - 1]
     usual = int(np.bincount(lasts[:1000]).argmax())
     name = found.items[usual]
     if name in options.sure_items() or (ending := np.count_nonzero(lasts == usual)) < 0.98 * len(
         lasts
     ):
-        return
-    if ending == np.count_nonzero(found._codes == usual):
+        return None
+    if ending < np.count_nonzero(found._codes == usual):
+        return None
+    if not kinds.TOTAL.search(str(name)):
         raise InputError(
             f"{name!r} in {table.title(plan.items[0])} ends every basket, as a line of sums would",
             [
@@ -280,6 +314,7 @@ def _check_plausible(found: Baskets, table: Table, plan: Plan, options: Options)
                 Choice("it is an item", {"is_item": [name]}),
             ],
         )
+    return name
 
 
 def _described(table: Table, plan: Plan) -> str:

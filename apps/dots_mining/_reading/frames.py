@@ -108,6 +108,7 @@ def read_lists(source: Any, options: Options) -> Table | Baskets:
     if not isinstance(source, Iterable) or isinstance(source, bytes):
         raise InputError(f"cannot read baskets from a {type(source).__name__}")
     if isinstance(source, list) and source and all(isinstance(each, dict) for each in source):
+        source = _unnested(source)
         header = list({name: None for row in source for name in row})
         cells = _Columns(
             len(header),
@@ -142,6 +143,24 @@ def read_lists(source: Any, options: Options) -> Table | Baskets:
     found = Baskets(grid.offsets, grid.all.codes, values, ", ".join([LISTS, *notes]))
     found._ids = _arrow.names(list(source)) if isinstance(source, Mapping) else None
     return found
+
+
+def _unnested(rows: list[dict[Any, Any]]) -> list[dict[Any, Any]]:
+    """Orders that each hold a list of records become long form, with a row for each record."""
+    nested = {
+        name
+        for row in rows[:100]
+        for name, cell in row.items()
+        if isinstance(cell, list) and cell and isinstance(cell[0], dict)
+    }
+    if len(nested) != 1:
+        return rows
+    name = nested.pop()
+    return [
+        {"order number": number} | (line if isinstance(line, dict) else {})
+        for number, row in enumerate(rows, 1)
+        for line in row.get(name) or ()
+    ]
 
 
 def _check_not_long_form(grid: Grid) -> None:

@@ -26,7 +26,7 @@ def baskets_of_rows(table: Table, plan: Plan, options: Options) -> tuple[NDArray
             for at in (*plan.keys, *sorted({*range(table.cells.width)} - {*plan.keys, *taken}))
         )
         if not options.transaction_column or long_form.starts_again(first):
-            key = long_form.completed(long_form.Key(plan.keys, (), codes), others)
+            key = long_form.completed(long_form.Key(plan.keys, (), codes), first, others)
             plan = plan._replace(keys=key.columns, days=key.days)
     if plan.layout == "long" and not codes.all() and _stand_on_first_rows(table, plan, codes):
         return np.cumsum(codes > 0), plan
@@ -48,8 +48,9 @@ def _may_start_again(codes: NDArray[Any]) -> bool:
 def _stand_on_first_rows(table: Table, plan: Plan, ids: NDArray[Any]) -> bool:
     """Whether the rows without an id go on with the basket above, and are not labels of sums."""
     items, filled = table.column(plan.items[0]), ids > 0
-    rest = items.codes[~filled & items.where(lambda x: x is not None)]
-    is_like = len(rest) > 0.1 * len(ids) and np.isin(rest, items.codes[filled]).mean() > 0.3
+    has_item = items.where(lambda x: x is not None)
+    own, rest = items.codes[filled & has_item], items.codes[~filled & has_item]
+    is_like = len(rest) > 0.1 * len(ids) and (not len(own) or np.isin(rest, own).mean() > 0.3)
     return bool(is_like and filled[0] and np.diff(ids[filled]).all())
 
 

@@ -31,7 +31,9 @@ QUANTITY = re.compile(r".*(quantity|qty|units)")
 TOTAL = re.compile(
     r"(?i)\b(sub|grand ?)?totale?s?\b|^(sum|all)$|summe\b|^gesamt|ergebnis$|^(итог|всего|合计|合計)"
 )
-_AMOUNT = re.compile(r"[-+(\u2212]?(\w{0,3}[$€£¥₹] ?|Rp\.? ?)?-?\d[\d.,' \xa0]*[-)%$€£₽円元 ]*")
+_AMOUNT = re.compile(
+    r"[-+(\u2212]?(\w{0,3}[$€£¥₹] ?|Rp\.? ?)?-?\d(?:[\d.,']|\s(?=\d{3}\b))*[-)%$€£₽円元 ]*"
+)
 _DAY = (
     r"\d{4}[-/.年]\d\d?[-/.月]\d\d?日?|\d\d?[-/.](?:\d\d?|[^\W\d]{3,9})[-/.]\d\d(?:\d\d)?"
     r"|(?:\w+, )?(?:\d\d?\.? (?:de )?[^\W\d]{3,}\.?|[^\W\d]{3,}\.? \d\d?,?) (?:de )?(?:19|20)\d\d"

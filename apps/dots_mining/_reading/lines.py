@@ -5,6 +5,7 @@ That is FIMI's and SPMF's format, with blanks between items, and plain CSV.
 
 import io
 import re
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -31,10 +32,28 @@ def separated(
     if hint := re.match(rb'"?sep=(.)"?[^\S\n]*(?=\n)', data):
         separator, data = separator or hint[1].decode(), data[hint.end() :]
     separator = separator or text.choose_separator(text.head_of(data), suffixes)
+    if not options.separator and (tabbed := _with_tabs(data, separator)):
+        return tabbed, "\t", {}
     if separator != BLANKS and not re.match(rb"\d+ [\d ]+:[\d. ]+:[-\d. ]+\s*\n", data):
         return data, separator, {}
     data, renamed = without_spmf_marks(data)
     return data, BLANKS, renamed
+
+
+def _with_tabs(data: bytes, separator: str) -> bytes | None:
+    """For columns that are lined up with blanks, and for lines like `T1: bread, milk`."""
+    head = [line.strip() for line in text.head_of(data)[1:200] if len(line.strip("-= \n")) > 0]
+    if separator == BLANKS:
+        counts = Counter(
+            len(re.findall("  +", line)) for line in head if not _NUMBERS.fullmatch(line)
+        )
+        width, count = counts.most_common(1)[0] if counts else (0, 0)
+        if width and count > max(5, 0.9 * len(head)):
+            return re.sub(rb"(?m)(?<=\S)  +(?=\S)|(?<=--) (?=--)", b"\t", data)
+    ids = {found[1] for line in head if (found := re.match(r"([A-Z]{0,4}\d+)(:| +[^\W\d])", line))}
+    if separator == "," and len(ids) == len(head) > 2:
+        return re.sub(rb"(?m)^(\w+)(?::| ) *", rb"\1\t", data)
+    return None
 
 
 def without_spmf_marks(data: bytes) -> tuple[bytes, dict[str, Any]]:

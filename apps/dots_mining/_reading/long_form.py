@@ -76,7 +76,7 @@ def given_key(keys: Sequence[Profile], others: Sequence[Profile]) -> Key:
         has_times = column.kind == "date" and distinct(column.days) and _size(whole.codes) < 1.2
         key = key.with_column(column, by_day=True) if has_times else whole
     if len(keys) == 1 and starts_again(keys[0]):
-        key = completed(key, others)
+        key = completed(key, keys[0], others)
     return key._replace(score=2 if _size(key.codes) > 1 else 0.2)
 
 
@@ -90,29 +90,32 @@ def starts_again(column: Profile) -> bool:
     )
 
 
-def completed(key: Key, others: Sequence[Profile]) -> Key:
+def completed(key: Key, first: Profile, others: Sequence[Profile]) -> Key:
     """With the columns that tell apart the baskets which share an id, such as the day or till."""
     others = [each for each in others if each.index not in key.columns and each.filled > 0.5]
     dates = [each for each in others if each.kind == "date" and distinct(each.days) > 1]
-    if any(agreement(key.codes, each.days) == 1 for each in dates):
+    if any(agreement(key.codes, each.days) == 1 for each in dates) or not key.codes.any():
         return key  # An id has one date, so it is one basket.
-    stretches, in_runs = runs(key.codes), comes_in_runs(key.codes) or _size(key.codes) > 1
-    in_runs = in_runs and _size(stretches) > 1.15
-    comes_back = stretches.max() > distinct(key.codes)
+    stretches = runs(key.codes)
+    comes_back = _size(stretches) > 1.15 and stretches.max() > distinct(key.codes)
     for date in dates[:1]:
         daily = key.with_column(date, by_day=True)
-        explains = in_runs and comes_back and agreement(stretches, date.days) > 0.9
+        explains = comes_back and agreement(stretches, date.days) > 0.9
         if explains or (agreement(key.codes, date.days) < 0.9 and _size(daily.codes) > 1.2):
             key = daily
-    if not in_runs or runs(key.codes).max() == distinct(key.codes):
+    if _size(stretches) <= 1.15 or not (first.kind == "date" or starts_again(first)):
         return key
     stretches = runs(key.codes)
-    steady = [each for each in others if agreement(stretches, each.codes) > 0.97]
-    varying = [each for each in others if each not in steady and each.kind in ("word", "code")]
-    for column in sorted(steady, key=lambda each: each.distinct):
+    varying = [
+        x for x in others if x.kind in ("word", "code") and agreement(stretches, x.codes) < 0.9
+    ]
+    for column in sorted(others, key=lambda each: each.distinct):
         finer = key.with_column(column, by_day=False)
-        of_items = any(agreement(each.codes, column.codes) > 0.97 for each in varying)
-        if distinct(finer.codes) > 1.01 * distinct(key.codes) and not of_items:
+        count, more = distinct(finer.codes), distinct(finer.codes) / distinct(key.codes)
+        is_steady = more > 1.01 and agreement(stretches, column.codes) > 0.97
+        takes_turns = more > 1.5 and _size(finer.codes) > 1.5 and runs(finer.codes).max() == count
+        of_items = (agreement(x.codes, column.codes) > 0.97 for x in varying if x is not column)
+        if (is_steady or takes_turns) and not any(of_items):
             key = finer
     return key
 
@@ -136,11 +139,12 @@ def _keys(column: Profile, others: Sequence[Profile]) -> Iterator[Key]:
     score *= 0.6 if codes is not column.codes and column.index > 2 else 1
     score *= 0.6 if column.kind == "date" and distinct(column.days) == column.distinct else 1
     score *= 0.1 if column.is_flag else 1
+    score *= 0.3 if column.kind == "word" and np.mean(codes > 0) < 1 else 1
     is_hinted = kinds.hints(kinds.TRANSACTION, column.name)
     if not score or (_size(codes) == 1 and not is_hinted):
         return
     plain = Key((column.index,), (), codes, score * _HINTED**is_hinted)
-    whole = completed(plain, others)
+    whole = completed(plain, column, others) if np.mean(codes > 0) > 0.6 else plain
     # Rows that lie together under one id and differ in their dates: a customer, or deliveries?
     is_together = whole.days and runs(codes).max() == distinct(codes)
     for key in [plain, whole][: 2 - is_hinted] if is_together else [whole]:
@@ -149,8 +153,9 @@ def _keys(column: Profile, others: Sequence[Profile]) -> Iterator[Key]:
             tells_more = any(_determines(key.codes, each) for each in others if each is not column)
             fit = 0.8 if tells_more else 0.6 if key.days or len(others) < 5 else 0.3
             fit *= 0.6 if column.kind == "word" else 1
-            fit *= 0.3 if column.is_money or column.counts.max() > 0.2 * column.size else 1
-        fit *= 0.2 if size < 1.02 else min(1, (25 / size) ** 0.5)
+            fit *= 0.3 if column.is_money else 1
+        fit *= 0.3 if column.counts[1:].max() > max(10, 0.2 * column.size) else 1
+        fit *= 0.2 if size < 1.02 else min(1, (25 / size) ** 0.25)
         yield key._replace(score=key.score * fit * (0.05 if distinct(key.codes) < 2 else 1))
 
 
@@ -165,10 +170,10 @@ def _best_keys(columns: Sequence[Profile], items: Sequence[Profile]) -> list[Key
     scores = [key.score for key in keys]
     for (at, key), (other, finer) in itertools.permutations(enumerate(keys), 2):
         more = distinct(finer.codes) / distinct(key.codes)
-        if key.columns[0] == finer.columns[0] or agreement(finer.codes, key.codes) < 0.97:
+        if key.columns[:1] == finer.columns[:1] or agreement(finer.codes, key.codes) < 0.97:
             continue
-        if more == 1 and other < at:
-            scores[at] = 0  # They are the same baskets.
+        if more == 1 and (len(finer.columns), other) < (len(key.columns), at):
+            scores[at], scores[other] = 0, max(scores[at], scores[other])  # The same baskets.
         elif more > 1 and _size(finer.codes) > 1.2 and (finer.score > 0.8 * key.score or more > 3):
             is_hinted = kinds.hints(kinds.TRANSACTION, names[key.columns[0]])
             scores[at] = min(scores[at], (0.8 if is_hinted else _OUTRANKED) * key.score)
@@ -200,6 +205,8 @@ def _item_scores(key: Key, columns: Sequence[Profile]) -> dict[Profile, float]:
         if agreement(finer.codes, column.codes) < 0.9:  # They are unrelated.
             is_detail = 3 * column.distinct <= finer.distinct and scores[finer] >= 0.8 * score
             score *= 0.4 if is_detail else 1
+        elif abs(column.filled - finer.filled) > 0.03 and finer.distinct < 1.25 * column.distinct:
+            score *= _OUTRANKED if column.filled < finer.filled else 1
         elif distinct(paired(finer.codes, column.codes)) == column.distinct == finer.distinct:
             score *= _readable(column) > _readable(finer)  # They name the same items.
         elif finer.distinct < 1.25 * column.distinct and twice[column] < twice[finer] + 0.02:
@@ -230,7 +237,9 @@ def numbers_lines(keys: Codes, column: Profile) -> bool:
 def _together(key: Key, first: Profile, item: Profile) -> float:
     """Either of two columns of numbers could be the key. Usually it is first, and has more."""
     score = (1.2 if first.index < item.index else 1) * (
-        1 if distinct(key.codes) >= item.distinct or item.kind == "word" else 0.6
+        1 if distinct(key.codes) >= item.distinct or item.kind == "word" else 0.85
     )
+    if first.kind == "word" != item.kind and 3 * first.distinct < item.distinct:
+        score *= 0.6  # Those are more likely products, each with its receipts.
     is_alike = min(first.found_in([item]), item.found_in([first])) > 0.7
     return score * (0.3 if is_alike and not comes_in_runs(key.codes) else 1)

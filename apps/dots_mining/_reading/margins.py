@@ -95,6 +95,12 @@ class _Body:
 
     def is_header(self, row: Row) -> bool:
         names, odd = list(row.values()), self.odd(row)
+        if (
+            len(self._rows) < 8
+            and all(kinds.kind_of(x) == "number" for x in names)
+            and not self.has_words
+        ):
+            return False
         if len(row) > 1 and len(self._columns) > 1 and self._only_ticked_with(row):
             return True
         digits = [re.sub(r"\D", "", str(name)) for name in names]
@@ -102,11 +108,23 @@ class _Body:
         counted = [str(at + (digits[0] == "1")) for at in range(len(names))]
         if len(names) > 1 and digits == counted and len(stems) == 1:  # `0,1,2` or `V1,V2,V3`.
             is_widest = max(row) >= max(self._columns)
-            return self.is_new(row) if stems != {""} else is_widest and self.has_words
+            others = {
+                re.sub(r"\d", "", str(x))
+                for each in self._rows
+                if each != row
+                for x in each.values()
+            }
+            return (
+                bool(others) and not stems & others
+                if stems != {""}
+                else is_widest and self.has_words
+            )
         if self.fits(row) >= max(1, len(odd)) or 4 * len(self.new(row)) < 3 * len({*names}):
-            return len(row) > 2 and len(odd) > 0.7 * len(row) and len({*names}) == len(names)
+            return len(row) > 2 and len(odd) > 0.5 * len(row) and len({*names}) == len(names)
         if all(kinds.hints(kinds.ITEM, x) or kinds.hints(kinds.TRANSACTION, x) for x in names):
             return True
+        if 0 not in row and self._kinds.get(0) == "number" and len(row) == max(row) == 1:
+            return self.is_new(row)  # R leaves the row numbers without a name.
         if len(row) < max(2, 0.6 * self.size):
             return len(self._columns) == 1 and bool(odd)
         least = (

@@ -48,7 +48,9 @@ def tidied(
         for x in texts
         if x[-1:].isalnum() and re.search(r"\d\d", x) and kinds.kind_of(x) == "date"
     ]
-    if not is_typed or 2 * sum(uses[x] for x in dates) > sum(uses.values()):
+    dated, baskets = sum(uses[x] for x in dates), 0 if offsets is None else len(offsets) - 1
+    is_common = len(dates) > 2 or 0 < baskets < 4 * dated  # One alone may be a book's title.
+    if not (is_typed and is_common) or 2 * dated > sum(uses.values()):
         dates = []
     renamed = twins([x for x in uses if x not in options.is_item], uses, sure, is_typed=is_typed)
     notes = [f"without {show(sorted(gaps, key=str))}"] * bool(gaps)

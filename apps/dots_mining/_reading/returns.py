@@ -28,7 +28,7 @@ def find_quantity(table: Table, plan: Plan, options: Options) -> int | None:
         Profile(at, None, sample.column(at))
         for at in (plan.keys[0], *plan.items, *sorted({*range(table.cells.width)} - taken))
     )
-    figures = [x for x in others if x.kind in kinds.FIGURES and np.mean(x.numbers < 0) < 0.4]
+    figures = [x for x in others if x.kind in kinds.FIGURES and np.mean(x.numbers > 0) > 0.45]
     if item.distinct > 3 and len(sample) > 0.97 * key.distinct * item.distinct > 20:
         # Every basket lists every item, as in a one-hot table that was melted.
         melted = [x for x in others if all(kinds.presence(y) is not None for y in x.values)]

@@ -5,6 +5,7 @@ names, or be the values of properties. Each function finds the columns that coul
 Any others, such as ids, dates and sums, are left out.
 """
 
+import itertools
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -16,7 +17,7 @@ from dots_mining._errors import Choice, InputError
 from dots_mining._options import Options, Plan, Reading
 from dots_mining._reading import kinds, lists
 from dots_mining._reading.profiles import Profile, agreement, comes_in_runs
-from dots_mining._reading.tables import Table
+from dots_mining._reading.tables import Column, Table
 
 _CERTAIN = 3
 _COMPARED = 40  # The columns whose values are compared. Later ones are taken to be like them.
@@ -28,13 +29,9 @@ def _indices(columns: Sequence[Profile]) -> tuple[int, ...]:
 
 def across(columns: Sequence[Profile], table: Table, options: Options) -> Iterator[Reading]:
     """Items in several columns, which share their values and are filled from the left."""
-    stems = [
-        re.sub(r"\d+", "#", str(each.name)) if each.name is not None else "" for each in columns
-    ]
-    stem, count = (
-        Counter(x for x in stems if "#" in x).most_common(1)[0]
-        if "#" in "".join(stems)
-        else ("", 0)
+    stems = [re.sub(r"\d+", "#", str(each.name)) for each in columns]
+    stem, count = max(
+        Counter(x for x in stems if "#" in x).items(), key=lambda x: x[1], default=("", 0)
     )
     beyond = [each for each in columns if table.header and each.index >= len(table.header)]
     if count > 1:
@@ -43,37 +40,48 @@ def across(columns: Sequence[Profile], table: Table, options: Options) -> Iterat
         block = [x for x in columns if x in beyond or not _is_attribute(x, columns, table, options)]
     if not (used := [each for each in block if each.size]):
         return
-    filled = np.array([each.codes > 0 for each in used])
+    filled, first = np.array([each.codes > 0 for each in used]), used[:_COMPARED]
     sizes = filled.sum(axis=0)
     is_packed = np.mean((filled[1:] & ~filled[:-1]).any(axis=0)) < 0.3
     is_ragged = is_packed and np.bincount(sizes)[1:].max() < 0.95 * np.count_nonzero(sizes)
-    first = used[:_COMPARED]
     shared = np.average([x.found_in(first) for x in first], weights=[x.size for x in first])
-    if all(each.is_flag for each in used) and len(sizes) > 3:
+    # Without a header, cells that are all of one kind are baskets unless something says otherwise.
+    is_bare = not table.header and len({x.kind for x in columns if x.size}) == 1
+    if all(each.is_flag for each in used) and len(sizes) > 3 and not (is_ragged and is_bare):
         score = 0.03
     elif is_ragged:
-        score = _CERTAIN if shared > 0.5 or count > 1 else 0.1 if table.header else 0.5
+        score = _CERTAIN if shared > 0.5 or count > 1 or is_bare else 0.1 if table.header else 0.5
     elif len(used) == 1:
         score = 0.05 if len(columns) > 1 else 0.1
     else:
-        rows = zip(*(np.array(x.values, object)[x.codes[:200]] for x in first), strict=True)
-        cells = [[x for x in row if x is not None and x not in kinds.FILLERS] for row in rows]
-        repeats = 1 - sum(len({*row}) for row in cells) / max(1, sum(map(len, cells)))
         score = (
             1 if count > 1 and shared > 0.3 else 0.5 if shared > 0.5 else 0.1 * (not table.header)
         )
-        score *= 0.2 if repeats > 0.15 or (table.header and not is_packed) else 1
-        score *= 0.3 if comes_in_runs(used[0].codes) and len(sizes) > 8 else 1
+        variety = [each.distinct for each in first]
+        is_sorted = all((a.numbers < b.numbers).all() for a, b in itertools.pairwise(first))
+        if is_bare and (is_sorted or max(variety) <= 3 * min(variety) or len(sizes) < 10):
+            score = _CERTAIN if len(used) > 2 or len(sizes) < 20 else 1
+        score *= 0.05 if _repeats_in_rows(first) > 0.15 or (table.header and not is_packed) else 1
+        has_ids = (
+            comes_in_runs(used[0].codes)
+            and 4 < used[0].distinct < 0.7 * len(sizes)
+            and len(used) < 6
+        )
+        score *= 0.1 if has_ids else 1
     names = [
-        x for x in columns if x.kind == "word" and 1 < x.distinct < 0.9 * x.size > 0.5 * len(sizes)
+        x for x in columns if x.kind == "word" and 1 < x.distinct < 0.9 * x.size > len(sizes) / 2
     ]
-    if (
-        count < 2
-        and any(x.found_in(columns[:_COMPARED]) < 0.1 for x in names)
-        and any(x.kind == "number" for x in first)
-    ):
+    has_names = count < 2 and any(x.found_in(columns[:_COMPARED]) < 0.1 for x in names)
+    if has_names and any(x.kind == "number" for x in first):
         score *= 0.05  # Those are line numbers and quantities, beside the items.
     yield Reading(max(score, 0.03), Plan("baskets", _indices(block)))
+
+
+def _repeats_in_rows(columns: Sequence[Profile]) -> float:
+    """The share of cells that repeat another of their row, as a basket's items seldom do."""
+    rows = zip(*(Column(x.codes[:200], x.values).cells() for x in columns), strict=True)
+    cells = [[x for x in row if x is not None and x not in kinds.FILLERS] for row in rows]
+    return 1 - sum(len({*row}) for row in cells) / max(1, sum(map(len, cells)))
 
 
 def _is_attribute(
@@ -81,6 +89,8 @@ def _is_attribute(
 ) -> bool:
     """Whether it says something about the row, and holds no items."""
     others = [each for each in columns[:_COMPARED] if each is not column and each.size]
+    if options.precedent and table.header and not {*column.values} & options.sure_items():
+        return column.filled == 1 and any({*x.values} & options.sure_items() for x in others)
     if not others or column.size < 2 or len(column.codes) < 4 or column.index >= _COMPARED:
         return False
     if {*column.values} & options.sure_items():
@@ -89,8 +99,9 @@ def _is_attribute(
     among_words = 3 * words > sum(each.size for each in others)
     if column.filled == 1 and column.kind == "number" and column.size > (4 if among_words else 9):
         beside = sum(each.codes > 0 for each in columns if each is not column)
-        is_size = column.distinct > 1 and np.ptp(column.numbers - beside) == 0
-        if column.counts_rows or is_size:
+        more = column.numbers - beside
+        is_size = column.distinct > 1 and np.mean(more == np.median(more)) > 0.95
+        if is_size or (np.diff(column.numbers) > 0).all():
             return True
     if (
         column.found_in(
@@ -105,7 +116,7 @@ def _is_attribute(
         return False
     if column.kind == "date" or (column.kind in kinds.FIGURES and among_words):
         return column.filled > 0.9 or bool(table.header)
-    recur = any(not each.is_unique and each.size > 1 for each in others)
+    recur = len({x for each in others for x in each.values}) < 0.6 * sum(x.size for x in others)
     is_id = column.is_unique and column.size > 4 and recur
     is_apart = bool(table.header) and any(each.found_in(others) > 0.3 for each in others[-3:])
     return column.filled > 0.9 and (is_id or is_apart)
@@ -119,7 +130,7 @@ def in_one_cell(columns: Sequence[Profile], others: Sequence[Profile]) -> Iterat
         cells = list(dict.fromkeys(column.examples))
         is_wrapped = all(map(lists.is_wrapped, cells)) or any(isinstance(x, tuple) for x in cells)
         present = [x for x in lists.SEPARATORS if any(x in str(cell) for cell in cells)]
-        scored = [(_as_lists(cells, x, is_wrapped), x) for x in present or [","]]
+        scored = [(_as_lists(cells, x, is_wrapped, len(others) < 3), x) for x in present or [","]]
         score, between = max(scored, key=lambda each: each[0])
         names_them = any(
             each.kind in ("word", "code")
@@ -133,7 +144,7 @@ def in_one_cell(columns: Sequence[Profile], others: Sequence[Profile]) -> Iterat
         yield Reading(score, Plan("baskets", (column.index,), between=between))
 
 
-def _as_lists(cells: list[Any], between: str, is_wrapped: bool) -> float:
+def _as_lists(cells: list[Any], between: str, is_wrapped: bool, is_alone: bool) -> float:
     rows = [lists.split(cell, between) for cell in cells]
     pieces = [piece for row in rows for piece in row]
     bare = iter(lists.without_units(pieces))
@@ -154,7 +165,8 @@ def _as_lists(cells: list[Any], between: str, is_wrapped: bool) -> float:
     score = 0.15 if moving < 0.4 else 1.5 if len(rows) > 0.8 * len(places) or sizes > 2 else 0.6
     score *= 0.5 if sizes == 1 else 1
     if between in (" ", "/"):  # Names have these too, but then have about as many pieces.
-        score *= 0.4 if len(rows) > 3 * len(places) else 0.02
+        are_numbers = kinds.usual_kind(pieces) == "number"
+        score *= 1 if are_numbers else (0.4 if is_alone else 0.1) * (len(rows) > 3 * len(places))
     return float(score * (0.9 + 0.1 * moving))
 
 
@@ -188,15 +200,29 @@ def flags(columns: Sequence[Profile], table: Table, options: Options) -> Iterato
     share = len([x for x in chosen if x.size]) / max(
         1, len([x for x in {*telling, *chosen} if x.size])
     )
-    score = 2 * share**2 * (0.7 if counted else 1) * (1 if table.header else 0.7)
+    score = 2 * share**2.5 * (0.7 if counted else 1) * (1 if table.header else 0.7)
     if not table.header:  # Then short rows of numbers are lists, and not flags with gaps.
         score *= len(table) > 3 and all(
             x.filled > 0.95 or ("0" not in x.marks and x.is_flag) for x in chosen
         )
+        score *= len(chosen) > 1 and (not counted or _repeats_in_rows(chosen[:_COMPARED]) > 0.1)
     score *= 1 if any(x.distinct > 1 or x.filled < 1 for x in chosen) or chosen == columns else 0.1
     score *= 0.2 if len(chosen) < 2 < len(columns) + 1 else 1
     score *= 0.1 if table.is_declared and len(plain) < len(columns) else 1
     score *= 0.5 if len(choices) > 1 else 1
+    names = {re.sub(r"\d+", "#", str(each.name)) for each in chosen}
+    is_labelled = columns and columns[0].kind == "word" and columns[0].is_unique
+    if (
+        score > 1
+        and is_labelled
+        and len(names) == 1 < len(table) < len(chosen)
+        and not options.layout
+    ):
+        raise InputError(
+            f"the columns are numbered and {table.title(columns[0].index)} has names; if each "
+            "column is a basket, turn the table round",
+            [Choice("each row is a basket", {"layout": "onehot"})],
+        )
     for yes in (choices or [""]) * bool(chosen):
         yield Reading(score, Plan("onehot", _indices(chosen), yes=yes or None))
 
@@ -231,7 +257,11 @@ def _quantities(
                 for total in (units - own, kinds_bought - (own > 0))
             )
         )
-        is_id = column.is_unique and column.filled == 1 and (column.size > 7 or column.counts_rows)
+        is_id = (
+            column.is_unique
+            and (column.size > 7 or column.counts_rows)
+            and (column.filled == 1 or column.kind == "number")
+        )
         return not (is_sum or is_id) and (column in sparse or amounts[column].max() <= most)
 
     found = [each for each in figures if each in sure or is_item(each)]
@@ -279,7 +309,7 @@ def properties(columns: Sequence[Profile], table: Table, options: Options) -> It
         score *= len(chosen) / max(len(chosen), sum(not x.is_unique for x in columns)) ** 1
         score *= np.mean([each.filled for each in words]) ** 2
         if not table.header:  # Values that stay in their columns need no prefix.
-            score *= np.mean([x.found_in(words[:_COMPARED]) for x in words[:_COMPARED]]) > 0.2
+            score *= rows > 4 and _repeats_in_rows(words[:_COMPARED]) > 0.1
     if chosen or options.bins:
         score = max(score, 0.6 if table.is_declared and words else 0.3 * bool(options.bins))
         yield Reading(score, Plan("categories", (), properties=_indices(chosen)))

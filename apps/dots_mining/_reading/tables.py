@@ -180,13 +180,17 @@ def _coded(cells: pa.ChunkedArray) -> Column:
     return Column(_arrow.values(coded.indices), list(map(clean, coded.dictionary.to_pylist())))
 
 
+class Record(str):
+    """The text of a mapping in a cell, which can be no item."""
+
+
 def encoded(cells: Iterable[Any]) -> Column:
-    """From Python values. A collection becomes a tuple, and a mapping its text."""
+    """From Python values. A collection becomes a tuple."""
 
     def frozen(cell: Any) -> Any:
         if isinstance(cell, str | bytes) or not isinstance(cell, Iterable):
             return cell
-        return repr(cell) if isinstance(cell, dict) else tuple(map(frozen, cell))
+        return Record(cell) if isinstance(cell, dict) else tuple(map(frozen, cell))
 
     return Grid([list(map(frozen, cells))]).all
 

@@ -63,7 +63,7 @@ def _encoding_of(data: bytes, earlier: str | None) -> str:
         for name, each in sorted(named.items(), key=lambda pair: _ENCODINGS.index(pair[0]))
         if each.chaos <= best.chaos + (0.2 if each.coherence or name == "gb18030" else 0.06)
         and (
-            each.coherence >= 0.6 * best.coherence or best.coherence < 0.2 or each.multi_byte_usage
+            each.coherence >= 0.75 * best.coherence or best.coherence < 0.2 or each.multi_byte_usage
         )
     }
     if len(close) == 1:

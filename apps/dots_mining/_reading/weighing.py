@@ -7,7 +7,8 @@ import numpy as np
 
 from dots_mining._errors import Choice, InputError
 from dots_mining._options import Options, Plan, Reading, find, show
-from dots_mining._reading import kinds, long_form, row_forms
+from dots_mining._reading import kinds, lists, long_form, row_forms
+from dots_mining._reading.names import plain
 from dots_mining._reading.profiles import Profile, comes_in_runs, runs
 from dots_mining._reading.tables import Grid, Table
 
@@ -22,21 +23,29 @@ _MOST_OFFERS = 4
 
 def choose(table: Table, options: Options) -> Plan:
     readings = weigh(table, options, SAMPLE_ROWS)
-    is_weak = not readings or (readings[0].score < 1 and readings[0].plan.layout != "baskets")
-    if is_weak and len(table) > SAMPLE_ROWS:
+    if len(table) > SAMPLE_ROWS and not (readings and _is_settled(readings[0], table)):
         readings = weigh(table, options, _MORE_ROWS)
-    if not readings:
+    is_close = len(readings) > 1 and readings[1].score * _CLEARLY > readings[0].score
+    if not readings or (is_close and readings[0].score < 0.08 and not options.layout):
         start = show(table.header or table.cells.lists(table.rows[:1])[0])
         raise InputError(
             f"no column looks like {'flags' if options.layout == 'onehot' else 'items in baskets'} "
             f"among {start}; name the columns with --transaction-column and --item-column, or "
             "give --layout"
         )
-    if readings[1:] and readings[1].score * _CLEARLY > readings[0].score:
+    if is_close:
         rivals = [each.plan for each in readings if each.score * _CLEARLY**2 > readings[0].score]
         offers = [_offer(plan, rivals, table, options) for plan in rivals[:_MOST_OFFERS]]
         raise InputError("it can be read in more than one way", offers)
     return readings[0].plan
+
+
+def _is_settled(best: Reading, table: Table) -> bool:
+    """Whether more rows would tell no more, as they do where a basket's rows lie far apart."""
+    if best.plan.layout != "long":
+        return best.plan.layout == "baskets" or best.score >= 1
+    ids = table.cells.ids(best.plan.keys[0], table.rows[:SAMPLE_ROWS])
+    return bool(runs(ids).max() < 0.9 * len(ids))
 
 
 def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
@@ -71,7 +80,10 @@ def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
     both = sorted([*free, *items], key=lambda each: each.index)
     found: list[Reading] = []
     if options.layout in (None, "long"):
-        found += long_form.readings(free, keys, items)
+        beside = sorted([*free, *map(profile, binned)], key=lambda each: each.index)
+        found += (
+            x for x in long_form.readings(beside, keys, items) if x.plan.items[0] not in binned
+        )
     by_rows: list[Reading] = []
     if options.layout in (None, "baskets"):
         by_rows += row_forms.in_one_cell(items or free, free)
@@ -83,15 +95,19 @@ def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
     # Cells that are lists are not names, and sure items leave little room for properties.
     listed = {x.plan.items for x in by_rows if x.plan.between and x.score > 1}
     found = [x._replace(score=x.score * (0.2 if x.plan.items in listed else 1)) for x in found]
-    is_long = any(x.score >= 1 for x in found + by_rows if x.plan.layout in ("long", "baskets"))
+    is_long = any(x.score >= 1 for x in found) or any(
+        x.score >= 0.5 for x in by_rows if x.plan.layout == "baskets"
+    )
     for score, plan in by_rows:
         plan = _with_keys(_with_items(plan, items), keys, free, options)
         if plan.layout == "baskets" and not plan.between:
             plan = plan._replace(items=(*plan.items, *range(width, table.cells.width)))
-        if options.layout == "baskets" and items:
-            score += 0.1 * bool(plan.between)
+        if options.layout == "baskets":  # A column of lists is asked for by its name.
+            score += 0.1 * (bool(plan.between) == bool(items))
         found.append(Reading(score * (0.4 if is_long and plan.layout == "categories" else 1), plan))
-    least = 0 if options.layout or given else _LEAST
+    if known := {plain(str(x)) for x in options.precedent.items} if options.precedent else None:
+        found = [Reading(x.score * _known_share(x.plan, both, known), x.plan) for x in found]
+    least = 0 if options.layout or given or known else _LEAST
     return sorted(
         (
             Reading(max(score, 1e-9), plan._replace(properties=(*plan.properties, *binned)))
@@ -100,6 +116,23 @@ def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
         ),
         key=lambda each: -each.score,
     )
+
+
+def _known_share(plan: Plan, columns: Sequence[Profile], known: set[str]) -> float:
+    """A few later baskets have little shape, but their items were seen before."""
+    own = [each for each in columns if each.index in (plan.items or plan.properties)]
+    if plan.layout == "categories":
+        found = [f"{each.name}={value}" for each in own for value in each.examples]
+    elif plan.layout == "onehot":
+        found = [each.name for each in own]
+    else:
+        found = [
+            x
+            for each in own
+            for cell in each.examples
+            for x in lists.split(cell, plan.between or "\0")
+        ]
+    return 0.1 + 30 * (sum(plain(str(x)) in known for x in found) / max(1, len(found))) ** 2
 
 
 def _disguised(cell: Any, options: Options) -> Any:

@@ -108,19 +108,20 @@ public:
         std::vector<uint32_t> rules;
     };
 
-    // The two sides of each rule, the best rule first.
-    Recommender(const Baskets& lefts, const Baskets& rights, size_t item_count)
+    // The two sides of each rule, the best rule first. A basket gets no item of a kind that it has.
+    Recommender(const Baskets& lefts, const Baskets& rights, std::vector<Item> kinds)
         : trie_(lefts),
+          kinds_(kinds),
           offsets_(rights.offsets, rights.offsets + rights.count + 1),
           items_(rights.items, rights.items + offsets_.back()),
-          bits_(item_count, OTHERS),
+          bits_(kinds.size(), OTHERS),
           best_(trie_.nodes.size(), NONE),
           concluded_(trie_.nodes.size()) {
         std::vector<Extension> uses;
-        for (Item item = 0; item < item_count; ++item) uses.push_back({item, 0});
+        for (Item item = 0; item < kinds.size(); ++item) uses.push_back({item, 0});
         for (Item item : items_) ++uses[item].support;
         std::sort(uses.begin(), uses.end());
-        for (size_t at = 0; at < std::min<size_t>(63, item_count); ++at)
+        for (size_t at = 0; at < std::min<size_t>(63, kinds.size()); ++at)
             bits_[uses[at].item] = Word(1) << at;
         for (size_t at = trie_.nodes.size(); at--;) {
             const auto& node = trie_.nodes[at];
@@ -135,12 +136,13 @@ public:
 
     Found recommend(const Baskets& baskets, size_t top) const {
         Found found;
-        std::vector<char> is_given(bits_.size());
+        std::vector<char> is_given(bits_.size()), has_kind(bits_.size());
+        auto is_new = [&](Item item) { return !has_kind[kinds_[item]] && !is_given[item]; };
         std::vector<Step> heap;
         each_basket(baskets, bits_.size(), [&](auto& held, auto& has) {
             const size_t start = found.items.size();
             Word wanted = ~Word(0);
-            for (Item item : held) wanted &= ~bits_[item] | OTHERS;
+            for (Item item : held) wanted &= ~bits_[item] | OTHERS, has_kind[kinds_[item]] = true;
             auto push = [&](Step step) {
                 heap.push_back(step), std::push_heap(heap.begin(), heap.end());
             };
@@ -156,12 +158,12 @@ public:
                     });
                 } else {
                     for (Item item : right(rule))
-                        if (!has[item] && !is_given[item] && found.items.size() - start < top) {
+                        if (is_new(item) && found.items.size() - start < top) {
                             is_given[item] = true, wanted &= ~bits_[item] | OTHERS;
                             found.items.push_back(item), found.rules.push_back(rule);
                         }
                 }
-                auto is_new = [&](Item item) { return !has[item] && !is_given[item]; };
+                
                 for (set = set == NONE ? node.sets : set + 1; set < node.sets_end; ++set)
                     if (Path own = right(trie_.sets[set]);
                         std::any_of(own.begin(), own.end(), is_new)) {
@@ -171,6 +173,7 @@ public:
             }
             for (size_t at = start; at < found.items.size(); ++at)
                 is_given[found.items[at]] = false;
+            for (Item item : held) has_kind[kinds_[item]] = false;
             found.offsets.push_back(found.items.size());
         });
         return found;
@@ -187,6 +190,7 @@ private:
     Path right(uint32_t rule) const { return Baskets{offsets_.data(), items_.data(), 0}[rule]; }
 
     const SetTrie trie_;
+    const std::vector<Item> kinds_;
     const std::vector<int64_t> offsets_;
     const std::vector<Item> items_;
     std::vector<Word> bits_;

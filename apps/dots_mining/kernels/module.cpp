@@ -305,9 +305,9 @@ PYBIND11_MODULE(_kernels, module) {
     });
     py::class_<Recommender>(module, "Recommender")
         .def(py::init([](Array<int64_t> left_offsets, Array<Item> left_items,
-                         Array<int64_t> right_offsets, Array<Item> right_items, size_t item_count) {
+                         Array<int64_t> right_offsets, Array<Item> right_items, std::vector<Item> kinds) {
             return new Recommender(lists(left_offsets, left_items),
-                                   lists(right_offsets, right_items), item_count);
+                                   lists(right_offsets, right_items), kinds);
         }))
         .def("recommend", &recommend);
     module.def("measure",

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from baskets import random_baskets
 from dots_mining import InputError, count, read
 from dots_mining._reading import sources, text, weighing
 from exports import export, old_workbook, web_page, workbook
@@ -206,6 +207,18 @@ def test_a_file_beyond_the_sample_is_read_as_a_small_one_is(saved, monkeypatch, 
             monkeypatch.setattr(text, "ARROW_BYTES", 0)
             monkeypatch.setattr(weighing, "SAMPLE_ROWS", 400)
             assert baskets in offered(saved(content, name)), (seed, about)
+
+
+@pytest.mark.parametrize("first", range(0, 400, 200))
+def test_plain_baskets_of_any_size_are_never_taken_for_a_table(saved, first):
+    for seed in range(first, first + 200):
+        chance = random.Random(seed)
+        shape = chance.choice([1, 3, 8, 30, 200]), chance.choice([6, 12, 50, 1000])
+        baskets = random_baskets(*shape, chance.choice([2, 3, 8]), seed, skew=chance.random())
+        name, between = chance.choice([("{}", " "), ("{}", ","), ("i{}", " "), ("item {}", ",")])
+        baskets = [[name.format(x) for x in basket] for basket in baskets if basket]
+        path = saved(ragged(baskets, between), "a.csv" if between == "," else "a.dat")
+        assert tally(baskets) in offered(path), seed
 
 
 def test_numbers_that_start_again_after_the_sample_are_told_apart(saved, monkeypatch):

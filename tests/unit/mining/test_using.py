@@ -166,3 +166,45 @@ def test_a_page_has_the_best_rules_by_each_measure_and_for_each_item(tmp_path, m
     for name in "count", "lift", "confidence", "leverage":
         assert kept[name].nlargest(10).tolist() == every[name].nlargest(10).tolist()
     assert {int(x) for side in kept.consequents for x in side} == set().union(*every.consequents)
+
+
+def test_later_columns_are_matched_by_name_and_a_missing_one_is_named(sales):
+    found = rules(read(sales, bins={"Alter": [30]}, **COLUMNS), min_count=1, min_confidence=1)
+    frame = pd.read_csv(sales, sep=";")
+    checked = found.check(frame[["Alter", "Ware", "Zeit", "Bon"]].assign(note="x")).to_pandas()
+    assert checked.later_count.equals(checked["count"])
+    with pytest.raises(InputError, match="needs the same columns"):
+        found.check(frame[["Bon", "Ware"]])
+    assert not any("Zeit" in x.item for x in found.recommend(["Milch", "Zeit=spät"], 9))
+
+
+def test_one_basket_may_be_a_one_hot_row_and_failed_rules_recommend_nothing():
+    frame = pd.DataFrame([[1, 1, 0], [1, 1, 0], [1, 0, 1], [0, 0, 1]], columns=[*"abc"])
+    found = rules(frame, min_count=1, min_confidence=0.6)
+    expected = found.recommend(["a", "c"])
+    assert expected == found.recommend(frame.iloc[2]) == found.recommend({"a": 1, "b": 0, "c": 2})
+    assert expected and not found.check([["a"], ["b"]]).recommend(["a"])
+    by_number = rules(frame.to_numpy(bool), min_count=1, min_confidence=0.6)
+    assert [x.item for x in by_number.recommend(frame.to_numpy()[2])] == [1]
+
+
+@pytest.mark.parametrize("text", ["Brot,Milch\nTee\n", "cart,item\nA,Milch\nB,Tee\n", SALES[:20]])
+def test_known_items_settle_how_a_few_baskets_are_read(sales, text):
+    found = rules(sales, min_count=2, min_confidence=0.6)
+    sales.write_text(text)
+    assert [x.item for each in found.recommend_each(sales) for x in each] == ["Tee", "Milch"] * (
+        "Tee" in text
+    )
+
+
+@pytest.mark.parametrize(
+    ("text", "high"),
+    [('a,n\nx,"1,500"\ny,900\n', 1), ("a;n\nx;1.500,5\ny;9,5\n", 1), ("a;n\nx;1,500\ny;0,5\n", 0)],
+)
+def test_a_column_has_one_way_to_write_thousands(sales, text, high):
+    sales.write_text(text)
+    baskets = read(sales, layout="categories", header=True, bins={"n": [1000, np.inf]})
+    assert sum("n=[1000..inf)" in x for x in baskets) == high
+    sales.write_text("a;n\nx;1,500\ny;900\n")
+    with pytest.raises(InputError, match="may be a decimal point"):
+        read(sales, layout="categories", header=True, bins={"n": 2})
