@@ -41,7 +41,8 @@ def measure(work: str, case: dict, names: list[str], rounds: int) -> dict[str, d
     def once(name: str) -> dict[str, float]:
         path = FOLDER / case["file"]
         figures = harness.run_fresh(CASES, work, name, str(path), str(case["min_count"]))
-        assert figures.pop("found") == case["itemsets"], (name, case["file"])
+        found = figures.pop("found")
+        assert found == case.setdefault("itemsets", found), (name, case["file"])
         return figures
 
     return harness.medians(names, once, rounds)
@@ -66,6 +67,55 @@ def counting(rounds: int) -> None:
         ratios = best / times[0], best / times[1], times[4] / times[2], times[4] / times[3]
         rows[title(case)] = [*times, *ratios]
     harness.show(["Counting (s)", *names, *(f"x {name}" for name in names[:4])], with_means(rows))
+
+
+def other_thresholds(rounds: int) -> None:
+    """Half as high again as those that the kernels were tuned on. The peers must agree."""
+    names, rows = ["auto", "pyfim-fpgrowth", "pyfim-eclat"], {}
+    for tuned in hard_cases("count"):
+        step = 2 if "WebView-1" in tuned["file"] else (tuned["min_count"] + 1) // 2
+        case = {"file": tuned["file"], "min_count": tuned["min_count"] + step}
+        times = [each["seconds"] for each in measure("count", case, names, rounds).values()]
+        rows[title(case)] = [*times, min(times[1:]) / times[0]]
+    harness.show(["Counting (s)", *names, "x auto"], with_means(rows))
+
+
+def reading(rounds: int) -> None:
+    import numpy as np
+    import pyarrow as pa
+    from pyarrow import csv
+
+    chance, size = np.random.default_rng(0), 10**7
+    receipts = np.cumsum(chance.random(size) < 0.25)
+    products = (5000 * chance.random(size) ** 3).astype(int)
+    columns = {
+        "Datum": np.datetime64("2025-01-01") + receipts // 10_000,
+        "Bon": 100_000 + receipts,
+        "Artikel": pa.array([f"Ware Nummer {at}" for at in range(5000)]).take(products),
+        "Menge": chance.choice([1, 1, 1, 2, 3], size),
+        "Preis": products % 97 / 10 + 0.5,
+    }
+    with tempfile.TemporaryDirectory() as folder:
+        csv.write_csv(
+            pa.table(columns), path := f"{folder}/a.csv", csv.WriteOptions(quoting_style="none")
+        )
+
+        def once(name: str) -> dict[str, float]:
+            figures = harness.run_fresh(CASES, "read", name, path, "0")
+            assert figures["found"] == (size if name == "pyarrow" else len(np.unique(receipts)))
+            return figures
+
+        ours, bare = (
+            x["seconds"] for x in harness.medians(["auto", "pyarrow"], once, rounds).values()
+        )
+    print(f"Ten million rows: {ours:.2f} s, pyarrow {bare:.2f} s, {ours / bare:.2f}x; target 2x")
+
+
+def recommending(rounds: int) -> None:
+    for file, least in ("T10I4D100K.dat.gz", 50), ("connect.dat.gz", 60_000):
+        case = {"file": file, "min_count": least}
+        seconds = measure("recommend", case, ["auto"], rounds)["auto"]["seconds"]
+        print(f"100,000 baskets from 100,000 rules of {title(case)}: {seconds:.2f} s; target 5 s")
 
 
 def listing(rounds: int) -> None:
@@ -177,14 +227,15 @@ def scale(_: int) -> None:
 def main() -> None:
     parts = {
         each.__name__: each
-        for each in (counting, listing, targets, slots, command, rules, top, scale)
+        for each in (counting, other_thresholds, listing, targets, slots, command)
+        + (rules, top, reading, recommending, scale)
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
     for part in options.parts:
-        if part == "scale" or FOLDER.is_dir():
+        if part in ("reading", "scale") or FOLDER.is_dir():
             parts[part](options.rounds)
             sys.stdout.flush()
     print(f"Two busy processes do {harness.two_process_ceiling():.2f}x the work of one.")

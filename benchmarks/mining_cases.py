@@ -57,6 +57,12 @@ def mlxtend():
     return lambda: association_rules(itemsets, len(frame), min_threshold=0.5), len
 
 
+def pyarrow():
+    from pyarrow import csv
+
+    return lambda: csv.read_csv(path), len
+
+
 def watch_memory():
     import psutil
 
@@ -91,7 +97,14 @@ def ours():
 
     if work == "scale":
         threading.Thread(target=watch_memory, daemon=True).start()
+    if work == "read":
+        return lambda: dots_mining.read(path), len
     data = dots_mining.read(path)
+    if work == "recommend":
+        rules = dots_mining.mine(data, min_count=least).rules(top=100_000, by="confidence")
+        later = dots_mining.read((list(data) * 2)[:100_000])
+        assert len(rules) == len(later) == 100_000
+        return lambda: rules.recommend_each(later).to_arrow(), len
     if work == "rules":
         import pandas  # noqa: F401
 
@@ -112,7 +125,7 @@ def ours():
 
 
 with contextlib.ExitStack() as stack:
-    peers = {"pyfim": pyfim, "rusket": rusket, "mlxtend": mlxtend}
+    peers = {"pyfim": pyfim, "rusket": rusket, "mlxtend": mlxtend, "pyarrow": pyarrow}
     run, size = peers.get(name.split("-")[0], ours)()
     start = time.perf_counter()
     result = run()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -42,6 +43,24 @@ def lists(offsets: NDArray[Any], labels: NDArray[Any], dictionary: pa.Array) -> 
     items = pa.DictionaryArray.from_arrays(numbers(labels), dictionary, safe=False)
     buffers = [None, pa.py_buffer(offsets.astype(np.int32, copy=False))]
     return pa.Array.from_buffers(pa.list_(items.type), len(offsets) - 1, buffers, children=[items])
+
+
+class Block:
+    """Memory for many arrays, on any thread.
+
+    NumPy asks for huge pages only for a large array, and the system supplies those far faster.
+    """
+
+    def __init__(self, size_bytes: int) -> None:
+        self._rest, self._lock = np.empty(size_bytes, np.uint8), threading.Lock()
+
+    def empty(self, count: int, kind: Any) -> NDArray[Any]:
+        size_bytes = count * np.dtype(kind).itemsize
+        with self._lock:
+            if size_bytes > len(self._rest):
+                return np.empty(count, kind)
+            own, self._rest = self._rest[:size_bytes], self._rest[-(-size_bytes // 32) * 32 :]
+        return own.view(kind)
 
 
 def check_memory(size_bytes: int, what: str) -> None:

@@ -32,6 +32,7 @@ MEMORY_BYTES = 2**27  # Further nodes wait in a temporary file.
 _STREAM_ROWS = 2**18
 _TABLE_ROWS = 2**24
 _LABELS_PER_ROW = 32  # A batch of longer itemsets has fewer rows.
+_SLACK_BYTES = 32  # As in kernels/listing.hpp.
 _reading = threading.RLock()  # Python 3.14 may leave it held at Ctrl-C.
 
 
@@ -142,9 +143,12 @@ class Itemsets:
         size_bytes = sum(16 * each.rows + (each.entries << self._width) for each in self._chunks)
         _arrow.check_memory(size_bytes, f"{len(self):,} itemsets")
         dictionary = _arrow.names(self._names)
+        empty = _arrow.Block(size_bytes + 256 * sum(1 for _ in self._chunks)).empty
 
         def batches(chunk: Chunk) -> list[pa.RecordBatch]:
-            return [self._batch(each, dictionary) for each in self._expand(chunk, _TABLE_ROWS)]
+            return [
+                self._batch(x, dictionary, empty) for x in self._expand(chunk, _TABLE_ROWS, empty)
+            ]
 
         with ThreadPoolExecutor(os.cpu_count()) as pool:
             parts = itertools.chain.from_iterable(pool.map(batches, self._chunks))
@@ -250,11 +254,12 @@ class Itemsets:
     def _schema(self) -> pa.Schema:
         return self._batch(self._no_sets(), _arrow.names(self._names)).schema
 
-    def _batch(self, sets: Sets, dictionary: pa.Array) -> pa.RecordBatch:
+    def _batch(self, sets: Sets, dictionary: pa.Array, empty: Any = np.empty) -> pa.RecordBatch:
+        shares = empty(len(sets.counts), np.float64)
         columns = [
             _arrow.lists(sets.offsets, sets.labels, dictionary),
             _arrow.numbers(sets.counts),
-            _arrow.numbers(sets.counts / max(1, self.summary.transactions)),
+            _arrow.numbers(np.divide(sets.counts, max(1, self.summary.transactions), out=shares)),
         ]
         return pa.RecordBatch.from_arrays(columns, ["itemset", "count", "support"])
 
@@ -270,15 +275,18 @@ class Itemsets:
         _arrow.check_memory(size_bytes, f"a table of {len(self):,} itemsets")
         return Sets.joined([self._no_sets(), *self._sets(_TABLE_ROWS)])
 
-    def _expand(self, chunk: Chunk, most_rows: int) -> Iterator[Sets]:
+    def _expand(self, chunk: Chunk, most_rows: int, empty: Any = np.empty) -> Iterator[Sets]:
         kind = (_kernels.Listing8, _kernels.Listing16, _kernels.Listing32)[self._width]
         listing = kind(
             self._chunks.nodes(chunk), self._labels, *self._shape, self._required.tolist()
         )
-        rows, entries = chunk.rows, chunk.entries
+        rows, entries, label = chunk.rows, chunk.entries, self._no_sets().labels.dtype
         most_labels = max(_LABELS_PER_ROW * most_rows, len(self._names))
         while rows:
-            sets = Sets(*listing.take(min(rows, most_rows), min(entries, most_labels)))
-            assert len(sets.counts), "the kernels listed fewer itemsets than they counted"
-            rows, entries = rows - len(sets.counts), entries - len(sets.labels)
-            yield sets
+            counts = empty(min(rows, most_rows), np.int32)
+            offsets = empty(len(counts) + 1, np.int32)
+            labels = empty(min(entries, most_labels) + (_SLACK_BYTES >> self._width), label)
+            filled, used = listing.fill(offsets, labels, counts)
+            assert filled, "the kernels listed fewer itemsets than they counted"
+            rows, entries = rows - filled, entries - used
+            yield Sets(offsets[: filled + 1], labels[:used], counts[:filled])

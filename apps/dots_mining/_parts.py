@@ -15,9 +15,9 @@ from dots_mining._ragged import Words
 
 # Work is in about nanoseconds. Early parts are short, to spread out soon, and later ones longer, to
 # keep the history small.
-FIRST_WORK = 8_000_000
+FIRST_WORK = 20_000_000
 _GROWTH = 5, 4
-_LAST_GROWING = 22
+_LAST_GROWING = 18
 _PIECES = 3
 
 Tally = tuple[int, int, int, int]  # Fixed items, optional items, groups, and their total support.
@@ -45,6 +45,8 @@ class Miner(Protocol):
 
 
 def budget(first_work: int, generation: int) -> int:
+    if not generation:
+        return first_work // 64  # All other cores wait for this one.
     steps = min(generation, _LAST_GROWING)
     return int(first_work * _GROWTH[0] ** steps // _GROWTH[1] ** steps)
 

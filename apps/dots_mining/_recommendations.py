@@ -50,9 +50,13 @@ def labels_in(baskets: Baskets, names: Sequence[Any], precedent: Precedent | Non
 def _items_in(basket: Any) -> Sequence[Any]:
     """Of a list, or of a one-hot row: a mapping, a pandas Series with names, or flags."""
     is_named = hasattr(basket, "to_dict") and basket.index.dtype.kind == "O"
-    if isinstance(basket, Mapping) or is_named:
-        if None not in (flags := [presence(clean(x)) for _, x in basket.items()]):
-            return list(itertools.compress(basket.keys(), flags))
+    flags = (
+        [presence(clean(x)) for _, x in basket.items()]
+        if isinstance(basket, Mapping) or is_named
+        else [None]
+    )
+    if None not in flags:
+        return list(itertools.compress(basket.keys(), flags))
     items = several(basket)
     are_flags = all(isinstance(x, bool | np.bool_) for x in items)
     if are_flags or (len(items) > 2 and isinstance(basket, np.ndarray) and {*items} <= {0, 1}):

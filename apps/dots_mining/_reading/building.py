@@ -267,9 +267,9 @@ def _gathered(
         kept, codes = np.flatnonzero(is_kept), codes[is_kept if rows is None else is_kept[rows]]
         rows = None if rows is None else (np.cumsum(is_kept) - 1)[rows[is_kept[rows]]]
         baskets = baskets[kept]
-    steps = np.diff(baskets, prepend=0)
-    if (steps >= 0).all() and rows is None:
-        offsets = np.append(firsts := np.flatnonzero(steps), len(baskets))
+    if rows is None and len(baskets) and (baskets[1:] >= baskets[:-1]).all():
+        offsets = np.flatnonzero(np.concatenate([[True], baskets[1:] != baskets[:-1], [True]]))
+        firsts = offsets[:-1]
     else:
         firsts = np.full(int(baskets.max(initial=0)) + 1, len(baskets))
         firsts[baskets[::-1]] = np.arange(len(baskets))[::-1]

@@ -69,6 +69,7 @@ def day_of(cell: Any) -> Any:
     return found[1] if (found := _DATE.fullmatch(str(cell))) else None
 
 
+@functools.lru_cache(2**12, typed=True)
 def number(cell: Any) -> float | None:
     """A comma may be the decimal point, and accounts write -2 as (2) or 2-."""
     if isinstance(cell, str):
@@ -81,6 +82,7 @@ def number(cell: Any) -> float | None:
     return None
 
 
+@functools.lru_cache(2**12, typed=True)
 def mark_of(cell: Any) -> str:
     """A flag's one spelling, so that `Yes` is `yes` and `1.0` is `1`."""
     return re.sub(r"^(\d+)[.,]0+$", r"\1", str(cell).casefold())

@@ -6,7 +6,6 @@ That is FIMI's and SPMF's format, with blanks between items, and plain CSV.
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import Any
 
 from dots_mining import _kernels
@@ -21,7 +20,6 @@ _NAME = re.compile(rb"^@ITEM=(\d+)=(.*)", re.MULTILINE)
 _COMMENT = re.compile(b"^(?:" + text.COMMENT.pattern.replace(r"\s", " ").encode() + b").*", re.M)
 _NUMBERS = re.compile(r"[-\d\s]*")
 _UTILITIES = re.compile(r"[\d ]+:[\d. ]+:[-\d.: ]+\s*")
-_BLOCK_BYTES = 2**22
 
 
 def separated(
@@ -98,7 +96,7 @@ def are_plain(data: bytes, separator: str, options: Options) -> bool:
 
 def read_plain(data: bytes, separator: str, renamed: dict[str, Any], options: Options) -> Baskets:
     if separator == BLANKS:
-        offsets, codes, words = _kernels.read_fimi(_blocks(data))
+        offsets, codes, words = _kernels.read_fimi(x + b"\n" for x in text.blocks(data, 2**22))
         entries = Column(codes, [renamed.get(word, word) for word in words])
     else:
         rows = text.rows_of(io.TextIOWrapper(io.BytesIO(data), "utf-8"), separator)
@@ -106,11 +104,3 @@ def read_plain(data: bytes, separator: str, renamed: dict[str, Any], options: Op
         offsets, entries = grid.offsets, grid.all
     values, notes = names.tidied(offsets, entries, options)
     return Baskets(offsets, entries.codes, values, ", ".join([FIMI, *notes]))
-
-
-def _blocks(data: bytes) -> Iterator[bytes]:
-    start = 0
-    while start < len(data):
-        end = data.find(b"\n", start + _BLOCK_BYTES) + 1 or len(data)
-        yield data[start:end] + b"\n"
-        start = end

@@ -47,6 +47,9 @@ class _Body:
         }
         sizes = sorted(map(len, inner))
         self.least_size, self.size = sizes[len(sizes) // 3], sizes[len(sizes) // 2]
+        self._are_counts = (
+            2 * len(self._flags) > len(self._columns) or "word" in self._kinds.values()
+        )
         self.has_words = "word" in self._kinds.values()
 
     def forget(self, rows: list[Row]) -> None:
@@ -143,7 +146,7 @@ class _Body:
         first, *rest = map(str, row.values())
         sums = [self._is_sum(at, x) for at, x in row.items() if kinds.kind_of(x) in kinds.FIGURES]
         if len(sums) > 1 and sum(sums) > 0.6 * len(sums) and len(self._rows) > 5:
-            return len(sums) == len(row) or self.is_new(row)
+            return self.is_new(row) or (len(sums) == len(row) and self._are_counts)
         if not self.is_new(row):
             return not self.fits(row) and first.endswith(":") and first not in self._sure
         is_total = any(kinds.TOTAL.search(str(x)) for x in row.values())

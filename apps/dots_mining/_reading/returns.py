@@ -40,8 +40,11 @@ def find_quantity(table: Table, plan: Plan, options: Options) -> int | None:
         and not long_form.numbers_lines(key.codes, x)
     ]
     for column in units:
-        values = table.column(column.index).merged(kinds.number).values
-        if min(values[1:]) < 0:
+        _, values = whole = table.column(column.index)
+        if (
+            any((kinds.number(x) or 0) < 0 for x in values)
+            and whole.where(lambda x: (kinds.number(x) or 0) < 0).any()
+        ):
             return column.index
     for column in figures:
         if not (negative := column.numbers < 0).any():

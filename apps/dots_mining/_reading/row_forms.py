@@ -19,7 +19,7 @@ from dots_mining._reading import kinds, lists
 from dots_mining._reading.profiles import Profile, agreement, comes_in_runs
 from dots_mining._reading.tables import Column, Table
 
-_CERTAIN = 3
+CERTAIN = 3
 _COMPARED = 40  # The columns whose values are compared. Later ones are taken to be like them.
 
 
@@ -50,7 +50,7 @@ def across(columns: Sequence[Profile], table: Table, options: Options) -> Iterat
     if all(each.is_flag for each in used) and len(sizes) > 3 and not (is_ragged and is_bare):
         score = 0.03
     elif is_ragged:
-        score = _CERTAIN if shared > 0.5 or count > 1 or is_bare else 0.1 if table.header else 0.5
+        score = CERTAIN if shared > 0.5 or count > 1 or is_bare else 0.1 if table.header else 0.5
     elif len(used) == 1:
         score = 0.05 if len(columns) > 1 else 0.1
     else:
@@ -60,7 +60,7 @@ def across(columns: Sequence[Profile], table: Table, options: Options) -> Iterat
         variety = [each.distinct for each in first]
         is_sorted = all((a.numbers < b.numbers).all() for a, b in itertools.pairwise(first))
         if is_bare and (is_sorted or max(variety) <= 3 * min(variety) or len(sizes) < 10):
-            score = _CERTAIN if len(used) > 2 or len(sizes) < 20 else 1
+            score = CERTAIN if len(used) > 2 or len(sizes) < 20 else 1
         score *= 0.05 if _repeats_in_rows(first) > 0.15 or (table.header and not is_packed) else 1
         has_ids = (
             comes_in_runs(used[0].codes)
@@ -99,8 +99,11 @@ def _is_attribute(
     among_words = 3 * words > sum(each.size for each in others)
     if column.filled == 1 and column.kind == "number" and column.size > (4 if among_words else 9):
         beside = sum(each.codes > 0 for each in columns if each is not column)
-        more = column.numbers - beside
-        is_size = column.distinct > 1 and np.mean(more == np.median(more)) > 0.95
+        is_size = (
+            np.ptp(beside) > 0
+            and column.counts.max() < 0.9 * column.size
+            and any(np.mean(column.numbers + ids == beside) > 0.95 for ids in range(4))
+        )
         if is_size or (np.diff(column.numbers) > 0).all():
             return True
     if (

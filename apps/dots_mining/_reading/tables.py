@@ -40,7 +40,12 @@ class Column(NamedTuple):
 
     def where(self, test: Any) -> NDArray[np.bool_]:
         """Which rows have a value that passes."""
-        return np.array([bool(test(value)) for value in self.values], np.bool_).take(self.codes)
+        passes: NDArray[np.bool_] = np.array([bool(test(value)) for value in self.values], np.bool_)
+        return (
+            np.full(len(self.codes), passes[0])
+            if len({*passes.tolist()}) == 1
+            else passes[self.codes]
+        )
 
 
 def as_array(rows: Rows) -> NDArray[Any]:
@@ -122,15 +127,23 @@ class ArrowCells(Cells):
 
     def __init__(self, table: pa.Table) -> None:
         self._table, (self.height, self.width) = table, table.shape
+        self._last: tuple[Any, Any] = None, None  # The items are asked for several times in a row.
 
     def _cells(self, index: int, rows: Rows) -> pa.ChunkedArray:
         if isinstance(rows, range) and rows.step == 1:
             return self._table[index][rows.start : rows.stop]
-        return self._table[index].take(_arrow.numbers(as_array(rows)))
+        rows = as_array(rows)  # Taking joins all the chunks, so leave out those that it can.
+        start, end = (int(rows.min()), int(rows.max()) + 1) if len(rows) else (0, 0)
+        return self._table[index][start:end].take(_arrow.numbers(rows - start))
 
     def column(self, index: int, rows: Rows) -> Column:
-        cells = self._cells(index, rows)
-        return encoded(cells.to_pylist()) if pa.types.is_nested(cells.type) else _coded(cells)
+        if (index, known := rows if isinstance(rows, range) else None) != self._last[0]:
+            cells = self._cells(index, rows)
+            found = encoded(cells.to_pylist()) if pa.types.is_nested(cells.type) else _coded(cells)
+            if known is None:
+                return found
+            self._last = (index, known), found
+        return self._last[1]
 
     def members(self, index: int, rows: Rows) -> tuple[_ragged.Offsets, Column] | None:
         import pyarrow.compute as pc

@@ -50,6 +50,8 @@ def decoded(data: bytes, options: Options) -> tuple[bytes, str]:
 
 
 def _encoding_of(data: bytes, earlier: str | None) -> str:
+    if b"\0" not in data[:HEAD_BYTES]:  # Stretches of ASCII say nothing, and would drown the rest.
+        data = b"".join(x for x in blocks(data, 2**16) if not x.isascii()) or data[:1]
     steps = min(16, 1 + len(data) // 4096)
     guesses = list(from_bytes(data, steps, 4096, 10, list(_ENCODINGS), preemptive_behaviour=False))
     if not guesses:
@@ -82,10 +84,18 @@ def _encoding_of(data: bytes, earlier: str | None) -> str:
     raise InputError(f"it is not UTF-8, and line {number} differs by the encoding", choices)
 
 
+def blocks(data: bytes, size_bytes: int) -> Iterator[bytes]:
+    """Whole lines of about that size."""
+    start = 0
+    while start < len(data):
+        end = data.find(b"\n", start + size_bytes) + 1 or len(data)
+        yield data[start:end]
+        start = end
+
+
 def head_of(data: bytes) -> list[str]:
     """The first lines."""
-    end = data.find(b"\n", HEAD_BYTES) + 1 or len(data)
-    return list(io.StringIO(data[:end].decode(), newline=None))[:2000]
+    return list(io.StringIO(next(blocks(data, HEAD_BYTES), b"").decode(), newline=None))[:2000]
 
 
 def choose_separator(head: list[str], suffixes: set[str]) -> str:
@@ -162,9 +172,9 @@ def _even_rows(data: bytes, head: list[str], separator: str) -> pa.Table | None:
     top, bottom = (list(rows_of(each, separator)) for each in ends)
     if max(map(len, top + bottom)) > len(rows[0]):
         return None
-    # A column that brings few new values, unlike ids, is cheapest as a dictionary.
+    # A column whose values come back, unlike ids, is cheapest as a dictionary.
     half = len(rows) // 2
-    few = [10 * len({*x[half:]} - {*x[:half]}) < len({*x}) * 4 for x in zip(*rows, strict=True)]
+    few = [len({*x}) < 100 or len({*x[half:]} & {*x[:half]}) > 20 for x in zip(*rows, strict=True)]
     coded = pa.dictionary(pa.int32(), pa.string())
     schema = pa.schema((str(at), coded if x else pa.string()) for at, x in enumerate(few))
     middle = arrow_csv.read_csv(

@@ -79,18 +79,20 @@ def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
     free = [profile(index) for index in range(width) if index not in given]
     both = sorted([*free, *items], key=lambda each: each.index)
     found: list[Reading] = []
-    if options.layout in (None, "long"):
+    by_rows: list[Reading] = []
+    if options.layout in (None, "baskets"):
+        by_rows += row_forms.across(both, sample, options)
+    is_plain = not (given or table.header) and any(x.score == row_forms.CERTAIN for x in by_rows)
+    if options.layout in (None, "long") and not is_plain:
         beside = sorted([*free, *map(profile, binned)], key=lambda each: each.index)
         found += (
             x for x in long_form.readings(beside, keys, items) if x.plan.items[0] not in binned
         )
-    by_rows: list[Reading] = []
-    if options.layout in (None, "baskets"):
+    if options.layout in (None, "baskets") and not is_plain:
         by_rows += row_forms.in_one_cell(items or free, free)
-        by_rows += row_forms.across(both, sample, options)
-    if options.layout in (None, "onehot"):
+    if options.layout in (None, "onehot") and not is_plain:
         by_rows += row_forms.flags(both, sample, options)
-    if options.layout in (None, "categories"):
+    if options.layout in (None, "categories") and not is_plain:
         by_rows += row_forms.properties(items or free, sample, options)
     # Cells that are lists are not names, and sure items leave little room for properties.
     listed = {x.plan.items for x in by_rows if x.plan.between and x.score > 1}

@@ -57,11 +57,13 @@ private:
 struct Bitmaps : Extensions<Column> {
     Shape shape;
 
-    void descend(size_t index, Walk& walk) const {
+    void descend(size_t index, Walk& walk) const { narrow(entries[index].bits, index, walk); }
+
+    // Goes on with these rows, and with the columns before `index`.
+    void narrow(const Word* bits, size_t index, Walk& walk) const {
         Column* kept = walk.arena.take<Column>(index + 1);
         Word* store = walk.arena.take<Word>(index * shape.words);
-        size_t frequent =
-            intersect(entries[index].bits, entries, index, shape, walk.least, kept, store);
+        size_t frequent = intersect(bits, entries, index, shape, walk.least, kept, store);
         walk.work += index * (2 + shape.words / 3) + 4 * frequent;
         Bitmaps child{{kept, 0}, shape};
         for (size_t at = 0; at < frequent; ++at)
@@ -69,10 +71,15 @@ struct Bitmaps : Extensions<Column> {
                 walk.add_perfect(kept[at].item);
             else
                 kept[child.count++] = kept[at];
+        child.arrive(walk);
+    }
+
+    void arrive(Walk& walk) {
+        if (walk.count_at_once(entries, count, shape)) return;
         // Below a few extensions, the order saves less than it costs.
-        if (child.count > 4) std::sort(kept, kept + child.count);
-        if (child.worth_shortening(walk)) child.shorten(walk);
-        walk.arrive(child);
+        if (count > 4) std::sort(entries, entries + count);
+        if (worth_shortening(walk)) shorten(walk);
+        walk.arrive(*this);
     }
 
 private:
@@ -98,13 +105,53 @@ private:
 inline void project(const Path* paths, size_t count, const Extension* parents, size_t limit,
                     Walk& walk);
 
+constexpr size_t COPIED_ITEMS = 8;  // A path is copied so many items at a time, past its end.
+
+// Projects paths of up to 64 transactions, straight into bitmaps of one word.
+//
+// Such paths are short and of all lengths, so a loop over each would mostly be guessed wrongly.
+// Their items are first laid end to end, and a single loop then sets all the bits.
+inline void project_on_a_word(const Path* paths, size_t count, const Extension* parents,
+                              Walk& walk) {
+    size_t room = COPIED_ITEMS, length = 0, bit = 0;
+    for (size_t at = 0; at < count; ++at) room += paths[at].length;
+    Item* items = walk.arena.take<Item>(room);
+    Word *rows = walk.arena.take<Word>(room), *words = walk.sums.data();
+    for (const Path* path = paths; path != paths + count; length += path++->length) {
+        const Word own = ~Word(0) >> (64 - path->weight) << bit;
+        bit += path->weight;
+        size_t at = 0;
+        do {
+            std::memcpy(items + length + at, path->items + at, COPIED_ITEMS * sizeof(Item));
+            std::fill_n(rows + length + at, COPIED_ITEMS, own);
+        } while ((at += COPIED_ITEMS) < path->length);
+    }
+    size_t distinct = 0;
+    for (size_t at = 0; at < length; ++at) {
+        const Item item = items[distinct] = items[at];
+        distinct += !words[item];
+        words[item] |= rows[at];
+    }
+    Column* columns = walk.arena.take<Column>(distinct + 1);
+    for (size_t at = 0; at < distinct; ++at) {
+        rows[at] = std::exchange(words[items[at]], 0);
+        columns[at] = {{parents[items[at]].item, 0}, rows + at};
+    }
+    static const Word no_shift = 0, all = ~Word(0);
+    walk.work += 30 + 6 * count + 3 * length;
+    Bitmaps{{columns, distinct}, {1, &no_shift}}.narrow(&all, distinct, walk);
+}
+
 // Sparse rows. Each item lists the rows that hold it, cut off before that item.
 struct Rows : Extensions<Extension> {
     const Path* paths;
     const size_t* starts;
 
     void descend(size_t index, Walk& walk) const {
-        project(paths + starts[index], starts[index + 1] - starts[index], entries, index, walk);
+        const size_t count = starts[index + 1] - starts[index];
+        if (walk.support() <= 64)
+            return project_on_a_word(paths + starts[index], count, entries, walk);
+        project(paths + starts[index], count, entries, index, walk);
     }
 };
 
@@ -113,7 +160,7 @@ inline Rows as_rows(const Path* paths, size_t count, Projection& base, Walk& wal
     size_t* starts = walk.arena.zeros<size_t>(base.frequent.count + 2);
     for (size_t at = 0; at < base.frequent.count; ++at)
         starts[at + 2] = starts[at + 1] + base.path_counts[at];
-    Item* items = walk.arena.take<Item>(base.entries + 1);
+    Item* items = walk.arena.take<Item>(base.entries + COPIED_ITEMS);
     Path* lists = walk.arena.take<Path>(base.entries);
     for (const Path* path = paths; path != paths + count; ++path) {
         uint32_t length = 0;
@@ -172,19 +219,22 @@ inline void project(const Path* paths, size_t count, const Extension* parents, s
     double by_bitmaps = items * items * (4 + words);
     double by_rows = 3 * entries * (6 + entries / count) + items * (150 + items / 2);
     if (by_rows < by_bitmaps || items * words > 1 << 24)
-        walk.arrive(as_rows(paths, count, base, walk));
-    else
-        walk.arrive(as_bitmaps(paths, count, base, layout, walk));
+        return walk.arrive(as_rows(paths, count, base, walk));
+    const Bitmaps node = as_bitmaps(paths, count, base, layout, walk);
+    if (!walk.count_at_once(node.entries, node.count, node.shape)) walk.arrive(node);
 }
 
 class Root {
 public:
     Root(const Database& data, const RowIndex& index)
-        : data_(data), index_(index), extensions_(root_extensions(data)) {}
+        : data_(data), index_(index), extensions_(root_extensions(data)) {
+        if (is_dense(data)) make_bitmaps();
+    }
     size_t size() const { return extensions_.size(); }
     const Extension& operator[](size_t item) const { return extensions_[item]; }
 
     void descend(size_t item, Walk& walk) const {
+        if (bitmaps_.count) return bitmaps_.descend(item, walk);
         const uint32_t* rows = index_.begin(Item(item));
         size_t count = index_.end(Item(item)) - rows;
         Path* paths = walk.arena.take<Path>(count);
@@ -199,9 +249,31 @@ public:
     }
 
 private:
+    // Then projecting on each item would read most of the rows again and again.
+    static bool is_dense(const Database& data) {
+        const size_t entries = data.offsets[data.rows];
+        return data.rows && data.item_count <= 128 && 8 * entries > data.rows * data.item_count;
+    }
+
+    void make_bitmaps() {
+        Layout layout(data_.rows, [&](size_t row) { return data_.weights[row]; });
+        bitmaps_ = {{arena_.take<Column>(size()), size()}, layout.shape(arena_)};
+        const size_t words = bitmaps_.shape.words;
+        Word* store = arena_.zeros<Word>(size() * words);
+        for (size_t at = 0; at < size(); ++at)
+            bitmaps_.entries[at] = {extensions_[at], store + at * words};
+        for (size_t row = 0; row < data_.rows; ++row)
+            layout.place(data_.weights[row], [&](size_t bit) {
+                for (Item item : data_.row(row))
+                    store[item * words + bit / 64] |= Word(1) << bit % 64;
+            });
+    }
+
     const Database& data_;
     const RowIndex& index_;
     std::vector<Extension> extensions_;
+    Arena arena_;
+    Bitmaps bitmaps_{};
 };
 
 }  // namespace dots::eclat

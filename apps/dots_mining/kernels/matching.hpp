@@ -163,7 +163,7 @@ public:
                             found.items.push_back(item), found.rules.push_back(rule);
                         }
                 }
-                
+
                 for (set = set == NONE ? node.sets : set + 1; set < node.sets_end; ++set)
                     if (Path own = right(trie_.sets[set]);
                         std::any_of(own.begin(), own.end(), is_new)) {

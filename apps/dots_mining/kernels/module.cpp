@@ -161,6 +161,7 @@ public:
               max_size},
           index_(index_starts.data(), index_rows.data()) {
         py::gil_scoped_release released;
+        if (algorithm == "eclat") root_.emplace<eclat::Root>(data_, index_);
         if (algorithm == "fpgrowth") root_.emplace<fpgrowth::Root>(data_, cores);
         if (algorithm == "prepost") root_.emplace<prepost::Root>(data_);
     }
@@ -177,7 +178,7 @@ public:
             else if (auto* tree = std::get_if<prepost::Root>(&root_))
                 outcome = walk.run(*tree);
             else
-                outcome = walk.run(eclat::Root(data_, index_));
+                outcome = walk.run(std::get<eclat::Root>(root_));
         }
         py::list tallies;
         for (size_t fixed = 0; fixed < outcome.tallies.size(); ++fixed)
@@ -192,7 +193,7 @@ private:
     Database data_;
     Query query_;
     RowIndex index_;  // Of empty arrays, unless eclat or the target needs it.
-    std::variant<std::monostate, fpgrowth::Root, prepost::Root> root_;
+    std::variant<std::monostate, eclat::Root, fpgrowth::Root, prepost::Root> root_;
 };
 
 template <class Label>
@@ -205,18 +206,13 @@ void bind_listing(py::module_& module, const char* name) {
              }),
              py::arg().noconvert(), py::arg().noconvert(), py::arg(), py::arg(), py::arg(),
              py::arg(), py::keep_alive<1, 2>(), py::keep_alive<1, 3>())
-        .def("take", [](Listing<Label>& listing, size_t most_rows, size_t most_labels) {
-            Array<int32_t> offsets(most_rows + 1), counts(most_rows);
-            Array<Label> labels(most_labels + Listing<Label>::SLACK);
+        .def("fill", [](Listing<Label>& listing, Array<int32_t> offsets, Array<Label> labels,
+                        Array<int32_t> counts) {
             typename Listing<Label>::Batch batch{offsets.mutable_data(), counts.mutable_data(),
-                                                 labels.mutable_data(), most_rows, most_labels};
-            {
-                py::gil_scoped_release released;
-                listing.fill(batch);
-            }
-            auto first = [](size_t count) { return py::slice(0, count, 1); };
-            return py::make_tuple(offsets[first(batch.rows + 1)], labels[first(batch.used)],
-                                  counts[first(batch.rows)]);
+                                                 labels.mutable_data(), size_t(counts.size()),
+                                                 labels.size() - Listing<Label>::SLACK};
+            released([&] { listing.fill(batch); });
+            return std::pair(batch.rows, batch.used);
         });
 }
 
@@ -305,7 +301,8 @@ PYBIND11_MODULE(_kernels, module) {
     });
     py::class_<Recommender>(module, "Recommender")
         .def(py::init([](Array<int64_t> left_offsets, Array<Item> left_items,
-                         Array<int64_t> right_offsets, Array<Item> right_items, std::vector<Item> kinds) {
+                         Array<int64_t> right_offsets, Array<Item> right_items,
+                         std::vector<Item> kinds) {
             return new Recommender(lists(left_offsets, left_items),
                                    lists(right_offsets, right_items), kinds);
         }))
@@ -349,6 +346,6 @@ PYBIND11_MODULE(_kernels, module) {
     });
     module.def("use_instruction_set", [](const std::string& wanted) {
         for (auto& [name, kernel] : instruction_sets())
-            if (name == wanted) intersect = kernel;
+            if (name == wanted) intersect = kernel, count_subsets = subset_counter(name);
     });
 }

@@ -14,6 +14,7 @@
 #include <optional>
 
 #include "closure.hpp"
+#include "subsets.hpp"
 
 namespace dots {
 
@@ -85,7 +86,9 @@ public:
         arrive(root);
         for (size_t fixed = 0; fixed < NEAR; ++fixed)
             for (size_t optional = 0; optional < NEAR; ++optional)
-                if (near_[fixed][optional].groups) far(fixed, optional) = near_[fixed][optional];
+                if (const Tally& near = near_[fixed][optional]; near.groups)
+                    far(fixed, optional).groups += near.groups,
+                        far(fixed, optional).support += near.support;
         std::reverse(outcome_.rest.begin(), outcome_.rest.end());
         return std::move(outcome_);
     }
@@ -104,6 +107,23 @@ public:
             nodes = nodes * (node.size() - depth + 1) / depth;
         }
         return nodes;
+    }
+
+    // Stands in for `arrive` at a node of few columns, if its itemsets are only to be counted.
+    bool count_at_once(const Column* columns, size_t count, Shape shape) {
+        const bool is_small = count - 2 <= MOST_SUBSET_COLUMNS - 2 && shape.words << count <= 2048;
+        if (!is_small || closure_ || replaying_ || part_.listing) return false;
+        const SubsetTotals totals = count_subsets(columns, count, shape, least);
+        const size_t optional = itemset_.size() - depth_;
+        const bool is_near = ((depth_ + MOST_SUBSET_COLUMNS) | optional) < NEAR;
+        report(depth_, optional, support_);
+        for (size_t size = 1; size <= MOST_SUBSET_COLUMNS; ++size) {
+            Tally& tally = is_near ? near_[depth_ + size][optional] : far(depth_ + size, optional);
+            tally.groups += totals.by_size[size] >> SubsetTotals::SUPPORT_BITS;
+            tally.support += totals.by_size[size] & ((Word(1) << SubsetTotals::SUPPORT_BITS) - 1);
+        }
+        work += 30 + (shape.words << count) / 8;
+        return true;
     }
 
     template <class Node>
@@ -150,7 +170,8 @@ private:
     __attribute__((always_inline)) void report(size_t fixed, size_t optional, Count support) {
         if (replaying_ || fixed + optional < query_.min_size) support = 0;
         if (support) {
-            Tally& tally = (fixed | optional) < NEAR ? near_[fixed][optional] : far(fixed, optional);
+            Tally& tally =
+                (fixed | optional) < NEAR ? near_[fixed][optional] : far(fixed, optional);
             ++tally.groups, tally.support += support;
         }
         if (part_.listing) list(support);

@@ -221,6 +221,14 @@ def test_plain_baskets_of_any_size_are_never_taken_for_a_table(saved, first):
         assert tally(baskets) in offered(path), seed
 
 
+def test_dense_numbered_properties_are_items_however_seldom_they_change(saved):
+    chance = random.Random(1)
+    rows = [
+        [str(2 * at + (chance.random() < 0.5 ** (at % 9))) for at in range(20)] for _ in range(900)
+    ]
+    assert tally(read(saved(ragged(rows, " "), "a.dat"))) == tally(rows)
+
+
 def test_numbers_that_start_again_after_the_sample_are_told_apart(saved, monkeypatch):
     monkeypatch.setattr(weighing, "SAMPLE_ROWS", 50)
     rows = ((f"2026-03-0{1 + (n > 129)}", 1 + (n - 100) % 30, x) for n, x in PAIRS)
