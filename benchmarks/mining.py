@@ -227,8 +227,10 @@ def scale(_: int) -> None:
 def main() -> None:
     parts = {
         each.__name__: each
-        for each in (counting, other_thresholds, listing, targets, slots, command)
-        + (rules, top, reading, recommending, scale)
+        for each in (
+            *(counting, other_thresholds, listing, targets, slots, command),
+            *(rules, top, reading, recommending, scale),
+        )
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))

@@ -60,7 +60,7 @@ class Block:
             if size_bytes > len(self._rest):
                 return np.empty(count, kind)
             own, self._rest = self._rest[:size_bytes], self._rest[-(-size_bytes // 32) * 32 :]
-        return own.view(kind)
+        return np.frombuffer(own, kind)
 
 
 def check_memory(size_bytes: int, what: str) -> None:

@@ -47,10 +47,10 @@ class _Body:
         }
         sizes = sorted(map(len, inner))
         self.least_size, self.size = sizes[len(sizes) // 3], sizes[len(sizes) // 2]
-        self._are_counts = (
-            2 * len(self._flags) > len(self._columns) or "word" in self._kinds.values()
-        )
         self.has_words = "word" in self._kinds.values()
+        # Rows of nothing but numbers, with no gaps or flags, are baskets and have no sums.
+        has_gaps = any(max(row) >= len(row) for row in rows)
+        self._are_counts = self.has_words or has_gaps or 2 * len(self._flags) > len(self._columns)
 
     def forget(self, rows: list[Row]) -> None:
         """A label of totals may stand in the header too."""

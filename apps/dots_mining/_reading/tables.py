@@ -127,7 +127,8 @@ class ArrowCells(Cells):
 
     def __init__(self, table: pa.Table) -> None:
         self._table, (self.height, self.width) = table, table.shape
-        self._last: tuple[Any, Any] = None, None  # The items are asked for several times in a row.
+        # The items are asked for several times in a row.
+        self._last: tuple[Any, Column] = None, Column(np.zeros(0), [])
 
     def _cells(self, index: int, rows: Rows) -> pa.ChunkedArray:
         if isinstance(rows, range) and rows.step == 1:
