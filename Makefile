@@ -117,6 +117,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/subprocesses.py
 	$(BIN)/python benchmarks/dashboard.py
 	$(BIN)/python benchmarks/sat.py
+	$(BIN)/python benchmarks/maxsat.py
 	$(BIN)/python benchmarks/mining.py
 	$(BIN)/python benchmarks/fault_tolerance.py
 	$(BIN)/python benchmarks/devices.py

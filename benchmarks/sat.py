@@ -15,11 +15,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import harness
 import sat_formulas
-from dots_sat import Solver, _kissat
+from dots_sat import Solver, _kissat, pysat
 from dots_sat._dimacs import read
 from dots_sat._proof import Partial
 from sat_formulas import random_sat
@@ -157,7 +159,7 @@ def proof(options: argparse.Namespace) -> None:
             print(
                 f"Solving and checking: {ours_s:.1f} + {ours_check_s:.1f} s, Kissat {its_s:.1f} +"
                 f" {its_check_s:.1f}: {(ours_s + ours_check_s) / (its_s + its_check_s):.2f}x,"
-                " target 1.3x",
+                " target 1.1x",
                 flush=True,
             )
 
@@ -225,22 +227,47 @@ def resumes(options: argparse.Namespace) -> None:
 
 
 def calls(_: argparse.Namespace) -> None:
-    from pysat.solvers import Cadical195
+    from pysat import solvers
 
-    for variables, count, assumed in (200, 760, 12), (200, 760, 30), (2000, 6000, 30):
+    def ask(kind: Any) -> list[bool]:
+        if isinstance(solver := kind(clauses), Solver):
+            return [bool(solver.solve(each)) for each in questions]
+        return [
+            bool(solver.get_model()) if solver.solve(x) else not solver.get_core()
+            for x in questions
+        ]
+
+    def block(kind: Any) -> int:
+        solver = kind([[x, x + 1, -x - 2] for x in range(1, 40)])
+        for _ in range(100_000):
+            answer = solver.solve()
+            solver.add_clause(
+                [-x for x in (answer.model if kind is Solver else solver.get_model())]
+            )
+        return bool(answer)
+
+    def compare(name: str, work: Callable[[Any], object]) -> None:
+        times: dict[Any, list[float]] = {solvers.Cadical195: [], pysat.Cadical195: [], Solver: []}
+        results = []
+        for kind, each in [*times.items()] * 3:
+            start = time.perf_counter()
+            results.append(work(kind))
+            each.append(time.perf_counter() - start)
+        assert results == results[:1] * 9
+        theirs, drop_in, own = map(statistics.median, times.values())
+        print(
+            f"{name}: python-sat {theirs:.3f} s, the drop-in {drop_in / theirs:.2f}x that, and"
+            f" dots_sat.Solver {own / theirs:.2f}x; target 1.2x",
+            flush=True,
+        )
+
+    for variables, count, assumed in (200, 760, 16), (200, 760, 30), (2000, 6000, 30):
         clauses, chance, names = random_sat(variables, count), random.Random(2), range(1, variables)
         questions = [
             [x * chance.choice((1, -1)) for x in chance.sample(names, assumed)] for _ in range(1000)
         ]
-        start, theirs = time.perf_counter(), Cadical195(clauses)
-        right = [
-            bool(theirs.get_model()) if theirs.solve(x) else not theirs.get_core()
-            for x in questions
-        ]
-        middle, ours = time.perf_counter(), Solver(clauses)
-        assert [bool(ours.solve(each)) for each in questions] == right
-        ratio = (time.perf_counter() - middle) / (middle - start)
-        print(f"1,000 calls: {ratio:.2f}x python-sat's {middle - start:.2f} s, target 1.5x")
+        compare(f"1,000 calls with {assumed} of {variables} variables assumed", ask)
+    compare("100,000 models by blocking", block)
 
 
 def load(_: argparse.Namespace) -> None:

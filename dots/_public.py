@@ -30,7 +30,7 @@ from dots._api.thread import Thread
 from dots._code import set_up_sites
 from dots._errors import Cancelled, Crashed, DotsError, RemoteError, ReuseWarning
 from dots._program import main
-from dots._program.clusters import connect, local, slot_count
+from dots._program.clusters import connect, local, own_slot_count, slot_count
 from dots._random import objects, process, streams
 
 if TYPE_CHECKING:  # `dots` loads it at its first use.
@@ -68,6 +68,7 @@ __all__ = [
     "idle_slots",
     "join",
     "local",
+    "own_slot_count",
     "put",
     "race",
     "register",

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 import dratify
+from pysat.formula import WCNF
 from pysat.solvers import Minisat22
 
 
@@ -15,6 +16,14 @@ def random_3sat(variables, clauses, seed):
         [each * generator.choice((1, -1)) for each in generator.sample(range(1, variables + 1), 3)]
         for _ in range(clauses)
     ]
+
+
+def random_wcnf(variables, seed, heaviest=5, wishes=3):
+    formula, chance = WCNF(), random.Random(seed)
+    formula.extend(random_3sat(variables, 3 * variables, seed))
+    for clause in random_3sat(variables, wishes * variables, seed + 1):
+        formula.append(clause[: chance.randint(1, 3)], weight=chance.randint(1, heaviest))
+    return formula
 
 
 def dimacs(clauses):

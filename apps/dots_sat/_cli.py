@@ -17,6 +17,8 @@ import dots
 from dots_sat import _dimacs, _models
 from dots_sat._coordinator import Progress
 from dots_sat._formula import Formula, FormulaError
+from dots_sat._maxsat import wcnf
+from dots_sat._optimize import Solution, best_of
 from dots_sat._proof import check_apart, is_standard_output
 from dots_sat._solve import Answer, decide
 
@@ -57,6 +59,7 @@ _VERDICTS = {True: ("SATISFIABLE", 10), False: ("UNSATISFIABLE", 20), None: ("UN
     type=click.Path(file_okay=False),
     help="The state folder.  [default: $DOTS_DIR, or ./.dots]",
 )
+@click.option("--ignore-header", is_flag=True, help="Go on even if the header has more clauses.")
 @click.option("--fresh", is_flag=True, help="Start over, even if there is a checkpoint.")
 @click.option("-q", "--quiet", is_flag=True, help="Print only the answer.")
 @click.version_option(package_name="dots-threads")
@@ -72,15 +75,16 @@ def command(
     listing: bool,
     seed: int,
     folder: str | None,
+    ignore_header: bool,
     fresh: bool,
     quiet: bool,
 ) -> int:
-    """Solve a DIMACS CNF or iCNF FILE, which may be compressed, or else standard input.
+    """Solve a DIMACS CNF, iCNF or WCNF FILE, which may be compressed, or else standard input.
 
     PROOF is the same as --proof. It is compressed as its name says, and may be a pipe or -.
 
-    Exits 10 if it is satisfiable, 20 if not, 0 if stopped, and 1 on an error. After a time-out,
-    Ctrl-C or a kill, run it again to carry on.
+    Exits 10 if it is satisfiable, 20 if not, 0 if stopped, and 1 on an error. For MaxSAT, 30 is an
+    optimum. After a time-out, Ctrl-C or a kill, run it again to carry on.
     """
     start = time.monotonic()
     deadline = start + (math.inf if timeout is None else timeout)
@@ -113,12 +117,17 @@ def command(
     answer, reports, found = Answer(None), 0, None
     with contextlib.suppress(KeyboardInterrupt):
         _on_signals(signal.default_int_handler)  # There is nothing to save yet.
-        formula = _read(file)
-        comment(f"{formula.variables} variables, {formula.clause_count()} clauses")
+        formula = _read(file, ignore_header)
 
         def should_stop() -> bool:
             _on_signals(lambda number, _: signals.append(number))
             return bool(signals) or time.monotonic() >= deadline
+
+        if isinstance(formula, wcnf.Weighted):
+            if proof or cubes_out or count or listing:
+                raise click.UsageError("MaxSAT gives no proof, no cubes and no count")
+            return _optimize(formula, should_stop, comment, seed)
+        comment(f"{formula.variables} variables, {formula.clause_count()} clauses")
 
         def sum_up(text: str) -> None:
             _on_signals(signal.default_int_handler)  # Writing a proof may take long.
@@ -178,14 +187,45 @@ def _count(formula: Formula, deadline: float, *, listing: bool) -> int:
     return found
 
 
+def _optimize(
+    formula: wcnf.Weighted,
+    should_stop: Callable[[], bool],
+    comment: Callable[[str], None],
+    seed: int,
+) -> int:
+    """With the MaxSAT Evaluation's lines and exit statuses."""
+    last = Solution(None, None, 0, None)
+
+    def report(found: Solution) -> None:
+        nonlocal last
+        if found.cost != last.cost:
+            click.echo(f"o {found.cost}")
+        if found.lower_bound != last.lower_bound:
+            comment(f"lower bound {found.lower_bound}")
+        last = found
+
+    comment(f"{formula.variables} variables, {len(formula.weights)} soft clauses")
+    best = best_of(formula, should_stop, report, seed)
+    if not best.is_optimal and best.satisfiable:
+        comment("stopped; run the same command again to carry on")
+    verdict, status = ("OPTIMUM FOUND", 30) if best.is_optimal else _VERDICTS[best.satisfiable]
+    click.echo(f"s {verdict}")
+    if best.model is not None:
+        click.echo("v " + "".join("01"[literal > 0] for literal in best.model))
+    return status
+
+
 def _on_signals(handler: Callable[..., object]) -> None:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, handler)
 
 
-def _read(file: str) -> Formula:
+def _read(file: str, ignore_header: bool) -> Formula | wcnf.Weighted:
+    text, name = _dimacs.text_of(sys.stdin.buffer if file == "-" else file)
+    if wcnf.is_wcnf(text, name):
+        return wcnf.parse(text, name, ignore_header=ignore_header)
     with warnings.catch_warnings(record=True, action="always") as caught:
-        formula = _dimacs.read(sys.stdin.buffer if file == "-" else file)
+        formula = _dimacs.parse(text, name, ignore_header=ignore_header)
     for warning in caught:
         click.echo(f"warning: {warning.message}", err=True)
     return formula

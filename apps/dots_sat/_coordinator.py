@@ -1,14 +1,16 @@
-"""Forks the search's threads, gathers their reports, and keeps the explicit checkpoint.
+"""Deals out the search's turns, gathers their reports, and keeps the explicit checkpoint.
 
-The coordinator runs in the caller's process. It begins with a solver of its own and Kissat, so an
-easy formula needs no cluster, and they keep working while a cluster starts.
+The coordinator runs in the caller's process. It begins at once with a Kissat or one of its own OS
+threads on each core, so an easy formula needs no cluster. They keep working while a cluster starts.
+From then on the turns are DOTS threads, and the Kissats stay.
 """
 
 import contextlib
+import itertools
 import logging
 import os
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -17,28 +19,30 @@ import xxhash
 
 import dots
 from _dots_apps.head_start import HeadStart
-from dots_sat import _former, _kissat
+from dots_sat import _former, _libraries
 from dots_sat._dealer import Dealer
-from dots_sat._exchange import Exchange
+from dots_sat._exchange import Exchange, Neighbour
 from dots_sat._formula import Clause, Formula, Literals, flatten, rename, shortest
-from dots_sat._paths import Closed, Path, Paths, Split, negated
+from dots_sat._own_kissats import OwnKissats
+from dots_sat._own_threads import OwnThreads
+from dots_sat._paths import Closed, Paths, Split, negated
 from dots_sat._problem import Problem
 from dots_sat._proof import Mark, Proof
 from dots_sat._racer import Racer
-from dots_sat._searcher import Searcher, short_clauses
+from dots_sat._searcher import SHARED_LITERALS, Searcher, short_clauses
 from dots_sat._strategy import Strategy
 from dots_sat._thread import Report, Turn, race, search
 
-# Of the head start, so that a run of a second has a cluster. The second is for when a checkpoint
-# may be waiting, which makes all work until then a waste.
-_PATIENCE, _PATIENCE_WITH_STATE = 0.5, 0.15
+# Of the head start. A cluster costs about a second of one core, which a run of a few seconds would
+# feel. The second is for when a checkpoint may be waiting, which makes all work until then a waste.
+_PATIENCE, _PATIENCE_WITH_STATE = 4.0, 0.15
 _WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
 _LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
-_OWN_RACE_S = 0.2  # After this its solver splits, which shows early whether splitting pays.
-_OWN_SLICE_S = 0.03
+_FIRST_TRY_S = 0.03  # Many small formulas take less time than Kissat needs to start.
 _SLOW_TO_LOAD_LITERALS = 30_000
 _CHECKPOINT_S = 0.5
 _FIRST_IMAGE_S = 0.05  # The wait for an image, from which the other Kissats begin.
+_POLL_S = 0.025
 _SETTLE_S = 0.01  # Until the count of idle slots reflects the last forks.
 _KEPT_CLAUSES = 10_000
 _KEPT_PER_TRADE = 300  # Literals.
@@ -63,6 +67,7 @@ class Saved:
     strategy: Strategy = field(default_factory=Strategy)
     proof: Mark = field(default_factory=Mark)
     kissats: int = 1  # That may have an image.
+    blamed: frozenset[int] = frozenset()  # The assumptions that the closed paths needed.
 
 
 class Stopped(Exception):
@@ -78,26 +83,45 @@ class Coordinator:
         report: Callable[[Progress], None],
         seed: int,
         first_splits: list[int],
+        assumptions: Sequence[int] = (),
     ) -> None:
-        compact, originals = formula.compacted()
+        mentions = flatten((each, -each) for each in assumptions)  # So that each gets a number.
+        compact, originals = (
+            formula.with_clauses(mentions) if assumptions else formula
+        ).compacted()
+        assumed = np.sign(assumptions) * np.searchsorted(originals, np.abs(assumptions))
         binary, first = bool(proof and proof.binary), np.searchsorted(originals, first_splits)
         run, proving = os.urandom(8).hex(), proof is not None
-        name = _name_of(compact, originals, proof)
-        self.problem = Problem(run, name, compact, originals, proving, binary, seed, first.tolist())
+        name = _name_of(compact, originals, proof, assumptions)
+        self.problem = Problem(
+            run,
+            name,
+            compact,
+            originals,
+            proving,
+            binary,
+            seed,
+            first.tolist(),
+            (*map(int, assumed),),
+        )
         self.model: list[int] | None = None  # In the input's numbers.
         self._proof = proof
         self._should_stop = should_stop
         self._report = report
         self._saved = Saved()
-        self.racer = Racer(self.problem, 0, proof)
+        neighbours: list[Neighbour] = []
+        cores = max(1, min(dots.own_slot_count(), os.cpu_count() or 1))
+        self.kissats = OwnKissats(self.problem, cores, proof, neighbours)
+        self._own = OwnThreads(self.problem, cores if _libraries.HOOKS else 1, neighbours)
+        self._neighbour = Neighbour(neighbours)
         self._threads: dots.Group[Report] = dots.Group()
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
         self._forked_at = self._learned_at = self._saved_at = 0.0
         self._began_at, self._asked_at, self._loaded_at = time.monotonic(), 0.0, 0.0
-        self._shipped = self.problem
+        self._shipped, self._is_resumed = self.problem, False
         self._learned: Literals = flatten([])
-        self._dealer = Dealer(more_kissats=_kissat.AVAILABLE and not proof)
+        self._dealer = Dealer()
         self._store = dots.stored(name, affects_result=False)
 
     def run(self) -> None:
@@ -107,7 +131,7 @@ class Coordinator:
                 saved = self._store.read() or _former.move(self.problem, self._store)
                 self._search_together(saved or Saved())
         finally:
-            self.racer.close()
+            self.kissats.close()
 
     def forget(self) -> None:
         """Deletes the checkpoint, once the answer and its proof are safe."""
@@ -124,7 +148,7 @@ class Coordinator:
         if self._asked_at - self._began_at < _WORTH_SAVING_S:
             return True
         if self._loaded_at:
-            return time.monotonic() >= self._loaded_at + _LEAST_WORK_S
+            return time.monotonic() >= self._loaded_at + _LEAST_WORK_S * self._is_resumed
         return time.monotonic() >= self._asked_at + _LAST_CHANCE_S
 
     def summary(self) -> str:
@@ -137,6 +161,11 @@ class Coordinator:
     def open_paths(self) -> list[list[int]]:
         return [self._as_given(each) for each in self._saved.paths.open]
 
+    def core(self) -> list[int]:
+        return self._as_given(
+            [x for x in dict.fromkeys(self.problem.assumptions) if x in self._saved.blamed]
+        )
+
     def _as_given(self, literals: Sequence[int]) -> list[int]:
         return rename(np.array(literals, np.int32), self.problem.originals).tolist()  # type: ignore[no-any-return]
 
@@ -144,53 +173,46 @@ class Coordinator:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
-        head_start, formula = HeadStart(), self.problem.formula
-        slots, patience = dots.slot_count(), _PATIENCE_WITH_STATE if _has_state() else _PATIENCE
-        if slots > 1 and len(formula.literals) > _SLOW_TO_LOAD_LITERALS:
-            self.racer.start()
-        stack, strategy = list(self._saved.paths.open), self._saved.strategy
-        own = Searcher(self.problem)
-        with contextlib.closing(own):
-            while not head_start.is_over():
-                splitting = head_start.seconds() > _OWN_RACE_S and strategy.splitters(2)
-                # A cluster starts on the core of the solver that has the worse prospects.
-                starting, promising = head_start.is_ending(), strategy.split_share() == 1
-                if starting and not promising and self.racer.is_alive():
-                    self.racer.wait(_SETTLE_S)
-                else:
-                    self._work_here(own, stack if splitting else [])
-                self._poll_kissat(wanted=not (starting and promising))
-                if self._answered():
-                    return True
-                head_start.start_cluster_if_due(patience)
-                if self._must_stop():
-                    raise Stopped
-                if slots > 1:
-                    self.racer.start()
-                time.sleep(0.003 * starting)  # Starting it needs the GIL, which a solver may hold.
-        head_start.check_cluster()
-        return False
+        head_start, patience = HeadStart(), _PATIENCE_WITH_STATE if has_state() else _PATIENCE
+        if len(self.problem.formula.literals) < _SLOW_TO_LOAD_LITERALS and not self._must_stop():
+            self._try_here()
+        if not self._answered():
+            self.kissats.start()
+        while not self._answered():
+            if self._must_stop():
+                raise Stopped
+            head_start.start_cluster_if_due(0 if self._asked_at else patience)
+            if not head_start.is_over():
+                for turn in self._dealt(self._own.turns, self._own.idle_cores()):
+                    self._own.start(turn)
+            elif not self._own.turns:
+                head_start.check_cluster()
+                return False
+            self._poll_kissats()
+            if self._neighbour.is_due():
+                self._keep_best(self._neighbour.trade(flatten([])))
+            if not self._own.turns:
+                self.kissats.wait(_POLL_S)
+            elif finished := self._own.next_report(_POLL_S):
+                self._take_report(*finished)
+        return True
 
-    def _work_here(self, own: Searcher, stack: list[Path]) -> None:
-        """One step on the paths, or without any, one slice of a race."""
-        start, strategy = time.monotonic(), self._saved.strategy
-        splitting = bool(stack)
-        own.configure(None if splitting else 0)
-        steps = own.advance(stack, split_now=False) if splitting else own.race(_OWN_SLICE_S)
-        self.racer.give(short := own.take_short_clauses())
-        self._keep(short_clauses(short))
-        self._take(steps, own.model, own.take_proof())
-        if splitting:
-            strategy.note_split(time.monotonic() - start, self._saved.paths.open_share())
-        else:
-            strategy.race_s += time.monotonic() - start
+    def _try_here(self) -> None:
+        with contextlib.closing(Searcher(self.problem)) as searcher:
+            searcher.configure(0)
+            steps = searcher.race(_FIRST_TRY_S)
+            if steps or searcher.model is not None:
+                self._take(steps, searcher.model, searcher.take_proof())
 
-    def _poll_kissat(self, *, wanted: bool) -> None:
-        self._saved.strategy.race_s += self.racer.run_if(wanted)
-        if active := self.racer.active_variables():
+    def _dealt(self, running: Collection[Turn], free: int) -> list[Turn]:
+        self._dealer.kissats = self.kissats.alive()
+        return self._dealer.deal(self._saved.paths, self._saved.strategy, running, free)
+
+    def _poll_kissats(self) -> None:
+        self._saved.strategy.race_s += self.kissats.run(self._dealer.kissats_running)
+        if active := next((racer.active_variables() for racer in self.kissats.racers), 0):
             self._saved.strategy.note_simplified(active / self.problem.formula.variables)
-        steps, model = self.racer.answer()
-        if steps or model is not None:
+        for steps, model in itertools.islice(self.kissats.answers(), 1):
             self._take(steps, model, b"")
 
     def _search_together(self, saved: Saved) -> None:
@@ -205,8 +227,12 @@ class Coordinator:
             vars(saved).update(vars(self._saved))
         self._saved = saved
         self._keep(early)
-        self.racer.resume(flatten(saved.clauses))
-        self.racer.save(_FIRST_IMAGE_S)
+        self._is_resumed, racers = resumed, self.kissats.racers
+        saved.kissats = max(saved.kissats, len(racers))
+        self.kissats.resume(flatten(saved.clauses))
+        for racer in racers:
+            racer.save(_FIRST_IMAGE_S)
+        self._dealer.move_to_cluster(more_kissats=bool(racers) and not self._proof)
         self._shipped = dots.put(self.problem)
         exchange, self._loaded_at = Exchange(self.problem), time.monotonic()
         self._report(self._progress(resumed=resumed))
@@ -215,25 +241,31 @@ class Coordinator:
                 if self._must_stop():
                     raise Stopped
                 self._deal()
-                self._poll_kissat(wanted=self._dealer.kissat_runs)
+                self._poll_kissats()
                 if exchange.is_due():
                     self._trade(exchange)
                 self._collect(_SETTLE_S)
-                if time.monotonic() - self._saved_at >= _CHECKPOINT_S and not self._answered():
+                every_s = _CHECKPOINT_S * (1 if self._turns else 4)  # Then only clauses change.
+                if time.monotonic() - self._saved_at >= every_s and not self._answered():
                     self._checkpoint()
-                self.racer.save_if_due()
+                for racer in racers:
+                    racer.save_if_due()
         except Stopped:
-            self.racer.save()
+            for racer in racers:
+                racer.save()
             self._checkpoint()
             raise
         finally:
             dots.cancel(self._threads)
 
     def _trade(self, exchange: Exchange) -> None:
-        others = exchange.trade(own := self.racer.take_clauses())
-        self.racer.give(others)
-        both = np.concatenate([own, others])
-        self._keep(short_clauses(shortest(both, len(both), _KEPT_PER_TRADE)))
+        """Passes clauses between the solvers here and those in slots."""
+        own = self._neighbour.trade(flatten([]))
+        others = exchange.trade(own if self._turns else own[:0])
+        self._keep_best(np.concatenate([own, others, self._neighbour.trade(others)]))
+
+    def _keep_best(self, clauses: Literals) -> None:
+        self._keep(short_clauses(shortest(clauses, SHARED_LITERALS, _KEPT_PER_TRADE)))
 
     def _checkpoint(self) -> None:
         if self._proof:
@@ -252,8 +284,7 @@ class Coordinator:
             return
         free = dots.idle_slots() if self._turns else max(1, dots.idle_slots())
         saved = self._saved
-        self._dealer.has_kissat = self.racer.is_alive()
-        for turn in self._dealer.deal(saved.paths, saved.strategy, self._turns.values(), free):
+        for turn in self._dealt(self._turns.values(), free):
             self._forked_at = time.monotonic()
             if self._forked_at - self._learned_at > _LEARNED_S and not self._proof:
                 self._learned, self._learned_at = dots.put(flatten(saved.clauses)), self._forked_at
@@ -267,26 +298,29 @@ class Coordinator:
 
     def _collect(self, wait_s: float) -> None:
         if not self._threads:
-            time.sleep(wait_s)
+            self.kissats.wait(_POLL_S)
         while self._threads and not self._answered():
             try:
                 thread = self._threads.join_any(wait_s)
             except TimeoutError:
                 return
-            turn, report, wait_s = self._turns.pop(thread), dots.join(thread), 0
-            if report.has_failed and self._dealer.more_kissats:
-                self._dealer.more_kissats = False
-                logging.getLogger("dots_sat").warning("a worker's Kissat failed, so CaDiCaLs race")
-            if self._proof and report.model is None:
-                if report.serial != self._serials.get(report.solver, 0) + 1:
-                    self._dealer.generation += 1  # Later lemmas rest on a lost report.
-                    continue
-                self._serials[report.solver] = report.serial
-            self._take(report.steps, report.model, report.proof)
-            if turn.racer is None:
-                self._saved.strategy.note_split(report.seconds, self._saved.paths.open_share())
-            else:
-                self._saved.strategy.race_s += report.seconds
+            self._take_report(self._turns.pop(thread), dots.join(thread))
+            wait_s = 0
+
+    def _take_report(self, turn: Turn, report: Report) -> None:
+        if report.has_failed and self._dealer.more_kissats:
+            self._dealer.more_kissats = False
+            logging.getLogger("dots_sat").warning("a worker's Kissat failed, so CaDiCaLs race")
+        if self._proof and report.model is None:
+            if report.serial != self._serials.get(report.solver, 0) + 1:
+                self._dealer.generation += 1  # Later lemmas rest on a lost report.
+                return
+            self._serials[report.solver] = report.serial
+        self._take(report.steps, report.model, report.proof)
+        if turn.racer is None:
+            self._saved.strategy.note_split(report.seconds, self._saved.paths.open_share())
+        else:
+            self._saved.strategy.race_s += report.seconds
 
     def _take(
         self, steps: list[Split | Closed] | list[Closed], model: list[int] | None, proof: bytes
@@ -294,7 +328,9 @@ class Coordinator:
         if model is not None:
             self.model = self._as_given(model)
         lemmas = [lemma for step in steps for lemma in self._saved.paths.apply(step)]
-        self._keep([negated(step.core) for step in steps if isinstance(step, Closed)])
+        closed = [step for step in steps if isinstance(step, Closed)]
+        self._keep([negated(step.core + step.blamed) for step in closed])
+        self._saved.blamed = self._saved.blamed.union(*(step.blamed for step in closed))
         if self._proof:
             self._proof.append(proof + self.problem.proof_of(flatten(lemmas)))
 
@@ -306,13 +342,17 @@ class Coordinator:
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
 
 
-def _has_state() -> bool:
+def has_state() -> bool:
     return "DOTS_ACCESS" in os.environ or os.path.isdir(os.environ.get("DOTS_DIR") or ".dots")
 
 
-def _name_of(formula: Formula, originals: Literals, proof: Proof | None) -> str:
-    """Of its checkpoint: the formula's contents, and how it is being proved."""
+def _name_of(
+    formula: Formula, originals: Literals, proof: Proof | None, assumptions: Sequence[int]
+) -> str:
+    """Of its checkpoint: the formula's contents, what is assumed, and how it is being proved."""
     digest = xxhash.xxh3_128(f"{len(originals)} {proof is not None}".encode())
     digest.update(originals.tobytes())
     digest.update(formula.literals.data)
-    return f"dots-sat 1 {digest.hexdigest()}" + " binary" * bool(proof and proof.binary)
+    digest.update(np.array(assumptions, np.int32).tobytes())
+    how = f" assuming {len(assumptions)}" * bool(assumptions)
+    return f"dots-sat 1 {digest.hexdigest()}{how}" + " binary" * bool(proof and proof.binary)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import BinaryIO, NoReturn
 
 import numpy as np
+from numpy.typing import NDArray
 from xopen import xopen
 
 from dots_sat._formula import MAX_VARIABLES, Formula, FormulaError
@@ -33,6 +34,11 @@ _SHOWN = re.compile(rb"c(?<![^\r\n]c)[ \t]+(?:p[ \t]+show|ind)(?!\S)([^\r\n]*)")
 _TRAILER = re.compile(rb"%\s*(?:0\s*)?")
 _BAD_TOKEN = re.compile(rb"(?<!\S)(?!(?:-0*[1-9]\d*|\d+)(?!\S))\S+")
 _LONG_NUMBER = re.compile(rb"\d{8,}")
+# Weights, or a task of the Model Counting Competition other than `mc` and `pmc`.
+_OTHER_QUESTION = re.compile(
+    rb"c(?<![^\r\n]c)[ \t]+(?:t[ \t]+(?!p?mc\b)\w*mc\b|p[ \t]+(?!show\b|cnf\b)[a-z]+[ \t]+-?\d"
+    rb"|(?:w|weights?|max)[ \t]+(?:[-+.\d/eE]+[ \t]*)+(?![^\r\n]))[^\r\n]*"
+)
 _ALLOWED = b"0123456789- \t\r\n\v\f"
 
 
@@ -40,12 +46,47 @@ class HeaderWarning(UserWarning):
     """The header disagrees with the clauses. All the clauses count."""
 
 
-def read(source: str | os.PathLike[str] | BinaryIO) -> Formula:
-    """The file or stream may be compressed with gzip, bzip2, xz or zstd, whatever its name."""
+def read(source: str | os.PathLike[str] | BinaryIO, *, ignore_header: bool = False) -> Formula:
+    """Read a DIMACS file, for `solve`, `count`, `models` or a `Solver`.
+
+    A file with fewer clauses than its header declares was most likely cut off, and is refused
+    unless `ignore_header` is true.
+    """
+    return parse(*text_of(source), ignore_header=ignore_header)
+
+
+def text_of(source: str | os.PathLike[str] | BinaryIO) -> tuple[bytes, str]:
+    """Also gives its name. It may be compressed with gzip, bzip2, xz or zstd, whatever that is."""
     if isinstance(source, str | os.PathLike):
         with open(source, "rb") as file:
-            return parse(_decompress(file, os.fspath(source)), os.fspath(source))
-    return parse(_decompress(source, "<stdin>"), "<stdin>")
+            return _decompress(file, os.fspath(source)).removeprefix(BOM_UTF8), os.fspath(source)
+    return _decompress(source, "<stdin>").removeprefix(BOM_UTF8), "<stdin>"
+
+
+def without_comments(text: bytes) -> bytes:
+    """The lines keep their numbers."""
+    for comment in _COMMENTS:
+        text = comment.sub(b"", text)
+    return text
+
+
+def numbers_in(body: bytes, name: str, first_line: int) -> NDArray[np.int64]:
+    """Those that are too large become the largest that fits."""
+    if not _only_numbers(body):
+        bad = _BAD_TOKEN.search(body)
+        assert bad is not None
+        line = first_line + line_at(body, bad.start()) - 1
+        raise FormulaError(f"{name}:{line}: expected a literal, but found {_quote(bad[0])}")
+    return np.fromstring(body, np.int64, sep=" ") if body.strip() else np.zeros(0, np.int64)
+
+
+def check_whole(where: str, declared: int, found: int) -> None:
+    if found < declared:
+        raise FormulaError(
+            f"{where}: {declared - found:,} of the {declared:,} clauses that the header "
+            "declares are missing, so the file may have been cut off; if only the header is "
+            "wrong, give --ignore-header (in Python, ignore_header=True to `read` or `optimize`)"
+        )
 
 
 def write_cubes(path: Path, formula: Formula, cubes: list[list[int]]) -> None:
@@ -93,11 +134,10 @@ def _read_bounded(stream: BinaryIO, name: str) -> bytes:
     return b"".join(blocks)
 
 
-def parse(text: bytes, name: str) -> Formula:
-    text = text.removeprefix(BOM_UTF8)
+def parse(text: bytes, name: str, *, ignore_header: bool = False) -> Formula:
     preamble = _PREAMBLE.match(text)
     assert preamble is not None
-    header_line = _line(text, preamble.end())
+    header_line = line_at(text, preamble.end())
 
     def fail(line: int, problem: str) -> NoReturn:
         raise FormulaError(f"{name}:{line}: {problem}")
@@ -112,28 +152,21 @@ def parse(text: bytes, name: str) -> Formula:
         limits = f"{MAX_VARIABLES:,} variables and {MAX_CLAUSES:,} clauses"
         fail(header_line, f"the header declares more than the limits of {limits}")
 
-    body = text[header.end() :]
-    for comment in _COMMENTS:
-        body = comment.sub(b"", body)
+    body = without_comments(text[header.end() :])
     if (percent := body.find(b"%")) >= 0 and _TRAILER.fullmatch(body, percent):
         body = body[:percent]  # SATLIB ends files with "%" and "0", which is not an empty clause.
     starts = [each.start() for each in _CUBE.finditer(body)] if incremental else []
     body = _CUBE.sub(b" ", body) if starts else body
-    if not _only_numbers(body):
-        bad = _BAD_TOKEN.search(body)
-        assert bad is not None
-        line = header_line + _line(body, bad.start()) - 1
-        fail(line, f"expected a literal, but found {_quote(bad[0])}")
-    numbers = np.fromstring(body, np.int64, sep=" ") if body.strip() else np.zeros(0, np.int64)
+    numbers = numbers_in(body, name, header_line)
     largest = max(int(numbers.max(initial=0)), -int(numbers.min(initial=0)))
     if largest > MAX_VARIABLES:
         bad = next(m for m in _LONG_NUMBER.finditer(body) if float(m[0]) > MAX_VARIABLES)
-        line = header_line + _line(body, bad.start()) - 1
+        line = header_line + line_at(body, bad.start()) - 1
         fail(line, f"variable {_quote(bad[0])} is over the limit of {MAX_VARIABLES:,}")
     cubes = []
     for start, end in itertools.pairwise([*starts, len(body)]):
         if (cube := list(map(int, body[start:end].split()))).count(0) != 1 or cube[-1]:
-            line = header_line + _line(body, start) - 1
+            line = header_line + line_at(body, start) - 1
             fail(line, "a cube must end with one 0, and only cubes may follow it")
         cubes.append(cube[:-1])
     literals = numbers[: len(numbers) - sum(map(len, cubes)) - len(cubes)].astype(np.int32)
@@ -141,8 +174,14 @@ def parse(text: bytes, name: str) -> Formula:
         literals = np.append(literals, np.int32(0))
 
     shown = _shown(text, name, max(variables, largest))
-    formula = Formula(max(variables, largest), literals, cubes or None, shown)
-    if not incremental and (largest > variables or formula.clause_count() != clauses):
+    formula = Formula(
+        max(variables, largest), literals, cubes or None, shown, _uncountable(text, name)
+    )
+    if not ignore_header:
+        check_whole(f"{name}:{header_line}", clauses, formula.clause_count())
+    if not (incremental or ignore_header) and (
+        largest > variables or formula.clause_count() != clauses
+    ):
         warnings.warn(
             f"{name}:{header_line}: the header declares {variables} variables and {clauses} "
             f"clauses, but there are {formula.variables} and {formula.clause_count()}; using all",
@@ -159,10 +198,17 @@ def _shown(text: bytes, name: str, variables: int) -> list[int] | str | None:
     for line in lines:
         words = line[1].split()
         for word in (x for x in words if not (x.isdigit() and float(x) <= variables)):
-            where = f"{name}:{_line(text, line.start())}"
+            where = f"{name}:{line_at(text, line.start())}"
             return f"{where}: expected a variable up to {variables}, but found {_quote(word)}"
         found += filter(None, map(int, words))
     return found if lines else None
+
+
+def _uncountable(text: bytes, name: str) -> str | None:
+    if not (found := _OTHER_QUESTION.search(text)):
+        return None
+    where, line = f"{name}:{line_at(text, found.start())}", _quote(found[0].strip())
+    return f"{where}: {line} asks for more than a plain or projected count; remove it to get that"
 
 
 def _only_numbers(body: bytes) -> bool:
@@ -175,7 +221,7 @@ def _only_numbers(body: bytes) -> bool:
     return b"-0" not in body or _BAD_TOKEN.search(body) is None
 
 
-def _line(text: bytes, offset: int) -> int:
+def line_at(text: bytes, offset: int) -> int:
     return 1 + (text.count(b"\n", 0, offset) or text.count(b"\r", 0, offset))
 
 

@@ -1,6 +1,7 @@
 """The learned clauses that the solvers of one search pass to each other."""
 
 import time
+from collections import deque
 
 import numpy as np
 
@@ -11,15 +12,13 @@ from dots_sat._kissat import MESSAGE_LITERALS
 from dots_sat._problem import Problem
 
 TRADE_S = 0.05
+_WAITING_MESSAGES = 32
 
 
-class Exchange:
-    def __init__(self, problem: Problem) -> None:
-        # A learned clause follows from the formula, so it can change only the time taken.
-        self._channel: dots.Channel[bytes] = dots.Channel(
-            f"clauses {problem.run}", affects_result=False
-        )
-        self._traded_at = 0.0
+class Trader:
+    """One solver's way to the others."""
+
+    _traded_at = 0.0
 
     def is_due(self) -> bool:
         return time.monotonic() - self._traded_at >= TRADE_S
@@ -27,9 +26,40 @@ class Exchange:
     def trade(self, own: Literals) -> Literals:
         """Returns the others' clauses. The volume is bounded, however many solvers run."""
         self._traded_at = time.monotonic()
-        if len(own):
-            self._channel.send(_fitting(own).tobytes())
-        return _fitting(np.frombuffer(b"".join(self._channel.receive()), np.int32))
+        others = self._swap(_fitting(own).tobytes())
+        return _fitting(np.frombuffer(b"".join(others), np.int32))
+
+    def _swap(self, own: bytes) -> list[bytes]:
+        raise NotImplementedError
+
+
+class Exchange(Trader):
+    """Over the cluster."""
+
+    def __init__(self, problem: Problem) -> None:
+        # A learned clause follows from the formula, so it can change only the time taken.
+        self._channel: dots.Channel[bytes] = dots.Channel(
+            f"clauses {problem.run}", affects_result=False
+        )
+
+    def _swap(self, own: bytes) -> list[bytes]:
+        if own:
+            self._channel.send(own)
+        return self._channel.receive()
+
+
+class Neighbour(Trader):
+    """Within this process, on any of its OS threads. It joins the others in `everyone`."""
+
+    def __init__(self, everyone: "list[Neighbour]") -> None:
+        self._everyone, self._waiting = everyone, deque[bytes](maxlen=_WAITING_MESSAGES)
+        everyone.append(self)
+
+    def _swap(self, own: bytes) -> list[bytes]:
+        for other in self._everyone if own else ():
+            if other is not self:
+                other._waiting.append(own)
+        return [self._waiting.popleft() for _ in range(len(self._waiting))]
 
 
 def _fitting(clauses: Literals) -> Literals:

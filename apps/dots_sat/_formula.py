@@ -26,6 +26,7 @@ class Formula(NamedTuple):
     # A file may give these too.
     cubes: list[list[int]] | None = None
     shown: list[int] | str | None = None  # The variables to count over, or what is wrong with them.
+    uncountable: str | None = None  # Why it asks for something other than a count of its models.
 
     def clause_count(self) -> int:
         return int(np.count_nonzero(self.literals == 0))

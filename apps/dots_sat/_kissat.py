@@ -32,6 +32,7 @@ AVAILABLE = bool(HOOKS)
 VARIANTS = [[], ["stable=2"], ["stable=0"], ["target=2", "restartint=50"], ["phase=0", "stable=2"]]
 MESSAGE_LITERALS = 16384  # As in trade.c.
 _VERDICTS = {10: True, 20: False}
+_NICENESS = 10
 _CONTROL_BYTES = 4096
 _WANTED, _END, _PROOF_BYTES, _ACTIVE = range(4)  # Words of the control page; see hooks/arena.c.
 
@@ -88,11 +89,12 @@ class Kissat:
         return self._process.poll() is None
 
     def wait(self, seconds: float) -> None:
-        """Or until it ends, which closes its end of the socket."""
-        poll = select.poll()
-        poll.register(self._socket, 0)
-        if poll.poll(1000 * seconds):
-            time.sleep(0.001)
+        wait_for_any([self], seconds)
+
+    def give_way(self) -> None:
+        """When cores are short, as while a cluster starts, it loses its time before the others."""
+        with contextlib.suppress(OSError):
+            os.setpriority(os.PRIO_PROCESS, self._process.pid, os.nice(0) + _NICENESS)
 
     def run_if(self, wanted: bool) -> None:
         """It also runs while it owes an image."""
@@ -157,6 +159,16 @@ class Kissat:
         self._socket.close()
         self._model.close()
         self._image.close()
+
+
+def wait_for_any(kissats: list[Kissat], seconds: float) -> None:
+    """Or until one ends, which closes its end of the socket."""
+    if not kissats:
+        return time.sleep(seconds)
+    poll = select.poll()
+    for kissat in kissats:
+        poll.register(kissat._socket, 0)
+    return time.sleep(0.001 if poll.poll(1000 * seconds) else 0)
 
 
 @functools.cache

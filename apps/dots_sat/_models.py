@@ -57,6 +57,8 @@ def models(
 def shown_variables(formula: Formula, over: Iterable[int] | None) -> Literals:
     if formula.cubes is not None:
         raise FormulaError("a formula with cubes cannot be counted")
+    if formula.uncountable:
+        raise FormulaError(formula.uncountable)
     if over is None and isinstance(formula.shown, str):
         raise FormulaError(formula.shown)
     if (over := formula.shown if over is None else over) is None:  # type: ignore[assignment]

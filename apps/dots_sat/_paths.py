@@ -19,6 +19,7 @@ class Split(NamedTuple):
 class Closed(NamedTuple):
     path: Path
     core: Clause  # The literals of the path that contradict the formula by themselves.
+    blamed: Clause = ()  # Or together with these assumptions.
 
 
 class Paths:

@@ -15,6 +15,7 @@ class Problem(NamedTuple):
     binary: bool
     seed: int
     first_splits: list[int]  # Variables to split at before any other.
+    assumptions: tuple[int, ...] = ()  # Only CaDiCaL can tell which of these are to blame.
 
     def proof_of(self, lemmas: Literals, *, deleted: bool = False) -> bytes:
         return _proof.encode(rename(lemmas, self.originals), binary=self.binary, deleted=deleted)

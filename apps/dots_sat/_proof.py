@@ -23,6 +23,17 @@ from dots_sat import _dimacs
 from dots_sat._formula import Literals
 
 _COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
+_OTHER_FORMATS = {
+    ".lrat",
+    ".clrat",
+    ".lrup",
+    ".frat",
+    ".grat",
+    ".lpr",
+    ".pbp",
+    ".veripb",
+    ".alethe",
+}
 _BLOCK_BYTES = 2**24
 
 
@@ -59,9 +70,12 @@ def encode(lemmas: Literals, *, binary: bool, deleted: bool = False) -> bytes:
 class Partial:
     """A file that a proof grows in."""
 
-    def __init__(self, path: Path | None, *, binary: bool) -> None:
+    def __init__(self, path: Path | None, *, binary: bool, folder: Path | None = None) -> None:
+        """Without a path it is a temporary file, in `folder` or the system's."""
         self.path, self.binary = path, binary
-        self.file: IO[bytes] = files.open_to_append(path) if path else tempfile.TemporaryFile("a+b")  # noqa: SIM115
+        self.file: IO[bytes] = (
+            files.open_to_append(path) if path else tempfile.TemporaryFile("a+b", dir=folder)  # noqa: SIM115
+        )
         self._mark = Mark()
 
     def resume(self, mark: Mark) -> bool:
@@ -93,6 +107,8 @@ class Proof:
     def __init__(self, path: Path, *, binary: bool) -> None:
         if path.is_dir():
             raise OSError(f"cannot write the proof to {path}: it is a folder")
+        if other := {*map(str.lower, path.suffixes[-2:])} & _OTHER_FORMATS:
+            raise OSError(f"the proof would be DRAT, and not {other.pop()}; name it like p.drat")
         self.binary, self._suffix = binary, path.suffix.lower()
         self._is_pipe = is_standard_output(path) or (path.exists() and not path.is_file())
         if not self._is_pipe and _dimacs.dialect(path):
@@ -130,6 +146,12 @@ class Proof:
         self._partials.append(partial := Partial(path, binary=self.binary))
         return partial if partial.resume(mark or Mark()) else None
 
+    def for_another_kissat(self) -> Partial:
+        """It has no name, and lasts only for this run."""
+        folder = None if self._is_pipe else self._path.parent
+        self._partials.append(partial := Partial(None, binary=self.binary, folder=folder))
+        return partial
+
     def keep_for_kissat(self, partial: Partial) -> None:
         """For the next run."""
         partial.move(self._beside("kissat.partial"))
@@ -145,7 +167,9 @@ class Proof:
             target = 1 if is_standard_output(self._path) else self._path
             with open(target, "wb", closefd=not isinstance(target, int)) as pipe:
                 shutil.copyfileobj(partial.file, pipe)
-        elif self._suffix in _COMPRESSED and (packed := self._beside(f"partial{self._suffix}")):
+        elif (self._suffix in _COMPRESSED or not partial.path) and (
+            packed := self._beside(f"whole.partial{self._suffix}")
+        ):
             try:
                 with xopen(packed, "wb", threads=0) as file:
                     shutil.copyfileobj(partial.file, file)

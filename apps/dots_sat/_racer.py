@@ -1,4 +1,4 @@
-"""One Kissat of a search, and its image in the state folder. Number 0 is the coordinator's own."""
+"""One Kissat of a search, and its image in the state folder. The first are the coordinator's."""
 
 import time
 
@@ -10,7 +10,7 @@ from dots_sat._paths import Closed
 from dots_sat._problem import Problem
 from dots_sat._proof import Partial, Proof
 
-_IMAGE_S = 1.0
+_IMAGE_S, _RAREST_IMAGE_S = 1.0, 10.0  # Between them, a tenth of the time so far.
 _PER_SAVING = 25  # It runs at least this many times as long as an image takes to save.
 _LAST_IMAGE_S = 2.0  # Kissat may be in a long simplification.
 
@@ -26,49 +26,53 @@ class Racer:
             dots.stored(f"{problem.name} kissat {each}", affects_result=False)
             for each in dict.fromkeys([number, 0])
         ]
-        self._store = self._stores[0]
+        self._store, self._number = self._stores[0], number
+        self._has_images = not (proof and number)  # Only one Kissat's proof is kept between runs.
         self.refutation: Partial | None = None
-        self._kissat: Kissat | None = None
+        self.kissat: Kissat | None = None
         self._polled_at = self._unsaved_s = 0.0
-        self._interval_s = _IMAGE_S
+        self._interval_s, self._made_at = _IMAGE_S, time.monotonic()
 
     def start(self) -> None:
-        if _kissat.AVAILABLE and not self._kissat:
-            self._begin(b"", self._proof.for_kissat() if self._proof else None)
+        if _kissat.AVAILABLE and not self.kissat:
+            if (proof := self._proof) is None:
+                self._begin(b"", None)
+            else:
+                self._begin(b"", proof.for_another_kissat() if self._number else proof.for_kissat())
 
     def resume(self, learned: Literals) -> None:
         """From a stored image, if there is one that fits, or else with the others' clauses."""
-        images = (store.read() for store in self._stores if _kissat.AVAILABLE)
+        images = (store.read() for store in self._stores if _kissat.AVAILABLE and self._has_images)
         if image := next((x for x in images if isinstance(x, Image) and x.fits()), None):
             partial = self._proof.for_kissat(image.proof) if self._proof else None
             if partial or not self._proof:
                 self._begin(image.memory, partial)
         self.start()
-        if self._kissat and not self._kissat.is_resumed:
+        if self.kissat and not self.kissat.is_resumed:
             self.give(shortest(learned, len(learned), _kissat.MESSAGE_LITERALS))
 
     def give(self, clauses: Literals) -> None:
-        if self._kissat:
-            self._kissat.give(clauses)
+        if self.kissat:
+            self.kissat.give(clauses)
 
     def take_clauses(self) -> Literals:
-        return self._kissat.take_clauses() if self._kissat else flatten([])
+        return self.kissat.take_clauses() if self.kissat else flatten([])
 
     def wait(self, seconds: float) -> None:
-        (self._kissat.wait if self._kissat and self._kissat.alive() else time.sleep)(seconds)
+        (self.kissat.wait if self.kissat and self.kissat.alive() else time.sleep)(seconds)
 
     def active_variables(self) -> int:
-        return self._kissat.active_variables() if self._kissat else 0
+        return self.kissat.active_variables() if self.kissat else 0
 
     def is_resumed(self) -> bool:
-        return bool(self._kissat and self._kissat.is_resumed)
+        return bool(self.kissat and self.kissat.is_resumed)
 
     def is_alive(self) -> bool:
-        return bool(self._kissat and self._kissat.alive())
+        return bool(self.kissat and self.kissat.alive())
 
     def run_if(self, wanted: bool) -> float:
         """Returns for how long it has run since the last call."""
-        if (kissat := self._kissat) is None:
+        if (kissat := self.kissat) is None:
             return 0.0
         if kissat.is_resumed and not kissat.alive() and kissat.verdict() is None:
             self.close()
@@ -76,17 +80,18 @@ class Racer:
             return 0.0
         kissat.run_if(wanted)
         before, self._polled_at = self._polled_at, time.monotonic()
-        self._unsaved_s += (seconds := wanted * (self._polled_at - before))
+        seconds = wanted * (self._polled_at - before)
+        self._unsaved_s += seconds * self._has_images
         return seconds
 
     def answer(self) -> tuple[list[Closed], list[int] | None]:
         """The whole space as a closed path, or a model, or neither."""
-        if self._kissat is None or (verdict := self._kissat.verdict()) is None:
+        if self.kissat is None or (verdict := self.kissat.verdict()) is None:
             return [], None
         if not verdict:
-            self.refutation = self._kissat.proof
+            self.refutation = self.kissat.proof
             return [Closed((), ())], None
-        model = self._kissat.model()
+        model = self.kissat.model()
         if self._proof:
             used = enumerate(self._originals[1:].tolist(), 1)
             model = [new if model[old - 1] > 0 else -new for new, old in used]
@@ -94,31 +99,33 @@ class Racer:
 
     def save_if_due(self) -> bool:
         """Returns whether nothing is unsaved."""
-        if self._kissat and self._unsaved_s >= self._interval_s:
-            self._kissat.ask_for_image()
-            self._save(self._kissat)
+        if self.kissat and self._unsaved_s >= self._interval_s:
+            self.kissat.ask_for_image()
+            self._save(self.kissat)
         return not self._unsaved_s
 
     def save(self, patience_s: float = _LAST_IMAGE_S) -> None:
-        if self._kissat and self._unsaved_s:
-            self._kissat.ask_for_image()
+        if self.kissat and self._unsaved_s:
+            self.kissat.ask_for_image()
             give_up_at = time.monotonic() + patience_s
-            while self._kissat.owes_image() and time.monotonic() < give_up_at:
+            while self.kissat.owes_image() and time.monotonic() < give_up_at:
                 time.sleep(0.002)
-            self._save(self._kissat)
+            self._save(self.kissat)
 
     def delete(self) -> None:
         self._store.delete()
 
     def close(self) -> None:
-        if self._kissat:
-            self._kissat.close()
-            self._kissat = None
+        if self.kissat:
+            self.kissat.close()
+            self.kissat = None
 
     def _begin(self, memory: bytes, partial: Partial | None) -> None:
         self.close()
-        self._kissat = Kissat(self._formula, self._seed, memory, partial)
+        self.kissat = Kissat(self._formula, self._seed, memory, partial)
         self._polled_at, self._unsaved_s = time.monotonic(), 0.0
+        if self._number:
+            self.kissat.give_way()
 
     def _save(self, kissat: Kissat) -> None:
         began_at = time.monotonic()
@@ -128,4 +135,5 @@ class Racer:
                     self._proof.keep_for_kissat(kissat.proof)
                 self._store.save(image, wait=False)
             self._unsaved_s = 0.0
-            self._interval_s = max(_IMAGE_S, _PER_SAVING * (time.monotonic() - began_at))
+            least_s = min(_RAREST_IMAGE_S, max(_IMAGE_S, (began_at - self._made_at) / 10))
+            self._interval_s = max(least_s, _PER_SAVING * (time.monotonic() - began_at))

@@ -57,7 +57,7 @@ class Searcher:
     def race(self, seconds: float) -> list[Closed]:
         """One slice on the whole formula."""
         verdict = self._solve((), ANY_CONFLICTS, seconds)
-        return [Closed((), ())] if verdict is False else []
+        return [self._refuted(())] if verdict is False else []
 
     def advance(self, stack: list[Path], *, split_now: bool) -> list[Split | Closed]:
         """Closes the last path or splits it, and leaves what is still open on the stack."""
@@ -96,7 +96,9 @@ class Searcher:
     def _choose(self, path: Path) -> int | None:
         if len(path) < len(self._problem.first_splits):
             return self._problem.first_splits[len(path)]
-        self._lookahead = self._lookahead or Lookahead(self._formula)
+        self._lookahead = self._lookahead or Lookahead(
+            self._formula.assuming(self._problem.assumptions)
+        )
         return self._lookahead.choose(path) if len(path) < _DEEPEST else None
 
     def _new(self, clauses: Literals) -> Literals:
@@ -108,7 +110,7 @@ class Searcher:
 
     def _closed(self, stack: list[Path]) -> list[Split | Closed]:
         path = stack[-1]
-        core = set(self._solver.core(path))
+        core = set((closed := self._refuted(path)).core)
         if self._problem.proving:  # This rests on lemmas that a later slice may delete.
             self._lemmas += (
                 self._solver.take_lemmas(),
@@ -117,13 +119,18 @@ class Searcher:
         stack[:] = [each for each in stack if not core.issubset(each)]
         self._closing_depth = min(len(path) - 0.75, self._closing_depth + 0.25)
         self._has_closed = True
-        return [Closed(path, tuple(sorted(core)))]
+        return [closed]
+
+    def _refuted(self, path: Path) -> Closed:
+        assumed = self._problem.assumptions
+        core = set(self._solver.core([*assumed, *path]))
+        return Closed(path, tuple(sorted(core.difference(assumed))), (*core.intersection(assumed),))
 
     def _try(self, path: Path) -> bool | None:
         return self._solve(path, _PATH_CONFLICTS, _SLOWEST_PATH_S)
 
     def _solve(self, path: Path, conflicts: int, seconds: float) -> bool | None:
-        verdict = self._solver.solve(path, conflicts, seconds)
+        verdict = self._solver.solve([*self._problem.assumptions, *path], conflicts, seconds)
         if verdict is None:
             self._solver.configure({"lucky": 0})  # Guesses that failed once would fail each slice.
         elif verdict:

@@ -3,7 +3,7 @@
 import math
 import os
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from dots_sat._coordinator import Coordinator, Progress, Stopped
 from dots_sat._formula import Formula, FormulaError, check_literals, from_clauses
 from dots_sat._proof import Proof, check_apart
 
-Given = Iterable[Iterable[int]] | str | os.PathLike[str]
+Given = Formula | Iterable[Iterable[int]] | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -70,9 +70,9 @@ def deadline_in(timeout: float | None) -> float:
 
 
 def load(formula: Given) -> Formula:
-    return (
-        _dimacs.read(formula) if isinstance(formula, str | os.PathLike) else from_clauses(formula)
-    )
+    if isinstance(formula, str | os.PathLike):
+        return _dimacs.read(formula)
+    return formula if isinstance(formula, Formula) else from_clauses(formula)
 
 
 def decide(
@@ -84,14 +84,16 @@ def decide(
     binary: bool = False,
     seed: int = 0,
     sum_up: Callable[[str], None] = lambda _: None,
+    assumptions: Sequence[int] = (),
 ) -> Answer:
+    """Give `assumptions` only if a core is wanted, since Kissat cannot take part then."""
     if proof_path and formula.cubes is not None:
         raise FormulaError("refuting cubes proves nothing of the formula, so there is no proof")
     whole, bits = (formula, []) if formula.cubes is None else _cubes.encode(formula, formula.cubes)
     proof = Proof(Path(proof_path), binary=binary) if proof_path else None
     answer = Answer(None)
     try:
-        coordinator = Coordinator(whole, proof, should_stop, report, seed, bits)
+        coordinator = Coordinator(whole, proof, should_stop, report, seed, bits, assumptions)
         try:
             coordinator.run()
         except Stopped:
@@ -101,13 +103,12 @@ def decide(
         finally:
             sum_up(coordinator.summary())
         if coordinator.model is not None:
-            answer = Answer(
-                True, Checker(whole).checked(coordinator.model).tolist()[: formula.variables]
-            )
+            model = Checker(whole).checked(coordinator.model, assumptions)
+            answer = Answer(True, model.tolist()[: formula.variables])
         else:
             if proof:
-                proof.finish(coordinator.racer.refutation)
-            answer = Answer(False)
+                proof.finish(coordinator.kissats.refutation())
+            answer = Answer(False, None, coordinator.core())
         coordinator.forget()
     finally:
         if proof:

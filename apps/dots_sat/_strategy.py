@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 _PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
 _PROMISING_ON_CIRCUITS = 0.5
 _LEFT_OF_A_CIRCUIT = 0.8  # The share of its variables.
-_RACE_FIRST_S, _RACE_FIRST_ON_CIRCUITS_S = 1.5, 4.0  # An early rate says little.
-_TRIAL_S = 0.5
-_TRYING = 0.35  # However hopeless, it gets this times the square root of the seconds spent.
+_UNDISTURBED_S, _UNDISTURBED_ON_CIRCUITS_S = 0.3, 12.0  # Of racing, before any splitting.
+_RACE_FIRST_S, _RACE_FIRST_ON_CIRCUITS_S = 0.7, 20.0  # An early rate says little.
+_TRIAL_S = 0.3
+_TRYING = 0.15  # However hopeless, it gets this times the square root of the seconds spent.
 _SAMPLES = 200
 
 
@@ -54,6 +55,8 @@ class Strategy:
 
     def splitters(self, solvers: int) -> int:
         """How many of the solvers should split now."""
+        if self.race_s < (_UNDISTURBED_ON_CIRCUITS_S if self.is_circuit else _UNDISTURBED_S):
+            return 0
         share = self.split_share()
         whole = int(share * solvers)
         spent_s = self.split_s + self.race_s

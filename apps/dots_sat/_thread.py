@@ -2,10 +2,11 @@
 
 import contextlib
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 import dots
-from dots_sat._exchange import TRADE_S, Exchange
+from dots_sat._exchange import TRADE_S, Exchange, Trader
 from dots_sat._formula import Literals
 from dots_sat._paths import Closed, Path, Split
 from dots_sat._problem import Problem
@@ -36,19 +37,25 @@ class Report(NamedTuple):
 
 @dots.fork(checkpoint=False, version=1)
 def search(problem: Problem, learned: Literals, turn: Turn) -> Report:
-    searcher = _warm_searcher(problem, learned, turn)
+    exchange = Exchange(problem)
+    return take_turn(_warm_searcher(problem, learned, turn), turn, exchange, dots.idle_slots)
+
+
+def take_turn(
+    searcher: Searcher, turn: Turn, exchange: Trader, idle_slots: Callable[[], int]
+) -> Report:
     searcher.turns += 1
     searcher.configure(turn.racer)
-    exchange, stack, start = Exchange(problem), list(turn.paths), time.monotonic()
+    stack, start = list(turn.paths), time.monotonic()
     steps: list[Split | Closed] = []
     while searcher.model is None:
-        wanted = bool(stack) and dots.idle_slots() > turn.spared
+        wanted = bool(stack) and idle_slots() > turn.spared
         if wanted and len(stack) > 1 and steps:
             break
         if turn.racer is None:
             steps += searcher.advance(stack, split_now=wanted and len(stack) == 1 and bool(steps))
         else:
-            steps += searcher.race(_RACE_SLICE_S)
+            steps += searcher.race(min(turn.seconds, _RACE_SLICE_S))
         if exchange.is_due():
             searcher.learn(exchange.trade(searcher.take_short_clauses()))
         finished = not stack if turn.racer is None else bool(steps)

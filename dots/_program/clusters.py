@@ -74,6 +74,21 @@ def slot_count() -> int:
     return (sessions[-1].slot_count() if sessions else 0) or default_slots()
 
 
+def own_slot_count() -> int:
+    """How many of those the program itself brings on this machine, or would.
+
+    That is none in a thread, or on a standing Commander. It starts no cluster either.
+    """
+    if sessions:
+        return sessions[-1].own_slot_count() if isinstance(sessions[-1], Program) else 0
+    if _is_serial() or os.environ.get("DOTS_ACCESS"):
+        return 0
+    try:
+        return default_slots() if read_access(find_access()).embedded else 0
+    except DotsError:
+        return default_slots()
+
+
 def local(
     slots: int | None = None, dir: str | os.PathLike[str] | None = None
 ) -> contextlib.AbstractContextManager[None]:

@@ -88,6 +88,9 @@ class Program(Session):
     def slot_count(self) -> int:
         return self.client.cluster.slots + (self._own_slots if self._worker else 0)
 
+    def own_slot_count(self) -> int:
+        return self._own_slots if self._embed or self._insists_on_worker else 0
+
     def gpu_count(self) -> int:
         return self.client.cluster.gpus + (count_cards() if self._worker else 0)
 

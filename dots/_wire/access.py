@@ -18,6 +18,7 @@ class Access(msgspec.Struct):
     client_secret: str
     listen: str | None = None  # The last `--listen`, which the next start repeats.
     standbys: tuple[str, ...] = ()  # Where else a Commander may take over.
+    embedded: bool = False  # The last Commander was one that a program started.
 
 
 def _working_folder() -> Path:

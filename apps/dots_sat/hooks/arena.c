@@ -15,7 +15,7 @@
 #include <unistd.h>
 
 #define BASE ((char *)0x200000000000)
-#define PAGE_BYTES 4096
+#define CONTROL_BYTES 4096
 #define STEP_BYTES ((size_t)1 << 24)
 #define RETURNED_BYTES ((size_t)1 << 20) /* A free block this large goes back to the system. */
 
@@ -44,7 +44,7 @@ typedef struct {
 static arena *const heap = (arena *)BASE;
 static char *mapped = BASE;
 
-/* The first page of the image's file. Its owner sets `wanted`, and writing it clears that. */
+/* The start of the image's file. Its owner sets `wanted`, and writing it clears that. */
 static volatile struct { uint64_t wanted, end, proof_bytes, active; } *control;
 static FILE *image;
 static bool (*is_reducing)(void *);
@@ -87,8 +87,11 @@ void kissat_free(void *solver, void *pointer, size_t size) {
         return;
     block *freed = (block *)pointer - 1;
     if (((size_t)1 << freed->order) >= RETURNED_BYTES) {
-        uintptr_t start = ((uintptr_t)pointer + PAGE_BYTES - 1) / PAGE_BYTES * PAGE_BYTES;
-        madvise((void *)start, ((size_t)1 << freed->order) - PAGE_BYTES, MADV_DONTNEED);
+        /* Only the pages that lie wholly within it, whatever their size on this host. */
+        uintptr_t page = sysconf(_SC_PAGESIZE), start = ((uintptr_t)pointer + page - 1) / page * page;
+        uintptr_t end = (uintptr_t)after(freed) / page * page;
+        if (start < end)
+            madvise((void *)start, end - start, MADV_DONTNEED);
     }
     freed->size = 0;
     freed->next_free = heap->free[freed->order];
@@ -151,7 +154,7 @@ bool kissat_reducing(kissat *solver) {
     if (control->wanted) {
         heap->solver = solver;
         clearerr(image);
-        fseek(image, PAGE_BYTES, SEEK_SET);
+        fseek(image, CONTROL_BYTES, SEEK_SET);
         fwrite(heap, sizeof(arena), 1, image);
         for (block *each = (block *)(heap + 1); (char *)each < heap->top; each = after(each))
             fwrite(each, sizeof(block) + each->size, 1, image);
@@ -184,14 +187,14 @@ void kissat_init_limits(void *solver) {
 void *dots_begin(void *library, int descriptor) {
     is_reducing = dlsym(library, "kissat_reducing");
     set_limits = dlsym(library, "kissat_init_limits");
-    control = mmap(NULL, PAGE_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+    control = mmap(NULL, CONTROL_BYTES, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
     if (!is_reducing || control == MAP_FAILED || !(image = fdopen(descriptor, "r+b")))
         _exit(1);
     map_until((char *)(heap + 1));
     heap->top = (char *)(heap + 1);
     if (!control->end)
         return NULL;
-    if (fseek(image, PAGE_BYTES, SEEK_SET) || fread(heap, sizeof(arena), 1, image) != 1)
+    if (fseek(image, CONTROL_BYTES, SEEK_SET) || fread(heap, sizeof(arena), 1, image) != 1)
         _exit(1);
     map_until(heap->top);
     for (block *each = (block *)(heap + 1); (char *)each < heap->top; each = after(each))

@@ -45,7 +45,7 @@ class StateFolder:
     def is_on_server(self) -> bool:
         return (self.path / URL_FILE).exists()
 
-    def publish(self, address: str, listen: str | None) -> Access:
+    def publish(self, address: str, listen: str | None, *, embedded: bool) -> Access:
         """Writes the access file, with the keys that it had before."""
         if last := self.last_access():
             public, secret = last.client_public, last.client_secret
@@ -53,6 +53,7 @@ class StateFolder:
             public, secret = (key.decode() for key in zmq.curve_keypair())
         server_public = zmq.curve_public(self.server_secret).decode()
         access = Access(address, socket.gethostname(), server_public, public, secret, listen)
+        access.embedded = embedded
         if last and last.standbys:  # The last leader may come back as one.
             others = dict.fromkeys([last.address, *last.standbys])
             access.standbys = tuple(each for each in others if each != address)[:_STANDBYS]

@@ -104,7 +104,7 @@ class Server:
             where = addresses.listen(
                 server_socket, listen, self.folder.last_access(), embedded=embedded
             )
-            self.access = self.folder.publish(*where)
+            self.access = self.folder.publish(*where, embedded=embedded)
             server_socket.admit(self.access.client_public)
             stack.pop_all()
         self.notice = self._history.notice  # For the first program too.

@@ -133,7 +133,7 @@ from _dots_apps import head_start
 from dots_sat import _coordinator, _dealer, _dimacs, _kissat, _solve
 _kissat.AVAILABLE = False
 head_start.ALONE_S = _coordinator._CHECKPOINT_S = 0
-_coordinator.Coordinator._work_here = lambda *_: None
+_coordinator.Coordinator._try_here = _coordinator.OwnThreads.start = lambda *_: None
 _dealer.Strategy.splitters = lambda self, solvers: solvers
 _dealer.TURN_S = _dealer._FIRST_TURN_S = 0.001
 

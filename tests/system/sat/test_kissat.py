@@ -21,7 +21,8 @@ pytestmark = pytest.mark.skipif(not _kissat.AVAILABLE, reason="Kissat races only
 @pytest.mark.parametrize("seed", range(6))
 def test_kissat_alone_gives_the_right_answer(cluster, monkeypatch, seed):
     monkeypatch.setattr(head_start, "ALONE_S", 1e9)
-    monkeypatch.setattr(_coordinator.Coordinator, "_work_here", lambda *_: None)
+    monkeypatch.setattr(_coordinator.Coordinator, "_try_here", lambda *_: None)
+    monkeypatch.setattr(_coordinator.OwnThreads, "start", lambda *_: None)
     clauses = [[2 * each for each in clause] for clause in random_3sat(100, 428, seed)]
     answer = solve(clauses, assumptions=[-2])
     with Glucose4(clauses) as oracle:
@@ -122,8 +123,9 @@ PROVING = """
 from _dots_apps import head_start
 from dots_sat import _coordinator, _dealer, _kissat, _racer, solve
 head_start.ALONE_S, _racer._IMAGE_S = 0, 0.01
-_coordinator.Coordinator._work_here = lambda *_: None
-_dealer.Dealer.deal = lambda *_: []
+_coordinator.Coordinator._try_here = _coordinator.OwnThreads.start = lambda *_: None
+_dealer.Strategy.splitters = lambda *_: 0
+os.environ['DOTS_SLOTS'] = '1'
 start, save, resume = _racer.Racer.start, _racer.Racer._save, _racer.Racer.resume
 _racer.Racer.start = lambda self: hasattr(self, "late") and start(self)
 _racer.Racer.resume = lambda self, learned: setattr(self, "late", True) or resume(self, learned)
@@ -158,8 +160,8 @@ RACING = """
 from _dots_apps import head_start
 from dots_sat import _coordinator, _dealer, _thread, solve
 head_start.ALONE_S = 0
-_coordinator.Coordinator._work_here = lambda *_: None
-_coordinator.Coordinator._poll_kissat = lambda self, wanted: self.racer.close()
+_coordinator.Coordinator._try_here = _coordinator.OwnThreads.start = lambda *_: None
+_coordinator.Coordinator._poll_kissats = lambda self: self.kissats.close()
 turn = _thread.Turn([], 1, 1e9, 0, 0, kissat=1)
 _dealer.Dealer.deal = lambda self, paths, strategy, running, free: [turn] * (not running)
 print(solve("f.cnf").satisfiable)
@@ -184,7 +186,7 @@ from _dots_apps import head_start
 from dots_sat import _coordinator, _dealer, solve
 head_start.ALONE_S = 0
 _dealer.Strategy.splitters = lambda self, solvers: 0
-_coordinator.Coordinator._poll_kissat = lambda self, wanted: self.racer.close()
+_coordinator.Coordinator._poll_kissats = lambda self: self.kissats.close()
 solve("f.cnf")
 """
 

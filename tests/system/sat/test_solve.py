@@ -1,5 +1,6 @@
 """`dots_sat.solve`, from this process."""
 
+import contextlib
 import itertools
 from concurrent.futures import ThreadPoolExecutor
 
@@ -15,9 +16,13 @@ from dots_sat import (
     FormulaError,
     Solver,
     _cadical_direct,
+    _checker,
     _coordinator,
+    _dealer,
+    _formula,
     _kissat,
     _libraries,
+    _own_threads,
     _solver,
     solve,
 )
@@ -43,7 +48,8 @@ def test_answers_agree_with_brute_force(tmp_path, clauses, assumptions):
 @matrix(seed=range(8), proving=[False, True], quick=4)
 def test_threads_alone_find_the_right_answer_and_its_proof(monkeypatch, tmp_path, seed, proving):
     monkeypatch.setattr(head_start, "ALONE_S", 0)
-    monkeypatch.setattr(_coordinator.Coordinator, "_work_here", lambda *_: None)
+    monkeypatch.setattr(_coordinator.Coordinator, "_try_here", lambda *_: None)
+    monkeypatch.setattr(_own_threads.OwnThreads, "start", lambda *_: None)
     monkeypatch.setattr(_kissat, "AVAILABLE", False)
     clauses = [[3 * each for each in clause] for clause in random_3sat(190, 812, seed)]
     answer = solve(clauses, proof=tmp_path / "proof" if proving else None)
@@ -103,7 +109,7 @@ def test_a_hard_call_of_a_kept_solver_goes_on_together(monkeypatch):
     monkeypatch.setattr(_solver, "_SLICE_S", 0)
     solver = Solver([[*clause, 200] for clause in random_3sat(199, 900, seed=1)])
     assert solver.solve([-200], timeout=0).satisfiable is None
-    assert solver.solve([-200, 201]).core == [-200, 201]
+    assert solver.solve([-200, 201]).core == [-200]
     assert len(solver.solve().model) == 201
 
 
@@ -136,3 +142,35 @@ def test_an_interrupted_call_leaves_no_assumption_behind(monkeypatch):
             patch.setattr(_cadical_direct, "_method", interrupted)
             solver.solve([-2])
         assert 2 in solver.solve().model
+
+
+@pytest.mark.parametrize("name", ["p.lrat", "p.LRAT.gz", "p.frat"])
+def test_a_proof_is_never_written_under_another_formats_name(tmp_path, name):
+    with pytest.raises(OSError, match="would be DRAT"):
+        solve([[1], [-1]], proof=tmp_path / name)
+    assert list(tmp_path.iterdir()) == []
+
+
+@matrix(seed=range(6), quick=2)
+def test_the_cores_of_paths_on_the_cluster_are_joined(monkeypatch, seed):
+    for module, name in (_solver, "_ALONE_S"), (_solver, "_SLICE_S"), (head_start, "ALONE_S"):
+        monkeypatch.setattr(module, name, 0)
+    monkeypatch.setattr(_coordinator.Coordinator, "_try_here", lambda *_: None)
+    monkeypatch.setattr(_own_threads.OwnThreads, "start", lambda *_: None)
+    monkeypatch.setattr(_dealer.Strategy, "splitters", lambda _, solvers: solvers)
+    clauses = [[*x, -200 - n % 5] for n, x in enumerate(random_3sat(190, 880, seed))]
+    core = Solver(clauses).solve(range(200, 300)).core
+    with Glucose4(clauses) as oracle:
+        assert set(core) <= set(range(200, 205)) and not oracle.solve(core)
+
+
+@given(st.lists(st.lists(literals, min_size=1, max_size=3), max_size=12), st.data())
+def test_the_checker_of_a_growing_formula_passes_only_its_models(monkeypatch, clauses, data):
+    monkeypatch.setattr(_checker, "_FEW_LITERALS", data.draw(st.sampled_from([0, 100])))
+    checker = _checker.Checker(_formula.from_clauses([[7, -7]]))
+    for count, clause in enumerate(clauses, 1):
+        checker.add(clause)
+        model = [data.draw(st.sampled_from([x, -x])) for x in range(1, 8)]
+        is_model = satisfies(model, clauses[:count])
+        with contextlib.nullcontext() if is_model else pytest.raises(RuntimeError):
+            assert checker.checked(model).tolist() == model

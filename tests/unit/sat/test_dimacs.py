@@ -5,7 +5,7 @@ import lzma
 
 import pytest
 
-from dots_sat import FormulaError, HeaderWarning
+from dots_sat import FormulaError, HeaderWarning, count
 from dots_sat._dimacs import parse, read
 
 CLEAN = b"p cnf 4 3\n1 -2 0\n2 3 -1 0\n-3 0\n"
@@ -42,11 +42,25 @@ def test_empty_clauses_and_no_clauses_are_kept_apart():
     assert list(read(io.BytesIO(b"p cnf 2 0\n \n%\n0\n")).clauses()) == []
 
 
-@pytest.mark.parametrize("header", [b"2 3", b"4 2", b"4 9"])
+@pytest.mark.parametrize("header", [b"2 3", b"4 2"])
 def test_a_header_that_disagrees_warns_and_drops_nothing(header):
     with pytest.warns(HeaderWarning, match=":1: the header declares"):
         formula = read(io.BytesIO(CLEAN.replace(b"4 3", header)))
     assert list(formula.clauses()) == CLAUSES and formula.variables >= 3
+
+
+def test_a_file_that_was_cut_off_is_refused_unless_its_header_is_ignored():
+    text = CLEAN.replace(b"4 3", b"4 9")
+    with pytest.raises(FormulaError, match=r":1: 6 of the 9 clauses.*--ignore-header"):
+        read(io.BytesIO(text))
+    assert list(read(io.BytesIO(text), ignore_header=True).clauses()) == CLAUSES
+
+
+@pytest.mark.parametrize("line", [b"c t wmc", b"c t pwmc", b"c p weight -1 0.3 0", b"c w 1 0.5"])
+def test_weights_keep_a_file_from_being_counted(line):
+    with pytest.raises(FormulaError, match=r":2: .* more than a plain or projected count"):
+        count(read(io.BytesIO(b"p cnf 2 1\n" + line + b"\n1 2 0\n")))
+    assert read(io.BytesIO(b"c t mc\nc weight of evidence\np cnf 1 0\n")).uncountable is None
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,8 @@ def test_a_core_prunes_other_paths():
 
 def test_splitting_gets_every_slot_only_while_it_makes_progress():
     steady, stalled = Strategy(), Strategy()
+    assert steady.splitters(2) == 0
+    steady.race_s = 0.5
     assert steady.splitters(2) == 1
     for second in range(1, 11):
         steady.note_split(1.0, 1 - 0.02 * second)
@@ -57,7 +59,7 @@ def test_splitting_gets_every_slot_only_while_it_makes_progress():
     assert steady.splitters(8) == 4
     steady.race_s = 5.0
     assert (steady.splitters(8), stalled.splitters(8), stalled.splitters(2)) == (8, 0, 0)
-    stalled.race_s = 1000.0
+    stalled.race_s = 10_000.0
     assert stalled.splitters(2) == 1
     steady.note_simplified(0.4)
     assert round(steady.split_share(), 4) == 0.1875
