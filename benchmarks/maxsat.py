@@ -1,7 +1,7 @@
 """dots-sat on two slots beside python-sat's RC2, on generated MaxSAT formulas.
 
 dots-sat is timed as a whole process, and RC2 from its first clause, in the settings with which it
-entered the MaxSAT Evaluation. The first three families were tuned on, and the others were not.
+entered the MaxSAT Evaluation. The first four families were tuned on, and the others were not.
 """
 
 import argparse
@@ -67,7 +67,7 @@ def max_cut(nodes: int, seed: int) -> WCNF:
 
 
 def preferred_colours(nodes: int, seed: int) -> WCNF:
-    hard = colouring(nodes, 3 * nodes, 4)
+    hard = colouring(nodes, 2 * nodes, 4)
     soft = [[-each] for each in range(1, max(map(max, hard)) + 1)]
     return weighted(hard, soft, 9, seed)
 
@@ -80,12 +80,12 @@ def dominating_set(nodes: int, seed: int) -> WCNF:
 
 
 FAMILIES: dict[Callable[[int, int], WCNF], int] = {
-    set_cover: 110,
-    vertex_cover: 170,
-    fewest_true: 150,
-    max_cut: 55,
-    preferred_colours: 45,
-    dominating_set: 130,
+    set_cover: 90,
+    vertex_cover: 160,
+    fewest_true: 160,
+    max_cut: 62,
+    preferred_colours: 110,
+    dominating_set: 180,
 }
 
 

@@ -1,8 +1,8 @@
 """Brings the two bounds together, and keeps both in the checkpoint.
 
-The prover runs in the caller's process. Once a cluster is up, each further slot takes short turns:
-at improving the best model while that pays, and otherwise at the prover's present question. A bound
-is reported only when it has been saved, so a rerun never starts behind what was reported.
+One prover runs in the caller's process. Once a cluster is up, each further slot takes short turns:
+at improving the best model while that pays, and otherwise as a prover with cores of its own. A
+bound is reported only when it has been saved, so a rerun never starts behind what was reported.
 """
 
 import contextlib
@@ -11,7 +11,7 @@ import os
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import xxhash
 
@@ -23,10 +23,10 @@ from dots_sat._maxsat.neighbourhoods import Improver
 from dots_sat._maxsat.wcnf import Model, Weighted
 
 _SLICE_S = 0.1
-_TURN_S = 0.3
-_PATIENCE = 0.3  # Of the head start.
-_STUCK_S = 0.2  # From then on, a question is worth a second solver.
-_IMPROVING_SHARE = 0.15  # Of the time so far, for how long the improvers go on without success.
+_TURN_S, _LONGEST_TURN_S = 0.3, 2.0  # Between them, a prover gets a fifth of the time so far.
+_PATIENCE = 0.1  # Of the head start.
+_IMPROVING_SHARE = 0.07  # Of the time so far, for how long the improvers go on without success.
+_WARM_PROVERS = 2  # In a slot.
 _PER_SAVING = 20
 _LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 
@@ -38,52 +38,67 @@ class Bounds:
     model: Model | None = None
     cost: int | None = None
     lower: int = 0
-    steps: list[Step] = field(default_factory=list)  # Sound for all models that cost less.
+    # Of each prover, by its seed. They are sound for all models that cost less.
+    steps: dict[int, list[Step]] = field(default_factory=dict)
     is_unsatisfiable: bool = False
 
     def have_met(self) -> bool:
         return self.is_unsatisfiable or self.lower == self.cost
 
 
-class Turn(NamedTuple):
-    run: str  # Names this call of `optimize`, so that another's solvers are not used.
-    number: int
-    model: Model
-    cost: int
-    steps: list[Step] | None = None  # With these it works on `question`, and improves otherwise.
-    question: list[int] | None = None
+class Found(NamedTuple):
+    model: Model | None
+    lower: int = 0
+    steps: list[Step] | None = None
 
 
 @dots.fork(checkpoint=False, version=1)
-def help_bounds(formula: Weighted, turn: Turn) -> Model | Step | None:
-    cache = dots.slot_cache()
-    if cache.get(__name__, [None])[0] != turn.run:
-        cache[__name__] = [turn.run, Improver(formula, turn.number), None]
-    _, improver, prover = own = cache[__name__]
-    if turn.steps is None or turn.question is None:
-        return improver.improve(turn.model, _TURN_S)  # type: ignore[no-any-return]
-    if prover is None or len(prover.steps) > len(turn.steps):
-        own[2] = prover = Prover(formula, 2 * turn.number + 1)
-    for step in turn.steps[len(prover.steps) :]:
-        prover.asked_s = 0
-        prover.take(step)
-    prover.bound_by(turn.cost)
-    return prover.ask(turn.question[::-1], _TURN_S)  # type: ignore[no-any-return]
+def improve(formula: Weighted, run: str, seed: int, model: Model) -> Found:
+    warm = _warm(run)
+    if "improver" not in warm:
+        warm["improver"] = Improver(formula, seed)
+    return Found(warm["improver"].improve(model, _TURN_S))
+
+
+@dots.fork(checkpoint=False, version=1)
+def prove(
+    formula: Weighted, run: str, seed: int, steps: list[Step], cost: int, seconds: float
+) -> Found:
+    provers = _warm(run).setdefault("provers", {})
+    prover = provers.pop(seed, None)
+    if prover is None or prover.steps != steps[: len(prover.steps)]:
+        prover = Prover(formula, seed)
+    prover.catch_up(steps, cost)
+    if not steps:
+        prover.find_exclusive_wishes()
+    model = prover.work(seconds)
+    provers[seed] = prover
+    for oldest in [*provers][:-_WARM_PROVERS]:
+        provers.pop(oldest).close()
+    return Found(model, prover.lower, [*prover.steps])
+
+
+def _warm(run: str) -> dict[str, Any]:
+    """The slot's solvers for this call of `optimize`."""
+    if dots.slot_cache().get(__name__, {}).get("run") != run:
+        dots.slot_cache()[__name__] = {"run": run}
+    return dots.slot_cache()[__name__]  # type: ignore[no-any-return]
 
 
 class Optimizer:
     def __init__(self, formula: Weighted, report: Callable[[Bounds], None], seed: int) -> None:
         self.bounds = Bounds()
-        self._formula, self._report, self._seed = formula, report, 2 * seed
+        self._formula, self._report, self._seed = formula, report, 4 * seed
         digest = xxhash.xxh3_128(f"{len(formula.hard)} {len(formula.soft)}".encode())
         for array in formula[1:]:
             digest.update(array.tobytes())
         self._store = dots.stored(f"dots-sat maxsat 1 {digest.hexdigest()}", affects_result=False)
         self._prover, self._shipped = Prover(formula, self._seed), formula
-        self._threads: dots.Group[Model | Step | None] = dots.Group()
+        self._threads: dots.Group[Found] = dots.Group()
+        self._seeds: dict[dots.Thread[Found], int | None] = {}  # None for an improver.
         self._run, self._numbers = os.urandom(8).hex(), itertools.count(seed)
         self._began = self._improved_at = time.monotonic()
-        self._is_loaded, self._next_save_at = False, 0.0
+        self._is_loaded, self._next_save_at, self._improving_s = False, 0.0, 0.0
         self._reported: tuple[int | None, int] = None, 0
 
     def run(self, should_stop: Callable[[], bool]) -> None:
@@ -121,22 +136,29 @@ class Optimizer:
         if (saved := self._store.read()) is None:
             return
         self._offer(saved.model)
-        if saved.lower > self.bounds.lower:
+        self.bounds.lower = max(self.bounds.lower, saved.lower)
+        self.bounds.steps = saved.steps
+        if self.bounds.cost is not None and (steps := saved.steps.get(self._seed)):
             self._prover.close()
             self._prover = Prover(self._formula, self._seed)
-            self._prover.upper = saved.cost
-            for step in saved.steps:
-                self._prover.take(step)
-        self._note_lower()
+            self._prover.catch_up(steps, self.bounds.cost)
 
     def _work(self) -> None:
-        if self.bounds.cost is None:
+        if (cost := self.bounds.cost) is None:
             found = self._prover.any_model(_SLICE_S)
             self.bounds.is_unsatisfiable = found is False
             self._offer(None if isinstance(found, bool) else found)
-        else:
-            self._offer(self._prover.advance(_SLICE_S))
-        self._note_lower()
+            return
+        if cost < self._prover.upper:
+            self._prover.bound_by(cost)
+        model = self._prover.work(_SLICE_S)
+        self._take(self._seed, Found(model, self._prover.lower, self._prover.steps))
+
+    def _take(self, seed: int | None, found: Found) -> None:
+        self._offer(found.model)
+        if seed is not None and found.steps and self.bounds.cost is not None:
+            self.bounds.steps[seed] = found.steps
+        self.bounds.lower = min(self.bounds.cost or 0, max(self.bounds.lower, found.lower))
 
     def _offer(self, model: Model | None) -> None:
         if model is None:
@@ -147,31 +169,29 @@ class Optimizer:
         if best is None or cost < best:
             self._improved_at = time.monotonic()
 
-    def _note_lower(self) -> None:
-        if (cost := self.bounds.cost) is not None:
-            if cost < self._prover.upper or not self._prover.asked_s:
-                self._prover.bound_by(cost)
-            self.bounds.lower, self.bounds.steps = min(cost, self._prover.lower), self._prover.steps
-
     def _use_helpers(self) -> None:
         with contextlib.suppress(TimeoutError):
             while self._threads:
-                if isinstance(found := dots.join(self._threads.join_any(0)), Step):
-                    self._prover.take_new(found)
-                else:
-                    self._offer(found)
-                self._note_lower()
-        model, cost = self.bounds.model, self.bounds.cost
-        while model is not None and cost and len(self._threads) < dots.slot_count() - 1:
-            turn = Turn(self._run, next(self._numbers), model, cost)
-            if self._prover.asked_s >= _STUCK_S and not self._wants_an_improver():
-                turn = turn._replace(steps=self.bounds.steps, question=self._prover.question())
-            self._threads.add(help_bounds(self._shipped, turn))
+                thread = self._threads.join_any(0)
+                self._take(self._seeds.pop(thread), dots.join(thread))
+        model, cost, slots = self.bounds.model, self.bounds.cost, dots.slot_count()
+        while model is not None and cost and len(self._threads) < slots - 1:
+            seed, busy = None, [*self._seeds.values()]
+            if busy.count(None) < max(1, slots // 3) and self._wants_an_improver():
+                self._improving_s += _TURN_S
+                thread = improve(self._shipped, self._run, next(self._numbers), model)
+            else:
+                seed = next(x for x in itertools.count(self._seed + 1) if x not in busy)
+                seconds = min(_LONGEST_TURN_S, _TURN_S + (time.monotonic() - self._began) / 5)
+                steps = self.bounds.steps.get(seed, [])
+                thread = prove(self._shipped, self._run, seed, steps, cost, seconds)
+            self._threads.add(thread)
+            self._seeds[thread] = seed
 
     def _wants_an_improver(self) -> bool:
         now = time.monotonic()
-        is_paying = now - self._improved_at < 1 + _IMPROVING_SHARE * (now - self._began)
-        return is_paying or now % (1 / _IMPROVING_SHARE) < 1
+        allowed_s = _IMPROVING_SHARE * (now - self._began)
+        return now - self._improved_at < 2 * _TURN_S + allowed_s or self._improving_s < allowed_s
 
     def _save_if(self, is_due: bool) -> None:
         if not is_due or (figures := (self.bounds.cost, self.bounds.lower)) == self._reported:

@@ -8,9 +8,10 @@ model's cost equals the bound.
     wishes a:3 b:2, core {a, b}   ->   bound 2, wishes a:1 and "at most one of a, b fails":2
 
 The wishes and the counters' variables follow from the list of steps alone. So that list is the
-checkpoint, and is all that another process needs in order to take up the same question.
+checkpoint, and is all that another process needs in order to go on.
 """
 
+import random
 import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -19,11 +20,22 @@ import numpy as np
 
 from dots_sat._cadical_direct import new_cadical
 from dots_sat._formula import flatten
+from dots_sat._maxsat.glucose import Glucose
 from dots_sat._maxsat.wcnf import Model, Weighted
 
 _SMALL_CONFLICTS = 1000  # For a call that only makes a core smaller or stronger.
 _SHRINKING_S = 0.05
 _MOST_TO_SHRINK = 300
+_SPREADS = (32, 32, 2, 8)  # Of the weights that are asked for together.
+# Simplifying costs more than it gains between so many calls.
+_OPTIONS = {
+    "lucky": 0,
+    "stabilize": 0,
+    "inprocessing": 0,
+    "rephase": 0,
+    "chrono": 0,
+    "restartint": 50,
+}
 
 
 class Step(NamedTuple):
@@ -35,21 +47,28 @@ class Step(NamedTuple):
 
 class Prover:
     def __init__(self, formula: Weighted, seed: int = 0) -> None:
+        """Provers with other seeds find other cores, and one of them is often far quicker."""
         self.steps: list[Step] = []
         self.lower = 0
         self.upper: float = np.inf  # It looks only for models that cost less.
         self._formula, self._top = formula, formula.variables
-        self._solver = new_cadical()
-        self._solver.configure({"seed": seed, "lucky": 0, "stabilize": 1 - seed % 2})
+        self._solver = Glucose() if seed % 2 else new_cadical()
+        if not isinstance(self._solver, Glucose):
+            self._solver.configure({**_OPTIONS, "seed": seed})
+        self._spread = _SPREADS[seed % len(_SPREADS)]
         self._solver.add(formula.hard)
         self._wishes: dict[int, int] = {}
         self._counters: dict[int, tuple[Any, int, int]] = {}  # A wish's counter, place and weight.
         self._required: set[int] = set()
         self._waiting: set[int] = set()  # New wishes, until the old ones give no more cores.
         self._add_soft_clauses()
+        if seed > 1:
+            self._wishes = dict(
+                random.Random(seed).sample([*self._wishes.items()], len(self._wishes))
+            )
         self._level = max(self._wishes.values(), default=1)  # The least weight that is asked for.
         self._lower_level(first=True)
-        self.asked_s = 0.0  # Spent on the present question.
+        self._asked_s = 0.0  # Spent on the present question.
 
     def close(self) -> None:
         self._solver.close()
@@ -57,7 +76,7 @@ class Prover:
     def is_done(self) -> bool:
         return self.lower >= self.upper
 
-    def question(self) -> list[int]:
+    def _question(self) -> list[int]:
         skipped = self._waiting | self._required
         return [
             x for x, weight in self._wishes.items() if weight >= self._level and x not in skipped
@@ -67,31 +86,42 @@ class Prover:
         """A model of the hard clauses, or False if there is none, or None if time ran out."""
         return self._model() if (verdict := self._solver.solve((), seconds=seconds)) else verdict
 
-    def advance(self, seconds: float) -> Model | None:
+    def _advance(self, seconds: float) -> Model | None:
         """Works until it has a model or a core, or for that long."""
-        found = self.ask(self.question(), seconds)
-        if isinstance(found, Step):
-            self.take_new(found)
-        elif found is not None:
-            self.asked_s = 0
-            if not self._waiting:
-                self._lower_level()
-            self._waiting.clear()
-            return found
-        return None
-
-    def ask(self, wishes: list[int], seconds: float) -> Model | Step | None:
-        began = time.monotonic()
+        began, wishes = time.monotonic(), self._question()
         verdict = self._solver.solve(wishes, seconds=seconds)
-        self.asked_s += time.monotonic() - began
-        if verdict is None:
+        self._asked_s += time.monotonic() - began
+        if verdict is False:
+            self._take_new(Step(self._shrunk(self._solver.core(wishes))))
+        if not verdict:
             return None
-        return self._model() if verdict else Step(self._shrunk(self._solver.core(wishes)))
+        self._asked_s = 0
+        if not self._waiting:
+            self._lower_level()
+        self._waiting.clear()
+        return self._model()
 
-    def take_new(self, core: Step) -> None:
-        """Takes a core, unless another has used one of its wishes up, and what follows cheaply."""
-        while all(wish in self._wishes for wish in core.wishes):
-            self.asked_s, new = 0, self.take(core)
+    def work(self, seconds: float) -> Model | None:
+        """Until it is done, or for that long. Returns any model that has lowered `upper`."""
+        deadline, best = time.monotonic() + seconds, None
+        while not self.is_done() and (left_s := deadline - time.monotonic()) > 0:
+            model = self._advance(left_s)
+            if model is not None and (cost := self._formula.cost(model)) < self.upper:
+                best = model
+                self.bound_by(cost)
+        return best
+
+    def catch_up(self, steps: list[Step], upper: int) -> None:
+        """Those that it has taken must be the first of these."""
+        self.upper = upper
+        for step in steps[len(self.steps) :]:
+            self._take(step)
+        self.bound_by(upper)
+
+    def _take_new(self, core: Step) -> None:
+        """Takes a core, and those that follow cheaply from its counter."""
+        while True:
+            self._asked_s, new = 0, self._take(core)
             self._waiting.update(new)
             if (
                 self.is_done()
@@ -102,7 +132,7 @@ class Prover:
             core = Step((new[-1],))
         self.bound_by(self.upper)
 
-    def take(self, step: Step) -> list[int]:
+    def _take(self, step: Step) -> list[int]:
         """Returns the new wishes."""
         self.steps.append(step)
         if not step.wishes:  # Nothing costs less than the best so far.
@@ -155,7 +185,7 @@ class Prover:
                     left &= rivals[group[-1]]
                 if len(group) < 2:
                     break
-                self.take(Step(tuple(group), exclusive=True))
+                self._take(Step(tuple(group), exclusive=True))
 
     def _add_soft_clauses(self) -> None:
         soft, ends = self._formula.soft, np.flatnonzero(self._formula.soft == 0)
@@ -191,11 +221,11 @@ class Prover:
     def _lower_level(self, *, first: bool = False) -> None:
         """Heavy wishes come first, since a core gives only the least of its weights."""
         lighter = [x for x in self._wishes.values() if x < self._level + first]
-        self._level = max(lighter, default=0) // 2 + 1
+        self._level = max(lighter, default=0) // self._spread + 1
 
     def _shrunk(self, core: Sequence[int]) -> tuple[int, ...]:
         """Drops the wishes that it does not need, the lightest first, for a little while."""
-        give_up_at = time.monotonic() + _SHRINKING_S + self.asked_s / 4
+        give_up_at = time.monotonic() + _SHRINKING_S + self._asked_s / 4
         needed: list[int] = []
         rest = sorted(core, key=lambda x: self._wishes.get(x, 0), reverse=True)
         while (

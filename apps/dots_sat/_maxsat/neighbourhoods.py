@@ -70,12 +70,8 @@ class Improver:
 
 def _solve(part: Weighted, best: Model, seconds: float, seed: int) -> tuple[Model, bool]:
     """The best model within that time, and whether none is better."""
-    deadline, cost = time.monotonic() + seconds, part.cost(best)
-    with contextlib.closing(Prover(part, seed)) as prover:
+    with contextlib.closing(Prover(part, 4 * seed)) as prover:
         prover.find_exclusive_wishes()
-        prover.bound_by(cost + 1)
-        while not prover.is_done() and (left_s := deadline - time.monotonic()) > 0:
-            if (model := prover.advance(left_s)) is not None and (own := part.cost(model)) <= cost:
-                best, cost = model, own
-                prover.bound_by(cost)
-        return best, prover.is_done()
+        prover.bound_by(part.cost(best) + 1)
+        found = prover.work(seconds)
+        return best if found is None else found, prover.is_done()

@@ -74,7 +74,6 @@ def test_a_bad_file_is_refused_with_its_line(tmp_path, text, cause):
 @matrix(seed=range(8), heaviest=[1, 50], quick=3)
 def test_helpers_reach_rc2s_optimum(cluster, monkeypatch, seed, heaviest):
     monkeypatch.setattr(head_start, "ALONE_S", 0)
-    monkeypatch.setattr(bounds, "_STUCK_S", 0)
     monkeypatch.setattr(bounds, "_SLICE_S", 0.002)
     monkeypatch.setattr(bounds, "_TURN_S", 0.02)
     monkeypatch.setattr(bounds.Optimizer, "_wants_an_improver", lambda _: seed % 2)
