@@ -40,8 +40,10 @@ _WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
 _LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _FIRST_TRY_S = 0.03  # Many small formulas take less time than Kissat needs to start.
 _SLOW_TO_LOAD_LITERALS = 30_000
+_PAIRS = 0.05  # The share of clauses with two literals, above which a formula is structured.
 _CHECKPOINT_S = 0.5
 _FIRST_IMAGE_S = 0.05  # The wait for an image, from which the other Kissats begin.
+_LAST_IMAGE_S = 2.0  # Kissat may be in a long simplification.
 _POLL_S = 0.025
 _SETTLE_S = 0.01  # Until the count of idle slots reflects the last forks.
 _KEPT_CLAUSES = 10_000
@@ -108,7 +110,9 @@ class Coordinator:
         self._proof = proof
         self._should_stop = should_stop
         self._report = report
-        self._saved = Saved()
+        sizes = np.diff(np.flatnonzero(compact.literals == 0), prepend=-1) - 1
+        is_structured = bool((sizes == 2).sum() > _PAIRS * len(sizes)) and not assumptions
+        self._saved = Saved(strategy=Strategy(is_structured=is_structured))
         neighbours: list[Neighbour] = []
         cores = max(1, min(dots.own_slot_count(), os.cpu_count() or 1))
         self.kissats = OwnKissats(self.problem, cores, proof, neighbours)
@@ -230,8 +234,7 @@ class Coordinator:
         self._is_resumed, racers = resumed, self.kissats.racers
         saved.kissats = max(saved.kissats, len(racers))
         self.kissats.resume(flatten(saved.clauses))
-        for racer in racers:
-            racer.save(_FIRST_IMAGE_S)
+        self.kissats.save(_FIRST_IMAGE_S)
         self._dealer.move_to_cluster(more_kissats=bool(racers) and not self._proof)
         self._shipped = dots.put(self.problem)
         exchange, self._loaded_at = Exchange(self.problem), time.monotonic()
@@ -251,8 +254,7 @@ class Coordinator:
                 for racer in racers:
                     racer.save_if_due()
         except Stopped:
-            for racer in racers:
-                racer.save()
+            self.kissats.save(_LAST_IMAGE_S)
             self._checkpoint()
             raise
         finally:

@@ -1,5 +1,6 @@
 """The Kissats that run beside the coordinator, one for each core, from the moment it begins."""
 
+import time
 from collections.abc import Iterator
 
 from dots_sat import _kissat
@@ -49,6 +50,13 @@ class OwnKissats:
     def resume(self, learned: Literals) -> None:
         for racer in self.racers:
             racer.resume(learned)
+
+    def save(self, patience_s: float) -> None:
+        give_up_at = time.monotonic() + patience_s
+        for racer in self.racers:
+            racer.ask_for_image()
+        for racer in self.racers:
+            racer.save(give_up_at)
 
     def close(self) -> None:
         for racer in self.racers:

@@ -12,7 +12,6 @@ from dots_sat._proof import Partial, Proof
 
 _IMAGE_S, _RAREST_IMAGE_S = 1.0, 10.0  # Between them, a tenth of the time so far.
 _PER_SAVING = 25  # It runs at least this many times as long as an image takes to save.
-_LAST_IMAGE_S = 2.0  # Kissat may be in a long simplification.
 
 
 class Racer:
@@ -104,10 +103,13 @@ class Racer:
             self._save(self.kissat)
         return not self._unsaved_s
 
-    def save(self, patience_s: float = _LAST_IMAGE_S) -> None:
+    def ask_for_image(self) -> None:
         if self.kissat and self._unsaved_s:
             self.kissat.ask_for_image()
-            give_up_at = time.monotonic() + patience_s
+
+    def save(self, give_up_at: float) -> None:
+        """The image that was asked for."""
+        if self.kissat and self._unsaved_s:
             while self.kissat.owes_image() and time.monotonic() < give_up_at:
                 time.sleep(0.002)
             self._save(self.kissat)

@@ -4,6 +4,7 @@ Splitting wins on random and combinatorial formulas, and loses badly on some str
 gets every slot while its recent rate would close the space within a multiple of the time spent so
 far, and otherwise a share that falls with its prospects, to notice if they change. Kissats that
 trade clauses are hard to beat on circuits, which show in the many variables that they eliminate.
+On any structured formula, most of the space may close at once and leave a tail that never ends.
 """
 
 import math
@@ -12,7 +13,12 @@ from dataclasses import dataclass, field
 _PROMISING = 12.0  # The time still needed, over the time spent, at which splitting takes over.
 _PROMISING_ON_CIRCUITS = 0.5
 _LEFT_OF_A_CIRCUIT = 0.8  # The share of its variables.
-_UNDISTURBED_S, _UNDISTURBED_ON_CIRCUITS_S = 0.3, 12.0  # Of racing, before any splitting.
+# Of racing, before any splitting.
+_UNDISTURBED_S, _UNDISTURBED_IF_STRUCTURED_S, _UNDISTURBED_ON_CIRCUITS_S = 0.3, 6.0, 12.0
+_TAIL, _SHARE_IN_A_TAIL = (
+    0.1,
+    0.1,
+)  # A tail's later half closed under a tenth of what the first did.
 _RACE_FIRST_S, _RACE_FIRST_ON_CIRCUITS_S = 0.7, 20.0  # An early rate says little.
 _TRIAL_S = 0.3
 _TRYING = 0.15  # However hopeless, it gets this times the square root of the seconds spent.
@@ -25,6 +31,7 @@ class Strategy:
     race_s: float = 0.0
     samples: list[tuple[float, float]] = field(default_factory=lambda: [(0.0, 1.0)])
     is_circuit: bool = False
+    is_structured: bool = False  # It has many clauses of two literals.
 
     def note_simplified(self, left_share: float) -> None:
         self.is_circuit = left_share < _LEFT_OF_A_CIRCUIT
@@ -46,6 +53,8 @@ class Strategy:
         # Only the later half counts: easy paths close first, and would flatter the rate.
         then_s, then_open = [each for each in self.samples if each[0] <= self.split_s / 2][-1]
         still_open = self.samples[-1][1]
+        if self.is_structured and 0 < then_open - still_open < _TAIL * (1 - then_open):
+            return _SHARE_IN_A_TAIL
         needed = still_open * (self.split_s - then_s)
         affordable = (then_open - still_open) * (self.split_s + self.race_s)
         limit, power = (_PROMISING_ON_CIRCUITS, 1) if self.is_circuit else (_PROMISING, 0.5)
@@ -55,7 +64,8 @@ class Strategy:
 
     def splitters(self, solvers: int) -> int:
         """How many of the solvers should split now."""
-        if self.race_s < (_UNDISTURBED_ON_CIRCUITS_S if self.is_circuit else _UNDISTURBED_S):
+        least_s = _UNDISTURBED_IF_STRUCTURED_S if self.is_structured else _UNDISTURBED_S
+        if self.race_s < (_UNDISTURBED_ON_CIRCUITS_S if self.is_circuit else least_s):
             return 0
         share = self.split_share()
         whole = int(share * solvers)

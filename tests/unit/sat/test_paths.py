@@ -63,3 +63,13 @@ def test_splitting_gets_every_slot_only_while_it_makes_progress():
     assert stalled.splitters(2) == 1
     steady.note_simplified(0.4)
     assert round(steady.split_share(), 4) == 0.1875
+
+
+def test_a_structured_formula_is_raced_first_and_again_once_splitting_is_in_a_tail():
+    strategy = Strategy(race_s=1.0, is_structured=True)
+    assert strategy.splitters(2) == 0
+    strategy.race_s = 7.0
+    assert strategy.splitters(2) == 1
+    for share in 0.1, 0.02, 0.005, 0.001:
+        strategy.note_split(1.0, share)
+    assert strategy.splitters(2) == 0
