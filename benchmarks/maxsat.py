@@ -80,12 +80,12 @@ def dominating_set(nodes: int, seed: int) -> WCNF:
 
 
 FAMILIES: dict[Callable[[int, int], WCNF], int] = {
-    set_cover: 90,
-    vertex_cover: 160,
-    fewest_true: 160,
-    max_cut: 62,
-    preferred_colours: 110,
-    dominating_set: 180,
+    set_cover: 100,
+    vertex_cover: 150,
+    fewest_true: 153,
+    max_cut: 64,
+    preferred_colours: 100,
+    dominating_set: 176,
 }
 
 

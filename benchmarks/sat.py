@@ -122,6 +122,11 @@ def hard(options: argparse.Namespace) -> None:
     show(compare(files("hard"), solvers, options.seeds, options.limit), options.peers)
 
 
+def random_unsat(options: argparse.Namespace) -> None:
+    cases = [each for each in files("hard") if each[0].startswith("uuf")]
+    show(compare(cases, ["dots", "cadical"], options.seeds, options.limit), ["cadical"])
+
+
 def long(options: argparse.Namespace) -> None:
     with tempfile.TemporaryDirectory() as folder:
         cases = [(x, Path(folder, str(n)), False) for n, x in enumerate(sat_formulas.LONG)]
@@ -285,6 +290,7 @@ def load(_: argparse.Namespace) -> None:
 def main() -> None:
     parts = {
         "hard": hard,
+        "random": random_unsat,
         "long": long,
         "proof": proof,
         "easy": easy,

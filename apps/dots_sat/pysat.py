@@ -18,13 +18,14 @@ from pysat.solvers import NoSuchSolverError, SolverNames
 from dots_sat._formula import Formula
 from dots_sat._solve import Answer, decide
 
-_CLASSES = """Cadical103 Cadical153 Cadical195 Cadical300 Gluecard3 Gluecard4 Glucose3 Glucose4
-Glucose42 Kissat404 Lingeling MapleChrono MapleCM Maplesat Mergesat3 Minicard Minisat22 MinisatEP
-MinisatGH""".split()
+_CLASSES = """Cadical103 Cadical153 Cadical195 Cadical300 CryptoMinisat Gluecard3 Gluecard4 Glucose3
+Glucose4 Glucose42 Kissat404 Lingeling MapleChrono MapleCM Maplesat Mergesat3 Minicard
+Minisat22 MinisatEP MinisatGH""".split()
 __all__ = ["NoSuchSolverError", "Solver", "SolverNames"]
 
 _ALONE_S = 1.0
-_SLICE_CONFLICTS = 10_000
+_SLICE_CONFLICTS, _LEAST_CONFLICTS = 10_000, 100
+_SMALL_LITERALS = 30_000  # Beyond this a slice has fewer conflicts, since each takes longer.
 _CADICALS = ("Cadical103", "Cadical153", "Cadical195", "Cadical300")
 
 
@@ -77,7 +78,7 @@ class Solver(solvers.Solver):  # type: ignore[misc]
             return super().append_formula(formula, no_return)  # type: ignore[no-any-return]
         is_consistent = None
         for clause in formula:
-            if isinstance(clause, list) and clause and isinstance(clause[0], list):
+            if isinstance(clause, list | tuple) and clause and isinstance(clause[0], list | tuple):
                 is_consistent = self.add_atmost(*clause, no_return=no_return)
             else:
                 is_consistent = self.add_clause(clause, no_return)
@@ -142,6 +143,8 @@ class Solver(solvers.Solver):  # type: ignore[misc]
         self, assumptions: Iterable[int] = (), projection: Iterable[int] = ()
     ) -> Iterator[list[int]]:
         """python-sat's own loop, over this solver's calls."""
+        if not self.solver:
+            return iter(())
         return type(self.solver).enum_models(self, assumptions, projection)  # type: ignore[no-any-return]
 
     def _set_budget(self, setter: Any, budget: int) -> None:
@@ -162,8 +165,12 @@ class Solver(solvers.Solver):  # type: ignore[misc]
         self._answer, began = None, time.monotonic()
         assumed = assumptions if type(assumptions) is list else list(assumptions)
         spent_s = solver.accu_time
+        if (size := len(self._literals)) <= _SMALL_LITERALS:
+            conflicts = _SLICE_CONFLICTS
+        else:
+            conflicts = max(_LEAST_CONFLICTS, _SLICE_CONFLICTS * _SMALL_LITERALS // size)
         while True:
-            solver.conf_budget(_SLICE_CONFLICTS)
+            solver.conf_budget(conflicts)
             status: bool | None = solver.solve_limited(assumed, expect_interrupt)
             if status is not None or (is_limited and self._is_interrupted):
                 break
@@ -192,21 +199,14 @@ class Solver(solvers.Solver):  # type: ignore[misc]
 
 def _named(name: str) -> type[Solver]:
     plain = getattr(solvers, name).__init__
-    later = plain.__code__.co_varnames[3 : plain.__code__.co_argcount]
+    parameters = plain.__code__.co_varnames[1 : plain.__code__.co_argcount]
+    key = {"MinisatGH": "mgh", "CryptoMinisat": "cms"}.get(name, name.lower())
 
     @functools.wraps(plain)
-    def begin(
-        self: Solver,
-        bootstrap_with: Any = None,
-        use_timer: bool = False,
-        *more: Any,
-        **options: Any,
-    ) -> None:
-        options |= dict(zip(later, more, strict=False))
-        key = name.lower().replace("minisatgh", "mgh")
-        solvers.Solver.__init__(self, key, bootstrap_with, use_timer, **options)
+    def new(self: Solver, *arguments: Any, **options: Any) -> None:
+        Solver.new(self, key, **dict(zip(parameters, arguments, strict=False)), **options)
 
-    return type(name, (Solver,), {"__init__": begin, "__module__": __name__})
+    return type(name, (Solver,), {"__init__": new, "new": new, "__module__": __name__})
 
 
 globals().update({name: _named(name) for name in _CLASSES})

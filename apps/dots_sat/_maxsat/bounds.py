@@ -94,6 +94,7 @@ class Optimizer:
             digest.update(array.tobytes())
         self._store = dots.stored(f"dots-sat maxsat 1 {digest.hexdigest()}", affects_result=False)
         self._prover, self._shipped = Prover(formula, self._seed), formula
+        self._improver = Improver(formula, seed) if dots.slot_count() == 1 else None  # No helper.
         self._threads: dots.Group[Found] = dots.Group()
         self._seeds: dict[dots.Thread[Found], int | None] = {}  # None for an improver.
         self._run, self._numbers = os.urandom(8).hex(), itertools.count(seed)
@@ -149,6 +150,9 @@ class Optimizer:
             self.bounds.is_unsatisfiable = found is False
             self._offer(None if isinstance(found, bool) else found)
             return
+        if self._improver and self.bounds.model is not None and self._wants_an_improver():
+            self._improving_s += _SLICE_S
+            self._offer(self._improver.improve(self.bounds.model, _SLICE_S))
         if cost < self._prover.upper:
             self._prover.bound_by(cost)
         model = self._prover.work(_SLICE_S)

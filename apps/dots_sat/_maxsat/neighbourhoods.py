@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from dots_sat._formula import Literals, clause_numbers
 from dots_sat._maxsat.cores import Prover
+from dots_sat._maxsat.flips import Flipper
 from dots_sat._maxsat.wcnf import Model, Weighted
 
 _FIRST_SIZE = 20
@@ -23,24 +24,31 @@ class Improver:
         self._formula, self._chance = formula, np.random.default_rng(seed)
         both = np.concatenate([formula.soft, formula.hard])
         self._variables, self._clauses = np.abs(both), clause_numbers(both)
+        self._flipper = Flipper(formula, self._chance)
         self._size = float(_FIRST_SIZE)
 
     def improve(self, model: Model, seconds: float) -> Model:
         """One that costs no more. Moving among equally good ones helps the next try."""
-        deadline = time.monotonic() + seconds
+        deadline, cost = time.monotonic() + seconds, self._formula.cost(model)
         while (began := time.monotonic()) < deadline:
+            if (own := self._formula.cost(flipped := self._flipper.flip(model))) <= cost:
+                model, before, cost = flipped, cost, own
+                if cost < before:
+                    continue
             failing = self._formula.failing(model, self._formula.soft) & (self._formula.weights > 0)
             if not failing.any():
                 break
             part, originals = self._left_of(model, self._near(failing)).compacted()
             seconds = max(_LEAST_TRY_S, 5 * (time.monotonic() - began))
+            growth = 2 if seconds > 5 * _LEAST_TRY_S else 1.1  # A large formula allows few tries.
             found, is_best = _solve(
                 part, model[originals], seconds, int(self._chance.integers(2**20))
             )
             model = model.copy()
             model[originals] = found
+            cost = self._formula.cost(model)
             self._size = (
-                min(self._size * 1.1 + 1, len(model)) if is_best else max(2, self._size * 0.8)
+                min(self._size * growth + 1, len(model)) if is_best else max(2, self._size * 0.8)
             )
         return model
 

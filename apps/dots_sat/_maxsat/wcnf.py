@@ -59,14 +59,16 @@ def is_wcnf(text: bytes, name: str) -> bool:
     """The newer format has no header, so a file of soft clauses alone is known by its name."""
     if _HEADER.match(text) or re.match(_PREAMBLE + rb"[pP]\s", text):
         return bool(_HEADER.match(text))
-    return ".wcnf" in name.lower() or bool(re.search(rb"(?m)^[ \t]*h[ \t]", text))
+    return ".wcnf" in name.lower() or bool(re.search(rb"(?m)^[ \t]*[hH][ \t]", text))
 
 
 def parse(text: bytes, name: str, *, ignore_header: bool = False) -> Weighted:
     header = _HEADER.match(text)
     start = header.end() if header else 0
     first_line = _dimacs.line_at(text, start)
-    body = _dimacs.without_comments(text[start:]).replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    body = (
+        _dimacs.without_comments(text[start:]).lower().replace(b"\r\n", b"\n").replace(b"\r", b"\n")
+    )
 
     def fail(pattern: bytes, problem: str) -> NoReturn:
         found = re.search(pattern, body)

@@ -3,6 +3,7 @@
 import itertools
 import re
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -10,7 +11,7 @@ from pysat.examples.rc2 import RC2Stratified
 
 from _dots_apps import head_start
 from dots_sat import FormulaError, optimize
-from dots_sat._maxsat import bounds
+from dots_sat._maxsat import bounds, flips, wcnf
 from formulas import random_wcnf, satisfies
 from matrices import matrix
 from support import BIN
@@ -85,7 +86,7 @@ def test_helpers_reach_rc2s_optimum(cluster, monkeypatch, seed, heaviest):
 
 
 def test_the_command_prints_the_evaluations_lines(project):
-    project.write("f.wcnf", "h 1 2 0\n3 -1 0\n2 -2 0\n1 3 0\n")
+    project.write("f.wcnf", "H 1 2 0\n3 -1 0\n2 -2 0\n1 3 0\n")
     out = project.spawn(BIN / "dots-sat", "f.wcnf", "-q").finish(30).out
     assert out.endswith("o 2\ns OPTIMUM FOUND\nv 011\n")
     project.write("f.wcnf", "h 1 0\nh -1 0\n")
@@ -118,3 +119,11 @@ def test_two_kills_lose_no_bound(project):
     lowers, costs = zip(*(map(int, x) for x in re.findall(r"(\d+) (\d+)", out)), strict=True)
     assert sorted(lowers) == [*lowers] and sorted(costs, reverse=True) == [*costs]
     assert lowers[-1] == costs[-1] == optimum
+
+
+@given(*formulas, st.integers(0, 99))
+def test_flips_keep_the_hard_clauses_and_never_cost_more(hard, soft, seed):
+    formula = wcnf.from_lists([*hard, [6, -6]], [x for x, _ in soft], [x % 99 for _, x in soft])
+    chance = np.random.default_rng(seed)
+    if not formula.failing(model := chance.random(7) < 0.5, formula.hard).any():
+        assert formula.cost(flips.Flipper(formula, chance).flip(model)) <= formula.cost(model)

@@ -106,3 +106,10 @@ def test_musx_finds_a_minimal_unsatisfiable_set(spreading, monkeypatch):
     chosen = [clauses[number - 1] for number in musx.MUSX(formula, verbosity=0).compute()]
     assert not solvers.Glucose4(chosen).solve()
     assert all(solvers.Glucose4(x).solve() for x in itertools.combinations(chosen, len(chosen) - 1))
+
+
+def test_a_named_solver_stays_itself_when_it_is_made_anew():
+    (solver := pysat.Minicard([[1]])).delete()
+    assert list(solver.enum_models()) == []
+    solver.new([[1], [2], ([1, 2, 3], 1)])
+    assert isinstance(solver.solver, solvers.Minicard) and solver.solve() is False
