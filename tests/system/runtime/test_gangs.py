@@ -1,6 +1,7 @@
 """Gangs: members start together, agree on who is left, and never run twice."""
 
 import os
+import re
 import signal
 
 import pytest
@@ -20,6 +21,14 @@ def test_members_run_at_once_on_slots_of_their_own_and_share_a_secret(cluster):
     assert len(first[0][1]) == 32 and first[0][2:] == ("127.0.0.1", "hello")
     assert dots.join(dots.gang(introduce, 2, "hello"))[0][0][1] != first[0][1]
     assert dots.slot_count() == 2
+
+
+def test_own_slots_are_none_on_a_standing_commander(project):
+    project.script("print(dots.own_slot_count(), dots.join(dots.fork(dots.own_slot_count)()))")
+    for _ in range(2):  # The second run finds the first one's access file.
+        assert re.fullmatch(r"[1-9]\d* 0\n", project.run().out)
+    project.commander(), project.worker()
+    assert project.run().out == "0 0\n"
 
 
 @pytest.mark.parametrize("fate", ["killed", "raises", "returns"])

@@ -166,7 +166,7 @@ def test_the_cores_of_paths_on_the_cluster_are_joined(monkeypatch, seed):
 
 @given(st.lists(st.lists(literals, min_size=1, max_size=3), max_size=12), st.data())
 def test_the_checker_of_a_growing_formula_passes_only_its_models(monkeypatch, clauses, data):
-    monkeypatch.setattr(_checker, "_FEW_LITERALS", data.draw(st.sampled_from([0, 100])))
+    monkeypatch.setattr(_checker, "_FEW_LITERALS", data.draw(st.sampled_from([0, 1, 100])))
     checker = _checker.Checker(_formula.from_clauses([[7, -7]]))
     for count, clause in enumerate(clauses, 1):
         checker.add(clause)
