@@ -1,6 +1,8 @@
 """A folder of large values, each named by its contents.
 
 The Commander's folder is the store of record. Hosts that cannot see it keep another as a cache.
+Names use XXH3-128, because an array is hashed at each fork and this hash runs at the speed of
+memory. Peers are trusted, so it need not resist forgery.
 """
 
 import contextlib

@@ -2,7 +2,8 @@
 
 On the Commander's host it reads and writes the Commander's folder. Elsewhere it has a cache. A
 large blob that a slot makes there stays in that cache, from which other workers fetch it, until a
-result or a checkpoint needs it to last.
+result or a checkpoint needs it to last. A lost result would have all its ancestors run again,
+whereas the parent of a lost argument reruns anyway.
 """
 
 import contextlib

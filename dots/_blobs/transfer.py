@@ -1,4 +1,7 @@
-"""Moves a blob in pieces, with a few under way at once."""
+"""Moves a blob in pieces, with a few under way at once.
+
+Pieces to and from the Commander use its one port, so that a firewall needs only that one open.
+"""
 
 import functools
 from collections import deque

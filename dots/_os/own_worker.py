@@ -1,4 +1,8 @@
-"""Starts the worker that belongs to a program, or to `dots-commander start --slots`."""
+"""Starts the worker that belongs to a program, or to `dots-commander start --slots`.
+
+Each program on an embedded Commander brings its own worker, which so has that program's
+environment, ends with it, and outlives a killed Commander.
+"""
 
 import os
 import subprocess

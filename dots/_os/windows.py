@@ -1,4 +1,7 @@
-"""What posix.py offers, on Windows. That file says what each name means."""
+"""What posix.py offers, on Windows. That file says what each name means.
+
+Each slot is in a job object, which ends with its owner.
+"""
 
 import _winapi
 import contextlib

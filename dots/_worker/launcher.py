@@ -1,6 +1,7 @@
 """Runs the programs submitted to an embedded Commander: `python -m dots._worker.launcher FILE`.
 
-That Commander starts it again if it is lost, and it does the same for the Commander.
+The launcher has no slots, since each program brings a worker with its own environment. The
+Commander starts a lost launcher again, and the launcher does the same for the Commander.
 """
 
 import os

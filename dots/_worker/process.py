@@ -2,7 +2,7 @@
 
 On Linux it is forked from the supervisor, which has imported all of DOTS and none of the user's
 code. That makes it ready in milliseconds, and lets all slots share those pages. Elsewhere it is
-`python -m dots._worker.process ORDER`.
+`python -m dots._worker.process ORDER`, since Windows cannot fork and on macOS that is unsafe.
 """
 
 import math

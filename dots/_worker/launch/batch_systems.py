@@ -1,4 +1,8 @@
-"""How each batch system is asked for a job, for its queue, and to end a job."""
+"""How each batch system is asked for a job, for its queue, and to end a job.
+
+PSI/J or dask-jobqueue could do this, but a description here takes ten lines, and the user's own
+options pass through as they were typed.
+"""
 
 import math
 from collections.abc import Callable, Sequence

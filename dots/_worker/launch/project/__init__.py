@@ -2,6 +2,8 @@
 
 The server mounts it with FUSE, so native libraries and subprocesses see it as Python does. Nothing
 is sent until it is read, and a write is on the program's host when its file has been closed.
+Copying the folder would not do: the copy would have to be whole, and would be out of date at the
+program's next write. Only the kernel sees every use of a file before it happens.
 
 status.py      What both sides know of a path
 served.py      The program's host: answers questions about its files

@@ -2,7 +2,8 @@
 
 One `ssh` connection to each server does everything. First it runs a plain `sh`, which builds the
 environment. That shell then becomes the *agent*, and the connection becomes a tunnel for the
-worker's sockets and the project's files.
+worker's sockets and the project's files. SFTP and port forwarding are not used, since a server may
+forbid either.
 
 launch.py       The command's own loop, and its Commander
 server.py       Keeping one server attached, through lost links
