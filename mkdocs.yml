@@ -19,6 +19,7 @@ nav:
   - index.md
   - install.md
   - tutorial.md
+  - recipes.md
   - Tasks: [rerunning.md, debugging.md, dashboard.md, coming-from.md]
   - Guides: [guide.md, runs.md, waiting.md, quick-forks.md, pipelines.md, servers.md, clusters.md, integrations.md, libraries.md]
   - Tools: [sat.md, mining.md, baskets.md, fault-tolerance.md, gpu.md]

@@ -6,7 +6,7 @@ import urllib.request
 
 import pytest
 
-from support import ROOT, wait_until
+from support import DEADLINE_S, ROOT, wait_until
 
 TEXT = (ROOT / "docs" / "tutorial.md").read_text()
 SHOWN = re.findall(r"^station-00: .*\nstation-01: .*\n", TEXT, re.M)
@@ -17,8 +17,12 @@ def test_the_tutorial_does_what_it_says(project):
     for code, name in re.findall(r"```python\n(# (\S+)\n.*?)```", TEXT, re.S):
         project.write(name, code)
     project.run("make_data.py")
-    plain = project.run("plain.py").out
-    assert plain.startswith(SHOWN[0]) and SHOWN[0] == SHOWN[1]
+    plain = project.run("trends.py").out
+    assert plain.startswith(SHOWN[0])
+    for diff in re.findall(r"```diff\n(.*?)```", TEXT, re.S):
+        lines = diff.splitlines(keepends=True)
+        old, new = ("".join(x[1:] for x in lines if x[0] != sign) for sign in "+-")
+        project.edit("trends.py", old, new)
 
     first = project.start("trends.py")
     wait_until(project.access.exists)
@@ -30,7 +34,7 @@ def test_the_tutorial_does_what_it_says(project):
 
     project.spawn("sh", "-c", re.search(r"\$ (echo .*)", TEXT)[1]).finish()
     edited = project.run("trends.py")
-    assert edited.out.startswith(SHOWN[2]) and re.search("dots: reused 11.*", TEXT)[0] in edited.err
+    assert edited.out.startswith(SHOWN[1]) and re.search("dots: reused 11.*", TEXT)[0] in edited.err
     why = project.control("history", "why", "--limit", 1).out
     assert re.search(r"\.\.\.  (trends.trend.*)", TEXT)[1] in why
 
@@ -41,5 +45,6 @@ def test_the_tutorial_does_what_it_says(project):
     worker.kill()
     assert last.finish().out == edited.out and "reused" not in last.err
     address = re.search(r"http://127.0.0.1\S+", commander.out)[0].replace("?", "view?")
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(address) as view:
+    opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+    with opener.open(address, timeout=DEADLINE_S) as view:
         assert b"trends.trend" in view.read()
