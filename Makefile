@@ -11,7 +11,7 @@ OTHERS := cluster or device or install or libraries or peers or wine
 .PHONY: demo test test-slow test-full test-cluster test-devices test-install test-peers test-long test-sanitizers \
 	test-libraries docs test-windows test-pythons test-cross lint bench
 
-demo: .venv/installed
+demo: .venv/installed-sat
 	$(BIN)/python examples/demo.py
 
 test: .venv/installed-dev
@@ -149,7 +149,7 @@ build/python%/ready: $(INSTALL_INPUTS) | .venv/installed-dev
 # It shares the parts that were built for .venv.
 build/lowest/ready: $(INSTALL_INPUTS) | .venv/installed-dev
 	$(firstword $(wildcard /usr/bin/python3.11) $(BIN)/python) -m venv --clear --without-pip $(@D)
-	$(BIN)/python .ci/requirements.py | sed 's/>=/==/' >$(@D)/lowest.txt
+	$(BIN)/python .ci/requirements.py all | sed 's/>=/==/' >$(@D)/lowest.txt
 	CXX=none $(UV) --python $(@D)/bin/python -e '.[dev]' -c $(@D)/lowest.txt
 	$(@D)/bin/python -c '$(WARM)'
 	touch $@
@@ -160,7 +160,7 @@ build/libraries-%/ready: $(INSTALL_INPUTS) tests/system/libraries/catalogue.py \
 	[ -d $(@D) ] || $(BIN)/python -m venv $(@D)
 	$(@D)/bin/pip install -q --no-compile torch==2.13.0
 	$(BIN)/python tests/system/libraries/catalogue.py $* >$(@D)/libraries.txt
-	CXX=none $(UV) --python $(@D)/bin/python -e . -r $(@D)/libraries.txt torch==2.13.0 transformers \
+	CXX=none $(UV) --python $(@D)/bin/python -e '.[all]' -r $(@D)/libraries.txt torch==2.13.0 transformers \
 		hypothesis psutil pytest pytest-timeout pytest-xdist
 	$(@D)/bin/python -c '$(WARM)'
 	touch $@

@@ -1,4 +1,4 @@
-"""Prints what DOTS needs to run, or what the extra that is named adds."""
+"""Prints what DOTS needs to run, with what the extras that are named add."""
 
 import sys
 from configparser import ConfigParser
@@ -6,7 +6,6 @@ from pathlib import Path
 
 settings = ConfigParser()
 settings.read(Path(__file__).parents[1] / "setup.cfg")
-if extra := sys.argv[1:]:
-    print(settings["options.extras_require"][extra[0]].strip())
-else:
-    print(settings["options"]["install_requires"].strip())
+extras = [settings["options.extras_require"][name] for name in sys.argv[1:]]
+lines = "\n".join([settings["options"]["install_requires"], *extras]).splitlines()
+print(*sorted(set(filter(None, lines))), sep="\n")

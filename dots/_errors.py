@@ -19,6 +19,10 @@ class Crashed(DotsError):
     __module__ = "dots"
 
 
+class NoCluster(DotsError):
+    """The Commander that the program was told to use cannot be reached."""
+
+
 class RemoteError(DotsError):
     """A thread raised something that cannot be raised here.
 

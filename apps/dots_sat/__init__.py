@@ -1,6 +1,6 @@
 """A parallel SAT and MaxSAT solver that resumes after a crash. Its command is `dots-sat`."""
 
-from dots_sat import _libraries  # noqa: F401 - First, to say if python-sat is missing.
+from dots_sat import _libraries  # noqa: F401 - First, to say if the extra is missing.
 from dots_sat._dimacs import HeaderWarning, read
 from dots_sat._formula import FormulaError
 from dots_sat._models import count, models

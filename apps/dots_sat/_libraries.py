@@ -4,7 +4,7 @@ import importlib.util
 import os
 import sys
 
-from _dots_apps.commands import Missing
+from _dots_apps.commands import require
 
 
 def _find(name: str) -> str:
@@ -12,8 +12,8 @@ def _find(name: str) -> str:
     return (spec and spec.origin) or ""
 
 
-if not (SOLVERS := _find("pysolvers")):
-    raise Missing("dots-sat needs python-sat; run `pip install .` in DOTS's source folder")
+require("dots-sat", "sat", "pysat", "numpy", "xopen")
+SOLVERS = _find("pysolvers")
 
 _ON_LINUX = sys.platform == "linux" and os.environ.get("DOTS_PORTABLE", "0") in ("", "0")
 # Empty if they were not built. Only on Linux can they reach into the solvers.

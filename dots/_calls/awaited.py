@@ -12,14 +12,16 @@ _TELL_S = 0.5
 
 class Awaited:
     def __init__(self) -> None:
-        self._open: dict[int, tuple[str, Callable[[], int], int]] = {}
+        self._open: dict[int, tuple[str, str, Callable[[], int], int]] = {}
         self._numbers = itertools.count(1)
         self._tell_at = 0.0
         self._told = False
 
     @contextlib.contextmanager
-    def during(self, function: str, done: Callable[[], int], total: int) -> Iterator[None]:
-        self._open[number := next(self._numbers)] = function, done, total
+    def during(
+        self, kind: str, function: str, done: Callable[[], int], total: int
+    ) -> Iterator[None]:
+        self._open[number := next(self._numbers)] = kind, function, done, total
         try:
             yield
         finally:
@@ -30,7 +32,7 @@ class Awaited:
         if time.monotonic() < self._tell_at or not (self._open or self._told):
             return []
         self._tell_at, self._told = time.monotonic() + _TELL_S, False
-        for number, (function, done, total) in self._open.copy().items():
+        for number, (kind, function, done, total) in self._open.copy().items():
             self._told = True
-            return [Awaiting(number, function, min(done(), total), total)]
+            return [Awaiting(number, function, min(done(), total), total, kind)]
         return [Awaiting(0, "", 0, 0)]

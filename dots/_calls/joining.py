@@ -51,7 +51,11 @@ def join_leniently(forks: Sequence[CallFrame], deadline: float | None) -> list[A
     """Gives each one's exception in place of its result."""
     results: list[Any] = []
     awaited = forks[0].parent.session.awaited if len(forks) >= _MANY else Awaited()
-    with awaited.during(forks[0].function if forks else "", results.__len__, len(forks)):
+
+    def done() -> int:
+        return len(results) + sum(each.outcome is not None for each in forks[len(results) :])
+
+    with awaited.during("join", forks[0].function if forks else "", done, len(forks)):
         for fork in forks:
             wait_for_all([fork], deadline, reporting=False)
             try:
@@ -80,7 +84,8 @@ def wait_for_all(
         if (total := len(forks)) < _MANY:
             _wait(waiter, deadline, unfinished)
         else:
-            with session.awaited.during(forks[0].function, lambda: total - join.remaining(), total):
+            name = forks[0].function
+            with session.awaited.during("join", name, lambda: total - join.remaining(), total):
                 _wait(waiter, deadline, unfinished)
     finally:
         waiter.parent.awaited = None
@@ -238,7 +243,7 @@ def _error(fork: CallFrame, outcome: Outcome) -> BaseException:
     if isinstance(fork.result, BaseException):  # From a plain call.
         return fork.result
     error = failures.rebuild(outcome, fork.function, fork.parent.session.store)
-    if outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT):
+    if outcome.ending in (Ending.CRASHED, Ending.TIMED_OUT, Ending.REFUSED):
         args, kwargs = fork.shown or (pickle.loads(fork.call.arguments) if fork.call else ((), {}))
         failures.note_call(error, fork.function, as_given(fork.provenance.function, args), kwargs)
     return error

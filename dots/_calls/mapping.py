@@ -53,7 +53,9 @@ class MapWindow:
             if self._total:
                 parent = self._find_parent()
                 name = function_name(self._function.__wrapped__, parent)
-                stack.enter_context(parent.session.awaited.during(name, self._done, self._total))
+                stack.enter_context(
+                    parent.session.awaited.during("map", name, self._done, self._total)
+                )
             while self._more or ahead:
                 for _ in range(self._fill(self._find_parent()) if self._more else len(ahead)):
                     try:

@@ -19,6 +19,7 @@ from dots._blobs.store import Home, Store
 from dots._calls.awaited import Awaited
 from dots._calls.ledgers import Ledger, Ticket
 from dots._calls.options import Options
+from dots._calls.signatures import as_given
 from dots._code.package import Packer, Place
 from dots._errors import DotsError, DryRunEnd, ReuseWarning
 from dots._footprints.later import Amend
@@ -29,10 +30,11 @@ from dots._keys.origins import MISSING
 from dots._keys.reach import Reach
 from dots._os import system
 from dots._os.variables import Changes, of_program
-from dots._protocol import limits, parts
+from dots._protocol import arguments, limits, parts
 from dots._protocol import messages as m
 from dots._random.streams import Generators
 from dots._values import failures
+from dots._values.details import details_of
 from dots._values.pickling import IdentityObjects
 from dots._wire.link import Question
 
@@ -325,6 +327,18 @@ class Session:
                     f"{cause.function} has failed, while a join still waits for "
                     f"{awaited.function}: {failures.headline(cause.outcome.text)}"
                 )
+
+    def name_call(self, question: m.WhichCall) -> None:
+        """Call under the lock. It runs none of the user's code."""
+        if isinstance(fork := self.client.pending(question.fork), CallFrame) and fork.call:
+            function = fork.provenance.function
+            try:
+                args, kwargs = arguments.read(fork.call.arguments)
+            except Exception:  # They are in a blob, or name objects of the program.
+                args, kwargs = fork.shown or ((), {})
+            call = failures.show_call(fork.function, as_given(function, args), kwargs)
+            details = details_of(function, args, kwargs)
+            self.client.send([m.ThatCall(question.failure, failures.printable(call), details)])
 
     def describe(
         self,

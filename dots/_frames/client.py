@@ -187,6 +187,9 @@ class Client:
         if frames:
             self.send(_withdrawals(frames))
 
+    def pending(self, number: int) -> Frame | None:
+        return self._pending.get(number)
+
     def ask(self, request: PendingRequest) -> None:
         if self.failure:
             raise self.failure

@@ -12,12 +12,12 @@ from typing import NoReturn
 
 from dots._calls.context import exited, running_thread, sessions
 from dots._calls.session import Caller, Session
-from dots._errors import DotsError
+from dots._errors import DotsError, NoCluster
 from dots._footprints import stand_ins
 from dots._os import system
 from dots._os.locks import new_lock
 from dots._os.own_worker import check_slots, default_slots
-from dots._program import script
+from dots._program import script, terminal
 from dots._program.program import Program
 from dots._program.serial import Serial
 from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
@@ -108,8 +108,12 @@ def connect(access: str | os.PathLike[str]) -> contextlib.AbstractContextManager
 
 def _connect(access: str | os.PathLike[str], *, is_default: bool = False) -> Program:
     path = find_access(access)
-    read_access(path)
-    return Program(path, embed=False, is_default=is_default)
+    try:
+        read_access(path)
+        return Program(path, embed=False, is_default=is_default)
+    except DotsError as error:
+        advice = ". Or unset DOTS_ACCESS, to run on this machine" * is_default
+        raise NoCluster(f"{error}{advice}") from None
 
 
 @contextlib.contextmanager
@@ -174,4 +178,6 @@ def _forget_after_fork() -> None:
 
 
 _inherited: list[Session] = []
+if script.NAME:
+    terminal.spare_tracebacks()
 system.after_fork(_forget_after_fork)

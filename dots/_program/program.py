@@ -155,7 +155,7 @@ class Program(Session):
             self._live = self._live if ended else {}
             self._report_reuse()
             if isinstance(error, KeyboardInterrupt) and self._is_default and self.job.name:
-                terminal.say("interrupted; what has finished is kept for the next run")
+                terminal.say_interrupted()
 
     def greeting(self) -> list[m.Message]:
         return [m.ProgramHello(self.job), *self.client.declarations()]
@@ -182,6 +182,8 @@ class Program(Session):
                     self._welcome(message)
                 elif type(message) is m.Ping:
                     self.report_failures()
+                elif type(message) is m.WhichCall:
+                    self.name_call(message)
             if self._shown_bytes >= limits.OUTPUT_BYTES // 8:
                 self.client.send([m.Shown(self._shown_bytes)])
                 self._shown_bytes = 0

@@ -2,14 +2,16 @@
 
 import codecs
 import contextlib
+import functools
 import json
 import logging
 import pickle
 import sys
 import warnings
+from types import TracebackType
 
 from dots._code import notebook
-from dots._errors import ReuseWarning
+from dots._errors import NoCluster, ReuseWarning
 from dots._protocol.messages import DISPLAY_HEADER, Output, Stream
 
 _decoders = {
@@ -23,6 +25,28 @@ _pieces: dict[bytes, bytearray] = {}  # Of the display that each slot is sending
 def say(text: str) -> None:
     with contextlib.suppress(Exception):
         print(f"dots: {text}", file=sys.stderr, flush=True)
+
+
+@functools.cache
+def say_interrupted() -> None:
+    say("interrupted; what has finished is kept for the next run")
+
+
+def spare_tracebacks() -> None:
+    """Has a script that ends by Ctrl-C, or for want of its Commander, say so in one line."""
+    if sys.excepthook is sys.__excepthook__ and not sys.flags.dev_mode:
+        sys.excepthook = _show_ending
+
+
+def _show_ending(
+    kind: type[BaseException], error: BaseException, frames: TracebackType | None
+) -> None:
+    if kind is KeyboardInterrupt:
+        say_interrupted()
+    elif kind is NoCluster:
+        say(str(error))
+    else:
+        sys.__excepthook__(kind, error, frames)
 
 
 def show(output: Output) -> None:

@@ -46,7 +46,7 @@ class JobReport(Struct):
     running: int = 0  # Threads on a slot, also those that are blocked in a join.
     waiting: int = 0
     finished: int = 0
-    failed: int = 0
+    failed: int = 0  # Without those that only passed on the error of a child.
     reused: int = 0
     saved_s: float = 0.0  # What the results from earlier runs took to compute.
     exit_status: int | None = None  # Of a submitted job that has ended.
@@ -58,6 +58,7 @@ class Log(Struct):
     offset: int
     data: bytes
     unattended: bool  # Its embedded Commander is gone.
+    length_bytes: int = 0  # Of all that the job has written so far.
 
 
 class Status(Struct):
@@ -93,6 +94,7 @@ class Usage(Struct):
     size_bytes: int = 0
     # The rest are of the jobs that are listed, or of the one that was asked for.
     calls: int = 0
+    failed: int = 0
     reused: int = 0
     own_s: float = 0.0  # Without the time in joins.
     peak_bytes: int = 0
@@ -100,6 +102,7 @@ class Usage(Struct):
 
 FRESH = "DOTS_FRESH"  # In `Rerun.changed`, for a run that was told to start over.
 LIVE = "live: "  # And this begins what a live result rested on.
+FAILED = "it failed"  # Noted beside the changes, for the next job's reason.
 SEEDS = "the seed of its random numbers"  # It is sampled as if it were an argument.
 
 
@@ -107,7 +110,7 @@ class Rerun(Struct):
     function: str
     job: str
     at: float
-    reason: Literal["first", "code", "globals", "arguments", "footprint", "live"]
+    reason: Literal["first", "code", "globals", "arguments", "footprint", "live", "failed"]
     changed: list[str] = []  # The very functions, globals, arguments or files, if they are known.
     unstable: bool = False  # They differ although the program was not edited.
     unfinished: bool = False  # The run before may simply not have come to these arguments.

@@ -2,6 +2,7 @@
 
 import contextlib
 import contextvars
+import itertools
 import pickle
 import sys
 import threading
@@ -31,10 +32,13 @@ from dots._slot import retry_after
 from dots._slot.attempt import Attempt
 from dots._slot.chunking import ChunkRunner, trace_check
 from dots._values import failures
+from dots._values.details import details_of
 from dots._values.pickling import Packed, pack_result, unpack
 
 _NO_CALL_LEFT = m.Outcome(m.Ending.MISSED)  # Its chunk's `Split` says all that there is to say.
 _UNPICKLING = "unpickle the arguments of"
+_DETAILED = 100  # Failures of one slot. Taking large arguments apart is too slow to do for all.
+_failure_numbers = itertools.count()
 
 
 class Surroundings(Protocol):
@@ -54,6 +58,7 @@ class Execution:
         self.report: dict[str, Any] = {}  # More fields for its `Done`.
         self._attempt, self._process = attempt, process
         self._left: tuple[tuple[str, bytes], ...] = ()  # By the call of a stage.
+        self._details: dict[str, str] | None = None  # Of its arguments, if the error is its own.
         self._template, self._tracking = attempt.template, attempt.equipment.tracking
 
     def run(self) -> m.Outcome:
@@ -244,12 +249,16 @@ class Execution:
         return unpack(value, store, again=True, identity_objects=loaded.identity_objects)
 
     def _note_call(self, error: Exception, loaded: LoadedCode) -> None:
+        if failures.has_call(error):
+            return
         args, kwargs = self._attempt.tracker.arguments
         if not self._attempt.call.blobs:  # As they were, since the call may have changed them.
             with contextlib.suppress(Exception):
                 args, kwargs = self._arguments(loaded, self._attempt.call)
         given = as_given(loaded.function, tuple(args))
         failures.note_call(error, self._template.function, given, dict(kwargs))
+        is_early = next(_failure_numbers) < _DETAILED
+        self._details = details_of(loaded.function, tuple(args), dict(kwargs)) if is_early else {}
 
     def _check_causes(self) -> None:
         """Call when the call has raised, to raise what has led to that."""
@@ -305,7 +314,12 @@ class Execution:
             return m.Outcome(m.Ending.MISSED)
         if attempt.session.job.dry:
             return m.Outcome(m.Ending.SKIPPED)
-        return m.Outcome(m.Ending.MISSED) if attempt.assignment.only_checks() else None
+        if attempt.assignment.only_checks():
+            return m.Outcome(m.Ending.MISSED)
+        if changed := self.report.get("changed", ""):
+            with attempt.session.lock:
+                attempt.session.client.send_soon([m.Outdated(attempt.attempt, changed)])
+        return None
 
     def _final_footprint(self, *, per_context: bool) -> m.Footprint:
         attempt, recordable = self._attempt, self._template.recordable
@@ -362,7 +376,8 @@ class Execution:
         if self._template.retries:
             is_covered = (self._template.policy or m.NO_POLICY).covers(type(error))
             self.report["retry_after_s"] = retry_after.seconds_of(error) if is_covered else None
-        self.report["faults"] = (failures.fault_of(error),)
+        if self._details is not None or not failures.has_call(error):
+            self.report["fault"] = failures.fault_of(error, self._details)
         outcome, attempt.outcome_pins = failures.outcome_of(error, attempt.session.store)
         outcome.footprint = self._final_footprint(
             per_context=attempt.per_context or outcome.footprint.per_context

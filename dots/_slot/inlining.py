@@ -54,7 +54,7 @@ class Inliner:
         self._loaded, self.started_in = loaded, self._shared.keeper.state()
         self.began_at, inline.here.attempt = time.perf_counter(), self
 
-    def end(self) -> list[m.Keep]:
+    def end(self) -> list[m.Tally]:
         """Call there too, under the lock."""
         inline.here.attempt, inline.here.stack = None, inline.NO_STACK
         stack, self.stack = self.stack, None

@@ -247,6 +247,8 @@ class Slot(Session):
                     self._capture.flush()
                     self.report_failures()
                     self._watcher.send_later_writes()
+                elif type(message) is m.WhichCall:
+                    self.name_call(message)
                 elif type(message) is m.Serve:
                     self.job = message.job
                     self._switcher.serve(message)
@@ -433,7 +435,10 @@ class Slot(Session):
             self._give_back_disturbed()
         span = attempt.started_at, time.time()
         now, stateful, attempt.ended = time.monotonic(), attempt.stateful, True
-        report |= {"kept": tuple(attempt.inliner.end()), "peak_bytes": attempt.note_peak(span[1])}
+        report |= {
+            "tallies": tuple(attempt.inliner.end()),
+            "peak_bytes": attempt.note_peak(span[1]),
+        }
         self._turns.end(attempt, outcome, now, stateful=stateful, span=span, **report)
         self._switcher.end(attempt)
         attempt.close()

@@ -151,7 +151,7 @@ def describe(error: BaseException) -> str:
     return printable(_cut(text, _TEXT_CHARACTERS))
 
 
-def fault_of(error: BaseException) -> Fault:
+def fault_of(error: BaseException, details: dict[str, str] | None = None) -> Fault:
     call, line = "", type(error).__qualname__
     with contextlib.suppress(Exception):  # Its class may answer anything.
         line = f"{line}: {error}".removesuffix(": ")
@@ -161,7 +161,8 @@ def fault_of(error: BaseException) -> Fault:
         stack = traceback.extract_tb(error.__traceback__, -_FRAMES)
         frames = traceback.format_list([each for each in stack if is_users_file(each.filename)])
         parts = _cut(line, 600), _cut(call, 2000), "".join(frames[-10:]).rstrip(), describe(error)
-    return Fault(*(printable(_cut(each, 8000)) for each in parts))
+    line, call, own_frames, text = (printable(_cut(each, 8000)) for each in parts)
+    return Fault(line, call, own_frames, text, details or {})
 
 
 def _cut(text: str, most: int) -> str:

@@ -23,7 +23,7 @@ def blocks(language):
     return [
         pytest.param(text, id=f"{page.stem}-{number}")
         for page in PAGES
-        if page.stem != "tutorial"
+        if page.stem not in ("tutorial", "recipes")  # Those have tests of their own.
         for number, text in enumerate(
             re.findall(f"```{language}\n(.*?)```", page.read_text(), re.S)
         )

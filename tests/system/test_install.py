@@ -50,6 +50,12 @@ def install(project, kind, **variables):
     project.write("app.py", README.replace("0.2", "0"))
     del project.env["PYTHONDONTWRITEBYTECODE"]
     assert project.spawn(tools / "python", "app.py").finish().out == "780\n"
+    files = project.root.glob("venv/lib/*/site-packages/**/*")
+    assert sum(x.stat().st_size for x in files if x.suffix != ".pyc") < 60e6
+    for command, extra in (("dots-sat", "sat"), ("dots-mine", "mining")):
+        (line,) = project.spawn(tools / command, "--help").finish(1).err.splitlines()
+        assert f"pip install '.[{extra}]'" in line
+    succeed(project, tools / "pip", "install", "--no-compile", "dots-threads[all]", **variables)
     project.spawn(tools / "dots-sat", "-", stdin="p cnf 1 2\n1 0\n-1 0\n").finish(20)
     return tools
 
@@ -82,9 +88,6 @@ def test_with_a_compiler_all_works_away_from_the_checkout(project, kind):
         assert (
             "manylinux_" in run(project, sys.executable, "-m", "auditwheel", "show", wheel).stdout
         )
-    succeed(project, tools / "pip", "uninstall", "-y", "python-sat")
-    (line,) = project.spawn(tools / "dots-sat", "--help").finish(1).err.splitlines()
-    assert "python-sat" in line
 
     commander = project.spawn(tools / "dots-commander", "start")
     address = wait_until(lambda: re.search(r"http://\S+", commander.out))[0]

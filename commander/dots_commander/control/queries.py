@@ -75,7 +75,7 @@ class Queries:
                 return reports.of_worker(state, worker)
             case "trace":
                 live = {reports.short_id(job.info.id): job for job in reversed(state.jobs.values())}
-                listed = [*map(reports.of_job, live.values()), *self._traces.jobs()]
+                listed = [*(reports.of_job(state, x) for x in live.values()), *self._traces.jobs()]
                 if (chosen := _latest(request.name, listed)) in live:
                     return traces.of_job(state, live[chosen])
                 return self._traces.load(chosen)
@@ -94,7 +94,7 @@ class Queries:
         state = self._state
         live = {reports.short_id(each): job for each, job in state.jobs.items()}
         waiting = {reports.short_id(x.submission.id): x for x in self._restarts.jobs.unfinished()}
-        listed = self._reports(list(map(reports.of_job, live.values())))
+        listed = self._reports([reports.of_job(state, each) for each in live.values()])
         chosen = [each for each in listed if each.id in live or each.id in waiting]
         report = _pick("running job", wanted, chosen, _names)
         if report.id in waiting:
@@ -209,7 +209,8 @@ def _log(
     ours = {each.id: each for each in listed if each.id in jobs}
     job = jobs[chosen := _latest(request.name, list(ours.values()), "submitted job")]
     offset, data = (0, b"") if request.count is None else submitted.read(job, request.count)
-    return Log(ours[chosen], offset, data, job.embedded and not (attended or job.ending))
+    unattended = job.embedded and not (attended or job.ending)
+    return Log(ours[chosen], offset, data, unattended, submitted.length(job))
 
 
 def _names(job: JobReport) -> list[str]:

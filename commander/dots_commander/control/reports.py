@@ -7,10 +7,10 @@ from msgspec.structs import replace
 
 from dots._protocol.control import JobEnding, JobReport, JobState, Status, WorkerReport
 from dots._protocol.messages import MEMORY
-from dots_commander.scheduler import capacity, placement
+from dots_commander.scheduler import capacity, claims, placement
 from dots_commander.scheduler.activity import Account
 from dots_commander.scheduler.costs import Costs
-from dots_commander.scheduler.state import Job, State, Worker
+from dots_commander.scheduler.state import Job, Slot, State, Worker
 from dots_commander.server.submitted import Submitted
 
 _LOOKED_AT = 1000  # Slots.
@@ -27,7 +27,7 @@ def status(state: State, address: str) -> Status:
     return Status(
         address,
         sorted((of_worker(state, x) for x in state.workers.values()), key=lambda x: x.name),
-        list(map(of_job, reversed(state.jobs.values()))),
+        [of_job(state, each) for each in reversed(state.jobs.values())],
         waiting or bool(state.waiting_gangs),
         state.embedded,
     )
@@ -43,8 +43,13 @@ def of_worker(state: State, worker: Worker) -> WorkerReport:
     return report
 
 
-def of_job(job: Job) -> JobReport:
+def of_job(state: State, job: Job) -> JobReport:
     running = sum(capacity.started_count(slot) for slot in job.slots)
+    waiting = len(job.threads) - running
+    for slot in _inherited_slots(state, job):
+        for thread in (each for each in slot.threads.values() if each.payer is job):
+            running += capacity.started(slot, thread.attempt)
+            waiting -= any(claim.fork == claims.FOLLOWS for claim in thread.owners)
     live: JobState = "running" if job.expires_at is None else "abandoned"
     ending, ended_at = job.ending or (live, None)
     activity = job.activity
@@ -55,13 +60,19 @@ def of_job(job: Job) -> JobReport:
         activity.started_at,
         ended_at,
         running,
-        len(job.threads) - running,
+        max(0, waiting),
         activity.finished,
         activity.failed,
         activity.reused,
         activity.saved_s,
         ending=_ending(ending, activity.ending),
     )
+
+
+def _inherited_slots(state: State, job: Job) -> list[Slot]:
+    """Returns the slots of the killed jobs from which this one has taken threads over."""
+    slots = (slot for each in state.abandoned if each.heir == job.info.id for slot in each.slots)
+    return list(islice(slots, _LOOKED_AT))
 
 
 def _ending(state: JobState, noted: JobEnding) -> JobEnding:
@@ -72,15 +83,15 @@ def _ending(state: JobState, noted: JobEnding) -> JobEnding:
 
 def account(state: State, job: Job) -> Account:
     """With the time of the threads that are running now."""
-    kept = job.activity.account
-    running = [(x, its) for x in islice(job.slots, _LOOKED_AT) if (its := capacity.running(x))]
+    slots = [*islice(job.slots, _LOOKED_AT), *_inherited_slots(state, job)]
+    running = [(x, its) for x in slots if (its := capacity.running(x)) and its.payer is job]
     times = [(x, capacity.running_s(state, slot, x)) for slot, x in running]
     for thread, seconds in times:
-        kept.costs.spend(thread.template.function, thread.branch, 0, seconds)
-    (costs := Costs()).add(kept.costs)
+        thread.spend(seconds)
+    (costs := Costs()).add(job.activity.account.costs)
     for thread, seconds in times:
-        kept.costs.spend(thread.template.function, thread.branch, 0, -seconds)
-    return replace(kept, costs=costs)
+        thread.spend(-seconds)
+    return replace(job.activity.account, costs=costs)
 
 
 def of_submitted(job: Submitted, known: JobReport | None, *, running: bool) -> JobReport:

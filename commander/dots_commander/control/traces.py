@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dots._errors import DotsError
-from dots._os import system
+from dots._os import processes, system
 from dots._protocol.control import JobReport
 from dots_commander.control import reports
 from dots_commander.scheduler import capacity
@@ -23,6 +23,12 @@ class JobRecord(msgspec.Struct):
     job: JobReport
     account: Account = msgspec.field(default_factory=Account)
     saved_at: float = 0.0
+    process: str = ""  # Its program's, if that was still connected.
+
+    def is_waiting(self) -> bool:
+        """Whether that program is seen to be alive."""
+        pid = self.process.split(" ")[1] if " " in self.process else ""
+        return pid.isdecimal() and processes.table.identity(int(pid)) == self.process
 
 
 class Trace(JobRecord, kw_only=True):
@@ -49,7 +55,9 @@ def of_job(state: State, job: Job, *, with_spans: bool = True) -> Trace:
         if with_spans and capacity.started(slot, attempt)
     ]
     spans = [*job.activity.spans, *live] if with_spans else []
-    return Trace(reports.of_job(job), reports.account(state, job), state.wall_time(), spans=spans)
+    process = job.info.process if job.info.id in state.jobs and job.expires_at is None else ""
+    report, account = reports.of_job(state, job), reports.account(state, job)
+    return Trace(report, account, state.wall_time(), process, spans=spans)
 
 
 def carry_on(job: Job, before: JobRecord) -> None:
@@ -63,6 +71,8 @@ def carry_on(job: Job, before: JobRecord) -> None:
     account.costs.add(before.account.costs)
     account.failures[:0], account.notes[:0] = before.account.failures, before.account.notes
     account.unshown_failures += before.account.unshown_failures
+    account.cured += before.account.cured
+    account.taken_over += before.account.taken_over
 
 
 class Traces:

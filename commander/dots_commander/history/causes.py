@@ -8,6 +8,7 @@ _REASONS = {
     "code": "its code changed, or code or a package that it uses",
     "globals": "a global or closure value that it reads changed",
     "arguments": "its arguments were new, or had no result yet",
+    "failed": "calls of it failed last time, which left no result, or its arguments were new",
 }
 
 

@@ -4,11 +4,11 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass, field
 
 from dots._protocol import parts
-from dots._protocol.control import FRESH, LIVE, SEEDS, Rerun
+from dots._protocol.control import FAILED, FRESH, LIVE, SEEDS, Rerun
 from dots._protocol.messages import Results
 from dots_commander.database.connection import Database
 
@@ -28,6 +28,7 @@ class _Use:
     source: bytes
     clean: bool
     recipes: list[bytes] = field(default_factory=list)
+    failed: bool = False  # Some call did.
     footprint: list[str] = field(default_factory=list)  # What had changed in it.
     arguments: dict[str, set[int]] = field(default_factory=dict)  # Checksums, by parameter.
     files: dict[str, set[int]] = field(default_factory=dict)  # The same for files, by label.
@@ -41,15 +42,17 @@ class ReasonNotes:
         self._recipes: dict[tuple[bytes, str], set[bytes]] = {}  # Written, by job and function.
         self._sampled: Counter[tuple[bytes, str]] = Counter()
 
-    def note_results(self, job: bytes, given: Results) -> None:
+    def note_recipe(self, job: bytes, function: str, recipe: bytes) -> None:
         if len(self._recipes) > 10_000:
             self.roll_back()
-        function, recipe = given.function, given.recipe
         known = self._recipes.setdefault((job, function), set())
         if recipe not in known and len(known) < _RECIPES:
             known.add(recipe)
             row = function, job, time.time(), recipe[:16], recipe[16:32], recipe[32:]
             self._queue("INSERT INTO recipes VALUES (?, ?, ?, ?, ?, ?)", *row)
+
+    def note_results(self, job: bytes, given: Results) -> None:
+        self.note_recipe(job, function := given.function, given.recipe)
         if room := _SAMPLED_CALLS - self._sampled[job, function]:
             for each in [each for each in given.rows if each.checksums][:room]:
                 self._sampled[job, function] += 1
@@ -73,12 +76,9 @@ class ReasonNotes:
         self._queue(f"INSERT INTO {table} VALUES ({marks}) ON CONFLICT DO NOTHING", *row)
 
 
-def forget(database: Database, function: str, of_jobs: Collection[bytes] | None = None) -> None:
+def forget(database: Database, function: str) -> None:
     for table in ("recipes", "samples", "changes"):
-        query = f"SELECT DISTINCT job FROM {table} WHERE function = ?"
-        found = set(database.column(bytes, query, function))
-        jobs = found if of_jobs is None else found.intersection(of_jobs)
-        database.run_in(f"DELETE FROM {table} WHERE job IN ({{}}) AND function = ?", jobs, function)
+        database.run(f"DELETE FROM {table} WHERE function = ?", function)
 
 
 def parts_of(database: Database, recipe: bytes) -> parts.Parts | None:
@@ -101,10 +101,11 @@ def reruns(database: Database, function: str | None) -> Generator[None, None, li
         earlier: dict[bytes, _Use] = {}  # The last use of each recipe, the latest last.
         files: dict[str, set[int]] = {}  # As each was last seen.
         for use in _uses(database, name):
-            _add_details(database, name, use)
+            _add_samples(database, name, use)
             found.append(rerun := Rerun(name, use.job.hex()[:8], use.at, "first"))
             if FRESH in use.footprint:
                 rerun.changed = [FRESH]
+                earlier.clear()  # Their results were deleted.
             elif changed := sorted(x for x in use.footprint if not x.startswith(LIVE)):
                 rerun.reason, rerun.changed = "footprint", changed
             elif use.footprint:
@@ -122,10 +123,14 @@ def reruns(database: Database, function: str | None) -> Generator[None, None, li
 
 def foresee(database: Database, function: str, recipe: bytes, now: parts.Parts | None) -> Rerun:
     """Says why a job would compute a call that has no result under its key."""
-    earlier = {each: use for use in _uses(database, function) for each in use.recipes}
+    earlier: dict[bytes, _Use] = {}
+    for use in _uses(database, function):
+        if FRESH in use.footprint:
+            earlier.clear()
+        earlier |= dict.fromkeys(use.recipes, use)
     rerun = Rerun(function, "", 0.0, "first")
     if recipe in earlier:
-        rerun.reason = "arguments"
+        rerun.reason = "failed" if earlier[recipe].failed else "arguments"
     elif earlier:
         use = _Use(b"", 0.0, b"", False, [recipe])
         _explain(rerun, use, earlier, {}, lambda x: now if x == recipe else parts_of(database, x))
@@ -140,16 +145,20 @@ def _uses(database: Database, function: str) -> list[_Use]:
     found: dict[bytes, _Use] = {}
     for row in database.rows((bytes, float, bytes, bool, bytes, bytes, bytes), query, function):
         found.setdefault(row[0], _Use(*row[:4])).recipes.append(b"".join(row[4:]))
+    query = "SELECT job, what FROM changes WHERE function = ?"
+    for job, what in database.rows((bytes, str), query, function):
+        if (use := found.get(job)) and what == FAILED:
+            use.failed = True
+        elif use:
+            use.footprint.append(what)
     return list(found.values())
 
 
-def _add_details(database: Database, function: str, use: _Use) -> None:
-    where = "WHERE function = ? AND job = ?"
-    query = f"SELECT parameter, checksum FROM samples {where}"
+def _add_samples(database: Database, function: str, use: _Use) -> None:
+    query = "SELECT parameter, checksum FROM samples WHERE function = ? AND job = ?"
     for parameter, checksum in database.rows((str, int), query, function, use.job):
         seen = use.files if parameter.startswith(_FILE) else use.arguments
         seen.setdefault(parameter, set()).add(checksum)
-    use.footprint = database.column(str, f"SELECT what FROM changes {where}", function, use.job)
 
 
 def _explain(
@@ -183,7 +192,9 @@ def _explain(
 def _explain_arguments(rerun: Rerun, use: _Use, last: _Use, files: dict[str, set[int]]) -> None:
     rerun.reason = "arguments"
     rerun.changed = sorted(x for x, now in use.files.items() if now.isdisjoint(files.get(x, now)))
-    if not rerun.changed and (last.arguments or last.files):
+    if not rerun.changed and last.failed:
+        rerun.reason = "failed"
+    elif not rerun.changed and (last.arguments or last.files):
         rerun.changed = [
             name if name == SEEDS else f"the argument {name}"
             for name, checksums in use.arguments.items()

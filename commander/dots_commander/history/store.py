@@ -294,6 +294,8 @@ class History:
                 database.queue(insert, callee, caller)
             case effects.NoteChange(job, function, what):
                 self._notes.note_change(job, function, what)
+            case effects.NoteComputing(job, function, recipe):
+                self._notes.note_recipe(job, function, recipe)
             case Describe(recipe, parts):
                 self._notes.note_parts(recipe, parts)
             case effects.ForgetFunction(job, function):

@@ -144,7 +144,6 @@ class Upkeep:
     def start_over(self, function: str, job: JobInfo) -> Steps[None]:
         """Deletes what the other jobs of this job's project have left of a function."""
         others, now = jobs.others_of_project(self._database, job), time.time()
-        reasons.forget(self._database, function, others)
 
         def chosen(_table: Table, page: list[RowSummary]) -> Iterable[RowSummary]:
             return (x for x in page if x.used_by in others and x.job != job.id and x.used_at <= now)

@@ -2,10 +2,11 @@
 
 from collections import deque
 from dataclasses import dataclass, field
+from itertools import islice
+from typing import Literal
 
 import msgspec
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from dots._protocol.control import JobEnding
 from dots._protocol.messages import Fault, Flow
@@ -13,11 +14,9 @@ from dots_commander.scheduler.costs import Costs
 from dots_commander.scheduler.estimates import Wait
 
 SPANS = 50_000  # For each job.
-LANES = 64
-TIMELINE_S = 120.0
-_BARS = 150
-_BAR_S = TIMELINE_S / _BARS  # No two begin closer, so that they last the whole timeline.
-_FAILURES = _NOTES = 20
+_FAILURES, _NOTES = 50, 20
+_DIFFERENCES = 6  # That are kept for each failure.
+_COMPARED = 32  # Functions whose failures are told apart.
 
 
 class Span(Struct, array_like=True, gc=False):
@@ -34,13 +33,19 @@ class Span(Struct, array_like=True, gc=False):
 
 
 class Failure(Struct):
-    function: str  # Of the thread that first ended with it.
+    """A call that has failed, as of its last attempt to do so."""
+
+    function: str
     ending: str
     at: float
     text: str
     error: str
     call: str = ""
     frames: str = ""
+    number: int = 0
+    tries: int = 1  # That failed.
+    fate: Literal["final", "retried", "cured"] = "final"  # A retried one has not ended.
+    differences: dict[str, str] = {}  # Within its arguments, from the function's other failures.
 
 
 class Saving(Struct):
@@ -70,15 +75,11 @@ class Account(Struct):
     unshown_failures: int = 0
     notes: list[Note] = []
     wait: Wait | None = None
+    cured: int = 0  # Failures.
+    taken_over: int = 0  # Threads of a killed job.
 
-    def fail(self, function: str, ending: str, at: float, fault: Fault) -> None:
-        """An error that only passes through an ancestor adds nothing."""
-        for known in self.failures:
-            if (known.error, known.call) == (fault.error, fault.call):
-                return
-            if known.ending != "raised" and known.text[:200] in fault.error:
-                return
-        self.failures.append(Failure(function, ending, at, fault.text, *astuple(fault)[:3]))
+    def show(self, failure: Failure) -> None:
+        self.failures.append(failure)
         if len(self.failures) > _FAILURES:
             del self.failures[_FAILURES // 2]  # The first ones often explain the rest.
             self.unshown_failures += 1
@@ -102,30 +103,40 @@ class Activity:
     account: Account = field(default_factory=Account)
     spans: deque[Span] = field(default_factory=lambda: deque(maxlen=SPANS))
     checkpoints: dict[bytes, Saving] = field(default_factory=dict)  # Of live threads, by scope.
+    # The first failure of each function, with the details of its arguments.
+    firsts: dict[str, tuple[Failure, dict[str, str]]] = field(default_factory=dict)
+
+    def fail(self, function: str, ending: str, at: float, fault: Fault) -> Failure:
+        account = self.account
+        failure = Failure(function, ending, at, fault.text, fault.error, fault.call, fault.frames)
+        # The time sets it apart from those of the job that this one has taken threads from.
+        failure.number = (
+            int(self.started_at * 1e6) + len(account.failures) + account.unshown_failures
+        )
+        account.show(failure)
+        self.tell_apart(failure, fault.details)
+        return failure
+
+    def end_with(self, at: float, fault: Fault) -> None:
+        """The error that has ended the program is listed, even if it was only counted so far."""
+        account = self.account
+        if not any((x.error, x.call) == (fault.error, fault.call) for x in account.failures):
+            if not fault.call:
+                self.fail("the program", "raised", at, fault)
+            elif account.unshown_failures:
+                account.unshown_failures -= 1
+                self.fail(fault.call.partition("(")[0], "raised", at, fault)
+
+    def tell_apart(self, failure: Failure, details: dict[str, str]) -> None:
+        if not details or (failure.function not in self.firsts and len(self.firsts) >= _COMPARED):
+            return
+        first, its = self.firsts.setdefault(failure.function, (failure, details))
+        paths = (path for path in details | its if details.get(path) != its.get(path))
+        for path in islice(paths, _DIFFERENCES):
+            failure.differences[path] = details.get(path, "missing")
+            if len(first.differences) < _DIFFERENCES:
+                first.differences[path] = its.get(path, "missing")
 
     def count_reuse(self, function: str, count: int) -> None:
         self.reused += count
         self.account.costs.of(function).reused += count
-
-
-class Bar(Struct):
-    function: str
-    start: float
-    end: float
-
-
-@dataclass(slots=True)
-class Lane:
-    """What one slot was running whenever it was looked at. Short threads merge into one bar."""
-
-    bars: deque[Bar] = field(default_factory=lambda: deque(maxlen=_BARS))
-    attempt: int = 0
-
-    def note(self, function: str, attempt: int, before: float, now: float) -> None:
-        last = self.bars[-1] if self.bars else None
-        same = attempt == self.attempt and last and last.end == before and last.function == function
-        if last and (same or before - last.start < _BAR_S):
-            last.end = now
-        else:
-            self.bars.append(Bar(function, before, now))
-        self.attempt = attempt

@@ -1,4 +1,7 @@
-"""The books on which thread is on which slot, and on how much of each worker is in use."""
+"""The books on which thread is on which slot, and on how much of each worker is in use.
+
+They also book each attempt's time. Until its slot reports that, the Commander goes by its turns.
+"""
 
 from dots._protocol import limits
 from dots._protocol.messages import Cancel, Done, Ending, Resources
@@ -8,6 +11,7 @@ from dots_commander.scheduler.state import Dying, Phase, Slot, State, Thread, Wo
 
 _ENDINGS = [each.name.lower() for each in Ending]
 _FEW = 8  # Finding the running one among more parents would make a mass cancel quadratic.
+_LONG_TURN_S = 0.02
 ROUNDING = 1e-9  # Ten shares of 0.1 must fit in 1.
 
 
@@ -49,6 +53,25 @@ def running_s(state: State, slot: Slot, thread: Thread) -> float:
     return max(0.0, state.now - max(thread.placed_at, slot.turned_at))
 
 
+def end_turn(state: State, slot: Slot, ended: Thread | None = None) -> None:
+    """Call before another thread may be the running one. A long turn is booked at once.
+
+    A thread that has `ended` is not, since its slot has said how long it ran.
+    """
+    thread = running(slot) if state.now - slot.turned_at > _LONG_TURN_S else None
+    if thread and thread is not ended:
+        seconds = running_s(state, slot, thread)
+        thread.booked_s += seconds
+        _book(state, slot, thread, seconds)
+    slot.turned_at = state.now
+
+
+def _book(state: State, slot: Slot, thread: Thread, seconds: float) -> None:
+    thread.spend(seconds)
+    if slot.lane and slot.cores and seconds > 0:
+        slot.lane.note(thread.template.function, seconds, state.wall_time())
+
+
 def span(thread: Thread, slot: Slot, start: float, end: float, ending: str) -> Span:
     where = slot.worker.info.name, slot.number
     return Span(thread.attempt, thread.parent, thread.template.function, *where, start, end, ending)
@@ -72,16 +95,16 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
     slot = thread.slot
     assert slot is not None
     if done:
-        slot.turned_at = state.now
+        end_turn(state, slot, ended=thread)
+        _book(state, slot, thread, done.seconds - thread.booked_s)
         ending = _ENDINGS[done.outcome.ending]
         thread.job.activity.spans.append(span(thread, slot, done.started_at, done.ended_at, ending))
     elif started(slot, thread.attempt):
         times = thread.placed_at + state.wall_offset, state.wall_time()
         thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
         if len(slot.threads) - len(slot.unstarted) < _FEW and running(slot) is thread:
-            costs = thread.job.activity.account.costs
-            costs.spend(thread.template.function, thread.branch, 0, running_s(state, slot, thread))
-    thread.slot = None
+            _book(state, slot, thread, running_s(state, slot, thread))
+    thread.slot, thread.booked_s = None, 0.0
     del slot.threads[thread.attempt]
     if stop:
         stop_attempt(state, slot, thread.attempt, thread.template.resources, thread.gate)

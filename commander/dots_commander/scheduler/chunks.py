@@ -23,7 +23,7 @@ from msgspec.structs import replace
 
 from dots._protocol import limits
 from dots._protocol import messages as m
-from dots_commander.scheduler import capacity, claims, parting, reuse, threads
+from dots_commander.scheduler import accounts, capacity, claims, parting, reuse, threads
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread
 
 _IMPORTS_S = 1.0  # How long a chunk waits for a slot to check the imports of its recorded results.
@@ -104,6 +104,8 @@ def _enqueue(state: State, chunk: Thread) -> None:
         claims.take_out(state, chunk, equals)
     if chunk.rows:
         job.threads.update(listed)
+        if not chunk.call.inputs:
+            reuse.note_computing(state, chunk)
         state.enqueue(chunk, keep_place=True)
     _fork_each(state, chunk, equals)
 
@@ -145,11 +147,13 @@ def split(state: State, slot: Slot, job: Job, message: m.Split) -> None:
         return
     rows, count, now = chunk.rows, len(results.rows), state.wall_time()
     job.estimate(results.function).add_chunk(count, message.seconds, message.is_complete)
-    job.activity.account.costs.spend(results.function, chunk.branch, 0, message.seconds)
+    accounts.count_returned(chunk, count)
     if type(whole.owner) is Thread:
         whole.owner.work_s += message.seconds
     returned = m.Outcome(m.Ending.RETURNED, None, results.footprint)
-    span = m.Done(message.attempt, returned, started_at=now - message.seconds, ended_at=now)
+    span = m.Done(
+        message.attempt, returned, message.seconds, started_at=now - message.seconds, ended_at=now
+    )
     capacity.unassign(state, chunk, done=span)
     chunk.phase = Phase.READY
 

@@ -8,6 +8,7 @@ from typing import get_args
 
 from dots._protocol import messages as m
 from dots_commander.scheduler import (
+    accounts,
     broadcasts,
     capacity,
     checkpoints,
@@ -188,13 +189,15 @@ class Scheduler:
         if type(message) is m.Done:
             threads.done(state, slot, message)
         elif type(message) is m.Started:
+            capacity.end_turn(state, slot)
             if message.attempt in slot.unstarted:
                 del slot.unstarted[message.attempt]
                 slot.take_backs = 0
-            slot.active, slot.turned_at = True, state.now
+            slot.active = True
             capacity.recount(state, slot)
         elif type(message) is m.Active:
-            slot.active, slot.turned_at = message.active, state.now
+            capacity.end_turn(state, slot)
+            slot.active = message.active
             capacity.recount(state, slot)
         elif type(message) is m.Fork or type(message) is m.Drop or type(message) is m.Withdraw:
             if parent := slot.threads.get(message.parent):
@@ -211,7 +214,13 @@ class Scheduler:
             reuse.note_caller(state, slot.job, message.caller, message.callee)
         elif type(message) is m.Keep:
             if thread := slot.threads.get(message.attempt):
-                reuse.keep(state, thread, message)
+                reuse.record(state, thread.job, thread, message.results)
+        elif type(message) is m.Tally:
+            if thread := slot.threads.get(message.attempt):
+                threads.tally(state, thread, message)
+        elif type(message) is m.Outdated:
+            if thread := slot.threads.get(message.attempt):
+                reuse.note_change(state, thread, message.what)
         elif type(message) is m.Parted:
             if (thread := slot.threads.get(message.attempt)) and not thread.is_chunk:
                 threads.part(state, thread, message.footprint)
@@ -272,6 +281,8 @@ class Scheduler:
         elif type(message) is m.Awaiting and isinstance(owner, Job):
             account, saved_s = owner.activity.account, owner.activity.saved_s
             account.wait = estimates.advance(account.wait, message, state.wall_time(), saved_s)
+        elif type(message) is m.ThatCall and isinstance(owner, Job):
+            accounts.name_call(state, owner, message)
         elif type(message) is m.Appending and isinstance(owner, Job):
             reuse.appending(state, peer, owner, message)
         elif type(message) is m.Describe and isinstance(owner, Job):
@@ -294,5 +305,5 @@ def _is_quick(thread: Thread) -> bool:
 
 _HELLOS = frozenset({m.ProgramHello, m.SlotHello, m.WorkerHello})
 _FOR_THE_JOB = frozenset(
-    {m.Listen, m.Broadcast, m.Describe, m.Pace, m.Appending, *get_args(Question)}
+    {m.Listen, m.Broadcast, m.Describe, m.Pace, m.Appending, m.ThatCall, *get_args(Question)}
 )

@@ -8,15 +8,17 @@ _OTHERS = "(others)"
 
 
 class Cost(Struct, gc=False):
-    calls: int = 0
+    calls: int = 0  # That have ended, whether or not they failed.
+    failed: int = 0
     reused: int = 0
     own_s: float = 0.0
     peak_bytes: int = 0
 
     def add(self, other: "Cost") -> None:
         self.calls += other.calls
+        self.failed += other.failed
         self.reused += other.reused
-        self.own_s += other.own_s
+        self.own_s += max(0.0, other.own_s)
         self.peak_bytes = max(self.peak_bytes, other.peak_bytes)
 
 
@@ -58,10 +60,11 @@ class Costs(Struct):
         return cost
 
     def add(self, other: "Costs") -> None:
+        """A time below 0, of an inline call that has not yet added its own, counts as none."""
         for function, cost in other.functions.items():
             self.of(function).add(cost)
         pairs = [(self.tree, other.tree)]
         for own, its in pairs:
-            own.own_s += its.own_s
+            own.own_s += max(0.0, its.own_s)
             own.calls += its.calls
             pairs += [(self.branch(own, name, 1), each) for name, each in its.below.items()]

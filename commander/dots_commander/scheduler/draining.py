@@ -50,6 +50,7 @@ def scan(state: State) -> None:
         if works or state.waiting_gangs:
             worker.idle_since = state.now
         if worker in state.draining:
+            worker.dismissed = not works
             if not works:
                 state.send_committed(worker.info.id, Dismissed())
         elif worker.info.idle_s is not None and state.now - worker.idle_since > worker.info.idle_s:

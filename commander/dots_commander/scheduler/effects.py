@@ -48,6 +48,14 @@ class NoteChange(NamedTuple):
     what: str
 
 
+class NoteComputing(NamedTuple):
+    """A job starts a call that has no result."""
+
+    job: bytes
+    function: str
+    recipe: bytes
+
+
 class ForgetResult(NamedTuple):
     function: str
     recipe: bytes
@@ -104,6 +112,7 @@ class NoteStart(NamedTuple):
 Write = (
     RecordResults | ForgetResult | SaveCheckpoint | DeleteCheckpoint | ForgetFunction | BeginJob
     | FinishJob | Describe | NoteChange | NoteCaller | EndRun | BackdateJob | NoteStart
+    | NoteComputing
 )  # fmt: skip
 
 

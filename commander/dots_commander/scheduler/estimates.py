@@ -22,6 +22,7 @@ class Wait(Struct):
     function: str
     total: int
     steps: list[Step]  # The latest at which more were done.
+    kind: str = "join"
 
     def left_s(self, now: float) -> float | None:
         (first_at, first, _), (last_at, last, _) = self.steps[0], self.steps[-1]
@@ -38,7 +39,7 @@ def advance(wait: Wait | None, message: Awaiting, now: float, saved_s: float) ->
     if not message.total:
         return None
     if wait is None or wait.number != message.number:
-        return Wait(message.number, message.function, message.total, [step])
+        return Wait(message.number, message.function, message.total, [step], message.kind)
     last = wait.steps[-1]
     if step.done > last.done:
         # Results from the history take no time, so they say nothing of the pace.

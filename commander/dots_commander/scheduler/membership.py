@@ -23,6 +23,7 @@ from dots._protocol.messages import (
     WorkerInfo,
 )
 from dots_commander.scheduler import (
+    accounts,
     capacity,
     cards,
     chunks,
@@ -48,6 +49,7 @@ from dots_commander.scheduler.state import (
     Thread,
     Worker,
 )
+from dots_commander.scheduler.timeline import LANES, Lane
 
 _CANCELLED = "the job was cancelled by `dots-commander cancel`, or on the dashboard"
 
@@ -98,7 +100,7 @@ def program_left(state: State, job: Job, message: Bye) -> None:
         job.activity.ending = "interrupted"
     elif fault:
         job.activity.ending = "failed"
-        job.activity.account.fail("the program", "raised", state.wall_time(), fault)
+        job.activity.end_with(state.wall_time(), fault)
     end_job(state, job, "finished" if message.clean else "unfinished")
     state.send_committed(job.info.id, Reply(message.request))
 
@@ -174,8 +176,7 @@ def worker_lost(state: State, worker: Worker) -> None:
     """Its slots have connections of their own, and finish what they run if those last."""
     worker.connected = False
     if worker.info.only_job is None:
-        drained = worker in state.draining
-        state.departures.append(Departure(worker.info.name, state.wall_time(), drained))
+        state.departures.append(Departure(worker.info.name, state.wall_time(), worker.dismissed))
     capacity.refile(state, worker)
     _stop_awaiting(state, worker)
     _forget_if_empty(state, worker)
@@ -201,6 +202,7 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
     worker = _worker(state, message.worker)
     number = min(set(range(len(worker.slots) + 1)) - {each.number for each in worker.slots})
     slot = state.slots[slot_id] = Slot(slot_id, worker, state.now, number)
+    slot.lane = _lane(state, slot)
     if worker in state.draining:
         state.send_committed(slot_id, Draining())
     worker.slots[slot] = None
@@ -210,6 +212,17 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
         slot.job.asks_for_cards |= message.share is not None
         if slot.share and cards.are_overfull(worker):  # Another has had its share meanwhile.
             dismiss(state, slot)
+
+
+def _lane(state: State, slot: Slot) -> Lane | None:
+    """If the timeline is full, a lane whose slot has gone makes room."""
+    name, lanes = (slot.worker.info.name, slot.number), state.lanes
+    if name not in lanes and len(lanes) >= LANES:
+        if not (unused := [its for its, each in lanes.items() if each.slot not in state.slots]):
+            return None
+        del lanes[unused[0]]
+    lanes.setdefault(name, Lane(slot.id)).slot = slot.id
+    return lanes[name]
 
 
 def resume(state: State, slot: Slot, assignment: Assignment) -> None:
@@ -296,7 +309,12 @@ def _blame(state: State, thread: Thread, slot: Slot, message: SlotExited) -> Out
         f"{thread.template.function} killed its slot {thread.crashes} times, last on worker "
         f"{slot.worker.info.name} {message.cause}"
     )
-    return threads.error(Ending.CRASHED, text) if thread.crashes >= limits.CRASHES else None
+    if thread.crashes >= limits.CRASHES:
+        return threads.error(Ending.CRASHED, text)
+    text = f"{thread.template.function} killed its slot on worker {slot.worker.info.name}"
+    outcome = threads.error(Ending.CRASHED, f"{text} {message.cause}")
+    accounts.note_failure(state, thread, outcome, None)
+    return None
 
 
 def dismiss(state: State, slot: Slot) -> None:

@@ -7,17 +7,18 @@ from msgspec.structs import replace
 
 from dots._protocol import limits, result_keys
 from dots._protocol import messages as m
-from dots._protocol.control import LIVE, SEEDS
+from dots._protocol.control import FAILED, LIVE, SEEDS
 from dots_commander.scheduler import runs
 from dots_commander.scheduler.effects import (
     ForgetResult,
     NoteChange,
+    NoteComputing,
     RecordResults,
     Reuse,
 )
 from dots_commander.scheduler.state import Job, State, Thread
 
-_CHANGES = 8  # Noted for each function of a job.
+_CHANGES = _RECIPES = 8  # Noted for each function of a job.
 _HOLDING = 10_000
 _NOWHERE = bytes(16)
 _ANSWER_BYTES = 4 * limits.MIB
@@ -68,11 +69,11 @@ def is_ready(state: State, thread: Thread, found: m.Recorded) -> bool:
         state.effects.writes.append(forgetting(thread))
         return False
     if has_expired(state, thread, found):
-        _note_change(state, thread, "its age")
+        note_change(state, thread, "its age")
         return False
     if not runs.may_have(state, job, thread.template, found):
         runs.refuse_if_ambiguous(state, job, thread.template.function, found)
-        _note_change(state, thread, LIVE + found.footprint.live)
+        note_change(state, thread, LIVE + found.footprint.live)
         return False
     thread.verify = earlier and bool(job.info.verify) and _lot(job, thread.call) < job.info.verify
     thread.verify &= not (found.footprint.live or found.footprint.is_sample or job.info.dry)
@@ -182,7 +183,7 @@ def confirm(state: State, thread: Thread, offered: m.Recorded, done: m.Done) -> 
 def ran_again(state: State, thread: Thread, done: m.Done) -> None:
     job, outcome = thread.job, done.outcome
     if done.changed:
-        _note_change(state, thread, done.changed)
+        note_change(state, thread, done.changed)
     elif thread.verify and not (outcome.ending and outcome.footprint.per_context):
         job.reused.verified += 1
         state.reusing[job] = None
@@ -225,25 +226,15 @@ def recording(thread: Thread, result: m.Recorded) -> RecordResults:
 
 def record(state: State, job: Job, thread: Thread | None, results: m.Results) -> None:
     """For calls that ran within the thread's attempt: in a chunk, or inline."""
-    if not (count := len(results.rows)):
+    if not results.rows:
         return
-    job.activity.finished += count
-    job.activity.account.costs.of(results.function).calls += count
     if thread:
         note_footprint(state, thread, results.footprint)
         if thread.template.ages_below and results.function == thread.template.function:
             footprint = replace(results.footprint, ages_below=thread.template.ages_below)
             results = replace(results, footprint=footprint)
-        if thread.branch and results.function == thread.template.function:
-            thread.branch.calls += count
     if not results.footprint.per_context:
         state.effects.writes.append(RecordResults(job.info.id, results, state.wall_time()))
-
-
-def keep(state: State, thread: Thread, message: m.Keep) -> None:
-    record(state, thread.job, thread, message.results)
-    if message.shared:
-        count_within(state, thread.job, message.results.function, message.shared)
 
 
 def note_footprint(state: State, thread: Thread, footprint: m.Footprint) -> None:
@@ -303,8 +294,11 @@ def _count_earlier(state: State, thread: Thread, found: dict[bytes, m.Recorded])
         reused.append(Reuse(*family, []))
     reused[-1].keys.extend(found)
     state.reusing[job] = None
-    job.activity.saved_s += sum([each.seconds for each in found.values()])
-    job.activity.count_reuse(template.function, len(found))
+    if thread.inherited_s is None:
+        job.activity.saved_s += sum([each.seconds for each in found.values()])
+        job.activity.count_reuse(template.function, len(found))
+    else:  # The rest of that call was this job's own work.
+        job.activity.saved_s += thread.inherited_s
     job.reused.earlier += len(found)
 
 
@@ -314,11 +308,34 @@ def _expires_at(template: m.Template, result: m.Recorded) -> float:
     return below if max_age_s is None else min(below, result.finished_at + max_age_s)
 
 
-def _note_change(state: State, thread: Thread, what: str) -> None:
-    job, function, thread.why = thread.job, thread.template.function, what
-    if job.changes[function] < _CHANGES:
+def note_change(state: State, thread: Thread, what: str) -> None:
+    """Says what has kept the thread's recorded result from being reused."""
+    job, function, is_news = thread.job, thread.template.function, thread.why != what
+    thread.why = what
+    if is_news and job.changes[function] < _CHANGES:
         job.changes[function] += 1
         state.effects.writes.append(NoteChange(job.info.id, function, what))
+        _note_recipe(state, job, thread.template)
+
+
+def note_computing(state: State, thread: Thread) -> None:
+    """So that `history why` has a reason before the first call ends."""
+    if thread.is_recordable() and not thread.recorded:
+        _note_recipe(state, thread.job, thread.template)
+
+
+def note_failed(state: State, thread: Thread) -> None:
+    job, function = thread.job, thread.template.function
+    if thread.is_recordable() and function not in job.failing:
+        job.failing.add(function)
+        state.effects.writes.append(NoteChange(job.info.id, function, FAILED))
+
+
+def _note_recipe(state: State, job: Job, template: m.Template) -> None:
+    known = job.computing.setdefault(template.function, set())
+    if template.recipe not in known and len(known) < _RECIPES and not job.info.dry:
+        known.add(template.recipe)
+        state.effects.writes.append(NoteComputing(job.info.id, template.function, template.recipe))
 
 
 def _lot(job: Job, call: m.Call) -> float:

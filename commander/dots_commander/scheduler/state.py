@@ -36,11 +36,12 @@ from dots._protocol.messages import (
     WorkerInfo,
 )
 from dots_commander.scheduler import gates
-from dots_commander.scheduler.activity import Activity, Departure, Lane
-from dots_commander.scheduler.costs import Branch
+from dots_commander.scheduler.activity import Activity, Departure, Failure
+from dots_commander.scheduler.costs import Branch, Cost
 from dots_commander.scheduler.effects import Effects
 from dots_commander.scheduler.gates import Gate, StartLog
 from dots_commander.scheduler.speeds import CostEstimate
+from dots_commander.scheduler.timeline import Lane
 
 EPOCH_SHIFT = 36  # An attempt is the epoch, shifted by this, plus a counter.
 
@@ -116,13 +117,23 @@ class Thread:
     placed_at: float = 0.0
     held_until: float = 0.0  # Once, for a worker that has its inputs, or for a check of imports.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
+    # These five are only for people to see; see accounts.py.
+    payer: Job = field(init=False)
     branch: Branch | None = None
+    booked_s: float = 0.0  # Of its present attempt, ahead of the slot's own word.
+    failure: Failure | None = None
+    inherited_s: float | None = None  # The work that the twin had done when it began to follow.
     footprint: Footprint = NOTHING  # As far as it decides who may share it; see parting.py.
     why: str = ""  # What has kept its recorded result from being reused.
     gate: Gate | None = None  # At which it waits, or has its place.
 
     def __post_init__(self) -> None:
         self.cores, self.uid = self.template.cores, self.call.uid(self.template)
+        self.payer = self.job
+
+    def spend(self, own_s: float, calls: int = 0) -> Cost:
+        costs = self.payer.activity.account.costs
+        return costs.spend(self.template.function, self.branch, calls, own_s)
 
     @property
     def is_chunk(self) -> bool:
@@ -213,6 +224,8 @@ class Job:
     unshown_bytes: int = 0  # Of output that its program has been sent.
     paced: list[tuple[bytes, int]] = field(default_factory=list)  # Requests that wait for that.
     changes: Counter[str] = field(default_factory=Counter)  # Noted, by function.
+    failing: set[str] = field(default_factory=set)  # Functions whose failure is noted.
+    computing: dict[str, set[bytes]] = field(default_factory=dict)  # Noted recipes, likewise.
     run: Run | None = None  # Once that is needed.
     refusal: str = ""  # Why it must stop at the end of this turn.
     had_failure: bool = False  # Of a call over the network.
@@ -248,6 +261,7 @@ class Slot:
     heard_at: float
     number: int  # The lowest that its worker had free.
     turned_at: float = 0.0  # When the thread that runs last changed.
+    lane: Lane | None = None
     job: Job | None = None
     threads: dict[int, Thread] = field(default_factory=dict)
     unstarted: dict[int, None] = field(default_factory=dict)
@@ -277,6 +291,7 @@ class Worker:
     idle_since: float
     has_cards: bool
     connected: bool = False
+    dismissed: bool = False  # It has been drained, and told to leave.
     slots: dict[Slot, None] = field(default_factory=dict)
     busy: int = 0
     load: float | None = None  # Its place in `State.open_workers`.
@@ -331,7 +346,6 @@ class State:
     just_ended: deque[Job] = field(default_factory=lambda: deque(maxlen=100))
     lanes: dict[tuple[str, int], Lane] = field(default_factory=dict)  # By worker and slot.
     departures: deque[Departure] = field(default_factory=lambda: deque(maxlen=20))
-    sampled_at: float = 0.0
 
     def wall_time(self) -> float:
         return self.now + self.wall_offset

@@ -24,12 +24,20 @@ from dots._protocol.messages import (
     Outcome,
     Recorded,
     Suspect,
+    Tally,
 )
-from dots_commander.scheduler import capacity, claims, gangs, needs, parting, retries, reuse
+from dots_commander.scheduler import (
+    accounts,
+    capacity,
+    claims,
+    gangs,
+    needs,
+    parting,
+    retries,
+    reuse,
+)
 from dots_commander.scheduler.effects import DeleteCheckpoint, ForgetFunction
 from dots_commander.scheduler.state import Claim, Job, Phase, Slot, State, Thread, Worker
-
-_SHOWN_CHARACTERS = 8000
 
 
 def error(ending: Ending, text: str) -> Outcome:
@@ -54,8 +62,11 @@ def place_below(state: State, owner: Thread | Job, message: Fork) -> tuple[Job, 
 def new(state: State, owner: Thread | Job, message: Fork, call: Call) -> Thread:
     job, depth = place_below(state, owner, message)
     thread = Thread(job, message.template, call, depth, again=message.again, parent=message.parent)
-    thread.recovering, above = _is_recovery(owner, message), getattr(owner, "branch", None)
-    thread.branch = job.activity.account.costs.branch(above, message.template.function, depth)
+    thread.recovering, above = _is_recovery(owner, message), None
+    if isinstance(owner, Thread):
+        thread.payer, above = owner.payer, owner.branch
+    costs = thread.payer.activity.account.costs
+    thread.branch = costs.branch(above, message.template.function, depth)
     return thread
 
 
@@ -65,6 +76,7 @@ def like(chunk: Thread, call: Call) -> Thread:
         chunk.job, chunk.template, call, chunk.depth, Phase.READY, recovering=chunk.recovering
     )
     thread.parent, thread.branch, thread.pressing = chunk.parent, chunk.branch, chunk.pressing
+    thread.payer = chunk.payer
     return thread
 
 
@@ -233,8 +245,10 @@ def release(state: State, thread: Thread) -> None:
     elif state.abandoned and (twin := _twin(state, thread)):
         thread.phase = Phase.FOLLOWING
         twin.job.heir = thread.job.info.id
+        accounts.take_over(state, thread, twin)
         claims.add(state, Claim(thread, twin, claims.FOLLOWS, None))
     else:
+        reuse.note_computing(state, thread)
         state.enqueue(thread)
 
 
@@ -275,13 +289,11 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if message.has_secret and not outcome.ending:
         thread.call = replace(thread.call, arguments=b"", outline=b"")
     job.estimate(template.function).add_thread(message)
-    for each in message.kept:
-        reuse.keep(state, thread, each)
-    for fault in message.faults:
-        job.activity.account.fail(template.function, "raised", state.wall_time(), fault)
-    ran = not (template.is_stage or outcome.replayed or thread.call.reuse_only)
-    cost = job.activity.account.costs.spend(template.function, thread.branch, ran, message.seconds)
-    cost.peak_bytes = max(cost.peak_bytes, message.peak_bytes)
+    for each in message.tallies:
+        tally(state, thread, each)
+    if message.peak_bytes:
+        cost = thread.payer.activity.account.costs.of(template.function)
+        cost.peak_bytes = max(cost.peak_bytes, message.peak_bytes)
     if thread.recorded and outcome.replayed:
         outcome = reuse.confirm(state, thread, thread.recorded, message)
         finish(state, thread, outcome, checked=True)
@@ -290,9 +302,10 @@ def done(state: State, slot: Slot, message: Done) -> None:
     if thread.recorded:
         reuse.ran_again(state, thread, message)
     if outcome.ending is not Ending.RETURNED or outcome.value is None:
-        fail(state, thread, outcome, message.retry_after_s)
+        fail(state, thread, outcome, message.retry_after_s, message.fault)
         return
-    job.activity.finished += not template.is_stage
+    if not template.is_stage:
+        accounts.count_returned(thread)
     reuse.note_footprint(state, thread, outcome.footprint)
     result = Recorded(
         outcome.value, outcome.footprint, job.info.id, thread.work_s, state.wall_time()
@@ -310,6 +323,12 @@ def done(state: State, slot: Slot, message: Done) -> None:
     finish(state, thread, outcome)
 
 
+def tally(state: State, thread: Thread, message: Tally) -> None:
+    accounts.count_inline(state, thread, message)
+    if message.shared:
+        reuse.count_within(state, thread.job, message.function, message.shared)
+
+
 def _pass_over(state: State, thread: Thread, worker: Worker, cause: str) -> bool:
     """Keeps the job off a worker that has refused the thread, if it has another to try."""
     job = thread.job
@@ -325,28 +344,43 @@ def _pass_over(state: State, thread: Thread, worker: Worker, cause: str) -> bool
     return True
 
 
-def fail(state: State, thread: Thread, outcome: Outcome, retry_after_s: float | None) -> None:
+def fail(
+    state: State,
+    thread: Thread,
+    outcome: Outcome,
+    retry_after_s: float | None,
+    fault: Fault | None = None,
+) -> None:
     """Ends an attempt that raised or timed out, and retries if the call and the error allow."""
     hopeless = outcome.ending in (Ending.REFUSED, Ending.STRANDED, Ending.SKIPPED)
     if hopeless or retry_after_s is None or thread.failures >= thread.template.retries:
-        finish(state, thread, outcome)
+        finish(state, thread, outcome, fault=fault)
         return
-    _note_failure(state, thread, outcome)
+    accounts.note_failure(state, thread, outcome, fault)
     thread.failures += 1
     thread.rerun = True
     claims.let_go(state, thread)
     retries.schedule(state, thread, retry_after_s)
 
 
-def finish(state: State, thread: Thread, outcome: Outcome, *, checked: bool = False) -> None:
+def finish(
+    state: State,
+    thread: Thread,
+    outcome: Outcome,
+    *,
+    checked: bool = False,
+    fault: Fault | None = None,
+) -> None:
     """Ends a thread that is on no slot. If `checked`, its last attempt only checked the facts."""
     claims.let_go(state, thread)
     if outcome.ending and not (thread.call.reuse_only or thread.template.is_stage):
         if outcome.ending is Ending.SKIPPED:
             _note_skipped(thread)
-        thread.job.activity.failed += 1
+        elif outcome.ending is not Ending.STRANDED:
+            accounts.note_failure(state, thread, outcome, fault)
+            accounts.count_failed(thread)
+            reuse.note_failed(state, thread)
         thread.job.had_failure |= thread.footprint.live == NETWORK
-        _note_failure(state, thread, outcome)
     elif thread.owners and type(first := next(iter(thread.owners)).owner) is Thread:
         first.work_s += thread.work_s
     if thread.call.gang_rank:
@@ -390,15 +424,6 @@ def _note_skipped(thread: Thread) -> None:
     template = thread.template
     why = thread.why if template.recordable else "checkpoint=False"
     thread.job.skipped[template.function, template.recipe, why] += len(thread.owners)
-
-
-def _note_failure(state: State, thread: Thread, outcome: Outcome) -> None:
-    """An exception has come with its `Done`."""
-    if outcome.ending is not Ending.RAISED:
-        ending = outcome.ending.name.lower().replace("_", " ")
-        text = outcome.text[:_SHOWN_CHARACTERS]
-        fault = Fault(text.partition("\n")[0][:600], "", "", text)
-        thread.job.activity.account.fail(thread.template.function, ending, state.wall_time(), fault)
 
 
 def _stop_following(state: State, claim: Claim) -> None:

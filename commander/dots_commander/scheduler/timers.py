@@ -1,7 +1,6 @@
 """All that happens because time has passed."""
 
 import heapq
-from itertools import islice
 
 from dots._protocol.messages import NO_POLICY, Ending, Kill
 from dots_commander.scheduler import (
@@ -14,7 +13,6 @@ from dots_commander.scheduler import (
     stalls,
     threads,
 )
-from dots_commander.scheduler.activity import LANES, Lane
 from dots_commander.scheduler.state import Phase, Slot, State
 
 SCAN_S = 0.1
@@ -82,19 +80,6 @@ def scan(state: State) -> None:
     for job in state.gated:
         limiting.report(state, job)
     draining.scan(state)
-    _sample(state)
-
-
-def _sample(state: State) -> None:
-    now = state.wall_time()
-    before, state.sampled_at = state.sampled_at or now, now
-    for slot in islice(state.slots.values(), LANES):
-        if thread := capacity.running(slot):
-            name = slot.worker.info.name, slot.number
-            lane = state.lanes[name] = state.lanes.pop(name, Lane())
-            lane.note(thread.template.function, thread.attempt, before, now)
-    while len(state.lanes) > LANES:
-        del state.lanes[next(iter(state.lanes))]
 
 
 def _placed(state: State) -> int:

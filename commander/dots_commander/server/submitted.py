@@ -80,21 +80,21 @@ class SubmittedJobs:
 
     def begin_run(self, job: Submitted) -> None:
         self.sync(job)
-        job.launches, job.other_bytes = job.launches + 1, self._length(job)
+        job.launches, job.other_bytes = job.launches + 1, self.length(job)
         self.save(job)
 
     def add_output(self, job: Submitted, offset: int, data: bytes) -> None:
         """Adds what is new of the present run's output."""
-        if (lost_bytes := offset - (self._length(job) - job.other_bytes)) > 0:
+        if (lost_bytes := offset - (self.length(job) - job.other_bytes)) > 0:
             job.other_bytes -= lost_bytes
             self.add_other(job, f"\ndots: {lost_bytes} bytes of output are missing here\n".encode())
         self._append(job, data[max(-lost_bytes, 0) :])
 
     def add_other(self, job: Submitted, data: bytes) -> None:
         """Adds a notice, or the late output of an earlier run."""
-        before = self._length(job)
+        before = self.length(job)
         self._append(job, data)
-        job.other_bytes += self._length(job) - before
+        job.other_bytes += self.length(job) - before
         with contextlib.suppress(DotsError):
             self.sync(job)
             self.save(job)
@@ -103,7 +103,7 @@ class SubmittedJobs:
         with contextlib.suppress(OSError):
             system.sync(self._path(job, ".log"))
 
-    def _length(self, job: Submitted) -> int:
+    def length(self, job: Submitted) -> int:
         """With what it has dropped."""
         with contextlib.suppress(OSError):
             return job.dropped_bytes + system.fresh_status(bytes(self._path(job, ".log")))[2]

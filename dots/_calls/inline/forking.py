@@ -146,6 +146,9 @@ def join(frame: InlineFrame) -> Any:
         if usual and type(result) in ATOMS and (seconds <= WORTH_S or is_small(result)):
             stack.top = outer
             site.calls += 1
+            if site is not outer.site:
+                site.spent_s += seconds
+                outer.site.spent_s -= seconds
             frame.result = result
             if seconds > WORTH_S:
                 frame.remembered = result
@@ -160,7 +163,7 @@ def join(frame: InlineFrame) -> Any:
         if stack.top is not frame:
             raise
         failures.skip_frames(error, __name__)
-        stack.fail(frame, error)
+        stack.fail(frame, error, started_at)
     return _result(frame)
 
 

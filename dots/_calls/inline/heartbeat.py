@@ -42,9 +42,10 @@ class Heartbeat:
     def pause(self, stack: Stack) -> None:
         if not stack.parent.cancelled:
             stack.record(_UNRECORDED_BLOCKED_S)
+        self._client.send_soon(self.sites.tallies(stack.parent.attempt))
         self._feed_at = 0.0
 
-    def remove(self, stack: Stack) -> list[m.Keep]:
+    def remove(self, stack: Stack) -> list[m.Tally]:
         del self._stacks[stack]
         stack.close()
         return self.sites.settle(stack.parent.attempt)

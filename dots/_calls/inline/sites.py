@@ -27,16 +27,22 @@ class Site:
         "callees",
         "calls",
         "count",
+        "failures",
+        "faults",
         "function",
         "inert",
         "keeps_all",
         "memo",
         "name",
         "own_s",
+        "raised",
         "results",
         "shared",
+        "spent_s",
         "threaded",
         "undo",
+        "untold_calls",
+        "untold_shared",
     )  # fmt: skip
     callee: Callee
     function: Callable[..., Any]
@@ -48,6 +54,11 @@ class Site:
         self.callees: dict[object, Site] = {}  # If it is inert, what they were they still are.
         self.calls = self.shared = 0  # Since they were last counted.
         self.own_s = 0.0  # Of those among them that were worth recording.
+        self.failures = 0
+        # These are for the next tally. The first two are beyond `calls` and `shared`.
+        self.untold_calls = self.untold_shared = self.raised = 0
+        self.spent_s = 0.0
+        self.faults: list[m.Fault | None] = []
         self.keeps_all = True  # In its memo, and not only the results that took long.
         self.inert, self.name, self.count = False, "", -1
         self.undo: Undo | None = None  # Of changes to its globals, unless it is inert.
@@ -108,6 +119,7 @@ class Sites:
         if site not in self._sites:
             with self._session.lock:
                 if len(self._sites) >= _SITES:
+                    self._session.client.send_soon(self.tallies(parent.attempt))
                     self.forget_callees()
                     self._sites.clear()
                 self._sites[site] = None
@@ -156,6 +168,7 @@ class Sites:
         """Counts its calls. Returns whether it is still quick."""
         sums, calls, site.calls = self._session.client.slack, site.calls, 0
         site.memo.patience -= calls
+        site.untold_calls += calls
         own_s, site.own_s = site.own_s, 0.0
         sums.add(site.name, slack_s + calls * limits.QUICK_S - own_s)
         if not (quick := sums.is_quick(site.name)):
@@ -165,11 +178,24 @@ class Sites:
     def are_quick(self) -> bool:
         return all(self._session.client.slack.is_quick(each.name) for each in self._sites)
 
-    def settle(self, attempt: int) -> list[m.Keep]:
-        """Counts all calls, bounds the memos, and returns what there is to tell of reuse."""
+    def tallies(self, attempt: int) -> list[m.Tally]:
+        """Returns what has happened since the last call, as the work of that attempt."""
         news = []
         for site in self._sites:
+            calls, shared, spent_s = site.calls, site.shared, site.spent_s  # Frames may add more.
+            counts = calls + site.untold_calls, shared + site.untold_shared
+            if any(counts) or spent_s:
+                news.append(m.Tally(attempt, site.name, *counts, spent_s, site.raised, site.faults))
+                site.untold_calls, site.untold_shared = -calls, -shared
+                site.raised, site.faults = 0, []
+                site.spent_s -= spent_s
+        return news
+
+    def settle(self, attempt: int) -> list[m.Tally]:
+        """Counts all calls, bounds the memos, and returns the tallies."""
+        for site in self._sites:
             memo, shared, site.shared = site.memo, site.shared, 0
+            site.untold_shared += shared
             self._memos.count(memo)
             if memo.thrashes():  # The history has room for all of its results.
                 site.callee.site = False
@@ -177,12 +203,9 @@ class Sites:
                 self.credit(site, UNFIT)
             elif site.calls:
                 self.credit(site)
-            if shared:
-                nothing = m.Results(site.name, b"", (), m.NOTHING, [])
-                news.append(m.Keep(attempt, nothing, shared))
             site.keeps_all = memo.is_useful(hits=shared)
         self._memos.trim()
-        return news
+        return self.tallies(attempt)
 
     def _new(self, parent: Caller, callee: Callee) -> Site | None:
         template, reach = callee.template, callee.code.reach

@@ -38,10 +38,12 @@ from dots._os import recursion
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._values import failures
+from dots._values.details import details_of
 from dots._values.pickling import IdentityObjects, Packed, pack_result, unpack
 
 _DEEPEST = 2000  # Each level takes some of the C stack too.
 _KEPT_TOGETHER = 128
+_DESCRIBED = 50  # Failures of one function. Later ones are only counted.
 _LONG_S = 0.005  # A frame that takes this long by itself is recorded at once.
 
 
@@ -154,7 +156,7 @@ class Stack:
             joining.join_unjoined(self.parent, notes.forks)
         if type(result) not in ATOMS or not is_small(result):
             packed, fixed = self._pack(site, result)
-        seconds = time.perf_counter() - started_at - (notes.waited_s if notes else 0.0)
+        seconds = _spend(frame, started_at)
         self._leave(frame)
         if fixed:
             frame.result = result
@@ -191,7 +193,8 @@ class Stack:
         else:
             outer.held.append(frame)
 
-    def fail(self, frame: InlineFrame, error: BaseException) -> None:
+    def fail(self, frame: InlineFrame, error: BaseException, started_at: float) -> None:
+        _spend(frame, started_at)
         with self.lock:
             while frame.children:
                 frame.children.popitem()[0].cancelled = True
@@ -200,20 +203,25 @@ class Stack:
         self._leave(frame)
         if isinstance(error, Stop):
             raise error
-        frame.site.calls += 1
-        if isinstance(error, Exception) and failures.has_call(error):  # It is a copy already.
+        site, is_passed_on = frame.site, isinstance(error, Exception) and failures.has_call(error)
+        fault = None
+        if is_passed_on:  # It is a copy already.
             outcome = m.Outcome(m.Ending.RAISED, footprint=failures.footprint_of(error))
             self._end_as(frame, outcome).result = error
         else:
+            args, kwargs = self._arguments(frame)
             if isinstance(error, Exception):
-                args, kwargs = self._arguments(frame)
-                failures.note_call(
-                    error, frame.function, as_given(frame.site.function, args), kwargs
-                )
+                failures.note_call(error, frame.function, as_given(site.function, args), kwargs)
+            if site.failures < _DESCRIBED:
+                fault = failures.fault_of(error, details_of(site.function, args, kwargs))
             self._end_as(frame, *failures.outcome_of(error, self.parent.session.store))
-        of_the_machine = failures.footprint_of(
-            error
-        ).per_context  # Whoever catches that is per-context.
+        with self.lock:
+            site.calls += 1
+            site.raised += 1
+            site.failures += not is_passed_on
+            site.faults += [fault] * (not is_passed_on)
+        # Whoever catches such an error is per-context.
+        of_the_machine = failures.footprint_of(error).per_context
         if of_the_machine or not (frame.site.inert or self.host.is_plain()):
             self.close()
             self._forget_seeds(frame)
@@ -448,6 +456,14 @@ class Stack:
             assert given.call is not None
             return self._unpack(frame.site, given.call.packed_arguments())  # type: ignore[no-any-return]
         return pickle.loads(given) if type(given) is bytes else given, {}
+
+
+def _spend(frame: InlineFrame, started_at: float) -> float:
+    """Moves the time of a frame that has ended from its parent's function to its own."""
+    seconds = time.perf_counter() - started_at - (frame.notes.waited_s if frame.notes else 0.0)
+    frame.site.spent_s += seconds
+    frame.outer.site.spent_s -= seconds
+    return seconds
 
 
 def is_small(atom: object) -> bool:

@@ -22,7 +22,7 @@ from dots._protocol.messages.submitted import *
 from dots._protocol.messages.transfers import *
 
 # Raise this with any change to a message. It leads each frame, so that all versions can read it.
-VERSION = (14).to_bytes(2)
+VERSION = (15).to_bytes(2)
 
 Hello = ProgramHello | SlotHello | WorkerHello | LauncherHello
 FromHost = Hosting | ProgramOutput | ProgramEnded
@@ -35,13 +35,13 @@ ToCommander = (
     | Active | GivenBack | Done | Stopped | Output | SlotExited | Listen | Broadcast | Exchange
     | Movable | Draining | Control | Describe | LookUp | Keep | ListHashes | ListResults
     | FromHost | Pace | Shown | Retiring | Awaiting | Appending | Split | Stuck | NoteCaller
-    | Parted | Preview | Withdraw | Joining | Rejoin | Alone
+    | Parted | Preview | Withdraw | Joining | Rejoin | Alone | Outdated | Tally | ThatCall
 )  # fmt: skip
 FromCommander = (
     Welcome | Dismissed | Ping | Reply | Finished | Reused | Serve | Run | Cancel | Acked | Resize
     | Kill | Output | Idle | Broadcast | Lost | Draining | Aborted | Launch | StopProgram
     | OutputKept
-    | Download | ForgetBlobs | Flows
+    | Download | ForgetBlobs | Flows | WhichCall
 )  # fmt: skip
 
 

@@ -90,11 +90,30 @@ class Rejoin(Message):
 
 
 class Keep(Message):
-    """What an attempt's inline forks of one function have come to."""
+    """Results of an attempt's inline forks that are worth recording."""
 
     attempt: Count
     results: Results
-    shared: Count = 0  # Forks that got the result of an equal one.
+
+
+class Tally(Message):
+    """What an attempt's inline forks of one function have done since the last such message."""
+
+    attempt: Count
+    function: Name
+    calls: Count  # That have ended.
+    shared: Count  # Forks that got the result of an equal one.
+    # A call gives up the time of its forks before it ends and adds its own, so this may be below 0.
+    own_s: Annotated[float, Meta(ge=-1e15, le=1e15)]
+    raised: Count = 0
+    faults: list[Fault | None] = []  # For each of those that was not only passing an error on.
+
+
+class Outdated(Message):
+    """The attempt makes its call, since this has changed under its recorded result."""
+
+    attempt: Count
+    what: Name
 
 
 class Parted(Message):
@@ -123,8 +142,8 @@ class Done(Message):
     started_at: Amount = 0.0  # By the slot's clock, in seconds since 1970.
     ended_at: Amount = 0.0
     changed: Name = ""  # What kept the recorded result from being reused.
-    kept: tuple[Keep, ...] = ()
-    faults: tuple[Fault, ...] = ()
+    tallies: tuple[Tally, ...] = ()
+    fault: Fault | None = None  # Unless its error is one that it only passes on.
     peak_bytes: Count = 0  # Of its slot, while it ran. 0 if it was too brief to look.
     reused: Count = 0  # Which of the recorded results it has reused: 1 for the first of `others`.
     left_no_trace: bool = False  # Another call could have followed it in a chunk.

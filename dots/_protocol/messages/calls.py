@@ -254,6 +254,7 @@ class Fault(Record):
     call: str  # That raised it, with its arguments. Empty for the program itself.
     frames: str  # The user's own.
     text: str  # All of the traceback.
+    details: dict[Name, Name] = {}  # Of the arguments; see _values/details.py.
 
 
 class Recorded(Record):

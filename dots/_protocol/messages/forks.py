@@ -52,6 +52,20 @@ class Awaiting(Message):
     function: Name
     done: Count
     total: Count
+    kind: Name = "join"
+
+
+class WhichCall(Message):
+    """Asks a parent for the arguments of a fork that has failed without a word from its slot."""
+
+    fork: Count
+    failure: Count
+
+
+class ThatCall(Message):
+    failure: Count
+    call: str
+    details: dict[Name, Name]
 
 
 class Flow(Struct):

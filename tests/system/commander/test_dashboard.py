@@ -1,78 +1,14 @@
-"""The dashboard: its routes, what it knows of a job, and its page in a real browser."""
+"""The dashboard: its routes, and what it knows of a job."""
 
-import http.client
 import json
 import re
-import shutil
-import signal
-from urllib.parse import urlsplit
 
 import pytest
 
+from dashboards import APP, MARKUP, Site, busy_cluster
 from dots._protocol.messages import Awaiting
 from dots_commander.scheduler import estimates
-from dots_commander.scheduler.activity import TIMELINE_S, Lane
 from support import BIN, wait_until
-
-MARKUP = "<img src=x onerror=document.title='run'>"
-APP = f"""
-@dots.fork
-def bad(depth, word):
-    if depth:
-        return dots.join(bad(depth - 1, word))
-    raise ValueError({MARKUP!r} + "." * 50_000)
-
-@dots.fork
-def slow():
-    dots.state([]), dots.checkpoint(), mark("slow"), await_mark("go")
-
-@dots.fork
-def top():
-    return dots.join([slow(), *(quick(n) for n in range(3000))])
-
-@dots.fork
-def quick(n):
-    mark("quick"), await_mark("go")
-
-try:
-    dots.join(bad(13, "<b>x</b>"))
-except ValueError:
-    dots.join(top())
-"""
-
-
-class Site:
-    def __init__(self, process):
-        self.process = process
-        self.address = wait_until(lambda: re.search(r"http://127.0.0.1:\S+\n", process.out))[0][:-1]
-        self.token = self.address.rpartition("=")[2]
-
-    def request(self, path, method="GET", **headers):
-        connection = http.client.HTTPConnection(urlsplit(self.address).netloc)
-        connection.request(method, path, headers=headers)
-        response = connection.getresponse()
-        answer = response.status, response.read()
-        connection.close()
-        return answer
-
-    def get(self, route, job="latest"):
-        status, body = self.request(f"/{route}?token={self.token}&job={job}")
-        assert status == 200, body
-        return json.loads(body)
-
-    def jobs(self):
-        return self.get("view")["status"]["jobs"]
-
-    def detail(self, job="latest"):
-        return self.get("view", job)["details"][0]
-
-
-def busy_cluster(project):
-    site = Site(project.commander("--slots", 2))
-    project.script(APP)
-    program = project.start()
-    project.await_mark("slow"), project.await_mark("quick")
-    return site, program
 
 
 def test_nothing_is_served_without_the_token_and_no_other_site_can_give_an_order(project):
@@ -211,79 +147,33 @@ def test_an_estimate_needs_a_pace_and_ends_when_that_stops():
     assert after(*replayed).left_s(5) == 16
 
 
-def test_a_lane_keeps_the_whole_timeline_however_often_its_thread_changes():
-    lane = Lane()
-    for tick in range(5000):
-        lane.note("ab"[tick % 2], tick, tick / 10, (tick + 1) / 10)
-    assert lane.bars[-1].end - lane.bars[0].start >= TIMELINE_S - 1
+def test_a_new_folder_has_no_jobs_until_one_runs(project):
+    site = Site(project.spawn(BIN / "dots-commander", "dashboard"))
+    assert site.jobs() == [] and not (project.folder / ".dots").exists()
+    project.script("dots.join(dots.fork(abs)(1))")
+    project.run()
+    wait_until(lambda: [each["ending"] for each in site.jobs()] == ["finished"])
 
 
-@pytest.fixture
-def page():
-    from playwright.sync_api import expect, sync_playwright
-
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        # It can look up no name, so it reaches nothing but the page.
-        only_here = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[only_here, "--no-proxy-server"]
-        )
-        page, problems = browser.new_page(), []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda x: "Failed to load" in x.text or problems.append(x.text))
-        page.on("dialog", lambda dialog: dialog.accept())
-        yield page
-        browser.close()
-    assert not problems
-
-
-def shows(page, **texts):
-    from playwright.sync_api import expect
-
-    for part, text in texts.items():
-        expect(page.locator(f"#{part}")).to_contain_text(text)
-
-
-@pytest.mark.cluster
-def test_a_browser_keeps_its_place_through_refreshes_a_freeze_and_a_restart(project, page):
-    site, _ = busy_cluster(project)
-    page.goto(site.address)
-    shows(page, workers="2/2", jobs="no estimate", timeline="slow", tree="top", checkpoints="slow")
-    shows(page, failures=f"ValueError: {MARKUP}", why="wait for a free slot", costs="quick")
-    assert page.title() == "DOTS" and not page.locator("img, #failures b").count()
-    page.click("#flame >> text=top")
-    page.click("summary")
-    for _ in range(2):
-        page.wait_for_event("response", lambda response: "/view" in response.url)
-    assert page.evaluate("document.activeElement.parentNode.open")
-    assert "bad" not in page.inner_text("#flame") and "slow" in page.inner_text("#flame")
-    page.set_viewport_size({"width": 360, "height": 700})
-    edges = "[...document.querySelectorAll('td')].map((x) => x.getBoundingClientRect().right)"
-    assert max(page.evaluate(edges)) <= 360 >= page.evaluate("document.body.scrollWidth")
-    site.process.popen.send_signal(signal.SIGSTOP)
-    shows(page, link="does not answer")
-    site.process.kill()
-    project.commander("--slots", 2)
-    project.mark("go")
-    shows(page, link="live", jobs="finished")
-
-
-@pytest.mark.cluster
-def test_a_browser_reads_a_log_cancels_drains_and_remembers_its_job(project, page):
+@pytest.mark.slow
+def test_a_worker_that_is_killed_as_it_drains_is_lost(project):
     site, worker = Site(project.commander()), project.worker()
-    project.script("print('<i>begun'), dots.join(dots.fork(await_mark)('never'))")
-    job = project.control("submit", "app.py").out.strip()
-    page.goto(site.address)
-    shows(page, log="<i>begun", tree="await_mark")
-    page.click("text=Cancel this job")
-    shows(page, chosen="cancelled")
-    project.script("dots.join(dots.fork(abs)(1))", "later.py")
-    project.run("later.py")
-    shows(page, chosen="later")
-    page.click("#jobs >> text=app")
-    page.reload()
-    shows(page, chosen=job)
-    page.click("text=Drain")
-    worker.finish()
-    shows(page, workers="left at")
+    project.script("dots.join(dots.fork(lambda: (mark('in'), await_mark('never')))())")
+    project.start()
+    project.await_mark("in")
+    project.control("drain", site.get("view")["status"]["workers"][0]["name"])
+    worker.kill()
+    assert not wait_until(lambda: site.get("view")["departures"])[0]["drained"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_a_job_without_its_commander_waits_for_as_long_as_its_program_lives(project, how):
+    site, program = busy_cluster(project)
+    [job] = site.jobs()
+    alone = Site(project.spawn(BIN / "dots-commander", "dashboard"))
+    wait_until((project.folder / ".dots" / "traces" / job["id"]).exists)
+    project.control("stop") if how == "stop" else site.process.kill()
+    wait_until(lambda: alone.get("view")["stranded"] == [job["id"]])
+    program.kill()
+    wait_until(lambda: not alone.get("view")["stranded"])

@@ -162,7 +162,7 @@ def test_a_cancel_ends_the_thread_with_its_processes_and_files(project, wait):
 @pytest.mark.slow
 def test_ctrl_c_ends_a_join_and_an_exit_has_its_status_and_closes_files(project):
     project.script(PRESSING_CTRL_C + WAITING)
-    assert "KeyboardInterrupt" in project.run(status=None).err
+    assert "dots: interrupted" in project.run(status=None).err
     await_no_processes(project)
     for status in (0, 1):
         project.script(

@@ -160,13 +160,26 @@ def test_slots_get_the_folder_and_import_path_and_one_blas_thread(project):
     project.run()
 
 
+@pytest.mark.sample(1)
+@pytest.mark.parametrize("kind", ["missing", "damaged", "stopped"])
+def test_a_stale_access_file_is_one_line(project, kind):
+    if kind == "damaged":
+        project.write("old/access.json", "{")
+    elif kind == "stopped":
+        project.commander("--dir", "old").kill()
+    project.script("dots.join(dots.fork(abs)(1))")
+    (line,) = project.run(status=1, DOTS_ACCESS="old/access.json").err.splitlines()
+    assert line.startswith("dots: ") and "old/access.json" in line and "unset DOTS_ACCESS" in line
+
+
 def test_ctrl_c_ends_everything_and_keeps_the_checkpoint(project):
     project.script(STUCK)
     program = project.start()
     project.await_mark("stuck")
     program.interrupt()
-    assert "KeyboardInterrupt" in program.finish(-2).err
-    assert program.err.endswith("what has finished is kept for the next run\n")
+    assert (
+        program.finish(-2).err == "dots: interrupted; what has finished is kept for the next run\n"
+    )
     wait_until(lambda: not project.processes())
     assert project.run().out == "2\n"
 

@@ -8,9 +8,8 @@ from pathlib import Path
 import click
 from msgspec.structs import astuple, replace
 
-from dots._protocol import parts, sizes
+from dots._protocol import arguments, parts, sizes
 from dots._protocol.control import Adopted, Deleted, Entry, Request, Rerun, StoredEntry, Usage
-from dots_commander.control.cli import arguments
 from dots_commander.control.cli.asking import (
     as_text,
     ask,
@@ -88,13 +87,13 @@ def stats(job: str, folder: Path | None, as_json: bool) -> None:
     rows = [
         (
             *(x.function, x.results, x.checkpoints, duration(x.longest_s)),
-            *(sizes.shown(x.size_bytes), x.calls, x.reused, duration(x.own_s)),
+            *(sizes.shown(x.size_bytes), x.calls, x.failed, x.reused, duration(x.own_s)),
             sizes.shown(x.peak_bytes) if x.peak_bytes else "-",
         )
         for x in found
     ]
     columns = ["Function", ">Results", ">Checkpoints", ">Longest", ">Size"]
-    columns += [">Calls", ">Reused", ">Own time", ">Peak memory"]
+    columns += [">Calls", ">Failed", ">Reused", ">Own time", ">Peak memory"]
     print_table(columns, rows, "The job has run nothing." if job else "The history is empty.")
 
 

@@ -1,12 +1,13 @@
 """`dots-commander start` and `dashboard`."""
 
+import os
 import re
 from pathlib import Path
 
 import click
 
 from dots._protocol import limits
-from dots._wire.access import FILE_NAME, find_access, state_folder
+from dots._wire.access import FILE_NAME, find_access, read_access, state_folder
 from dots_commander.control.cli.asking import folder_option
 
 
@@ -93,6 +94,9 @@ def dashboard(folder: Path | None, port: int) -> None:
     """Serve the dashboard until Ctrl-C, for programs that bring their own Commander too."""
     from dots_commander.control.dashboard import Dashboard
 
-    page = Dashboard(state_folder(folder) / FILE_NAME if folder else find_access(), port)
+    access_file = state_folder(folder) / FILE_NAME if folder else find_access()
+    if not folder and os.environ.get("DOTS_ACCESS"):
+        read_access(access_file)
+    page = Dashboard(access_file, port)
     click.echo(f"Dashboard: {page.address}")
     page.serve()

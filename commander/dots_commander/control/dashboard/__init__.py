@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import hmac
+import os
 import socket
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -21,7 +22,7 @@ from dots_commander.history import causes
 from dots_commander.server.folder import KEY_FILE
 
 _FOLDER = Path(__file__).parent
-_SCRIPTS = "patch", "parts", "job", "page"
+_SCRIPTS = "patch", "parts", "job", "log", "cluster", "page"
 _PORTS = range(20_000, 32_000)  # Below those that systems hand out.
 _ANSWER_S = 3.0
 _REASONS = 1000
@@ -33,7 +34,9 @@ class Dashboard:
     def __init__(self, access_file: Path, port: int) -> None:
         """Its token, and its port unless one is given, last as long as the Commander's keys."""
         self._access_file = access_file
-        secret = read_access(access_file).client_secret.encode()
+        secret = os.urandom(32)  # Nothing has run in a new folder, so it has no keys.
+        if access_file.exists():
+            secret = read_access(access_file).client_secret.encode()
         with contextlib.suppress(OSError):  # An access file may be a copy.
             secret = (access_file.parent / KEY_FILE).read_bytes()
         self._token = hmac.new(secret, b"dashboard", "sha256").hexdigest()[:32]

@@ -2,6 +2,7 @@
 
 const COLOURS = ["#3470c8", "#b0621a", "#1f7f5e", "#8053c7", "#bb3f73", "#217e99", "#77741c", "#7a6657"];
 const colours = new Map();
+const fullNames = new Map(); // By their last parts.
 
 const count = (number) => number.toLocaleString("en");
 const quiet = (text) => make("span", "quiet", text);
@@ -20,11 +21,17 @@ function duration(seconds) {
 
 const bytes = (size) => (size >= 1e9 ? `${(size / 1e9).toFixed(1)} GB` : `${(size / 1e6).toFixed(0)} MB`);
 
-// A function's name begins with its script or module, which matters least.
-const shortName = (name) => name.split(/\.(?=[^.]*$)/).at(-1);
+// A function's name begins with its script or module, which is left out unless it tells two apart.
+const lastPart = (name) => name.split(".").at(-1);
+const shortName = (name) => (fullNames.get(lastPart(name))?.size > 1 ? name : lastPart(name));
+function learnNames(names) {
+  fullNames.clear();
+  for (const name of new Set(names)) fullNames.set(lastPart(name), (fullNames.get(lastPart(name)) ?? new Set()).add(name));
+}
+
 function functionName(name) {
   const short = shortName(name);
-  const element = make("span", "name", short, " ", quiet(name.slice(0, -short.length - 1)));
+  const element = make("span", "name", short, " ", quiet(short === name ? "" : name.slice(0, -short.length - 1)));
   element.title = name;
   return element;
 }

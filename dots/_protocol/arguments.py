@@ -1,4 +1,4 @@
-"""Shows a recorded call's arguments, without importing or calling anything that they name."""
+"""Reads a call's pickled arguments, without importing or calling anything that they name."""
 
 import io
 import pickle
@@ -37,9 +37,15 @@ class _Unpickler(pickle.Unpickler):
         return _stub(name)
 
 
+def read(pickled: bytes) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """Plain data comes as it is, and any other object as a stand-in that shows its class's name."""
+    args, kwargs, *_ = _Unpickler(io.BytesIO(pickled)).load()
+    return tuple(args), dict(kwargs)
+
+
 def shown(pickled: bytes, parameters: list[str]) -> dict[str, str]:
     try:
-        args, kwargs, *_ = _Unpickler(io.BytesIO(pickled)).load()
+        args, kwargs = read(pickled)
         names = [*parameters, *(f"args[{n}]" for n in range(len(parameters), len(args)))]
         named = dict(zip(names, args, strict=False)) | kwargs
         return {str(name): _brief.repr(value) for name, value in named.items()}
