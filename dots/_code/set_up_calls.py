@@ -20,7 +20,7 @@ from typing import Any
 
 from dots._errors import DotsError
 from dots._footprints.events import muted
-from dots._keys import origins
+from dots._keys import origins, replaced
 from dots._keys.bindings import import_owner
 from dots._keys.data import Encoder, States, digest
 from dots._keys.reach import Reach
@@ -92,7 +92,8 @@ def prepare(
         return MadeCall(library, name, importer=importer, problem=problem)
     pickled = pickled and pickle.dumps((sorted(reach.imports), pickled))
     key = digest(encoded, reach.recipe)
-    return MadeCall(library, name, key, pickled, importer, callbacks=tuple(given.code))
+    call = MadeCall(library, name, key, pickled, importer)
+    return call._replace(assigned=tuple(sorted(reach.assigned)), callbacks=tuple(given.code))
 
 
 def refused(library: str, name: str, problem: str) -> MadeCall:
@@ -102,6 +103,7 @@ def refused(library: str, name: str, problem: str) -> MadeCall:
 
 def note(call: MadeCall) -> None:
     """Call once it has been made."""
+    replaced.note_set_up(call.assigned)
     same = [each for each in made if each.library == call.library]
     if not call.digest or call.importer:
         is_known = any(each[:-1] == call[:-1] for each in same)

@@ -23,7 +23,7 @@ from dots._code import set_up_calls
 from dots._code.set_up_calls import Step, call_by_name
 from dots._footprints import harmless, stand_ins
 from dots._footprints.events import muted
-from dots._keys import effects, origins, registry, setups, sources
+from dots._keys import effects, origins, registry, replaced, setups, sources
 from dots._keys.data import CODE, is_immutable
 from dots._keys.effects import Effect, Need
 from dots._keys.setups import CallSite, MadeCall, Use
@@ -71,6 +71,9 @@ def watch(sites: Iterable[CallSite]) -> None:
 
 
 def _imported(name: str) -> None:
+    module = sys.modules.get(name)
+    if type(module) is types.ModuleType and _may_be_users(name, vars(module).get("__file__")):
+        replaced.note_import(module)
     if (top := name.partition(".")[0]) in _waiting:
         _try_library(top)
 

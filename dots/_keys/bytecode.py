@@ -28,6 +28,7 @@ _LOCATORS = (("pkgutil", "resolve_name"), ("pydoc", "locate"), ("runpy", "run_mo
 _CALLEES = frozenset(
     {*_LOADS, *ATTRIBUTES, "LOAD_DEREF", "LOAD_FAST", "LOAD_FAST_CHECK", "LOAD_FAST_BORROW"}
 )
+_SETTERS = frozenset({"setattr", "__setattr__", "vars", "__dict__"})
 _NAMESPACES = frozenset({"f_globals", "__globals__"})
 
 
@@ -61,6 +62,17 @@ def scan(code: types.CodeType) -> Scan:
         _collect(code, found)
         weakref.finalize(code, _scans.pop, id(code), None).atexit = False
     return found
+
+
+def may_store(code: types.CodeType, attribute: str) -> bool:
+    """Whether the code, or code within it, may give any object an attribute of this name."""
+    steps = dis.get_instructions(code)
+    inner = [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return (
+        not _SETTERS.isdisjoint(code.co_names)
+        or any(step.opname == "STORE_ATTR" and step.argval == attribute for step in steps)
+        or any(may_store(each, attribute) for each in inner)
+    )
 
 
 def _digest(code: types.CodeType) -> bytes:

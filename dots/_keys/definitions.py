@@ -147,19 +147,27 @@ class Definitions(LibraryFindings):
             value = {  # Such as a connection, which each OS thread makes for itself.
                 name: each
                 for name, each in vars(local).items()
-                if self._can_send(f"{label}.{name}", each, is_optional=True)
+                if self._can_send(f"{label}.{name}", each, attribute=name)
             }
         self.bindings[id(local), ""] = ContextBinding(local, "", value)
 
-    def _can_send(self, path: str, value: object, *, is_optional: bool = False) -> bool:
+    def _can_send(self, path: str, value: object, *, attribute: str = "") -> bool:
+        """An `attribute` of a `threading.local` may stay behind, for the code to make its own."""
         try:
             self._data[path] = self._describe(path, value, Leniency.LOCKS)
         except Unkeyable as error:
             name = path.replace("=#0", "").replace("__main__:", "").replace(":", ".")
-            found = self.doubts if is_optional else self.refusals
-            found[f"the value of {name} cannot be sent ({error})"] = None
+            cause = f"the value of {name} cannot be sent ({error})"
+            (self.doubts if attribute else self.refusals)[cause] = None
+            if attribute and self._is_global(path.removesuffix(f".{attribute}")):
+                self._unsent_attributes.append((attribute, cause))
             return False
         return True
+
+    def _is_global(self, label: str) -> bool:
+        """Whether a local is a global itself. One within a library's object is the library's."""
+        values = (each.value for each in self.bindings.values() if type(each) is Binding)
+        return any(self._labels.get(id(each)) == label for each in values)
 
     def _visit_function(self, function: types.FunctionType, label: str) -> None:
         module_name = function.__globals__.get("__name__")

@@ -83,6 +83,8 @@ class Findings:
         self._changeable: dict[str, list[Any]] = {}  # The objects in each value, by its path.
         self._arrays: dict[str, list[Any]] = {}
         self._unsendable: list[tuple[str, str]] = []  # Globals of the user's modules.
+        # Attributes of a global `threading.local` that stay behind, each with the cause.
+        self._unsent_attributes: list[tuple[str, str]] = []
         self._opaque: list[Any] = []  # Those in the last value described.
 
     def parts(self) -> Parts:

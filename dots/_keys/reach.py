@@ -25,7 +25,7 @@ from typing import Any
 from dots._errors import DotsError
 from dots._footprints.events import muted
 from dots._footprints.stand_ins import original_of
-from dots._keys import bytecode, origins, quoted, sources
+from dots._keys import bytecode, origins, quoted, replaced, setups, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
@@ -72,7 +72,7 @@ class Reach(Definitions):
                     self._visit_libraries()
         self.old_key_valid &= not (self._has_files and self.reads_names)
         self._note_aliases()
-        self._doubt_replaced()
+        self._refuse_unsent()
         libraries = sorted((name, version) for name, version in self.libraries.items() if version)
         # Sorted by name, so that with `version=` the data is the same however the code is edited.
         self.code = digest(plain((sorted(self._code.items()), libraries)))
@@ -153,15 +153,20 @@ class Reach(Definitions):
             if each in sys.modules:
                 self._label(sys.modules[each], each)
 
-    def _doubt_replaced(self) -> None:
-        """Notes unsendable globals that may have been replaced, which a slot could not notice."""
-        for module, name in self._unsendable if self._setups else ():
-            found, pattern = sources.source(module), rf"\bglobal\b.*\b{name}\b".encode()
-            replaced = self._setups and (module, name) in self._setups.targets
-            if name not in self.assigned and (
-                replaced or (found and re.search(pattern, found.text))
-            ):
-                self.doubts[f"a new value of {module}.{name} cannot be sent"] = None
+    def _refuse_unsent(self) -> None:
+        """Refuses what the program has set and cannot send, unless the code sets that itself."""
+        if self._setups is None or setups.shipped:  # A slot's other threads may have set it.
+            return
+        named = self.attributes | self.texts.keys()
+        for module, name in self._unsendable:
+            is_only_read = name in named and name not in self.assigned
+            if is_only_read and replaced.may_be_replaced(module, name, self._setups):
+                cause = f"the program sets {module}.{name} to a value that cannot be sent"
+                self.refusals[cause] = None
+        for name, cause in self._unsent_attributes:
+            codes = (function.__code__ for function, _ in self._functions)
+            if name in named and not any(bytecode.may_store(each, name) for each in codes):
+                self.refusals[cause] = None
 
     def _visit_names(
         self,

@@ -70,6 +70,7 @@ class MadeCall(NamedTuple):
     importer: str = ""  # The user's module whose import made it, and makes it in a slot too.
     problem: str = ""  # Why no slot can repeat it.
     leads: str = ""  # The function that begins with it, if any.
+    assigned: tuple[str, ...] = ()  # The globals that its code may set.
     callbacks: tuple[Any, ...] = ()  # The code in its arguments, whose globals may change later.
 
 
