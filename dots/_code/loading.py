@@ -18,7 +18,7 @@ from dots._code.loaded import LoadedCode, can_change
 from dots._code.log_levels import SlotLevels
 from dots._code.package import Package, Place
 from dots._errors import DotsError
-from dots._footprints import mounted
+from dots._footprints import folder_name, mounted
 from dots._footprints.events import muted
 from dots._footprints.watcher import FootprintWatcher
 from dots._keys import caches, installs, origins, settings, setups
@@ -337,7 +337,7 @@ def _is_method(value: object) -> bool:
 
 def surroundings() -> Surroundings:
     try:
-        folder = os.getcwd()
+        folder = folder_name.present()
     except OSError:  # A thread has deleted the folder that it was in.
         folder = ""
     return folder, sys.path[:], sys.argv[:], sys.getrecursionlimit()

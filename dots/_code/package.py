@@ -14,6 +14,7 @@ from msgspec import Struct
 from dots._blobs.store import Store
 from dots._code import log_levels, notebook
 from dots._errors import DotsError, ReuseWarning
+from dots._footprints import folder_name
 from dots._footprints.events import muted
 from dots._keys import installs, origins, setups, sources
 from dots._keys.bindings import Binding, Patch
@@ -207,7 +208,7 @@ def _is_users(name: str) -> bool:
 
 def _here() -> Place:
     return Place(
-        folder=os.getcwd(),
+        folder=folder_name.present(),
         path=[str(each) for each in sys.path],
         arguments=[str(each) for each in sys.argv],
         log_levels=log_levels.present(),
@@ -240,5 +241,5 @@ def is_at(place: Place) -> Callable[[], bool]:
         and logs != (not root.handlers)
         and ("In" not in main or cells == setups.progress())
         and recursion_limit == sys.getrecursionlimit()
-        and folder == os.getcwd()
+        and folder == folder_name.present()
     )

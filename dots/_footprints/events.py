@@ -28,6 +28,7 @@ TARGET = 16
 CONNECT = 17  # Over the network: the port if it is on this host, and else nothing.
 LISTEN = 25  # The port of a server that it has started.
 CALENDAR = 26  # It has read the date.
+ASK_FOLDER, RETURN_FOLDER = 27, 28  # It has asked for its working directory, or returns its name.
 # These three name a variable, or with no name all of them.
 VARIABLE = 18  # Read by native code, or with "numpy=" before its name by that library.
 INHERIT = 22  # Given to a subprocess.

@@ -6,7 +6,7 @@ import math
 import os
 import sys
 from _blake2 import blake2b  # `hashlib` would load OpenSSL.
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
 
 import msgspec
 from msgspec.structs import replace
@@ -29,7 +29,12 @@ class Fact(msgspec.Struct, array_like=True, gc=False, frozen=True):
 
 INPUT = b"standard input"  # What is piped into a main program counts as a variable of this name.
 OF_VARIABLES = frozenset({FactKind.VARIABLE, FactKind.ENVIRONMENT, FactKind.IGNORED})
-PATHLESS = OF_VARIABLES | {FactKind.PACKAGE}
+PATHLESS = OF_VARIABLES | {FactKind.PACKAGE, FactKind.WORKING_FOLDER}
+# In place of a variable's folder: the user's code read it, and the program had the same value.
+AS_IN_PROGRAM = b"="
+
+# A slot's way to tell whether the program was started with another value of a variable.
+differs_in_program: list[Callable[[bytes, bytes | None], bool]] = []
 
 encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(list[Fact]).decode
@@ -46,6 +51,11 @@ def path_of(fact: Fact, folder: bytes) -> bytes:
     if fact.folder or fact.kind in PATHLESS:
         return fact.name
     return folder if fact.name == b"." else folder + b"/" + fact.name
+
+
+def of_working_folder(folder: bytes) -> Fact:
+    state = blake2b(folder, digest_size=DIGEST_BYTES).digest()
+    return Fact(FactKind.WORKING_FOLDER, b"", b"", state)
 
 
 # Variables. Only hashes of their values are kept.
@@ -109,6 +119,8 @@ def _changed_variable(fact: Fact, environment: Environment, ignored: Collection[
     if fact.kind is FactKind.VARIABLE and fact.name:
         same = fact.state == of_variable(fact.name, environment).state
         same = same or fact.state == hash_variables([fact.name], environment)  # Unset, in format 3.
+        if fact.folder == AS_IN_PROGRAM and differs_in_program:
+            same = same and not differs_in_program[0](fact.name, environment.get(fact.name))
         return "" if same else f"the {'variable ' * (fact.name != INPUT)}{shown(fact.name)}"
     if fact.kind is FactKind.VARIABLE or not fact.state:
         same = fact.state == hash_variables(counted_variables(environment), environment)
@@ -147,6 +159,9 @@ def check(
             if fact.kind in OF_VARIABLES:
                 if changed := _changed_variable(fact, environment, ignored_variables):
                     return changed, False
+            elif fact.kind is FactKind.WORKING_FOLDER:
+                if fact != of_working_folder(folder):
+                    return "the working directory", False
             elif fact.kind is FactKind.PACKAGE:
                 name = os.fsdecode(fact.name)
                 if not any(os.path.isdir(os.path.join(str(root), name)) for root in sys.path):

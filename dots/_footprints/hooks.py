@@ -19,6 +19,8 @@ from dots._footprints.harmless import OWN_VARIABLES, is_users_file
 from dots._footprints.stand_ins import after_import
 from dots._os.files import slashed
 
+on_ask: list[Callable[[bytes], None]] = []  # These may refuse the user's code a variable.
+
 _bootstrap = vars(importlib._bootstrap)
 # These read a variable for their caller.
 _MESSENGERS = frozenset(
@@ -130,13 +132,16 @@ def hide_logs(found: Callable[[bytes], None]) -> None:
 
 def watch_variables(observer: Observer) -> None:
     def note(name: bytes) -> None:
-        frame = sys._getframe(2)
+        frame, removes = sys._getframe(2), False
         while frame.f_globals.get("__name__") in _MESSENGERS and frame.f_back:
             if name and frame.f_code.co_name == "__iter__":  # Of the items or values.
                 return
+            removes |= frame.f_code.co_name == "pop"
             frame = frame.f_back
         if is_users_file(frame.f_code.co_filename):
             observer.note(e.ASK, name)
+            for each in on_ask if name and not removes else ():
+                each(name)
         elif (top := str(frame.f_globals.get("__name__")).partition(".")[0]) != "dots":
             name = name or OWN_VARIABLES.get(top, b"")
             observer.note(e.VARIABLE, b"%s=%s" % (top.encode(errors="replace"), name))

@@ -44,6 +44,7 @@ class FactKind(enum.IntEnum):
     PACKAGE = 15  # That this version of a package is installed.
     LATER = 16  # The thread changed the path after this checkpoint. The state is its type before.
     MODULES = 17  # The entries of a folder that Python could import.
+    WORKING_FOLDER = 18  # Its name, which the result holds.
 
 
 NEVER = b""  # The state of something that changed while the thread used it.

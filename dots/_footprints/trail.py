@@ -181,6 +181,8 @@ class Trail:
                 existed = path in self._outputs and self._outputs[path].existed
                 own = resuming and not fact.stamp
                 self._outputs[path] = _Output(replace(fact, kind=FactKind.OUTPUT), existed, own)
+            elif kind is FactKind.WORKING_FOLDER and fact != facts.of_working_folder(self.folder):
+                continue  # The child started in another folder.
             elif kind is FactKind.ENVIRONMENT and self.set_variables:
                 own_start = [facts.of_variable(b"", self._environment)]
                 patterns = [os.fsdecode(each) for each in fact.name.split(b"\0") if each]
@@ -244,6 +246,8 @@ class Trail:
                 self.add(facts.of_variable(name, self._environment))
         elif op == e.UNSEEN:
             self._unseen = self._unseen or shown(text)
+        elif op == e.RETURN_FOLDER:
+            self.add(facts.of_working_folder(self.folder))
         elif op in (e.CONNECT, e.LISTEN):
             (self._ports if op == e.CONNECT else self._own_ports).add(text)
         self._has_date |= op == e.CALENDAR

@@ -234,8 +234,8 @@ class FootprintWatcher:
         is_connection = op == e.CONNECT or (op == e.SOCKET and not harmless.is_socket(path))
         if is_connection and event.number >= 0 and not (flags & e.FOREIGN or self.owners):
             self.connections.add(event)
-        if op == e.CALENDAR:  # A module's globals are the program's, whatever this import has read.
-            return not flags & e.IMPORTING
+        if op in (e.CALENDAR, e.ASK_FOLDER):
+            return not flags & e.IMPORTING  # A module's globals are the program's in any case.
         if op == e.FORKED:
             self._programs.note_child(event.number, int(path))
         elif op >= e.TARGET:

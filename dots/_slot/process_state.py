@@ -23,6 +23,7 @@ from msgspec.structs import replace
 
 from dots._code.loading import Surroundings, surroundings
 from dots._errors import DotsError
+from dots._footprints import folder_name
 from dots._os import system
 from dots._os.variables import Changes, changed
 
@@ -85,7 +86,7 @@ class ProcessKeeper:
                 and self._handlers == state.signal_handlers
                 and gc.isenabled() == state.collects
                 and (sys.path, sys.argv, sys.getrecursionlimit()) == (path, arguments, limit)
-                and os.getcwd() == folder
+                and folder_name.present() == folder
             )
         except OSError:
             return False

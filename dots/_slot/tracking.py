@@ -5,6 +5,7 @@ modules that it may use, and whatever earlier threads have left in the slot for 
 cache, an open file or a pool of processes.
 """
 
+import fnmatch
 import os
 import re
 import time
@@ -17,16 +18,18 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from dots._calls import context
 from dots._calls.session import Session
 from dots._code.loaded import LoadedCode
-from dots._footprints import caches, facts, harmless, mounted
+from dots._errors import DotsError
+from dots._footprints import caches, facts, folder_name, harmless, hooks, mounted
 from dots._footprints import events as e
 from dots._footprints.events import Event, muted
 from dots._footprints.exemptions import is_ignored
 from dots._footprints.later import Amend, LaterWrites
 from dots._footprints.trail import Trail
 from dots._keys.caches import is_carried
-from dots._os import processes, variables
+from dots._os import processes, system, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._random.streams import Generators
@@ -53,6 +56,13 @@ class Tracking:
         self.follows = True
         self.track: Callable[[m.Template, Generators], Tracker] = partial(Tracker, self)
         self.overlapping: Counter[Code] = Counter()  # The code of a light slot's threads.
+        folder_name.watch(self.watcher)
+        hooks.on_ask.append(self._hear_ask)
+        facts.differs_in_program.append(self.differs_in_program)
+
+    def differs_in_program(self, name: bytes, value: bytes | None) -> bool:
+        """Whether the program was started with the variable, and with another value."""
+        return self.slot.job.environment.get(name) not in (None, variables.checksum(value))
 
     def empty_caches(self) -> None:
         """Or each thread would rest on the files of all before it."""
@@ -69,6 +79,16 @@ class Tracking:
         trackers = [each for each in self.watcher.listeners if isinstance(each, Tracker)]
         self.follows = not trackers or not all(each.ignores_files for each in trackers)
         self.watcher.observer.follow_subprocesses(self.follows)
+
+    def _hear_ask(self, name: bytes) -> None:
+        if self.watcher.is_detached or harmless.is_variable(name) or _HOSTS_OWN(name):
+            return
+        thread = context.running_thread()
+        is_own = not self.watcher.observer.set_manner(-1, 0) & (e.MUTED | e.IMPORTING)
+        tracker: Tracker | None = getattr(thread, "tracker", None)
+        if thread and tracker and is_own and (refusal := tracker.compare_with_program(name)):
+            thread.per_context = True  # It may catch the error.
+            raise DotsError(refusal)
 
     def _running(self) -> list[Code]:
         codes = [x.code for x in self.watcher.listeners if isinstance(x, Tracker) and x.code]
@@ -90,7 +110,8 @@ class Tracker:
     strays: tuple[Event, ...] = ()  # On a server: its uses of paths near the project.
     _given: variables.Environment = environment  # The same, without what imports have set.
     _imports: frozenset[bytes] = frozenset()  # Of its children.
-    _has_paused = False
+    _agreed: frozenset[bytes] = frozenset()  # Variables that it has read, as the program has them.
+    _has_paused = _has_asked_folder = False
     _copies = False  # The whole environment, one variable after another.
     _slot_cache: dict[Any, Any] | None = None
     _edits: variables.Edits | None = None
@@ -211,9 +232,39 @@ class Tracker:
                 self._processes.add(event.number)
         elif op == e.REFUSED:
             self.refused = variables.shown(event.path)
+        elif op == e.ASK_FOLDER:
+            self._has_asked_folder = True
         elif op == e.CONNECT and self._has_paused and len(self._watcher.listeners) > 1:
             return self._trail().ports_beside.add(event.path)
         self._trail().see(event)
+
+    def compare_with_program(self, name: bytes) -> str:
+        """Call as its code reads a variable. Says why it must not, if the program's is another."""
+        if name in self._agreed:
+            return ""
+        template, value, tracking = self._template, system.environment.get(name), self._tracking
+        was_set = value != self.environment.get(name) or name in dict(template.variables)
+        if was_set or not self._names(name):
+            return ""
+        if not tracking.differs_in_program(name, value):
+            if value == self._given.get(name):
+                self._agreed |= {name}
+            return ""
+        shown = variables.shown(name)
+        text = (
+            f"{template.function} reads the variable {shown}, which its worker does not have as "
+            "the program has it; pass the value as an argument, or start the worker with it"
+        )
+        with tracking.slot.lock:
+            self._watcher.drain()
+        if any(fnmatch.fnmatch(shown, each) for each in template.ignored_variables):
+            if value is None:
+                tracking.slot.warn(text)
+        elif self._copies and value is not None:  # It may only be copying the environment.
+            tracking.slot.warn(text)
+        else:
+            return f'{text}. If each host has its own, fork with ignore_env="{shown}"'
+        return ""
 
     # What comes of it.
 
@@ -255,7 +306,7 @@ class Tracker:
     def footprint(self, *, per_context: bool, final: bool, ignoring: bool = True) -> m.Footprint:
         """Call on its own OS thread. An inline frame is not `ignoring` what the thread does."""
         self._look(ending=final)
-        template, modules = self._template, self._of_modules()
+        template, modules, is_frame = self._template, self._of_modules(), not ignoring
         ignoring = ignoring and bool(template.ignored or template.ignored_variables)
         if not (self.trail or self._imports or per_context or ignoring):
             return self.with_draws(modules)
@@ -264,6 +315,12 @@ class Tracker:
         most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
         with muted():
             found = trail.settle(template.ignored if ignoring else (), final, most_bytes)
+        found += [
+            replace(facts.of_variable(name, self._given), folder=facts.AS_IN_PROGRAM)
+            for name in sorted(self._agreed)
+        ]
+        if self._has_asked_folder and is_frame:  # Not every frame's result is looked at.
+            found.append(facts.of_working_folder(self._watcher.folder))
         if final and trail.appended:
             self._tracking.appends.report(trail.appended)
         whole = trail.liveness(with_unseen=not (ignoring and self.ignores_files))
@@ -349,10 +406,10 @@ class Tracker:
     def _asks(self, name: bytes) -> bool:
         """Whether the user's code wants this variable itself, and is not copying them all."""
         self._copies |= not name
-        if name and self.loaded and os.fsdecode(name) in self.loaded.reach.texts:
-            self._compare_with_program(name)
-            return True
-        return not (self._copies and harmless.is_variable(name))
+        return self._names(name) or not (self._copies and harmless.is_variable(name))
+
+    def _names(self, variable: bytes) -> bool:
+        return bool(variable and self.loaded and os.fsdecode(variable) in self.loaded.reach.texts)
 
     def _catch_up(self, *, ending: bool) -> None:
         self._watcher.drain()
@@ -428,15 +485,3 @@ class Tracker:
             with muted():
                 if not any(map(processes.table.lives, its)):
                     del outlived[trail]
-
-    def _compare_with_program(self, name: bytes) -> None:
-        theirs = self._tracking.slot.job.environment.get(name)
-        if theirs is None or name in dict(self._template.variables):
-            return
-        differs = theirs != variables.checksum(self.environment.get(name))
-        if differs and not (harmless.is_variable(name) or _HOSTS_OWN(name)):
-            self._tracking.slot.warn(
-                f"{self._template.function} reads the variable {variables.shown(name)}, which its "
-                "worker does not have as the program has it; pass the value as an argument, or "
-                "start the worker with it"
-            )

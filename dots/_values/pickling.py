@@ -27,6 +27,7 @@ import cloudpickle
 from dots._blobs.pins import Pin
 from dots._blobs.store import Store, check_count, check_size
 from dots._errors import DotsError, ThreadMisuse
+from dots._footprints import folder_name
 from dots._keys import libraries, memmaps, origins, reducing, registry, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
@@ -121,6 +122,10 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             pins = [*(self.store.put(each, lazily=True) for each in apart), *pins]
             self._buffers.clear()
         return Packed(Value(data, tuple(each.blob for each in pins)), tuple(pins))
+
+    def pickled(self) -> bytes:
+        """Returns the pickle that it has packed, even if that has become a blob."""
+        return self._stream.getvalue()
 
     def _dump(self, value: object) -> None:
         """To send code with a generator in its globals is not to copy that one's numbers."""
@@ -341,9 +346,13 @@ def _default_of(variable: contextvars.ContextVar[Any]) -> dict[str, Any]:
 def pack(
     value: object, store: Store, identity_objects: Callable[[], IdentityObjects] | None = None
 ) -> Packed:
-    if type(value) in ATOMS and sys.getsizeof(value) < limits.CARRIED_BYTES // 4:
+    if _is_small_atom(value):
         return Packed(Value(pickle.dumps(value, 5)))
     return Pickler(store, identity_objects=identity_objects).pack(value)
+
+
+def _is_small_atom(value: object) -> bool:
+    return type(value) in ATOMS and sys.getsizeof(value) < limits.CARRIED_BYTES // 4
 
 
 def pickled_whole(value: object, define: Container[int]) -> bytes:
@@ -355,7 +364,11 @@ def pack_result(
     result: object, function: str, store: Store, identity_objects: Callable[[], IdentityObjects]
 ) -> Packed:
     try:
-        packed = pack(result, store, identity_objects)
+        if _is_small_atom(result):
+            packed = Packed(Value(pickled := pickle.dumps(result, 5)))
+        else:
+            pickler = Pickler(store, identity_objects=identity_objects)
+            packed, pickled = pickler.pack(result), pickler.pickled()
     except (DotsError, ThreadMisuse):
         raise
     except (Exception, SystemExit) as error:
@@ -364,6 +377,7 @@ def pack_result(
             result.close()
             advice = "write it, and the wrapper of each of its decorators, as `async def`"
         raise unpicklable(f"the result of {function}", error, advice) from None
+    folder_name.see_result(pickled)
     if packed.pins:
         store.keep(packed.value.blobs)
     return packed

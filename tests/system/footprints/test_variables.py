@@ -40,15 +40,29 @@ def test_variables_count_travel_and_are_stored_hashed(project, rerun):
     assert "the variable SECRET" in project.report("history", "why", "read")[-1]["changed"]
 
 
-def test_a_variable_that_the_worker_lacks_is_named_unless_the_program_sets_it(project):
-    project.commander(), project.worker()
+def test_a_thread_never_gets_another_value_of_a_variable_than_its_program_has(project):
+    project.commander(), project.worker(HOSTS_OWN="worker")
     project.script("""
         os.environ["SET"] = "1"
-        print(dots.join(dots.fork(lambda: (os.getenv("SET"), os.getenv("GIVEN")))()))
+        def read():
+            mark("ran")
+            return os.getenv("SET"), os.getenv("GIVEN"), os.getenv("HOSTS_OWN")
+        def overwrite():
+            os.environ.pop("GIVEN", None)
+            os.environ["GIVEN"] = "thread"
+            return os.environ["GIVEN"]
+        print(dots.join(dots.fork(overwrite)()))
+        print(dots.join(dots.fork(read, ignore_env=sys.argv[1:])()))
     """)
-    run = project.run(GIVEN=1)
-    assert run.out == "('1', None)\n"
-    assert re.findall(r"reads the variable (\w+)", run.err) == ["GIVEN"]
+    for _ in range(2):
+        assert project.run().out == "thread\n('1', None, 'worker')\n"
+    assert len(project.marks("ran")) == 1
+    for name in ("GIVEN", "HOSTS_OWN"):  # The recorded result must not do either.
+        run = project.run(status=1, **{name: "program"})
+        assert run.out == "thread\n"
+        assert re.findall(r"DotsError: app.read reads the variable (\w+)", run.err) == [name]
+    run = project.run("app.py", "HOSTS_*", HOSTS_OWN="program")
+    assert run.out.endswith("'worker')\n") and "HOSTS_OWN" not in run.err
 
 
 def test_names_that_mean_something_only_on_windows_count_elsewhere(project, rerun):
