@@ -1,4 +1,13 @@
-"""The `dots-sat` command, with the SAT Competition's output and exit codes."""
+"""The `dots-sat` command, with the SAT Competition's output and exit codes.
+
+It reads one formula, and then decides it, counts its models, or optimizes it if it is WCNF.
+Standard output is for programs that parse those lines, so the progress bar and warnings go to
+standard error.
+
+A signal means one of two things. While the formula is read or a proof is written, there is nothing
+to save, and it interrupts at once. During the search it only makes `should_stop` true, as a time-
+out does, so that the search can save its checkpoint first.
+"""
 
 import contextlib
 import gc
@@ -206,7 +215,9 @@ def _optimize(
 
     comment(f"{formula.variables} variables, {len(formula.weights)} soft clauses")
     best = best_of(formula, should_stop, report, seed)
-    if not best.is_optimal and best.satisfiable:
+    if best.cost != last.cost:  # It could not be saved, but the `v` line needs its cost.
+        click.echo(f"o {best.cost}")
+    elif not best.is_optimal and best.satisfiable:
         comment("stopped; run the same command again to carry on")
     verdict, status = ("OPTIMUM FOUND", 30) if best.is_optimal else _VERDICTS[best.satisfiable]
     click.echo(f"s {verdict}")

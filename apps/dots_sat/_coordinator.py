@@ -3,6 +3,9 @@
 The coordinator runs in the caller's process. It begins at once with a Kissat or one of its own OS
 threads on each core, so an easy formula needs no cluster. They keep working while a cluster starts.
 From then on the turns are DOTS threads, and the Kissats stay.
+
+The checkpoint holds the open paths, the shortest cores and shared clauses, and the strategy's
+rates. Each Kissat's image is saved apart from it, by `_racer`.
 """
 
 import contextlib
@@ -18,7 +21,7 @@ import numpy as np
 import xxhash
 
 import dots
-from _dots_apps.head_start import HeadStart
+from _dots_apps.head_start import HeadStart, has_state
 from dots_sat import _former, _libraries
 from dots_sat._dealer import Dealer
 from dots_sat._exchange import Exchange, Neighbour
@@ -37,7 +40,6 @@ from dots_sat._thread import Report, Turn, race, search
 # feel. The second is for when a checkpoint may be waiting, which makes all work until then a waste.
 _PATIENCE, _PATIENCE_WITH_STATE = 4.0, 0.15
 _WORTH_SAVING_S, _LEAST_WORK_S = 0.6, 0.7
-_LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 _FIRST_TRY_S = 0.03  # Many small formulas take less time than Kissat needs to start.
 _SLOW_TO_LOAD_LITERALS = 30_000
 _PAIRS = 0.05  # The share of clauses with two literals, above which a formula is structured.
@@ -122,7 +124,7 @@ class Coordinator:
         self._turns: dict[dots.Thread[Report], Turn] = {}
         self._serials: dict[bytes, int] = {}
         self._forked_at = self._learned_at = self._saved_at = 0.0
-        self._began_at, self._asked_at, self._loaded_at = time.monotonic(), 0.0, 0.0
+        self._head_start, self._loaded_at = HeadStart(), 0.0
         self._shipped, self._is_resumed = self.problem, False
         self._learned: Literals = flatten([])
         self._dealer = Dealer()
@@ -148,12 +150,11 @@ class Coordinator:
         """A run that is long enough first does some work from its checkpoint, so reruns advance."""
         if not self._should_stop():
             return False
-        self._asked_at = self._asked_at or time.monotonic()
-        if self._asked_at - self._began_at < _WORTH_SAVING_S:
+        if self._head_start.note_stop() < _WORTH_SAVING_S:
             return True
         if self._loaded_at:
             return time.monotonic() >= self._loaded_at + _LEAST_WORK_S * self._is_resumed
-        return time.monotonic() >= self._asked_at + _LAST_CHANCE_S
+        return self._head_start.is_too_late()
 
     def summary(self) -> str:
         strategy = self._saved.strategy
@@ -177,7 +178,7 @@ class Coordinator:
         return self.model is not None or not self._saved.paths.open
 
     def _solve_alone(self) -> bool:
-        head_start, patience = HeadStart(), _PATIENCE_WITH_STATE if has_state() else _PATIENCE
+        head_start, patience = self._head_start, _PATIENCE_WITH_STATE if has_state() else _PATIENCE
         if len(self.problem.formula.literals) < _SLOW_TO_LOAD_LITERALS and not self._must_stop():
             self._try_here()
         if not self._answered():
@@ -185,7 +186,7 @@ class Coordinator:
         while not self._answered():
             if self._must_stop():
                 raise Stopped
-            head_start.start_cluster_if_due(0 if self._asked_at else patience)
+            head_start.start_cluster_if_due(patience)
             if not head_start.is_over():
                 for turn in self._dealt(self._own.turns, self._own.idle_cores()):
                     self._own.start(turn)
@@ -342,10 +343,6 @@ class Coordinator:
         if len(kept) > _KEPT_CLAUSES:  # The shortest, and of those the latest.
             by_length = sorted(kept, key=len, reverse=True)
             self._saved.clauses = dict.fromkeys(by_length[-_KEPT_CLAUSES // 2 :])
-
-
-def has_state() -> bool:
-    return "DOTS_ACCESS" in os.environ or os.path.isdir(os.environ.get("DOTS_DIR") or ".dots")
 
 
 def _name_of(

@@ -1,4 +1,10 @@
-"""Decides what each free slot does next: split some guiding paths, or race on the whole formula."""
+"""Decides what each free slot does next: split some guiding paths, or race on the whole formula.
+
+A splitter works through its paths depth first, and hands back those that are left to be dealt
+again. A racer is a Kissat, each with other settings. CaDiCaLs race instead under assumptions, which
+Kissat does not take, and on workers while a proof is wanted. `_strategy` sets the share of each
+task.
+"""
 
 from collections.abc import Collection
 

@@ -1,4 +1,9 @@
-"""The learned clauses that the solvers of one search pass to each other."""
+"""The learned clauses that the solvers of one search pass to each other.
+
+A Kissat offers its units, and clauses up to a limit on glue that hooks/trade.c moves so as to keep
+their volume steady. A CaDiCaL offers and takes only short clauses. While a proof is wanted nothing
+is traded, since each solver's lemmas must follow from its own earlier ones.
+"""
 
 import time
 from collections import deque

@@ -1,4 +1,9 @@
-"""One Kissat of a search, and its image in the state folder. The first are the coordinator's."""
+"""One Kissat of a search, and its image in the state folder. The first are the coordinator's.
+
+An image has a checksum, and any host with the same binaries can go on from it. There is none until
+Kissat has first simplified the formula. A Kissat with no image of its own starts from the first
+one's, and if none fits, it starts afresh with the checkpoint's clauses.
+"""
 
 import time
 

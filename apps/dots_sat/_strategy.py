@@ -15,10 +15,8 @@ _PROMISING_ON_CIRCUITS = 0.5
 _LEFT_OF_A_CIRCUIT = 0.8  # The share of its variables.
 # Of racing, before any splitting.
 _UNDISTURBED_S, _UNDISTURBED_IF_STRUCTURED_S, _UNDISTURBED_ON_CIRCUITS_S = 0.3, 6.0, 12.0
-_TAIL, _SHARE_IN_A_TAIL = (
-    0.1,
-    0.1,
-)  # A tail's later half closed under a tenth of what the first did.
+_TAIL = 0.1  # In a tail, the later half of the time closed under this share of what the first did.
+_SHARE_IN_A_TAIL = 0.1
 _RACE_FIRST_S, _RACE_FIRST_ON_CIRCUITS_S = 0.7, 20.0  # An early rate says little.
 _TRIAL_S = 0.3
 _TRYING = 0.15  # However hopeless, it gets this times the square root of the seconds spent.

@@ -3,10 +3,12 @@
 One prover runs in the caller's process. Once a cluster is up, each further slot takes short turns:
 at improving the best model while that pays, and otherwise as a prover with cores of its own. A
 bound is reported only when it has been saved, so a rerun never starts behind what was reported.
+The checkpoint has the best model and each prover's cores, but no learned clauses.
 """
 
 import contextlib
 import itertools
+import logging
 import os
 import time
 from collections.abc import Callable
@@ -16,8 +18,7 @@ from typing import Any, NamedTuple
 import xxhash
 
 import dots
-from _dots_apps.head_start import HeadStart
-from dots_sat._coordinator import has_state
+from _dots_apps.head_start import HeadStart, has_state
 from dots_sat._maxsat.cores import Prover, Step
 from dots_sat._maxsat.neighbourhoods import Improver
 from dots_sat._maxsat.wcnf import Model, Weighted
@@ -25,10 +26,10 @@ from dots_sat._maxsat.wcnf import Model, Weighted
 _SLICE_S = 0.1
 _TURN_S, _LONGEST_TURN_S = 0.3, 2.0  # Between them, a prover gets a fifth of the time so far.
 _PATIENCE = 0.1  # Of the head start.
+_PATIENCE_TO_SAVE = 5.0  # Of the last chance. A stopped run has a solution to lose.
 _IMPROVING_SHARE = 0.07  # Of the time so far, for how long the improvers go on without success.
 _WARM_PROVERS = 2  # In a slot.
 _PER_SAVING = 20
-_LAST_CHANCE_S = 3.0  # For a cluster that is still starting when the run must stop.
 
 
 @dataclass
@@ -94,7 +95,8 @@ class Optimizer:
             digest.update(array.tobytes())
         self._store = dots.stored(f"dots-sat maxsat 1 {digest.hexdigest()}", affects_result=False)
         self._prover, self._shipped = Prover(formula, self._seed), formula
-        self._improver = Improver(formula, seed) if dots.slot_count() == 1 else None  # No helper.
+        # With one slot there is no core for a thread, so the caller takes the improver's turns.
+        self._improver = Improver(formula, seed) if dots.slot_count() == 1 else None
         self._threads: dots.Group[Found] = dots.Group()
         self._seeds: dict[dots.Thread[Found], int | None] = {}  # None for an improver.
         self._run, self._numbers = os.urandom(8).hex(), itertools.count(seed)
@@ -104,16 +106,16 @@ class Optimizer:
 
     def run(self, should_stop: Callable[[], bool]) -> None:
         """Until the bounds meet, or it is stopped."""
-        head_start, may_resume, stop_at = HeadStart(), has_state(), float("inf")
+        head_start, may_resume = HeadStart(), has_state()
         try:
             self._prover.find_exclusive_wishes()
             while not self.bounds.have_met():
                 if should_stop():
-                    stop_at = min(stop_at, time.monotonic() + _LAST_CHANCE_S)
+                    head_start.note_stop()
                     is_empty = self.bounds.cost is None and not may_resume
-                    if self._is_loaded or is_empty or time.monotonic() > stop_at:
+                    if self._is_loaded or is_empty or head_start.is_too_late(_PATIENCE_TO_SAVE):
                         break
-                head_start.start_cluster_if_due(0 if may_resume or should_stop() else _PATIENCE)
+                head_start.start_cluster_if_due(0 if may_resume else _PATIENCE)
                 if not self._is_loaded and head_start.is_over():
                     head_start.check_cluster()
                     self._load()
@@ -122,7 +124,13 @@ class Optimizer:
                 if self._is_loaded and not self.bounds.have_met():
                     self._use_helpers()
                     self._save_if(time.monotonic() >= self._next_save_at)
-            self._save_if(True)
+            if self._is_loaded or self.bounds.have_met():
+                self._save_if(True)
+            elif self.bounds.cost is not None:
+                logging.getLogger("dots_sat").warning(
+                    "the cluster had not started when the run had to stop, so this solution is "
+                    "not saved; give the next run more time"
+                )
         finally:
             if self._threads:
                 dots.cancel(self._threads)

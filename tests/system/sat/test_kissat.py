@@ -95,8 +95,9 @@ def test_an_image_fits_only_whole_and_only_its_own_binaries(monkeypatch):
 
 RESUMING = """
 import dots_sat
-from dots_sat import _coordinator, _kissat
-_coordinator._LAST_CHANCE_S = 1e9  # However long a busy machine takes to start the cluster.
+from _dots_apps import head_start
+from dots_sat import _kissat
+head_start.LAST_CHANCE_S = 1e9  # However long a busy machine takes to start the cluster.
 start = _kissat.Kissat.__init__
 
 def noting(self, formula, seed, memory=b"", proof=None):

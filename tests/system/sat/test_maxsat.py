@@ -121,6 +121,35 @@ def test_two_kills_lose_no_bound(project):
     assert lowers[-1] == costs[-1] == optimum
 
 
+SLOW_TO_START = """
+import threading
+from _dots_apps import commands, head_start
+from dots_sat import _cli
+from dots_sat._maxsat import bounds
+head_start.LAST_CHANCE_S = float(sys.argv.pop())
+start, note_stop, stopped = head_start._start, head_start.HeadStart.note_stop, threading.Event()
+if head_start.LAST_CHANCE_S:
+    head_start.HeadStart.note_stop = lambda self: (stopped.set(), note_stop(self))[1]
+head_start._start = lambda future: (stopped.wait(), start(future))
+
+def best_of(formula, _, *more, plain=_cli.best_of, work=bounds.Optimizer._work):
+    models = []
+    bounds.Optimizer._work = lambda self: models or (work(self), models.append(self.bounds.model))
+    return plain(formula, lambda: bool(models), *more)
+
+_cli.best_of = best_of
+commands.sat()
+"""
+
+
+@pytest.mark.parametrize("wait_s", [0, 1e9])
+def test_a_run_that_stops_before_its_cluster_is_up_saves_or_says_that_it_did_not(project, wait_s):
+    random_wcnf(50, seed=1).to_file(str(project.folder / "f.wcnf")), project.script(SLOW_TO_START)
+    run = project.run("app.py", "f.wcnf", str(wait_s), status=10)
+    assert len(re.findall(r"^[ov] ", run.out, re.M)) == 2
+    assert ("carry on" in run.out) == bool(wait_s) == ("not saved" not in run.err)
+
+
 @given(*formulas, st.integers(0, 99))
 def test_flips_keep_the_hard_clauses_and_never_cost_more(hard, soft, seed):
     formula = wcnf.from_lists([*hard, [6, -6]], [x for x, _ in soft], [x % 99 for _, x in soft])
