@@ -1,4 +1,10 @@
-"""Answers a query on baskets in the cheapest way, for the command and for Python alike."""
+"""Answers a query on baskets in the cheapest way, for the command and for Python alike.
+
+Required items narrow the baskets before the search begins. For the top itemsets, short searches
+find a threshold that gives just enough. The top rules, or those of given items, come from a search
+over the rows (`_rule_search`), whose memory grows only with the rules that are kept. On dense rows
+that search skips little, so the itemsets are listed and split instead if they are few enough.
+"""
 
 import itertools
 import logging

@@ -1,4 +1,14 @@
-"""The result of `mine`. It stays in the kernels' compact form until it is asked for."""
+"""The result of `mine`. It stays in the kernels' compact form until it is asked for.
+
+The kernels give nodes. A node is a prefix with its perfect extensions: the items that are in every
+basket that has the prefix. It stands for the prefix with each subset of those, all of one support.
+
+    prefix {a}, perfect extensions {b, c}   ->   {a}  {a, b}  {a, c}  {a, b, c}
+
+So results are small in transit and in the history, and are expanded only once, a batch at a time,
+straight into Arrow arrays. Each part of the search adds a chunk of nodes. Chunks arrive in any
+order and are read in the search's, so the output never depends on timing.
+"""
 
 import copy
 import functools

@@ -1,6 +1,7 @@
 """The functions of `mlxtend.frequent_patterns`, so that changing the import is enough.
 
 They need pandas, and not mlxtend. Itemsets come by size and then by column, as from its `apriori`.
+Each spells out mlxtend's own parameters, though all share one search.
 
 With `null_values`, a missing cell takes its row out of the count for each itemset of that column
 (Ragel and Cremilleux), so that a support is a share of the rows in which the itemset is known.
@@ -45,6 +46,18 @@ def fpgrowth(
     return _mine(df, min_support, use_colnames, max_len, "all", null_values)
 
 
+def fpmax(
+    df: Any,
+    min_support: float = 0.5,
+    null_values: bool = False,
+    use_colnames: bool = False,
+    max_len: int | None = None,
+    verbose: int = 0,
+) -> Any:
+    """The frequent itemsets that have no frequent superset."""
+    return _mine(df, min_support, use_colnames, max_len, "maximal", null_values)
+
+
 def apriori(
     df: Any,
     min_support: float = 0.5,
@@ -54,20 +67,8 @@ def apriori(
     low_memory: bool = False,
     n_jobs: int = 1,
 ) -> Any:
-    """The same as `fpgrowth`."""
+    """Gives the same itemsets as `fpgrowth`."""
     return _mine(df, min_support, use_colnames, max_len, "all")
-
-
-def fpmax(
-    df: Any,
-    min_support: float = 0.5,
-    null_values: bool = False,
-    use_colnames: bool = False,
-    max_len: int | None = None,
-    verbose: int = 0,
-) -> Any:
-    """Only those that have no frequent superset."""
-    return _mine(df, min_support, use_colnames, max_len, "maximal", null_values)
 
 
 def hmine(
@@ -77,8 +78,8 @@ def hmine(
     max_len: int | None = None,
     verbose: int = 0,
 ) -> Any:
-    """The same as `fpgrowth`."""
-    return _mine(df, min_support, use_colnames, max_len, "all")
+    """Gives the same itemsets as `apriori`."""
+    return apriori(df, min_support, use_colnames, max_len)
 
 
 def association_rules(

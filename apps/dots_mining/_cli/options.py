@@ -1,4 +1,9 @@
-"""The command's options, and which of them go together."""
+"""The command's options, and which of them go together.
+
+click checks each value alone, and `check_together` refuses the combinations that mean nothing
+before any data is read. Most options are arguments of `read`, `mine` or `rules`, under the same
+names.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,14 @@
-"""The paper's Algorithm 1, as each rank runs it."""
+"""The paper's Algorithm 1, as each rank runs it.
+
+1. The file is cut into blocks. Each rank reads its own, and the items' counts are all-reduced.
+2. Each rank builds a local FP-tree, and after each block saves what that block added.
+3. The trees pass round a ring, and every rank merges them into the global tree.
+4. The ranks mine that in rounds, and the first survivor delivers the result.
+
+If a rank is lost while it reads, the others share its blocks. While trees are built or merged, its
+neighbour merges those that it holds for it, and all share the remaining blocks, from memory or else
+from the file. After that, its parts of the search are mined again.
+"""
 
 import itertools
 from collections.abc import Callable

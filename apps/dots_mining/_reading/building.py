@@ -1,4 +1,18 @@
-"""Reads a table: finds its body and its plan, and then gathers the baskets from all its rows."""
+"""Reads a table: finds its body and its plan, and then gathers the baskets from all its rows.
+
+The plan comes from a sample, and says which columns are keys, items and properties. Every layout is
+then brought to one form: entries, each an item with its row, and for each row its basket.
+
+    order  product  units
+    7      tea          1        entries  tea jam jam tea
+    7      jam          1   ->   baskets  1   1   1   2     ->   {tea}  {tea}
+    7      jam         -1        kept     yes no  no  yes
+    8      tea          2
+
+Subtotals and returns are left out by that mask of rows. Python code runs once for each distinct
+value and never for each cell, since a table may have millions of rows. A result that is
+implausible, such as baskets that never have two items, is refused.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -163,6 +177,7 @@ def _entries(
         return np.concatenate([codes[:0], *found]), Column(codes, labels), []
     elif plan.between:
         offsets, entries = _split(table, plan.items[0], plan.between)
+        names.check_nan(offsets, entries, options)
     else:
         offsets, entries = table.cells.entries(plan.items, table.rows)
         is_ragged = len(table) < 2 or np.ptp(np.diff(offsets)) > 0

@@ -28,6 +28,7 @@ ITEM = re.compile(
     r"(item|product|article|sku|stock|description|goods)s?(name|description|id|code|no|number)?"
 )
 QUANTITY = re.compile(r".*(quantity|qty|units)")
+PRICE = re.compile(r".*(price|amount|cost|total)")
 TOTAL = re.compile(
     r"(?i)\b(sub|grand ?)?totale?s?\b|^(sum|all)$|summe\b|^gesamt|ergebnis$|^(итог|всего|合计|合計)"
 )

@@ -99,6 +99,7 @@ def read_plain(data: bytes, separator: str, renamed: dict[str, Any], options: Op
         offsets, codes, words = _kernels.read_fimi(x + b"\n" for x in text.blocks(data, 2**22))
         entries = Column(codes, [renamed.get(word, word) for word in words])
     else:
+        data = text.with_sound_quotes(data, separator)
         rows = text.rows_of(io.TextIOWrapper(io.BytesIO(data), "utf-8"), separator)
         grid = Grid(row for row in rows if "".join(row).strip() and not row[0].startswith("# "))
         offsets, entries = grid.offsets, grid.all

@@ -31,6 +31,7 @@ _AS_ITEM = {"word": 1, "code": 0.9, "number": 0.6, "amount": 0.1, "date": 0.03}
 _HINTED = 2
 _OUTRANKED = 0.3  # For a column that only groups the values of a better one.
 _BEST_KEYS = 4
+_FEW_ROWS = 20
 _MOST_COLUMNS = 80  # Beyond these a table is no till's export.
 
 
@@ -65,7 +66,7 @@ def readings(
             score *= key.score * _together(key, first, item)
             if kinds.hints(kinds.TRANSACTION, first.name) and kinds.hints(kinds.ITEM, item.name):
                 # A few rows have no shape to speak of.
-                score += (0.7 if _size(key.codes) > 1 else 0.12) * (len(key.codes) < 20)
+                score += (0.7 if _size(key.codes) > 1 else 0.12) * (len(key.codes) < _FEW_ROWS)
             yield Reading(score, plan)
 
 
@@ -83,11 +84,16 @@ def given_key(keys: Sequence[Profile], others: Sequence[Profile]) -> Key:
 def starts_again(column: Profile) -> bool:
     """Whether it counts up, as receipts' numbers do, and yet comes back to the same values."""
     heads = column.codes[np.diff(runs(column.codes), prepend=0) > 0]
-    digits = ["".join(filter(str.isdigit, str(value)))[-15:] for value in column.values]
-    steps = np.diff(np.array([int(x or 0) for x in digits])[heads])
+    steps = np.diff(_digits(column)[heads])
     return (
         len(heads) > column.distinct > 2 and np.mean(steps > 0) > 0.7 and np.mean(steps == 1) > 0.3
     )
+
+
+def _digits(column: Profile) -> Codes:
+    """The number that the digits of each value make."""
+    digits = ("".join(filter(str.isdigit, str(value)))[-15:] for value in column.values)
+    return np.array([int(x or 0) for x in digits])
 
 
 def completed(key: Key, first: Profile, others: Sequence[Profile]) -> Key:
@@ -222,6 +228,25 @@ def _item_scores(key: Key, columns: Sequence[Profile]) -> dict[Profile, float]:
 
 def _readable(column: Profile) -> tuple[float, bool, int]:
     return _AS_ITEM[column.kind or "date"], kinds.hints(kinds.ITEM, column.name), -column.index
+
+
+def measure_in(column: Profile, keys: Codes) -> str | None:
+    """What a column seems to measure, in words, or None if it may well name items."""
+    if kinds.hints(kinds.ITEM, column.name) or column.kind not in kinds.FIGURES:
+        return None
+    # Small numbers may be ids too, but a basket seldom lists one item twice.
+    is_small = np.nanmedian(column.numbers) <= 12
+    are_units = is_small and repeats(keys * (column.codes > 0), column.codes) > 0.05
+    if kinds.hints(kinds.QUANTITY, column.name) or (are_units and column.kind == "number"):
+        return "quantities"
+    return "prices" if kinds.hints(kinds.PRICE, column.name) or column.is_money else None
+
+
+def may_be_chance(key: Profile, item: Profile) -> bool:
+    """Whether a few rows' ids are in no order and are items too, so their runs prove nothing."""
+    if key.name is not None or key.size >= _FEW_ROWS or not key.found_in([item]):
+        return False
+    return bool((np.diff(_digits(key)[key.codes]) < 0).any())
 
 
 def numbers_lines(keys: Codes, column: Profile) -> bool:

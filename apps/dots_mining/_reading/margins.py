@@ -49,8 +49,9 @@ class _Body:
         self.least_size, self.size = sizes[len(sizes) // 3], sizes[len(sizes) // 2]
         self.has_words = "word" in self._kinds.values()
         # Rows of nothing but numbers, with no gaps or flags, are baskets and have no sums.
-        has_gaps = any(max(row) >= len(row) for row in rows)
-        self._are_counts = self.has_words or has_gaps or 2 * len(self._flags) > len(self._columns)
+        self._has_gaps = any(max(row) >= len(row) for row in rows)
+        has_flags = 2 * len(self._flags) > len(self._columns)
+        self._are_counts = self.has_words or self._has_gaps or has_flags
 
     def forget(self, rows: list[Row]) -> None:
         """A label of totals may stand in the header too."""
@@ -137,16 +138,19 @@ class _Body:
         return bool(odd) or is_named or (len(row) >= self.size and self.chance(row) < least)
 
     def _only_ticked_with(self, row: Row) -> bool:
-        """A one-hot table may mark an item with the column's own name."""
+        """A one-hot table may mark an item with the column's own name, and leave gaps."""
         is_full = len(row) >= len(self._columns) and 1 < self.size < len(row) and self.has_words
-        return is_full and all({*cells} == {row.get(at)} for at, cells in self._columns.items())
+        if not (is_full and self._has_gaps):
+            return False
+        return all({*cells} == {row.get(at)} for at, cells in self._columns.items())
 
     def is_note(self, row: Row) -> bool:
         """Whether it is a label, a remark or sums, and surely no part of the body."""
         first, *rest = map(str, row.values())
         sums = [self._is_sum(at, x) for at, x in row.items() if kinds.kind_of(x) in kinds.FIGURES]
         if len(sums) > 1 and sum(sums) > 0.6 * len(sums) and len(self._rows) > 5:
-            return self.is_new(row) or (len(sums) == len(row) and self._are_counts)
+            is_bare = len(sums) == len(row) and self._are_counts
+            return self.is_new(row) or (is_bare and self._may_add_up(row))
         if not self.is_new(row):
             return not self.fits(row) and first.endswith(":") and first not in self._sure
         is_total = any(kinds.TOTAL.search(str(x)) for x in row.values())
@@ -169,6 +173,14 @@ class _Body:
         others = [kinds.number(x) or 0 for x in self._columns.get(index, ()) if x is not cell]
         total = kinds.number(cell) or 0
         return len(others) > 3 and total >= 0.45 * sum(others) and total > 1.5 * max(others) > 0
+
+    def _may_add_up(self, row: Row) -> bool:
+        """Among a few rows, one may be large by chance. But then all are at hand to be added."""
+        if len(self._rows) > _MOST_ROWS:
+            return True
+        others = [each for each in self._rows if each != row]
+        sums = ((sum(kinds.number(x.get(at)) or 0 for x in others), row[at]) for at in row)
+        return sum(math.isclose(a, kinds.number(b) or 0) for a, b in sums) > 0.6 * len(row)
 
     def _is_count(self, numbers: list[str]) -> bool:
         has_digits = sum(n for x, n in self._counts.items() if re.search(r"\d", str(x)))

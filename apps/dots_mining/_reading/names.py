@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dots_mining import _ragged
 from dots_mining._errors import Choice, InputError
 from dots_mining._options import Options, show
 from dots_mining._ragged import Offsets
 from dots_mining._reading import kinds
 from dots_mining._reading.tables import Column
 
-_NEVER_NAMES = ("NULL", "\\N", "nan", "NaN", "<NA>")
+_GAPS_ANYWHERE = ("NULL", "\\N", "nan", "NaN", "<NA>")
 _LOOKALIKES = str.maketrans(
     "\u0410\u0412\u0415\u041a\u041c\u041d\u041e\u0420\u0421\u0422\u0425\u0430\u0435\u043e\u0440"
     "\u0441\u0445\u03bf\u2010\u2011\u2012\u2013\u2014\u2212\u2018\u2019\u201c\u201d",
@@ -28,9 +29,11 @@ def tidied(
 ) -> tuple[list[Any], list[str]]:
     """New values for the entries, and notes on what changed.
 
-    `offsets` are those of ragged rows, in which a word for a gap is one only where it pads them. In
-    a table it always is. Text that a program made, and nobody typed, keeps its letter case.
+    `offsets` are those of ragged rows, in which a word like `NA` is a gap only where it pads them.
+    In a table it always is. Text that a program made, and nobody typed, keeps its letter case.
     """
+    if offsets is not None:
+        check_nan(offsets, entries, options)
     counts = np.bincount(entries.codes, minlength=len(entries.values))
     uses: dict[Any, int] = {}
     for code in np.flatnonzero(counts).tolist():
@@ -63,6 +66,21 @@ def tidied(
     return [renamed.get(x, x) for x in entries.values] if renamed else list(entries.values), notes
 
 
+def check_nan(offsets: Offsets, entries: Column, options: Options) -> None:
+    """Among the items of a list, `nan` may be a bread or a gap. Only a gap pads or repeats."""
+    if "nan" not in entries.values or "nan" in (*options.sure_items(), *options.not_item):
+        return
+    sizes, counts = np.diff(offsets), _ragged.sums(offsets, entries.where(lambda x: x == "nan"))
+    if counts[sizes > 1].max(initial=0) == 1 and np.ptp(sizes) > 0:
+        raise InputError(
+            "'nan' stands among other items, and is also how Python writes a missing value",
+            [
+                Choice("it is an item", {"is_item": ["nan"]}),
+                Choice("it is a gap", {"not_item": ["nan"]}),
+            ],
+        )
+
+
 def _is_gap(name: Any, offsets: Offsets | None, entries: Column, uses: dict[Any, int]) -> bool:
     if (
         offsets is None
@@ -73,7 +91,7 @@ def _is_gap(name: Any, offsets: Offsets | None, entries: Column, uses: dict[Any,
             "'NA' stands among other codes of two letters",
             [Choice("it is one", {"is_item": ["NA"]}), Choice("it is a gap", {"not_item": ["NA"]})],
         )
-    if offsets is None:
+    if offsets is None or name in _GAPS_ANYWHERE:
         return name not in ("0", 0)
     places: NDArray[Any] = np.flatnonzero(entries.where(lambda x: x == name))
     is_last = np.isin(places + 1, offsets)
@@ -81,9 +99,7 @@ def _is_gap(name: Any, offsets: Offsets | None, entries: Column, uses: dict[Any,
     only_pads = bool((is_last | repeats).all())
     if name in kinds.FILLERS:
         return only_pads and repeats.sum() > 1 and np.ptp(np.diff(offsets)) == 0
-    return repeats.sum() > 1 or len(places) > (
-        1 if name in _NEVER_NAMES else 4 if only_pads else 2**62
-    )
+    return repeats.sum() > 1 or (only_pads and len(places) > 4)
 
 
 def twins(

@@ -15,7 +15,7 @@ from charset_normalizer import from_bytes
 from dots_mining import _arrow
 from dots_mining._errors import Choice, InputError
 from dots_mining._options import BLANKS, Options
-from dots_mining._reading import lists
+from dots_mining._reading import lists, quotes
 from dots_mining._reading.tables import ArrowCells, Cells, Grid
 
 WHOLE_LINES = "\n"
@@ -144,7 +144,15 @@ def described(separator: str) -> str:
     return f", with {words} between cells"
 
 
+def with_sound_quotes(data: bytes, separator: str) -> bytes:
+    if separator in (BLANKS, WHOLE_LINES) or not separator.isascii() or b'"' not in data:
+        return data
+    is_sound = quotes.are_regular(blocks(data, HEAD_BYTES), separator)
+    return data if is_sound else quotes.mended(data, separator)
+
+
 def cells_of(data: bytes, separator: str) -> Cells:
+    data = with_sound_quotes(data, separator)
     if len(data) > ARROW_BYTES and separator not in (BLANKS, WHOLE_LINES) and separator.isascii():
         with contextlib.suppress(pa.ArrowInvalid):  # Some row has another width.
             if table := _even_rows(data, head_of(data), separator):

@@ -1,4 +1,8 @@
-"""Gathers the readings that a table and the options allow, and takes the one that clearly wins."""
+"""Gathers the readings that a table and the options allow, and takes the one that clearly wins.
+
+Each reading is scored on a sample of the rows. If the best is not well ahead of the next, the error
+offers each rival with just the options that set it apart.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +18,6 @@ from dots_mining._reading.tables import Grid, Table
 
 SAMPLE_ROWS = 20_000
 _MORE_ROWS = 400_000  # For shuffled rows, where a small sample has few of any one basket.
-_SAMPLE_CELLS = 25 * SAMPLE_ROWS
 _PROFILED = 64  # Further columns of ragged rows can only hold items.
 _CLEARLY = 1.5
 _LEAST = 0.02
@@ -33,11 +36,38 @@ def choose(table: Table, options: Options) -> Plan:
             f"among {start}; name the columns with --transaction-column and --item-column, or "
             "give --layout"
         )
+    rivals = [each.plan for each in readings if each.score * _CLEARLY**2 > readings[0].score]
+    if not (options.item_column or options.precedent):
+        _check_for_items(rivals if is_close else rivals[:1], table)
     if is_close:
-        rivals = [each.plan for each in readings if each.score * _CLEARLY**2 > readings[0].score]
         offers = [_offer(plan, rivals, table, options) for plan in rivals[:_MOST_OFFERS]]
         raise InputError("it can be read in more than one way", offers)
     return readings[0].plan
+
+
+def _check_for_items(plans: Sequence[Plan], table: Table) -> None:
+    """Refuses an export without products, whose best readings take figures for the items."""
+    sample, found = table.only(slice(SAMPLE_ROWS)), {}
+    for plan in plans:
+        if plan.layout != "long":
+            return
+        index = plan.items[0]
+        column = Profile(index, table.names[index], sample.column(index))
+        if column.kind not in kinds.FIGURES:
+            return
+        keys = (Profile(at, None, sample.column(at)) for at in plan.keys)
+        if not (measure := long_form.measure_in(column, long_form.given_key([*keys], []).codes)):
+            return
+        found[index] = measure
+    raise InputError(
+        "no column looks like products: "
+        + " and ".join(f"{table.title(at)} looks like {x}" for at, x in found.items())
+        + "; export the products too, or name their column with --item-column",
+        [
+            Choice(f"the items are in {table.title(at)}", {"item_column": [table.option(at)]})
+            for at in found
+        ],
+    )
 
 
 def _is_settled(best: Reading, table: Table) -> bool:
@@ -97,11 +127,20 @@ def weigh(table: Table, options: Options, most_rows: int) -> list[Reading]:
     # Cells that are lists are not names, and sure items leave little room for properties.
     listed = {x.plan.items for x in by_rows if x.plan.between and x.score > 1}
     found = [x._replace(score=x.score * (0.2 if x.plan.items in listed else 1)) for x in found]
+    if found and not (given or options.layout):
+        best, columns = max(found, key=lambda each: each.score), {x.index: x for x in free}
+        if long_form.may_be_chance(columns[best.plan.keys[0]], columns[best.plan.items[0]]):
+            by_rows = [
+                x._replace(score=max(x.score, best.score))
+                if x.plan.layout == "baskets" and len(x.plan.items) == width
+                else x
+                for x in by_rows
+            ]
     is_long = any(x.score >= 1 for x in found) or any(
         x.score >= 0.5 for x in by_rows if x.plan.layout == "baskets"
     )
     for score, plan in by_rows:
-        plan = _with_keys(_with_items(plan, items), keys, free, options)
+        plan = _with_keys(_with_items(plan, items), keys, free)
         if plan.layout == "baskets" and not plan.between:
             plan = plan._replace(items=(*plan.items, *range(width, table.cells.width)))
         if options.layout == "baskets":  # A column of lists is asked for by its name.
@@ -160,9 +199,7 @@ def _with_items(plan: Plan, items: Sequence[Profile]) -> Plan:
     return plan._replace(items=own, properties=tuple(x for x in given if x not in own))
 
 
-def _with_keys(
-    plan: Plan, keys: Sequence[Profile], free: Sequence[Profile], options: Options
-) -> Plan:
+def _with_keys(plan: Plan, keys: Sequence[Profile], free: Sequence[Profile]) -> Plan:
     """Finds the ids of rows that are baskets, or that together make one."""
     spare = [each for each in free if each.index not in (*plan.items, *plan.properties)]
     if keys:

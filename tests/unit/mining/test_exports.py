@@ -9,10 +9,12 @@ from collections import Counter
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from baskets import random_baskets
 from dots_mining import InputError, count, read
-from dots_mining._reading import sources, text, weighing
+from dots_mining._reading import quotes, sources, text, weighing
 from exports import export, old_workbook, web_page, workbook
 from matrices import matrix
 
@@ -270,6 +272,73 @@ def test_a_column_that_cannot_be_the_key_is_refused(saved, rows, cause):
 def test_na_among_country_codes_is_a_doubt(saved):
     path = saved("trip,land\n1,DE\n1,NA\n2,FR\n2,ZA\n2,NA\n3,DE\n3,ZA\n")
     assert [sum(map(len, each)) for each in offered(path)] == [7, 5]
+
+
+def test_nan_among_the_items_of_a_list_is_a_doubt(saved):
+    rows = [[x.replace("jam", "nan") for x in basket] for basket in BASKETS]
+    without = tally(filter(None, ({*row} - {"nan"} for row in rows)))
+    for content in ragged(rows), in_cells(lambda x: "; ".join(x).replace("jam", "nan")):
+        as_item, as_gap = offered(saved(content))
+        del as_gap[frozenset()]
+        assert (as_item, as_gap) == (tally(rows), without)
+
+
+QUOTED = ['"Best" tea', 'pan 7"', '12" pizza', 'card "Hi" red', '"A" and "B"', "jam", "eggs"]
+
+
+@pytest.mark.parametrize("arrow_bytes", [0, text.ARROW_BYTES])
+@pytest.mark.parametrize("between", ",\t")
+@pytest.mark.parametrize("escaped", [None, '""', '\\"', '"'])
+def test_quotes_inside_a_name_are_kept(saved, monkeypatch, arrow_bytes, between, escaped):
+    monkeypatch.setattr(text, "ARROW_BYTES", arrow_bytes)
+    names = dict(zip(ITEMS, QUOTED, strict=True))
+    cells = {x: '"' + y.replace('"', escaped) + '"' if escaped else y for x, y in names.items()}
+    rows = [("order", "item", "qty"), *((n, cells[x], 1) for n, x in PAIRS)]
+    expected = tally(map(names.get, basket) for basket in BASKETS)
+    assert tally(read(saved(ragged(rows, between)))) == expected
+
+
+@given(st.lists(st.lists(st.text('a ,"\n\\'), min_size=2, max_size=2), min_size=1))
+def test_proper_quotes_are_left_alone(rows):
+    data = csv(rows).encode()
+    assert quotes.are_regular(text.blocks(data, 4), ",") and quotes.mended(data, ",") == data
+
+
+def test_a_quote_that_is_never_closed_does_not_swallow_the_next_rows(saved):
+    with pytest.raises(InputError, match="opens on line 3 is never closed"):
+        read(saved('order,item\n1,jam\n1,"tea\n2,jam\n2,7" pan\n3,jam\n'))
+
+
+@pytest.mark.parametrize("header", [["order", "qty", "price"], ["Bon", "Menge", "Preis"], False])
+@pytest.mark.parametrize("columns", [[0, 1], [0, 2], [0, 1, 2]], ids=str)
+def test_an_export_without_products_is_refused(saved, header, columns):
+    chance = random.Random(2)
+    rows = ((n, chance.choice([1, 1, 2, 3, 6]), 0.49 + len(x)) for n, x in PAIRS)
+    table = pd.DataFrame(rows, columns=header or None).iloc[:, columns]
+    path = saved(table.to_csv(index=False, header=bool(header)))
+    with pytest.raises(InputError, match=r"no column looks like products.*(quantities|prices)"):
+        read(path)
+    assert len(read(path, transaction_column=1, item_column=2)) == len(BASKETS)
+
+
+def test_small_numbers_that_no_basket_repeats_are_items(saved):
+    path = saved(csv([("Bon", "Ware"), *((n, 1 + ITEMS.index(x)) for n, x in PAIRS)]))
+    assert tally(read(path)) == tally((str(1 + ITEMS.index(x)) for x in b) for b in BASKETS)
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        "i9,i3 i12,i0 i1,i9 i5,i9 i5,i12 i4,i10 i4,i13 i4,i0",
+        "9,3 12,0 1,9 5,9 5,12 4,10 4,13 4,0",
+        "tea,jam,egg tea,jam tea",
+        "jam tea tea,jam,egg tea,jam tea,jam",
+        "6,11,12 12,13,6 9,4,6 11,0,3 9,5,1 8,1,12 9,4,0 4,11,5",
+    ],
+)
+def test_a_few_plain_rows_that_look_like_a_table_by_chance_are_not_misread(saved, lines):
+    rows = [line.split(",") for line in lines.split()]
+    assert tally(rows) in offered(saved(ragged(rows)))
 
 
 def test_a_rare_item_at_either_end_stays_an_item(saved):
