@@ -3,7 +3,6 @@
 import pickle
 import threading
 import time
-import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar, cast
 
@@ -11,8 +10,7 @@ from dots._calls import context, unjoined
 from dots._calls.awaited import Awaited
 from dots._calls.session import Caller, CallFrame, OsWaiter
 from dots._calls.signatures import as_given
-from dots._errors import ReuseWarning, RunRefused
-from dots._footprints.facts import changed_file
+from dots._errors import RunRefused
 from dots._frames.waits import AllOf, AnyOf
 from dots._keys.origins import MISSING
 from dots._protocol.messages import NOTHING, Ending, Outcome
@@ -197,13 +195,6 @@ def result(fork: CallFrame, joins: bool = True) -> Any:
             _joiner(fork.parent).per_context = True
             advice = "return plain data, or set DOTS_FRESH=1 if an earlier run recorded it"
             raise unreadable(f"the result of {fork.function}", error, advice) from error
-        if outcome.footprint.stamp and (name := changed_file(outcome.footprint.stamp)):
-            text = (
-                f"{fork.function} reuses a result although {name} has changed since; an "
-                "earlier version of DOTS recorded it without its files, so run once with "
-                "DOTS_FRESH=1"
-            )
-            warnings.warn(text, ReuseWarning, stacklevel=3)
         if not fork.passed_on:
             outcome.value = fork.pins = None
             if outcome.footprint.facts and not outcome.footprint.per_context:

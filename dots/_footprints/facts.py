@@ -12,7 +12,7 @@ import msgspec
 from msgspec.structs import replace
 
 from dots._footprints import harmless, mounted, states
-from dots._footprints.events import Status, muted, status_of
+from dots._footprints.events import Status, muted
 from dots._footprints.states import DIGEST_BYTES, MISSING, NEVER, FactKind
 from dots._formats.footprints import counted_variables, named_files
 from dots._os import files, system
@@ -284,17 +284,8 @@ def in_words(fact: Fact) -> str:
 
 
 def of_format_2(stamp: bytes, folder: bytes) -> list[Fact]:
-    """Turns the files that a call of format 2 named into facts for its parent."""
+    """Turns the files that a call of format 2 named into facts."""
     return [
         Fact(FactKind.TIME, name, folder if os.path.isabs(name) else b"", state)
         for name, state in named_files(stamp).items()
     ]
-
-
-def changed_file(stamp: bytes) -> str | None:
-    """Names a file that has changed since a result of format 2 was recorded, if there is one."""
-    with muted():
-        for name, state in named_files(stamp).items():
-            if states.outline(FactKind.TIME, status_of(name)) != state:
-                return os.fsdecode(name)
-    return None

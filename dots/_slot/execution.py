@@ -292,6 +292,7 @@ class Execution:
         for number, recorded in enumerate((newest, *newest.others)):
             footprint = recorded.footprint
             found, imports = facts.decode(footprint.facts), footprint.imports
+            found = found or facts.of_format_2(footprint.stamp, folder)
             if ignored:  # The option may be new.
                 found, imports = (
                     facts.without_variables(found + facts.decode(*imports), ignored),

@@ -89,7 +89,7 @@ def is_ready(state: State, thread: Thread, found: m.Recorded) -> bool:
 
 
 def needs_check(job: Job, variables: m.Variables, footprint: m.Footprint) -> bool:
-    return bool(footprint.facts) or any(
+    return bool(footprint.facts or footprint.stamp) or any(
         (variables, x) not in job.holding for x in footprint.imports
     )
 

@@ -139,7 +139,7 @@ def test_the_apps_resume_their_checkpoints_of_format_2(project):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
-def test_results_of_format_2_on_files_are_reused_and_warn_of_a_change(project):
+def test_results_of_format_2_on_files_are_reused_until_those_change(project):
     shutil.copytree(FOLDERS / "files-2", project.folder / ".dots")
     shutil.copy(FOLDERS / "files.py", project.folder)
     os.utime(project.write("data.txt", "old"), (0, 0))
@@ -147,7 +147,7 @@ def test_results_of_format_2_on_files_are_reused_and_warn_of_a_change(project):
     assert run.out == "3 3 data old\n" and "Warning" not in run.err
     project.write("data.txt", "newer")
     run = project.run("files.py")
-    assert run.out.endswith("3 5 data newer\n") and "data.txt has changed" in run.err
+    assert run.out.endswith("5 5 data newer\n") and "Warning" not in run.err
 
 
 @pytest.mark.sample(1)
