@@ -6,6 +6,7 @@ later fork only asks the package whether anything in it has changed, which takes
 
 import time
 from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from fnmatch import fnmatch
 from typing import Any
 
@@ -22,7 +23,7 @@ from dots._code.package import PackedCode
 from dots._footprints import stopwatch
 from dots._footprints.events import muted
 from dots._formats import doubts
-from dots._formats.keys import counts_max_age
+from dots._formats.keys import MOVED, counts_max_age, names_as_format_2
 from dots._keys import unsteady
 from dots._keys.data import digest, plain
 from dots._keys.reach import Reach, walk
@@ -203,7 +204,11 @@ def _new(
     )
     keyer = Keyer(template, former_is_sure=old_key_valid if session.wants_former_keys else None)
     if reach.max_ages and session.has_old_entries:
-        keyer.was_keyed_by(replace(template, recipe=_released_recipe(reach, recipe, options)))
+        keyer.was_keyed_by(
+            replace(template, recipe=_released_recipe(reach, recipe, options, counts_max_age))
+        )
+    if session.wants_former_keys and any(x.startswith(MOVED) for x in reach.library_names):
+        keyer.had_recipe(_released_recipe(reach, recipe, options, names_as_format_2))
     provenance = Provenance(function, options, reach.identity_objects, reach)
     return Callee(
         function,
@@ -226,12 +231,14 @@ def _doubt_about(reach: Reach) -> str:
     return doubts.doubt_about(reach, tells_time=tells_time)
 
 
-def _released_recipe(reach: Reach, recipe: bytes, options: Options) -> bytes:
-    token = counts_max_age.set(True)
+def _released_recipe(
+    reach: Reach, recipe: bytes, options: Options, difference: ContextVar[bool]
+) -> bytes:
+    token = difference.set(True)
     try:
         then = walk(reach.roots)
     finally:
-        counts_max_age.reset(token)
+        difference.reset(token)
     return then.recipe if options.version is None else recipe[:16] + then.data + recipe[32:]
 
 

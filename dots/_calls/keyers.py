@@ -55,11 +55,16 @@ class Keyer:
         self._inner = blake2b(template.recipe[:32], digest_size=16).copy
         self._more = template.recipe[32:] + (plain(template.ignored) if template.ignored else b"")
         self._released: Keyer | None = None
+        self._former_recipe = b""
         self.former_is_sure, self._unsampled = former_is_sure, _SAMPLED_CALLS
 
     def was_keyed_by(self, template: Template) -> None:
         """Format 3 gave its calls the keys of that template."""
         self._released = Keyer(template, former_is_sure=None)
+
+    def had_recipe(self, recipe: bytes) -> None:
+        """Format 2 had this recipe for the function, in place of the template's first digests."""
+        self._former_recipe = recipe[:32]
 
     def plain_call(self, values: tuple[Any, ...]) -> Call:
         """For plain data, with a value for each parameter."""
@@ -106,6 +111,8 @@ class Keyer:
         lineage = xxh3_128_digest(self._name + encoded)
         call = Call(0, outer.digest(), arguments, lineage, arguments_hash)
         if self.former_is_sure is not None:
+            if self._former_recipe:
+                former = blake2b(self._former_recipe + encoded, digest_size=16).digest()
             call.former = Former(former, former, self.former_is_sure)
         if released := self._released:
             key = released._call(encoded, released._more + more[len(self._more) :], b"", b"").key

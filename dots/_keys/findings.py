@@ -21,6 +21,7 @@ from collections import defaultdict, deque
 from typing import Any
 
 from dots._footprints import harmless
+from dots._formats.keys import module_in_format_2, names_as_format_2
 from dots._keys import installs, origins, registry, sources, views
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, States, digest, is_generator, plain
@@ -264,6 +265,8 @@ def name_of(thing: Any) -> str:
         return ":".join(own)
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     module = getattr(thing, "__module__", None) or type(thing).__module__
+    if names_as_format_2.get():
+        module = module_in_format_2(str(module))
     label = f"{module}:{name or thing.__reduce_ex__(5)}"
     return (
         _SYSTEMS_OWN.sub(lambda found: _AS_ON_POSIX[found[0]], label) if os.name == "nt" else label

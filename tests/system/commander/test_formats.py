@@ -139,6 +139,14 @@ def test_the_apps_resume_their_checkpoints_of_format_2(project):
 
 
 @pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
+@pytest.mark.parametrize("folder", ["imported-2", "imported-3"])
+def test_code_that_imports_functions_of_dots_by_name_keeps_its_work(project, folder):
+    shutil.copytree(FOLDERS / folder, project.folder / ".dots")
+    shutil.copy(FOLDERS / "imported.py", project.folder)
+    assert project.run("imported.py").out.split() == ["15", "from", "1", "1.0"]
+
+
+@pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="a key holds Python's minor version")
 def test_results_of_format_2_on_files_are_reused_until_those_change(project):
     shutil.copytree(FOLDERS / "files-2", project.folder / ".dots")
     shutil.copy(FOLDERS / "files.py", project.folder)
