@@ -279,7 +279,7 @@ class Coordinator:
 
     def _progress(self, *, resumed: bool) -> Progress:
         paths = self._saved.paths
-        slots = self._dealer.slots or dots.slot_count()
+        slots = min(self._dealer.slots or 2**62, dots.slot_count())  # Its idle count may lag.
         return Progress(1 - paths.open_share(), len(paths.open), slots, resumed)
 
     def _deal(self) -> None:

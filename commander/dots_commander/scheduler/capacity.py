@@ -102,7 +102,9 @@ def unassign(state: State, thread: Thread, *, stop: bool = False, done: Done | N
     elif started(slot, thread.attempt):
         times = thread.placed_at + state.wall_offset, state.wall_time()
         thread.job.activity.spans.append(span(thread, slot, *times, "stopped" if stop else "lost"))
-        if len(slot.threads) - len(slot.unstarted) < _FEW and running(slot) is thread:
+        if not (slot.cores or thread.forks):  # A light thread runs all the time.
+            _book(state, slot, thread, state.now - thread.placed_at)
+        elif len(slot.threads) - len(slot.unstarted) < _FEW and running(slot) is thread:
             _book(state, slot, thread, running_s(state, slot, thread))
     thread.slot, thread.booked_s = None, 0.0
     del slot.threads[thread.attempt]

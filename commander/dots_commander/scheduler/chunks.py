@@ -104,8 +104,6 @@ def _enqueue(state: State, chunk: Thread) -> None:
         claims.take_out(state, chunk, equals)
     if chunk.rows:
         job.threads.update(listed)
-        if not chunk.call.inputs:
-            reuse.note_computing(state, chunk)
         state.enqueue(chunk, keep_place=True)
     _fork_each(state, chunk, equals)
 

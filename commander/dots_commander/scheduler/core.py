@@ -221,6 +221,7 @@ class Scheduler:
         elif type(message) is m.Outdated:
             if thread := slot.threads.get(message.attempt):
                 reuse.note_change(state, thread, message.what)
+                reuse.note_computing(state, thread)
         elif type(message) is m.Parted:
             if (thread := slot.threads.get(message.attempt)) and not thread.is_chunk:
                 threads.part(state, thread, message.footprint)

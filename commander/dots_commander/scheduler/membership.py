@@ -14,6 +14,7 @@ from dots._protocol.messages import (
     Dismissed,
     Draining,
     Ending,
+    Fault,
     JobInfo,
     Outcome,
     Reply,
@@ -113,6 +114,9 @@ def cancel_job(state: State, job: Job) -> None:
 def refuse_job(state: State, job: Job) -> None:
     """Its run stays open."""
     state.send_committed(job.info.id, Aborted(job.refusal, is_refusal=True))
+    job.activity.fail(
+        "the program", "refused", state.wall_time(), Fault(job.refusal, "", "", job.refusal)
+    )
     job.activity.ending = "failed"
     end_job(state, job)
 

@@ -27,6 +27,7 @@ from dots_commander.scheduler import (
     locality,
     needs,
     reservations,
+    reuse,
 )
 from dots_commander.scheduler.speeds import SHORT_S
 from dots_commander.scheduler.state import Gang, Job, Phase, Queue, Slot, State, Thread, Worker
@@ -277,6 +278,8 @@ def _assign(state: State, thread: Thread, slot: Slot, *, ahead: bool = False) ->
         slot.unstarted[thread.attempt] = None
         slot.quick = _is_short(thread, slot.worker.info.delay_s)
         capacity.recount(state, slot)
+    if not (thread.recorded or thread.call.inputs):
+        reuse.note_computing(state, thread)
     given = Assignment(thread.attempt, thread.depth, thread.template, thread.calls())
     given.recorded, given.verify = thread.recorded, thread.verify
     given.inline, given.losses = not thread.disturbed, thread.job.losses + (state.epoch() << 32)

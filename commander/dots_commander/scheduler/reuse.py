@@ -315,13 +315,16 @@ def note_change(state: State, thread: Thread, what: str) -> None:
     if is_news and job.changes[function] < _CHANGES:
         job.changes[function] += 1
         state.effects.writes.append(NoteChange(job.info.id, function, what))
-        _note_recipe(state, job, thread.template)
 
 
 def note_computing(state: State, thread: Thread) -> None:
-    """So that `history why` has a reason before the first call ends."""
-    if thread.is_recordable() and not thread.recorded:
-        _note_recipe(state, thread.job, thread.template)
+    """Call as it starts, so that `history why` has a reason before the first call ends."""
+    job, function, recipe = thread.job, thread.template.function, thread.template.recipe
+    known = job.computing.get(function) or job.computing.setdefault(function, set())
+    if recipe not in known and len(known) < _RECIPES and thread.is_recordable():
+        known.add(recipe)
+        if not job.info.dry:
+            state.effects.writes.append(NoteComputing(job.info.id, function, recipe))
 
 
 def note_failed(state: State, thread: Thread) -> None:
@@ -329,13 +332,6 @@ def note_failed(state: State, thread: Thread) -> None:
     if thread.is_recordable() and function not in job.failing:
         job.failing.add(function)
         state.effects.writes.append(NoteChange(job.info.id, function, FAILED))
-
-
-def _note_recipe(state: State, job: Job, template: m.Template) -> None:
-    known = job.computing.setdefault(template.function, set())
-    if template.recipe not in known and len(known) < _RECIPES and not job.info.dry:
-        known.add(template.recipe)
-        state.effects.writes.append(NoteComputing(job.info.id, template.function, template.recipe))
 
 
 def _lot(job: Job, call: m.Call) -> float:

@@ -248,7 +248,6 @@ def release(state: State, thread: Thread) -> None:
         accounts.take_over(state, thread, twin)
         claims.add(state, Claim(thread, twin, claims.FOLLOWS, None))
     else:
-        reuse.note_computing(state, thread)
         state.enqueue(thread)
 
 

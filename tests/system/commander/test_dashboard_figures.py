@@ -152,6 +152,27 @@ def test_each_failure_is_listed_with_what_tells_it_apart_and_with_its_fate(proje
     assert {each["fate"] for each in final} == {"final"} and site.jobs()[0]["failed"] == 40
 
 
+def test_a_light_call_that_times_out_has_had_its_time(project, site):
+    project.script("""
+        @dots.fork(timeout=0.3, cores=0)
+        def late():
+            time.sleep(60)
+
+        dots.join(late(), return_exceptions=True)
+    """)
+    project.run()
+    assert costs_of(site)["late"]["own_s"] >= 0.3
+
+
+def test_a_function_that_never_started_has_no_reason(project, site):
+    project.script("""
+        dots.fork(abs, resources={"licence": 1})(1)
+        dots.join(dots.fork(divmod)(1, 0))
+    """)
+    project.run(status=1)
+    assert list(site.get("why", site.jobs()[0]["id"])) == ["builtins.divmod"]
+
+
 def test_a_rerun_shows_the_work_that_it_takes_over(project, site):
     project.script("""
         @dots.fork

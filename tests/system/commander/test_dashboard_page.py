@@ -96,7 +96,7 @@ def test_the_page_stays_on_its_job_and_a_cancel_names_it(project, page):
     for name in ("short", "long"):
         project.script(WAITS, f"{name}.py")
     short = project.start("short.py", "go")
-    shows(page, chosen="1 threads under way")
+    shows(page, chosen="threads: 1 under way")
     long = project.start("long.py", "never")
     shows(page, jobs="long")
     page.focus("text=Cancel this job")
@@ -158,7 +158,7 @@ def test_long_names_stay_whole_and_controls_in_view(project, page):
     )
     project.start(f"{name}.py")
     page.goto(site.address)
-    shows(page, failures="1 failure", costs=f"{name}1", tree=f"{name}1", why=f"{name}2")
+    shows(page, failures="1 call has failed", costs=f"{name}1", tree=f"{name}1", why=f"{name}2")
     beyond = """[...document.querySelectorAll("td, li, h2, p, .key, [data-order], .scroll")]
         .filter((x) => x.getBoundingClientRect().right > innerWidth
             || x.scrollWidth > x.clientWidth + 1)

@@ -26,7 +26,7 @@ function progress(job) {
   const known = view.progress[job.id];
   if (!known) return quiet(job.ended_at || job.ending ? "" : "no estimate");
   const left = known.left_s === null || isAway ? "" : `, about ${duration(Math.max(1, known.left_s))} left`;
-  const text = `${Math.floor((100 * known.done) / known.total)}% of this ${known.kind} of ${count(known.total)}${left}`;
+  const text = `${job.ending ? "at least " : ""}${Math.floor((100 * known.done) / known.total)}% of this ${known.kind} of ${count(known.total)}${left}`;
   const element = make("div", "progress", meter(job.ending || job.state, known.done, known.total), quiet(text));
   element.title = `${count(known.done)} calls of ${known.function} are done`;
   return element;
@@ -92,8 +92,8 @@ function timelineBar({ start, end, seconds }, now, span) {
 function timeline({ now, lanes, status, unshown_slots: unshown }) {
   if (!status.address) return note("Only a running Commander has a timeline.");
   const bars = Object.values(lanes).flat();
-  const omitted = note(`Inline forks count as their thread, and work that waits without a core is left out${unshown > 0 ? `, as are ${count(unshown)} more slots` : ""}.`);
-  if (!bars.length) return [note("Nothing has run on a core in the last two minutes."), omitted];
+  const omitted = note(`Earlier Commanders' jobs are not shown. Inline forks count as their thread, and work that waits without a core is left out${unshown > 0 ? `, as are ${count(unshown)} more slots` : ""}.`);
+  if (!bars.length) return [note("This Commander has run nothing on a core in the last two minutes."), omitted];
   const age = now - bars.reduce((first, bar) => Math.min(first, bar.start), now);
   const span = Math.min(120, 8 * Math.ceil(age / 8)) || 8;
   const rows = Object.entries(lanes).map(([name, own]) =>

@@ -8,9 +8,9 @@ function heading(job, detail) {
   const canCancel = !isStranded(job) || view.submitted.includes(job.id);
   const facts = [
     job.id,
-    isOver ? `ended at ${clock(job.ended_at)}` : isStranded(job) ? "" : `${count(job.running)} threads under way, ${count(job.waiting)} waiting`,
+    isOver ? `ended at ${clock(job.ended_at)}` : isStranded(job) ? "" : `threads: ${count(job.running)} under way, ${count(job.waiting)} waiting`,
     detail.taken_over ? `${count(detail.taken_over)} taken over from a killed job` : "",
-    job.saved_s ? `${duration(job.saved_s)} of earlier work saved` : "",
+    job.saved_s ? `${duration(job.saved_s)} of earlier work saved, not counting time before checkpoints` : "",
   ];
   const newest = view.status.jobs.reduce((a, b) => (b.started_at > a.started_at ? b : a));
   return [
@@ -42,7 +42,7 @@ function failures(job, { failures: all, unshown_failures: unshown, cured }) {
   });
   const total = all.length + unshown;
   const summary = [
-    `${count(total)} ${total === 1 ? "failure" : "failures"}`,
+    `${count(total)} ${total === 1 ? "call has" : "calls have"} failed`,
     cured ? `${count(cured)} of them cured by a retry` : "",
     unshown ? `${count(unshown)} counted but not listed` : "",
   ];
