@@ -239,7 +239,8 @@ class Coordinator:
         self._dealer.move_to_cluster(more_kissats=bool(racers) and not self._proof)
         self._shipped = dots.put(self.problem)
         exchange, self._loaded_at = Exchange(self.problem), time.monotonic()
-        self._report(self._progress(resumed=resumed))
+        if resumed:  # Otherwise the first checkpoint reports, as only what is saved is progress.
+            self._report(self._progress(resumed=True))
         try:
             while not self._answered():
                 if self._must_stop():

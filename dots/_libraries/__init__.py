@@ -58,7 +58,7 @@ def when_imported(module: str) -> Callable[[Callable[[Any], object]], None]:
 
 def _load(name: str, module: object) -> None:
     """A project may have a `datasets.py` of its own, or a checkout of a library."""
-    if origins.is_library(name) or "__version__" in vars(module):
+    if origins.is_library(name) or hasattr(module, "__version__"):
         importlib.import_module(f"{__name__}.{name}")
 
 

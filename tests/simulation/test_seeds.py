@@ -50,5 +50,5 @@ def test_the_simulator_catches_a_planted_bug(monkeypatch, bug):
     exec(source.replace(right, wrong), vars(inspect.getmodule(owner)), planted)
     monkeypatch.setattr(owner, name, planted[name])
     with pytest.raises(AssertionError):
-        for seed in range(3000):
+        for seed in range(10_000):  # The rarest shows in about one seed of a thousand.
             simulate(seed)
