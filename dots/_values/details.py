@@ -12,10 +12,12 @@ from collections.abc import Callable, Iterable
 from itertools import islice
 from typing import Any
 
+from dots._keys.data import ATOMS
 from dots._os import secrets
 from dots._values.failures import brief, printable
 
 _PARTS = 5000  # That are looked at, breadth first.
+_OBJECTS = 30  # Of those, that are shown by a `repr` that may be slow.
 _PIECE = 80  # Characters of a long string.
 
 
@@ -27,7 +29,7 @@ def details_of(
     names = code.co_varnames[: code.co_argcount] if code else ()
     more = [f"args[{n}]" for n in range(len(args) - len(names))]
     given = dict(zip([*names, *more], args, strict=False)) | kwargs
-    queue, found, room = deque(given.items()), {}, _PARTS
+    queue, found, room, objects = deque(given.items()), {}, _PARTS, 0
     with contextlib.suppress(Exception):  # An argument's class may answer anything.
         while queue:
             path, value = queue.popleft()
@@ -35,7 +37,9 @@ def details_of(
                 queue += [(path + step, part) for step, part in parts]
                 room -= len(parts)
             elif path not in given:
-                found[printable(path[:300])] = printable(secrets.hidden(brief(value))[:300])
+                objects += not (is_atom := type(value) in ATOMS)
+                if is_atom or objects <= _OBJECTS:
+                    found[printable(path[:300])] = printable(secrets.hidden(brief(value))[:300])
     return found
 
 
