@@ -28,7 +28,7 @@ from dots._frames.frames import Frame, Parent, Waiter
 from dots._keys.data import digest, plain
 from dots._keys.origins import MISSING
 from dots._keys.reach import Reach
-from dots._os import system
+from dots._os import secrets, system
 from dots._os.variables import Changes, of_program
 from dots._protocol import arguments, limits, parts
 from dots._protocol import messages as m
@@ -337,8 +337,9 @@ class Session:
             except Exception:  # They are in a blob, or name objects of the program.
                 args, kwargs = fork.shown or ((), {})
             call = failures.show_call(fork.function, as_given(function, args), kwargs)
+            call = failures.printable(secrets.hidden(call))
             details = details_of(function, args, kwargs)
-            self.client.send([m.ThatCall(question.failure, failures.printable(call), details)])
+            self.client.send([m.ThatCall(question.failure, call, details)])
 
     def describe(
         self,
