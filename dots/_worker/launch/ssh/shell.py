@@ -43,7 +43,8 @@ class Shell:
     def __init__(self, process: asyncio.subprocess.Process) -> None:
         assert process.stdout and process.stdin and process.stderr
         self.reader, self.writer, self._process = process.stdout, process.stdin, process
-        system.prepare_for_bulk([self.writer.get_extra_info("pipe").fileno()])
+        if not self.writer.is_closing():  # As it is, if ssh has failed at once.
+            system.prepare_for_bulk([self.writer.get_extra_info("pipe").fileno()])
         self._mark = os.urandom(8).hex()
         self._complaints: deque[str] = deque(maxlen=20)
         self._listening = asyncio.create_task(self._listen(process.stderr))
