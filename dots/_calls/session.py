@@ -1,4 +1,9 @@
-"""What a program and a slot have in common: they drive frames from OS threads, under one lock."""
+"""What a program and a slot have in common: they drive frames from OS threads, under one lock.
+
+A `Session` is one process's side of a job. A `Caller` is a parent within it: the main program, or
+an attempt in a slot. Each fork is a `CallFrame` of its caller. A join sleeps on an `OsWaiter`,
+which the OS thread that receives opens when the outcome arrives.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,9 @@
-"""A fact says what state a path, a variable or a package was in. This module checks facts."""
+"""A fact says what state a path, a variable or a package was in. This module checks facts.
+
+A footprint is a list of facts, such as "data.csv had this hash" or "out/ was missing". A result is
+reused where all of them still hold. A path's fact also has a *stamp*, and while that is unchanged
+the file need not be read again.
+"""
 
 import contextlib
 import fnmatch

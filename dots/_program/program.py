@@ -1,4 +1,9 @@
-"""The main program's connection: one job, from its first fork to its goodbye."""
+"""The main program's connection: one job, from its first fork to its goodbye.
+
+An OS thread of its own receives results and output, and reconnects when the Commander is lost. If
+the program found none running, that thread also starts an embedded one and a worker, and starts
+them again if they die. The goodbye says how the program ended, which decides what a rerun keeps.
+"""
 
 import contextlib
 import os

@@ -1,4 +1,9 @@
-"""The history as the server sees it: one transaction for each turn, and long work between turns."""
+"""The history as the server sees it: one transaction for each turn, and long work between turns.
+
+In a turn the server applies the scheduler's writes, looks results up, and commits once. Only then
+does any parent hear of a result. Work that would hold jobs up, such as pruning, is a generator,
+which `work` advances for a few milliseconds at a time, each in a transaction of its own.
+"""
 
 import contextlib
 import itertools

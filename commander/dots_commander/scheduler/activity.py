@@ -109,10 +109,9 @@ class Activity:
     def fail(self, function: str, ending: str, at: float, fault: Fault) -> Failure:
         account = self.account
         failure = Failure(function, ending, at, fault.text, fault.error, fault.call, fault.frames)
+        earlier = len(account.failures) + account.unshown_failures
         # The time sets it apart from those of the job that this one has taken threads from.
-        failure.number = (
-            int(self.started_at * 1e6) + len(account.failures) + account.unshown_failures
-        )
+        failure.number = int(self.started_at * 1e6) + earlier
         account.show(failure)
         self.tell_apart(failure, fault.details)
         return failure

@@ -1,4 +1,9 @@
-"""The scheduler's face: routes each event to the code that handles it."""
+"""The scheduler's face: routes each event to the code that handles it.
+
+The scheduler has no socket, database or clock. The server tells it the time, the messages and the
+lost peers, and gets back *effects*: messages to send and rows to write. A `Fork` with no recorded
+result, say, comes back as a `Run` for a slot, and that slot's `Done` as a write and a `Finished`.
+"""
 
 import heapq
 import math

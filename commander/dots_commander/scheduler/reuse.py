@@ -1,4 +1,9 @@
-"""Whether a recorded result may be reused. One with facts goes to a slot first, to be checked."""
+"""Whether a recorded result may be reused. One with facts goes to a slot first, to be checked.
+
+The Commander itself judges a result's age, its run and `DOTS_FRESH`. Only a slot can see files and
+variables, so a result that rests on `data.csv` travels with the attempt, and the slot either
+confirms it or makes the call. What was reused, and why the rest was not, is noted for the user.
+"""
 
 import zlib
 from collections.abc import Mapping

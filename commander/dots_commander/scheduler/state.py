@@ -1,4 +1,9 @@
-"""All that the scheduler knows. None of it is stored: peers declare it again after a restart."""
+"""All that the scheduler knows. None of it is stored: peers declare it again after a restart.
+
+A `Job` has `Thread`s, and a `Worker` has `Slot`s on which those are placed. A `Claim` ties a thread
+to each parent that wants it, so equal forks are one thread with several claims. The other modules
+of the scheduler are functions over these records.
+"""
 
 from __future__ import annotations
 

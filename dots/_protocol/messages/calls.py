@@ -1,4 +1,9 @@
-"""Calls and what comes of them: the records that most conversations carry."""
+"""Calls and what comes of them: the records that most conversations carry.
+
+`f(3)` travels as a `Template`, for `f` with its globals and options, and a `Call`, for the 3 and
+the key. It ends with an `Outcome`, whose `Footprint` says what else the result rests on. The
+history takes that as one of `Results`, and gives it back as `Recorded`.
+"""
 
 import enum
 import math
