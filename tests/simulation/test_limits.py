@@ -136,6 +136,12 @@ def test_concurrency_holds_over_all_workers(tmp_path, options, most):
     assert any(x.in_flight == most and "concurrency" in x.held_by for x in cluster.flows)
 
 
+def test_a_place_that_has_just_come_free_is_not_shown_as_a_lack_of_processes(tmp_path):
+    cluster = Cluster(tmp_path, 0.001, concurrency=7)
+    cluster.start(range(1, 5001))
+    assert {each.held_by for each in cluster.run().flows[3:]} - {""} == {"concurrency=7"}
+
+
 @pytest.mark.parametrize("cores", [0, 1])
 def test_waits_to_retry_double_with_jitter_and_hold_nothing(tmp_path, cores):
     options = {"retries": 3, "retry_delay": 2, "concurrency": 2, "cores": cores}

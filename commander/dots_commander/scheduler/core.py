@@ -45,7 +45,7 @@ class Scheduler:
 
     def __init__(self, *, epoch: int, now: float, grace_s: float, embedded: bool = False) -> None:
         self.state = State(now, grace_s, epoch << EPOCH_SHIFT, now + _RECOVERY_S, embedded)
-        self._scan_at = now
+        self._scan_at, self._has_scanned = now, False
 
     def advance(self, now: float, wall_offset: float = 0.0) -> None:
         self.state.now, self.state.wall_offset = now, wall_offset
@@ -97,7 +97,7 @@ class Scheduler:
         if state.resting:
             retries.wake(state)
         if state.now >= self._scan_at:
-            self._scan_at = state.now + timers.SCAN_S
+            self._scan_at, self._has_scanned = state.now + timers.SCAN_S, True
             timers.scan(state)
         if state.draining and state.open_workers:
             draining.move_parents(state)
@@ -138,9 +138,12 @@ class Scheduler:
         for job in state.gated:
             limiting.hand_back_places(state, job)
         placement.dispatch(state)
-        for job in state.gated:  # For a bar's last line.
-            if any(not each.places and each.retries for each in job.gates.values()):
-                limiting.send_flows(state, job)
+        for job in state.gated:
+            if self._has_scanned:
+                limiting.report(state, job)
+            elif any(not each.places and each.retries for each in job.gates.values()):
+                limiting.send_flows(state, job)  # For a bar's last line.
+        self._has_scanned = False
         while state.withdrawing:  # Only now, so that a free slot gets a call that came before.
             owner, numbers = state.withdrawing.pop()
             state.withdrawn.setdefault(owner, set()).update(numbers)

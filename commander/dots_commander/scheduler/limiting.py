@@ -57,7 +57,10 @@ def _is_own_ancestor(job: Job, function: str) -> bool:
 
 
 def report(state: State, job: Job) -> None:
-    """Notes what holds each function back, for the progress bar and the dashboard."""
+    """Notes what holds each function back, for the progress bar and the dashboard.
+
+    Call after placing. Before it, a call whose place has just come free seems to lack a process.
+    """
     waiting: dict[Gate | None, Thread] = {}
     for queue in job.queues.values():
         if queue and (thread := queue[0][2]).phase is Phase.READY:

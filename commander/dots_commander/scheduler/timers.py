@@ -8,7 +8,6 @@ from dots_commander.scheduler import (
     claims,
     crowding,
     draining,
-    limiting,
     membership,
     stalls,
     threads,
@@ -77,8 +76,6 @@ def scan(state: State) -> None:
         ]
     crowding.press(state)
     stalls.explain(state)
-    for job in state.gated:
-        limiting.report(state, job)
     draining.scan(state)
 
 

@@ -214,9 +214,15 @@ def test_the_dashboard_and_the_bar_say_what_holds_a_job_back(project, service):
         list(call.map([f"{n}/500,hold" for n in range(5)], progress=True))
     """)  # fmt: skip
     program = project.start(FORCE_COLOR=1, TERM="xterm")
-    wait_until(lambda: service.in_flight == 2 and "held back by concurrency=2" in program.err)
-    [flow] = ask(project.access, Request("view"), View).details[0].flows
-    assert (flow.in_flight, flow.held_by) == (2, "concurrency=2") and flow.retries >= 2
+
+    def flow():
+        [found] = ask(project.access, Request("view"), View).details[0].flows
+        return found.in_flight, found.held_by, found.retries >= 2
+
+    # Two retries then hold both places for good, and a third waits once its own delay is over.
+    wait_until(lambda: list(service.counts().values()).count(2) == 2)
+    wait_until(lambda: flow() == (2, "concurrency=2", True))
+    wait_until(lambda: "held back by concurrency=2" in program.err)
     service.released.set()
     assert "2 in flight" in program.finish().err and "5 retries" in program.err
 
