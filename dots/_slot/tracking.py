@@ -5,9 +5,7 @@ modules that it may use, and whatever earlier threads have left in the slot for 
 cache, an open file or a pool of processes.
 """
 
-import fnmatch
 import os
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -22,23 +20,23 @@ from dots._calls import context
 from dots._calls.session import Session
 from dots._code.loaded import LoadedCode
 from dots._errors import DotsError
-from dots._footprints import caches, facts, folder_name, harmless, hooks, mounted
+from dots._footprints import caches, facts, folder_name, hooks, mounted
 from dots._footprints import events as e
 from dots._footprints.events import Event, muted
 from dots._footprints.exemptions import is_ignored
 from dots._footprints.later import Amend, LaterWrites
 from dots._footprints.trail import Trail
 from dots._keys.caches import is_carried
-from dots._os import processes, system, variables
+from dots._os import processes, variables
 from dots._protocol import limits
 from dots._protocol import messages as m
 from dots._random.streams import Generators
 from dots._slot.appends import Appends
 from dots._slot.module_graph import Code
 from dots._slot.modules import Modules
+from dots._slot.variable_reads import VariableReads, differs_in_program, may_differ
 
 _STRAYS = 200
-_HOSTS_OWN = re.compile(rb"PATH|HOME|LANG|LC_.*|LD_.*|PYTHON.*|VIRTUAL_ENV|CONDA_.*").fullmatch
 
 
 class Tracking:
@@ -58,11 +56,7 @@ class Tracking:
         self.overlapping: Counter[Code] = Counter()  # The code of a light slot's threads.
         folder_name.watch(self.watcher)
         hooks.on_ask.append(self._hear_ask)
-        facts.differs_in_program.append(self.differs_in_program)
-
-    def differs_in_program(self, name: bytes, value: bytes | None) -> bool:
-        """Whether the program was started with the variable, and with another value."""
-        return self.slot.job.environment.get(name) not in (None, variables.checksum(value))
+        facts.differs_in_program.append(partial(differs_in_program, slot))
 
     def empty_caches(self) -> None:
         """Or each thread would rest on the files of all before it."""
@@ -81,12 +75,14 @@ class Tracking:
         self.watcher.observer.follow_subprocesses(self.follows)
 
     def _hear_ask(self, name: bytes) -> None:
-        if self.watcher.is_detached or harmless.is_variable(name) or _HOSTS_OWN(name):
+        if self.watcher.is_detached or may_differ(name):
             return
         thread = context.running_thread()
         is_own = not self.watcher.observer.set_manner(-1, 0) & (e.MUTED | e.IMPORTING)
         tracker: Tracker | None = getattr(thread, "tracker", None)
-        if thread and tracker and is_own and (refusal := tracker.compare_with_program(name)):
+        if not (thread and tracker and tracker.loaded and is_own):
+            return
+        if refusal := tracker.variable_reads().refusal(name, self.slot, self.watcher.drain):
             thread.per_context = True  # It may catch the error.
             raise DotsError(refusal)
 
@@ -110,9 +106,8 @@ class Tracker:
     strays: tuple[Event, ...] = ()  # On a server: its uses of paths near the project.
     _given: variables.Environment = environment  # The same, without what imports have set.
     _imports: frozenset[bytes] = frozenset()  # Of its children.
-    _agreed: frozenset[bytes] = frozenset()  # Variables that it has read, as the program has them.
+    _variable_reads: VariableReads | None = None
     _has_paused = _has_asked_folder = False
-    _copies = False  # The whole environment, one variable after another.
     _slot_cache: dict[Any, Any] | None = None
     _edits: variables.Edits | None = None
     _processes: set[int] | None = None
@@ -131,6 +126,7 @@ class Tracker:
     ) -> None:
         watcher, template = self._watcher, self._template
         self.loaded, self.environment, self._given = loaded, environment, given
+        self._variable_reads = None
         self.code = self._tracking.modules.code_of(template.code_id, loaded)
         if watcher.has_events() or watcher.connections.open:
             with self._tracking.slot.lock:
@@ -224,7 +220,7 @@ class Tracker:
         op = event.op
         if mounted.project and len(self.strays) < _STRAYS and mounted.project.may_stray(event):
             self.strays = (*self.strays, event)
-        if op == e.ASK and not self._asks(event.path):
+        if op == e.ASK and not self.variable_reads().counts(event.path):
             return
         if op in (e.RUN, e.INHERIT, e.UNSEEN):
             self.lingers, self._processes = True, self._processes or set()
@@ -238,33 +234,12 @@ class Tracker:
             return self._trail().ports_beside.add(event.path)
         self._trail().see(event)
 
-    def compare_with_program(self, name: bytes) -> str:
-        """Call as its code reads a variable. Says why it must not, if the program's is another."""
-        if name in self._agreed:
-            return ""
-        template, value, tracking = self._template, system.environment.get(name), self._tracking
-        was_set = value != self.environment.get(name) or name in dict(template.variables)
-        if was_set or not self._names(name):
-            return ""
-        if not tracking.differs_in_program(name, value):
-            if value == self._given.get(name):
-                self._agreed |= {name}
-            return ""
-        shown = variables.shown(name)
-        text = (
-            f"{template.function} reads the variable {shown}, which its worker does not have as "
-            "the program has it; pass the value as an argument, or start the worker with it"
-        )
-        with tracking.slot.lock:
-            self._watcher.drain()
-        if any(fnmatch.fnmatch(shown, each) for each in template.ignored_variables):
-            if value is None:
-                tracking.slot.warn(text)
-        elif self._copies and value is not None:  # It may only be copying the environment.
-            tracking.slot.warn(text)
-        else:
-            return f'{text}. If each host has its own, fork with ignore_env="{shown}"'
-        return ""
+    def variable_reads(self) -> VariableReads:
+        if self._variable_reads is None:
+            texts = self.loaded.reach.texts if self.loaded else ()
+            reads = VariableReads(self._template, texts, self.environment, self._given)
+            self._variable_reads = reads
+        return self._variable_reads
 
     # What comes of it.
 
@@ -315,10 +290,8 @@ class Tracker:
         most_bytes = max(limits.HASHED_FILE_BYTES, limits.HASHED_BYTES_PER_S * seconds)
         with muted():
             found = trail.settle(template.ignored if ignoring else (), final, most_bytes)
-        found += [
-            replace(facts.of_variable(name, self._given), folder=facts.AS_IN_PROGRAM)
-            for name in sorted(self._agreed)
-        ]
+        if self._variable_reads:
+            found += self._variable_reads.facts()
         if self._has_asked_folder and is_frame:  # Not every frame's result is looked at.
             found.append(facts.of_working_folder(self._watcher.folder))
         if final and trail.appended:
@@ -402,14 +375,6 @@ class Tracker:
         if self.loaded and self.loaded.caches:
             reached = [each for each, _ in self.loaded.caches if hasattr(each, "cache_info")]
             self._versions = tuple((each, caches.version_of(each)) for each in reached)
-
-    def _asks(self, name: bytes) -> bool:
-        """Whether the user's code wants this variable itself, and is not copying them all."""
-        self._copies |= not name
-        return self._names(name) or not (self._copies and harmless.is_variable(name))
-
-    def _names(self, variable: bytes) -> bool:
-        return bool(variable and self.loaded and os.fsdecode(variable) in self.loaded.reach.texts)
 
     def _catch_up(self, *, ending: bool) -> None:
         self._watcher.drain()

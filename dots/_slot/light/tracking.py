@@ -74,7 +74,7 @@ class LightTracker(Tracker):
         elif event.op in (e.CONNECT, e.SOCKET) and not self._has_connected:
             self._has_connected = self._trail().liveness().live == m.NETWORK
             self._shared.connecting.update([self._template.function] * self._has_connected)
-        if self._windows and (event.op != e.ASK or self._asks(event.path)):
+        if self._windows and (event.op != e.ASK or self.variable_reads().counts(event.path)):
             self._add_to_windows(event)
 
     def absorb(self, footprint: m.Footprint) -> None:

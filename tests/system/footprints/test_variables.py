@@ -84,3 +84,14 @@ def test_ignore_env_is_in_no_key_and_reaches_the_parent(project, standing, rerun
     assert rerun("RUN_*", RUN_ID=3, RUN_NAME="a") == ("1 None", 0)
     assert rerun("RUN_*", RUN_ID=3, MODE="a") == ("3 a", 2)
     assert rerun(RUN_ID=4, MODE="a")[1] == 1
+
+
+def test_a_variable_with_a_computed_name_is_compared_too_but_a_copy_of_all_is_not(project):
+    project.commander(), project.worker()
+    project.script("""
+        print(dots.join(dots.fork(lambda: len(dict(os.environ)) > 0)()))
+        print(dots.join(dots.fork(lambda n: os.getenv(f"KEY_{n}"))(1)))
+    """)
+    assert project.run().out == "True\nNone\n"
+    run = project.run(status=1, KEY_1="program")
+    assert run.out == "True\n" and "reads the variable KEY_1" in run.err
