@@ -109,16 +109,15 @@ class LoadedCode:
         for each in self._unpatched:
             each.set(each.value)
 
-    def lazy_generators(self) -> list[str]:
-        """Names the globals that the call has found None, and has filled with seeded generators."""
+    def lazy_generator(self) -> str:
+        """Names a global that the call has found None, and has filled with a seeded generator."""
         names = self.reach.assigned & self.reach.tested
         empty = [x for x in self.bindings if x.value is None and x.name in names] if names else []
-        found = {str(each.name): each.present() for each in empty}
-        return [
-            name
-            for name, value in found.items()
-            if (kind := kind_of(type(value))) and kind.advances and kind(value).is_seeded()
-        ]
+        for each in empty:
+            kind = kind_of(type(value := each.present()))
+            if kind and kind.advances and kind(value).is_seeded():
+                return str(each.name)
+        return ""
 
     def left_by(self, function: object, call: Callable[[], object]) -> list[Binding]:
         """Makes the call, and returns what it has set, or may have changed in place."""

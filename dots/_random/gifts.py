@@ -76,21 +76,22 @@ def take_back(
     if not is_used:
         return False
     source.salt, source.given = xxh3_128_digest(given.id + source.salt), None
-    if (left := dict(end.left).get(given.name)) is None:
+    if (left := next((each for each in end.left if each.name == given.name), None)) is None:
         return False
+    has_repeated = now.state != given.state and not left.was_replaced
     if source.name:
         generators.note_use(source)
     if source.saved is not None:
-        source.saved = left
-        return now.state != given.state
+        source.saved = left.state
+        return has_repeated
     with process.quiet():
         if now.state == given.state:
-            source.generator.write(left)
+            source.generator.write(left.state)
         else:  # The parent has drawn too, and is in the middle of the thread's numbers.
             source.generator.derive(xxh3_128_digest(now.id + given.id))
     if not source.is_seeded:
         source.generator.note_unseeded()
-    return now.state != given.state
+    return has_repeated
 
 
 def pin_hidden(generators: Generators, batch: Batch) -> None:

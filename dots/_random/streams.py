@@ -14,7 +14,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from xxhash import xxh3_128_digest
 
-from dots._protocol.messages import GeneratorState
+from dots._protocol.messages import GeneratorState, Left
 from dots._random import entropy, kinds, process
 from dots._random.counts import Counts
 from dots._random.kinds import Generator
@@ -33,6 +33,7 @@ class Source:
     given: GeneratorState | None = None  # As it was at the last fork.
     holder: object = None
     seedings = 0
+    was_drawn_from = False  # Before any seeding.
 
     def __init__(self, generator: Generator, salt: bytes = b"", *, is_seeded: bool = True) -> None:
         self.generator, self.salt, self.is_seeded = generator, salt, is_seeded
@@ -45,6 +46,7 @@ class Source:
 
     def begin_anew(self) -> None:
         """It has been seeded."""
+        self.was_drawn_from |= self.holder is not None and not self.seedings
         self.salt, self.given, self.holder = b"", None, None
         self.seedings += 1
 
@@ -255,12 +257,16 @@ class Generators:
     def note_sample(self) -> None:
         self._is_sample = True
 
-    def left(self) -> tuple[tuple[str, bytes], ...]:
+    def left(self) -> tuple[Left, ...]:
         """Returns the states of those that it has received unchanged, and has moved."""
         if not (moved := [x for x in self.sources.values() if x.received is not None]):
             return ()
         pairs = [(x, self.refresh(x).state) for x in moved] if self.drew or self._is_sample else []
-        return tuple((x.name, state) for x, state in pairs if state != x.received)
+        return tuple(
+            Left(each.name, state, bool(each.seedings) and not each.was_drawn_from)
+            for each, state in pairs
+            if state != each.received
+        )
 
     def needs_turn(self) -> bool:
         """Whether it has states that are saved while another thread is active."""
@@ -272,6 +278,7 @@ class Generators:
             _scramble(process.generators[name])  # type: ignore[index]
 
     def note_use(self, source: Source) -> None:
+        source.was_drawn_from |= not source.seedings
         self.drew |= source.is_seeded
         self._is_sample |= not source.is_seeded
 
@@ -299,6 +306,7 @@ class Generators:
 
     def reseeded(self, target: object) -> None:
         if source := self.sources.get(id(target)):
+            source.was_drawn_from |= not source.seedings and source.generator.moved()
             source.begin_anew()
 
     def reading(self, name: str) -> None:

@@ -57,7 +57,7 @@ class Execution:
     def __init__(self, attempt: Attempt, process: Surroundings) -> None:
         self.report: dict[str, Any] = {}  # More fields for its `Done`.
         self._attempt, self._process = attempt, process
-        self._left: tuple[tuple[str, bytes], ...] = ()  # By the call of a stage.
+        self._left: tuple[m.Left, ...] = ()  # By the call of a stage.
         self._details: dict[str, str] | None = None  # Of its arguments, if the error is its own.
         self._template, self._tracking = attempt.template, attempt.equipment.tracking
 
@@ -222,6 +222,11 @@ class Execution:
             attempt.leave_chunk()
         if mounted.project:
             self._check_project(mounted.project)
+        if attempt.ledger.generators.own and (name := loaded.lazy_generator()):
+            raise DotsError(
+                f"each thread of {self._template.function} would seed `{name}` anew, since its "
+                "parent's is still None, and so repeat the others; make it before the first fork"
+            )
         if entropy.holds_temporary_name(packed.value.data):
             attempt.ledger.generators.note_sample()
         attempt.outcome_pins, footprint = (
@@ -230,11 +235,6 @@ class Execution:
         )
         if attempt.tracker.lingers:
             self._check_programs()
-        for name in loaded.lazy_generators() if attempt.ledger.generators.own else ():
-            attempt.session.notify(
-                f"each thread of {self._template.function} seeds `{name}` anew, since its parent's "
-                "is still None, and so may draw the same numbers; make it before the first fork"
-            )
         if assignment.recorded and assignment.verify and not self.report.get("changed"):
             self._compare(packed.value, assignment.recorded.value, loaded)
         if self._template.ignored_variables:

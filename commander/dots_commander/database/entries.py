@@ -12,7 +12,7 @@ from xxhash import xxh3_64_digest
 from dots._blobs.folder import blob_size
 from dots._protocol.control import StoredEntry
 from dots._protocol.limits import BLOB_BYTES
-from dots._protocol.messages import NETWORK, Footprint, Value
+from dots._protocol.messages import NETWORK, Footprint, Left, Value
 from dots_commander.database.connection import Database
 
 FORMAT = 4
@@ -40,7 +40,7 @@ class SealedValue(msgspec.Struct, array_like=True, gc=False):
     is_covered: bool = False
     is_sample: bool = False
     drew: bool = False
-    left: tuple[tuple[str, bytes], ...] = ()
+    left: tuple[Left, ...] = ()
     ages_below: tuple[float, ...] = ()
 
     @classmethod

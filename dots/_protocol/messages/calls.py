@@ -7,7 +7,7 @@ history takes that as one of `Results`, and gives it back as `Recorded`.
 
 import enum
 import math
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 from xxhash import xxh3_128_digest
@@ -210,6 +210,14 @@ NETWORK, DATE, RANDOM = "the network", "the date", "unseeded random numbers"
 CHILD = "a live result of a thread that it forked"
 
 
+class Left(NamedTuple):
+    """Where a thread has left a generator that it was given unchanged."""
+
+    name: Name
+    state: bytes
+    was_replaced: bool = False  # By a seeding, before the thread drew any of its parent's numbers.
+
+
 class Footprint(Struct, array_like=True, gc=False, frozen=True):
     """What a result rests on beyond its key. It includes those of the thread's children."""
 
@@ -223,8 +231,7 @@ class Footprint(Struct, array_like=True, gc=False, frozen=True):
     imports: tuple[bytes, ...] = ()
     is_sample: bool = False  # It drew unseeded numbers, so no `max_age` lets another call have it.
     drew: bool = False  # It drew from a seeded generator that it was given, or seeded one.
-    # Where it has left the generators that it was given unchanged, by their names.
-    left: tuple[tuple[Name, bytes], ...] = ()
+    left: tuple[Left, ...] = ()
     ages_below: tuple[Amount, ...] = ()  # Its template's, once it is recorded.
 
     def is_blank(self) -> bool:

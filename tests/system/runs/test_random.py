@@ -259,22 +259,35 @@ def test_a_librarys_own_global_generator_travels(project):
     assert plain == forked
 
 
-@pytest.mark.sample(1)
-@pytest.mark.parametrize("draws", [True, False])
-def test_a_parent_is_told_once_if_it_has_repeated_its_threads_numbers(project, draws):
-    project.script(f"""
+def test_a_parent_is_told_once_and_only_if_it_has_repeated_its_threads_numbers(project):
+    project.script("""
         import random
-        random.seed(1)
-        trial = dots.fork(lambda x: {draws} and random.random())
-        for _ in range(2):
-            dots.join([trial(random.random()) for _ in range(3)])
+
+        @dots.fork
+        def parent(source, before, seeds):
+            own = random if source == "module" else source
+            own.seed(1)
+
+            def trial(seed, given):
+                its = given or random
+                first = before and its.random()
+                seeds and its.seed(seed)
+                return first, seeds and its.random()
+
+            trial.__qualname__ = f"{type(source).__name__}_{before}_{seeds}"
+            given = None if own is random else own
+            for _ in range(2):
+                dots.join([dots.fork(trial)(own.random(), given) for _ in range(3)])
+
+        for source in "module", random.Random(0):
+            dots.join([parent(source, before, seeds) for before in (0, 1) for seeds in (0, 1)])
     """)
-    assert project.run().err.count("the same random numbers") == draws
+    told = re.findall(r"(\w+) and its parent have drawn the same", project.run().err)
+    assert sorted(told) == ["Random_1_0", "Random_1_1", "str_1_0", "str_1_1"]
 
 
-@pytest.mark.sample(1)
-@pytest.mark.parametrize(("condition", "count"), [("rng is None", 1), ("n >= 0", 0)])
-def test_the_user_is_told_of_a_generator_that_each_thread_makes_anew(project, condition, count):
+@pytest.mark.parametrize(("condition", "status"), [("rng is None", 1), ("n >= 0", 0)])
+def test_a_generator_that_each_thread_would_make_anew_is_refused(project, condition, status):
     project.script(f"""
         import random
         rng = None
@@ -288,7 +301,7 @@ def test_the_user_is_told_of_a_generator_that_each_thread_makes_anew(project, co
 
         dots.join([draw(n) for n in range(4)])
     """)
-    assert project.run().err.count("seeds `rng` anew") == count
+    assert ("would seed `rng` anew" in project.run(status=status).err) == bool(status)
 
 
 @pytest.mark.sample(1)
