@@ -42,9 +42,15 @@ class Reader(Protocol):
 
 
 class Modules:
-    def __init__(self, lock: threading.RLock, running: Callable[[], list[Code]]) -> None:
+    def __init__(
+        self,
+        lock: threading.RLock,
+        running: Callable[[], list[Code]],
+        calling: Callable[[], list[Code]],
+    ) -> None:
+        """`calling` gives those of the `running` threads that this OS thread may be working for."""
         self.watcher = FootprintWatcher(lock, self._take)
-        self._lock, self._running = lock, running
+        self._lock, self._running, self._calling = lock, running, calling
         self._graph = ModuleGraph(self.watcher)
         self._importing: dict[int, list[str]] = {}  # By OS thread, with the innermost last.
         self._states: dict[str, LibraryState] = {}
@@ -207,7 +213,7 @@ class Modules:
                 self._graph.add_edge(importer, name)
             for code_id in self.watcher.being_filled() if outermost else ():
                 self._graph.add_edge((LOADING, code_id), name)
-            for code in self._running() if outermost and not self._is_muted() else ():
+            for code in self._calling() if outermost and not self._is_muted() else ():
                 if name not in code.covered:
                     is_users = self._graph.is_users(name)
                     self._graph.add_edge(

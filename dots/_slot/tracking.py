@@ -6,6 +6,7 @@ cache, an open file or a pool of processes.
 """
 
 import os
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -44,7 +45,7 @@ class Tracking:
 
     def __init__(self, slot: Session, cache: Path) -> None:
         self.slot = slot
-        self.modules = Modules(slot.lock, self._running)
+        self.modules = Modules(slot.lock, self._running, self._calling)
         self.watcher = self.modules.watcher
         self.watcher.skip(os.fsencode(cache))
         self.appends = Appends(slot)
@@ -89,6 +90,14 @@ class Tracking:
     def _running(self) -> list[Code]:
         codes = [x.code for x in self.watcher.listeners if isinstance(x, Tracker) and x.code]
         return [*codes, *self.overlapping]
+
+    def _calling(self) -> list[Code]:
+        """A pool of OS threads, or an event loop, may be working for any thread."""
+        thread = context.running_thread()
+        tracker: Tracker | None = getattr(thread, "tracker", None)
+        if not tracker or getattr(thread, "os_thread", None) != threading.get_ident():
+            return self._running()
+        return [*filter(None, [tracker.code]), *self.overlapping]  # It has none while it loads.
 
 
 class Tracker:

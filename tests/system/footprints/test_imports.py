@@ -92,3 +92,31 @@ def test_quick_calls_keep_their_short_cuts_and_still_rest_on_the_import(project,
     runs = [project.run(MODE=mode) for mode in "112"]
     assert [each.out for each in runs] == ["499500\n", "499500\n", "999000\n"]
     assert ["reused 1000 results" in each.err for each in runs] == [False, True, False]
+
+
+def test_a_threads_import_does_not_count_for_another_in_its_slot(project, rerun):
+    project.script("""
+        import importlib, subprocess, time
+
+        @dots.fork(cores=0, ignore_files="imported")
+        def wait():
+            while not os.path.exists("imported"):
+                time.sleep(0.01)
+
+        @dots.fork(ignore_files="imported")
+        def neighbour():
+            mark("ran")
+            subprocess.run("true")  # It now listens to the slot even while it joins.
+            dots.join(wait())
+
+        @dots.fork(ignore_files="imported")
+        def load():
+            value = importlib.import_module("settings").VALUE
+            open("imported", "w").close()
+            return value
+
+        print(dots.join([neighbour(), load()])[1])
+    """)
+    for value in (1, 22):
+        project.write("settings.py", f"VALUE = {value}")
+        assert rerun(DOTS_SLOTS=1) == (str(value), int(value == 1))
