@@ -1,7 +1,5 @@
 """Large values between workers that cannot see the state folder."""
 
-import shutil
-
 import psutil
 import pytest
 
@@ -162,6 +160,6 @@ dots.join(on("a", parent)())
 
 def test_a_worker_outlasts_the_removal_of_its_temporary_folder(project, commander):
     workers(project, "a")
-    shutil.rmtree(project.root / "tmp")
+    (project.root / "tmp").rename(project.root / "gone")  # At once, as its slots may be writing.
     project.script("print(dots.join(dots.fork(len)(bytes(10**6))))")
     assert project.run().out == "1000000\n"
