@@ -24,8 +24,7 @@ _known: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 
 def can_carry(cache: Any) -> bool:
-    plain = type(cache).__module__ == "functools" and type(cache.__wrapped__) is types.FunctionType
-    return plain and not cache.cache_parameters()["typed"]
+    return type(cache).__module__ == "functools" and type(cache.__wrapped__) is types.FunctionType
 
 
 def is_carried(cache: Any) -> bool:
@@ -66,16 +65,24 @@ class CachedResults(ExternalBinding):
 
 def _entries(cache: Any) -> tuple[Entry, ...]:
     """Reads the cache's entries. It shows its keys only to the garbage collector."""
-    size = cache.cache_info().currsize
+    size, is_typed = cache.cache_info().currsize, cache.cache_parameters()["typed"]
     tables = [x for x in gc.get_referents(cache) if type(x) is dict and x is not vars(cache)]
     found = []
     for key in list(tables[-1]) if tables and len(tables[-1]) == size else ():
-        items = key if type(key) is tuple else (key,)
-        mark = next((n for n, each in enumerate(items) if type(each) is object), len(items))
-        args, kwargs = items[:mark], dict(zip(items[mark + 1 :: 2], items[mark + 2 :: 2]))  # noqa: B905
+        args, kwargs = _arguments(key if type(key) is tuple else (key,), is_typed=is_typed)
         if all(type(name) is str for name in kwargs):
             found.append((args, kwargs, cache(*args, **kwargs)))
     return tuple(each for each in found if not (any(each[:2]) and is_immutable(each[2])))
+
+
+def _arguments(key: tuple[Any, ...], *, is_typed: bool) -> tuple[tuple[Any, ...], dict[Any, Any]]:
+    """The key of `f(1, b=2)` is `(1, MARK, "b", 2)`, and a typed one goes on with `int, int`."""
+    mark = next((n for n, each in enumerate(key) if type(each) is object), None)
+    if mark is None:
+        return key[: len(key) // 2] if is_typed else key, {}
+    named = key[mark + 1 :]
+    named = named[: (len(named) - mark) // 3 * 2] if is_typed else named
+    return key[:mark], dict(zip(named[::2], named[1::2], strict=False))
 
 
 def _returning(value: object, cells: tuple[str, ...]) -> types.CodeType:

@@ -1,11 +1,14 @@
 """Keras's models, layers, metrics and optimisers, whose pickles are archives with a date.
 
-An archive has only configurations and weights, so it loses `model.temperature = 2`. Such public
-attributes travel beside it, layer by layer, if they are plain data or arrays.
+An archive has only configurations and weights, so it loses `model.temperature = 2`. Such attributes
+travel beside it, layer by layer, if they are plain data or arrays. Private ones are Keras's own,
+unless a method of the user's subclass names them.
 """
 
 import contextlib
+import inspect
 import pickle
+import types
 from typing import Any
 
 import keras
@@ -32,10 +35,19 @@ def _untracked(value: Any) -> Any:
     raise TypeError
 
 
+def _named_by_subclasses(kind: type) -> set[str]:
+    own = [each for each in kind.__mro__ if each.__module__.partition(".")[0] != "keras"]
+    members = (getattr(x, "fget", x) for each in own for x in vars(each).values())
+    codes = [inspect.unwrap(x).__code__ for x in members if isinstance(x, types.FunctionType)]
+    for code in codes:
+        codes += [each for each in code.co_consts if isinstance(each, types.CodeType)]
+    return {name for code in codes for name in code.co_names}
+
+
 def _attributes(part: Any) -> dict[str, Any]:
-    found = {}
+    found, named = {}, _named_by_subclasses(type(part))
     for name, value in sorted(vars(part).items()):
-        if not name.startswith("_") and name not in _MADE_BY_KERAS:
+        if (name in named or not name.startswith("_")) and name not in _MADE_BY_KERAS:
             with contextlib.suppress(TypeError):
                 found[name] = _untracked(value)
     return found

@@ -229,6 +229,11 @@ C$n.get().a + $x
 def g$n(name): return [0]
 later $m.g$n("a")[0] = $k; $m.g$n("b")
 g$n("a")[0] + $x
+## cached settings by type
+@functools.lru_cache(typed=True)
+def g$n(a, b=0): return [0]
+later $m.g$n(1, b=2)[0] = $k; $m.g$n(1.0, b=2)[0] = 1; $m.g$n(3)[0] = 2
+g$n(1, b=2)[0] + g$n(3)[0] + $x
 ## dict that is its own attributes
 class C$n(dict):
     def __init__(self): self.__dict__ = self
