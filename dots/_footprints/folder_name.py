@@ -35,8 +35,8 @@ def watch(watcher: FootprintWatcher) -> None:
 
 
 def see_result(pickled: bytes) -> None:
-    """Looks for the folder as a text, and as the parts that the pickle of a `Path` has."""
+    """Looks for the folder's path, and for its name or its parent's, as in a `Path`'s pickle."""
     if (watcher := _Seen.watcher) and (folder := watcher.folder):
-        in_parts = _Seen.was_asked and all(each in pickled for each in folder.split(b"/"))
-        if in_parts or folder in pickled:
+        names = filter(None, folder.split(b"/")[-2:]) if _Seen.was_asked else ()
+        if any(each in pickled for each in (folder, *names)):
             watcher.observer.note(e.RETURN_FOLDER, b"")

@@ -21,6 +21,10 @@ def test_a_result_that_holds_the_working_directory_is_not_reused_in_a_copy(proje
         @dots.fork
         def path(): return Path("data.txt").resolve()
         @dots.fork
+        def name(): return Path.cwd().name
+        @dots.fork
+        def above(): return Path.cwd().parent
+        @dots.fork
         def many(): return [os.path.abspath(str(n)) for n in range(10_000)]
         @dots.fork
         async def light(): return os.getcwd()
@@ -32,7 +36,7 @@ def test_a_result_that_holds_the_working_directory_is_not_reused_in_a_copy(proje
             return Path("data.txt").resolve().read_text()
 
         assert list(text.map(range(20))) == [text.local(n) for n in range(20)]
-        for function in path, many, light, parent:
+        for function in path, name, above, many, light, parent:
             plain = os.getcwd() if function is light else function.local()
             assert dots.join(function()) == plain
         print(dots.join(only_opens()))
