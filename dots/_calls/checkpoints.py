@@ -217,12 +217,13 @@ class Scope:
         self._guard(replace(reply.checkpoint, lineage=address.lineage, recipe=address.recipe), pins)
         known = {**self._received(), **parent.identity_objects(even_changed=True)}
         try:
-            return unpack(
-                reply.checkpoint.value, parent.session.store, identity_objects=known
-            ), pins
+            row = unpack(reply.checkpoint.value, parent.session.store, identity_objects=known)
         except Exception as error:
             advice = "restore the code that saved it, or set DOTS_FRESH=1 to start over"
             raise unreadable(f"the checkpoint of {address.function}", error, advice) from error
+        if address.function.partition(".")[0] not in OURS:  # The apps say so in their own words.
+            parent.session.notify(f"{address.function} has resumed from a checkpoint")
+        return row, pins
 
 
 class Named:

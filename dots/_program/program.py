@@ -71,6 +71,7 @@ class Program(Session):
         self._welcomed = threading.Event()
         self._leaving = False
         self._said_lost = False
+        self._said: set[str] = set()
         self._reused_earlier = self._reused_within = self._verified = 0
         self._live: dict[str, str] = {}
         self._stopped_at = ""  # Of a dry run.
@@ -108,7 +109,9 @@ class Program(Session):
         return [folder / "blobs", folder.resolve() / "blobs", self.files_folder().absolute()]
 
     def notify(self, text: str) -> None:
-        terminal.say(text)
+        if text not in self._said:
+            self._said.add(text)
+            terminal.say(text)
 
     def end_dry_run(self, function: str) -> DryRunEnd:
         self._stopped_at = self._stopped_at or dry_runs.where(function)

@@ -40,9 +40,6 @@ def resumed(state: State, job: Job, address: Address) -> None:
     if address.scope in state.holders:
         saving = Saving(address.function, state.wall_time(), resumed=True)
         job.activity.checkpoints.setdefault(address.scope, saving)
-        if (text := f"{address.function} has resumed from a checkpoint") not in job.said:
-            job.said.add(text)
-            job.activity.account.note(state.wall_time(), text)
 
 
 def discard(state: State, peer: bytes, owner: Thread | Job, message: Discard) -> None:

@@ -45,8 +45,9 @@ def test_a_killed_loop_resumes_and_its_checkpoint_goes_when_it_succeeds(project,
     project.script(f"{LOOP}\nprint({call})")
     kill_when_stuck(project)
     project.mark("go")
-    assert project.run().out == "from 6\n45\n"
-    assert project.run().out in ("from 0\n45\n", "45\n")
+    resumed, again = project.run(), project.run()
+    assert resumed.out == "from 6\n45\n" and resumed.err.count("has resumed from a checkpoint") == 1
+    assert again.out in ("from 0\n45\n", "45\n") and "resumed" not in again.err
 
 
 @pytest.mark.sample(1)
