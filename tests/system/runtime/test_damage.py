@@ -124,7 +124,7 @@ def test_a_history_that_is_moved_away_and_put_back_has_all_its_values(project):
 
 def test_a_standing_commander_ends_when_its_folder_is_removed(project):
     commander = project.commander()
-    shutil.rmtree(project.access.parent)
+    shutil.rmtree(project.access.parent.rename(project.root / "gone"))
     assert "was removed while it was in use" in commander.finish(1).err
     assert not project.access.parent.exists()
 
