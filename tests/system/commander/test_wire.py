@@ -27,7 +27,9 @@ def strategy(info, small):
     """Valid values of a msgspec type. With `small`, ids and numbers often refer to each other."""
     kinds = msgspec.inspect
     match info:
-        case kinds.StructType(cls=cls, fields=fields):
+        case (
+            kinds.StructType(cls=cls, fields=fields) | kinds.NamedTupleType(cls=cls, fields=fields)
+        ):
             return st.builds(cls, *(strategy(field.type, small) for field in fields))
         case kinds.UnionType(types=types):
             return st.one_of([strategy(each, small) for each in types])
@@ -55,7 +57,9 @@ def strategy(info, small):
             return st.just("") if small else st.text(max_size=5)
         case kinds.BoolType():
             return st.booleans()
-    return st.none()
+        case kinds.NoneType():
+            return st.none()
+    raise NotImplementedError(info)
 
 
 def messages(union, small=False):
