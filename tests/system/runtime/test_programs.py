@@ -48,13 +48,13 @@ def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
     project.write(
         "drive.py",
         """
-        import os
+        import sys
         from jupyter_client.manager import start_new_kernel
         manager, client = start_new_kernel()
         def show(message):
             content = message["content"]
             text = content.get("text") or content.get("ename") or ""
-            print(text.strip(), end=" " if text.strip() else "")
+            print(text, file=getattr(sys, content.get("name", "stdout")))
             if "forever" in text:
                 manager.interrupt_kernel()
         loop = (
@@ -77,6 +77,7 @@ def test_a_notebook_works_and_an_interrupt_keeps_its_state(project):
     )
     run = project.run("drive.py", HOME=project.root)
     assert run.out.split() == ["forever", "KeyboardInterrupt", "2", "old", "new"]
+    assert "has resumed from a checkpoint" in run.err
     wait_until(lambda: not project.processes())
 
 
