@@ -3,6 +3,9 @@
 An archive has only configurations and weights, so it loses `model.temperature = 2`. Such attributes
 travel beside it, layer by layer, if they are plain data or arrays. Private ones are Keras's own,
 unless a method of the user's subclass names them.
+
+An archive also has only the names of custom classes and functions. So these travel beside it too,
+and their code is in the key.
 """
 
 import contextlib
@@ -53,20 +56,50 @@ def _attributes(part: Any) -> dict[str, Any]:
     return found
 
 
+def _custom_objects(thing: Any, configuration: object) -> dict[str, Any]:
+    """Finds the custom classes and functions that the configuration names."""
+    names = {each for each in keras.tree.flatten(configuration) if isinstance(each, str)}
+    compiled = getattr(getattr(thing, "_compile_config", None), "config", None)
+    held = [x for part in _parts(thing) for x in (part, *vars(part).values())]
+    found: dict[str, Any] = {}
+    for value in [*held, *keras.tree.flatten(compiled)]:
+        code = value if isinstance(value, types.FunctionType) else type(value)
+        name = keras.saving.get_registered_name(code)
+        is_custom = code.__module__.partition(".")[0] not in ("keras", "builtins")
+        if is_custom and name in names and found.setdefault(name, code) is not code:
+            raise TypeError(f"Keras cannot tell apart two classes or functions named {name}")
+    registered = {name: keras.saving.get_registered_object(name) for name in names}
+    return dict(sorted(({name: x for name, x in registered.items() if x} | found).items()))
+
+
 def _key(thing: Any) -> object:
     owners = [thing, getattr(thing, "optimizer", None)]
     variables = [each.numpy() for owner in owners for each in getattr(owner, "variables", ())]
     attributes = [_attributes(each) for each in _parts(thing)]
-    return keras.saving.serialize_keras_object(thing), variables, attributes
+    configuration = keras.saving.serialize_keras_object(thing)
+    return configuration, variables, attributes, _custom_objects(thing, configuration)
 
 
 def _reduce(thing: Any) -> Any:
     layers = [(type(each).__name__, _attributes(each)) for each in _parts(thing)]
-    return _load, (*thing.__reduce__(), layers)
+    custom = _custom_objects(thing, keras.saving.serialize_keras_object(thing))
+    return _load, (*thing.__reduce__(), layers, custom)
 
 
-def _load(load: Any, arguments: tuple[Any, ...], layers: list[tuple[str, dict[str, Any]]]) -> Any:
-    parts = _parts(thing := load(*arguments))
+def _load(
+    load: Any,
+    arguments: tuple[Any, ...],
+    layers: list[tuple[str, dict[str, Any]]],
+    custom: dict[str, Any],
+) -> Any:
+    # Keras prefers its registry to a scope, and the registry may hold another version of the code.
+    registry = keras.saving.get_custom_objects()
+    hidden = {name: registry.pop(name) for name in custom if name in registry}
+    try:
+        with keras.saving.custom_object_scope(custom):
+            parts = _parts(thing := load(*arguments))
+    finally:
+        registry.update(hidden)
     if [type(each).__name__ for each in parts] != [kind for kind, _ in layers]:
         raise TypeError(f"Keras loads {thing.name} with other layers than it has saved")
     for part, (_, attributes) in zip(parts, layers, strict=True):
