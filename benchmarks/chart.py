@@ -19,7 +19,7 @@ colours = ["#2f6fb3" if ratio >= 1 else "#c2571a" for ratio in ratios]
 bars = axes.barh(labels, [ratio - 1 for ratio in ratios], left=1, color=colours)
 axes.bar_label(bars, [f"{ratio}x" for _, _, ratio in rows], padding=3)
 axes.axvline(1, color="black", linewidth=0.8)
-axes.set(xscale="log", xlim=(0.003, 900), xlabel="Times as fast, on two cores")
+axes.set(xscale="log", xlim=(0.003, 1200), xlabel="Times as fast, on two cores")
 axes.set_xticks([0.01, 0.1, 1, 10, 100], ["0.01", "0.1", "1", "10", "100"])
 axes.tick_params(which="both", length=0)
 axes.spines[:].set_visible(False)
