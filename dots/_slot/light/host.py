@@ -189,9 +189,13 @@ class LightHost:
             self._send()
 
     def _show_status(self) -> None:
-        """A crash can be blamed on a blocking call only if no other runs beside it."""
+        """A crash can be blamed on a blocking call only if no other runs beside it.
+
+        A cancelled one is not shown, or the supervisor would kill the slot for it while the
+        others' results are on their way. The Commander ends the slot once it has those.
+        """
         only = next(iter(self._live.values())) if len(self._live) == 1 else None
-        if only and not only.is_coroutine:
+        if only and not (only.is_coroutine or only.attempt.cancelled):
             self._status.set_running(only.uid, [only.attempt.attempt])
         else:
             self._status.set_running(b"", [])
