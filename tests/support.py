@@ -91,6 +91,14 @@ def alive(pid):
         return False
 
 
+def kill(processes):
+    """Any of them may have ended since it was listed, as a child does with its parent."""
+    assert processes
+    for each in processes:
+        with contextlib.suppress(psutil.Error):
+            each.kill()
+
+
 def _parent(process):
     with contextlib.suppress(psutil.Error):
         return process.ppid()
@@ -289,8 +297,6 @@ class Project:
 
     def close(self):
         while processes := self.processes():
-            for process in processes:
-                with contextlib.suppress(psutil.Error):
-                    process.kill()
+            kill(processes)
         for process in self._started:
             process.kill()

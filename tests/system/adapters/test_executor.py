@@ -9,7 +9,7 @@ import time
 import pytest
 
 import dots
-from support import wait_until
+from support import kill, wait_until
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -253,7 +253,6 @@ def test_a_shutdown_while_the_commander_restarts_spares_the_running_call(project
     """)
     run = project.start(DOTS_SLOTS=1)
     project.await_mark("began")
-    for each in project.commanders():
-        each.kill()
+    kill(project.commanders())
     project.mark("killed")
     assert run.finish(0).out == "None 1\n"

@@ -1,6 +1,5 @@
 """Jobs that outlive a login."""
 
-import contextlib
 import signal
 
 import psutil
@@ -9,7 +8,7 @@ import pytest
 from dots._protocol.messages import Submission
 from dots_commander.server.submitted import SubmittedJobs
 from matrices import matrix
-from support import BIN, ROOT, wait_until
+from support import BIN, ROOT, kill, wait_until
 
 JOB = """
     @dots.fork
@@ -28,13 +27,6 @@ JOB = """
 def submit(project, *arguments, **env):
     command = BIN / "dots-commander", "submit", *(arguments or ["app.py"])
     return project.spawn(*command, **env).finish().out.strip()
-
-
-def kill(processes):
-    assert processes
-    for each in processes:
-        with contextlib.suppress(psutil.Error):
-            each.kill()
 
 
 @pytest.mark.slow
@@ -189,7 +181,10 @@ def test_a_program_moves_from_its_worker_and_never_runs_twice(project, how):
     project.script("""
         import psutil
         def lives(pid):
-            return psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"
+            try:
+                return psutil.Process(pid).status() != "zombie"
+            except psutil.NoSuchProcess:
+                return False
         print("alone", not (marks("program") and lives(int(open("pid").read()))))
         print(os.getpid(), file=open("pid", "w"), flush=True)
         mark("program"), await_mark("go")

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import servers
-from support import ROOT, wait_until
+from support import ROOT, kill, wait_until
 
 pytestmark = pytest.mark.cluster
 full = pytest.mark.full
@@ -86,7 +86,7 @@ def test_the_pipeline_runs_on_a_bare_server_and_its_results_serve_the_laptop(pro
     launch = lab.launch()
     program = lab.start("pipeline.py")
     wait_until((project.folder / "sales").exists)
-    [each.kill() for each in project.processes("ssh -T")]
+    kill(project.processes("ssh -T"))
     assert program.finish().out.endswith("jam: 60\ntea: 6\n")
     wait_until(lambda: "the link is back" in launch.err)
     assert (project.folder / "out/report.txt").read_text() == "jam: 60\ntea: 6\n"
@@ -273,7 +273,7 @@ def test_a_thread_goes_on_through_a_lost_link(project, lab, how):
     if how == "silent":
         lab.server.cut()
     else:
-        [each.kill() for each in project.processes("ssh -T")]
+        kill(project.processes("ssh -T"))
     wait_until(lambda: "trying again" in launch.err)
     lab.server.mend(), go_on()
     assert program.finish().out == f"{servers.USER_ID}\n"

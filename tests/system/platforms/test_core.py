@@ -11,7 +11,7 @@ import sys
 import psutil
 import pytest
 
-from support import BIN, ROOT, WINDOWS, alive, wait_until
+from support import BIN, ROOT, WINDOWS, alive, kill, wait_until
 
 README = (ROOT / "README.md").read_text("utf-8").split("```python\n")[1].split("```")[0]
 WAITING = """
@@ -105,8 +105,7 @@ def test_a_job_outlives_the_killing_of_any_part(project, victim):
     project.script(WAITING)
     program = project.start()
     (slot,) = project.await_mark("work 1")
-    for each in [psutil.Process(slot)] if victim == "slot" else project.processes(victim):
-        each.kill()
+    kill([psutil.Process(slot)] if victim == "slot" else project.processes(victim))
     if victim != "dots_commander":
         wait_until(lambda: not alive(slot))
     project.mark("go")

@@ -1,5 +1,6 @@
 """Killing and freezing each part, with real processes."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -66,10 +67,11 @@ def test_a_blocked_parent_is_never_blamed_and_its_running_child_carries_on(proje
 
 def blocked(project, pid):
     """Whether a slot has been asleep in all its OS threads for a while."""
-    tasks = list(Path(f"/proc/{pid}/task").glob("*/schedstat"))
-    before = [task.read_text() for task in tasks]
-    subprocess.run(["sleep", "0.2"])
-    return before == [task.read_text() for task in tasks]
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # One of them ended.
+        tasks = list(Path(f"/proc/{pid}/task").glob("*/schedstat"))
+        before = [task.read_text() for task in tasks]
+        subprocess.run(["sleep", "0.2"])
+        return before == [task.read_text() for task in tasks]
 
 
 @pytest.mark.sample(1)

@@ -1,12 +1,10 @@
 """Inline forks. The functions here print to be counted, since a mark would be a footprint."""
 
-import os
 import re
-import signal
 
 import pytest
 
-from support import INLINE, wait_until
+from support import INLINE, kill, wait_until
 
 FIB = """
     @dots.fork{options}
@@ -105,17 +103,18 @@ def test_a_kill_loses_little(inline, victim):
             print(n)
             return 1
 
-        print("total", dots.join(node(7, 0)))
+        total = dots.join(node(7, 0))
+        await_mark("killed")
+        print("total", total)
     """)
     run = inline.start()
     wait_until(lambda: len(run.out.split()) > 1400)
     if victim == "program":
-        run.kill()
+        run.kill(), inline.mark("killed")
         wait_until(lambda: not inline.processes())
         lines = run.out + inline.run().out
     else:
-        for slot in inline.slots():
-            os.kill(slot.pid, signal.SIGKILL)
+        kill(inline.slots()), inline.mark("killed")
         lines = run.finish().out
     assert lines.endswith("total 2187\n")
     assert len(lines.splitlines()) < 2187 + 400  # 100 ms of both slots is 100 leaves.

@@ -13,7 +13,7 @@ from dots_sat._formula import from_clauses
 from dots_sat._proof import Partial
 from formulas import dimacs, random_3sat, read_proof, refutes, satisfies
 from matrices import matrix
-from support import BIN, alive, wait_until
+from support import BIN, alive, kill, wait_until
 
 pytestmark = pytest.mark.skipif(not _kissat.AVAILABLE, reason="Kissat races only on Linux")
 
@@ -34,7 +34,7 @@ def test_kissat_alone_gives_the_right_answer(cluster, monkeypatch, seed):
 def test_the_others_carry_on_if_kissat_is_killed(project):
     project.write("f.cnf", dimacs(random_3sat(280, 1260, seed=1)))
     run = project.spawn(BIN / "dots-sat", "f.cnf")
-    wait_until(lambda: project.processes("_kissat_process.py"))[0].kill()
+    kill(wait_until(lambda: project.processes("_kissat_process.py"))[:1])
     assert run.finish(20).out.endswith("s UNSATISFIABLE\n")
 
 
@@ -115,9 +115,12 @@ def test_a_run_of_a_second_saves_and_loads_and_a_bad_image_gives_a_fresh_kissat(
     wait_until(lambda: project.run("app.py", 1).out == "None\n" and project.marks("resumed"))
     project.start("app.py", 1000, "cut short")
     project.await_mark("resumed", 2)
-    wait_until(
-        lambda: [x for x in project.processes("_kissat_process.py") if x.cpu_times().user > 1]
-    )
+
+    def has_searched(kissat):
+        with contextlib.suppress(psutil.NoSuchProcess):  # The one with the bad image ends.
+            return kissat.cpu_times().user > 1
+
+    wait_until(lambda: any(map(has_searched, project.processes("_kissat_process.py"))))
 
 
 PROVING = """
@@ -197,9 +200,8 @@ def test_cadicals_race_in_place_of_kissats_that_keep_failing(project):
     program = project.start()
 
     def kill_kissats():
-        for each in project.processes("_kissat_process.py"):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                each.kill()
+        if kissats := project.processes("_kissat_process.py"):
+            kill(kissats)
         return "so CaDiCaLs race" in program.err
 
     wait_until(kill_kissats)

@@ -11,7 +11,7 @@ from dots._protocol.control import Request
 from dots._wire.asking import ask
 from dots_commander.control.views import View
 from matrices import matrix
-from support import ROOT, wait_until
+from support import ROOT, kill, wait_until
 
 # Each makes `ask(path)`, whose client is made once in a slot and marks its making and its closing.
 CLIENTS = {
@@ -104,10 +104,8 @@ def test_a_kill_repeats_only_the_calls_in_flight(project, service, client, victi
         program.kill()
         wait_until(lambda: not project.processes())
         program = project.start()
-    for each in project.commanders() if victim == "commander" else ():
-        each.kill()
-    for each in project.slots() if victim == "slot" else ():
-        each.kill()
+    else:
+        kill(project.commanders() if victim == "commander" else project.slots())
     service.released.set()
     assert program.finish().out == "True\n"
     repeated = [int(name) for name, count in service.counts().items() if count > 1]
