@@ -130,6 +130,6 @@ function branch(node) {
 }
 
 function checkpoints(all, now) {
-  const rows = all.map((each, at) => [at, functionName(each.function), `${each.resumed ? "resumed" : "saved"} ${duration(now - each.at)} ago`]);
+  const rows = all.map((each, at) => [at, functionName(each.function), `${each.resumed ? "read" : "saved"} ${duration(now - each.at)} ago`]);
   return rows.length ? table(["Thread", ">Last"], rows) : note("No live thread has one.");
 }
