@@ -190,6 +190,7 @@ def test_a_new_key_voids_nothing_and_no_key_is_written_down(project, service):
     project.run(status=1, API_KEY="sk-first-secret")
     assert project.run(API_KEY="sk-second-secret").out == "69\n"
     assert sum(service.counts().values()) == 73
+    wait_until(lambda: not project.processes())
     stored = b"".join(x.read_bytes() for x in (project.folder / ".dots").rglob("*") if x.is_file())
     assert b"key=$API_KEY" in stored and b"-secret" not in stored
 
