@@ -114,7 +114,9 @@ class Patch(ExternalBinding):
             with contextlib.suppress(LookupError):
                 return owner[self.name[0]]
             return MISSING
-        if isinstance(owner, type | types.ModuleType):
+        if isinstance(owner, type) or (
+            isinstance(owner, types.ModuleType) and not _is_property(type(owner), self.name)
+        ):
             return vars(owner).get(self.name, MISSING)
         return getattr(owner, self.name, MISSING)
 
@@ -126,6 +128,11 @@ class Patch(ExternalBinding):
             del owner[self.name[0]]
         else:
             owner[self.name[0]] = value
+
+
+def _is_property(kind: type, name: str) -> bool:
+    found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
+    return hasattr(type(found), "__set__")
 
 
 class LibrarySetting(ExternalBinding):

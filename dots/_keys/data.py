@@ -332,7 +332,8 @@ class Encoder:
             self.per_context = True
             self._add_fields(b"x", value._token.typeid, value._token.address, value._token.id)
             return False
-        hooks = traits.hooks
+        if (hooks := traits.hooks) and hooks.find_views:
+            self.arrays.append(value)
         if hooks and hooks.key and (fields := hooks.key(value)) is not NotImplemented:
             self._add_fields(b"f", kind.__qualname__ if traits.library else kind, fields)
             self._add_code(

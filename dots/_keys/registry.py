@@ -17,6 +17,7 @@ class Hooks(NamedTuple):
     key: Callable[[Any], object] | None  # What stands for the object in a key.
     reduce: Callable[[Any], Any] | None  # As `__reduce__`. Without a `key`, this counts too.
     state: Callable[[Any, Any], object] | None  # Steadies the state in its pickle, for a key.
+    find_views: Callable[[list[Any]], dict[int, Any]] | None  # For arrays. See `views.find`.
 
 
 class ByName(NamedTuple):
@@ -69,9 +70,10 @@ def register(
     reduce: Callable[[Any], Any] | None = None,
     *,
     state: Callable[[Any, Any], object] | None = None,
+    find_views: Callable[[list[Any]], dict[int, Any]] | None = None,
 ) -> None:
     """Holds for subclasses too. A name such as "scipy.cKDTree" needs no import of the class."""
-    _hooks[kind if isinstance(kind, str) else id(kind)] = Hooks(key, reduce, state)
+    _hooks[kind if isinstance(kind, str) else id(kind)] = Hooks(key, reduce, state, find_views)
     _kinds.append(kind)
     for each in on_change:
         each()

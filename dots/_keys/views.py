@@ -1,16 +1,28 @@
 """Arrays that are views of another array in the same value. Plain pickles would part them."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
+
+from dots._keys.reducing import traits_of
 
 
 class ArrayView(NamedTuple):
     whole: Any
     offset: int
+    # For another library than NumPy. It takes the whole, a shape, a type, the offset and strides.
+    make: Callable[..., Any] | None = None
 
 
 def find(arrays: Iterable[Any]) -> dict[int, ArrayView]:
     """Finds which of the arrays are views of another among them, by the view's id."""
+    by_finder: dict[Any, list[Any]] = {}
+    for array in arrays:
+        hooks = traits_of(type(array)).hooks
+        by_finder.setdefault((hooks and hooks.find_views) or _find_in_numpy, []).append(array)
+    return {key: x for finder, group in by_finder.items() for key, x in finder(group).items()}
+
+
+def _find_in_numpy(arrays: list[Any]) -> dict[int, ArrayView]:
     groups: dict[int, list[Any]] = {}
     for array in arrays:
         owner = array

@@ -26,7 +26,9 @@ _FLAGS: dict[str, object] = {
     "mkldnn_deterministic": False,
     "deterministic_fill_uninitialized_memory": True,
     "cublas_allow_fp16_accumulation": False,
+    "math_sdp_allow_fp16_bf16_reduction": False,
 }
+_BACKENDS = {"linalg": "Default", "blas": "Cublas"}  # For `preferred_linalg_library` and its like.
 _ATTENTION = ("flash", "mem_efficient", "math", "cudnn")
 _PRECISIONS = [
     ("generic", "all"),
@@ -103,6 +105,9 @@ def _register_flags() -> None:
             functools.partial(_C._get_fp32_precision_getter, *pair),
             functools.partial(_set_precision, pair),
         )
+    for name, backend in _BACKENDS.items():
+        get, put = (functools.partial(each, name) for each in (_get_backend, _set_backend))
+        flags[f"{name} library"] = backend, get, put
     getters, usual_values = [x[1] for x in flags.values()], [x[0] for x in flags.values()]
 
     def get_all() -> dict[str, Any]:
@@ -116,11 +121,22 @@ def _register_flags() -> None:
                 put(wanted)
 
     def probe() -> Callable[[], object]:
-        """The precisions, which come last, are the slowest to read."""
-        quick = [call_counter((_C, "_set_fp32_precision_setter")), *getters[: -len(_PRECISIONS)]]
+        """The precisions and the backends, which come last, are the slowest to read."""
+        setters = ["fp32_precision_setter", *(f"{each}_preferred_backend" for each in _BACKENDS)]
+        count = call_counter(*((_C, f"_set_{each}") for each in setters))
+        quick = [count, *getters[: -len(_PRECISIONS) - len(_BACKENDS)]]
         return lambda: tuple(map(operator.call, quick))
 
     register_setting("PyTorch's flags", get_all, put_all, "torch", probe=probe)
+
+
+def _get_backend(library: str) -> Any:
+    return getattr(_C, f"_get_{library}_preferred_backend")().name
+
+
+def _set_backend(library: str, name: str) -> None:
+    kind = getattr(_C, f"_{library.title()}Backend")
+    getattr(_C, f"_set_{library}_preferred_backend")(getattr(kind, name))
 
 
 def _set_precision(pair: tuple[str, str], precision: str) -> None:

@@ -44,6 +44,8 @@ class _SharedMemory(_Memory, memmaps.MaybeShared):
 
 
 def _bytes_of(storage: Any) -> Any:
+    if torch.cuda.is_initialized() and (storage.is_cuda or _is_pinned(storage)):
+        _wait_for_cards()
     if storage.device.type != "cpu":
         storage = storage.cpu()
     if not storage.nbytes():
@@ -54,12 +56,26 @@ def _bytes_of(storage: Any) -> Any:
     return found
 
 
+def _is_pinned(storage: Any) -> bool:
+    if storage.device.type != "cpu":
+        return False
+    return bool(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage).is_pinned())
+
+
+def _wait_for_cards() -> None:
+    """Another stream may still be writing, and so may a copy that does not block."""
+    for card in filter(torch._C._cuda_hasPrimaryContext, range(torch.cuda.device_count())):
+        torch.cuda.synchronize(card)
+
+
 def _is_shared(storage: Any) -> bool:
     if storage.is_shared():  # A DataLoader's batches are there only to reach this process.
         received = sys.modules["torch.multiprocessing.reductions"].shared_cache
         return all(each.cdata != storage._cdata for each in list(received.values()))
     if storage not in _shown and not storage.resizable():  # It is another's memory.
-        _shown[storage] = bool(mappings.shared_mapping(storage.data_ptr()))
+        mapping = mappings.shared_mapping(storage.data_ptr())
+        # The driver pins memory in a mapping that it shares only with the card.
+        _shown[storage] = bool(mapping and (mapping.file or not _is_pinned(storage)))
     return _shown.get(storage, False)
 
 
@@ -198,8 +214,18 @@ def _tensor(make: Any, arguments: tuple[Any, ...], is_leaf: bool) -> Any:
     if torch.is_inference_mode_enabled() or not torch.is_grad_enabled():
         with torch.inference_mode(False), torch.enable_grad():
             return _tensor(make, arguments, is_leaf)
-    tensor = make(*arguments)
+    tensor = make(*_with_typed_storage(make, arguments))
     return tensor if is_leaf else _Parted.apply(tensor)
+
+
+def _with_typed_storage(make: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """For newer types such as `float8_e4m3fn`, whose storage only `torch.load` would wrap."""
+    if make is torch._tensor._rebuild_from_type_v2:
+        inner, kind, given, state = arguments
+        return inner, kind, _with_typed_storage(inner, given), state
+    if make is torch._utils._rebuild_tensor_v3:
+        return _typed(arguments[0], torch.uint8), *arguments[1:]
+    return arguments
 
 
 def _sparse(tensor: Any, is_leaf: bool) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy
 from jax._src import config
+from jax._src.lax import lax
 
 from dots._keys import origins
 from dots._keys.registry import ByName, carries, register
@@ -63,15 +64,16 @@ def _probe() -> Callable[[], object]:
 def _reduce_array(array: Any) -> Any:
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
         return _keys, (jax.random.key_data(array), str(jax.random.key_impl(array)))
-    return _array, (jax.device_put, numpy.asarray(array), array.weak_type)
+    device = min(array.devices(), key=lambda each: each.id)
+    aside = [device] if device.platform != jax.default_backend() else []  # As beside a card.
+    return _array, (jax.device_put, numpy.asarray(array), array.weak_type, *aside)
 
 
-def _array(put: Any, values: Any, is_weak: bool) -> Any:
+def _array(put: Any, values: Any, is_weak: bool, device: Any = None) -> Any:
     """Keeps a wide type, which JAX would narrow unless that has been enabled by now."""
     with config.enable_x64(values.dtype.itemsize >= 8 or config.enable_x64.value):
-        array = put(numpy.array(values))
-    array.aval = array.aval.update(weak_type=is_weak)
-    return array
+        array = put(numpy.array(values), device)
+        return lax._convert_element_type(array, array.dtype, weak_type=True) if is_weak else array
 
 
 def _keys(data: Any, kind: str) -> Any:

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 
+from dots._footprints.events import muted
 from dots._os import cuda
 from dots._os.variables import Changes
 from dots._protocol import messages as m
@@ -59,6 +60,12 @@ class Cards:
         os.environ.update({os.fsdecode(name): os.fsdecode(x or b"") for name, x in self.variables})
         for name, value in _ON_DEMAND.items() if share.cards else ():
             os.environ.setdefault(name, value)
+
+    def wait(self) -> None:
+        """Lets the cards finish, as they may still be copying into a thread's result."""
+        if self.is_visible:
+            with muted():
+                cuda.context_errors()
 
     def after(self, outcome: m.Outcome) -> Verdict:
         """Leaves the cards ready for the next thread, and says what the last has shown."""

@@ -199,6 +199,7 @@ class Execution:
             inline.join_unjoined(stack.root)
         if attempt.children or attempt.owed:
             join_children(attempt)
+        attempt.equipment.cards.wait()
         packed = pack_result(result, name, store, attempt.identity_objects)
         if runner is None and inliner.is_short() and not packed.pins:
             self.report["left_no_trace"] = left_no_trace()

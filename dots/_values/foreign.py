@@ -81,6 +81,8 @@ def _be_own_attributes(value: Any, _state: object) -> None:
 
 def reduce_view(array: Any, view: views.ArrayView) -> Any:
     place = array.shape, array.dtype, view.offset, array.strides
+    if view.make:
+        return view.make, (view.whole, *place)
     return _view, (view.whole, *place, array.flags.writeable)
 
 

@@ -181,6 +181,8 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return _generator, (pickle.dumps(value), kinds.NumPyGenerator(value).read())
         if traits.proxy:
             return foreign.reduce_proxy(value)
+        if traits.hooks and traits.hooks.find_views and (reduced := self._as_view(value)):
+            return reduced
         if traits.hooks and (reduced := self._registered(value, traits.hooks)):
             return reducing.with_attributes(value, reduced, traits)
         if isinstance(value, BaseException) and kind not in copyreg.dispatch_table:
@@ -191,8 +193,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if numpy and isinstance(value, numpy.ndarray) and (window := memmaps.window_of(value)):
             return foreign.reduce_window(value, window)
         if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
-            self._arrays.append(value)
-            return (view := self._views.get(id(value))) and foreign.reduce_view(value, view)
+            return self._as_view(value)
         if reduced := foreign.reduce_as_it_is(value, kind):
             return reduced
         if kind.__module__ in ("typing", "typing_extensions") and (reduced := self._typing(value)):
@@ -207,6 +208,11 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if traits.picky and reduced[0] is _NEW and len(reduced[1]) == 1:
             return remade.new, *reduced[1:]
         return reduced
+
+    def _as_view(self, array: Any) -> Any:
+        """Notes the array, and reduces it if it has been found to be a view of another."""
+        self._arrays.append(array)
+        return (view := self._views.get(id(array))) and foreign.reduce_view(array, view)
 
     def _registered(self, value: Any, hooks: registry.Hooks) -> Any:
         reduced = hooks.reduce(value) if hooks.reduce else NotImplemented

@@ -1,4 +1,4 @@
-"""PyTorch, JAX and CuPy on a real card. These run only where there is one."""
+"""PyTorch, Triton, JAX and CuPy on a real card. These run only where there is one."""
 
 import pytest
 
@@ -112,3 +112,155 @@ def test_arrays_of_jax_and_cupy_travel_and_are_reused(project):
     run = project.run(XLA_PYTHON_CLIENT_PREALLOCATE="false")
     assert run.out == "[0. 0.] gpu cupy 8.0 True\n[2. 2.] gpu cupy 8.0 True\n"
     assert "reused 2" in project.run(XLA_PYTHON_CLIENT_PREALLOCATE="false").err
+
+
+# `same` takes a function that makes its calls through the one that it is given.
+SAME = """
+    def same(use):
+        def forked(function, *given):
+            return dots.join(dots.fork(function, resources={"gpu": 0.5})(*given))
+
+        plain, got = use(lambda function, *given: function(*given)), use(forked)
+        assert got == plain, (got, plain)
+"""
+
+
+def test_what_the_card_is_still_writing_arrives_as_it_will_be(project):
+    pytest.importorskip("cupy")
+    project.script(f"""{SAME}
+    import cupy, torch
+
+    def late(value):
+        x = torch.ones(1000, device="cuda")
+        for each in (0, value):  # To load a kernel would wait for the card.
+            torch.cuda.synchronize(), torch.cuda._sleep(10**9 * bool(each))
+            y = (x * each).to("cpu", non_blocking=True)
+        return y
+
+    def on_another_stream():
+        square, out = cupy.ones((8192, 8192)), cupy.zeros(4)
+        cupy.cuda.Device().synchronize()
+        with cupy.cuda.Stream(non_blocking=True):
+            [square @ square for _ in range(10)]
+            out += 1
+        return out
+
+    def settled(array):
+        torch.cuda.synchronize()
+        return array.tolist()
+
+    same(lambda call: settled(call(late, 2)))
+    same(lambda call: settled(call(lambda: late(3).numpy())))
+    same(lambda call: call(settled, late(4)))
+    same(lambda call: settled(call(on_another_stream)))
+    same(lambda call: call(settled, on_another_stream()))
+    """)
+    project.run()
+
+
+def test_pinned_tensors_newer_types_and_the_flags_for_cards_travel(project):
+    project.script(f"""{SAME}
+    import torch
+
+    def flags():
+        cuda = torch.backends.cuda
+        libraries = cuda.preferred_linalg_library().name, cuda.preferred_blas_library().name
+        return libraries, torch.backends.cudnn.benchmark_limit
+
+    same(lambda call: call(lambda x: x, torch.ones(3).pin_memory()).tolist())
+    for kind in torch.float8_e4m3fn, torch.uint16, torch.bfloat16:
+        same(lambda call: repr(call(lambda x: x, torch.arange(4).to(kind).cuda()[1:])))
+    for linalg, blas, limit in ("cusolver", "cublaslt", 3), ("default", "cublas", 10):
+        torch.backends.cuda.preferred_linalg_library(linalg)
+        torch.backends.cuda.preferred_blas_library(blas)
+        torch.backends.cudnn.benchmark_limit = limit
+        same(lambda call: call(flags))
+    """)
+    project.run()
+
+
+def test_a_jax_array_that_is_kept_off_the_card_stays_off_it(project):
+    project.script(f"""{SAME}
+    import jax
+
+    def about(x):
+        return (x + 1).device.platform, x.weak_type, x.tolist()
+
+    for platform in "cpu", "gpu":
+        x = jax.device_put(jax.numpy.asarray(2.0), jax.devices(platform)[0])
+        same(lambda call: (call(about, x), about(call(lambda y: y, x))))
+    """)
+    project.run(XLA_PYTHON_CLIENT_PREALLOCATE="false")
+
+
+def test_views_of_a_cupy_array_stay_views(project):
+    pytest.importorskip("cupy")
+    project.script(f"""{SAME}
+    import cupy
+
+    def add(whole, part):
+        part += 1
+        return whole.tolist(), whole, part
+
+    def use(call):
+        whole = cupy.arange(12).reshape(3, 4).copy(order)
+        before, whole, part = call(add, whole, pick(whole))
+        return before, call(add, whole, part)[0]
+
+    picks = lambda x: x[1], lambda x: x[1].copy(), lambda x: x.T, lambda x: x[::-1, 1::2]
+    for order in "CF":
+        for pick in picks:
+            same(use)
+    """)
+    project.run()
+
+
+def test_a_thread_draws_from_cupy_with_its_own_seed_and_never_as_if_with_the_programs(project):
+    pytest.importorskip("cupy")
+    project.script(f"""{SAME}
+    import cupy
+
+    def draw(seed=None):
+        if seed:
+            cupy.random.seed(seed)
+        return cupy.random.rand().item()
+
+    forked = dots.fork(draw, resources=dict(gpu=0.5))
+    print(len({{dots.join(forked(seed)) for seed in (1, None, 1, None)}}))
+    cupy.random.seed(5)
+    x = cupy.random.rand(3)
+    same(lambda call: call(lambda: cupy.sum(x).item()))
+    same(lambda call: call(draw, 2))
+    print(dots.join(forked(), return_exceptions=True))
+    """)
+    distinct, refusal = project.run().out.splitlines()
+    assert distinct == "3" and "pass the thread a seed" in refusal
+
+
+def test_triton_kernels_of_a_script_run_are_reused_and_count_by_their_helpers(project):
+    pytest.importorskip("triton")
+    script = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def scaled(x):
+            return x * FACTOR
+
+        @triton.autotune([triton.Config({"BLOCK": x}) for x in (32, 64)], ["n"], restore_value=["x"])
+        @triton.jit
+        def scale(x, n, BLOCK: tl.constexpr):
+            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            tl.store(x + at, scaled(tl.load(x + at, at < n)), at < n)
+
+        @dots.fork(resources={"gpu": 0.5})
+        def total(n):
+            scale[lambda meta: (triton.cdiv(n, meta["BLOCK"]),)](x := torch.ones(n).cuda(), n)
+            return int(x.sum())
+
+        print(dots.join(total(100)), total.local(100), dots.join(total(101)))
+    """  # fmt: skip # noqa: E501
+    for factor, is_reused in (2, False), (2, True), (3, False):
+        project.script(script.replace("FACTOR", str(factor)))
+        run = project.run()
+        assert run.out == f"{100 * factor} {100 * factor} {101 * factor}\n"
+        assert ("reused 2" in run.err) == is_reused, run.err
