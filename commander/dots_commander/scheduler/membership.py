@@ -16,6 +16,7 @@ from dots._protocol.messages import (
     Ending,
     Fault,
     JobInfo,
+    Kill,
     Outcome,
     Reply,
     SlotExited,
@@ -153,7 +154,9 @@ def _worker(state: State, info: WorkerInfo) -> Worker:
 
 def worker_arrived(state: State, message: WorkerHello) -> None:
     worker = _worker(state, message.worker)
-    worker.connected = True
+    worker.connected, living = True, dict(message.slots)
+    for missed in [each for each in worker.slots if each.lost_at is not None and each.id in living]:
+        remove_slot(state, missed)  # It is on its way back too, and must not be killed as late.
     for note in [each for each in state.departures if each.worker == worker.info.name]:
         state.departures.remove(note)
     placement.resize(state, worker, message.processes)
@@ -326,8 +329,10 @@ def dismiss(state: State, slot: Slot) -> None:
     worker = slot.worker
     if worker.processes > worker.info.slots:
         placement.resize(state, worker, worker.processes - 1)
-    if worker.connected or slot.lost_at is None:  # A host that was cut off may bring its work back.
+    if slot.lost_at is None:
         state.kill(worker, slot.id)
+    elif worker.connected:  # Only once. A host that is being cut off may bring its work back.
+        state.send(worker.info.id, Kill(slot.id))
     if not worker.connected:
         state.send(slot.id, Dismissed())
     remove_slot(state, slot)
