@@ -54,6 +54,7 @@ from dots_commander.scheduler.state import (
 from dots_commander.scheduler.timeline import LANES, Lane
 
 _CANCELLED = "the job was cancelled by `dots-commander cancel`, or on the dashboard"
+_RETURN_S = 2.0  # For a slot to follow its worker back, unless a thread keeps it too busy.
 
 
 def program_arrived(state: State, info: JobInfo) -> None:
@@ -172,11 +173,20 @@ def worker_arrived(state: State, message: WorkerHello) -> None:
     for slot, uid in message.slots:
         if slot in doomed:  # The order was lost with the last connection.
             state.kill(worker, slot)
-        elif uid is not None and slot not in state.slots:
-            state.awaited[slot] = (worker, uid)
-            for thread in filter(None, (job.threads.get(uid) for job in state.hungry)):
-                if thread.phase is Phase.READY and thread.rerun and not thread.is_chunk:
-                    threads.release(state, thread)  # Or a slot that is back sooner would take it.
+        elif slot not in state.slots:
+            if uid is not None:
+                state.awaited[slot] = (worker, uid)
+            _hold_for_return(state, slot, uid)
+
+
+def _hold_for_return(state: State, slot_id: bytes, running: bytes | None) -> None:
+    """Keeps a slot's threads, which it may have finished, from a slot that is back sooner."""
+    for job in list(state.hungry):
+        uids = job.left_on.pop(slot_id, []) + ([running] if running else [])
+        for thread in filter(None, map(job.threads.get, uids)):
+            if thread.phase is Phase.READY and thread.rerun and not thread.is_chunk:
+                thread.held_until = state.now + _RETURN_S
+                threads.release(state, thread)
 
 
 def worker_lost(state: State, worker: Worker) -> None:
@@ -216,6 +226,7 @@ def slot_arrived(state: State, slot_id: bytes, message: SlotHello) -> None:
     if message.job is not None:
         slot.job, slot.cores = _job(state, message.job), message.cores
         slot.job.slots[slot], slot.share = None, message.share
+        slot.job.left_on.pop(slot_id, None)
         slot.job.asks_for_cards |= message.share is not None
         if slot.share and cards.are_overfull(worker):  # Another has had its share meanwhile.
             dismiss(state, slot)
@@ -339,6 +350,8 @@ def dismiss(state: State, slot: Slot) -> None:
 
 
 def remove_slot(state: State, slot: Slot) -> None:
+    if slot.job is not None and slot.threads and slot.lost_at is not None:
+        slot.job.left_on[slot.id] = [each.uid for each in slot.threads.values()]
     while slot.threads:
         attempt, thread = next(iter(slot.threads.items()))
         threads.requeue(state, thread, started=attempt not in slot.unstarted)

@@ -120,7 +120,7 @@ class Thread:
     cores: int = 0  # Kept for it. More than it asks for, if it has run out of memory.
     oversized: bool = False  # No worker could hold it.
     placed_at: float = 0.0
-    held_until: float = 0.0  # Once, for a worker that has its inputs, or for a check of imports.
+    held_until: float = 0.0  # For a worker that has its inputs, its slot, or a check of imports.
     work_s: float = 0.0  # What it and the threads that it forked first took to compute.
     # These five are only for people to see; see accounts.py.
     payer: Job = field(init=False)
@@ -210,6 +210,7 @@ class Job:
     busy: int = 0
     asks_for_cards: bool = False
     losses: int = 0  # Of attempts that had started.
+    left_on: dict[bytes, list[bytes]] = field(default_factory=dict)  # Threads' uids, by lost slot.
     unsuited: dict[bytes, str] = field(default_factory=dict)  # Workers, by id, and why.
     longest_delay_s: float = 0.0  # Of the workers that it has used.
     suspects: Counter[Suspect] = field(default_factory=Counter)  # With their crashes so far.

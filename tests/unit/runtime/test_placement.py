@@ -72,14 +72,16 @@ def wait(scheduler, tenths):
 
 @pytest.mark.parametrize("lost", list(itertools.permutations([WORKER, SLOT])))
 @pytest.mark.parametrize("back", list(itertools.permutations([WORKER, SLOT, IDLE_SLOT])))
-def test_a_thread_outlives_a_lost_link_whenever_each_process_is_missed_and_is_back(lost, back):
+@pytest.mark.parametrize("is_running", [True, False], ids=["running", "ended or blocked"])
+def test_a_thread_outlives_a_lost_link_in_any_order_of_losses_and_returns(lost, back, is_running):
     for between_losses, away, between_returns in itertools.product([1, 2, 7], repeat=3):
         scheduler = one_slot(KEYS[:1])
         [given] = [x.assignment for x in wait(scheduler, 1) if type(x) is m.Run]
         scheduler.receive(SLOT, [m.Started(given.attempt)])
         worker, job = scheduler.state.workers[WORKER].info, scheduler.state.jobs[JOB].info
+        uid = given.calls[0].uid(given.template) if is_running else None
         greetings = {
-            WORKER: [m.WorkerHello(worker, 2, ((SLOT, given.calls[0].uid(given.template)),))],
+            WORKER: [m.WorkerHello(worker, 2, ((SLOT, uid),))],
             SLOT: [m.SlotHello(worker, job), m.Active(True), m.Resume(given)],
         }
         for peer, tenths in zip(lost, (between_losses, away), strict=True):
