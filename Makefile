@@ -122,6 +122,7 @@ bench: .venv/installed-bench .venv/installed-opencl
 	$(BIN)/python benchmarks/fault_tolerance.py
 	$(BIN)/python benchmarks/devices.py
 	$(BIN)/python benchmarks/libraries.py
+	$(BIN)/python benchmarks/gpu_threads.py
 
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv

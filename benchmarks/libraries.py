@@ -11,7 +11,6 @@ import tempfile
 from pathlib import Path
 
 import harness
-from dots._slot.cards import count_cards
 
 CASES = Path(__file__).with_name("libraries_cases.py").absolute()
 
@@ -44,14 +43,6 @@ def model(rounds: int) -> None:
     harness.show(["1 GB for 20 threads", "Seconds (target: Ray's)", "MB copied in a slot"], rows)
 
 
-def card(rounds: int) -> None:
-    if not count_cards():
-        return print("This host has no card.")
-    found = measure(["dots"], "card", rounds)["dots"]
-    row = f"{found['trip_ms']:.2f} ms", f"{found['large_s']:.2f} s"
-    harness.show(["A thread on a card, round trip", "With 1 GiB from the card"], [row])
-
-
 def after_a_kill() -> str:
     with tempfile.TemporaryDirectory() as folder:
         for name in ("killed", "dots"):
@@ -80,7 +71,7 @@ def training(rounds: int) -> None:
     harness.show(columns, [row])
 
 
-PARTS = {"forks": forks, "model": model, "card": card, "training": training}
+PARTS = {"forks": forks, "model": model, "training": training}
 
 if __name__ == "__main__":
     harness.isolate()

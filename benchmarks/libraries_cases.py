@@ -17,7 +17,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 if NAME != "none":
     import torch
 
-    DEVICE = "cuda" if CASE in ("training", "card") and torch.cuda.is_available() else "cpu"
+    DEVICE = "cuda" if CASE == "training" and torch.cuda.is_available() else "cpu"
 if CASE == "forks" and NAME != "none":
     import jax
     from transformers import pipeline
@@ -104,20 +104,6 @@ def model():
     return {"seconds": seconds, "private_mb": max(mb for _, mb in results) - before_mb}
 
 
-def card():
-    """The round trip of a thread that uses a card, with a small and with a 1 GB tensor."""
-    total = dots.fork(lambda x, _: x.cuda().sum().item(), resources={"gpu": 1})
-
-    def trip_s(x, n):
-        start = time.perf_counter()
-        dots.join(total(x, n))
-        return time.perf_counter() - start
-
-    small = statistics.median(trip_s(torch.ones(4), n) for n in range(200))
-    large = statistics.median(trip_s(torch.rand(2**28, device="cuda"), n) for n in range(3))
-    return {"trip_ms": 1000 * small, "large_s": large}
-
-
 def train():
     torch.manual_seed(0)
     rows = torch.utils.data.TensorDataset(torch.randn(ROWS, 784), torch.randint(10, (ROWS,)))
@@ -169,4 +155,4 @@ def training():
     )
 
 
-print(json.dumps({"forks": forks, "model": model, "card": card, "training": training}[CASE]()))
+print(json.dumps({"forks": forks, "model": model, "training": training}[CASE]()))
