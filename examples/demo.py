@@ -6,16 +6,16 @@ import sys
 import tempfile
 from pathlib import Path
 
-VARIABLES, CLAUSES = 300, 1350
+SIZES = range(320, 500, 20)  # In variables. Each takes about twice as long as the one before.
 KILL_AT_PERCENT = 30
 
 
-def write_formula(path: Path) -> None:
+def write_formula(path: Path, variables: int) -> None:
     """Random 3-SAT, with a few more clauses than can be satisfied."""
-    generator = random.Random(1)
-    lines = [f"p cnf {VARIABLES} {CLAUSES}"]
-    for _ in range(CLAUSES):
-        chosen = generator.sample(range(1, VARIABLES + 1), 3)
+    generator, clauses = random.Random(1), variables * 9 // 2
+    lines = [f"p cnf {variables} {clauses}"]
+    for _ in range(clauses):
+        chosen = generator.sample(range(1, variables + 1), 3)
         lines.append(" ".join(str(each * generator.choice((1, -1))) for each in chosen) + " 0")
     path.write_text("\n".join(lines) + "\n")
 
@@ -36,8 +36,12 @@ def solve(folder: str, kill: bool) -> int:
 
 
 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-    write_formula(Path(folder, "random.cnf"))
-    statuses = solve(folder, kill=True), solve(folder, kill=False)
+    for variables in SIZES:
+        write_formula(Path(folder, "random.cnf"), variables)
+        if (first_status := solve(folder, kill=True)) != 20:
+            break
+        print("\nThat was solved too soon to be killed, so here is a larger formula.")
+    statuses = first_status, solve(folder, kill=False)
 if statuses != (-9, 20):
     sys.exit(f"expected a kill and then UNSATISFIABLE, but the exit codes were {statuses}")
 print("\nThe second run started from the paths that the first had closed.")
