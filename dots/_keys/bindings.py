@@ -114,9 +114,7 @@ class Patch(ExternalBinding):
             with contextlib.suppress(LookupError):
                 return owner[self.name[0]]
             return MISSING
-        if isinstance(owner, type) or (
-            isinstance(owner, types.ModuleType) and not _is_property(type(owner), self.name)
-        ):
+        if isinstance(owner, type | types.ModuleType) and not _is_module_property(owner, self.name):
             return vars(owner).get(self.name, MISSING)
         return getattr(owner, self.name, MISSING)
 
@@ -130,9 +128,11 @@ class Patch(ExternalBinding):
             owner[self.name[0]] = value
 
 
-def _is_property(kind: type, name: str) -> bool:
-    found = next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-    return hasattr(type(found), "__set__")
+def _is_module_property(owner: object, name: str) -> bool:
+    """A module of a class of its own may keep a value behind a property, as PyTorch's flags are."""
+    if (kind := type(owner)) is types.ModuleType or isinstance(owner, type):
+        return False
+    return inspect.isdatadescriptor(inspect.getattr_static(kind, name, None))
 
 
 class LibrarySetting(ExternalBinding):

@@ -1,4 +1,10 @@
-"""Runs one attempt: checks a recorded result, or else loads the code and makes the calls."""
+"""Runs one attempt: checks a recorded result, or else loads the code and makes the calls.
+
+`_prepare` ends the attempt at once if a recorded result still holds. Otherwise it loads the code
+and the arguments, and `_call` calls the function: once, or for each call of a chunk in turn. It
+waits for the children that were not joined, and packs the last result. However the attempt ends,
+`run` returns one outcome for the slot to send, and `report` has what else the Commander is told.
+"""
 
 import contextlib
 import contextvars
