@@ -83,6 +83,34 @@ def _put_modes(modes: dict[str, Any] | None) -> None:
         torch.set_default_device(modes.get("device"))
 
 
+class _AttentionOrder:
+    """The order of kernels that `sdpa_kernel(..., set_priority=True)` has asked for.
+
+    PyTorch puts in an order of its own, which depends on the card, when it first picks a kernel
+    there. That one is the usual order, and does not travel.
+    """
+
+    def __init__(self) -> None:
+        self._own: list[int] = []
+        self._asked: list[int] | None = None
+        self._set, _C._set_sdp_priority_order = _C._set_sdp_priority_order, self._set_and_note
+
+    def get(self) -> list[int] | None:
+        return self._asked if self._asked and self._asked == _C._get_sdp_priority_order() else None
+
+    def put(self, order: list[int] | None) -> None:
+        if order and torch.cuda.is_available():  # So that its own order cannot come later.
+            torch._fused_sdp_choice(*[torch.empty(1, 1, 1, 8, device="cuda")] * 3)
+        self._set_and_note(order or self._own)
+
+    def _set_and_note(self, order: list[int]) -> None:
+        if self._asked is None:
+            self._own = _C._get_sdp_priority_order()
+        self._set(order)
+        now = _C._get_sdp_priority_order()
+        self._asked = None if now == self._own else now
+
+
 def _register_flags() -> None:
     # Each has its usual value, and the functions that get and set it. Later ones refine earlier.
     flags: dict[str, tuple[object, Callable[[], Any], Callable[[Any], object]]] = {
@@ -93,6 +121,9 @@ def _register_flags() -> None:
     for name in _ATTENTION:
         get, put = (getattr(_C, x) for x in (f"_get_{name}_sdp_enabled", f"_set_sdp_use_{name}"))
         flags[f"{name} attention"] = True, get, put
+    if hasattr(_C, "_set_sdp_priority_order"):
+        order = _AttentionOrder()
+        flags["attention order"] = None, order.get, order.put
     flags["determinism"] = False, _C._get_deterministic_algorithms, _set_determinism
     flags["only a warning"] = False, _C._get_deterministic_algorithms_warn_only, _set_warn_only
     flags["anomalies"] = False, torch.is_anomaly_enabled, torch.set_anomaly_enabled

@@ -127,6 +127,7 @@ class ChunkRunner:
         try:
             if plain_data.is_fixed((result,)) is not None:
                 return data if len(data := pickle.dumps(result, 5)) < limits.CARRIED_BYTES else b""
+            self._attempt.equipment.cards.wait()
             value = pack(result, self._attempt.session.store, self._attempt.identity_objects).value
         except Exception:
             return b""

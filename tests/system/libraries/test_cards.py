@@ -130,10 +130,10 @@ def test_what_the_card_is_still_writing_arrives_as_it_will_be(project):
     project.script(f"""{SAME}
     import cupy, torch
 
-    def late(value):
+    def late(value, cycles=10**9):
         x = torch.ones(1000, device="cuda")
         for each in (0, value):  # To load a kernel would wait for the card.
-            torch.cuda.synchronize(), torch.cuda._sleep(10**9 * bool(each))
+            torch.cuda.synchronize(), torch.cuda._sleep(cycles * bool(each))
             y = (x * each).to("cpu", non_blocking=True)
         return y
 
@@ -152,6 +152,8 @@ def test_what_the_card_is_still_writing_arrives_as_it_will_be(project):
     same(lambda call: settled(call(late, 2)))
     same(lambda call: settled(call(lambda: late(3).numpy())))
     same(lambda call: call(settled, late(4)))
+    quick = dots.fork(lambda value: late(value, 10**6).numpy(), resources=dict(gpu=1))
+    assert [each.sum() for each in quick.map(range(300))] == [1000 * x for x in range(300)]
     same(lambda call: settled(call(on_another_stream)))
     same(lambda call: call(settled, on_another_stream()))
     """)
@@ -177,6 +179,25 @@ def test_pinned_tensors_newer_types_and_the_flags_for_cards_travel(project):
         same(lambda call: call(flags))
     """)
     project.run()
+
+
+def test_attention_uses_the_kernel_that_the_program_put_first(project):
+    project.script(f"""{SAME}
+    import torch
+    from torch.nn.attention import SDPBackend, sdpa_kernel
+
+    def chosen():
+        x = torch.ones(2, 4, 128, 64, device="cuda", dtype=torch.half)
+        return torch._fused_sdp_choice(x, x, x)
+
+    chosen()
+    kernels = [SDPBackend.MATH, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.FLASH_ATTENTION]
+    for order in kernels, kernels[1:], kernels[::-1]:
+        with sdpa_kernel(order, set_priority=True):
+            same(lambda call: call(chosen))
+        same(lambda call: call(chosen))
+    """)
+    project.run(DOTS_SLOTS=1, DOTS_FRESH=1)
 
 
 def test_a_jax_array_that_is_kept_off_the_card_stays_off_it(project):

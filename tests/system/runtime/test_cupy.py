@@ -30,15 +30,18 @@ def test_views_are_found_and_remade_where_they_were(project):
     project.run()
 
 
-# CuPy's own generators, over a cuRAND that does nothing.
+# CuPy's own generators, over a cuRAND that does nothing. The real one is not installed.
 WITHOUT_A_CARD = """
-    import types, cupy
-    from cupy_backends.cuda.libs import curand
+    import types, cupy, cupy_backends.cuda.libs
 
-    for name in "createGenerator destroyGenerator setPseudoRandomGeneratorSeed setGeneratorOffset".split():
-        setattr(curand, name, lambda *_: 0)
-    cupy.cuda.Device, cupy.cuda.device.get_device_id = lambda: types.SimpleNamespace(id=0), lambda: 0
-"""  # noqa: E501
+    class Idle:
+        def __getattr__(self, name):
+            return lambda *_: 0
+
+    cupy_backends.cuda.libs.curand = Idle()
+    cupy.cuda.Device = lambda: types.SimpleNamespace(id=0)
+    cupy.cuda.device.get_device_id = lambda: 0
+"""
 
 
 def test_a_thread_draws_with_its_own_seed_and_never_as_if_with_anothers(project):
