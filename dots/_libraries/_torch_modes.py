@@ -99,8 +99,8 @@ class _AttentionOrder:
         return self._asked if self._asked and self._asked == _C._get_sdp_priority_order() else None
 
     def put(self, order: list[int] | None) -> None:
-        if order and torch.cuda.is_available():  # So that its own order cannot come later.
-            torch._fused_sdp_choice(*[torch.empty(1, 1, 1, 8, device="cuda")] * 3)
+        if order and torch.cuda.is_available():
+            _pick_a_kernel("cuda")  # So that its own order cannot come later.
         self._set_and_note(order or self._own)
 
     def _set_and_note(self, order: list[int]) -> None:
@@ -109,6 +109,16 @@ class _AttentionOrder:
         self._set(order)
         now = _C._get_sdp_priority_order()
         self._asked = None if now == self._own else now
+
+
+def _pick_a_kernel(device: str) -> None:
+    """The `math` kernel takes any input, so there is always one to pick."""
+    was_enabled = _C._get_math_sdp_enabled()
+    _C._set_sdp_use_math(True)
+    try:
+        torch._fused_sdp_choice(*[torch.empty(1, 1, 1, 8, device=device)] * 3)
+    finally:
+        _C._set_sdp_use_math(was_enabled)
 
 
 def _register_flags() -> None:

@@ -130,10 +130,10 @@ def test_what_the_card_is_still_writing_arrives_as_it_will_be(project):
     project.script(f"""{SAME}
     import cupy, torch
 
-    def late(value, cycles=10**9):
+    def late(value):
         x = torch.ones(1000, device="cuda")
         for each in (0, value):  # To load a kernel would wait for the card.
-            torch.cuda.synchronize(), torch.cuda._sleep(cycles * bool(each))
+            torch.cuda.synchronize(), torch.cuda._sleep(10**9 * bool(each))
             y = (x * each).to("cpu", non_blocking=True)
         return y
 
@@ -152,8 +152,6 @@ def test_what_the_card_is_still_writing_arrives_as_it_will_be(project):
     same(lambda call: settled(call(late, 2)))
     same(lambda call: settled(call(lambda: late(3).numpy())))
     same(lambda call: call(settled, late(4)))
-    quick = dots.fork(lambda value: late(value, 10**6).numpy(), resources=dict(gpu=1))
-    assert [each.sum() for each in quick.map(range(300))] == [1000 * x for x in range(300)]
     same(lambda call: settled(call(on_another_stream)))
     same(lambda call: call(settled, on_another_stream()))
     """)

@@ -175,3 +175,28 @@ def test_a_spoiled_or_crowded_card_gets_a_new_slot(project):
     print(dots.join(use(gigabytes=11), return_exceptions=True), marks("short"))
     """)
     assert project.run().out == "CUDA out of memory 3\n"
+
+
+def test_each_result_of_a_map_is_read_after_the_card_has_written_it(project):
+    start_worker(project, cards=1, slots=1)
+    library = f"""{DRIVER}
+    unfinished = []
+
+    def finish():
+        while unfinished:
+            target, value = unfinished.pop()
+            target[0] = value
+
+    def start_copy(value):
+        driver().cuCtxSynchronize = finish
+        unfinished.append((target := bytearray(1), value))
+        return target
+    """
+    project.write("site-packages/copying.py", library)
+    project.script("""
+        import copying
+
+        print([each[0] for each in dots.fork(lambda x: copying.start_copy(x)).map(range(250))])
+    """)
+    run = project.run(PYTHONPATH=project.folder / "site-packages")
+    assert run.out == f"{list(range(250))}\n"
