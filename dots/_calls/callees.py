@@ -4,9 +4,10 @@ Making one walks and packs all the code that the function reaches, which takes m
 later fork only asks the package whether anything in it has changed, which takes a microsecond.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Iterable
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from fnmatch import fnmatch
 from typing import Any
 
@@ -20,10 +21,11 @@ from dots._calls.options import Options
 from dots._calls.session import Caller, Provenance, Session
 from dots._calls.signatures import parameter_count
 from dots._code.package import PackedCode
+from dots._errors import DotsError
 from dots._footprints import stopwatch
 from dots._footprints.events import muted
 from dots._formats import doubts
-from dots._formats.keys import MOVED, counts_max_age, names_as_format_2
+from dots._formats.keys import MOVED, counts_max_age, names_as_format_2, names_no_callables
 from dots._keys import unsteady
 from dots._keys.data import digest, plain
 from dots._keys.reach import Reach, walk
@@ -203,12 +205,8 @@ def _new(
         is_coroutine=options.is_coroutine,
     )
     keyer = Keyer(template, former_is_sure=old_key_valid if session.wants_former_keys else None)
-    if reach.max_ages and session.has_old_entries:
-        keyer.was_keyed_by(
-            replace(template, recipe=_released_recipe(reach, recipe, options, counts_max_age))
-        )
-    if session.wants_former_keys and any(x.startswith(MOVED) for x in reach.library_names):
-        keyer.had_recipe(_released_recipe(reach, recipe, options, names_as_format_2))
+    if session.has_old_entries:
+        _add_released_keys(keyer, template, reach, options)
     provenance = Provenance(function, options, reach.identity_objects, reach)
     return Callee(
         function,
@@ -231,15 +229,27 @@ def _doubt_about(reach: Reach) -> str:
     return doubts.doubt_about(reach, tells_time=tells_time)
 
 
-def _released_recipe(
-    reach: Reach, recipe: bytes, options: Options, difference: ContextVar[bool]
-) -> bytes:
-    token = difference.set(True)
-    try:
-        then = walk(reach.roots)
-    finally:
-        difference.reset(token)
-    return then.recipe if options.version is None else recipe[:16] + then.data + recipe[32:]
+def _add_released_keys(keyer: Keyer, template: Template, reach: Reach, options: Options) -> None:
+    """Tells the keyer how earlier releases keyed the function, if they did so in another way."""
+
+    def recipe_with(differences: list[ContextVar[bool]]) -> bytes:
+        context, recipe = copy_context(), template.recipe
+        for each in differences:
+            context.run(each.set, True)
+        then = context.run(walk, reach.roots)
+        return then.recipe if options.version is None else recipe[:16] + then.data + recipe[32:]
+
+    # A key that counted only a function's type was right only if that was under its own name.
+    is_unnamed = reach.callables and reach.callables == reach.imported_callables
+    unnamed = [names_no_callables] if is_unnamed else []
+    moved = [names_as_format_2] if any(x.startswith(MOVED) for x in reach.library_names) else []
+    has_format_2 = keyer.former_is_sure is not None
+    with contextlib.suppress(DotsError):  # They refused to fork it.
+        if reach.max_ages or (unnamed and not has_format_2):
+            recipe = recipe_with([counts_max_age, *unnamed])
+            keyer.was_keyed_by(replace(template, recipe=recipe))
+        elif has_format_2 and (unnamed or moved):
+            keyer.had_recipe(recipe_with(unnamed + moved))
 
 
 def _variant(code: PackedCode, options: Options, variables: Variables) -> bytes:

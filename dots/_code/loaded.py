@@ -23,7 +23,8 @@ from dots._keys.bindings import (
 )
 from dots._keys.caches import CachedResults
 from dots._keys.data import Encoder, Leniency, States, Unkeyable
-from dots._keys.origins import MISSING, process_object
+from dots._keys.homes import library_callable, process_object
+from dots._keys.origins import MISSING
 from dots._keys.reach import Reach, same, walk
 from dots._keys.settings import ALWAYS
 from dots._keys.snapshots import is_fixed
@@ -271,6 +272,8 @@ def can_change(value: Any, depth: int = 4) -> bool:
         held = [*map(cell_contents, value.__closure__ or ()), *(value.__defaults__ or ())]
         held += [*(value.__kwdefaults__ or {}).values(), *vars(value).values()]
         return any(not depth or can_change(each, depth - 1) for each in held)
+    if library_callable(value):
+        return False
     if isinstance(value, types.BuiltinFunctionType):  # Such as `ROWS.append`.
         return not (isinstance(value.__reduce__(), str) or is_fixed(value) or process_object(value))
     if value is MISSING:

@@ -21,7 +21,7 @@ from dots._errors import DotsError
 from dots._footprints import folder_name, mounted
 from dots._footprints.events import muted
 from dots._footprints.watcher import FootprintWatcher
-from dots._keys import caches, installs, origins, settings, setups
+from dots._keys import caches, homes, installs, origins, settings, setups
 from dots._keys.bindings import (
     Binding,
     ContextBinding,
@@ -284,7 +284,7 @@ class Loader:
             if each.spot() in own and same(own[each.spot()].value, each.value)
         }
         copied = any(
-            isinstance(x, ContextBinding) and not origins.sentinel(x.owner) for x in bindings
+            isinstance(x, ContextBinding) and not homes.sentinel(x.owner) for x in bindings
         )
         copied |= any(type(x) is caches.CachedResults and x.value is not MISSING for x in bindings)
         if len(equal) < len(own) or copied or not equal.isdisjoint(self._imported_in_use()):

@@ -28,7 +28,8 @@ from dots._blobs.folder import hash_buffer
 from dots._errors import DotsError
 from dots._footprints.stand_ins import original_of
 from dots._keys import memmaps, padding, remade
-from dots._keys.origins import CodeOrigin, origin, process_object, sentinel
+from dots._keys.homes import process_object, sentinel
+from dots._keys.origins import CodeOrigin, origin
 from dots._keys.reducing import Traits, reduce, traits_of
 from dots._random import kinds
 

@@ -24,7 +24,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from dots._footprints.stand_ins import original_of
-from dots._keys import bytecode, caches, origins, registry, remade, sources
+from dots._keys import bytecode, caches, homes, origins, registry, remade, sources
 from dots._keys.bindings import Binding, ContextBinding, cell_contents
 from dots._keys.data import ATOMS, LOCALS, Leniency, Unkeyable, is_generator, member_data, plain
 from dots._keys.findings import name_of
@@ -97,7 +97,7 @@ class Definitions(LibraryFindings):
             self._visit_type(thing, label)
         elif hasattr(thing, "cache_parameters") and type(thing).__module__ == "functools":
             self._more_code[label] = plain(str(thing.cache_parameters()["typed"]))
-        elif users and module in sys.modules and not origins.process_object(thing):
+        elif users and module in sys.modules and not homes.process_object(thing):
             self._define(thing)
             self.watch.namespace(own := getattr(thing, "__dict__", {}))
             fields = {k: v for k, v in own.items() if k[:2] != "__"}

@@ -22,7 +22,7 @@ from typing import Any
 
 from dots._footprints import harmless
 from dots._formats.keys import module_in_format_2, names_as_format_2
-from dots._keys import installs, origins, registry, sources, views
+from dots._keys import homes, installs, origins, registry, sources, views
 from dots._keys.bindings import Binding, Spot
 from dots._keys.data import ATOMS, LOCALS, Encoder, Leniency, States, digest, is_generator, plain
 from dots._keys.snapshots import IdentitySnapshot
@@ -73,6 +73,9 @@ class Findings:
         self.global_generator = False  # It uses the hidden one of `random` or `numpy.random`.
         self.per_context = False  # It holds a way to something that others change.
         self.old_key_valid = True  # Format 2 would have keyed all that matters.
+        # Ids of what `homes.library_callable` names, and of those that the user's modules import.
+        self.callables: set[int] = set()
+        self.imported_callables: set[int] = set()
         self.size_bytes = 0
         self._code: dict[str, bytes] = {}
         self._data: dict[str, bytes] = {}
@@ -133,6 +136,8 @@ class Findings:
                 label = path
             self._labels[id(thing)] = label
             self._code[label] = b""
+            if homes.library_callable(thing):
+                self.callables.add(id(thing))
             self.watch.keep(thing)
             self._queue.append((thing, label, self._within))
         return self._labels[id(thing)]
@@ -261,7 +266,7 @@ def name_of(thing: Any) -> str:
         return thing.__name__
     if isinstance(thing, (types.CodeType, *LOCALS)):
         return "<code>"
-    if own := origins.process_object(thing):
+    if own := homes.process_object(thing):
         return ":".join(own)
     name = getattr(thing, "__qualname__", None) or getattr(thing, "__name__", None)
     module = getattr(thing, "__module__", None) or type(thing).__module__

@@ -15,7 +15,6 @@ import sys
 import types
 from typing import Any
 
-from dots._keys import registry
 from dots._os.files import is_of_windows
 
 # Upgrading DOTS must not discard anyone's history, and an editable install is keyed like any other.
@@ -204,80 +203,9 @@ def home(function: types.FunctionType) -> types.ModuleType | None:
     return module if getattr(module, "__dict__", None) is function.__globals__ else None
 
 
-def process_object(value: object) -> tuple[str, str] | None:
-    """Returns the module and name of an object that each process has its own of.
-
-    `from random import gauss` is a method of a hidden generator. Copying that with its state
-    would give every thread the same numbers. SciPy's distributions hold NumPy's.
-    """
-    if value is os.environ:
-        return "os", "environ"
-    for hidden in registry.process_objects.get(type(value).__name__, ()):
-        if look_up(*hidden) is value:
-            return hidden if is_library(hidden[0]) else None
-    for name in ("stdout", "stderr", "stdin"):
-        if value is getattr(sys, name) or value is getattr(sys, f"__{name}__"):
-            return "sys", name
-    if callable(value) and (owner := getattr(value, "__self__", None)) is not None:
-        module, name = type(owner).__module__, getattr(value, "__name__", "")
-        if look_up(module, name) is value and origin(module) is CodeOrigin.LIBRARY:
-            return module, name
-    return None
-
-
 def forked_function(value: object) -> Any:
     """Returns the function under a `@dots.fork`, or MISSING if the value is something else."""
     return getattr(value, "__wrapped__", MISSING) if hasattr(type(value), "_dots_key") else MISSING
-
-
-def sentinel(value: object) -> tuple[str, str] | None:
-    """Returns the module and name of the user's global that is this very object."""
-    for name in users_modules():
-        for attribute, each in list(getattr(sys.modules.get(name), "__dict__", {}).items()):
-            if each is value:
-                return name, attribute
-    return None
-
-
-def library_sentinel(value: object) -> tuple[str, str] | None:
-    """Returns the module and name of a library's bare `object()`, such as a default."""
-    return _library_sentinels(len(sys.modules)).get(id(value))
-
-
-@functools.lru_cache(1)
-def _library_sentinels(_count: int) -> dict[int, tuple[str, str]]:
-    return {
-        id(each): (name, attribute)
-        for name, module in sorted(sys.modules.copy().items(), reverse=True)
-        if type(module) is types.ModuleType
-        for attribute, each in vars(module).copy().items()
-        if type(each) is object and origin(name) is CodeOrigin.LIBRARY
-    }
-
-
-def offered_as(thing: Any) -> tuple[str, str] | None:
-    """Returns the package and name of a class that was made by a call, as `mpmath.matrix` is."""
-    module, name = str(thing.__module__), thing.__name__
-    if not isinstance(thing, type) or look_up(module, thing.__qualname__) is thing:
-        return None
-    top = module.partition(".")[0]
-    return (
-        (top, name)
-        if origin(module) is CodeOrigin.LIBRARY and look_up(top, name) is thing
-        else None
-    )
-
-
-def library_objects(kind: type) -> dict[int, tuple[str, str]]:
-    """Finds the instances that the class's library offers by name, such as `mpmath.mp`, by id."""
-    found, module = {}, str(kind.__module__)
-    while module not in ("", "builtins") and origin(module) is CodeOrigin.LIBRARY:
-        for name, each in list(vars(sys.modules[module]).items()):
-            # A private one that holds nothing is a sentinel.
-            if type(each) is kind and (name[0] != "_" or not getattr(each, "__dict__", True)):
-                found[id(each)] = module, name
-        module = module.rpartition(".")[0]
-    return found
 
 
 def users_modules() -> list[str]:

@@ -25,7 +25,7 @@ from typing import Any
 from dots._errors import DotsError
 from dots._footprints.events import muted
 from dots._footprints.stand_ins import original_of
-from dots._keys import bytecode, origins, quoted, replaced, setups, sources
+from dots._keys import bytecode, homes, origins, quoted, replaced, setups, sources
 from dots._keys.bindings import annotations_of, global_value
 from dots._keys.data import LOCKS, Encoder, Leniency, TooDeep, Unkeyable, digest, plain
 from dots._keys.definitions import Definitions
@@ -279,6 +279,8 @@ class Reach(Definitions):
                         "the thread, or keep it in dots.slot_cache()"
                     ) from None
                 return
+            if importable and (home := homes.library_callable(value)) and home[1] == name:
+                self.imported_callables.add(id(value))
             (self._code if _is_definition(value, name) else self._data)[path] = described
         if owner is not None:
             self._bind(owner, name, value)

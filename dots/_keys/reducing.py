@@ -11,7 +11,7 @@ import sys
 import types
 from typing import Any, NamedTuple
 
-from dots._keys import origins, registry
+from dots._keys import homes, origins, registry
 from dots._random import kinds
 
 _REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
@@ -61,7 +61,7 @@ def traits_of(kind: type) -> Traits:
             type(kind.__new__) is types.FunctionType and not issubclass(kind, tuple | enum.Enum),
             users and _inherits_setstate(kind),
             hooks,
-            origins.library_objects(kind) if library else {},
+            homes.library_objects(kind) if library else {},
             kinds.kind_of(kind),
         )
     return found

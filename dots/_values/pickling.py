@@ -28,7 +28,7 @@ from dots._blobs.pins import Pin
 from dots._blobs.store import Store, check_count, check_size
 from dots._errors import DotsError, ThreadMisuse
 from dots._footprints import folder_name
-from dots._keys import libraries, memmaps, origins, reducing, registry, remade, views
+from dots._keys import homes, libraries, memmaps, origins, reducing, registry, remade, views
 from dots._keys.bindings import annotations_of, cell_contents
 from dots._keys.data import (
     ATOMS,
@@ -149,7 +149,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
                 return script_module if script else importlib.import_module, (name,)
         elif issubclass(kind, types.ModuleType) and origins.is_librarys_module(value):
             return importlib.import_module, (value.__name__,)
-        elif own := origins.process_object(value):
+        elif own := homes.process_object(value):
             return named, own
         elif kind is object or issubclass(kind, LOCALS):
             return self._by_identity(value, kind)
@@ -240,9 +240,9 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def _by_identity(self, value: Any, kind: type) -> Any:
         """Reduces a bare `object()`, a context variable or a `threading.local`, without state."""
-        own = origins.sentinel(value) or reducing.traits_of(kind).named.get(id(value))
+        own = homes.sentinel(value) or reducing.traits_of(kind).named.get(id(value))
         if kind is object:
-            own = own or origins.library_sentinel(value)
+            own = own or homes.library_sentinel(value)
         elif kind is contextvars.ContextVar:
             own = own or libraries.home_of_variable(value)
         if own and not (self.define and origins.origin(own[0]) is CodeOrigin.SCRIPT):
@@ -297,7 +297,7 @@ class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         importable &= id(value) not in self._rewrapped
         if isinstance(value, type) and (call := remade.registered_call(value)):
             return call
-        if offered := origins.offered_as(value):
+        if offered := homes.offered_as(value):
             return named, offered
         if isinstance(value, type):
             by_name = importable and origins.look_up(module_name, value.__qualname__) is value
