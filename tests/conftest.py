@@ -51,6 +51,12 @@ def pytest_collection_modifyitems(items):
 
 
 @pytest.fixture
+def tmp_path(tmp_path_factory):
+    """Shorter than pytest's own, in which the path of a socket can pass its limit of 107 bytes."""
+    return tmp_path_factory.mktemp("test")
+
+
+@pytest.fixture
 def project(tmp_path):
     project = Project(tmp_path)
     yield project
