@@ -187,7 +187,7 @@ makes_ids = frozenset(
     f"{_CLIENTS}"
     "dots zmq pandas polars pyarrow duckdb h5py xarray zarr dask fsspec filelock joblib loky "
     "cloudpickle dill numba llvmlite sklearn matplotlib torch jax IPython attr optuna pyomo "
-    "pulp dots_mining dots_sat".split()
+    "pulp equinox dots_mining dots_sat".split()
 ).__contains__
 
 # Libraries' own generators, whose numbers only name things or order work.
