@@ -26,7 +26,7 @@ from dots._keys.origins import (
 )
 
 _FUNCTIONS = (types.FunctionType, types.BuiltinFunctionType)
-_REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
+REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _PYTHONS_TYPES = frozenset(map(id, vars(types).values()))  # cloudpickle names these.
 
 
@@ -107,7 +107,7 @@ def library_callable(value: object) -> tuple[str, str] | None:
     kind = type(value)
     if not callable(value) or id(kind) in _PYTHONS_TYPES or issubclass(kind, type):
         return None
-    if any(type(getattr(kind, each)) is types.FunctionType for each in _REDUCERS):
+    if any(type(getattr(kind, each)) is types.FunctionType for each in REDUCERS):
         return None
     try:
         value.__reduce_ex__(5)

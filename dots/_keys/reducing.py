@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 from dots._keys import homes, origins, registry
 from dots._random import kinds
 
-_REDUCERS = ("__reduce_ex__", "__reduce__", "__getstate__")
 _CACHED = 4096
 _THIRD_PARTY = "*"
 _KEEP_PRIVATE = (_THIRD_PARTY, "pathlib", "numpy", "_ctypes")  # Such attributes are theirs.
@@ -74,7 +73,7 @@ def _inherits_setstate(kind: type) -> bool:
 
 def _forgetful_package(kind: type, *, users: bool) -> str:
     """Names the package whose pickle drops a subclass's attributes, as `datetime`'s does."""
-    base = next(each for each in kind.__mro__ if not vars(each).keys().isdisjoint(_REDUCERS))
+    base = next(each for each in kind.__mro__ if not vars(each).keys().isdisjoint(homes.REDUCERS))
     top = str(base.__module__).partition(".")[0]
     if base is object or origins.is_users_class(base):
         return ""

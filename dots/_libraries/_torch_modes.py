@@ -100,7 +100,7 @@ class _AttentionOrder:
 
     def put(self, order: list[int] | None) -> None:
         if order and torch.cuda.is_available():
-            _pick_a_kernel("cuda")  # So that its own order cannot come later.
+            _pick_a_kernel()  # So that its own order cannot come later.
         self._set_and_note(order or self._own)
 
     def _set_and_note(self, order: list[int]) -> None:
@@ -111,12 +111,12 @@ class _AttentionOrder:
         self._asked = None if now == self._own else now
 
 
-def _pick_a_kernel(device: str) -> None:
+def _pick_a_kernel() -> None:
     """The `math` kernel takes any input, so there is always one to pick."""
     was_enabled = _C._get_math_sdp_enabled()
     _C._set_sdp_use_math(True)
     try:
-        torch._fused_sdp_choice(*[torch.empty(1, 1, 1, 8, device=device)] * 3)
+        torch._fused_sdp_choice(*[torch.empty(1, 1, 1, 8, device="cuda")] * 3)
     finally:
         _C._set_sdp_use_math(was_enabled)
 
